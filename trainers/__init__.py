@@ -1,0 +1,1 @@
+"""Brainyard: a trainer for Unity ML-Agents games."""

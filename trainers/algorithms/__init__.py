@@ -1,0 +1,1 @@
+"""Learning algorithms: pure losses, and trainers that apply them."""

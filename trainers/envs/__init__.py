@@ -1,0 +1,1 @@
+"""The games that can be trained on, behind one `Environment` protocol."""

@@ -1,0 +1,106 @@
+"""The `Environment` protocol and the records that cross it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from trainers.arrays import Array, BoolArray, FloatArray, IntArray
+from trainers.settings.parameters import Sampler
+from trainers.specs import BehaviorSpec
+
+
+class BehaviorId(NamedTuple):
+    """One team of one behavior. Teams that share a name share a brain."""
+
+    name: str
+    team: int = 0
+
+
+class Actions(NamedTuple):
+    """One action per deciding agent, in the order of `Decisions.ids`."""
+
+    continuous: FloatArray  # [N, continuous]
+    discrete: IntArray  # [N, branches]
+
+
+class Decisions(NamedTuple):
+    """Agents that wait for an action. A reward belongs to the agent's previous action."""
+
+    ids: Sequence[int]  # [N], unique within the player
+    observations: Sequence[Array]  # per sensor, [N, *shape]
+    rewards: FloatArray  # [N]
+    group_rewards: FloatArray  # [N]
+    masks: BoolArray  # [N, sum of branch sizes]; true means allowed
+
+
+class Endings(NamedTuple):
+    """Agents whose episode is over, with their final observation and reward."""
+
+    ids: Sequence[int]  # [N]
+    observations: Sequence[Array]  # per sensor, [N, *shape]
+    rewards: FloatArray  # [N]
+    group_rewards: FloatArray  # [N]
+    interrupted: BoolArray  # [N]; true for a time limit, false for a real ending
+
+
+class BehaviorStep(NamedTuple):
+    """One behavior's part of a message. The endings happened before the decisions."""
+
+    behavior: BehaviorId
+    spec: BehaviorSpec
+    decisions: Decisions | None
+    endings: Endings | None
+
+
+class Statistic(NamedTuple):
+    """A figure that the game reports about itself."""
+
+    name: str
+    value: float
+    aggregation: Literal["average", "most_recent", "sum", "histogram"] = "average"
+
+
+class PlayerStep(NamedTuple):
+    """One message from a player, which now waits for `Environment.act`."""
+
+    player: int
+    behaviors: Sequence[BehaviorStep]
+    statistics: Sequence[Statistic] = ()
+
+
+class PlayerLost(NamedTuple):
+    """A player is gone with all its agents. Its replacement reuses the player number."""
+
+    player: int
+    cause: str
+
+
+class GameClosed(Exception):  # noqa: N818 (a request to stop, not an error)
+    """The user closed the game, for example by pressing Stop in the Editor."""
+
+
+class Environment(Protocol):
+    """One or more copies of a game ("players"), each running at its own pace."""
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        """Change these parameters in every player, present and future, and keep the others.
+
+        Parameters set before the first `poll` are in place when the first episodes begin.
+        """
+
+    def poll(self, timeout: float) -> Sequence[PlayerStep | PlayerLost]:
+        """Return the players that are ready, waiting up to `timeout` seconds for the first.
+
+        Raises `GameError` if the game cannot go on, and `GameClosed` if the user ended it.
+        """
+
+    def act(self, player: int, actions: Mapping[BehaviorId, Actions]) -> None:
+        """Answer a player's step, once. A step with no decisions takes an empty mapping."""
+
+    def reset(self) -> None:
+        """Restart every agent's episode, with no endings reported.
+
+        Steps that were polled and not answered are void, and no later step predates the reset.
+        """
+
+    def close(self) -> None:
+        """End the players and release everything. Closing twice is harmless."""

@@ -1,0 +1,1 @@
+"""Unity builds and the Editor, over the ML-Agents gRPC protocol."""

@@ -1,0 +1,107 @@
+"""What a run tells its observers: the summaries, the console and users' callbacks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from trainers.arrays import Array, FloatArray
+from trainers.envs.base import Statistic
+from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import BehaviorSpec
+
+
+class Episode(NamedTuple):
+    """One agent's finished episode."""
+
+    behavior: str
+    agent: tuple[int, int]  # player and id
+    reward: float  # the agent's own rewards, summed
+    group_reward: float
+    decisions: int
+    stage: int  # the curriculum's stage when the episode began
+
+
+class Gate(NamedTuple):
+    """Where one parameter's curriculum stands."""
+
+    parameter: str
+    lesson: int  # from 0
+    lesson_count: int
+    lesson_name: str
+    behavior: str | None  # whose results count; None if the parameter has no gates at all
+    measure: str | None  # "reward", "progress" or a statistic's name; None in the last lesson
+    value: float | None  # the latest reading, if there is one
+    threshold: float | None
+    episodes: int  # in the window so far
+    episodes_needed: int
+
+
+@dataclass(frozen=True)
+class BrainStarted:
+    """A behavior has appeared in the game and has a policy."""
+
+    behavior: str
+    spec: BehaviorSpec
+    step: int
+    settings: BehaviorSettings | None  # with steps in decisions; None if the brain only plays
+    graph: bytes  # the policy as an ONNX model
+    step_factor: int = 1  # decisions per exchange, if the config counted steps in exchanges
+
+
+@dataclass(frozen=True)
+class Played:
+    """The game has moved on. This comes many times a second, so observers must be quick."""
+
+    steps: Mapping[str, int]  # of every brain
+    episodes: Sequence[Episode]
+    statistics: Sequence[Statistic]
+    seconds: Mapping[str, float]  # totals since launch: "game", "acting", "learning", "saving"
+    gates: Callable[[], Sequence[Gate]]  # computed only if an observer asks
+
+
+@dataclass(frozen=True)
+class Updated:
+    """A brain has learned from one buffer."""
+
+    behavior: str
+    step: int
+    scalars: Mapping[str, float]  # by TensorBoard tag
+    weights: Mapping[str, Array]  # by variable name
+    gradients: Mapping[str, Array]  # of the last minibatch, by variable name
+    continuous_actions: FloatArray  # [steps, continuous], as sampled
+    discrete_actions: Array  # [steps, branches]
+    advantages: FloatArray  # [steps], before standardizing
+    values: FloatArray  # [steps]
+    returns: FloatArray  # [steps]
+    images: Mapping[str, Array]  # a few frames of each image sensor, [frames, H, W, C]
+
+
+@dataclass(frozen=True)
+class LessonChanged:
+    """A parameter has moved on to its next lesson."""
+
+    parameter: str
+    lesson: int
+    behavior: str
+    explanation: str  # one sentence, with the figures that opened the gate
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint is safely on disk."""
+
+    steps: Mapping[str, int]
+    models: Mapping[str, Path]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The run is over and, if it was training, saved."""
+
+    reason: str  # for example "every brain reached max_steps" or "interrupted"
+    complete: bool  # false if there is training left for a resume
+
+
+Event = BrainStarted | Played | Updated | LessonChanged | Saved | Finished
+Observer = Callable[[Event], None]

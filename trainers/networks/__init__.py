@@ -1,0 +1,1 @@
+"""The policy and critic networks, and their conversion to ONNX."""

@@ -1,0 +1,1 @@
+"""Acting in the game and cutting what happens into trajectories."""

@@ -1,0 +1,1 @@
+"""The run folder and the console: everything that a run writes."""

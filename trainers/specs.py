@@ -1,0 +1,58 @@
+"""What a behavior observes and how it acts."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    """One sensor. Its shape is (size,), (entities, features) or (height, width, channels).
+
+    Images are channels-last here whatever the wire said. A `uint8` image stands for its
+    value divided by 255.
+    """
+
+    shape: tuple[int, ...]
+    name: str = ""
+    dtype: Literal["float32", "uint8"] = "float32"
+    is_goal: bool = False
+
+    @property
+    def kind(self) -> Literal["vector", "entities", "image"]:
+        """Tell which family of encoder reads this sensor."""
+        if len(self.shape) == 1:
+            return "vector"
+        return "entities" if len(self.shape) == 2 else "image"
+
+    @property
+    def model_shape(self) -> tuple[int, ...]:
+        """Give the shape of this sensor's ONNX input, in which images are channels-first."""
+        return (self.shape[2], *self.shape[:2]) if self.kind == "image" else self.shape
+
+    def __str__(self) -> str:
+        return f"{'goal ' * self.is_goal}{self.kind} {'x'.join(map(str, self.shape))}"
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """A number of continuous actions, and the size of each discrete branch."""
+
+    continuous: int = 0
+    branches: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        parts = [f"{self.continuous} continuous"] if self.continuous else []
+        if self.branches:
+            parts.append(f"discrete {list(self.branches)}")
+        return ", ".join(parts) or "none"
+
+
+@dataclass(frozen=True)
+class BehaviorSpec:
+    """A behavior's sensors, in wire order, and its actions."""
+
+    observations: tuple[ObservationSpec, ...]
+    actions: ActionSpec
+
+    def __str__(self) -> str:
+        return f"observations: {', '.join(map(str, self.observations))}; actions: {self.actions}"
