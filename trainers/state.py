@@ -20,6 +20,7 @@ class BrainState:
     values: Json
     model: bytes | None  # the `.onnx` file for Unity; None if exporting failed
     reward: float | None = None  # the mean over recent episodes of the latest lesson
+    stage: int = 0  # the curriculum's stage when that lesson began
 
 
 @dataclass(frozen=True)
