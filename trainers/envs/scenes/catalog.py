@@ -1,0 +1,25 @@
+"""The built-in scenes by name. Importing this loads none of them."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from trainers.errors import SettingsError
+
+if TYPE_CHECKING:
+    from trainers.envs.scenes.scene import Scene
+
+SCENES = {
+    "balance": "trainers.envs.scenes.balance:Balance",
+    "gridworld": "trainers.envs.scenes.gridworld:GridWorld",
+    "hallway": "trainers.envs.scenes.hallway:Hallway",
+    "reacher": "trainers.envs.scenes.reacher:Reacher",
+    "wall-jump": "trainers.envs.scenes.wall_jump:WallJump",
+}
+
+
+def load_scene(name: str) -> "type[Scene]":
+    """Import the scene of that name."""
+    if name not in SCENES:
+        raise SettingsError(f"There is no scene {name!r}. The scenes are {', '.join(SCENES)}.")
+    scene: type[Scene] = resolve_name(SCENES[name])
+    return scene

@@ -1,0 +1,72 @@
+"""What a scene has to define: its rules, for N agents at once, each in an arena of its own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from trainers.arrays import Array, BoolArray
+from trainers.envs.base import Actions, Decisions, Statistic
+from trainers.envs.scenes.parameters import Parameters
+from trainers.specs import BehaviorSpec
+
+Script = Callable[[str, Decisions], Actions]
+"""A hand-written policy. It gets a behavior's name and only what a brain would get."""
+
+
+class Outcome(NamedTuple):
+    """What one decision led to."""
+
+    rewards: Array  # [N]
+    ended: BoolArray  # [N]; real endings only, since `Simulation` keeps the clock
+    statistics: Sequence[Statistic] = ()
+
+
+class Scene(ABC):
+    """The rules and state of a game. Agents are numbered from 0 to N - 1."""
+
+    behaviors: ClassVar[Mapping[str, BehaviorSpec]]
+    default_agents: ClassVar[int]
+    default_parameters: ClassVar[Mapping[str, float]] = {}
+    time_limit: ClassVar[int]  # decisions in an episode
+
+    def __init__(self, count: int, random: np.random.Generator) -> None:
+        self.agents = np.arange(count)
+        self.random = random
+
+    @abstractmethod
+    def begin(self, agents: Array, parameters: Parameters) -> None:
+        """Start a new episode for these agents."""
+
+    @abstractmethod
+    def advance(self, actions: Mapping[str, Actions]) -> Outcome:
+        """Play one decision. Each behavior's actions are in the order of `agents_of`."""
+
+    @abstractmethod
+    def observe(self, behavior: str) -> Sequence[Array]:
+        """Read this behavior's sensors for every agent: per sensor, [N, *shape]."""
+
+    @staticmethod
+    @abstractmethod
+    def script() -> Script:
+        """Make a policy that plays the scene well, for one player."""
+
+    def agents_of(self, behavior: str) -> Array:
+        """List the agents that have this behavior now."""
+        return self.agents
+
+    def allowed(self, behavior: str) -> BoolArray:
+        """Tell which discrete actions every agent may take: [N, sum of branch sizes]."""
+        return np.ones((len(self.agents), sum(self.behaviors[behavior].actions.branches)), bool)
+
+
+def continuous_actions(values: Array) -> Actions:
+    """Wrap values [N, continuous] for a behavior that has no discrete actions."""
+    return Actions(values.astype(np.float32), np.zeros((len(values), 0), np.int32))
+
+
+def discrete_actions(*branches: Array) -> Actions:
+    """Wrap one choice [N] per branch for a behavior that has no continuous actions."""
+    choices = np.column_stack(branches).astype(np.int32)
+    return Actions(np.zeros((len(choices), 0), np.float32), choices)
