@@ -1,0 +1,71 @@
+"""Open the game that the settings name. Each kind is imported only when it is asked for."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainers.envs.base import Environment
+from trainers.envs.scenes.catalog import SCENES
+from trainers.errors import GameError, SettingsError
+from trainers.settings.run import EnvSettings, RunSettings
+
+if TYPE_CHECKING:
+    from mlagents_envs.side_channel import SideChannel
+
+
+def open_environment(
+    settings: RunSettings, *, log_dir: Path | None, side_channels: Sequence["SideChannel"] = ()
+) -> Environment:
+    """Open `env_settings.env_path`.
+
+    It is `gym:ID`, `pettingzoo:MODULE`, a scene's name, the path of a Unity build, or None for
+    the Editor. Only Unity has side channels, and logs to write in `log_dir`.
+    """
+    env = settings.env_settings
+    game = env.env_path
+    if game is None or not (game in SCENES or game.startswith(("gym:", "pettingzoo:"))):
+        from trainers.envs.unity.environment import UnityPlayers
+
+        return UnityPlayers(
+            env, settings.engine_settings, log_dir=log_dir, side_channels=side_channels
+        )
+    if side_channels:
+        names = ", ".join(type(channel).__name__ for channel in side_channels)
+        raise SettingsError(f"{game} is not a Unity game, so it cannot use side channels ({names})")
+    return _open_scene(game, env) if game in SCENES else _open_adapter(game, env)
+
+
+def _open_scene(name: str, env: EnvSettings) -> Environment:
+    from trainers.envs.scenes.environment import SceneEnvironment
+
+    if env.env_args:
+        raise SettingsError(
+            f"The scene {name} takes no --env-args, but got {' '.join(env.env_args)!r}. "
+            f"For a Unity build of that name, write ./{name}"
+        )
+    return SceneEnvironment(name, env.seed, copies=env.num_envs)
+
+
+def _open_adapter(game: str, env: EnvSettings) -> Environment:
+    from trainers.envs.arguments import parse_arguments
+
+    extra, _, name = game.partition(":")
+    arguments = parse_arguments(env.env_args or ())
+    if extra == "gym":
+        _require("gymnasium", extra)
+        from trainers.envs.gym import GymEnvironment
+
+        return GymEnvironment(name, env.seed, env.num_envs, arguments)
+    _require("pettingzoo", extra)
+    from trainers.envs.pettingzoo import PettingZooEnvironment
+
+    return PettingZooEnvironment(name, env.seed, env.num_envs, arguments)
+
+
+def _require(package: str, extra: str) -> None:
+    if find_spec(package) is None:
+        raise GameError(
+            f"{extra}: games need {package}, which is not installed. "
+            f'Run `pip install {package}`, or `pip install ".[{extra}]"` in a clone of Brainyard'
+        )

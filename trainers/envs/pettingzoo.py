@@ -1,0 +1,177 @@
+"""PettingZoo games, through the parallel API: `pettingzoo:MODULE`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Decisions, Endings, PlayerStep
+from trainers.envs.lockstep import LockstepEnvironment, first_seeds
+from trainers.envs.spaces import SpaceCodec
+from trainers.errors import GameError
+
+
+class _Report(NamedTuple):
+    """What one agent was told by a reset or a step."""
+
+    id: int
+    observation: Any
+    info: Mapping[str, Any]
+    reward: float = 0.0
+    interrupted: bool = False
+
+
+class _Copy:
+    """One running game. Its agents have the ids from `first_id` on, in `possible_agents` order."""
+
+    def __init__(self, game: ParallelEnv, first_id: int, seed: int | None) -> None:
+        self._game = game
+        self._seed = seed
+        self._ids = {agent: first_id + index for index, agent in enumerate(game.possible_agents)}
+        self.waiting: dict[Hashable, _Report] = {}
+
+    def reset(self) -> None:
+        """Begin an episode."""
+        observations, infos = self._game.reset(seed=self._seed)
+        self._seed = None  # later episodes continue the game's random stream
+        self.waiting = {
+            agent: _Report(self._ids[agent], observations[agent], infos.get(agent, {}))
+            for agent in self._game.agents
+        }
+        if not self.waiting:
+            raise GameError("The PettingZoo game has no agents after a reset")
+
+    def step(self, moves: Mapping[int, Any]) -> list[_Report]:
+        """Play the waiting agents' moves, given by id, and return the agents that left."""
+        acted = self.waiting
+        observations, rewards, terminated, truncated, infos = self._game.step(
+            {agent: moves[report.id] for agent, report in acted.items()}
+        )
+        self.waiting = {
+            agent: _Report(
+                self._ids[agent],
+                observations[agent],
+                infos.get(agent, {}),
+                rewards.get(agent, 0.0) if agent in acted else 0.0,
+            )
+            for agent in self._game.agents
+            if not (terminated.get(agent) or truncated.get(agent))
+        }
+        return [
+            last._replace(
+                observation=observations.get(agent, last.observation),
+                reward=rewards.get(agent, 0.0),
+                interrupted=not terminated.get(agent),
+            )
+            for agent, last in acted.items()
+            if agent not in self.waiting
+        ]
+
+
+class PettingZooEnvironment(LockstepEnvironment):
+    """Copies of a game as one player, so that each brain makes one policy call a step."""
+
+    def __init__(
+        self, module: str, seed: int, copies: int = 1, arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(f"pettingzoo:{module}")
+        self._copies: list[_Copy] = []
+        self._brains: list[BehaviorId] = []  # by agent id
+        self._deciding: dict[BehaviorId, Sequence[int]] = {}
+        with self._starting():
+            for copy_seed in first_seeds(seed, copies):
+                game = _build(module, arguments or {})
+                self._resources.callback(game.close)
+                self._copies.append(_Copy(game, len(self._brains), copy_seed))
+                brains = _assign_brains(game)
+                self._brains += [brains[agent] for agent in game.possible_agents]
+            self._codecs = {
+                brain: SpaceCodec(game.observation_space(agent), game.action_space(agent))
+                for agent, brain in brains.items()
+            }
+
+    def _restart(self) -> PlayerStep:
+        for copy in self._copies:
+            copy.reset()
+        return self._message({})
+
+    def _advance(self, actions: Mapping[BehaviorId, Actions]) -> PlayerStep:
+        moves: dict[int, Any] = {}
+        for brain, ids in self._deciding.items():
+            moves.update(zip(ids, self._codecs[brain].actions(actions[brain]), strict=True))
+        left = self._by_brain(report for copy in self._copies for report in copy.step(moves))
+        # Final observations are copied first: a reset may overwrite the game's arrays.
+        endings = {brain: self._endings(brain, reports) for brain, reports in left.items()}
+        for copy in self._copies:
+            if not copy.waiting:
+                copy.reset()
+        return self._message(endings)
+
+    def _message(self, endings: Mapping[BehaviorId, Endings]) -> PlayerStep:
+        waiting = self._by_brain(each for copy in self._copies for each in copy.waiting.values())
+        decisions = {brain: self._decisions(brain, reports) for brain, reports in waiting.items()}
+        self._deciding = {brain: batch.ids for brain, batch in decisions.items()}
+        steps = [
+            BehaviorStep(brain, codec.spec, decisions.get(brain), endings.get(brain))
+            for brain, codec in self._codecs.items()
+            if brain in decisions or brain in endings
+        ]
+        return PlayerStep(0, steps)
+
+    def _by_brain(self, reports: Iterable[_Report]) -> dict[BehaviorId, list[_Report]]:
+        groups = defaultdict(list)
+        for report in reports:
+            groups[self._brains[report.id]].append(report)
+        return groups
+
+    def _decisions(self, brain: BehaviorId, reports: Sequence[_Report]) -> Decisions:
+        ids, seen, infos, rewards, _ = zip(*reports, strict=True)
+        codec = self._codecs[brain]
+        return Decisions(
+            ids,
+            codec.observations(seen),
+            np.array(rewards, np.float32).reshape(len(ids)),
+            np.zeros(len(ids), np.float32),
+            codec.masks(seen, infos),
+        )
+
+    def _endings(self, brain: BehaviorId, reports: Sequence[_Report]) -> Endings:
+        ids, seen, _, rewards, interrupted = zip(*reports, strict=True)
+        return Endings(
+            ids,
+            self._codecs[brain].observations(seen),
+            np.array(rewards, np.float32).reshape(len(ids)),
+            np.zeros(len(ids), np.float32),
+            np.array(interrupted),
+        )
+
+
+def _build(module: str, arguments: Mapping[str, Any]) -> ParallelEnv:
+    build = getattr(import_module(module), "parallel_env", None)
+    if build is None:
+        raise GameError(
+            "the module has no parallel_env(). Name one game, such as mpe2.simple_spread_v4; "
+            "turn-based games are not supported"
+        )
+    return build(**arguments)
+
+
+def _assign_brains(game: ParallelEnv) -> dict[Hashable, BehaviorId]:
+    """Give `red_0` and `red_1` the brain `red`, or one each if their spaces differ."""
+    families = defaultdict(list)
+    for agent in game.possible_agents:
+        families[re.sub(r"(?<=.)[_-]\d+$", "", _agent_name(agent))].append(agent)
+    brains = {}
+    for family, agents in families.items():
+        spaces = [(game.observation_space(agent), game.action_space(agent)) for agent in agents]
+        alike = all(pair == spaces[0] for pair in spaces)
+        brains |= {agent: BehaviorId(family if alike else _agent_name(agent)) for agent in agents}
+    return brains
+
+
+def _agent_name(agent: Hashable) -> str:
+    return f"agent_{agent}" if str(agent).isdigit() else str(agent)
