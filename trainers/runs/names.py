@@ -1,0 +1,65 @@
+"""The names in a run folder, and how a user's text safely becomes one."""
+
+import hashlib
+import re
+import unicodedata
+from pathlib import Path
+
+from trainers.settings.run import RunSettings
+
+RECORD = "run.json"
+CONFIGURATION = "configuration.yaml"
+CHECKPOINTS = "run_checkpoints"
+LOGS = "run_logs"
+SOURCES = "run_sources"
+
+_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, LOGS, SOURCES, "metrics.jsonl"}
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?")
+_MAX_BYTES = 180  # file systems allow 255, and we add steps, dates and suffixes
+
+
+def file_name(name: str) -> str:
+    """Return a behavior name or run id as one path component that is valid on every system.
+
+    An ordinary name is returned as it is. Any other keeps its letters and digits and gains a
+    hash, so that `a/b` and `a:b` stay apart.
+    """
+    return name if _is_portable(name) else _escaped(name)
+
+
+def run_path(settings: RunSettings) -> Path:
+    """Return the folder of the run that the settings name."""
+    where = settings.checkpoint_settings
+    return Path(where.results_dir).expanduser() / file_name(where.run_id)
+
+
+def brain_folder(run: Path, behavior: str) -> Path:
+    """Return a behavior's folder in a run. Creating the folder claims the name.
+
+    Windows and macOS ignore case, so `walker` gains a hash once `Walker` has a folder.
+    """
+    name = file_name(behavior)
+    taken = {unicodedata.normalize("NFC", entry.name) for entry in run.glob("*")}
+    if name not in taken and name.casefold() in {other.casefold() for other in taken}:
+        return run / _escaped(behavior)
+    return run / name
+
+
+def _is_portable(name: str) -> bool:
+    folded = name.casefold()
+    return (
+        name.isprintable()
+        and 0 < len(name.encode()) <= _MAX_BYTES
+        and name == name.strip(". ")
+        and unicodedata.is_normalized("NFC", name)
+        and not re.search(r'[<>:"/\\|?*]', name)
+        and not _WINDOWS_DEVICE.fullmatch(folded)
+        and not folded.endswith(".onnx")
+        and folded not in _OURS
+    )
+
+
+def _escaped(name: str) -> str:
+    readable = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", name)).strip("_")[:40]
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
+    return f"{readable or 'unnamed'}-{digest}"
