@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
+
+import trainers.envs.unity.messages  # noqa: F401 (makes the rest of mlagents_envs importable)
+
+# isort: split
 from mlagents_envs import base_env as mlagents
 from mlagents_envs.exception import UnityCommunicatorStoppedException
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
