@@ -145,9 +145,9 @@ class Curriculum:
             "stage": self.stage,
             "first_lesson": self._first_lesson,
             "starts": dict(self._starts),
+            "lessons": {name: track.lesson for name, track in self._each()},
             "parameters": {
                 name: {
-                    "lesson": track.lesson,
                     "name": self._lessons[name][track.lesson].name,
                     "value": _task(self._lessons[name][track.lesson]),
                     "measure": _measure(track.gate),
@@ -180,7 +180,7 @@ class Curriculum:
         if self._first_lesson in (None, state["first_lesson"]):
             self._first_lesson = state["first_lesson"]
             for track in self._tracks:
-                self._find_lesson(track, state["parameters"])
+                self._find_lesson(track, state)
         changed = set()
         for name, track in self._each():
             was = state["parameters"].get(name, {})
@@ -306,15 +306,16 @@ class Curriculum:
             if track.gate is None or behavior in (track.gate.behavior, EVERY_BRAIN):
                 track.reading = None
 
-    def _find_lesson(self, track: _Track, saved: Json) -> None:
+    def _find_lesson(self, track: _Track, state: Json) -> None:
         """Go to the saved lesson: by its name if that is unique, or else by its number."""
         found = []
-        for name in saved.keys() & track.parameters:
+        for name in state["lessons"].keys() & track.parameters:
             names = [lesson.name for lesson in self._lessons[name]]
-            if names.count(saved[name]["name"]) == 1:
-                found.append(names.index(saved[name]["name"]))
+            saved = state["parameters"][name]["name"]
+            if names.count(saved) == 1:
+                found.append(names.index(saved))
             else:
-                found.append(min(saved[name]["lesson"], len(track.gates)))
+                found.append(min(state["lessons"][name], len(track.gates)))
         track.lesson = min(found, default=track.lesson)
 
     def _describe(self, name: str, track: _Track) -> Gate:
