@@ -1,0 +1,1 @@
+"""A stand-in for a Unity build: any built-in scene, served over the real protocol."""
