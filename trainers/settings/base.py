@@ -1,9 +1,94 @@
 """What all sections of the settings share."""
 
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+OURS = object()
+"""Marks a setting that ML-Agents does not have."""
+
+
+@dataclass(frozen=True)
+class Usable:
+    """Marks the range that a setting can train in. A value outside it still loads."""
+
+    least: float
+    most: float = float("inf")
+
+
+def _whole(value: object) -> object:
+    """Read `5e5` and `5.0e4`, which YAML leaves as text, as the numbers they are."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _text(value: object) -> object:
+    """Read a name that happens to look like a number as text."""
+    return str(value) if isinstance(value, int | float | PurePath) else value
+
+
+def _portable(path: str) -> str:
+    """Turn backslashes into the slashes that every system accepts."""
+    if any(character < " " for character in path):
+        raise ValueError("a backslash in double quotes is an escape; use single quotes or slashes")
+    return path.replace("\\", "/")
+
+
+Integer = Annotated[int, BeforeValidator(_whole)]
+Int32 = Annotated[Integer, Field(ge=-(2**31), lt=2**31)]
+Text = Annotated[str, BeforeValidator(_text)]
+PathText = Annotated[Text, AfterValidator(_portable)]
+Count = Annotated[Integer, Usable(1)]
+Weight = Annotated[float, Usable(0)]
+Fraction = Annotated[float, Usable(0, 1)]
 
 
 class Section(BaseModel):
     """A frozen group of settings that rejects unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    lenient: ClassVar[bool] = False
+    """ML-Agents ignores a stray key in this section, so in a file it only draws a warning."""
+
+    @classmethod
+    def leaves_unset(cls, key: str, value: object) -> bool:
+        """Tell whether this is a `null` that means "not given" rather than "off"."""
+        field = cls.model_fields.get(key)
+        return value is None and field is not None and type(None) not in get_args(field.annotation)
+
+    @classmethod
+    def marks(cls, key: str) -> list[object]:
+        """List the marks, such as `OURS`, on one of the settings."""
+        return cls.model_fields[key].metadata
+
+    def walk(self) -> Iterator[tuple[tuple[str, ...], list[object], Any]]:
+        """Yield the path, marks and value of every setting here and in nested sections."""
+        for key, value in self:
+            yield (key,), self.marks(key), value
+            if isinstance(value, Section):
+                for path, marks, inner in value.walk():
+                    yield (key, *path), marks, inner
+
+    @model_validator(mode="before")
+    @classmethod
+    def _screen(cls, data: object, info: ValidationInfo) -> object:
+        """Drop empty keys. When reading a file, the context is its `Report`."""
+        if not isinstance(data, dict):
+            return data
+        given = {key: value for key, value in data.items() if not cls.leaves_unset(key, value)}
+        return given if info.context is None else info.context.screen(cls, given)

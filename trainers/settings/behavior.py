@@ -1,36 +1,44 @@
 """The settings of one brain."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
-from trainers.settings.base import Section
+from trainers.errors import SettingsError
+from trainers.settings.base import OURS, Count, Fraction, Integer, PathText, Section, Usable, Weight
 
 Schedule = Literal["linear", "constant"]
+Encoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+Limit = Annotated[float | None, OURS, Field(gt=0)]
+
+_WIDTH = TypeAdapter[int](Integer)
+_WIDTHS = TypeAdapter[tuple[int, ...]](tuple[Annotated[Integer, Field(gt=0)], ...])
 
 
 class MemorySettings(Section):
     """The recurrent state encoder: an LSTM of `memory_size / 2` units."""
 
-    sequence_length: int = 64
-    memory_size: int = 128
+    lenient = True
+
+    sequence_length: Count = 64
+    memory_size: Annotated[Integer, Field(gt=0, multiple_of=2)] = 128
 
 
 class NetworkSettings(Section):
     """The shape of the policy and critic networks."""
 
+    lenient = True
+
     normalize: bool = False
-    hidden_units: int | tuple[int, ...] = 128
-    num_layers: int = 2
-    activation: Literal["swish", "relu", "leaky_relu", "tanh"] = "swish"
-    vis_encode_type: Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"] = (
-        "simple"
-    )
+    hidden_units: Annotated[int | tuple[int, ...], Usable(1)] = 128
+    num_layers: Annotated[Integer, Usable(0)] = 2
+    activation: Annotated[Literal["swish", "relu", "leaky_relu", "tanh"], OURS] = "swish"
+    vis_encode_type: Encoder = "simple"
     memory: MemorySettings | None = None
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
     deterministic: bool = False
-    initial_log_sigma: float = 0.0
-    scale_actions: bool = True
+    initial_log_sigma: Annotated[float, OURS] = 0.0
+    scale_actions: Annotated[bool, OURS] = True
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -39,52 +47,192 @@ class NetworkSettings(Section):
             return self.hidden_units
         return (self.hidden_units,) * max(self.num_layers, 1)
 
+    @field_validator("hidden_units", mode="before")
+    @classmethod
+    def _one_width_or_many(cls, value: object) -> int | tuple[int, ...]:
+        if not isinstance(value, list | tuple):
+            return _WIDTH.validate_python(value)
+        if not value:
+            raise ValueError("should list at least one width")
+        return _WIDTHS.validate_python(value)
 
-class PPOHyperparameters(Section):
-    """PPO's hyperparameters. Those after `shared_critic` are not in ML-Agents."""
 
-    batch_size: int = 1024
-    buffer_size: int = 10240
-    learning_rate: float = 3e-4
+class OnPolicyHyperparameters(Section):
+    """POCA's hyperparameters, which PPO has too."""
+
+    batch_size: Count = 1024
+    buffer_size: Count = 10240
+    learning_rate: Weight = 3e-4
     beta: float = 5e-3
-    epsilon: float = 0.2
-    lambd: float = 0.95
-    num_epoch: int = 3
+    epsilon: Weight = 0.2
+    lambd: Fraction = 0.95
+    num_epoch: Count = 3
     learning_rate_schedule: Schedule = "linear"
-    beta_schedule: Schedule = "linear"
-    epsilon_schedule: Schedule = "linear"
+    beta_schedule: Schedule = Field(default_factory=lambda s: s.get("learning_rate_schedule"))
+    epsilon_schedule: Schedule = Field(default_factory=lambda s: s.get("learning_rate_schedule"))
+
+
+class PPOHyperparameters(OnPolicyHyperparameters):
+    """PPO's hyperparameters."""
+
     shared_critic: bool = False
-    joint_ratio: bool = False
-    max_grad_norm: float | None = None
-    normalize_rewards: bool = False
-    target_kl: float | None = None
+    joint_ratio: Annotated[bool, OURS] = False
+    max_grad_norm: Limit = None
+    normalize_rewards: Annotated[bool, OURS] = False
+    target_kl: Limit = None
+
+
+class SACHyperparameters(Section):
+    """SAC's hyperparameters."""
+
+    batch_size: Count = 128
+    buffer_size: Count = 50_000
+    learning_rate: Weight = 3e-4
+    learning_rate_schedule: Schedule = "constant"
+    buffer_init_steps: Integer = 0
+    tau: Fraction = 0.005
+    steps_per_update: Weight = 1.0
+    save_replay_buffer: bool = False
+    init_entcoef: Weight = 1.0
+    reward_signal_steps_per_update: Weight = Field(
+        default_factory=lambda s: s.get("steps_per_update")
+    )
+
+
+Hyperparameters = PPOHyperparameters | OnPolicyHyperparameters | SACHyperparameters
+
+HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
+    "ppo": PPOHyperparameters,
+    "sac": SACHyperparameters,
+    "poca": OnPolicyHyperparameters,
+}
+
+
+def hyperparameters_of(trainer_type: object) -> type[Hyperparameters]:
+    """Give a trainer's kind of hyperparameters. The cloning trainers of old files use PPO's."""
+    return HYPERPARAMETERS.get(str(trainer_type), PPOHyperparameters)
 
 
 class RewardSignalSettings(Section):
     """The discount and weight of one source of reward."""
 
-    gamma: float = 0.99
+    gamma: Fraction = 0.99
     strength: float = 1.0
+    network_settings: NetworkSettings = NetworkSettings()
+
+
+class CuriositySettings(RewardSignalSettings):
+    """A reward for surprise, from a model that learns beside the policy."""
+
+    learning_rate: Weight = 3e-4
+    encoding_size: Integer | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _size_the_network(cls, data: object) -> object:
+        """Apply the deprecated `encoding_size`, which yields to `network_settings`."""
+        if not isinstance(data, dict) or data.get("network_settings") is not None:
+            return data
+        return data | {"network_settings": {"hidden_units": data.get("encoding_size")}}
+
+
+class RNDSettings(CuriositySettings):
+    """A reward for novelty, by random network distillation."""
+
+    learning_rate: Weight = 1e-4
+
+
+class GAILSettings(CuriositySettings):
+    """A reward for acting like the demonstrations."""
+
+    use_actions: bool = False
+    use_vail: bool = False
+    demo_path: PathText
 
 
 class RewardSignals(Section):
     """The sources of reward that a brain learns from."""
 
     extrinsic: RewardSignalSettings | None = None
+    curiosity: CuriositySettings | None = None
+    rnd: RNDSettings | None = None
+    gail: GAILSettings | None = None
+
+
+class SelfPlaySettings(Section):
+    """Training against earlier copies of the same brain."""
+
+    lenient = True
+
+    save_steps: Count = 20_000
+    team_change: Count = Field(default_factory=lambda s: 5 * s.get("save_steps", 0))
+    swap_steps: Count = 2000
+    window: Count = 10
+    play_against_latest_model_ratio: Fraction = 0.5
+    initial_elo: float = 1200.0
+
+
+class BehavioralCloningSettings(Section):
+    """Copying the actions in demonstrations after each update."""
+
+    lenient = True
+
+    demo_path: PathText
+    steps: Integer = 0
+    strength: Weight = 1.0
+    samples_per_update: Integer = 0
+    num_epoch: Integer | None = None
+    batch_size: Integer | None = None
 
 
 class BehaviorSettings(Section):
     """Everything that one brain's trainer needs."""
 
-    trainer_type: Literal["ppo", "sac", "poca"] = "ppo"
-    hyperparameters: PPOHyperparameters = Field(default_factory=PPOHyperparameters)
-    network_settings: NetworkSettings = Field(default_factory=NetworkSettings)
+    trainer_type: Literal["ppo", "sac", "poca", "offline_bc", "online_bc"] = "ppo"
+    hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
+    network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignalSettings())
-    init_path: str | None = None
-    keep_checkpoints: int = 5
-    checkpoint_interval: int = 500_000
-    max_steps: int = 500_000
-    time_horizon: int = 64
-    summary_freq: int = 50_000
+    init_path: PathText | None = None
+    max_steps: Count = 500_000
+    time_horizon: Count = 64
+    summary_freq: Count = 50_000
+    keep_checkpoints: Integer = 5
+    even_checkpoints: bool = False
+    checkpoint_interval: Count = Field(default=500_000, validate_default=True)
     threaded: bool = False
-    step_unit: Literal["decisions", "exchanges"] = "decisions"
+    self_play: SelfPlaySettings | None = None
+    behavioral_cloning: BehavioralCloningSettings | None = None
+    step_unit: Annotated[Literal["decisions", "exchanges"], OURS] = "decisions"
+    stop_reward: Annotated[float | None, OURS] = None
+    stop_plateau: Annotated[Integer | None, OURS, Usable(1)] = None
+
+    @property
+    def ppo(self) -> PPOHyperparameters:
+        """Give the hyperparameters of a behavior that trains with PPO."""
+        if not isinstance(self.hyperparameters, PPOHyperparameters):
+            raise SettingsError(f"A {self.trainer_type} behavior has no PPO hyperparameters.")
+        return self.hyperparameters
+
+    def in_decisions(self, factor: int) -> Self:
+        """Count steps in decisions, given how many agents decide in one exchange."""
+        if self.step_unit == "decisions":
+            return self
+        scaled = {
+            key: steps * factor
+            for key in ("max_steps", "summary_freq", "checkpoint_interval", "stop_plateau")
+            if (steps := getattr(self, key)) is not None
+        }
+        return self.model_validate(dict(self) | scaled | {"step_unit": "decisions"})
+
+    @field_validator("hyperparameters", mode="before")
+    @classmethod
+    def _match_the_trainer(cls, value: object, info: ValidationInfo) -> Hyperparameters:
+        kind = hyperparameters_of(info.data.get("trainer_type"))
+        return kind.model_validate(value, context=info.context)
+
+    @field_validator("checkpoint_interval")
+    @classmethod
+    def _space_evenly(cls, interval: int, info: ValidationInfo) -> int:
+        kept: int = info.data.get("keep_checkpoints", 0)
+        steps: int = info.data.get("max_steps", 0)
+        return max(steps // kept, 1) if info.data.get("even_checkpoints") and kept > 0 else interval

@@ -1,15 +1,20 @@
 """Environment parameters: samplers, and the lessons that schedule them."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from trainers.settings.base import Section
+from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
+
+from trainers.settings.base import OURS, Int32, Integer, Section, Text
+
+EVERY_BEHAVIOR = "*"
+"""Stands for all behaviors together, where a gate or an override names one."""
 
 
 class Constant(Section):
     """A fixed value."""
 
     value: float = 0.0
-    seed: int = -1
+    seed: Int32 = -1
 
 
 class Uniform(Section):
@@ -17,7 +22,13 @@ class Uniform(Section):
 
     min_value: float = 0.0
     max_value: float = 1.0
-    seed: int = -1
+    seed: Int32 = -1
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_value > self.max_value:
+            raise ValueError(f"min_value {self.min_value} is above max_value {self.max_value}")
+        return self
 
 
 class Gaussian(Section):
@@ -25,41 +36,113 @@ class Gaussian(Section):
 
     mean: float = 1.0
     st_dev: float = 1.0
-    seed: int = -1
+    seed: Int32 = -1
 
 
 class MultiRangeUniform(Section):
     """A value that the player draws evenly from several ranges, on every read."""
 
     intervals: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
-    seed: int = -1
+    seed: Int32 = -1
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if not self.intervals:
+            raise ValueError("intervals should list at least one [min, max]")
+        for low, high in self.intervals:
+            if low > high:
+                raise ValueError(f"the interval [{low}, {high}] ends before it starts")
+        return self
 
 
 Sampler = Constant | Uniform | Gaussian | MultiRangeUniform
+
+SAMPLERS: dict[str, type[Sampler]] = {
+    "constant": Constant,
+    "uniform": Uniform,
+    "gaussian": Gaussian,
+    "multirangeuniform": MultiRangeUniform,
+}
+
+
+class WrittenSampler(Section):
+    """A sampler as a file spells it."""
+
+    lenient = True
+
+    sampler_type: Literal["constant", "uniform", "gaussian", "multirangeuniform"]
+    sampler_parameters: Sampler
+
+    @field_validator("sampler_parameters", mode="before")
+    @classmethod
+    def _match_the_type(cls, value: object, info: ValidationInfo) -> Sampler:
+        if "sampler_type" not in info.data:  # it is wrong, and reported already
+            return Constant()
+        return SAMPLERS[info.data["sampler_type"]].model_validate(value, context=info.context)
 
 
 class CompletionCriteria(Section):
     """The gate at the end of a lesson."""
 
-    behavior: str
+    lenient = True
+
+    behavior: Text
     measure: Literal["reward", "progress", "statistic"] = "reward"
-    statistic: str | None = None
+    statistic: Annotated[Text | None, OURS] = None
     threshold: float = 0.0
-    min_lesson_length: int = 0
+    min_lesson_length: Integer = 0
     signal_smoothing: bool = True
     require_reset: bool = False
-    confidence: float | None = None
+    confidence: Annotated[float | None, OURS, Field(gt=0.5, lt=1)] = None
+
+    @field_validator("threshold")
+    @classmethod
+    def _reachable(cls, threshold: float, info: ValidationInfo) -> float:
+        if info.data.get("measure") == "progress" and not 0 <= threshold <= 1:
+            raise ValueError("should be from 0 to 1 when the measure is progress")
+        return threshold
+
+    @model_validator(mode="after")
+    def _fits_the_measure(self) -> Self:
+        if (self.measure == "statistic") != (self.statistic is not None):
+            raise ValueError("`measure: statistic` and `statistic: NAME` go together")
+        if self.measure == "progress" and self.confidence is not None:
+            raise ValueError("confidence applies to a reward or a statistic, not to progress")
+        return self
 
 
 class Lesson(Section):
     """One stage of a parameter's curriculum."""
 
-    name: str
+    name: Text
     value: Sampler
     completion_criteria: CompletionCriteria | None = None
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _read_sampler(cls, value: object, info: ValidationInfo) -> Sampler:
+        if isinstance(value, Sampler):
+            return value
+        if isinstance(value, dict):
+            return WrittenSampler.model_validate(value, context=info.context).sampler_parameters
+        return Constant.model_validate({"value": value})
+
+    @field_serializer("value")
+    def _write_sampler(self, value: Sampler) -> dict[str, object]:
+        name = next(name for name, kind in SAMPLERS.items() if isinstance(value, kind))
+        return {"sampler_type": name, "sampler_parameters": value.model_dump()}
 
 
 class ParameterSettings(Section):
     """A parameter's lessons. A plain value or sampler is a curriculum of one lesson."""
 
     curriculum: tuple[Lesson, ...]
+
+    @model_validator(mode="after")
+    def _leads_to_the_end(self) -> Self:
+        if not self.curriculum:
+            raise ValueError("the curriculum should list at least one lesson")
+        dead_ends = [one.name for one in self.curriculum[:-1] if one.completion_criteria is None]
+        if dead_ends:
+            raise ValueError(f"every lesson but the last needs completion_criteria: {dead_ends}")
+        return self

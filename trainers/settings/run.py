@@ -1,76 +1,100 @@
 """The settings of a whole run."""
 
-from typing import Literal
+from collections.abc import Collection
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trainers.settings.base import Section
+from trainers.errors import SettingsError
+from trainers.settings.base import OURS, Int32, Integer, PathText, Section, Text
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.obstacles import obstacles
 from trainers.settings.parameters import ParameterSettings
 
 
 class EnvSettings(Section):
     """Which game to start, and how many copies."""
 
-    env_path: str | None = None
-    env_args: tuple[str, ...] | None = None
-    base_port: int = 5005
-    num_envs: int = 1
-    num_areas: int = 1
-    timeout_wait: float = 60
-    seed: int = -1
-    max_lifetime_restarts: int = 10
-    restarts_rate_limit_n: int = 1
-    restarts_rate_limit_period_s: float = 60
-    float_image_order: Literal["auto", "hwc", "chw"] = "auto"
+    env_path: PathText | None = None
+    env_args: tuple[Text, ...] | None = None
+    base_port: Annotated[Integer, Field(ge=0, le=65535)] = 5005
+    editor_port: Annotated[Integer, OURS, Field(ge=0, le=65535)] = 5004
+    num_envs: Annotated[Integer, Field(ge=1)] = 1
+    num_areas: Annotated[Integer, Field(ge=1, lt=2**31)] = 1
+    timeout_wait: Annotated[float, Field(gt=0)] = 60.0
+    seed: Annotated[Integer, Field(ge=-1, lt=2**31)] = -1
+    max_lifetime_restarts: Integer = 10
+    restarts_rate_limit_n: Integer = 1
+    restarts_rate_limit_period_s: float = 60.0
+    float_image_order: Annotated[Literal["auto", "hwc", "chw"], OURS] = "auto"
 
 
 class EngineSettings(Section):
     """Unity's window, quality and clock."""
 
-    width: int = 84
-    height: int = 84
-    quality_level: int = 5
-    time_scale: float = 20
-    target_frame_rate: int = -1
-    capture_frame_rate: int = 60
+    width: Int32 = 84
+    height: Int32 = 84
+    quality_level: Int32 = 5
+    time_scale: float = 20.0
+    target_frame_rate: Int32 = -1
+    capture_frame_rate: Int32 = 60
     no_graphics: bool = False
     no_graphics_monitor: bool = False
 
 
 class CheckpointSettings(Section):
-    """Where the run lives, and what it starts from."""
+    """Where the run lives, what it starts from, and how long it may take."""
 
-    run_id: str = "ppo"
-    results_dir: str = "results"
+    run_id: Text = "ppo"
+    results_dir: PathText = "results"
     resume: bool = False
     force: bool = False
-    initialize_from: str | None = None
+    initialize_from: Text | None = None
     inference: bool = False
-    checkpoint_seconds: float = 600
-    lesson: int | None = None
-    models: dict[str, str] = Field(default_factory=dict)
-    comment: str | None = None
+    checkpoint_seconds: Annotated[float, OURS, Field(gt=0)] = 600.0
+    max_seconds: Annotated[float | None, OURS, Field(gt=0)] = None
+    lesson: Annotated[Integer | None, OURS, Field(ge=0)] = None
+    models: Annotated[dict[str, PathText], OURS] = Field(default_factory=dict)
+    comment: Annotated[Text | None, OURS] = None
 
 
 class TorchSettings(Section):
     """The device for updates, under its ML-Agents name."""
 
-    device: str | None = None
+    lenient = True
+
+    device: Text | None = None
 
 
 class RunSettings(Section):
     """A config file, its curricula and the flags, resolved."""
 
-    behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
     default_settings: BehaviorSettings | None = None
+    behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
     environment_parameters: dict[str, ParameterSettings] = Field(default_factory=dict)
-    env_settings: EnvSettings = Field(default_factory=EnvSettings)
-    engine_settings: EngineSettings = Field(default_factory=EngineSettings)
+    env_settings: EnvSettings = EnvSettings()
+    engine_settings: EngineSettings = EngineSettings()
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
-    torch_settings: TorchSettings = Field(default_factory=TorchSettings)
+    torch_settings: TorchSettings = TorchSettings()
     debug: bool = False
 
-    def for_behavior(self, name: str) -> BehaviorSettings:
-        """Return the settings that a behavior trains with."""
-        return self.behaviors.get(name) or self.default_settings or BehaviorSettings()
+    def for_behavior(self, name: str, seen: Collection[str] = ()) -> BehaviorSettings:
+        """Return the settings that a behavior trains with; `seen` names the game's others.
+
+        Raises `SettingsError` if it has none, or if they cannot be trained with.
+        """
+        behavior = self.behaviors.get(name, self.default_settings)
+        if behavior is None and not self.behaviors:
+            return BehaviorSettings()
+        if behavior is None:
+            raise SettingsError(
+                f"The config has no settings for the behavior {name!r}.\n"
+                f"  In the game:   {', '.join(map(repr, sorted({name, *seen})))}\n"
+                f"  In the config: {', '.join(map(repr, self.behaviors))}\n"
+                "Add a section with that name, or default_settings."
+            )
+        if found := obstacles(behavior):
+            section = "its settings" if name in self.behaviors else "default_settings"
+            lines = (f"\n  {'.'.join(path)}: {reason}" for path, reason in found)
+            raise SettingsError(f"{name!r} cannot train with {section}:{''.join(lines)}")
+        return behavior

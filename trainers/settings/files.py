@@ -1,0 +1,183 @@
+"""YAML and JSON files as plain data. Nothing in a file is ever run or imported."""
+
+import json
+import re
+from pathlib import Path
+
+import yaml
+from yaml.constructor import SafeConstructor
+from yaml.reader import ReaderError
+
+from trainers.errors import SettingsError
+from trainers.settings.keys import Data, Key
+from trainers.settings.report import Report, found
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000
+MAX_DEPTH = 32
+
+_TAG = "tag:yaml.org,2002:"
+_CONSTRUCTED = {_TAG + name for name in ("null", "bool", "int", "float")}
+_AS_TEXT = {_TAG + name for name in ("str", "timestamp", "value")}
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_CONFLICT = re.compile(rb"^(<{7}|>{7})(\s|$)", re.MULTILINE)
+
+
+def read_file(path: Path, report: Report) -> Data:
+    """Read a file's top-level mapping. One that cannot be read is reported, and is empty."""
+    try:
+        content = _read_bytes(path)
+        if path.suffix.lower() == ".json":
+            data = _parse_json(content, str(path), report)
+        else:
+            data = parse_yaml(content, str(path), report)
+    except SettingsError as error:
+        report.errors[str(error)] = None
+        return {}
+    return report.section(str(path), data)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise SettingsError(f"{path}: cannot be read: {error.strerror}") from error
+    if len(content) > MAX_BYTES:
+        raise SettingsError(f"{path}: larger than the limit of 1 MB")
+    if marker := _CONFLICT.search(content):
+        line = _line_at(content, marker.start())
+        raise SettingsError(f"{path}:{line}: git conflict marker; finish the merge first")
+    return content
+
+
+def _line_at(content: bytes, offset: int) -> int:
+    return content.count(b"\n", 0, offset) + 1
+
+
+def _parse_json(content: bytes, source: str, report: Report) -> object:
+    def locate(value: object, path: tuple[str, ...]) -> object:
+        if len(path) > MAX_DEPTH:
+            raise RecursionError
+        if isinstance(value, list):
+            return [locate(item, (*path, str(index))) for index, item in enumerate(value)]
+        if not isinstance(value, tuple):
+            return value
+        data: Data = {}
+        for name, item in value:
+            key = Key(name, source, (*path, name))
+            _add(data, key, locate(item, key.path), report)
+        return data
+
+    try:
+        return locate(json.loads(content, object_pairs_hook=tuple), ())
+    except json.JSONDecodeError as error:
+        raise SettingsError(f"{source}:{error.lineno}: not valid JSON: {error.msg}") from error
+    except UnicodeDecodeError as error:
+        line = _line_at(content, error.start)
+        raise SettingsError(f"{source}:{line}: not UTF-8 text; save it as UTF-8") from error
+    except RecursionError as error:
+        raise SettingsError(f"{source}: {_TOO_DEEP}") from error
+    except ValueError as error:
+        raise SettingsError(f"{source}: holds a number with too many digits") from error
+
+
+def _add(data: Data, key: Key, value: object, report: Report) -> None:
+    if key in data:
+        report.warn(key, f"repeated key; this one wins, {found(value)}")
+        del data[key]
+    data[key] = value
+
+
+def parse_yaml(content: bytes, source: str, report: Report) -> object:
+    """Parse one YAML document, within the limits. Raises `SettingsError` if it is broken."""
+    try:
+        _check_size(content, source)
+        root = yaml.compose(content, yaml.CSafeLoader)
+    except ReaderError as error:
+        line = _line_at(content, error.position)
+        raise SettingsError(
+            f"{source}:{line}: not UTF-8 text ({error.reason}); save it as UTF-8"
+        ) from error
+    except yaml.MarkedYAMLError as error:
+        raise SettingsError(_broken(error, content, source)) from error
+    return None if root is None else _Builder(source, report).value(root, (), 0)
+
+
+def _check_size(content: bytes, source: str) -> None:
+    """Measure the document with its aliases expanded, before anything is built from it."""
+    anchored: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    count = 0
+    for event in yaml.parse(content, yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchored[anchor] = count - before
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, count))
+        elif isinstance(event, yaml.AliasEvent) and event.anchor in dict(opened):
+            raise SettingsError(f"{source}: the alias *{event.anchor} is inside its own anchor")
+        count += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MAX_DEPTH:
+            raise SettingsError(f"{source}: {_TOO_DEEP}")
+        if count > MAX_VALUES:
+            raise SettingsError(
+                f"{source}: more than {MAX_VALUES:,} keys and values once aliases are expanded"
+            )
+
+
+def _broken(error: yaml.MarkedYAMLError, content: bytes, source: str) -> str:
+    """Give the line and cause of a syntax error, with advice on the usual ones."""
+    line = error.problem_mark.line if error.problem_mark else 0
+    cause = str(error.problem)
+    if error.context and error.context_mark:
+        cause += f" ({error.context} from line {error.context_mark.line + 1})"
+    if re.match(rb" *\t", b"".join(content.splitlines()[line : line + 1])):
+        cause += "; indent with spaces, not tabs"
+    elif "escape" in cause or "hexdecimal" in cause:
+        cause += "; put a path with backslashes in single quotes"
+    return f"{source}:{line + 1}: not valid YAML: {cause}"
+
+
+class _Builder:
+    """Turns YAML nodes into dicts, lists and scalars, giving every alias its own copy."""
+
+    def __init__(self, source: str, report: Report) -> None:
+        self._source = source
+        self._report = report
+        self._scalars = SafeConstructor()
+
+    def value(self, node: yaml.Node, path: tuple[str, ...], depth: int) -> object:
+        if depth > MAX_DEPTH:
+            raise SettingsError(f"{self._at(node)}: {_TOO_DEEP} once aliases are expanded")
+        if isinstance(node, yaml.MappingNode) and node.tag == _TAG + "map":
+            return self._mapping(node, path, depth + 1)
+        if isinstance(node, yaml.SequenceNode) and node.tag == _TAG + "seq":
+            items = enumerate(node.value)
+            return [self.value(item, (*path, str(index)), depth + 1) for index, item in items]
+        if isinstance(node, yaml.ScalarNode) and node.tag in _AS_TEXT:
+            return node.value
+        if isinstance(node, yaml.ScalarNode) and node.tag in _CONSTRUCTED:
+            try:
+                return self._scalars.construct_object(node)
+            except (ValueError, LookupError):  # such as `0x_`; the setting it is for will object
+                return node.value
+        raise SettingsError(f"{self._at(node)}: the tag {node.tag!r} is not plain data")
+
+    def _mapping(self, node: yaml.MappingNode, path: tuple[str, ...], depth: int) -> Data:
+        merged: Data = {}
+        own: Data = {}
+        for name, item in node.value:
+            if not isinstance(name, yaml.ScalarNode):
+                raise SettingsError(f"{self._at(name)}: a key should be a name")
+            if name.tag == _TAG + "merge":
+                parents = item.value if isinstance(item, yaml.SequenceNode) else [item]
+                for parent in reversed(parents):
+                    merged |= self._report.section(self._at(name), self.value(parent, path, depth))
+            else:
+                key = Key(name.value, self._at(name), (*path, name.value))
+                _add(own, key, self.value(item, key.path, depth), self._report)
+        return {key: value for key, value in merged.items() if key not in own} | own
+
+    def _at(self, node: yaml.Node) -> str:
+        return f"{self._source}:{node.start_mark.line + 1}"

@@ -1,0 +1,118 @@
+"""The one door through which files and flags become settings."""
+
+import logging
+from collections.abc import Collection, Sequence
+from itertools import chain
+from pathlib import Path
+
+from trainers.settings import curricula
+from trainers.settings.files import read_file
+from trainers.settings.flat import convert_flat, is_flat
+from trainers.settings.keys import Data, place, written
+from trainers.settings.overrides import Override, apply_override
+from trainers.settings.report import Report
+from trainers.settings.resolve import resolve_behaviors, resolve_parameters
+from trainers.settings.run import RunSettings
+
+logger = logging.getLogger(__name__)
+
+
+def load_settings(
+    config: Path | None = None,
+    *,
+    curriculum: Path | None = None,
+    sampler: Path | None = None,
+    overrides: Sequence[Override] = (),
+    quiet: bool = False,
+) -> RunSettings:
+    """Read a config of any generation, with its curriculum, samplers and overrides.
+
+    Warnings are logged unless `quiet`. One `SettingsError` lists every error.
+    """
+    report = Report()
+    data = read_file(Path(config), report) if config else {}
+    if data.keys().isdisjoint(RunSettings.model_fields):  # perhaps no trainer config at all
+        if curriculum is None and curricula.is_curriculum(data):
+            curriculum, data = config, {}
+        elif sampler is None and curricula.is_sampler_file(data):
+            sampler, data = config, {}
+
+    complete: Collection[str] = ()
+    if is_flat(data):
+        unit_given = any(override.path[-1] == "step_unit" for override in overrides)
+        data = convert_flat(data, str(config), report, unit_given=unit_given)
+        complete = set(data["behaviors"])
+    data["behaviors"] = _take(data, "behaviors", report)
+    data["environment_parameters"] = _gather_parameters(data, curriculum, sampler, report)
+    for override in overrides:
+        data = apply_override(data, override, report)
+    settings = _build(data, complete, report)
+    if settings is not None:
+        settings = _settle_start(settings, overrides, report)
+
+    if not quiet:
+        for warning in report.warnings:
+            logger.warning("%s", warning)
+    if settings is None or report.errors:
+        raise report.failure()
+    return settings
+
+
+def _take(data: Data, name: str, report: Report) -> Data:
+    """Remove a top-level section from the data and return it."""
+    return report.section(written(data, name), data.pop(name)) if name in data else {}
+
+
+def _gather_parameters(
+    data: Data, curriculum: Path | None, sampler: Path | None, report: Report
+) -> Data:
+    """Join the parameters of all sources. A file named apart wins, and then a curriculum."""
+    samplers = read_file(Path(sampler), report) if sampler else {}
+    entries = chain(
+        curricula.convert_samplers(_take(data, "parameter_randomization", report), report),
+        curricula.convert_curricula(_take(data, "curriculum", report), report),
+        _take(data, "environment_parameters", report).items(),
+        curricula.convert_samplers(samplers, report),
+        curricula.read_curriculum(Path(curriculum), data["behaviors"], report)
+        if curriculum
+        else (),
+    )
+    parameters: Data = {}
+    for name, entry in entries:
+        if name in parameters:
+            report.warn(name, f"replaces {place(written(parameters, name))}")
+            del parameters[name]
+        parameters[name] = entry
+    return parameters
+
+
+def _build(data: Data, complete: Collection[str], report: Report) -> RunSettings | None:
+    for name in ("behaviors", "environment_parameters"):  # an override can replace either whole
+        data[name] = _take(data, name, report)
+    default, behaviors = resolve_behaviors(data, complete, report)
+    parameters = resolve_parameters(data, report)
+    if isinstance(checkpoints := data.get("checkpoint_settings"), dict):
+        data["checkpoint_settings"] = report.without(checkpoints, "load_model", "train_model")
+    resolved = {
+        "default_settings": default,
+        "behaviors": behaviors,
+        "environment_parameters": parameters,
+    }
+    return report.build(RunSettings, "settings", data | resolved)
+
+
+def _settle_start(
+    settings: RunSettings, overrides: Sequence[Override], report: Report
+) -> RunSettings:
+    """Choose between `resume` and `initialize_from`: a flag beats the file, and a tie resumes."""
+    start = settings.checkpoint_settings
+    if not start.resume or start.initialize_from is None:
+        return settings
+    typed = {path[-1] for path, _ in overrides if path[0] == "checkpoint_settings"}
+    if "initialize_from" in typed and "resume" not in typed:
+        report.warn("resume", f"ignored; this run starts from {start.initialize_from!r}")
+        start = start.model_copy(update={"resume": False})
+    else:
+        report.warn("initialize_from", f"{start.initialize_from!r} is ignored; this run resumes")
+        start = start.model_copy(update={"initialize_from": None})
+    return settings.model_copy(update={"checkpoint_settings": start})

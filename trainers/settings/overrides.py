@@ -1,0 +1,85 @@
+"""Flags and `--set`: single settings that take precedence over the file."""
+
+import csv
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from trainers.errors import SettingsError
+from trainers.settings.files import MAX_DEPTH, parse_yaml
+from trainers.settings.hints import nearest
+from trainers.settings.keys import COMMAND_LINE, Data, Key, written
+from trainers.settings.parameters import EVERY_BEHAVIOR
+from trainers.settings.report import Report
+
+
+class Override(NamedTuple):
+    """A value for the setting at a path, such as `("behaviors", "*", "max_steps")`.
+
+    `"*"` in a behavior's place means every behavior and the defaults.
+    """
+
+    path: tuple[str, ...]
+    value: object
+
+
+def parse_override(text: str) -> Override:
+    """Parse `path.to.key=value`. A name that holds a dot goes in double quotes."""
+    dotted, equals, value = (part.strip() for part in text.partition("="))
+    path = tuple(next(csv.reader([dotted], delimiter="."))) if dotted.isprintable() else ()
+    if not (equals and 0 < len(path) <= MAX_DEPTH and all(path)):
+        raise SettingsError(f"--set takes path.to.key=value, found {text!r}")
+    if value.startswith(("[", "{", '"', "'")) or value in ("", "~", "null"):
+        content = value.encode(errors="replace")
+        return Override(path, parse_yaml(content, f"--set {dotted}", Report()))
+    # The setting's own type reads the text, so `1.10` is a number or a run id as need be.
+    return Override(path, value)
+
+
+def apply_override(data: Data, override: Override, report: Report) -> Data:
+    """Return settings in today's layout with one override written into them."""
+    path = override.path
+    keys = [Key(name, COMMAND_LINE, path[: depth + 1]) for depth, name in enumerate(path)]
+    value = _typed(override.value, path)
+    targets: list[Sequence[str]] = [keys]
+    if path[0] == "behaviors" and len(path) > 1:
+        behaviors = report.section(keys[0], data.get("behaviors"))
+        if not behaviors and data.get("default_settings") is None:
+            data = data | {"default_settings": {}}
+        if path[1] == EVERY_BEHAVIOR:
+            targets = [["behaviors", name, *keys[2:]] for name in behaviors]
+            if data.get("default_settings") is not None:
+                targets.append([written(data, "default_settings"), *keys[2:]])
+        elif behaviors and path[1] not in behaviors:
+            hint = nearest(path[1], behaviors)
+            report.warn(keys[1], f"the config has no such behavior, so it is added; {hint}")
+    for target in targets:
+        data = _with(data, target, value, report)
+    return data
+
+
+def _with(parent: object, keys: Sequence[str], value: object, report: Report) -> Any:
+    """Copy `parent` with a value at the end of `keys`, making sections as needed."""
+    if not keys:
+        return value
+    key, *rest = keys
+    if isinstance(parent, list):
+        if key not in map(str, range(len(parent))):
+            report.error(key, f"should be a position in a list of {len(parent)}, counted from 0")
+        return [
+            _with(item, rest, value, report) if str(index) == key else item
+            for index, item in enumerate(parent)
+        ]
+    section = parent if isinstance(parent, dict) else {}
+    if not rest:  # the old key goes too, so that a message about the value names the flag
+        section = {key if old == key else old: item for old, item in section.items()}
+    return section | {key: _with(section.get(key), rest, value, report)}
+
+
+def _typed(value: object, path: tuple[str, ...]) -> object:
+    """Copy a value, marking its keys as typed on the command line."""
+    if isinstance(value, dict):
+        keys = {name: Key(str(name), COMMAND_LINE, (*path, str(name))) for name in value}
+        return {key: _typed(value[name], key.path) for name, key in keys.items()}
+    if isinstance(value, list | tuple):
+        return [_typed(item, (*path, str(index))) for index, item in enumerate(value)]
+    return value

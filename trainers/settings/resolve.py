@@ -1,0 +1,112 @@
+"""From data in today's layout to checked behaviors and environment parameters."""
+
+from collections.abc import Collection
+
+from trainers.settings.base import Section
+from trainers.settings.behavior import BehaviorSettings, RewardSignals, hyperparameters_of
+from trainers.settings.hints import nearest
+from trainers.settings.keys import Data, renamed, trace, written
+from trainers.settings.obstacles import Obstacle, obstacles
+from trainers.settings.parameters import EVERY_BEHAVIOR, ParameterSettings, WrittenSampler
+from trainers.settings.report import Report, found
+
+SWITCHED_OFF = {"strength": 0}
+"""How a behavior drops a reward signal that it inherits, in words that ML-Agents accepts."""
+
+
+def resolve_behaviors(
+    data: Data, complete: Collection[str], report: Report
+) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
+    """Build the defaults, and each behavior over them unless it is `complete` as it stands."""
+    default, has_default = None, data.get("default_settings") is not None
+    users: dict[Obstacle, list[str]] = {}
+
+    def build(name: str, section: Data, *, partial: bool = False) -> BehaviorSettings | None:
+        section = report.without(section, "framework")
+        behavior = report.build(BehaviorSettings, name, section, partial=partial)
+        for obstacle in obstacles(behavior) if behavior else ():
+            users.setdefault(obstacle, []).append(trace(section, obstacle.path, name))
+        return behavior
+
+    if has_default:
+        key = written(data, "default_settings")
+        default = build(key, report.section(key, data[key]))
+    behaviors = {}
+    for name, value in data["behaviors"].items():
+        section = report.section(name, value)
+        inherits = has_default and name not in complete
+        if inherits and default is not None:
+            section = _over_defaults(default, section)
+        elif inherits and isinstance(broken := data["default_settings"], dict):
+            section = {key: broken[key] for key in broken if key == "trainer_type"} | section
+        if behavior := build(name, section, partial=inherits and default is None):
+            behaviors[str(name)] = behavior
+    for (path, reason), (first, *others) in users.items():
+        subject = "" if first == path[-1] else f"{'.'.join(path)}: "
+        also = f" (and in {len(others)} more)" if others else ""
+        report.warn(first, f"{subject}{reason}; training with it is refused{also}")
+    return default, behaviors
+
+
+def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
+    """Merge a behavior over the defaults, of which another trainer takes only what it can use."""
+    kind = hyperparameters_of(section.get("trainer_type") or default.trainer_type)
+    if type(default.hyperparameters) is not kind:
+        given = default.hyperparameters.model_dump(
+            include=set(kind.model_fields), exclude_unset=True
+        )
+        default = default.model_copy(update={"hyperparameters": kind.model_validate(given)})
+    return _merge(default, section)
+
+
+def _merge(parent: Section, data: Data) -> Data:
+    """Deep-merge data over a section, whose derived values are by now fixed, as in ML-Agents."""
+    inherited = dict(parent)
+    merged = {key: value for key, value in inherited.items() if key not in data}
+    for key, value in data.items():
+        below = inherited.get(key)
+        if parent.leaves_unset(key, value):
+            merged[key] = below
+        elif isinstance(parent, RewardSignals) and below is not None and value == SWITCHED_OFF:
+            merged[key] = None
+        elif isinstance(below, Section) and isinstance(value, dict):
+            merged[key] = _merge(below, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def resolve_parameters(data: Data, report: Report) -> dict[str, ParameterSettings]:
+    """Build each environment parameter, and warn of gates that will never open."""
+    parameters = {}
+    for name, entry in data["environment_parameters"].items():
+        if entry is None:
+            report.warn(name, "has no value, so the game keeps its own")
+            continue
+        if not isinstance(entry, dict) or (
+            "curriculum" not in entry and entry.keys() & WrittenSampler.model_fields
+        ):
+            entry = {"curriculum": [{"name": str(name), renamed(name, "value"): entry}]}
+        if parameter := report.build(ParameterSettings, name, entry):
+            parameters[str(name)] = parameter
+            _check_gates(name, entry, parameter, data, report)
+    return parameters
+
+
+def _check_gates(
+    name: str, entry: Data, parameter: ParameterSettings, data: Data, report: Report
+) -> None:
+    behaviors, strangers = data["behaviors"], set()
+    for index, lesson in enumerate(parameter.curriculum):
+        if (gate := lesson.completion_criteria) is None:
+            continue
+        path = ("curriculum", index, "completion_criteria")
+        if index == len(parameter.curriculum) - 1:
+            report.warn(trace(entry, path, name), "the last lesson never ends, so this is ignored")
+        if behaviors and gate.behavior not in {*behaviors, *strangers, EVERY_BEHAVIOR}:
+            strangers.add(gate.behavior)
+            report.warn(
+                trace(entry, (*path, "behavior"), name),
+                f"the config has no such behavior, {found(gate.behavior)}, and the lesson ends "
+                f"only if the game has; {nearest(gate.behavior, behaviors)}",
+            )
