@@ -165,7 +165,7 @@ def _assign_brains(game: ParallelEnv) -> dict[Hashable, BehaviorId]:
     families = defaultdict(list)
     for agent in game.possible_agents:
         families[re.sub(r"(?<=.)[_-]\d+$", "", _agent_name(agent))].append(agent)
-    brains = {}
+    brains: dict[Hashable, BehaviorId] = {}
     for family, agents in families.items():
         spaces = [(game.observation_space(agent), game.action_space(agent)) for agent in agents]
         alike = all(pair == spaces[0] for pair in spaces)

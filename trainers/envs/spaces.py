@@ -115,7 +115,7 @@ def _one_hot_sensor(name: str, path: _Path, starts: Array, sizes: Array) -> _Sen
     values = np.concatenate([np.arange(size) for size in sizes.flat]) + starts.ravel()[components]
 
     def convert(array: Array) -> Array:
-        return np.equal(array.reshape(len(array), -1)[:, components], values).astype(np.float32)
+        return np.array(array.reshape(len(array), -1)[:, components] == values, np.float32)
 
     return _Sensor(ObservationSpec((len(values),), name), path, sizes.shape, convert)
 
