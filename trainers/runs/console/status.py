@@ -1,0 +1,155 @@
+"""Where a run stands, worked out from its events."""
+
+import os
+from collections import deque
+from collections.abc import Mapping, Sequence
+from math import isfinite
+from statistics import fmean
+
+from trainers.envs.scenes.catalog import SCENES
+from trainers.events import BrainStarted, Gate, Played
+from trainers.settings.parameters import EVERY_BEHAVIOR
+from trainers.settings.run import RunSettings
+
+REWARD_WINDOW = 100  # episodes
+_RATE_SECONDS = 30.0  # long enough to span both playing and learning
+_TREND_POINTS = 12
+_HINT_SECONDS, _HINT_SHARE = 20.0, 0.6
+
+
+class BrainStatus:
+    """One brain's step, pace, reward and lesson."""
+
+    def __init__(self, started: BrainStarted, now: float) -> None:
+        self.name = started.behavior
+        self.step = started.step
+        self.max_steps = started.settings.max_steps if started.settings else None
+        self.gate: Gate | None = None
+        self.episodes = 0
+        self.reward_sum = 0.0
+        self.trend: list[float] = []  # mean rewards, evenly spread over the episodes so far
+        self._trend_stride = 10
+        self._rewards: deque[float] = deque(maxlen=REWARD_WINDOW)
+        self._marks = deque([(now, started.step)])
+
+    def add_reward(self, reward: float) -> None:
+        """Count a finished episode."""
+        if not isfinite(reward):
+            return
+        self._rewards.append(reward)
+        self.episodes += 1
+        self.reward_sum += reward
+        if self.episodes % self._trend_stride == 0:
+            self.trend.append(fmean(self._rewards))
+            if len(self.trend) == 2 * _TREND_POINTS:
+                self.trend, self._trend_stride = self.trend[1::2], 2 * self._trend_stride
+
+    def mark(self, now: float) -> None:
+        """Note the time of the current step, for `rate`."""
+        self._marks.append((now, self.step))
+        while now - self._marks[1][0] > _RATE_SECONDS:
+            self._marks.popleft()
+
+    @property
+    def reward(self) -> float | None:
+        """Give the mean reward of the latest episodes."""
+        return fmean(self._rewards) if self._rewards else None
+
+    @property
+    def progress(self) -> float | None:
+        """Give the share of `max_steps` that is done, or None for a brain that only plays."""
+        if self.max_steps is None:
+            return None
+        return self.step / self.max_steps if self.step < self.max_steps else 1.0
+
+    @property
+    def rate(self) -> float | None:
+        """Give the recent steps a second, once there is a second to judge by."""
+        (then, old_step), (now, step) = self._marks[0], self._marks[-1]
+        return (step - old_step) / (now - then) if now - then >= 1 and self.progress != 1 else None
+
+    @property
+    def recent_trend(self) -> Sequence[float]:
+        """Give a few mean rewards that span the episodes so far."""
+        count = min(len(self.trend), _TREND_POINTS)
+        return [self.trend[(i + 1) * len(self.trend) // count - 1] for i in range(count)]
+
+
+class RunStatus:
+    """Every brain's status, and the run's clocks."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.brains: dict[str, BrainStatus] = {}
+        self.elapsed = 0.0
+        self.running = True
+        self._settings = settings
+        self._start = 0.0
+        self._latest: Played | None = None
+        self._start_up: Mapping[str, float] = {}
+
+    def start(self, event: BrainStarted, now: float) -> None:
+        """Add a brain. The first one starts the clock."""
+        if not self.brains:
+            self._start = now
+        self.brains[event.behavior] = BrainStatus(event, now)
+
+    def play(self, event: Played) -> None:
+        """Count the event's episodes, and leave the rest to `refresh`."""
+        if self._latest is None:
+            self._start_up = dict(event.seconds)
+        self._latest = event
+        for episode in event.episodes:
+            if brain := self.brains.get(episode.behavior):
+                brain.add_reward(episode.reward)
+
+    def refresh(self, now: float) -> None:
+        """Bring steps, rates and lessons up to date."""
+        self.elapsed = now - self._start
+        if self._latest is None:
+            return
+        gates = [gate for gate in self._latest.gates() if gate.lesson_count > 1]
+        for name, brain in self.brains.items():
+            brain.step = max(brain.step, self._latest.steps.get(name, 0))
+            brain.mark(now)
+            own = (gate for gate in gates if gate.behavior in (name, EVERY_BEHAVIOR))
+            brain.gate = min(own, key=lambda gate: gate.measure is None, default=None)
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Estimate the time until the slowest brain reaches `max_steps`, or `max_seconds` ends."""
+        waits = [
+            (brain.max_steps - brain.step) / brain.rate if brain.rate else float("inf")
+            for brain in self.brains.values()
+            if brain.max_steps is not None and brain.step < brain.max_steps
+        ]
+        if not waits or not self.running:
+            return None
+        left = max(waits)
+        if (limit := self._settings.checkpoint_settings.max_seconds) is not None:
+            left = min(left, max(limit - self.elapsed, 0.0))
+        return left if isfinite(left) else None
+
+    @property
+    def shares(self) -> Mapping[str, float]:
+        """Give each section's share of the time, leaving out the wait for the game to start."""
+        totals = self._latest.seconds if self._latest else {}
+        spent = {name: total - self._start_up.get(name, 0.0) for name, total in totals.items()}
+        whole = sum(spent.values())
+        return {name: seconds / whole for name, seconds in spent.items() if seconds > 0}
+
+    @property
+    def hint(self) -> str | None:
+        """Suggest more players, if training mostly waits for Unity and there are cores to spare."""
+        env, cores = self._settings.env_settings, os.cpu_count() or 1
+        game = env.env_path or ""
+        if (
+            self._settings.checkpoint_settings.inference
+            or game in SCENES
+            or game.startswith(("gym:", "pettingzoo:"))
+            or self.elapsed < _HINT_SECONDS
+            or self.shares.get("game", 0.0) < _HINT_SHARE
+            or env.num_envs >= cores
+        ):
+            return None
+        remedy = f"{'' if game else 'a build with '}--num-envs={min(2 * env.num_envs, cores)}"
+        return f"Training mostly waits for the game. Try {remedy}."

@@ -1,0 +1,59 @@
+"""Output that stays harmless: text cannot steer the terminal, and a write cannot fail."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO, cast
+
+from rich.console import Console
+
+_GONE = (errno.EIO, errno.EPIPE, errno.EINVAL)  # Windows reports a closed pipe as EINVAL
+
+
+def printable(text: object) -> str:
+    """Spell out escape codes, line breaks and other characters that a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def open_console(stream: TextIO) -> Console:
+    """Make a console that reads no markup in strings and never raises on `stream`."""
+    return Console(
+        file=cast(TextIO, SafeStream(stream)),
+        markup=False,
+        emoji=False,
+        highlight=False,
+        soft_wrap=True,
+    )
+
+
+class SafeStream:
+    """Drops what cannot be written, so that a closed terminal does not cost the final save."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.encoding = stream.encoding or "utf-8"
+        self.isatty = stream.isatty
+        self.fileno = stream.fileno
+
+    def write(self, text: str) -> int:
+        """Write text, spelling out the characters that the stream's encoding lacks."""
+        with self._forgiving():
+            self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        """Pass on what has been written."""
+        with self._forgiving():
+            self._stream.flush()
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in _GONE:
+                # Python flushes the stream again at exit, and fails the process if it cannot.
+                with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+                    os.dup2(nowhere.fileno(), self._stream.fileno())

@@ -1,0 +1,117 @@
+"""The live table: a row per brain, with as many columns as the terminal has room for."""
+
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from trainers.runs.console import wording
+from trainers.runs.console.status import BrainStatus, RunStatus
+from trainers.runs.console.stream import printable
+
+ACCENT = "cyan"
+_GAP, _BAR, _SHORTEST_NAME = 2, 10, 8
+_SPARKS = "▁▂▃▄▅▆▇"
+# The columns from left to right, with their headings.
+_HEADINGS = {
+    "name": "Brain",
+    "bar": "",
+    "percent": "Done",
+    "steps": "Steps",
+    "rate": "Steps/s",
+    "reward": "Reward",
+    "trend": "",
+    "lesson": "Lesson",
+    "title": "",
+    "gate": "Gate",
+}
+# Figures are right-aligned in at least this width, so that columns hold still as they change.
+_FIGURE_WIDTHS = {"percent": 4, "steps": 5, "rate": 7, "reward": 6}
+_FIRST_TO_GO = ("title", "trend", "bar", "rate", "gate", "percent", "lesson", "steps")
+
+
+class StatusTable:
+    """Draws a run's status as it is at that moment."""
+
+    def __init__(self, status: RunStatus) -> None:
+        self._status = status
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        status, room = self._status, options.max_width - 1
+        plain = options.ascii_only or options.legacy_windows
+        rows = [_cells(brain, plain) for brain in status.brains.values()]
+        widths = _fit(rows, room)
+        headings = {key: Text(heading, "dim") for key, heading in _HEADINGS.items()}
+        lines = [Text(), *(_line(row, widths) for row in (headings, *rows)), Text()]
+
+        times, shares = wording.times(status), wording.shares(status)
+        if len(times) + len(shares) + 3 <= room:
+            lines.append(Text.assemble(times, "   ", (shares, "dim")))
+        else:
+            lines += [Text(times), *Text(shares, "dim").wrap(console, room)]
+        if hint := status.hint:
+            lines += Text(hint, "yellow").wrap(console, room)
+        for line in lines:
+            line.rstrip()
+            line.truncate(room)
+            yield line
+        yield Text()  # the cursor rests here, where an echoed ^C disturbs nothing
+
+
+def _cells(brain: BrainStatus, plain: bool) -> dict[str, Text]:
+    cells = {
+        "name": Text(printable(brain.name), "bold"),
+        "steps": Text(wording.count(brain.step)),
+        "rate": Text("-" if brain.rate is None else wording.count(round(brain.rate))),
+        "reward": Text("-" if brain.reward is None else wording.figure(brain.reward), "bold"),
+    }
+    if (progress := brain.progress) is not None:
+        done, to_do = "=-" if plain else "━─"
+        filled = int(progress * _BAR)
+        cells["bar"] = Text.assemble(
+            (done * filled, "green" if progress == 1 else ACCENT), (to_do * (_BAR - filled), "dim")
+        )
+        cells["percent"] = Text(f"{int(progress * 100)}%")
+        if not plain:
+            cells["trend"] = Text(_sparkline(brain.recent_trend), ACCENT)
+    if gate := brain.gate:
+        cells["lesson"] = Text(wording.lesson(gate))
+        cells["title"] = Text(printable(gate.lesson_name), "dim")
+        cells["gate"] = Text(wording.nearness(gate))
+    return cells
+
+
+def _sparkline(values: Sequence[float]) -> str:
+    if len(values) < 2:
+        return ""
+    low, span = min(values), (max(values) - min(values)) or 1.0
+    return "".join(_SPARKS[round((value - low) / span * (len(_SPARKS) - 1))] for value in values)
+
+
+def _fit(rows: Sequence[Mapping[str, Text]], room: int) -> dict[str, int]:
+    """Choose the columns and their widths. Long names are cut before any column is dropped."""
+    widths = {}
+    for key, heading in _HEADINGS.items():
+        if widest := max((row[key].cell_len for row in rows if key in row), default=0):
+            widths[key] = max(widest, len(heading), _FIGURE_WIDTHS.get(key, 0))
+
+    def spare() -> int:
+        return room - sum(widths.values()) - _GAP * (len(widths) - 1)
+
+    name = widths.get("name", 0)
+    widths["name"] = min(name, max(room // 4, _SHORTEST_NAME))
+    for key in _FIRST_TO_GO:
+        if spare() < 0:
+            widths.pop(key, None)
+    widths["name"] = max(min(name, widths["name"] + spare()), 1)
+    return widths
+
+
+def _line(cells: Mapping[str, Text], widths: Mapping[str, int]) -> Text:
+    parts = []
+    for key, width in widths.items():
+        cell = cells.get(key, Text())
+        cell.truncate(width, overflow="ellipsis")
+        cell.align("right" if key in _FIGURE_WIDTHS else "left", width)
+        parts.append(cell)
+    return Text(" " * _GAP).join(parts)

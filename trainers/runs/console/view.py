@@ -1,0 +1,163 @@
+"""The observer that shows a run: a live table in a terminal, and plain lines in a pipe."""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from rich.live import Live
+from rich.text import Text
+
+from trainers.events import BrainStarted, Event, Finished, LessonChanged, Played, Saved
+from trainers.runs.console import wording
+from trainers.runs.console.status import RunStatus
+from trainers.runs.console.stream import open_console, printable
+from trainers.runs.console.table import ACCENT, StatusTable
+from trainers.settings.run import RunSettings
+
+_REFRESH_SECONDS = 0.5
+# Lines in a pipe come after a tenth of the time so far, within these bounds.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 5.0, 60.0
+
+
+class ConsoleView:
+    """Shows a run on standard output. It starts no thread, and no write of its own can fail."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        *,
+        play_command: str,
+        resume_command: str,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._settings, self._clock = settings, clock
+        self._play_command, self._resume_command = play_command, resume_command
+        self._console = open_console(sys.stdout)
+        self._status = RunStatus(settings)
+        self._live: Live | None = None
+        if sys.stdout.isatty() and self._console.is_interactive:
+            self._live = Live(
+                StatusTable(self._status),
+                console=self._console,
+                auto_refresh=False,
+                redirect_stderr=sys.stderr.isatty(),
+            )
+        self._refresh_due, self._lines_due = 0.0, _SHORTEST_PAUSE
+        self._rewarded: set[str] = set()
+        self._hinted = self._ended = False
+        self._models: dict[str, Path] = {}
+        self._saved = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._end(None)
+
+    def __call__(self, event: Event) -> None:
+        """Take in an event, and redraw if it is time to."""
+        match event:
+            case Played():
+                self._status.play(event)
+                if (now := self._clock()) >= self._refresh_due:
+                    self._refresh(now)
+            case BrainStarted():
+                self._introduce(event)
+            case LessonChanged():
+                change = f"{printable(event.parameter)} moves to lesson {event.lesson}."
+                self._print((change, "green"), f" {printable(event.explanation)}")
+            case Saved():
+                self._saved = True
+                self._models |= event.models
+            case Finished():
+                self._end(event)
+
+    def _print(self, *parts: str | tuple[str, str]) -> None:
+        self._console.print(Text.assemble(*parts))
+
+    def _introduce(self, event: BrainStarted) -> None:
+        inference = self._settings.checkpoint_settings.inference
+        if not self._status.brains:
+            run, env = self._settings.checkpoint_settings.run_id, self._settings.env_settings
+            self._print(
+                (f"{'Playing' if inference else 'Training'} {printable(run)}", f"bold {ACCENT}"),
+                (f"  seed {env.seed}" if env.seed >= 0 else "", "dim"),
+                "\n",
+            )
+        self._status.start(event, self._clock())
+        if event.settings is None:
+            role = "" if inference else "  plays without learning"
+        else:
+            start = f"from step {event.step:,} to" if event.step else "for"
+            role = f"  trains {start} {event.settings.max_steps:,} steps"
+            if event.step_factor > 1:
+                role += f" ({event.step_factor} for each step in the config)"
+        self._print((printable(event.behavior), "bold"), (role, "dim"))
+        observations = ", ".join(map(str, event.spec.observations)) or "none"
+        self._print(("  observations  ", "dim"), observations)
+        self._print(("  actions       ", "dim"), str(event.spec.actions))
+        if self._live:
+            self._live.start(refresh=True)
+            self._console.show_cursor()  # a killed process could not bring it back
+
+    def _refresh(self, now: float) -> None:
+        status = self._status
+        status.refresh(now)
+        self._refresh_due = now + _REFRESH_SECONDS
+        if self._live:
+            self._live.refresh()
+            return
+        due = status.elapsed >= self._lines_due
+        for name, brain in status.brains.items():
+            if due or (brain.episodes and name not in self._rewarded):
+                self._print(wording.brain_line(brain, status))
+            if brain.episodes:
+                self._rewarded.add(name)
+        if due:
+            pause = min(max(status.elapsed / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            self._lines_due = status.elapsed + pause
+            if not self._hinted and (hint := status.hint):
+                self._hinted = True
+                self._print(f"Time: {wording.shares(status)}. {hint}")
+
+    def _end(self, finished: Finished | None) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        status = self._status
+        if status.brains:
+            status.refresh(self._clock())
+            status.running = False
+            if self._live:
+                self._live.stop()
+            else:
+                for brain in status.brains.values():
+                    self._print(wording.brain_line(brain, status))
+                if status.shares:
+                    self._print(f"Time: {wording.shares(status)}")
+                self._print()
+        if finished:
+            word, color = ("Finished", "green") if finished.complete else ("Stopped", "yellow")
+            self._print((f"{word}: ", f"bold {color}"), printable(finished.reason))
+        if self._settings.checkpoint_settings.inference:
+            self._report_rewards()
+        elif self._saved:
+            self._report_models(complete=finished is not None and finished.complete)
+
+    def _report_rewards(self) -> None:
+        for name, brain in self._status.brains.items():
+            if episodes := brain.episodes:
+                mean = wording.figure(brain.reward_sum / episodes)
+                result = f"mean reward {mean} over {episodes:,} episode{'s' * (episodes > 1)}"
+                self._print("  ", (printable(name), "bold"), f": {result}")
+
+    def _report_models(self, complete: bool) -> None:
+        for path in self._models.values():
+            self._print(("  Model   ", "dim"), printable(path))
+        if self._models:
+            self._print(("  Play    ", "dim"), (printable(self._play_command), ACCENT))
+        self._print(("  Resume  ", "dim"), (printable(self._resume_command), ACCENT))
+        if complete:
+            self._print(("          after raising the limit that ended the run", "dim"))

@@ -1,0 +1,166 @@
+"""`metrics.jsonl`: a run's curves as one JSON object a line."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from trainers.errors import OutputError
+from trainers.runs.append import RecordFile
+
+FILE_NAME = "metrics.jsonl"
+FORMAT_VERSION = 1
+PERCENTILES = (5, 25, 50, 75, 95)
+
+
+class _Versioned(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+
+
+class _Row(_Versioned):
+    behavior: str
+    step: int
+    seconds: float  # of training, over all launches of the run
+
+
+class ScalarsRow(_Row):
+    """Scalars as they went to TensorBoard, by tag."""
+
+    kind: Literal["scalars"] = "scalars"
+    values: dict[str, float]
+
+
+class RewardsRow(_Row):
+    """The rewards of the episodes that ended since the brain's previous such row."""
+
+    kind: Literal["rewards"] = "rewards"
+    episodes: int
+    mean: float
+    std: float
+    percentiles: dict[int, float]  # at `PERCENTILES`
+
+
+class LessonRow(_Row):
+    """A lesson change that this brain's results caused."""
+
+    kind: Literal["lesson"] = "lesson"
+    parameter: str
+    lesson: int
+    explanation: str
+
+
+Row = ScalarsRow | RewardsRow | LessonRow
+_ROW: TypeAdapter[Row] = TypeAdapter(Annotated[Row, Field(discriminator="kind")])
+
+
+class Point(NamedTuple):
+    """One reading of a scalar."""
+
+    step: int
+    seconds: float
+    value: float
+
+
+@dataclass(frozen=True)
+class BrainMetrics:
+    """One brain's curves, each in order of step."""
+
+    scalars: dict[str, list[Point]] = field(default_factory=dict)
+    rewards: list[RewardsRow] = field(default_factory=list)
+    lessons: list[LessonRow] = field(default_factory=list)
+
+
+def read_metrics(run: Path) -> Mapping[str, BrainMetrics]:
+    """Read a run folder's curves, by behavior. Lines that are cut off or damaged are skipped."""
+    path = run / FILE_NAME
+    brains: dict[str, BrainMetrics] = {}
+    try:
+        for _, row in _lines(path):
+            if row is None:
+                continue
+            brain = brains.setdefault(row.behavior, BrainMetrics())
+            match row:
+                case ScalarsRow():
+                    for tag, value in row.values.items():
+                        point = Point(row.step, row.seconds, value)
+                        _extend(brain.scalars.setdefault(tag, []), point)
+                case RewardsRow():
+                    _extend(brain.rewards, row)
+                case LessonRow():
+                    brain.lessons.append(row)
+    except OSError as error:
+        raise OutputError(f"Cannot read {path}: {error.strerror}") from error
+    return brains
+
+
+class MetricsWriter:
+    """Appends to a run's metrics file."""
+
+    def __init__(self, run: Path) -> None:
+        self._file = RecordFile(run / FILE_NAME)
+
+    def write(self, row: Row) -> None:
+        """Add one line."""
+        self._file.append(row.model_dump_json().encode() + b"\n")
+
+    def rewind(self, behavior: str, step: int) -> float:
+        """Drop torn lines and a brain's rows after `step`. Return the seconds trained so far."""
+        path, seconds, clean = self._file.path, 0.0, True
+        scratch = path.with_suffix(".partial")
+
+        def keep(row: Row | None) -> bool:
+            return row is not None and (row.behavior != behavior or row.step <= step)
+
+        try:
+            for line, row in _lines(path):
+                seconds = max(seconds, row.seconds if row else 0.0)
+                clean = clean and keep(row) and line.endswith("\n")
+            if not clean:
+                try:
+                    with scratch.open("w", encoding="utf-8", newline="") as file:
+                        for line, row in _lines(path):
+                            if keep(row):
+                                file.write(f"{line.rstrip()}\n")
+                        file.flush()
+                        os.fsync(file.fileno())
+                    scratch.replace(path)
+                finally:
+                    scratch.unlink(missing_ok=True)
+        except OSError as error:
+            self._file.warn(error)
+        return seconds
+
+
+def _lines(path: Path) -> Iterator[tuple[str, Row | None]]:
+    if path.exists():
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            for line in file:
+                yield line, _parse(line, path)
+
+
+def _parse(line: str, path: Path) -> Row | None:
+    try:
+        version = _Versioned.model_validate_json(line).format_version
+        if version > FORMAT_VERSION:
+            raise OutputError(
+                f"{path} has format version {version}, and this Brainyard reads up to "
+                f"{FORMAT_VERSION}. Upgrade Brainyard to open it."
+            )
+        return _ROW.validate_json(line)
+    except ValidationError:
+        return None
+
+
+_Reading = TypeVar("_Reading", Point, RewardsRow)
+
+
+def _extend(curve: list[_Reading], reading: _Reading) -> None:
+    """As in TensorBoard, a reading replaces those at or after its step."""
+    while curve and curve[-1].step >= reading.step:
+        curve.pop()
+    curve.append(reading)

@@ -1,0 +1,26 @@
+"""The costly summaries of one update: histograms and pictures."""
+
+from collections.abc import Iterator
+
+from trainers.events import Updated
+from trainers.runs.summaries import pictures, values
+
+_MOST_ACTIONS = 32
+
+
+def details(update: Updated) -> Iterator[values.Value]:
+    """Describe an update's weights, gradients, actions, advantages, critic and cameras."""
+    for name, weights in update.weights.items():
+        yield values.histogram(f"Weights/{name}", weights)
+    for name, gradients in update.gradients.items():
+        yield values.histogram(f"Gradients/{name}", gradients)
+    for index, actions in enumerate(update.continuous_actions.T[:_MOST_ACTIONS]):
+        yield values.histogram(f"Actions/Continuous {index}", actions)
+    for index, actions in enumerate(update.discrete_actions.T[:_MOST_ACTIONS]):
+        yield values.histogram(f"Actions/Branch {index}", actions)
+    yield values.histogram("Policy/Advantages", update.advantages)
+    heat_map = pictures.value_heat_map(update.values, update.returns)
+    yield values.image("Policy/Value Against Return", heat_map)
+    for sensor, frames in update.images.items():
+        if frames.size:
+            yield values.image(f"Cameras/{sensor}", pictures.camera_grid(frames))

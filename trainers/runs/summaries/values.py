@@ -1,0 +1,99 @@
+"""Arrays, pictures and text as TensorBoard's summary messages."""
+
+import io
+import textwrap
+import wave
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.text.summary_v2 import text_pb
+
+Value: TypeAlias = Summary.Value
+
+_BINS = 30  # as many as TensorBoard draws
+
+
+def scalar(tag: str, value: float) -> Value:
+    """Make one point of a curve."""
+    return Summary.Value(tag=tag, simple_value=value)
+
+
+def histogram(tag: str, values: ArrayLike) -> Value:
+    """Make a histogram of the finite numbers in an array of any shape."""
+    numbers = np.asarray(values, np.float64).ravel()
+    numbers = numbers[np.isfinite(numbers)]
+    message = HistogramProto(num=numbers.size)
+    if numbers.size:
+        message.min, message.max = low, high = numbers.min(), numbers.max()
+        message.sum, message.sum_squares = numbers.sum(), np.square(numbers).sum()
+        bins = _BINS if high > low else 1
+        indices = ((numbers - low) / ((high - low) or 1.0) * bins).astype(np.intp)
+        message.bucket.extend(np.bincount(np.minimum(indices, bins - 1), minlength=bins).tolist())
+        message.bucket_limit.extend(np.linspace(low, high, bins + 1)[1:].tolist())
+    return Summary.Value(tag=tag, histo=message)
+
+
+def image(tag: str, picture: Image.Image) -> Value:
+    """Make a PNG summary."""
+    png = io.BytesIO()
+    picture.save(png, "PNG", compress_level=3)
+    message = Summary.Image(
+        height=picture.height,
+        width=picture.width,
+        colorspace=len(picture.getbands()),
+        encoded_image_string=png.getvalue(),
+    )
+    return Summary.Value(tag=tag, image=message)
+
+
+def audio(tag: str, samples: ArrayLike, sample_rate: int) -> Value:
+    """Make a 16-bit WAV summary of samples from -1 to 1, [frames] or [frames, channels]."""
+    sound = np.asarray(samples, np.float64)
+    channels = sound.shape[1] if sound.ndim == 2 else 1
+    if sound.ndim not in (1, 2) or channels not in (1, 2) or sample_rate <= 0:
+        raise ValueError(
+            f"The sound {tag!r} needs the shape [frames] or [frames, 1 or 2] and a positive "
+            f"sample rate; found {list(sound.shape)} at {sample_rate}"
+        )
+    wav = io.BytesIO()
+    with wave.open(wav, "wb") as writer:
+        writer.setparams((channels, 2, sample_rate, len(sound), "NONE", ""))
+        writer.writeframes((np.nan_to_num(sound).clip(-1, 1) * 32767).astype(np.int16).tobytes())
+    message = Summary.Audio(
+        sample_rate=sample_rate,
+        num_channels=channels,
+        length_frames=len(sound),
+        encoded_audio_string=wav.getvalue(),
+        content_type="audio/wav",
+    )
+    return Summary.Value(tag=tag, audio=message)
+
+
+def markdown(tag: str, text: str) -> Value:
+    """Make a text summary, which TensorBoard renders as Markdown."""
+    return text_pb(tag, text).value[0]
+
+
+def verbatim(tag: str, text: str) -> Value:
+    """Make a text summary that is shown exactly as given."""
+    return markdown(tag, textwrap.indent(text, "    "))
+
+
+def hyperparameters(trial: str, settings: Mapping[str, object]) -> Value:
+    """Make one row of the HParams table from nested settings."""
+    return hparams_pb(_flatten(settings), trial_id=trial).value[0]
+
+
+def _flatten(settings: Mapping[str, object], prefix: str = "") -> dict[str, float | str]:
+    flat: dict[str, float | str] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            flat[prefix + key] = value if isinstance(value, int | float) else str(value)
+    return flat
