@@ -12,12 +12,18 @@ from typing import NamedTuple
 from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode, Gate, LessonChanged
-from trainers.settings.parameters import CompletionCriteria, Lesson, ParameterSettings, Sampler
+from trainers.settings.parameters import (
+    EVERY_BEHAVIOR,
+    CompletionCriteria,
+    Lesson,
+    ParameterSettings,
+    Sampler,
+)
 from trainers.state import Json
 
 logger = logging.getLogger(__name__)
 
-EVERY_BRAIN = "*"  # the behavior of a gate from a file that names none
+EVERY_BRAIN = EVERY_BEHAVIOR
 SMOOTHING = 0.75  # the weight of the newest reading
 FEWEST_FOR_A_BOUND = 10  # fewer values say too little about their spread
 STATE_VERSION = 1
@@ -94,7 +100,7 @@ class Curriculum:
         self._starts: dict[str, int] = {}
         self._progress: Mapping[str, float] = {}
         self._watch()
-        for behavior in sorted({gate.behavior for gate in self._gates} - {EVERY_BRAIN}):
+        for behavior in sorted({gate.behavior for gate in self._gates} - {EVERY_BEHAVIOR}):
             self._window(behavior)
         last = max((len(track.gates) for track in self._tracks), default=0)
         if lesson is not None and lesson > last:
@@ -106,7 +112,7 @@ class Curriculum:
 
     def lesson_start(self, behavior: str) -> int:
         """Give the stage at which this behavior's current lesson began."""
-        return max(self._starts.get(behavior, 0), self._starts.get(EVERY_BRAIN, 0))
+        return max(self._starts.get(behavior, 0), self._starts.get(EVERY_BEHAVIOR, 0))
 
     def observe(
         self,
@@ -203,7 +209,7 @@ class Curriculum:
     def _window(self, behavior: str) -> _Window:
         """Get a behavior's window. As in ML-Agents, its longest lesson sets the size."""
         if behavior not in self._windows:
-            gates = [gate for gate in self._gates if gate.behavior in (behavior, EVERY_BRAIN)]
+            gates = [gate for gate in self._gates if gate.behavior in (behavior, EVERY_BEHAVIOR)]
             size = max([1, *map(_needed, gates)])
             self._windows[behavior] = _Window(
                 deque(maxlen=size),
@@ -212,7 +218,7 @@ class Curriculum:
         return self._windows[behavior]
 
     def _judged(self, gate: CompletionCriteria) -> Collection[_Window]:
-        if gate.behavior == EVERY_BRAIN:
+        if gate.behavior == EVERY_BEHAVIOR:
             return self._windows.values()
         return (self._windows[gate.behavior],)
 
@@ -227,14 +233,14 @@ class Curriculum:
                 stale.add(episode.behavior)
             elif math.isfinite(episode.reward):
                 self._window(episode.behavior).rewards.append(float(episode.reward))
-                news.update([(episode.behavior, None), (EVERY_BRAIN, None)])
+                news.update([(episode.behavior, None), (EVERY_BEHAVIOR, None)])
         # A statistic names no episode, but most are reported as one ends.
         for name, value, _ in statistics:
             for behavior in self._windows.keys() - stale:
                 values = self._windows[behavior].statistics.get(name)
                 if values is not None and math.isfinite(value):
                     values.append(float(value))
-                    news.update([(behavior, name), (EVERY_BRAIN, name)])
+                    news.update([(behavior, name), (EVERY_BEHAVIOR, name)])
         return news
 
     def _count(self, gate: CompletionCriteria) -> int:
@@ -244,7 +250,7 @@ class Curriculum:
     def _figure(self, gate: CompletionCriteria) -> float | None:
         """Measure what the gate measures, before smoothing."""
         if gate.measure == "progress":
-            if gate.behavior == EVERY_BRAIN and self._progress:
+            if gate.behavior == EVERY_BEHAVIOR and self._progress:
                 return fmean(self._progress.values())
             return self._progress.get(gate.behavior)
         fewest = 1 if gate.confidence is None else FEWEST_FOR_A_BOUND
@@ -278,7 +284,7 @@ class Curriculum:
         return figure > gate.threshold
 
     def _advances(self, track: _Track, gate: CompletionCriteria) -> Iterator[Advance]:
-        who = "all brains" if gate.behavior == EVERY_BRAIN else gate.behavior
+        who = "all brains" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
         what = f"progress of {who}"
         if gate.measure != "progress":
             size = sum(len(window.values(gate)) for window in self._judged(gate))
@@ -299,11 +305,11 @@ class Curriculum:
         self.stage += 1
         self._starts[behavior] = self.stage
         for name, window in self._windows.items():
-            if behavior in (name, EVERY_BRAIN):
+            if behavior in (name, EVERY_BEHAVIOR):
                 for values in (window.rewards, *window.statistics.values()):
                     values.clear()
         for track in self._tracks:
-            if track.gate is None or behavior in (track.gate.behavior, EVERY_BRAIN):
+            if track.gate is None or behavior in (track.gate.behavior, EVERY_BEHAVIOR):
                 track.reading = None
 
     def _find_lesson(self, track: _Track, state: Json) -> None:

@@ -1,0 +1,34 @@
+import shlex
+from typing import NamedTuple
+
+import pytest
+
+from trainers.cli.main import main
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """An empty folder to work in."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def brainyard(capsys):
+    """Run a command line in this process."""
+
+    def run(line):
+        status = 0
+        try:
+            main(shlex.split(line))
+        except SystemExit as stop:
+            status = stop.code or 0
+        return Outcome(status, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,47 @@
+"""What `init` and `evaluate` write."""
+
+import json
+import math
+from pathlib import Path
+
+from trainers.api import Score
+from trainers.cli.evaluate import as_json, as_text
+from trainers.cli.init import starting_config
+from trainers.settings.load import load_settings
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+
+def test_a_starting_config_fits_each_behavior_whatever_its_name(caplog):
+    walker = BehaviorSpec((ObservationSpec((158,)),), ActionSpec(continuous=20))
+    board = BehaviorSpec((ObservationSpec((8, 8, 3)),), ActionSpec(branches=(4,)))
+    odd = 'Sé: "x" #1\nyes'
+    text = starting_config({odd: walker, "123": board}).replace("# memory:", "memory:")
+    Path("a.yaml").write_text(text, encoding="utf-8")
+    settings = load_settings(Path("a.yaml"))
+    assert not caplog.text
+    assert settings.for_behavior(odd).network_settings.normalize
+    assert settings.for_behavior(odd).hyperparameters.batch_size == 2048
+    assert settings.for_behavior("123").network_settings.vis_encode_type == "fully_connected"
+    assert settings.for_behavior("123").network_settings.memory
+    assert settings.for_behavior("Late").trainer_type == "ppo"
+
+
+def test_init_writes_a_config_and_keeps_an_existing_one(brainyard):
+    status, _, err = brainyard("init gridworld")
+    path = Path("config/gridworld.yaml")
+    assert (status, f"--config={path}" in err) == (0, True)
+    assert "image" in path.read_text()
+    assert len(load_settings(path).behaviors) == 1
+    path.write_text("mine")
+    assert (brainyard("init gridworld").status, path.read_text()) == (1, "mine")
+    assert brainyard("init gridworld --force").status == 0
+    assert "behaviors:" in path.read_text()
+
+
+def test_scores_are_strict_json_or_a_table():
+    scores = {"A": Score(4, 1.5, 1.0, 0.5, 2.5), "B\x1b": Score(1, 2.0, 0.0, -math.inf, math.nan)}
+    figures = json.loads(as_json(scores))
+    assert figures["A"] == {"episodes": 4, "mean": 1.5, "std": 1.0, "low": 0.5, "high": 2.5}
+    assert (figures["B\x1b"]["low"], figures["B\x1b"]["high"]) == (None, None)
+    assert as_text(scores).splitlines()[1] == "A                4  1.500  1.000  0.500 to 2.500"
+    assert "\x1b" not in as_text(scores)

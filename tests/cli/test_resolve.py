@@ -1,0 +1,307 @@
+"""Command lines, followed as far as the settings that they hand to the API."""
+
+import os
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from trainers import api
+from trainers.cli.paste import play_command, program, resume_command
+from trainers.settings.dump import dump_settings
+from trainers.settings.load import load_settings
+from trainers.settings.shipped import shipped_path
+
+
+@pytest.fixture
+def launch(brainyard, monkeypatch):
+    calls = []
+
+    def spy(mode):
+        def record(settings, **options):
+            start = settings.checkpoint_settings
+            calls.append(SimpleNamespace(mode=mode, settings=settings, start=start, **options))
+            return {}
+
+        return record
+
+    for mode in ("train", "play", "evaluate"):
+        monkeypatch.setattr(api, mode, spy(mode))
+
+    def run(line):
+        status, _, err = brainyard(line)
+        assert status == 0, err
+        call = calls.pop()
+        call.err = err
+        return call
+
+    return run
+
+
+def write(path, **sections):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(yaml.safe_dump({"behaviors": {"A": {"max_steps": 7}}, **sections}))
+
+
+def keep(call):
+    """Leave the files by which a training call's run is known."""
+    folder = Path(call.start.results_dir, call.start.run_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "run.json").write_text("{}")
+    (folder / "configuration.yaml").write_text(dump_settings(call.settings), encoding="utf-8")
+    return call.settings
+
+
+@pytest.mark.parametrize(
+    ("line", "mode", "game", "resume"),
+    [
+        ("Build --train", "train", "Build", False),
+        ("Build --train --load", "train", "Build", True),
+        ("Build --resume", "train", "Build", True),
+        ("Build", "play", "Build", False),
+        ("Build --load", "play", "Build", False),
+        ("Build --resume --inference", "play", "Build", False),
+        ("./balance --train", "train", "./balance", False),
+        ("", "train", None, False),
+        ("--env Build", "train", "Build", False),
+        ("a.YML", "train", None, False),
+        ("a.YML --load", "train", None, True),
+        ("a.YML --env=gym:CartPole-v1", "train", "gym:CartPole-v1", False),
+        ("a.YML --train --inference --resume", "play", None, False),
+        ("a.txt --env Build", "train", "Build", False),
+        ("plays.yaml", "play", None, False),
+        ("Build --train --config plays.yaml", "train", "Build", False),
+    ],
+)
+def test_the_three_forms(launch, line, mode, game, resume):
+    write("a.YML")
+    write("a.txt")
+    write("plays.yaml", checkpoint_settings={"inference": True})
+    call = launch(line)
+    assert (call.mode, call.settings.env_settings.env_path) == (mode, game)
+    assert (call.start.resume, call.start.inference) == (resume, mode == "play")
+
+
+FLAGS = [  # option, section, key, in the file, typed
+    ("--env", "env_settings", "env_path", "Old", "My Build"),
+    ("--seed", "env_settings", "seed", 3, -1),
+    ("--base-port", "env_settings", "base_port", 6000, 5005),
+    ("--num-envs", "env_settings", "num_envs", 4, 1),
+    ("--num-areas", "env_settings", "num_areas", 4, 2),
+    ("--timeout-wait", "env_settings", "timeout_wait", 5, 90),
+    ("--max-lifetime-restarts", "env_settings", "max_lifetime_restarts", 2, -1),
+    ("--restarts-rate-limit-n", "env_settings", "restarts_rate_limit_n", 2, 0),
+    ("--restarts-rate-limit-period-s", "env_settings", "restarts_rate_limit_period_s", 2, 9),
+    ("--width", "engine_settings", "width", 100, 200),
+    ("--height", "engine_settings", "height", 100, 300),
+    ("--quality-level", "engine_settings", "quality_level", 1, 0),
+    ("--time-scale", "engine_settings", "time_scale", 5, 0.5),
+    ("--target-frame-rate", "engine_settings", "target_frame_rate", 30, -1),
+    ("--capture-frame-rate", "engine_settings", "capture_frame_rate", 30, 0),
+    ("--run-id", "checkpoint_settings", "run_id", "old", "1.10"),
+    ("--results-dir", "checkpoint_settings", "results_dir", "old", "new"),
+    ("--initialize-from", "checkpoint_settings", "initialize_from", "old", "007"),
+    ("--lesson", "checkpoint_settings", "lesson", 2, 0),
+    ("--comment", "checkpoint_settings", "comment", "old", "why: [not] a=b"),
+    ("--torch-device", "torch_settings", "device", "cpu", "cuda:0"),
+]
+
+
+@pytest.mark.parametrize(("option", "section", "key", "in_file", "typed"), FLAGS)
+def test_a_flag_beats_the_file_in_both_spellings(launch, option, section, key, in_file, typed):
+    write("a.yaml", **{section: {key: in_file}})
+    text = shlex.quote(str(typed))
+    for words, expected in [
+        ("", in_file),
+        (f"{option} {text}", typed),
+        (f"{option}={text}", typed),
+    ]:
+        assert getattr(getattr(launch(f"a.yaml {words}").settings, section), key) == expected
+
+
+@pytest.mark.parametrize(
+    ("section", "key"),
+    [
+        ("engine_settings", "no_graphics"),
+        ("engine_settings", "no_graphics_monitor"),
+        ("checkpoint_settings", "force"),
+        ("checkpoint_settings", "resume"),
+    ],
+)
+def test_a_switch_is_on_if_typed_or_in_the_file(launch, section, key):
+    write("off.yaml")
+    write("on.yaml", **{section: {key: True}})
+    lines = ["off.yaml", "on.yaml", f"off.yaml --{key.replace('_', '-')}"]
+    found = [getattr(getattr(launch(line).settings, section), key) for line in lines]
+    assert found == [False, True, True]
+
+
+def test_early_flags_and_those_for_every_behavior(launch):
+    write("a.yaml", default_settings={"even_checkpoints": True}, env_settings={"base_port": 6000})
+    call = launch("a.yaml --save-freq 30 --keep-checkpoints 2 --worker-id 3 --deterministic --slow")
+    for name in ("A", "Unlisted"):
+        brain = call.settings.for_behavior(name)
+        assert (brain.checkpoint_interval, brain.keep_checkpoints) == (30, 2)
+        assert brain.network_settings.deterministic
+    assert call.settings.env_settings.base_port == 6003
+    assert (call.mode, call.settings.engine_settings.time_scale) == ("train", 1)
+
+
+def test_set_model_and_env_args(launch):
+    write("a.yaml")
+    call = launch(
+        "a.yaml --set env_settings.seed=2 --seed 1 --set behaviors.A.max_steps=5e3"
+        " --model B=x=1.onnx --model C.D=y.onnx --torch --env-args -x 'a b'"
+    )
+    assert (call.settings.env_settings.seed, call.settings.behaviors["A"].max_steps) == (2, 5000)
+    assert call.start.models == {"B": "x=1.onnx", "C.D": "y.onnx"}
+    assert call.settings.env_settings.env_args == ("-x", "a b")
+    assert call.command[-3:] == ["--env-args", "-x", "a b"]
+    assert "--torch was removed" in call.err
+
+
+@pytest.mark.parametrize(
+    ("in_file", "typed", "expected"),
+    [
+        ({"resume": True}, "--initialize-from b", (False, "b")),
+        ({"initialize_from": "b"}, "--resume", (True, None)),
+        ({}, "--resume --initialize-from b", (True, None)),
+        ({"resume": True, "initialize_from": "b"}, "", (True, None)),
+    ],
+)
+def test_resume_against_initialize_from(launch, in_file, typed, expected):
+    write("a.yaml", checkpoint_settings=in_file)
+    call = launch(f"a.yaml {typed}")
+    assert (call.start.resume, call.start.initialize_from) == expected
+    assert call.err.count("ignored") == 1
+
+
+@pytest.mark.parametrize(
+    ("game", "files", "run_id"),
+    [
+        ("balance", ["config/balance.yaml"], "balance"),
+        ("--env wall-jump", ["config/wall-jump.yaml", "curricula/wall-jump"], "wall-jump"),
+        ("balance --run-id ppo", ["config/balance.yaml"], "ppo"),
+        ("./balance", ["config/trainer_config.yaml"], "ppo"),
+        ("gym:CartPole-v1", ["config/gym/CartPole-v1.yaml"], "ppo"),
+        ("gym:Other-v0", ["config/trainer_config.yaml"], "ppo"),
+        (
+            "pettingzoo:mpe2.simple_speaker_listener_v4",
+            ["config/gym/simple_speaker_listener_v4.yaml"],
+            "ppo",
+        ),
+    ],
+)
+def test_default_files_and_run_id(launch, game, files, run_id):
+    call = launch(f"{game} --train")
+    assert (call.sources, call.start.run_id) == ([shipped_path(file) for file in files], run_id)
+    assert all(str(path) in call.err for path in call.sources)
+
+
+def test_a_local_trainer_config_comes_before_the_shipped_one(launch):
+    write("config/trainer_config.yaml", checkpoint_settings={"run_id": "mine"})
+    call = launch("Build --train")
+    assert (call.sources, call.start.run_id) == ([Path("config/trainer_config.yaml")], "mine")
+
+
+def test_a_scenes_curriculum_gives_way_to_the_configs_own_parameters(launch):
+    write("bare.yaml")
+    write("own.yaml", environment_parameters={"gravity": 3})
+    assert len(launch("wall-jump --train --config bare.yaml").sources) == 2
+    call = launch("wall-jump --train --config own.yaml")
+    assert list(call.settings.environment_parameters) == ["gravity"]
+
+
+@pytest.fixture
+def trained(launch):
+    """The settings of a run that was last launched with everything that could trip a later use."""
+    write("a.yaml", environment_parameters={"gravity": 3})
+    line = "Build --train --config a.yaml --run-id r --seed 5 --num-envs 4 --no-graphics --debug"
+    return keep(launch(f"{line} --resume --force --lesson 1 --model B=b.onnx --env-args -hard"))
+
+
+def test_playing_takes_the_runs_settings_at_a_watchable_pace(launch, trained):
+    call = launch("Build --run-id r --width 640 --checkpoint best --force")
+    env, engine = call.settings.env_settings, call.settings.engine_settings
+    assert call.settings.behaviors == trained.behaviors
+    assert call.settings.environment_parameters == trained.environment_parameters
+    assert (env.num_envs, env.env_args, call.start.models) == (1, ("-hard",), {"B": "b.onnx"})
+    assert (engine.time_scale, engine.no_graphics) == (1, False)
+    assert (engine.width, engine.height) == (640, 720)
+    assert (call.start.resume, call.start.force, call.start.lesson) == (False, False, None)
+    assert call.checkpoint == "best"
+    assert "--force does nothing while playing" in call.err
+
+
+def test_inference_and_evaluate_keep_the_training_pace(launch, trained):
+    for line in (
+        "--inference --run-id r",
+        "--inference --initialize-from r",
+        "evaluate --run-id r",
+    ):
+        call = launch(f"{line} --lesson 2")
+        assert call.settings.engine_settings == trained.engine_settings
+        assert call.settings.env_settings == trained.env_settings
+        assert (call.start.run_id, call.start.lesson) == ("r", 2)
+
+
+def test_a_plain_resume_uses_the_runs_settings_and_a_named_config_replaces_them(launch, trained):
+    write("a.yaml", behaviors={"A": {"max_steps": 99}})
+    call = launch("--resume --run-id r --set behaviors.A.time_horizon=3")
+    assert call.settings.env_settings == trained.env_settings
+    assert (call.start.resume, call.start.force, call.settings.debug) == (True, False, False)
+    brain = call.settings.behaviors["A"]
+    assert (brain.max_steps, brain.time_horizon) == (7, 3)
+    assert launch("a.yaml --resume --run-id r").settings.behaviors["A"].max_steps == 99
+
+
+def test_a_runs_configuration_repeats_it_under_a_new_id(launch):
+    first = keep(launch("wall-jump --train --resume --force --seed 5 --lesson 1"))
+    call = launch("results/wall-jump/configuration.yaml --run-id again")
+    changes = {"run_id": "again", "resume": False, "force": False}
+    assert call.start == first.checkpoint_settings.model_copy(update=changes)
+    assert (
+        call.settings.model_copy(update={"checkpoint_settings": first.checkpoint_settings}) == first
+    )
+
+
+@pytest.mark.skipif(os.name == "nt", reason="reads the commands as a POSIX shell does")
+@pytest.mark.parametrize(
+    "game", ["", "--env 'My $Game'", "--env check", "--env=-x", "--env balance"]
+)
+def test_the_closing_commands_can_be_pasted(launch, game):
+    settings = keep(launch(f"{game} --run-id=\"-it's; here\" --results-dir 'my runs' --seed 4"))
+
+    def paste(command):
+        return launch(shlex.join(shlex.split(command)[len(program()) :]))
+
+    played, resumed = paste(play_command(settings)), paste(resume_command(settings))
+    assert (played.mode, played.settings.engine_settings.time_scale) == ("play", 1)
+    assert (resumed.mode, resumed.start.resume) == ("train", True)
+    for call in (played, resumed):
+        assert call.settings.env_settings == settings.env_settings
+        assert (call.start.run_id, call.start.results_dir) == ("-it's; here", "my runs")
+
+
+def test_check_prints_only_yaml_that_reads_back(brainyard):
+    flat = (
+        "default:\n  trainer: ppo\n  max_steps: 5.0e4\n  gamma: 0.9\nCafé:\n  use_recurrent: true\n"
+    )
+    Path("old.yaml").write_text(flat, encoding="utf-8")
+    status, out, _ = brainyard("check old.yaml")
+    Path("new.yaml").write_text(out, encoding="utf-8")
+    assert status == 0
+    assert load_settings(Path("new.yaml")) == load_settings(Path("old.yaml"))
+    assert brainyard("check new.yaml").out == out
+    assert not Path("results").exists()
+
+
+def test_check_warns_once_and_fails_on_standard_error(brainyard):
+    write("stray.yaml", behaviors={"A": {"network_settings": {"use_curiosity": True}}})
+    status, out, err = brainyard("check stray.yaml")
+    assert (status, err.count("Warning"), "use_curiosity" in out) == (0, 1, False)
+    write("bad.yaml", behaviors={"A": {"max_step": 1}})
+    status, out, err = brainyard("check bad.yaml")
+    assert (status, out, "max_steps" in err) == (1, "", True)

@@ -1,0 +1,99 @@
+"""The command without a name: train, or play a run's models."""
+
+import logging
+from pathlib import Path
+
+from trainers.cli import flags
+from trainers.cli.arguments import Arguments, UsageError
+from trainers.cli.main import COMMANDS
+from trainers.cli.paste import play_command, program, resume_command
+from trainers.cli.resolve import game_and_config, resolve
+from trainers.envs.scenes.catalog import SCENES
+
+logger = logging.getLogger(__name__)
+
+_COMMAND_LINES = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+
+USAGE = f"""\
+Train every behavior of a Unity ML-Agents game, and get .onnx files that Unity loads.
+
+  brainyard GAME --train      Train.
+  brainyard GAME              Watch the run's saved models play.
+  brainyard [CONFIG.yaml]     As mlagents-learn: train, in the Editor unless --env names a game.
+  brainyard COMMAND --help    Learn about one of the commands below.
+
+GAME is a Unity build, gym:ID, pettingzoo:MODULE or a built-in scene:
+{", ".join(SCENES)}.
+
+Commands:
+{_COMMAND_LINES}
+
+Usage:
+  brainyard [<target>] [options] {flags.REPEATED}
+
+{flags.SETTINGS_OPTIONS}
+
+{flags.TRAINING_OPTIONS}
+  --annotate                  Note the results in a comment at the top of the config.
+
+Playing:
+  --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
+
+{flags.GAME_OPTIONS}
+
+{flags.GENERAL_OPTIONS}
+"""
+
+_ONLY_FOR_TRAINING = ("--force", "--comment", "--annotate", "--save-freq", "--keep-checkpoints")
+
+
+def run(arguments: Arguments) -> None:
+    """Train or play, as the arguments and the config say."""
+    checkpoint = flags.chosen_checkpoint(arguments)
+    settings, sources = resolve(arguments, watch=_only_names_a_game(arguments))
+    playing = settings.checkpoint_settings.inference
+    for option in ("--torch", "--tensorflow"):
+        if arguments[option]:
+            logger.warning("%s was removed from ML-Agents, and does nothing.", option)
+    if playing:
+        for option in filter(arguments.get, _ONLY_FOR_TRAINING):
+            logger.warning("%s does nothing while playing. To train, add --train.", option)
+    elif checkpoint is not None:
+        raise UsageError("--checkpoint is for playing. Training resumes from the latest one.")
+    elif arguments["--annotate"] and not _is_the_users(sources[0], arguments):
+        raise UsageError("--annotate writes in a config file of yours. Name one with --config.")
+
+    from trainers import api
+    from trainers.runs.annotate import annotate_config
+    from trainers.runs.console import ConsoleView
+    from trainers.runs.stop import StopRequest, stop_on_signals
+
+    stop = StopRequest()
+    view = ConsoleView(
+        settings, play_command=play_command(settings), resume_command=resume_command(settings)
+    )
+    callbacks = [lambda event, _: view(event)]
+    with stop_on_signals(stop), view:
+        if playing:
+            api.play(settings, checkpoint=checkpoint, callbacks=callbacks, stop=stop)
+            return
+        command = [*program(), *arguments.words]
+        trained = api.train(
+            settings, callbacks=callbacks, stop=stop, command=command, sources=sources
+        )
+    if arguments["--annotate"]:
+        annotate_config(sources[0], trained)
+
+
+def _only_names_a_game(arguments: Arguments) -> bool:
+    """Recognize a game as the first word, with nothing that asks for training."""
+    game, _ = game_and_config(arguments)
+    if game is None or game != arguments["<target>"]:
+        return False
+    return bool(arguments["--inference"] or not (arguments["--train"] or arguments["--resume"]))
+
+
+def _is_the_users(config: Path, arguments: Arguments) -> bool:
+    """Tell a named or local config from one that lies in the installed package or in a run."""
+    _, named = game_and_config(arguments)
+    return named is not None or config.resolve().is_relative_to(Path("config").resolve())

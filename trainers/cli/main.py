@@ -1,0 +1,50 @@
+"""The entry point: pick the command, run it, and turn failures into one plain message."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from trainers.cli.arguments import UsageError, parse
+from trainers.errors import BrainyardError
+
+logger = logging.getLogger(__name__)
+
+# Each is a module of this package, with a docopt `USAGE` and a `run(arguments)`.
+COMMANDS = {
+    "check": "Print the resolved settings as YAML, and start nothing.",
+    "init": "Look at a game's behaviors and write a starting config.",
+    "evaluate": "Score a run's saved models.",
+    "export": "Write the .onnx files of a kept checkpoint.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a command line. Exits with 1 on failure, 2 on bad arguments and 130 if cut short."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    name = words[0] if words and words[0] in COMMANDS else "learn"
+    try:
+        status = _run(name, words)
+    except KeyboardInterrupt:
+        status = 130
+    if status:
+        raise SystemExit(status)
+
+
+def _run(name: str, words: Sequence[str]) -> int:
+    command = import_module(f"trainers.cli.{name}")
+    try:
+        arguments = parse(command.USAGE, words)
+    except UsageError as error:
+        sys.stderr.write(f"Error: {error}\n")
+        return 2
+
+    from trainers.runs.console import console_logging
+
+    with console_logging(bool(arguments["--debug"])):
+        try:
+            command.run(arguments)
+        except BrainyardError as error:
+            logger.error("%s", error, exc_info=logger.isEnabledFor(logging.DEBUG))
+            return 2 if isinstance(error, UsageError) else 1
+    return 0
