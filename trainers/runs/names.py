@@ -33,6 +33,12 @@ def run_path(settings: RunSettings) -> Path:
     return Path(where.results_dir).expanduser() / file_name(where.run_id)
 
 
+def is_run(path: Path) -> bool:
+    """Tell whether a folder holds a run of ours, which `mlagents-learn` has not trained over."""
+    ours = (path / CHECKPOINTS).is_dir() or (path / RECORD).is_file()
+    return ours and not any(path.glob("*/checkpoint.pt"))
+
+
 def brain_folder(run: Path, behavior: str) -> Path:
     """Return a behavior's folder in a run. Creating the folder claims the name.
 

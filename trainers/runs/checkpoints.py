@@ -1,0 +1,228 @@
+"""The checkpoint format: a numbered folder of arrays and models, with a manifest of checksums.
+
+A folder is filled under a temporary name, and one rename commits it and its manifest. So a
+numbered folder that does not match its manifest was damaged afterwards, never left half done.
+"""
+
+import hashlib
+import io
+import json
+import logging
+import math
+import re
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from trainers.errors import ModelError
+from trainers.runs.durable import PARTIAL, rename, sync_folder, synced
+from trainers.runs.names import CHECKPOINTS
+from trainers.specs import BehaviorSpec
+from trainers.state import BrainState, Checkpoint, Json
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1
+_MANIFEST = "manifest.json"
+_DAMAGED = ".damaged"
+
+
+class DamagedCheckpointError(ModelError):
+    """A checkpoint's files are missing, unreadable or not as they were written."""
+
+    def __init__(self, folder: Path, cause: object) -> None:
+        super().__init__(f"The checkpoint {folder} is damaged ({cause})")
+
+
+class SavedBrain(BaseModel):
+    """What a manifest says of one brain."""
+
+    step: int
+    reward: float | None
+    stage: int
+    spec: BehaviorSpec
+    values: Json
+    arrays: list[str]  # the names of the `.npy` records in the arrays file, in order
+    arrays_sha256: str
+    model_sha256: str | None  # None if exporting failed
+
+
+class Manifest(BaseModel):
+    """All of a checkpoint but its arrays and models. Brains' files are named by position."""
+
+    time: float
+    brains: dict[str, SavedBrain]
+    curriculum: Json
+
+
+@dataclass(frozen=True)
+class StoredCheckpoint:
+    """A committed checkpoint. Its files are read, and checked, only when they are asked for."""
+
+    folder: Path
+    manifest: Manifest
+
+    def load(self) -> Checkpoint:
+        """Read every brain and the curriculum."""
+        brains = {behavior: self.brain(behavior) for behavior in self.manifest.brains}
+        return Checkpoint(brains, self.manifest.curriculum)
+
+    def brain(self, behavior: str) -> BrainState:
+        """Read one brain."""
+        saved = self.manifest.brains[behavior]
+        records = io.BytesIO(self._read(self._file(behavior, "arrays"), saved.arrays_sha256))
+        try:
+            arrays = {
+                name: np.lib.format.read_array(records, allow_pickle=False) for name in saved.arrays
+            }
+        except ValueError as error:
+            raise DamagedCheckpointError(self.folder, error) from error
+        model = self.model(behavior)
+        return BrainState(
+            saved.step, saved.spec, arrays, saved.values, model, saved.reward, saved.stage
+        )
+
+    def model(self, behavior: str) -> bytes | None:
+        """Read one brain's model, if it was exported."""
+        checksum = self.manifest.brains[behavior].model_sha256
+        return None if checksum is None else self._read(self.model_path(behavior), checksum)
+
+    def model_path(self, behavior: str) -> Path:
+        """Locate the checkpoint's own copy of a model."""
+        return self._file(behavior, "onnx")
+
+    def _file(self, behavior: str, suffix: str) -> Path:
+        return self.folder / f"{list(self.manifest.brains).index(behavior)}.{suffix}"
+
+    def _read(self, path: Path, checksum: str) -> bytes:
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise DamagedCheckpointError(self.folder, f"{path.name}: {error.strerror}") from error
+        if hashlib.sha256(content).hexdigest() != checksum:
+            raise DamagedCheckpointError(self.folder, f"{path.name} does not match its checksum")
+        return content
+
+
+def checkpoint_folders(run: Path) -> list[Path]:
+    """List a run's committed checkpoints, newest first."""
+    folders = (run / CHECKPOINTS).glob("*")
+    return sorted(
+        (folder for folder in folders if folder.name.isdecimal()),
+        key=lambda folder: int(folder.name),
+        reverse=True,
+    )
+
+
+def read_checkpoints(run: Path) -> list[StoredCheckpoint]:
+    """Read a run's manifests, newest first. A damaged one is skipped with a warning."""
+    stored = []
+    for folder in checkpoint_folders(run):
+        try:
+            stored.append(StoredCheckpoint(folder, _read_manifest(folder)))
+        except DamagedCheckpointError as error:
+            if folder.exists():  # or else a live run has just pruned it
+                warn_skipped(error)
+    return stored
+
+
+def warn_skipped(error: DamagedCheckpointError) -> None:
+    """Tell the user that a checkpoint is passed over."""
+    logger.warning("%s. It is kept, and skipped.", error)
+
+
+def write_checkpoint(run: Path, checkpoint: Checkpoint) -> StoredCheckpoint:
+    """Add a checkpoint to a run. If this raises, nothing was added."""
+    store = run / CHECKPOINTS
+    numbers = [
+        int(found[1])
+        for entry in store.iterdir()
+        if (found := re.fullmatch(rf"(\d+)({_DAMAGED})?", entry.name))
+    ]
+    folder = store / f"{max(numbers, default=0) + 1:06}"
+    for leftover in store.glob(f"*{PARTIAL}"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    partial = folder.with_suffix(PARTIAL)
+    try:
+        partial.mkdir()
+        brains = {
+            behavior: _write_brain(partial / str(position), state)
+            for position, (behavior, state) in enumerate(checkpoint.brains.items())
+        }
+        manifest = Manifest(time=time.time(), brains=brains, curriculum=checkpoint.curriculum)
+        _write_manifest(partial, manifest)
+        sync_folder(partial)
+        rename(partial, folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return StoredCheckpoint(folder, manifest)
+
+
+def remove_checkpoint(folder: Path) -> None:
+    """Delete a checkpoint, withdrawing it first so that half of one is never seen."""
+    partial = folder.with_suffix(PARTIAL)
+    rename(folder, partial)
+    shutil.rmtree(partial)
+
+
+def set_aside_damaged(folder: Path) -> None:
+    """Keep a damaged checkpoint under a name that is neither read nor pruned."""
+    rename(folder, folder.with_suffix(_DAMAGED))
+
+
+def _write_brain(stem: Path, state: BrainState) -> SavedBrain:
+    records = io.BytesIO()
+    for array in state.arrays.values():
+        np.save(records, array, allow_pickle=False)
+    model = state.model
+    return SavedBrain(
+        step=state.step,
+        reward=state.reward if state.reward is not None and math.isfinite(state.reward) else None,
+        stage=state.stage,
+        spec=state.spec,
+        values=state.values,
+        arrays=list(state.arrays),
+        arrays_sha256=_write(stem.with_suffix(".arrays"), records.getvalue()),
+        model_sha256=None if model is None else _write(stem.with_suffix(".onnx"), model),
+    )
+
+
+def _write(path: Path, content: bytes) -> str:
+    with synced(path) as file:
+        file.write(content)
+    return hashlib.sha256(content).hexdigest()
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    content = manifest.model_dump()
+    sealed = {"format": FORMAT, "sha256": _checksum(content), "checkpoint": content}
+    _write(folder / _MANIFEST, _encode(sealed))
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    try:
+        sealed = json.loads((folder / _MANIFEST).read_bytes())
+        if sealed["format"] > FORMAT:
+            raise ModelError(
+                f"The checkpoint {folder} has format {sealed['format']}, and this version of "
+                f"Brainyard reads formats up to {FORMAT}. Upgrade Brainyard to use it"
+            )
+        if sealed["sha256"] != _checksum(sealed["checkpoint"]):
+            raise DamagedCheckpointError(folder, f"{_MANIFEST} does not match its checksum")
+        return Manifest.model_validate(sealed["checkpoint"])
+    except OSError as error:
+        raise DamagedCheckpointError(folder, f"{_MANIFEST}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedCheckpointError(folder, f"{_MANIFEST} is cut short or garbled") from error
+
+
+def _checksum(content: Json) -> str:
+    return hashlib.sha256(_encode(content)).hexdigest()
+
+
+def _encode(content: Json) -> bytes:
+    return json.dumps(content, default=lambda number: number.tolist()).encode()

@@ -1,0 +1,255 @@
+"""The folder of a run in training: taking it, resuming or replacing it, and saving into it."""
+
+import contextlib
+import itertools
+import logging
+import shutil
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from trainers.errors import GameError, ModelError, OutputError
+from trainers.events import Saved
+from trainers.runs import checkpoints, layout
+from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
+from trainers.runs.durable import rename
+from trainers.runs.keeping import best_first, worth_keeping
+from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path
+from trainers.runs.run import missing_run
+from trainers.runs.run_json import DamagedRecordError, read_record
+from trainers.settings.run import RunSettings
+from trainers.state import Checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolder:
+    """A run's folder, held against other trainers for the length of a `with` block.
+
+    A start in which no brain ever appears costs nothing: the next start may take its place,
+    and a run that `force` moved aside for it is put back.
+    """
+
+    def __init__(self, settings: RunSettings) -> None:
+        self.path = run_path(settings)
+        self.log_dir = self.path / LOGS
+        self.restored: Checkpoint | None = None
+        self._settings = settings.checkpoint_settings
+        # Locks live outside the folder, which Windows could not move with one open inside.
+        self._locks = self.path.parent / ".brainyard"
+        self._lock = FileLock(self._locks / f"{self.path.name}.lock", thread_local=False)
+        # Present while the folder is being swapped, when a kill would leave none at all.
+        self._moving = self._locks / f"{self.path.name}.moving"
+        self._stored: list[StoredCheckpoint] = []
+        self._replaced: Path | None = None
+        self._launches = 0
+
+    def __enter__(self) -> Self:
+        self._refuse_foreign()
+        if self._settings.resume and not self.path.is_dir() and not self._moving.exists():
+            raise OutputError(f"Cannot resume. {missing_run(self.path)}")
+        try:
+            with contextlib.ExitStack() as stack:
+                self._locks.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(self._lock.acquire(blocking=False))
+                if self._settings.resume:
+                    self._resume()
+                else:
+                    self._make_way()
+                (self.path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+                self.log_dir.mkdir(parents=True, exist_ok=True)
+                self._moving.unlink(missing_ok=True)
+                stack.pop_all()
+        except Timeout:
+            raise OutputError(
+                f"Another trainer is using {self.path}. Stop it, or choose another --run-id"
+            ) from None
+        except OSError as error:
+            raise OutputError(f"Cannot use {self.path} for the run: {error}") from error
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            if self._replaced and not _has_begun(self.path):
+                self._put_back(self._replaced)
+            elif self._launches and self._launches == _count_launches(self.path):
+                self._drop_logs(error)
+        except OSError as failure:
+            logger.warning("Could not tidy %s: %s", self.path, failure)
+        finally:
+            self._lock.release()
+
+    def save(self, checkpoint: Checkpoint, keep: Mapping[str, int]) -> Saved:
+        """Commit a checkpoint, copy out its models, and prune to `keep` steps for each brain.
+
+        Raises `OutputError` if the checkpoint was not committed. Any later failure is a warning.
+        """
+        try:
+            newest = checkpoints.write_checkpoint(self.path, checkpoint)
+        except OSError as error:
+            raise OutputError(
+                f"Cannot save a checkpoint in {self.path}: {error.strerror or error}. "
+                "Earlier checkpoints and models are intact; once that is put right, "
+                "continue with --resume"
+            ) from error
+        self._stored.insert(0, newest)
+        try:
+            self._prune(keep)
+            layout.write_training_status(self.path, self._stored, keep)
+        except OSError as error:
+            logger.warning("The checkpoint is saved, but tidying up after it failed: %s", error)
+        models = {}
+        for behavior, state in checkpoint.brains.items():
+            if state.model is None:
+                logger.warning(
+                    "%r is saved at step %d without a model, since exporting failed. "
+                    "Its earlier models are intact.",
+                    behavior,
+                    state.step,
+                )
+            else:
+                models[behavior] = self._publish(behavior, state.model, keep.get(behavior, 0))
+        return Saved({name: state.step for name, state in checkpoint.brains.items()}, models)
+
+    def _publish(self, behavior: str, model: bytes, keep: int) -> Path:
+        try:
+            latest = layout.publish_models(self.path, self._stored, behavior, model, keep)
+            self._publish_best(behavior)
+        except OSError as error:
+            inside = self._stored[0].model_path(behavior)
+            logger.warning(
+                "Could not copy out the model of %r (%s). Earlier models are intact, "
+                "and the newest is %s",
+                behavior,
+                error,
+                inside,
+            )
+            return inside
+        return latest
+
+    def _publish_best(self, behavior: str) -> None:
+        for candidate in best_first(self._stored, behavior):
+            try:
+                model = candidate.model(behavior) or b""
+            except DamagedCheckpointError as error:
+                checkpoints.warn_skipped(error)
+                self._stored.remove(candidate)
+            else:
+                layout.copy_out(layout.model_path(self.path, behavior, "best"), model)
+                return
+
+    def _prune(self, keep: Mapping[str, int]) -> None:
+        sound = {each.folder for each in self._stored}
+        for folder in set(checkpoints.checkpoint_folders(self.path)) - sound:
+            checkpoints.set_aside_damaged(folder)
+        wanted = worth_keeping(self._stored, keep)
+        for each in [each for each in self._stored if each.folder not in wanted]:
+            if each.folder.exists():
+                checkpoints.remove_checkpoint(each.folder)
+            self._stored.remove(each)
+
+    def _refuse_foreign(self) -> None:
+        if not self.path.exists() or is_run(self.path):
+            return
+        if self.path.is_file() or any(self.path.iterdir()):
+            raise OutputError(
+                f"{self.path} was written by mlagents-learn or another program, so Brainyard "
+                "will not resume, replace or change it. Choose another --run-id, or move it away"
+            )
+
+    def _resume(self) -> None:
+        self._launches = _count_launches(self.path)
+        if self._launches:  # the players of each launch keep their logs
+            self.log_dir /= f"launch-{self._launches + 1}"
+        self._stored = checkpoints.read_checkpoints(self.path)
+        while self._stored:
+            try:
+                self.restored = self._stored[0].load()
+            except DamagedCheckpointError as error:
+                checkpoints.warn_skipped(error)
+                del self._stored[0]
+            else:
+                steps = (f"{name!r} at step {b.step:,}" for name, b in self.restored.brains.items())
+                logger.info("Resuming %s: %s", self.path, ", ".join(steps))
+                return
+        if _has_saved(self.path):
+            raise ModelError(
+                f"Cannot resume {self.path}: every checkpoint is damaged or missing. "
+                "Restore them from a backup, or start again with --force or another --run-id"
+            )
+        logger.warning("%s has no checkpoint yet, so training starts at step 0.", self.path)
+
+    def _make_way(self) -> None:
+        if not self.path.exists():
+            return
+        if not _has_begun(self.path):
+            self._set_aside_false_start()
+        elif self._settings.force:
+            stem = f"{self.path.name}.replaced-{datetime.now():%Y%m%d-%H%M%S}"
+            names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+            aside = next(path for path in map(self.path.with_name, names) if not path.exists())
+            self._move_to(aside)
+            self._replaced = aside
+            logger.info("Moved the earlier run to %s", aside)
+        else:
+            raise OutputError(
+                f"{self.path} already holds a run. Continue it with --resume, choose another "
+                "--run-id, or pass --force to move it aside and start again"
+            )
+
+    def _put_back(self, replaced: Path) -> None:
+        false_start = self._set_aside_false_start()
+        rename(replaced, self.path)
+        self._moving.unlink()
+        logger.warning(
+            "Training never began, so the earlier run is back in %s. This attempt's logs are in %s",
+            self.path,
+            false_start / LOGS,
+        )
+
+    def _set_aside_false_start(self) -> Path:
+        aside = self._locks / f"{self.path.name}.false-start"
+        shutil.rmtree(aside, ignore_errors=True)
+        self._move_to(aside)
+        return aside
+
+    def _move_to(self, aside: Path) -> None:
+        self._moving.touch()
+        rename(self.path, aside)
+
+    def _drop_logs(self, error: BaseException | None) -> None:
+        """Leave no trace of a resume that never began, but for logs that explain a game's fault."""
+        if not isinstance(error, GameError) or not any(self.log_dir.iterdir()):
+            shutil.rmtree(self.log_dir)
+
+
+def _count_launches(run: Path) -> int:
+    try:
+        return len(read_record(run).launches)
+    except DamagedRecordError:
+        return 0
+
+
+def _has_saved(run: Path) -> bool:
+    return bool(checkpoints.checkpoint_folders(run)) or any(run.glob("*.onnx"))
+
+
+def _has_begun(run: Path) -> bool:
+    """Tell whether a brain ever appeared in a run. When in doubt, one did."""
+    if _has_saved(run):
+        return True
+    if not (run / RECORD).exists():
+        return False
+    try:
+        return any(launch.brains for launch in read_record(run).launches)
+    except (DamagedRecordError, ModelError):
+        return True

@@ -1,0 +1,133 @@
+"""The format of `run.json`: where a run came from, and how each launch of it went."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from trainers.errors import ModelError, OutputError
+from trainers.runs.durable import write_atomically
+from trainers.runs.names import RECORD
+from trainers.specs import ActionSpec, ObservationSpec
+from trainers.state import Json
+
+FORMAT = 1
+
+# "killed" is found out by readers and by the next launch; a killed run cannot write it.
+Status = Literal["running", "finished", "stopped", "failed", "killed"]
+
+
+class DamagedRecordError(OutputError):
+    """`run.json` is missing or cannot be understood."""
+
+
+class Git(BaseModel):
+    """The state of the user's project."""
+
+    folder: str | None = None
+    commit: str | None = None
+    branch: str | None = None
+    dirty: bool | None = None  # whether tracked files differ from the commit
+    untracked: list[str] = Field(default_factory=list)
+    diff: str | None = None  # a path within the run folder
+    note: str | None = None  # why something above is missing
+
+
+class Game(BaseModel):
+    """What was trained on."""
+
+    path: str | None  # None for the Editor
+    package_version: str | None = None
+    build_sha256: str | None = None
+
+
+class Process(BaseModel):
+    """The trainer's process. Its start time tells it from a later one with the same id."""
+
+    host: str
+    id: int
+    started: float
+
+
+class Brain(BaseModel):
+    """One behavior as the game presented it, and the settings that it trained with."""
+
+    observations: tuple[ObservationSpec, ...]
+    actions: ActionSpec
+    settings: Json | None  # with steps in decisions; None if the brain only played
+    first_step: int
+    saved_step: int
+
+
+class Launch(BaseModel):
+    """The start of a run, or one resume of it."""
+
+    status: Status = "running"
+    reason: str | None = None  # why it ended
+    started: datetime
+    updated: datetime
+    command: list[str]
+    comment: str | None
+    seed: int
+    settings: Json  # laid out as in `configuration.yaml`
+    changes: dict[str, tuple[Any, Any]] = Field(default_factory=dict)  # since the launch before
+    sources: dict[str, str] = Field(default_factory=dict)  # each file read, and its copy
+    git: Git
+    game: Game
+    brains: dict[str, Brain] = Field(default_factory=dict)
+    versions: dict[str, str]
+    hardware: Json
+    process: Process
+
+
+class Record(BaseModel):
+    """A run's launches, oldest first."""
+
+    format: int = FORMAT
+    run_id: str
+    launches: list[Launch] = Field(min_length=1)
+
+    @property
+    def latest(self) -> Launch:
+        """Give the most recent launch."""
+        return self.launches[-1]
+
+    @property
+    def comment(self) -> str | None:
+        """Give the most recent comment, which a resume need not repeat."""
+        return next((each.comment for each in reversed(self.launches) if each.comment), None)
+
+
+def now() -> datetime:
+    """Give the time as the record holds it."""
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def read_record(run: Path) -> Record:
+    """Read a run's record."""
+    path = run / RECORD
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] > FORMAT:
+            raise ModelError(
+                f"{path} has format {content['format']}, and this version of Brainyard reads "
+                f"formats up to {FORMAT}. Upgrade Brainyard to use this run"
+            )
+        return Record.model_validate(content)
+    except OSError as error:
+        raise DamagedRecordError(f"Cannot read {path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedRecordError(f"{path} is damaged: it is not a whole run record") from error
+
+
+def write_record(run: Path, record: Record) -> None:
+    """Replace a run's record, as strict JSON: an infinite setting is written as a string."""
+    lenient = json.dumps(record.model_dump(), default=_plain)
+    strict = json.loads(lenient, parse_constant=str)
+    write_atomically(run / RECORD, json.dumps(strict, indent=2).encode() + b"\n")
+
+
+def _plain(value: object) -> str:
+    return value.isoformat() if isinstance(value, datetime) else str(value)
