@@ -1,0 +1,476 @@
+"""The stand-in against a trainer made of nothing but gRPC and the protocol's message classes."""
+
+import logging
+import queue
+import struct
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+from types import SimpleNamespace
+
+import grpc
+import numpy as np
+import pytest
+from PIL import Image
+
+from trainers.envs.base import BehaviorId
+from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.scenes.environment import SceneEnvironment
+from trainers.envs.scenes.scene import continuous_actions
+from trainers.envs.scenes.scores import random_script
+from trainers.envs.standin import player
+from trainers.envs.standin.executable import write_player
+from trainers.envs.standin.options import parse_options
+from trainers.envs.unity import messages
+from trainers.errors import GameError
+
+# isort: split
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
+
+BALANCE, GRID = "Balance?team=0", "GridWorld?team=0"
+SMALL, BIG = "SmallWallJump?team=0", "BigWallJump?team=0"
+WELCOME = {"seed": 5, "communication_version": "1.5.0", "capabilities": {"hybridActions": True}}
+
+
+class RunningAloneError(Exception):
+    """Takes the place of the player's endless sleep."""
+
+
+class Trainer:
+    def __init__(self):
+        self.requests, self.replies, self.outcome = queue.Queue(), queue.Queue(), queue.Queue()
+        self.pool = ThreadPoolExecutor(1)
+        method = {messages.METHOD: grpc.unary_unary_rpc_method_handler(self.exchange)}
+        handler = grpc.method_handlers_generic_handler(messages.SERVICE, method)
+        self.server = grpc.server(self.pool, [handler])
+        self.port = self.server.add_insecure_port("127.0.0.1:0")
+        self.server.start()
+
+    def exchange(self, request, context):
+        self.requests.put(request)
+        return self.replies.get()
+
+    def launch(self, *arguments):
+        options, _ = parse_options([*arguments, "--mlagents-port", str(self.port)])
+
+        def run():
+            try:
+                self.outcome.put(player.play(options))
+            except (GameError, RunningAloneError) as error:
+                self.outcome.put(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return self.receive()
+
+    def start(self, *arguments, side_channel=b"", welcome=WELCOME):
+        self.launch(*arguments)
+        return self.shake_hands(side_channel, welcome)
+
+    def shake_hands(self, side_channel=b"", welcome=WELCOME):
+        self.send(rl_initialization_input=welcome)
+        self.receive()
+        return self.step(command=messages.RESET, side_channel=side_channel)
+
+    def receive(self):
+        raw = self.requests.get(timeout=60)
+        message = messages.UnityMessageProto.FromString(raw)
+        # Map keys have no fixed order, so with two of them only the length can be compared.
+        assert len(raw) == message.ByteSize()
+        if len(message.unity_output.rl_output.agentInfos) < 2:
+            assert raw == message.SerializeToString()
+        return message
+
+    def send(self, status=messages.OK, **unity_input):
+        reply = messages.UnityMessageProto(header={"status": status}, unity_input=unity_input)
+        self.replies.put(reply.SerializeToString())
+
+    def step(self, actions=None, **rl_input):
+        self.order(actions, **rl_input)
+        return self.receive().unity_output
+
+    def order(self, actions=None, **rl_input):
+        lists = {key: {"value": listed} for key, listed in (actions or {}).items()}
+        self.send(rl_input={"agent_actions": lists, **rl_input})
+
+    def ending(self):
+        return self.outcome.get(timeout=60)
+
+
+@pytest.fixture
+def naps(monkeypatch):
+    def sleep(seconds):
+        if seconds > 60:
+            raise RunningAloneError
+        taken.append(seconds)
+
+    taken = []
+    monkeypatch.setattr(player, "time", SimpleNamespace(sleep=sleep))
+    return taken
+
+
+@pytest.fixture
+def trainer(naps):
+    trainer = Trainer()
+    yield trainer
+    trainer.server.stop(None).wait()
+    trainer.replies.put(b"")
+    trainer.pool.shutdown()
+
+
+def entries(output, key):
+    return list(output.rl_output.agentInfos[key].value)
+
+
+def floats(entry):
+    return list(entry.observations[0].float_data.data)
+
+
+def decode(observation):
+    if observation.compression_type == messages.PNG:
+        return np.asarray(Image.open(BytesIO(observation.compressed_data)))
+    return np.array(observation.float_data.data, np.float32)
+
+
+def records(channel):
+    return bytes(SideChannelManager([channel]).generate_side_channel_messages())
+
+
+@pytest.mark.parametrize(
+    ("version", "api", "capabilities"),
+    [("1.0.8", "1.0.0", 1), ("1.7.2-preview", "1.3.0", 4), ("4.0.1", "1.5.0", 7)],
+)
+def test_the_handshake_names_the_package_and_no_behavior(trainer, version, api, capabilities):
+    greeting = trainer.launch("balance", "--package-version", version).unity_output
+    hello = greeting.rl_initialization_output
+    assert (hello.name, hello.package_version) == ("AcademySingleton", version)
+    assert (hello.communication_version, len(hello.capabilities.ListFields())) == (
+        api,
+        capabilities,
+    )
+    assert not hello.brain_parameters
+    trainer.send(rl_initialization_input=WELCOME)
+    assert trainer.receive() == messages.UnityMessageProto(header={"status": 200})
+
+
+@pytest.mark.parametrize(
+    ("welcome", "second"),
+    [
+        ({"communication_version": "1.5.0"}, {"rl_input": {}}),
+        ({**WELCOME, "communication_version": "new"}, {"rl_input": {}}),
+        (WELCOME, {}),
+        (WELCOME, {"status": 400, "rl_input": {}}),
+    ],
+)
+def test_a_bad_handshake_leaves_the_player_running(trainer, welcome, second):
+    trainer.launch("balance")
+    trainer.send(rl_initialization_input=welcome)
+    trainer.receive()
+    trainer.send(**second)
+    assert isinstance(trainer.ending(), RunningAloneError)
+
+
+def test_a_refusal_leaves_the_player_running(trainer):
+    trainer.launch("balance")
+    trainer.send(status=400)
+    assert isinstance(trainer.ending(), RunningAloneError)
+
+
+def test_with_no_port_or_no_listener_the_player_runs_on(trainer):
+    trainer.server.stop(None).wait()
+    for arguments in [], ["--mlagents-port", str(trainer.port)]:
+        with pytest.raises(RunningAloneError):
+            player.play(parse_options(["balance", *arguments])[0])
+
+
+def test_quit_has_no_effect_during_the_handshake(trainer):
+    trainer.launch("balance")
+    trainer.send(rl_initialization_input=WELCOME)
+    trainer.receive()
+    assert len(entries(trainer.step(command=messages.QUIT), BALANCE)) == 12
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_the_wire_carries_the_same_game_as_the_scene(trainer, name):
+    env, output = SceneEnvironment(name, seed=5), trainer.start(name)
+    endings_seen = 0
+    for number in range(102):
+        [step] = env.poll(0)
+        actions, lists = {}, {}
+        for behavior, spec, decisions, endings in step.behaviors:
+            key = f"{behavior.name}?team=0"
+            rows = [(a, i) for a in (endings, decisions) if a for i in range(len(a.ids))]
+            for entry, (agents, i) in zip(entries(output, key), rows, strict=True):
+                assert (entry.id, entry.reward) == (agents.ids[i], agents.rewards[i])
+                assert entry.done == (agents is endings)
+                assert entry.max_step_reached == (entry.done and endings.interrupted[i])
+                for sent, values in zip(entry.observations, agents.observations, strict=True):
+                    assert np.array_equal(decode(sent), values[i])
+                if not entry.done:
+                    forbidden = (~decisions.masks[i]).tolist()
+                    assert list(entry.action_mask or [False] * len(forbidden)) == forbidden
+                endings_seen += entry.done
+            if decisions:
+                chosen = random_script({key: spec}, number)(key, decisions)
+                actions[behavior] = chosen
+                lists[key] = [
+                    {"continuous_actions": c.tolist(), "discrete_actions": d.tolist()}
+                    for c, d in zip(*chosen, strict=True)
+                ]
+        env.act(0, actions)
+        output = trainer.step(lists)
+    assert endings_seen
+
+
+def test_a_behavior_has_a_list_from_the_start_and_parameters_with_its_first_entry(trainer):
+    outputs = [trainer.start("wall-jump", "--agents", "1")]
+    outputs += [trainer.step(command=messages.RESET) for _ in range(20)]
+    announced = {}
+    for output in outputs:
+        assert set(output.rl_output.agentInfos) == {SMALL, BIG}
+        [playing] = [key for key in (SMALL, BIG) if entries(output, key)]
+        brains = output.rl_initialization_output.brain_parameters
+        assert [brain.brain_name for brain in brains] == [playing] * (playing not in announced)
+        announced.update({brain.brain_name: brain.action_spec for brain in brains})
+    assert announced == {
+        SMALL: messages.ActionSpecProto(num_discrete_actions=2, discrete_branch_sizes=[3, 2]),
+        BIG: messages.ActionSpecProto(
+            num_continuous_actions=1, num_discrete_actions=1, discrete_branch_sizes=[2]
+        ),
+    }
+
+
+def test_a_mask_is_empty_until_it_is_set_and_stale_in_an_ending(trainer):
+    output = trainer.start("gridworld", "--agents", "40")
+    last = {entry.id: list(entry.action_mask) for entry in entries(output, GRID)}
+    assert {len(mask) for mask in last.values()} == {0, 4}
+    for _ in range(50):
+        for entry in entries(trainer.step(), GRID):
+            if entry.done:
+                assert list(entry.action_mask) == last[entry.id]
+            assert len(entry.action_mask) >= len(last[entry.id])
+            last[entry.id] = list(entry.action_mask)
+    assert all(last.values())
+
+
+@pytest.mark.parametrize(
+    ("version", "shape", "properties", "name", "axes"),
+    [
+        ("1.0.8", [40, 40, 3], [], "", (0, 1, 2)),
+        ("2.0.1", [40, 40, 3], [2, 2, 1], "CameraSensor", (0, 1, 2)),
+        ("3.0.0-exp.1", [3, 40, 40], [1, 2, 2], "CameraSensor", (0, 1, 2)),
+        ("4.0.0", [3, 40, 40], [1, 2, 2], "CameraSensor", (0, 1, 2)),
+        ("4.0.1", [3, 40, 40], [1, 2, 2], "CameraSensor", (2, 0, 1)),
+    ],
+)
+def test_the_package_picks_the_image_layout(trainer, version, shape, properties, name, axes):
+    output = trainer.start("gridworld", "--uncompressed", "--package-version", version)
+    [sent] = entries(output, GRID)[0].observations
+    [step] = SceneEnvironment("gridworld", seed=5).poll(0)
+    image = step.behaviors[0].decisions.observations[0][0]
+    assert (sent.shape, sent.dimension_properties, sent.name) == (shape, properties, name)
+    np.testing.assert_array_equal(decode(sent), image.transpose(axes).ravel() / 255)
+
+
+@pytest.mark.parametrize(("version", "turn"), [("1.6.0", -2), ("1.7.0", 2)])
+def test_old_packages_use_the_deprecated_action_fields(trainer, version, turn):
+    before = trainer.start("balance", "--agents", "1", "--package-version", version)
+    [brain] = before.rl_initialization_output.brain_parameters
+    old = version == "1.6.0"
+    assert brain.HasField("action_spec") != old
+    assert brain.vector_action_size_deprecated == [2] * old
+    assert brain.vector_action_space_type_deprecated == old
+    action = {"continuous_actions": [1, 1], "vector_actions_deprecated": [-1, -1]}
+    after = trainer.step({BALANCE: [action]})
+    tilts = [floats(entries(output, BALANCE)[0])[0] for output in (before, after)]
+    assert np.degrees(tilts[1] - tilts[0]) == pytest.approx(turn, abs=1e-4)
+
+
+def test_a_trainer_without_hybrid_actions_gets_the_deprecated_spec_too(trainer):
+    output = trainer.start("hallway", welcome={**WELCOME, "capabilities": {}})
+    [brain] = output.rl_initialization_output.brain_parameters
+    assert brain.vector_action_size_deprecated == brain.action_spec.discrete_branch_sizes == [3]
+
+
+@pytest.mark.parametrize(
+    ("actions", "played"),
+    [
+        ({}, 0),
+        ({BALANCE: []}, 0),
+        ({BALANCE: [{"continuous_actions": [1, 1]}, {"continuous_actions": [9]}]}, 1),
+    ],
+)
+def test_missing_actions_are_zeros_and_a_surplus_is_ignored(trainer, actions, played):
+    env = SceneEnvironment("balance", seed=5, agents=1)
+    env.poll(0)
+    env.act(0, {BehaviorId("Balance"): continuous_actions(np.full((1, 2), played))})
+    trainer.start("balance", "--agents", "1")
+    [entry] = entries(trainer.step(actions), BALANCE)
+    assert floats(entry) == env.poll(0)[0].behaviors[0].decisions.observations[0][0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("actions", "cause"),
+    [
+        ({GRID: [{"discrete_actions": [0]}]}, "2 agents of GridWorld wait"),
+        ({GRID: [{"discrete_actions": [0, 0]}, {}]}, "takes 1 values in discrete_actions"),
+        ({GRID: [{"discrete_actions": [4]}] * 2}, "branches of GridWorld are (4,)"),
+        ({"GridWorld": []}, "'GridWorld', which has had no entry"),
+    ],
+)
+def test_a_wrong_reply_is_an_error(trainer, actions, cause):
+    trainer.start("gridworld", "--agents", "2")
+    trainer.order(actions)
+    assert cause in str(trainer.ending())
+
+
+def test_an_empty_list_for_a_behavior_without_entries_is_an_error(trainer):
+    trainer.start("wall-jump", "--agents", "1")
+    trainer.order({SMALL: [], BIG: []})
+    assert "has had no entry" in str(trainer.ending())
+
+
+def test_a_reply_without_rl_input_is_an_error(trainer):
+    trainer.start("balance")
+    trainer.send()
+    assert "no rl_input" in str(trainer.ending())
+
+
+def test_reset_applies_its_parameters_first_and_sends_no_endings(trainer):
+    channel = EnvironmentParametersChannel()
+    channel.set_float_parameter("small_wall_height", 1.25)
+    output = trainer.start("wall-jump", side_channel=records(channel))
+    assert {5 * floats(entry)[4] for entry in entries(output, SMALL)} == {1.25}
+
+    channel.set_float_parameter("big_wall_height", 2.5)
+    output = trainer.step(command=messages.RESET, side_channel=records(channel))
+    both = entries(output, SMALL) + entries(output, BIG)
+    assert {5 * floats(entry)[4] for entry in both} == {1.25, 2.5}
+    assert sorted((entry.id, entry.done) for entry in both) == [(i, False) for i in range(24)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "mean", "deviation"),
+    [
+        ("uniform", (1, 4), 2.5, 0.866),
+        ("gaussian", (3, 0.5), 3, 0.5),
+        ("multirangeuniform", ([(1, 1.1), (3, 3.1)],), 2.05, 1),
+    ],
+)
+def test_the_player_draws_from_a_sampler(trainer, kind, arguments, mean, deviation):
+    channel = EnvironmentParametersChannel()
+    getattr(channel, f"set_{kind}_sampler_parameters")("big_wall_height", *arguments, seed=1)
+    output = trainer.start("wall-jump", "--agents", "2000", side_channel=records(channel))
+    walls = 5 * np.array([floats(entry)[4] for entry in entries(output, BIG)])
+    assert (walls.mean(), walls.std()) == pytest.approx((mean, deviation), abs=0.1)
+
+
+def test_the_first_packages_ignore_samplers(trainer):
+    channel = EnvironmentParametersChannel()
+    channel.set_uniform_sampler_parameters("corridor_length", 1, 2, seed=1)
+    trainer.start("hallway", "--package-version", "1.0.8", side_channel=records(channel))
+    assert floats(entries(trainer.step(), "Hallway?team=0")[0])[2] == pytest.approx(1 / 6)
+
+
+def test_engine_settings_and_unknown_channels_are_logged(trainer, caplog):
+    caplog.set_level(logging.INFO)
+    channel = EngineConfigurationChannel()
+    channel.set_configuration_parameters(width=640, height=480, time_scale=20)
+    trainer.start("balance", side_channel=bytes(16) + struct.pack("<ib", 1, 7) + records(channel))
+    assert caplog.messages[-3:] == [
+        "Unknown side channel 00000000-0000-0000-0000-000000000000",
+        "Engine: resolution 640 x 480",
+        "Engine: time scale 20.0",
+    ]
+
+
+def test_a_cut_off_record_is_an_error(trainer):
+    trainer.start("balance")
+    trainer.order(side_channel=bytes(16) + struct.pack("<ib", 2, 7))
+    assert "cut off" in str(trainer.ending())
+
+
+def test_statistics_reach_the_reference_channel(trainer):
+    parameters, statistics = EnvironmentParametersChannel(), StatsSideChannel()
+    parameters.set_float_parameter("corridor_length", 1)
+    output = trainer.start("hallway", side_channel=records(parameters))
+    went_left = [floats(entry)[0] for entry in entries(output, "Hallway?team=0")]
+    trainer.step()
+    output = trainer.step({"Hallway?team=0": [{"discrete_actions": [1]}] * 16})
+    SideChannelManager([statistics]).process_side_channel_message(output.rl_output.side_channel)
+    reported = statistics.get_and_reset_stats()["Hallway/Correct Turn"]
+    assert [(value, kind.name) for value, kind in reported] == [(v, "AVERAGE") for v in went_left]
+
+
+def test_odd_timing_splits_messages_and_keeps_each_action_with_its_agent(trainer):
+    output = trainer.start("balance", "--odd-timing", "--agents", "6")
+    tilts, crowds, endings = {}, set(), 0
+    for _ in range(150):
+        asking = []
+        for entry in entries(output, BALANCE):
+            tilt = np.degrees(floats(entry)[0])
+            if entry.id in tilts:
+                assert tilt == pytest.approx(min(tilts[entry.id] + entry.id / 5, 25), abs=1e-4)
+            if entry.done:
+                del tilts[entry.id]
+                endings += 1
+            else:
+                tilts[entry.id] = tilt
+                asking.append(entry.id)
+        crowds.add(tuple(asking))
+        output = trainer.step({BALANCE: [{"continuous_actions": [i / 10, 0]} for i in asking]})
+    assert endings
+    assert crowds >= {(), (0, 1), (2, 3), (4, 5), (0, 1, 4, 5), (0, 1, 2, 3, 4, 5)}
+
+
+@pytest.mark.parametrize(("log", "seconds"), [("Player-1.log", 0.4), ("Player-11.log", 0.02)])
+def test_one_player_can_be_slower_than_the_rest(trainer, naps, log, seconds):
+    slow = "--sleep-ms=20", "--slow-player=1", "--slow-ms=400"
+    trainer.start("balance", *slow, "-logfile", f"logs/{log}")
+    trainer.step()
+    trainer.step()
+    assert naps == [seconds] * 2
+
+
+@pytest.mark.parametrize("how", ["quit", "status", "disconnect"])
+def test_the_trainer_can_end_the_player(trainer, how):
+    trainer.start("balance")
+    if how == "quit":
+        trainer.order(command=messages.QUIT)
+    elif how == "status":
+        trainer.send(status=400)
+    else:
+        trainer.server.stop(None)
+    assert trainer.ending() is None
+
+
+def test_a_player_that_stops_by_itself_says_so(trainer):
+    trainer.start("balance", "--quit-after", "1")
+    trainer.order()
+    assert trainer.receive() == messages.UnityMessageProto(header={"status": 400})
+    trainer.send()
+    assert trainer.ending() is None
+
+
+@pytest.mark.parametrize(
+    ("last", "code", "line"),
+    [({"rl_input": {"command": messages.QUIT}}, 0, "Quitting"), ({}, 1, "no rl_input")],
+)
+def test_the_launcher_starts_as_a_build_does(trainer, tmp_path, last, code, line):
+    path = write_player(tmp_path / "it's $HOME é" / "My Game", "balance", "--agents", "3")
+    (tmp_path / "trainers.py").write_text("raise SystemExit(9)")
+    log = tmp_path / "Player-0.log"
+    unity = ["-nographics", "-batchmode", "--mlagents-port", str(trainer.port), "-logFile", log]
+    process = subprocess.Popen([path, *unity, "-headless", "level 2"], cwd=tmp_path)
+    try:
+        trainer.receive()
+        assert len(entries(trainer.shake_hands(), BALANCE)) == 3
+        trainer.send(**last)
+        assert process.wait(timeout=60) == code
+    finally:
+        process.kill()
+    assert "seed 5" in log.read_text(encoding="utf-8")
+    assert line in log.read_text(encoding="utf-8").splitlines()[-1]
