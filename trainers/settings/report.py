@@ -87,7 +87,7 @@ class Report:
                 where = trace(data, problem["loc"], key)
                 if problem["type"] == "missing":
                     if not partial:
-                        self.error(where, _missing(problem))
+                        self.error(where, _missing(where, problem))
                 elif problem["type"] != "default_factory_not_called":  # follows from another
                     self.error(where, _explain(problem))
             return None
@@ -129,8 +129,10 @@ def _fractional(value: object) -> bool:
     return isinstance(value, float) and math.isfinite(value) and not value.is_integer()
 
 
-def _missing(problem: ErrorDetails) -> str:
+def _missing(where: str, problem: ErrorDetails) -> str:
     name = problem["loc"][-1]
+    if name == where:
+        return "needs a value"
     return f"needs {name}" if isinstance(name, str) else f"too short, {found(problem['input'])}"
 
 

@@ -96,7 +96,8 @@ def resolve_parameters(data: Data, report: Report) -> dict[str, ParameterSetting
 def _check_gates(
     name: str, entry: Data, parameter: ParameterSettings, data: Data, report: Report
 ) -> None:
-    behaviors, strangers = data["behaviors"], set()
+    behaviors = data["behaviors"]
+    strangers: set[str] = set()
     for index, lesson in enumerate(parameter.curriculum):
         if (gate := lesson.completion_criteria) is None:
             continue
