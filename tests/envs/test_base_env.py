@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.support.environment_contract import EnvironmentContract
 from trainers.envs.base import Actions, BehaviorId, GameClosed, Statistic
 from trainers.envs.base_env import BaseEnvAdapter
 from trainers.errors import GameError, SettingsError
@@ -67,6 +68,12 @@ class Pitch(mlagents.BaseEnv):
 
     def close(self):
         self.closings += 1
+
+
+class TestContract(EnvironmentContract):
+    @pytest.fixture
+    def make_env(self):
+        return lambda: BaseEnvAdapter(Pitch(), parameters=EnvironmentParametersChannel())
 
 
 def play(env):

@@ -8,8 +8,7 @@ from tests.support.python_games import CLOSED, choose
 from trainers.envs.base import Actions, BehaviorId
 from trainers.envs.gym import GymEnvironment, behavior_name
 from trainers.envs.lockstep import first_seeds
-from trainers.errors import GameError, SettingsError
-from trainers.settings.parameters import Constant
+from trainers.errors import GameError
 
 
 def look(env):
@@ -121,13 +120,6 @@ def test_a_crash_in_the_game_says_where():
     env = GymEnvironment("tiny/Counter-v0", 1, arguments={"fails_at": 1})
     with pytest.raises(GameError, match=r"the physics blew up .*python_games\.py, line \d+"):
         play(env, look(env), choose(0))
-
-
-def test_environment_parameters_are_refused():
-    env = GymEnvironment("CartPole-v1", 1)
-    env.set_parameters({})
-    with pytest.raises(SettingsError, match=r"gym:CartPole-v1 cannot take .*\(gravity\)"):
-        env.set_parameters({"gravity": Constant(value=1)})
 
 
 def test_behavior_names_drop_the_module_and_hold_no_slash():
