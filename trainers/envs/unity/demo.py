@@ -1,0 +1,97 @@
+"""Reading the `.demo` files of Unity's Demonstration Recorder."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from trainers.envs.unity.messages import (
+    AgentInfoActionPairProto,
+    BrainParametersProto,
+    DemonstrationMetaProto,
+)
+from trainers.errors import BrainyardError
+
+_BRAIN_OFFSET = 33
+_API_VERSIONS = (0, 1)
+
+
+class DemoError(BrainyardError):
+    """A recording is missing, empty, damaged or in a layout that we do not read."""
+
+
+class Demo(NamedTuple):
+    """One agent's recording. A record's reward and action are those that led to its observation."""
+
+    meta: Any  # DemonstrationMetaProto
+    brain: Any  # BrainParametersProto
+    records: list[Any]  # AgentInfoActionPairProto
+
+
+def read_demo(path: Path) -> Demo:
+    """Read a whole recording, or raise `DemoError` with the reason that it is of no use."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise DemoError(f"Cannot read {path}: {error.strerror}.") from error
+    if not data:
+        raise DemoError(f"{path} is empty.")
+    try:
+        meta = DemonstrationMetaProto.FromString(_delimited(data, 0)[0])
+        serialized, offset = _delimited(data, _BRAIN_OFFSET)
+        brain = BrainParametersProto.FromString(serialized)
+    except DecodeError as error:
+        raise DemoError(f"{path} is not a .demo file, or its header is damaged.") from error
+    if meta.api_version not in _API_VERSIONS:
+        raise DemoError(f"{path} has format version {meta.api_version}; we read 0 and 1.")
+
+    if meta.number_steps <= 0:
+        # Closing writes the counts, and counts one episode even if there were no steps.
+        if meta.number_episodes == 0 and offset < len(data):
+            raise DemoError(
+                f"{path} was never closed, so its header counts no steps. "
+                "The game probably crashed or was killed while it recorded."
+            )
+        raise DemoError(f"{path} is empty: it holds no steps.")
+
+    records: list[Any] = []
+    while len(records) < meta.number_steps:  # a stray copy of the metadata follows the last
+        try:
+            serialized, offset = _delimited(data, offset)
+            if not records and _is_bare_entry(serialized):
+                raise DemoError(
+                    f"{path} is in the layout of 2019, from before ML-Agents 1.0. Record it again."
+                )
+            records.append(_record(serialized))
+        except DecodeError as error:
+            raise DemoError(
+                f"{path} is damaged or cut off at step {len(records) + 1} of {meta.number_steps}."
+            ) from error
+    return Demo(meta, brain, records)
+
+
+def _record(serialized: bytes) -> Any:
+    record = AgentInfoActionPairProto.FromString(serialized)
+    if not record.HasField("agent_info"):
+        raise DecodeError("a record has no entry")
+    return record
+
+
+def _is_bare_entry(serialized: bytes) -> bool:
+    """Tell the 2019 layout, whose records have an entry's fields beside the pair's own two."""
+    return any(field.field_number > 2 for field in UnknownFieldSet(Empty.FromString(serialized)))
+
+
+def _delimited(data: bytes, offset: int) -> tuple[bytes, int]:
+    """Return the bytes that a varint at `offset` gives the length of, and the offset after them."""
+    length = 0
+    for index, byte in enumerate(data[offset : offset + 5]):
+        length |= (byte & 0x7F) << 7 * index
+        start = offset + index + 1
+        if byte < 0x80:
+            if start + length > len(data):
+                break
+            return data[start : start + length], start + length
+    raise DecodeError("a message is cut off")

@@ -1,0 +1,324 @@
+"""`UnityPlayers`: copies of a Unity build, or the Editor, as an `Environment`."""
+
+import logging
+import re
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from trainers.envs.base import Actions, BehaviorId, GameClosed, PlayerLost, PlayerStep
+from trainers.envs.unity import messages, replies, views
+from trainers.envs.unity.channels import SideChannels, engine_records, parameter_records
+from trainers.envs.unity.decoder import Decoder
+from trainers.envs.unity.player import NO_AGENT_ADVICE, Player, Stage
+from trainers.envs.unity.process import PlayerProcess, find_executable
+from trainers.envs.unity.restarts import RestartBudget
+from trainers.envs.unity.sensor import ImageLayout
+from trainers.envs.unity.server import MAX_MESSAGE_BYTES, Call, Switchboard
+from trainers.errors import GameError, SettingsError
+from trainers.settings.parameters import Sampler
+from trainers.settings.run import EngineSettings, EnvSettings
+
+logger = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 0.1  # between looks for players that have exited or hung
+_HINT_SECONDS = 10.0  # of silence after the handshake, before we suggest a cause
+_QUIT_SECONDS = 3.0  # for a player to quit by itself when we close
+_KILLED = -9  # the exit code after SIGKILL
+
+
+class UnityPlayers:
+    """Runs `env.num_envs` copies of the build at `env.env_path`, or with no path serves the Editor.
+
+    The constructor listens and launches, and does not wait. All else happens inside the methods,
+    on the caller's thread. Logs go to `log_dir`, or with None to a temporary folder.
+    `side_channels` are `mlagents_envs` channels, each of which talks to every player.
+    """
+
+    def __init__(
+        self,
+        env: EnvSettings,
+        engine: EngineSettings,
+        *,
+        log_dir: Path | None,
+        side_channels: Iterable[Any] = (),
+    ) -> None:
+        if env.env_path is None and env.num_envs > 1:
+            raise SettingsError("--num-envs needs a build (--env): the Editor is a single player.")
+        self.package_version: str | None = None
+        self._env, self._engine = env, engine
+        self._executable = None if env.env_path is None else find_executable(env.env_path)
+        self._channels = SideChannels(side_channels)
+        self._parameters: dict[str, Sampler] = {}
+        self._opening = b""  # what the user's channels sent before the game began
+        self._decoder = Decoder(ImageLayout(()))  # replaced once we know the package
+        self._budgets = [RestartBudget(env) for _ in range(env.num_envs)]
+        self._has_played = False
+        self._clock = 0.0  # seconds spent polling, the only time that counts against a player
+        self._next_watch = 0.0
+        self._players: list[Player] = []
+        self._numbers: dict[int, int] = {}  # by port
+
+        self._switchboard = Switchboard()
+        with ExitStack() as stack:
+            self._log_dir = Path(
+                log_dir
+                or stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            ).absolute()
+            stack.callback(self._switchboard.close)
+            stack.callback(self._end_players)
+            for number in range(env.num_envs):
+                port = self._listen()
+                self._numbers[port] = number
+                self._players.append(self._launch(number, port))
+            self._cleanup = stack.pop_all()
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        """Send these parameters with each player's next reply, and to all future players."""
+        self._broadcast(parameter_records(parameters))
+        self._parameters.update(parameters)
+
+    def poll(self, timeout: float) -> Sequence[PlayerStep | PlayerLost]:
+        """Return the players that are ready or lost, waiting up to `timeout` s for the first."""
+        now = time.monotonic()
+        deadline = now + timeout
+        while True:
+            calls = self._switchboard.receive(min(deadline - now, _WATCH_SECONDS))
+            before, now = now, time.monotonic()
+            self._clock += min(now - before, 2 * _WATCH_SECONDS)  # longer means we were suspended
+            events = [event for call in calls if (event := self._take(call))]
+            if now >= self._next_watch:
+                self._next_watch = now + _WATCH_SECONDS
+                events += self._watch()
+            if events or now >= deadline:
+                return events
+
+    def act(self, player: int, actions: Mapping[BehaviorId, Actions]) -> None:
+        """Answer a player's step. Does nothing if a reset or a restart has made the step void."""
+        waiting = self._players[player]
+        if waiting.call is None:
+            return
+        named = {}
+        for behavior, batch in actions.items():
+            agents = waiting.deciding.get(behavior, 0)
+            if not len(batch.continuous) == len(batch.discrete) == agents:
+                raise ValueError(f"{waiting} waits for {agents} actions for {behavior}")
+            if agents:
+                named[self._decoder.wire_names[behavior]] = batch
+        self._reply(waiting, waiting.call, replies.step(named, self._records_for(waiting)))
+
+    def reset(self) -> None:
+        """Restart every episode. A player in mid-step is reset when it next calls."""
+        for player in self._players:
+            if player.call:
+                self._reply(player, player.call, replies.reset(self._records_for(player)))
+            elif player.stage in (Stage.CONFIGURED, Stage.PLAYING):
+                player.reset_due = True
+
+    def close(self) -> None:
+        """Ask the players to quit, kill those that do not, and free the ports."""
+        self._cleanup.close()
+
+    def _listen(self) -> int:
+        if self._executable is None:
+            port = self._env.editor_port
+            if not self._switchboard.listen(port):
+                raise GameError(
+                    f"The Editor's port {port} is in use, probably by another trainer that waits "
+                    "for the Editor. Stop that one, or train a build with --env."
+                )
+            logger.info("Listening on port %d. Press Play in the Unity Editor.", port)
+            return port
+        first = max(self._numbers, default=self._env.base_port - 1) + 1
+        for port in range(max(first, 1), 2**16):
+            if self._switchboard.listen(port):
+                return port
+        raise GameError(f"No port from {first} up is free. Choose a lower --base-port.")
+
+    def _launch(self, number: int, port: int) -> Player:
+        process = None
+        if self._executable:
+            process = PlayerProcess(
+                self._executable,
+                port,
+                headless=self._engine.no_graphics
+                or (self._engine.no_graphics_monitor and number > 0),
+                log=self._log_dir / f"Player-{number}.log",
+                arguments=self._env.env_args or (),
+            )
+        return self._new_player(number, port, process)
+
+    def _new_player(self, number: int, port: int, process: PlayerProcess | None) -> Player:
+        outbox = engine_records(self._engine) + parameter_records(self._parameters) + self._opening
+        return Player(number, port, process, outbox, answered_at=self._clock)
+
+    def _take(self, call: Call) -> PlayerStep | PlayerLost | None:
+        """Deal with one request, from whoever made it."""
+        player = self._players[self._numbers[call.port]]
+        if player.peer not in (None, call.peer) and self._switchboard.is_connected(
+            call.port, player.peer
+        ):
+            logger.warning("Refused a second game on port %d, which serves one.", call.port)
+            self._switchboard.refuse(call, "This port already serves another player.")
+            return None
+        if call.request is None:
+            self._switchboard.refuse(call, "The message did not arrive whole.")
+            if call.peer != player.peer:
+                return None
+            limit = f"{MAX_MESSAGE_BYTES >> 20} MiB"
+            return self._replace(player, f"sent a message that broke off or was over {limit}.")
+        try:
+            return self._read(player, call, views.Request.FromString(call.request))
+        except DecodeError as error:
+            raise GameError(f"{player} sent bytes that are not an ML-Agents message.") from error
+
+    def _read(self, player: Player, call: Call, request: Any) -> PlayerStep | PlayerLost | None:
+        output = request.output
+        if output.HasField("initialization") and not output.HasField("step"):
+            return self._greet(player, call, output.initialization)
+        if player.stage is Stage.LAUNCHED or player.call:
+            self._switchboard.refuse(call, "This call is out of turn.")
+            return None
+        player.peer = call.peer
+        if request.header.status == messages.CLOSING:
+            self._reply(player, call, replies.CLOSING)
+            if player.process is None:
+                raise GameClosed("Play mode was stopped in the Unity Editor.")
+            return None  # the build is about to exit, and `_watch` will see how
+        if player.stage is Stage.GREETED:
+            player.stage = Stage.CONFIGURED
+            self._reply(player, call, replies.reset(self._records_for(player)))
+            return None
+        player.call = call
+        return self._step(player, call, output)
+
+    def _greet(self, player: Player, call: Call, serialized: bytes) -> PlayerLost | None:
+        hello = messages.UnityRLInitializationOutputProto.FromString(serialized)
+        if _release(hello.communication_version)[:1] != _release(messages.API_VERSION)[:1]:
+            raise GameError(
+                f"{player} speaks protocol version {hello.communication_version!r} (package "
+                f"{hello.package_version!r}), which is incompatible with our "
+                f"{messages.API_VERSION}. Use com.unity.ml-agents 1.0 to 4.x."
+            )
+        if self.package_version is None:
+            self._meet(hello.package_version)
+
+        lost = None
+        if player.stage is not Stage.LAUNCHED:  # Play was pressed again after the Editor crashed
+            lost = PlayerLost(player.number, f"{player} started again.")
+            player = self._new_player(player.number, player.port, player.process)
+            self._players[player.number] = player
+        player.stage, player.peer = Stage.GREETED, call.peer
+        # A replacement gets a seed of its own, or it would replay the game up to the same crash.
+        life = self._budgets[player.number].used
+        seed = self._env.seed + player.number + life * self._env.num_envs
+        self._reply(player, call, replies.greeting(seed, self._env.num_areas))
+        return lost
+
+    def _meet(self, package_version: str) -> None:
+        """Adapt to the game's Unity package, on the first handshake."""
+        package = _release(package_version)
+        self.package_version = package_version
+        self._decoder = Decoder(ImageLayout(package, self._env.float_image_order))
+        logger.info("Connected to a game with ML-Agents package %r.", package_version)
+        if package[:1] == (1,):
+            logger.warning(
+                "Package %r can train, but cannot load the .onnx models that training makes. "
+                "Upgrade com.unity.ml-agents to 2.0 or later to use them in Unity.",
+                package_version,
+            )
+
+    def _step(self, player: Player, call: Call, output: Any) -> PlayerStep | None:
+        player.stage, self._has_played = Stage.PLAYING, True
+        if declared := output.initialization:
+            brains = messages.UnityRLInitializationOutputProto.FromString(declared)
+            self._decoder.declare(brains.brain_parameters)
+        if records := output.step.side_channel:
+            player.statistics += self._channels.receive(records)
+        if player.reset_due:
+            player.reset_due = False
+            self._reply(player, call, replies.reset(self._records_for(player)))
+            return None
+        steps = self._decoder.decode(output.step.behaviors)
+        player.deciding = {s.behavior: len(s.decisions.ids) for s in steps if s.decisions}
+        statistics, player.statistics = player.statistics, []
+        return PlayerStep(player.number, steps, statistics)
+
+    def _reply(self, player: Player, call: Call, response: bytes) -> None:
+        self._switchboard.reply(call, response)
+        player.call, player.answered_at = None, self._clock
+
+    def _records_for(self, player: Player) -> bytes:
+        """Take the side-channel records for a player's next reply."""
+        if records := self._channels.outgoing():
+            self._broadcast(records)
+            if not self._has_played:
+                self._opening += records
+        return player.take_outbox()
+
+    def _broadcast(self, records: bytes) -> None:
+        for player in self._players:
+            player.outbox += records
+
+    def _watch(self) -> list[PlayerLost]:
+        """Replace the builds that have exited or hung."""
+        lost = []
+        for player in self._players:
+            silence = 0.0 if player.call else self._clock - player.answered_at
+            if failure := player.failure(silence, self._env.timeout_wait):
+                lost.append(self._replace(player, failure))
+            elif player.stage is Stage.CONFIGURED and silence > _HINT_SECONDS and not player.hinted:
+                player.hinted = True
+                logger.warning(
+                    "%s is connected, but no agent has asked for a decision yet. %s",
+                    player,
+                    NO_AGENT_ADVICE,
+                )
+        return lost
+
+    def _replace(self, player: Player, failure: str) -> PlayerLost:
+        """Start another player in this one's place, or raise if that is pointless or forbidden."""
+        cause = f"{player} {failure}"
+        if player.process is None:
+            raise GameError(cause)
+        last_words = player.process.last_words()
+        # A build that has never worked will not work next time, unless it was killed from outside.
+        if not self._has_played and player.process.exit_code != _KILLED:
+            raise GameError(cause + last_words)
+        if limit := self._budgets[player.number].spend(time.monotonic()):
+            raise GameError(f"{cause} It has no restarts left: {limit}.{last_words}")
+        logger.warning("%s Starting it again.%s", cause, last_words)
+        if player.call:
+            self._reply(player, player.call, replies.CLOSING)
+        player.process.kill()
+        player.process = None  # so that it is not killed again if the launch fails
+        self._players[player.number] = self._launch(player.number, player.port)
+        return PlayerLost(player.number, cause)
+
+    def _end_players(self) -> None:
+        players, self._players = self._players, []
+        # A player ignores the request to quit until the handshake is over.
+        quitting = [p.process for p in players if p.process and p.stage is Stage.PLAYING]
+        deadline = time.monotonic() + _QUIT_SECONDS
+        try:
+            for player in players:
+                if player.call:
+                    self._reply(player, player.call, replies.CLOSING)
+            while any(p.exit_code is None for p in quitting) and time.monotonic() < deadline:
+                for call in self._switchboard.receive(0.01):
+                    self._switchboard.reply(call, replies.CLOSING)
+        finally:
+            for player in players:
+                if player.process:
+                    player.process.kill()
+
+
+def _release(version: str) -> tuple[int, ...]:
+    """Read `3.0.0-exp.1` as (3, 0, 0), and anything that is not a version as ()."""
+    match = re.match(r"(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?", version)
+    return tuple(int(part) for part in match.groups("0")) if match else ()

@@ -1,0 +1,97 @@
+"""Finding a Unity build, and running one copy of it."""
+
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from trainers.envs.unity.tether import Tether
+from trainers.errors import GameError
+
+_SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
+_TAIL_BYTES = 4096
+_TAIL_LINES = 12
+
+
+def find_executable(build: str | Path, platform: str = sys.platform) -> Path:
+    """Find the file to run for a build that is named with or without its suffix."""
+    given = Path(build).expanduser().absolute()
+    stem = given.with_suffix("") if given.suffix in _SUFFIXES else given
+    if platform == "darwin":
+        folder = Path(f"{stem}.app", "Contents", "MacOS")
+        candidates = [folder / stem.name, *sorted(folder.glob("*")), given]
+    elif platform == "win32":
+        others = (p for p in stem.glob("*.exe") if not p.name.startswith("UnityCrashHandler"))
+        candidates = [Path(f"{stem}.exe"), *sorted(others), given]
+    else:
+        candidates = [Path(f"{stem}.x86_64"), Path(f"{stem}.x86"), stem, given]
+
+    executable = next((path for path in candidates if os.path.isfile(path)), None)  # noqa: PTH113
+    if executable is None:
+        problem = "it is a folder" if os.path.isdir(given) else "no such file"  # noqa: PTH112
+        raise GameError(f"There is no Unity build at {given}: {problem}. Name its executable.")
+    if not os.access(executable, os.X_OK):
+        raise GameError(f"{executable} is not executable. Allow it with chmod +x.")
+    return executable
+
+
+class PlayerProcess:
+    """One running copy of a build."""
+
+    def __init__(
+        self, executable: Path, port: int, *, headless: bool, log: Path, arguments: Sequence[str]
+    ) -> None:
+        command = [str(executable), *(["-nographics", "-batchmode"] if headless else [])]
+        command += ["--mlagents-port", str(port)]
+        lowered = [argument.lower() for argument in arguments]
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `kill`)
+        self._tether = Tether()
+        try:
+            if "-logfile" in lowered:
+                position = lowered.index("-logfile") + 1
+                log = Path(*arguments[position : position + 1])
+            else:
+                command += ["-logFile", str(log)]
+                log.parent.mkdir(parents=True, exist_ok=True)
+                if log.exists():
+                    log.replace(log.with_stem(f"{log.stem}-prev"))
+            self._process = self._tether.start([*command, *arguments], self._output)
+        except OSError as error:
+            self._tether.cut()
+            self._output.close()
+            raise GameError(f"Cannot start {executable}: {error}") from error
+        self._log = log
+
+    @property
+    def exit_code(self) -> int | None:
+        """Give the exit code, minus the signal's number if one ended it, or None if it runs."""
+        return self._process.poll()
+
+    def last_words(self) -> str:
+        """Quote the end of the player's log and of its console output."""
+        tails = {"its output": _tail(self._output)}
+        if self._log.is_file():
+            with self._log.open("rb") as file:
+                tails["its log"] = _tail(file)
+        return "".join(f"\nThe end of {name}:\n{tail}" for name, tail in tails.items() if tail)
+
+    def kill(self) -> None:
+        """End the player and its children at once. Call this once, even if it has exited."""
+        self._tether.cut()
+        self._process.kill()
+        self._process.wait()
+        self._output.close()
+
+
+def describe_exit(code: int) -> str:
+    """Word an exit code as `Popen` gives it."""
+    return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+    lines = file.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()
+    return "\n".join(f"  {line}" for line in lines[-_TAIL_LINES:])

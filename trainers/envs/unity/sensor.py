@@ -1,0 +1,151 @@
+"""One sensor's observations, from serialized `ObservationProto`s to a NumPy batch."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from trainers.arrays import Array
+from trainers.envs.unity import png, views
+from trainers.envs.unity.messages import GOAL_SIGNAL, NONE, PNG
+from trainers.specs import ObservationSpec
+
+MAX_OBSERVATION_VALUES = 2**26  # a 4096 x 4096 RGBA image
+MAX_BATCH_VALUES = 2**28  # of one sensor, over all the agents in a message
+
+_CHANNELS_FIRST = {(1, 2, 2): True, (2, 2, 1): False}  # by dimension_properties
+
+
+class ImageLayout(NamedTuple):
+    """How a game lays out its images, which has changed between Unity packages."""
+
+    package: tuple[int, ...]
+    float_order: Literal["auto", "hwc", "chw"] = "auto"
+
+    def shape_is_channels_first(self, properties: Sequence[int]) -> bool:
+        """Tell whether a shape with these dimension properties is (C, H, W)."""
+        return _CHANNELS_FIRST.get(tuple(properties), self.package >= (3,))
+
+    def floats_are_channels_first(self, properties: Sequence[int]) -> bool:
+        """Tell whether uncompressed values come channel by channel."""
+        if self.float_order != "auto":
+            return self.float_order == "chw"
+        # These packages declare (C, H, W) and still write H, W, C.
+        mislabeled = (3,) <= self.package < (4, 0, 1)
+        return self.shape_is_channels_first(properties) and not mislabeled
+
+
+class Sensor:
+    """Decodes observations like a first one. Raises `ValueError` for any that is not."""
+
+    def __init__(self, first: bytes, layout: ImageLayout) -> None:
+        observation = views.Observation.FromString(first)
+        shape = self._wire_shape = tuple(observation.shape)
+        if not 1 <= len(shape) <= 3 or min(shape) < 0:
+            raise ValueError(f"its shape {list(shape)} is not a vector, a buffer or an image")
+        if math.prod(size or 1 for size in shape) > MAX_OBSERVATION_VALUES:
+            raise ValueError(
+                f"its shape {list(shape)} is over the limit of {MAX_OBSERVATION_VALUES:,} values"
+            )
+        is_image = len(shape) == 3
+        if is_image and layout.shape_is_channels_first(observation.properties):
+            shape = (*shape[1:], shape[0])
+        self._size = math.prod(shape)
+        self._transposed = is_image and layout.floats_are_channels_first(observation.properties)
+        self._compression = observation.compression
+        if self._compression not in ((NONE, PNG) if is_image else (NONE,)):
+            raise ValueError(f"its compression type {self._compression} is not supported")
+        exact = self._compression == PNG and png.is_exact(shape[2], observation.mapping)
+        self.spec = ObservationSpec(
+            shape,
+            observation.name.decode(errors="replace"),
+            "uint8" if exact else "float32",
+            is_goal=observation.type == GOAL_SIGNAL,
+        )
+        self._frame = None
+        if self._compression == NONE:
+            self._frame = _Frame.around(self._packed(observation), first)
+
+    def decode(self, observations: Sequence[bytes]) -> Array:
+        """Decode one observation per agent to [N, *spec.shape]."""
+        count = len(observations)
+        if count * self._size > MAX_BATCH_VALUES:
+            raise ValueError(f"{count} of them are over the limit of {MAX_BATCH_VALUES:,} values")
+        if self._compression == PNG:
+            return self._decode_pngs(observations)
+
+        values = self._frame.cut(observations) if self._frame else None
+        if values is None:
+            packed = b"".join(self._packed(self._parse(each)) for each in observations)
+            values = np.frombuffer(packed, "<f4")
+        if self._transposed:
+            height, width, channels = self.spec.shape
+            return values.reshape(count, channels, height, width).transpose(0, 2, 3, 1).copy()
+        return values.copy().reshape(count, *self.spec.shape)
+
+    def _decode_pngs(self, observations: Sequence[bytes]) -> Array:
+        shape = self.spec.shape
+        batch = np.empty((len(observations), *shape), self.spec.dtype)
+        for row, serialized in enumerate(observations):
+            observation = self._parse(serialized)
+            mapping = observation.mapping[:]
+            if shape[0] * shape[1] * len(mapping) > MAX_BATCH_VALUES:
+                raise ValueError(f"its PNGs are over the limit of {MAX_BATCH_VALUES:,} values")
+            image = png.decode_image(observation.png, shape, mapping)
+            if image.dtype != batch.dtype:
+                raise ValueError("its channel mapping changed")
+            batch[row] = image
+        return batch
+
+    def _parse(self, serialized: bytes) -> Any:
+        observation = views.Observation.FromString(serialized)
+        if tuple(observation.shape) != self._wire_shape:
+            raise ValueError(
+                f"its shape changed from {list(self._wire_shape)} to {list(observation.shape)}"
+            )
+        if observation.compression != self._compression:
+            raise ValueError("its compression type changed")
+        return observation
+
+    def _packed(self, observation: Any) -> bytes:
+        packed: bytes = observation.floats.packed
+        if len(packed) != 4 * self._size:
+            raise ValueError(
+                f"it holds {len(packed) / 4:.10g} values, "
+                f"where its shape {list(self._wire_shape)} needs {self._size}"
+            )
+        return packed
+
+
+class _Frame(NamedTuple):
+    """The bytes before and after a sensor's floats, which are the same in every observation."""
+
+    head: bytes
+    tail: bytes
+    record: np.dtype[np.void]
+
+    @classmethod
+    def around(cls, packed: bytes, serialized: bytes) -> "_Frame | None":
+        """Find the frame in one observation, unless it is not laid out as Unity would."""
+        field = views.Observation(floats={"packed": packed}).SerializeToString()
+        head, found, tail = serialized.partition(field)
+        if not found:
+            return None
+        head += field[: len(field) - len(packed)]
+        values = ("values", "<f4", (len(packed) // 4,))
+        return cls(
+            head, tail, np.dtype([("head", f"V{len(head)}"), values, ("tail", f"V{len(tail)}")])
+        )
+
+    def cut(self, observations: Sequence[bytes]) -> Array | None:
+        """View the floats [N, size] of all observations at once, if all have this frame."""
+        count, data = len(observations), b"".join(observations)
+        if len(data) != count * self.record.itemsize:
+            return None
+        records = np.frombuffer(data, self.record)
+        if records["head"].tobytes() != self.head * count:
+            return None
+        if self.tail and records["tail"].tobytes() != self.tail * count:
+            return None
+        return records["values"]
