@@ -54,5 +54,10 @@ class BehaviorSpec:
     observations: tuple[ObservationSpec, ...]
     actions: ActionSpec
 
+    def matches(self, other: "BehaviorSpec") -> bool:
+        """Tell whether one network can serve both. Sensors' names don't matter."""
+        mine, theirs = ([(s.shape, s.is_goal) for s in spec.observations] for spec in (self, other))
+        return mine == theirs and self.actions == other.actions
+
     def __str__(self) -> str:
         return f"observations: {', '.join(map(str, self.observations))}; actions: {self.actions}"

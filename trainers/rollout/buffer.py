@@ -1,0 +1,114 @@
+"""A brain's agent buffer: the open trajectory of each of its agents."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainers.arrays import Array, FloatArray
+from trainers.envs.base import Decisions, Endings
+from trainers.rollout.policy import Decision
+from trainers.rollout.trajectory import Ending, Origin, Trajectory
+from trainers.specs import BehaviorSpec
+
+
+class AgentBuffer:
+    """One table of [slot, time] rows, written for all deciding agents at once.
+
+    A row holds an observation, the reward that came with it, and the action that answered it.
+    So action t earns the reward in row t + 1, and T + 1 rows make a trajectory of T steps.
+    """
+
+    def __init__(self, spec: BehaviorSpec, memory_size: int, horizon: int) -> None:
+        actions = spec.actions
+        self._horizon = horizon
+        self._sensors = [f"sensor_{index}" for index in range(len(spec.observations))]
+        sensors = zip(self._sensors, spec.observations, strict=True)
+        row = [
+            *((name, sensor.dtype, sensor.shape) for name, sensor in sensors),
+            ("reward", "float32", ()),
+            ("group_reward", "float32", ()),
+            ("mask", "bool", (sum(actions.branches),)),
+            ("memory", "float32", (memory_size,)),
+            ("continuous", "float32", (actions.continuous,)),
+            ("discrete", "int32", (len(actions.branches),)),
+            ("log_probs", "float32", (actions.continuous + len(actions.branches),)),
+            ("version", "int32", ()),
+        ]
+        self._rows: Array = np.zeros((0, min(horizon + 1, 16)), np.dtype(row, align=True))
+        self._lengths: Array = np.zeros(0, np.intp)
+
+    def reserve(self, slots: int) -> None:
+        """Make room for this many agents."""
+        if slots > len(self._lengths):
+            self._resize(slots, self._rows.shape[1])
+
+    def observe(self, slots: Array, entries: Decisions | Endings) -> Array:
+        """Open a row for each of these agents. Return the slots that reached the horizon."""
+        times = self._lengths[slots]
+        latest = times.max()
+        if latest == self._rows.shape[1]:
+            self._resize(len(self._lengths), min(2 * latest, self._horizon + 1))
+        rows = self._rows
+        for name, values in zip(self._sensors, entries.observations, strict=True):
+            rows[name][slots, times] = values
+        rows["reward"][slots, times] = entries.rewards
+        rows["group_reward"][slots, times] = entries.group_rewards
+        self._lengths[slots] = times + 1
+        return slots[times == self._horizon] if latest == self._horizon else slots[:0]
+
+    def answer(
+        self, slots: Array, masks: Array, memory: FloatArray, decision: Decision, version: int
+    ) -> None:
+        """Complete the rows that `observe` opened. `memory` is from before the decision."""
+        rows, where = self._rows, (slots, self._lengths[slots] - 1)
+        rows["log_probs"][where] = decision.log_probs
+        rows["version"][where] = version
+        if memory.size:
+            rows["memory"][where] = memory
+        if decision.sampled.size:
+            rows["continuous"][where] = decision.sampled
+        if masks.size:
+            rows["mask"][where] = masks
+            rows["discrete"][where] = decision.actions.discrete
+
+    def cut(self, slot: int, origin: Origin, ending: Ending) -> Trajectory | None:
+        """Take out an agent's trajectory, if it has one step whose outcome is known.
+
+        At the horizon, the final observation stays behind to start the next trajectory.
+        """
+        rows = self._rows[slot, : self._lengths[slot]]
+        if len(rows) < 2:
+            self._lengths[slot] = 0
+            return None
+        steps, outcomes = rows[:-1], rows[1:]
+        trajectory = Trajectory(
+            origin,
+            ending,
+            observations=[rows[name].copy() for name in self._sensors],
+            masks=steps["mask"].copy(),
+            memory=steps["memory"].copy(),
+            continuous=steps["continuous"].copy(),
+            discrete=steps["discrete"].copy(),
+            log_probs=steps["log_probs"].copy(),
+            versions=steps["version"].copy(),
+            rewards=outcomes["reward"].copy(),
+            group_rewards=outcomes["group_reward"].copy(),
+        )
+        self._lengths[slot] = ending == "horizon"
+        if ending == "horizon":
+            rows[0] = rows[-1]
+        return trajectory
+
+    def discard(self, slots: Array | Sequence[int]) -> int:
+        """Throw away these agents' open trajectories, and return how many rows they held."""
+        rows = int(self._lengths[slots].sum())
+        self._lengths[slots] = 0
+        return rows
+
+    def _resize(self, slots: int, times: int) -> None:
+        # Only rows in use are copied, so the pages of the others are never touched.
+        rows = np.zeros((slots, times), self._rows.dtype)
+        for slot, length in enumerate(self._lengths):
+            rows[slot, :length] = self._rows[slot, :length]
+        self._rows = rows
+        self._lengths = np.pad(self._lengths, (0, slots - len(self._lengths)))

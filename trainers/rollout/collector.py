@@ -1,0 +1,137 @@
+"""The collector: all that the rest of the trainer sees of the game."""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Mapping
+
+from trainers.envs.base import Environment, PlayerLost, PlayerStep
+from trainers.errors import GameError
+from trainers.rollout.actor import Actor
+from trainers.rollout.harvest import Arrival, Harvest
+from trainers.rollout.policy import Policy
+from trainers.settings.parameters import Sampler
+from trainers.specs import BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+LONGEST_WAIT = 0.05  # seconds before `collect` returns with nothing, so that a stop is noticed
+
+
+class Collector:
+    """Drives an environment with one actor per behavior.
+
+    Policies, parameters and resets go in. Trajectories, episodes and statistics come out.
+    """
+
+    def __init__(self, environment: Environment) -> None:
+        self.seconds = {"game": 0.0, "acting": 0.0}
+        self._environment = environment
+        self._actors: dict[str, Actor] = {}
+        self._waiting: deque[PlayerStep | PlayerLost] = deque()
+        self._harvest = Harvest()
+        self._stage = 0
+        self._player_stages: dict[int, int] = {}
+
+    def add_behavior(
+        self, behavior: str, spec: BehaviorSpec, policy: Policy, horizon: int | None = None
+    ) -> None:
+        """Answer an `Arrival`. With a horizon, the behavior's trajectories are collected."""
+        self._actors[behavior] = Actor(behavior, spec, policy, horizon, lambda: self._harvest)
+
+    def set_policy(self, behavior: str, policy: Policy) -> None:
+        """Have a behavior act with a newer policy."""
+        self._actors[behavior].policy = policy
+
+    def stop_storing(self, behavior: str) -> None:
+        """Let a behavior go on acting, with no more trajectories."""
+        self._actors[behavior].stop_storing()
+
+    def set_parameters(self, parameters: Mapping[str, Sampler], stage: int) -> None:
+        """Send parameters to all players. Episodes that begin under them carry `stage`."""
+        self._environment.set_parameters(parameters)
+        self._stage = stage
+
+    def reset(self) -> None:
+        """Restart all episodes. Open trajectories bootstrap and count as no episode."""
+        self._environment.reset()
+        self._waiting.clear()
+        self._player_stages.clear()
+        for actor in self._actors.values():
+            actor.forget()
+
+    def collect(self) -> Harvest:
+        """Play until there is something to report, or for a moment at most."""
+        deadline = time.perf_counter() + LONGEST_WAIT
+        while True:
+            started = time.perf_counter()
+            if not self._waiting:
+                self._waiting.extend(self._environment.poll(max(deadline - started, 0)))
+            polled = time.perf_counter()
+            self.seconds["game"] += polled - started
+            while self._waiting and not self._find_arrivals(self._waiting[0]):
+                self._serve(self._waiting.popleft())
+            self.seconds["acting"] += time.perf_counter() - polled
+            if self._harvest or polled >= deadline:
+                harvest, self._harvest = self._harvest, Harvest()
+                return harvest
+
+    def report_bad_values(self) -> None:
+        """Log how many of each behavior's entries held a NaN or an infinity."""
+        for behavior, actor in self._actors.items():
+            if count := actor.screen.bad_entries:
+                logger.warning("%s: %d entries held NaN or infinite values.", behavior, count)
+
+    def _find_arrivals(self, step: PlayerStep | PlayerLost) -> bool:
+        """Report the behaviors in this step that have no policy yet; it must wait for them."""
+        if isinstance(step, PlayerLost):
+            return False
+        new = [p for p in step.behaviors if p.decisions and p.behavior.name not in self._actors]
+        if not new:
+            return False
+        agents: Counter[str] = Counter()
+        for part in new:
+            agents[part.behavior.name] += len(part.decisions.ids) if part.decisions else 0
+        specs = {part.behavior.name: part.spec for part in new}
+        self._harvest.arrivals += [Arrival(name, specs[name], n) for name, n in agents.items()]
+        return True
+
+    def _serve(self, step: PlayerStep | PlayerLost) -> None:
+        player = step.player
+        if isinstance(step, PlayerLost):
+            self._player_stages.pop(player, None)
+            for actor in self._actors.values():
+                actor.forget(player)
+            return
+        # New parameters travel with a reply, so this step was played under the previous ones.
+        stage = self._player_stages.get(player, self._stage)
+        self._player_stages[player] = self._stage
+        turns, actions = [], {}
+        for behavior, spec, decisions, endings in step.behaviors:
+            if (actor := self._actors.get(behavior.name)) is None:
+                continue  # nothing but endings so far
+            if spec is not actor.spec:
+                _check_same(behavior.name, actor.spec, spec)
+            if endings and len(endings.ids):
+                actor.end(player, behavior.team, endings, stage)
+            if decisions and len(decisions.ids):
+                turn = actor.decide(player, behavior.team, decisions, stage)
+                turns.append((actor, turn))
+                actions[behavior] = turn.decision.actions
+        started = time.perf_counter()
+        self._environment.act(player, actions)
+        in_game = time.perf_counter() - started  # a game in this process steps here
+        self.seconds["game"] += in_game
+        self.seconds["acting"] -= in_game
+        for actor, turn in turns:
+            actor.record(turn)
+        self._harvest.statistics += step.statistics
+
+
+def _check_same(behavior: str, known: BehaviorSpec, found: BehaviorSpec) -> None:
+    same_types = [s.dtype for s in known.observations] == [s.dtype for s in found.observations]
+    if not (known.matches(found) and same_types):
+        raise GameError(
+            f"All agents of {behavior!r} must have the same sensors and actions, in every team "
+            f"and player.\n  First seen: {known}\n  Now: {found}"
+        )

@@ -1,0 +1,40 @@
+"""What a collector brings back from the game, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trainers.envs.base import Statistic
+from trainers.events import Episode
+from trainers.rollout.trajectory import Trajectory
+from trainers.specs import BehaviorSpec
+
+
+class Arrival(NamedTuple):
+    """A behavior that has asked for its first decisions, and waits for a policy."""
+
+    behavior: str
+    spec: BehaviorSpec
+    agents: int  # in that first message
+
+
+class EpisodeKey(NamedTuple):
+    """Names an episode while it is being played."""
+
+    behavior: str
+    agent: tuple[int, int]  # player and id
+    episode: int
+
+
+@dataclass
+class Harvest:
+    """All that happened since the previous harvest."""
+
+    arrivals: list[Arrival] = field(default_factory=list)
+    trajectories: list[Trajectory] = field(default_factory=list)
+    statistics: list[Statistic] = field(default_factory=list)
+    begun: list[EpisodeKey] = field(default_factory=list)
+    finished: dict[EpisodeKey, Episode] = field(default_factory=dict)
+    abandoned: list[EpisodeKey] = field(default_factory=list)  # these will never finish
+
+    def __bool__(self) -> bool:
+        return bool(self.arrivals or self.trajectories or self.finished or self.statistics)

@@ -1,0 +1,123 @@
+"""Acting with ONNX Runtime, from a trainer's snapshot."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from trainers.arrays import Array, BoolArray, FloatArray
+from trainers.envs.base import Actions
+from trainers.specs import BehaviorSpec
+
+
+class Decision(NamedTuple):
+    """A policy's answer for N agents."""
+
+    actions: Actions  # as the player gets them
+    sampled: FloatArray  # [N, continuous], before clipping and scaling
+    log_probs: FloatArray  # [N, continuous + branches]; no columns if the policy cannot tell
+    memory: FloatArray  # [N, M]; M is 0 without an LSTM
+
+
+class Policy(Protocol):
+    """Anything that can play a behavior."""
+
+    version: int
+    memory_size: int
+
+    def decide(
+        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+    ) -> Decision:
+        """Choose an action for each of N agents."""
+
+
+class Snapshot(NamedTuple):
+    """A policy as plain data: arrays for a graph that takes them as inputs."""
+
+    version: int
+    graph: bytes
+    arrays: Mapping[str, Array]
+
+    def bind(self) -> onnx.ModelProto:
+        """Return the graph with the arrays as its constants."""
+        model = onnx.load_from_string(self.graph)
+        for value in list(model.graph.input):
+            if value.name in self.arrays:
+                model.graph.input.remove(value)
+                tensor = onnx.numpy_helper.from_array(self.arrays[value.name], value.name)
+                model.graph.initializer.append(tensor)
+        return model
+
+
+def open_session(model: bytes) -> onnxruntime.InferenceSession:
+    """Load a model to run on the calling thread, which leaves the other cores to the game."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # failures are raised as well as logged
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def model_inputs(
+    observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+) -> dict[str, Array]:
+    """Lay out a batch as Unity feeds a model: floats only, with images channels-first."""
+    feed = {}
+    for index, values in enumerate(observations):
+        if values.ndim == 4:
+            scale = np.float32(1 / 255 if values.dtype == np.uint8 else 1)
+            values = values.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+            values *= scale
+        feed[f"obs_{index}"] = values
+    if masks.shape[1]:
+        feed["action_masks"] = masks.astype(np.float32)
+    if memory.shape[1]:
+        feed["recurrent_in"] = memory[:, None]
+    return feed
+
+
+class SnapshotPolicy:
+    """Plays a snapshot with noise from a seeded generator, so that runs repeat.
+
+    Without a generator it takes the most likely action.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, spec: BehaviorSpec, rng: np.random.Generator | None
+    ) -> None:
+        self.version = snapshot.version
+        self._session = open_session(snapshot.bind().SerializeToString())
+        shapes = {value.name: value.shape for value in self._session.get_inputs()}
+        self.memory_size: int = shapes.get("recurrent_in", [0])[-1]
+        self._continuous, self._choices = spec.actions.continuous, sum(spec.actions.branches)
+        self._rng = rng
+        self._outputs = ["log_probs"]
+        self._outputs += ["continuous_actions", "sampled"] if self._continuous else []
+        self._outputs += ["chosen"] if self._choices else []
+        self._outputs += ["recurrent_out"] if self.memory_size else []
+
+    def decide(
+        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+    ) -> Decision:
+        """Choose an action for each of N agents."""
+        agents, rng = len(masks), self._rng
+        feed = model_inputs(observations, masks, memory)
+        if self._continuous:
+            shape = (agents, self._continuous)
+            noise = rng.standard_normal(shape) if rng else np.zeros(shape)
+            feed["normal_noise"] = noise.astype(np.float32)
+        if self._choices:
+            shape = (agents, self._choices)
+            noise = rng.gumbel(size=shape) if rng else np.zeros(shape)
+            feed["gumbel_noise"] = noise.astype(np.float32)
+        found = dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
+        absent = np.empty((agents, 0), np.float32)
+        return Decision(
+            Actions(
+                found.get("continuous_actions", absent), found.get("chosen", absent.view(np.int32))
+            ),
+            found.get("sampled", absent),
+            found["log_probs"],
+            found["recurrent_out"][:, 0] if self.memory_size else absent,
+        )

@@ -1,0 +1,95 @@
+"""Which of a brain's agents sits in which slot of its tables."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trainers.arrays import Array
+
+# An agent can vanish without an ending, which looks just like waiting long for its turn. It is
+# given up only when the table is crowded and its player has sent this many messages without it.
+CROWDED = 1024
+PATIENCE = 1000
+
+
+class Agent(NamedTuple):
+    """An agent's identity within one brain. Each player numbers its agents from 0."""
+
+    player: int
+    team: int
+    id: int
+
+
+class Roster:
+    """Seats agents in numbered slots, and reuses the slots of those that have left.
+
+    `seats` has a record per slot. It stays an agent's between episodes until the room is needed.
+    """
+
+    def __init__(self, memory_size: int, on_vanished: Callable[[int], None]) -> None:
+        seat = [
+            ("playing", "bool"),  # between an episode's first decision and its ending
+            ("episode", "int64"),
+            ("stage", "int64"),
+            ("reward", "float64"),
+            ("group_reward", "float64"),
+            ("decisions", "int64"),
+            ("last_message", "int64"),
+            ("memory", "float32", (memory_size,)),
+        ]
+        self.seats: Array = np.zeros(0, np.dtype(seat, align=True))
+        self.agents: dict[int, Agent] = {}
+        self._slots: dict[tuple[int, int, int], int] = {}
+        self._free: list[int] = []
+        self._messages: Counter[int] = Counter()
+        self._on_vanished = on_vanished
+
+    def find(self, player: int, team: int, ids: Sequence[int]) -> list[int | None]:
+        """Look agents up, giving None for those that have no seat."""
+        find = self._slots.get
+        return [find((player, team, agent_id)) for agent_id in ids]
+
+    def seat(self, player: int, team: int, ids: Sequence[int], stage: int) -> Array:
+        """Return the slots of agents that decide now, seating the newcomers."""
+        self._messages[player] += 1
+        found = self.find(player, team, ids)
+        if None in found:
+            self._make_room(found)
+            for index, agent_id in enumerate(ids):
+                if found[index] is None:
+                    agent, slot = Agent(player, team, int(agent_id)), self._free.pop()
+                    found[index] = self._slots[agent] = slot
+                    self.agents[slot] = agent
+                    self.seats["stage"][slot] = stage
+        slots = np.array(found, np.intp)
+        self.seats["last_message"][slots] = self._messages[player]
+        return slots
+
+    def release(self, slot: int) -> None:
+        """Free a slot."""
+        del self._slots[self.agents.pop(slot)]
+        self.seats["playing"][slot] = False
+        self._free.append(slot)
+
+    def _make_room(self, found: Sequence[int | None]) -> None:
+        needed = found.count(None)
+        if len(self._free) >= needed:
+            return
+        present = set(found)
+        for slot, agent in list(self.agents.items()):
+            if slot in present:
+                continue
+            silence = self._messages[agent.player] - self.seats["last_message"][slot]
+            if not self.seats["playing"][slot]:
+                self.release(slot)
+            elif len(self.seats) >= CROWDED and silence > PATIENCE:
+                self._on_vanished(slot)
+                self.release(slot)
+        # Keeping a quarter free makes the sweep above rare.
+        size = len(self.seats)
+        if len(self._free) < needed + size // 4:
+            extra = max(size, needed)
+            self.seats = np.concatenate([self.seats, np.zeros(extra, self.seats.dtype)])
+            self._free += reversed(range(size, size + extra))
