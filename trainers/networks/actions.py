@@ -1,0 +1,94 @@
+"""Action heads, and the distribution that they give."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from trainers.errors import SettingsError
+from trainers.networks.layers import Layers, Tensor
+from trainers.specs import ActionSpec
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class ActionDistribution(NamedTuple):
+    """Independent Gaussians and masked categorical branches, for N agents."""
+
+    mean: Tensor | None  # [N, continuous]; None without continuous actions
+    log_sigma: Tensor | None  # [continuous]
+    branches: Sequence[Tensor]  # per branch, masked logits [N, size]
+
+    def sample(self, normal_noise: Tensor, gumbel_noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn noise [N, continuous] and [N, choices] into actions; None for a missing kind."""
+        continuous = discrete = None
+        if self.mean is not None:
+            continuous = self.mean + tf.exp(self.log_sigma) * normal_noise
+        if self.branches:
+            noises = split_branches(gumbel_noise, [logits.shape[1] for logits in self.branches])
+            # Normalizing first keeps the noise from rounding away in a fully masked branch.
+            scores = (tf.nn.log_softmax(b) + n for b, n in zip(self.branches, noises, strict=True))
+            discrete = tf.stack([tf.argmax(s, 1, output_type=tf.int32) for s in scores], 1)
+        return continuous, discrete
+
+    def log_probs(self, continuous: Tensor, discrete: Tensor) -> Tensor:
+        """Give the log-probability of each component: [N, continuous + branches]."""
+        parts = []
+        if self.mean is not None:
+            distance = (continuous - self.mean) * tf.exp(-self.log_sigma)
+            parts.append(-0.5 * distance * distance - (self.log_sigma + LOG_SQRT_2PI))
+        for index, logits in enumerate(self.branches):
+            chosen = tf.one_hot(discrete[:, index], logits.shape[1])
+            parts.append(tf.reduce_sum(chosen * tf.nn.log_softmax(logits), 1, keepdims=True))
+        return tf.concat(parts, 1)
+
+    def entropy(self) -> Tensor:
+        """Give the entropy [N] as ML-Agents has it: the Gaussians' mean plus the branches' sum."""
+        parts = [
+            -tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), 1)
+            for logits in self.branches
+        ]
+        if self.mean is not None:
+            gaussian = tf.reduce_mean(self.log_sigma) + LOG_SQRT_2PI + 0.5
+            parts.append(gaussian + tf.zeros_like(self.mean[:, 0]))
+        return tf.add_n(parts)
+
+
+class ActionHead:
+    """Linear maps from a body's features to an `ActionDistribution`."""
+
+    def __init__(self, layers: Layers, inputs: int, spec: ActionSpec, log_sigma: float) -> None:
+        if not (spec.continuous or spec.branches):
+            raise SettingsError("it has no actions to learn.")
+        self._sizes = spec.branches
+        self._mean = self._log_sigma = None
+        if spec.continuous:
+            self._mean = layers.dense("mean", inputs, spec.continuous, gain=0.2)
+            self._log_sigma = layers.variable("log_sigma", np.full(spec.continuous, log_sigma))
+        self._branches = [
+            layers.dense(f"branch_{index}", inputs, size, gain=0.1)
+            for index, size in enumerate(spec.branches)
+        ]
+
+    def __call__(self, features: Tensor, masks: Tensor) -> ActionDistribution:
+        """Masks [N, choices] hold 1 for an allowed choice. A fully masked branch is uniform."""
+        allowed = split_branches(masks, self._sizes) if self._sizes else []
+        branches = [
+            branch(features) * mask - 1e8 * (1 - mask)
+            for branch, mask in zip(self._branches, allowed, strict=True)
+        ]
+        if self._mean is None:
+            return ActionDistribution(None, None, branches)
+        return ActionDistribution(self._mean(features), tf.identity(self._log_sigma), branches)
+
+
+def split_branches(choices: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    """Split [N, sum of sizes] by branch."""
+    return list(tf.split(choices, list(sizes), 1)) if len(sizes) > 1 else [choices]
+
+
+def scale_for_game(continuous: Tensor) -> Tensor:
+    """Bring three deviations of a unit Gaussian within the -1 to 1 that games expect."""
+    return tf.clip_by_value(continuous, -3.0, 3.0) / 3.0

@@ -1,0 +1,114 @@
+"""A network's body: encode each sensor, then dense layers, then an optional LSTM."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import tensorflow as tf
+
+from trainers.errors import SettingsError
+from trainers.networks import attention
+from trainers.networks.layers import ACTIVATIONS, Layers, Merge, Tensor
+from trainers.networks.recurrent import RecurrentEncoder
+from trainers.networks.vision import ImageEncoder
+from trainers.settings.behavior import NetworkSettings
+from trainers.specs import ObservationSpec
+
+GOAL_WIDTH = 8
+
+
+def sensor_name(index: int) -> str:
+    """Name a sensor's variables by its position."""
+    return f"sensor_{index}"
+
+
+class GoalConditioning:
+    """A hypernetwork: goals generate the weights of the last dense layer.
+
+    The weights are a sum of `GOAL_WIDTH` learned matrices, each times a number made from the
+    goals. Mixing the matrices' outputs gives the same result without building any weights.
+    """
+
+    def __init__(self, layers: Layers, goals: Mapping[str, int], units: int) -> None:
+        self._hidden = Merge(layers.within("hidden"), goals, units)
+        self._mixture = layers.dense("mixture", units, GOAL_WIDTH)
+        self._units = units
+
+    def __call__(self, candidates: Tensor, goals: Mapping[str, Tensor]) -> Tensor:
+        """Mix candidate outputs [N, GOAL_WIDTH * units] into [N, units]."""
+        mixture = 1 + self._mixture(ACTIVATIONS["swish"](self._hidden(goals)))
+        mixture = tf.reshape(mixture / GOAL_WIDTH**0.5, [-1, GOAL_WIDTH, 1])
+        return tf.reduce_sum(tf.reshape(candidates, [-1, GOAL_WIDTH, self._units]) * mixture, 1)
+
+
+class Body:
+    """Turns prepared observations into the `size` features that heads read."""
+
+    def __init__(
+        self, layers: Layers, sensors: Sequence[ObservationSpec], settings: NetworkSettings
+    ) -> None:
+        widths = settings.widths
+        used = {sensor_name(i): sensor for i, sensor in enumerate(sensors) if all(sensor.shape)}
+        if not used:
+            raise SettingsError("it has no observations to learn from.")
+        self._images = {
+            name: ImageEncoder(layers.within(name), settings.vis_encode_type, s.shape, widths[0])
+            for name, s in used.items()
+            if s.kind == "image"
+        }
+        entities = {name: s.shape[1] for name, s in used.items() if s.kind == "entities"}
+        sizes = {
+            name: widths[0] if s.kind == "image" else s.shape[0]
+            for name, s in used.items()
+            if name not in entities
+        }
+        goals = {name: size for name, size in sizes.items() if used[name].is_goal}
+        self._entity_sensors = list(entities)
+        self._attention = None
+        if entities:
+            self._attention = attention.EntityEncoder(layers.within("attention"), entities, sizes)
+            sizes["attention"] = attention.WIDTH
+
+        outputs = list(widths)
+        self._conditioning = None
+        if goals and settings.goal_conditioning_type == "hyper":
+            self._conditioning = GoalConditioning(layers.within("goal"), goals, widths[-1])
+            outputs[-1] *= GOAL_WIDTH
+        self._first = Merge(layers.within("dense_0"), sizes, outputs[0])
+        self._others = [
+            layers.dense(f"dense_{index}", inputs, units)
+            for index, (inputs, units) in enumerate(pairwise(outputs), 1)
+        ]
+        self._activation = ACTIVATIONS[settings.activation]
+
+        self.memory_size = settings.memory.memory_size if settings.memory else 0
+        self._recurrent = None
+        if self.memory_size:
+            self._recurrent = RecurrentEncoder(layers.within("lstm"), widths[-1], self.memory_size)
+        self.size = self._recurrent.units if self._recurrent else widths[-1]
+
+    def __call__(
+        self, observations: Sequence[Tensor], memory: Tensor, length: int = 1
+    ) -> tuple[Tensor, Tensor]:
+        """Run B sequences of `length` steps, laid end to end, from their first memory [B, M].
+
+        Observations are [B * T, *shape]. Returns features and each step's next memory.
+        """
+        features = self._encode(observations)
+        if not self._recurrent:
+            return features, features[:, :0]
+        if length == 1:
+            return self._recurrent.step(features, memory)
+        return self._recurrent.unroll(features, memory, length)
+
+    def _encode(self, observations: Sequence[Tensor]) -> Tensor:
+        inputs = {sensor_name(index): values for index, values in enumerate(observations)}
+        inputs |= {name: encode(inputs[name]) for name, encode in self._images.items()}
+        if self._attention:
+            entities = {name: inputs[name] for name in self._entity_sensors}
+            inputs["attention"] = self._attention(entities, inputs)
+        hidden = self._first(inputs)
+        for layer in self._others:
+            hidden = layer(self._activation(hidden))
+        if self._conditioning:
+            hidden = self._conditioning(hidden, inputs)
+        return self._activation(hidden)

@@ -1,0 +1,93 @@
+"""Making Keras layers that are named, seeded and initialized as in ML-Agents."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainers.arrays import Array
+
+Tensor = Any  # TensorFlow ships no types
+Function = Callable[[Tensor], Tensor]
+
+
+def leaky_relu(values: Tensor) -> Tensor:
+    """Apply a leaky ReLU with PyTorch's slope."""
+    return tf.nn.leaky_relu(values, 0.01)
+
+
+ACTIVATIONS: dict[str, Function] = {
+    "swish": lambda values: values * tf.sigmoid(values),
+    "relu": tf.nn.relu,
+    "leaky_relu": leaky_relu,
+    "tanh": tf.tanh,
+}
+
+
+class Layers:
+    """Builds one network's layers and lists their variables, under names that checkpoints keep."""
+
+    def __init__(
+        self, rng: np.random.Generator, prefix: str = "", variables: dict[str, Any] | None = None
+    ) -> None:
+        self.variables: dict[str, keras.Variable] = {} if variables is None else variables
+        self._rng, self._prefix = rng, prefix
+
+    def within(self, name: str) -> "Layers":
+        """Return a builder for one part of the network."""
+        return Layers(self._rng, f"{self._prefix}{name}/", self.variables)
+
+    def variable(self, name: str, value: Array, *, trainable: bool = True) -> keras.Variable:
+        """Add a plain variable."""
+        variable = keras.Variable(value, dtype="float32", trainable=trainable)
+        self.variables[self._prefix + name] = variable
+        return variable
+
+    def dense(
+        self, name: str, inputs: int, units: int, *, gain: float = 1.0, bias: bool = True
+    ) -> Function:
+        """Add a linear layer whose weights have a deviation of `gain / sqrt(inputs)`."""
+        initializer = self._normal(gain / math.sqrt(max(inputs, 1)))
+        layer = keras.layers.Dense(units, use_bias=bias, kernel_initializer=initializer)
+        return self._add(name, layer, (None, inputs))
+
+    def conv(
+        self, name: str, channels: int, filters: int, size: int, stride: int, padding: str = "valid"
+    ) -> Function:
+        """Add a square convolution."""
+        # The variance of PyTorch's default, which ML-Agents leaves in place.
+        initializer = self._normal(1 / math.sqrt(3 * channels * size * size))
+        layer = keras.layers.Conv2D(filters, size, stride, padding, kernel_initializer=initializer)
+        return self._add(name, layer, (None, None, None, channels))
+
+    def _normal(self, deviation: float) -> Callable[..., Array]:
+        return lambda shape, dtype=None: self._rng.normal(0, deviation, shape).astype(np.float32)
+
+    def _add(self, name: str, layer: keras.Layer, shape: tuple[int | None, ...]) -> Function:
+        layer.build(shape)
+        self.variables.update({f"{self._prefix}{name}/{w.name}": w for w in layer.weights})
+        function: Function = layer.call  # `__call__` adds only bookkeeping, which slows tracing
+        return function
+
+
+class Merge:
+    """A linear layer over several named inputs, as if they were joined end to end.
+
+    Each input has a kernel of its own, so that sensors can be added to a trained network.
+    """
+
+    def __init__(self, layers: Layers, sizes: Mapping[str, int], units: int) -> None:
+        total = sum(sizes.values())
+        self._parts = {
+            name: layers.dense(f"from_{name}", size, units, gain=(size / total) ** 0.5, bias=False)
+            for name, size in sizes.items()
+        }
+        self._bias = layers.variable("bias", np.zeros(units))
+
+    def __call__(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Map inputs [N, size] to [N, units]."""
+        first, *others = (part(inputs[name]) for name, part in self._parts.items())
+        return sum(others, first + self._bias)

@@ -1,0 +1,107 @@
+"""Starting a network from another's weights, after sensors or actions may have been added."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trainers.arrays import Array
+from trainers.specs import ObservationSpec
+
+SENSOR = re.compile(r"sensor_(\d+)")
+STACKED = re.compile(r"StackingSensor_size(\d+)_")
+
+
+class Transfer(NamedTuple):
+    """The new network's arrays, and which of them were kept whole, kept in part, or not found."""
+
+    arrays: dict[str, Array]
+    kept: list[str]
+    widened: list[str]
+    fresh: list[str]
+
+
+def transfer(
+    old: Mapping[str, Array],
+    old_sensors: Sequence[ObservationSpec],
+    new: Mapping[str, Array],
+    new_sensors: Sequence[ObservationSpec],
+) -> Transfer:
+    """Keep every weight that still fits. New inputs start at zero, so they change no action."""
+    origins = match_sensors(old_sensors, new_sensors)
+    result = Transfer({}, [], [], [])
+    for name, array in new.items():
+        sensor = int(found[1]) if (found := SENSOR.search(name)) else None
+        origin = origins.get(sensor) if sensor is not None else None
+        source = old.get(SENSOR.sub(f"sensor_{origin}", name))
+        is_input = re.search(r"(dense_0|hidden|context)/from_\w+/kernel$", name) is not None
+        blank = np.zeros_like(array) if is_input else array.copy()
+
+        if source is None:
+            # A whole new critic or hypernetwork must not be zero: it would never start to learn.
+            joins_old_layer = name.rsplit("/from_", 1)[0] + "/bias" in old
+            result.arrays[name] = blank if joins_old_layer else array
+            result.fresh.append(name)
+        elif source.shape == array.shape:
+            result.arrays[name] = source
+            result.kept.append(name)
+        elif "/head/" in name and source.shape[:-1] == array.shape[:-1]:
+            result.arrays[name] = _overlay(blank, source, -1, (1, 1))
+            result.widened.append(name)
+        elif sensor is not None and origin is not None and _reads_sensor(name, source, array):
+            frames = _frames(new_sensors[sensor]), _frames(old_sensors[origin])
+            axis = 1 if name.endswith("moments") else 0
+            zeros = blank if axis else np.zeros_like(array)
+            result.arrays[name] = _overlay(zeros, source, axis, frames)
+            result.widened.append(name)
+        else:
+            result.arrays[name] = array
+            result.fresh.append(name)
+    return result
+
+
+def match_sensors(old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]) -> dict[int, int]:
+    """Map new sensors' positions to old ones.
+
+    Unity sorts sensors by name and writes sizes into names, so a change can move them all.
+    Match by name, then by name without sizes, then by shape, then by kind, each in order.
+    """
+    keys = [
+        lambda sensor: (sensor.name, sensor.shape),
+        lambda sensor: (re.sub(r"_size\d+", "", STACKED.sub("", sensor.name)), sensor.kind),
+        lambda sensor: sensor.shape,
+        lambda sensor: sensor.kind,
+    ]
+    origins: dict[int, int] = {}
+    for key in keys:
+        for index, sensor in enumerate(new):
+            free = (
+                i for i, s in enumerate(old) if i not in origins.values() and key(s) == key(sensor)
+            )
+            if index not in origins and (origin := next(free, None)) is not None:
+                origins[index] = origin
+    return origins
+
+
+def _reads_sensor(name: str, source: Array, array: Array) -> bool:
+    """Tell whether the array has a row per input of a sensor, and differs in nothing else."""
+    if name.endswith("moments"):
+        return True
+    return "/from_sensor" in name and source.ndim == 2 and source.shape[1] == array.shape[1]
+
+
+def _frames(sensor: ObservationSpec) -> int:
+    stacked = STACKED.match(sensor.name)
+    return int(stacked[1]) if stacked and sensor.kind == "vector" else 1
+
+
+def _overlay(target: Array, source: Array, axis: int, frames: tuple[int, int]) -> Array:
+    """Copy along an axis that holds stacked frames: the newest frames, and each one's start."""
+    new, old = (
+        np.moveaxis(array, axis, 0).reshape(count, array.shape[axis] // count, -1)
+        for array, count in zip((target, source), frames, strict=True)
+    )
+    depth, size = min(frames), min(new.shape[1], old.shape[1])
+    new[-depth:, :size] = old[-depth:, :size]
+    return np.moveaxis(new.reshape(np.moveaxis(target, axis, 0).shape), 0, axis)
