@@ -1,0 +1,150 @@
+"""The compiled part of an update: Adam steps over a stack of minibatches."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainers.algorithms.losses import Losses, Targets, ppo_losses
+from trainers.arrays import Array
+from trainers.networks.actor_critic import ActorCritic, Sequences
+from trainers.networks.layers import Tensor
+from trainers.settings.behavior import PPOHyperparameters
+
+STACK_BYTES = 2**22
+KL_MARGIN = 1.5  # over `target_kl`, as in Stable-Baselines3
+
+
+class Minibatch(NamedTuple):
+    """B sequences of T steps. In a stack of K minibatches, each array has a leading axis K."""
+
+    inputs: Sequences
+    continuous: Tensor  # [B * T, continuous]
+    discrete: Tensor  # [B * T, branches]
+    targets: Targets
+
+
+class Rates(NamedTuple):
+    """The hyperparameters that follow a schedule."""
+
+    learning_rate: float
+    beta: float
+    epsilon: float
+
+
+class Descended(NamedTuple):
+    """What came of one stack."""
+
+    steps: int
+    sums: Array  # over those steps: the fields of `Losses`, then the gradient's norm
+    halted: bool  # by `target_kl`
+
+
+class Descent:
+    """Owns the optimizer. A stack always has the same shape, so it is compiled only once."""
+
+    def __init__(
+        self, network: ActorCritic, settings: PPOHyperparameters, length: int, use_xla: bool
+    ) -> None:
+        self._network, self._settings, self._length = network, settings, length
+        self._variables = list(network.trainable.values())
+        self._optimizer = keras.optimizers.Adam(epsilon=1e-8)
+        self._optimizer.build(self._variables)
+        self._run = tf.function(self._descend, jit_compile=use_xla, autograph=False)
+        self._gradients: list[Tensor] = []
+
+        self.sequences = settings.batch_size // length
+        inputs = sum(math.prod(sensor.shape) for sensor in network.spec.observations)
+        steps = settings.num_epoch * (settings.buffer_size // settings.batch_size + 1)
+        self.capacity = max(min(steps, STACK_BYTES // (4 * inputs * settings.batch_size)), 1)
+
+    def __call__(self, stack: Minibatch, count: int, rates: Rates) -> Descended:
+        """Take one step for each of the first `count` minibatches in the stack."""
+        steps, sums, halted, gradients = self._run(
+            stack, np.array(count, np.int32), np.array(rates, np.float32)
+        )
+        self._gradients = gradients
+        return Descended(int(steps), sums.numpy(), bool(halted))
+
+    def compile(self) -> None:
+        """Trace and compile, by taking no steps on a blank stack."""
+        network, steps = self._network, self.sequences * self._length
+        actions = network.spec.actions
+        ratios = 1 if self._settings.joint_ratio else actions.continuous + len(actions.branches)
+
+        def blank(*shape: int, dtype: str = "float32") -> Array:
+            return np.zeros((self.capacity, *shape), dtype)
+
+        sensors = [blank(steps, *s.shape, dtype=s.dtype) for s in network.spec.observations]
+        memory = blank(self.sequences, network.memory_size)
+        stack = Minibatch(
+            Sequences(sensors, blank(steps, sum(actions.branches)), memory, memory),
+            blank(steps, actions.continuous),
+            blank(steps, len(actions.branches), dtype="int32"),
+            Targets(blank(steps, ratios), blank(steps, ratios), blank(steps), blank(steps)),
+        )
+        self(stack, 0, Rates(0, 0, 0))
+
+    def gradients(self) -> dict[str, Array]:
+        """Give the gradients of the latest step, by variable name."""
+        named = zip(self._network.trainable, self._gradients, strict=True)
+        return {name: gradient.numpy() for name, gradient in named}
+
+    def arrays(self) -> dict[str, Array]:
+        """Copy out the optimizer's state, by name."""
+        return {name: variable.numpy() for name, variable in self._state().items()}
+
+    def assign(self, arrays: Mapping[str, Array]) -> None:
+        """Take back what `arrays` gave."""
+        for name, variable in self._state().items():
+            variable.assign(arrays[name])
+
+    def _state(self) -> dict[str, keras.Variable]:
+        # Keras lists the step count, the learning rate, then two moments for each variable.
+        names = [f"adam/{m}/{name}" for name in self._network.trainable for m in ("m", "v")]
+        moments = dict(zip(names, self._optimizer.variables[2:], strict=True))
+        return {"adam/steps": self._optimizer.variables[0], **moments}
+
+    def _descend(self, stack: Minibatch, count: Tensor, rates: Tensor) -> Tensor:
+        learning_rate, beta, epsilon = tf.unstack(rates)
+        self._optimizer.learning_rate.assign(learning_rate)
+        target_kl = self._settings.target_kl
+
+        def step(index: Tensor, sums: Tensor, _: Tensor, __: Tensor) -> Tensor:
+            minibatch = tf.nest.map_structure(lambda array: array[index], stack)
+            losses, gradients = self._differentiate(minibatch, beta, epsilon)
+            norm = tf.linalg.global_norm(gradients)
+            if (limit := self._settings.max_grad_norm) is not None:
+                gradients, _ = tf.clip_by_global_norm(gradients, limit, norm)
+            self._optimizer.apply(gradients, self._variables)
+            halt = losses.approximate_kl > KL_MARGIN * target_kl if target_kl else False
+            return (
+                index + 1,
+                sums + tf.stack([*losses, norm]),
+                tf.convert_to_tensor(halt),
+                gradients,
+            )
+
+        sums = tf.zeros(len(Losses._fields) + 1)
+        return tf.while_loop(
+            lambda index, _, halted, __: (index < count) & ~halted,
+            step,
+            (0, sums, tf.constant(False), [tf.zeros(v.shape) for v in self._variables]),
+            parallel_iterations=1,
+        )
+
+    def _differentiate(
+        self, minibatch: Minibatch, beta: Tensor, epsilon: Tensor
+    ) -> tuple[Losses, list[Tensor]]:
+        with tf.GradientTape() as tape:
+            distribution, values = self._network(minibatch.inputs, self._length)
+            log_probs = distribution.log_probs(minibatch.continuous, minibatch.discrete)
+            if self._settings.joint_ratio:
+                log_probs = tf.reduce_sum(log_probs, 1, keepdims=True)
+            entropy = distribution.entropy()
+            losses = ppo_losses(log_probs, entropy, values, minibatch.targets, epsilon)
+            total = losses.total(beta)
+        return losses, tape.gradient(total, self._variables)

@@ -1,0 +1,57 @@
+"""PPO's loss, as pure functions of tensors. N counts steps, padding included."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from trainers.networks.layers import Tensor
+
+VALUE_WEIGHT = 0.5
+
+
+class Targets(NamedTuple):
+    """What the loss compares the networks' outputs with."""
+
+    log_probs: Tensor  # [N, components], of the policy that the update must stay close to
+    advantages: Tensor  # [N, components], or [N, 1] if they are all the same
+    returns: Tensor  # [N]
+    real: Tensor  # [N], 1.0 for a step and 0.0 for padding
+
+
+class Losses(NamedTuple):
+    """The parts of the loss and its diagnostics, each a mean over real steps."""
+
+    policy: Tensor
+    value: Tensor
+    entropy: Tensor
+    approximate_kl: Tensor
+    clip_fraction: Tensor
+
+    def total(self, beta: Tensor) -> Tensor:
+        """Weigh the parts as ML-Agents does."""
+        return self.policy + VALUE_WEIGHT * self.value - beta * self.entropy
+
+
+def ppo_losses(
+    log_probs: Tensor, entropy: Tensor, values: Tensor, targets: Targets, epsilon: Tensor
+) -> Losses:
+    """Compute the clipped objective (Schulman et al., 2017) and the value error.
+
+    Each component of `log_probs` [N, components] has a ratio of its own, clipped separately.
+    """
+
+    def mean(per_step: Tensor) -> Tensor:
+        return tf.reduce_sum(per_step * targets.real) / tf.reduce_sum(targets.real)
+
+    # Zeroing the padding here keeps an overflow in it from reaching the sum as inf * 0.
+    log_ratio = (log_probs - targets.log_probs) * targets.real[:, None]
+    ratio = tf.exp(log_ratio)
+    clipped = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)
+    objective = tf.minimum(ratio * targets.advantages, clipped * targets.advantages)
+    return Losses(
+        policy=-mean(tf.reduce_mean(objective, 1)),
+        value=mean(tf.square(values - targets.returns)),
+        entropy=mean(entropy),
+        approximate_kl=mean(tf.reduce_sum(ratio - 1 - log_ratio, 1)),
+        clip_fraction=mean(tf.reduce_mean(tf.cast(ratio != clipped, tf.float32), 1)),
+    )
