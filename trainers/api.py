@@ -1,0 +1,241 @@
+"""The Python API, which the command line uses too. Only `train` imports TensorFlow."""
+
+import contextlib
+import importlib
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainers.brains.given import load_models
+from trainers.brains.staff import Staff
+from trainers.control import Callback, Control
+from trainers.controller import Controller
+from trainers.curriculum import Curriculum
+from trainers.envs.base import Environment, GameClosed, PlayerStep
+from trainers.envs.launch import open_environment
+from trainers.errors import ModelError, OutputError
+from trainers.events import Event, Finished, Observer
+from trainers.playback import play_models
+from trainers.rollout.collector import Collector
+from trainers.rollout.harvest import Harvest
+from trainers.rollout.idle import idle_actions
+from trainers.rollout.model_policy import ModelPolicy
+from trainers.runs.durable import write_atomically
+from trainers.runs.early_stop import EarlyStop
+from trainers.runs.folder import RunFolder
+from trainers.runs.layout import Which
+from trainers.runs.names import file_name, is_run, run_path
+from trainers.runs.record import Recorder
+from trainers.runs.run import Run, load_run
+from trainers.runs.stop import StopRequest
+from trainers.runs.summaries import Summaries
+from trainers.scoring import Score, score_behaviors
+from trainers.settings.load import load_settings
+from trainers.settings.run import RunSettings
+from trainers.specs import BehaviorSpec
+
+if TYPE_CHECKING:
+    from mlagents_envs.base_env import BaseEnv
+    from mlagents_envs.side_channel import SideChannel
+
+__all__ = [
+    "Control",
+    "Run",
+    "Score",
+    "StopRequest",
+    "evaluate",
+    "export",
+    "inspect_game",
+    "load_policy",
+    "load_run",
+    "load_settings",
+    "play",
+    "train",
+]
+
+INSPECTION_SECONDS = 3.0  # how long to go on looking for behaviors after the latest new one
+
+
+def train(
+    settings: RunSettings,
+    *,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    callbacks: Sequence[Callback] = (),
+    stop: StopRequest | None = None,
+    command: Sequence[str] = (),
+    sources: Sequence[Path] = (),
+) -> Run:
+    """Train every behavior of a game, and return the saved run.
+
+    The game is `env`, which is closed afterwards, or else the one that the settings name.
+    `command` and `sources` (the config and curriculum files) go into the run's record.
+    """
+    settings, stop = _seeded(settings), stop or StopRequest()
+    with contextlib.ExitStack() as stack:
+        games: list[Environment] = []
+        folder = stack.enter_context(RunFolder(settings))
+        staff = Staff(settings, folder.restored.brains if folder.restored else {})
+        stack.callback(staff.close)
+        curriculum = _curriculum(settings)
+        if folder.restored:
+            curriculum.restore(folder.restored.curriculum)
+        record = Recorder(
+            folder.path,
+            settings,
+            command=command,
+            sources=sources,
+            game_version=lambda: getattr(games[0], "package_version", None),
+        )
+        stack.enter_context(record)
+        summaries = stack.enter_context(Summaries(folder.path, settings))
+        games.append(stack.enter_context(_game(settings, env, side_channels, folder.log_dir)))
+        importlib.import_module("trainers.brains.learner")  # TensorFlow loads while players start
+
+        observers = [record, summaries, EarlyStop(settings, stop)]
+        emit = _broadcast(observers, callbacks, Control(stop, summaries))
+        collector = Collector(games[0])
+        metadata = record.model_metadata
+        Controller(settings, collector, staff, curriculum, folder, emit, metadata).run(stop)
+    return Run(folder.path)
+
+
+def play(
+    settings: RunSettings,
+    *,
+    checkpoint: Which = None,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    callbacks: Sequence[Callback] = (),
+    stop: StopRequest | None = None,
+) -> None:
+    """Play a run's saved models, in its saved lessons, until something requests a stop."""
+    stop = stop or StopRequest()
+    emit = _broadcast([], callbacks, Control(stop, None))
+    with _playing(settings, checkpoint, env, side_channels, emit, stop) as (harvests, _):
+        for _harvest in harvests:
+            pass
+    emit(Finished(stop.reason or "", complete=True))
+
+
+def evaluate(
+    settings: RunSettings,
+    *,
+    episodes: int = 100,
+    checkpoint: Which = None,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    stop: StopRequest | None = None,
+) -> dict[str, Score]:
+    """Score a run's saved models over a number of episodes of each behavior."""
+    stop = stop or StopRequest()
+    with _playing(settings, checkpoint, env, side_channels, lambda _: None, stop) as playing:
+        return score_behaviors(*playing, episodes, settings.env_settings.timeout_wait)
+
+
+def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0) -> ModelPolicy:
+    """Open an `.onnx` model, ours or Unity's, to act with from Python."""
+    return ModelPolicy(Path(path), deterministic=deterministic, seed=seed)
+
+
+def export(run: Run, *, checkpoint: Which = None, output: Path | None = None) -> dict[str, Path]:
+    """Write each brain's `.onnx` file into `output`, which is the run's folder by default.
+
+    The file of any checkpoint but the latest has its step in its name.
+    """
+    paths = {}
+    for behavior, state in run.checkpoint(checkpoint).brains.items():
+        model = state.model
+        if model is None:  # exporting failed in training
+            from trainers.brains.learner import rebuild_model
+
+            model = rebuild_model(behavior, state)
+        suffix = "" if checkpoint is None else f"-{state.step}"
+        paths[behavior] = path = Path(output or run.path, f"{file_name(behavior)}{suffix}.onnx")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, model)
+        except OSError as error:
+            raise OutputError(f"Cannot write {path}: {error.strerror}") from error
+    return paths
+
+
+def inspect_game(
+    settings: RunSettings, *, stop: StopRequest | None = None
+) -> dict[str, BehaviorSpec]:
+    """Run a game for a few seconds with idle agents, and return the behaviors that it shows."""
+    stop, deadline = stop or StopRequest(), float("inf")
+    specs: dict[str, BehaviorSpec] = {}
+    with _game(_seeded(settings), None, (), None) as game, contextlib.suppress(GameClosed):
+        while not stop.reason and time.monotonic() < deadline:
+            for step in game.poll(0.05):
+                if isinstance(step, PlayerStep):
+                    for part in step.behaviors:
+                        if part.behavior.name not in specs:
+                            specs[part.behavior.name] = part.spec
+                            deadline = time.monotonic() + INSPECTION_SECONDS
+                    game.act(step.player, idle_actions(step))
+    return specs
+
+
+def _seeded(settings: RunSettings) -> RunSettings:
+    if settings.env_settings.seed != -1:
+        return settings
+    seeded = settings.env_settings.model_copy(update={"seed": secrets.randbelow(10_000)})
+    return settings.model_copy(update={"env_settings": seeded})
+
+
+def _curriculum(settings: RunSettings) -> Curriculum:
+    seed, lesson = settings.env_settings.seed, settings.checkpoint_settings.lesson
+    return Curriculum(settings.environment_parameters, seed, lesson)
+
+
+def _game(
+    settings: RunSettings, env: Any, side_channels: Sequence["SideChannel"], log_dir: Path | None
+) -> contextlib.closing[Environment]:
+    if env is None:
+        env = open_environment(settings, log_dir=log_dir, side_channels=side_channels)
+    elif side_channels:
+        raise ValueError("side_channels are for a game that Brainyard starts, not for env=.")
+    elif hasattr(env, "behavior_specs"):
+        from trainers.envs.base_env import BaseEnvAdapter
+
+        env = BaseEnvAdapter(env)
+    return contextlib.closing(env)
+
+
+def _broadcast(
+    observers: Sequence[Observer], callbacks: Sequence[Callback], control: Control
+) -> Observer:
+    def emit(event: Event) -> None:
+        for observer in observers:
+            observer(event)
+        for callback in callbacks:
+            callback(event, control)
+
+    return emit
+
+
+@contextlib.contextmanager
+def _playing(
+    settings: RunSettings,
+    checkpoint: Which,
+    env: "Environment | BaseEnv | None",
+    side_channels: Sequence["SideChannel"],
+    emit: Observer,
+    stop: StopRequest,
+) -> Iterator[tuple[Iterator[Harvest], list[str]]]:
+    """Start the game. Gives its harvests, and the behaviors that have a model."""
+    settings = _seeded(settings)
+    curriculum, saved, path = _curriculum(settings), {}, run_path(settings)
+    if is_run(path) or checkpoint is not None or not settings.checkpoint_settings.models:
+        run = load_run(path)
+        saved = run.models(checkpoint)
+        if settings.checkpoint_settings.lesson is None:
+            curriculum.restore(run.checkpoint(checkpoint).curriculum)
+    if not (models := load_models(settings, saved)):
+        raise ModelError(f"{path} has no model to play. `export` makes them from a checkpoint.")
+    with _game(settings, env, side_channels, None) as game:
+        yield play_models(Collector(game), models, curriculum, emit, stop), list(models)

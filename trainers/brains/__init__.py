@@ -1,0 +1,1 @@
+"""A run's brains: where each one comes from, and the thread on which it learns."""

@@ -1,0 +1,27 @@
+"""Brains that only play, from `.onnx` files."""
+
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from trainers.rollout.model_policy import ModelPolicy
+from trainers.settings.run import RunSettings
+
+
+def brain_seeds(settings: RunSettings, behavior: str, step: int = 0) -> np.random.SeedSequence:
+    """Derive a brain's seeds, which depend neither on the other brains nor on when it appears."""
+    return np.random.SeedSequence([settings.env_settings.seed, zlib.crc32(behavior.encode()), step])
+
+
+def load_models(settings: RunSettings, saved: Mapping[str, Path]) -> dict[str, ModelPolicy]:
+    """Open the saved models and, in their place where both exist, those given with `--model`."""
+    given = {name: Path(file) for name, file in settings.checkpoint_settings.models.items()}
+    models = {}
+    for behavior, path in {**saved, **given}.items():
+        own = settings.behaviors.get(behavior, settings.default_settings)
+        deterministic = own is not None and own.network_settings.deterministic
+        seed = int(brain_seeds(settings, behavior).generate_state(1)[0])
+        models[behavior] = ModelPolicy(path, deterministic=deterministic, seed=seed)
+    return models

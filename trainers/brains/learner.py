@@ -1,0 +1,151 @@
+"""A brain in training: its trainer, its step count, and the thread that its updates run on."""
+
+import logging
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from statistics import fmean
+
+import numpy as np
+
+from trainers.algorithms.ppo import PPOTrainer
+from trainers.brains.origins import describe_network, described_settings
+from trainers.events import Episode, Updated
+from trainers.networks.unity_model import unity_model
+from trainers.rollout.policy import Policy, SnapshotPolicy
+from trainers.rollout.trajectory import Trajectory
+from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import BehaviorSpec
+from trainers.state import BrainState
+
+logger = logging.getLogger(__name__)
+
+RECENT_EPISODES = 100
+
+
+class Learner:
+    """Feeds a trainer and runs its updates, with the game waiting or, if `threaded`, playing on.
+
+    Only one update runs at a time, and the next full buffer waits for it. That bounds how stale
+    the acting policy can be.
+    """
+
+    def __init__(
+        self,
+        behavior: str,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        seeds: np.random.SeedSequence,
+        *,
+        device: str | None = None,
+        step_factor: int = 1,
+    ) -> None:
+        self.behavior, self.spec, self.settings = behavior, spec, settings
+        self.step, self.step_factor = 0, step_factor
+        learning, acting = map(np.random.default_rng, seeds.spawn(2))
+        self.trainer = PPOTrainer(behavior, spec, settings, learning, device)
+        self._noise = None if settings.network_settings.deterministic else acting
+        self._acting_version = -1
+        self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._lesson_start = 0
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
+        self._job: Future[Updated | None] | None = None
+
+    @property
+    def progress(self) -> float:
+        """Give the share of `max_steps` that has been taken."""
+        return self.step / self.settings.max_steps
+
+    @property
+    def done(self) -> bool:
+        """Tell whether the brain has reached `max_steps`."""
+        return self.step >= self.settings.max_steps
+
+    def restore(self, state: BrainState) -> None:
+        """Go on from a checkpoint."""
+        self.trainer.load(state.arrays)
+        self.step, self._lesson_start = state.step, state.stage
+        self._rewards.extend(state.values["recent_rewards"])
+
+    def warm_up(self) -> None:
+        """Compile the update while the first buffer fills."""
+        self._job = self._thread.submit(self.trainer.compile)
+
+    def add(self, trajectory: Trajectory) -> None:
+        """Store a trajectory. As in ML-Agents, steps are counted here and not as they are taken."""
+        self.trainer.add(trajectory)
+        self.step += trajectory.steps
+
+    def score(self, episode: Episode, lesson_start: int) -> None:
+        """Count an episode towards the reward by which checkpoints are compared."""
+        self._enter_lesson(lesson_start)
+        if episode.stage >= lesson_start:
+            self._rewards.append(episode.reward)
+
+    def learn(self) -> list[Updated]:
+        """Start an update if the buffer is full. Return the reports of updates that have ended."""
+        reports = []
+        if self.trainer.ready:
+            reports += self.finish_update()
+            self._job = self._thread.submit(self.trainer.update, self.trainer.take(), self.step)
+            if not self.settings.threaded:
+                reports += self.finish_update()
+        elif self._job and self._job.done():
+            reports += self.finish_update()
+        return reports
+
+    def finish_update(self) -> list[Updated]:
+        """Wait for the update in progress, if any, and return its report."""
+        job, self._job = self._job, None
+        return [report] if job and (report := job.result()) else []
+
+    @property
+    def has_new_policy(self) -> bool:
+        """Tell whether the trainer has published since `policy` was last called."""
+        return self.trainer.snapshot.version != self._acting_version
+
+    def policy(self) -> Policy:
+        """Make the latest snapshot ready to act."""
+        snapshot = self.trainer.snapshot
+        self._acting_version = snapshot.version
+        return SnapshotPolicy(snapshot, self.spec, self._noise)
+
+    def model(self, metadata: Mapping[str, str]) -> bytes:
+        """Export the latest snapshot for Unity."""
+        labels = {**metadata, "behavior": self.behavior, "step": str(self.step)}
+        return unity_model(self.trainer.snapshot, self.spec.actions, labels)
+
+    def state(self, metadata: Mapping[str, str], lesson_start: int) -> BrainState:
+        """Give all that a checkpoint needs. No update may be running."""
+        self._enter_lesson(lesson_start)
+        try:
+            model = self.model(metadata)
+        except Exception as error:  # whatever went wrong, the weights must still be saved
+            logger.warning("Could not export the model of %r: %r", self.behavior, error)
+            model = None
+        values = {
+            "network": describe_network(self.spec, self.settings),
+            "step_factor": self.step_factor,
+            "recent_rewards": list(self._rewards),
+            "metadata": dict(metadata),
+        }
+        reward = fmean(self._rewards) if self._rewards else None
+        arrays = self.trainer.arrays
+        return BrainState(self.step, self.spec, arrays, values, model, reward, lesson_start)
+
+    def close(self) -> None:
+        """End the thread."""
+        self._thread.shutdown()
+
+    def _enter_lesson(self, lesson_start: int) -> None:
+        if lesson_start != self._lesson_start:
+            self._lesson_start = lesson_start
+            self._rewards.clear()
+
+
+def rebuild_model(behavior: str, state: BrainState) -> bytes:
+    """Export a saved brain for Unity, from its arrays alone."""
+    settings = described_settings(state.values["network"])
+    learner = Learner(behavior, state.spec, settings, np.random.SeedSequence(0), device="cpu")
+    learner.restore(state)
+    return learner.model(state.values["metadata"])

@@ -1,0 +1,165 @@
+"""The training loop, which joins the game, the brains, the curriculum and the run folder."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from trainers.brains.staff import Staff
+from trainers.curriculum import Curriculum
+from trainers.envs.base import GameClosed
+from trainers.errors import OutputError
+from trainers.events import Finished, Observer, Played
+from trainers.rollout.collector import Collector
+from trainers.rollout.harvest import Arrival, Harvest
+from trainers.runs.folder import RunFolder
+from trainers.runs.stop import StopRequest
+from trainers.settings.run import RunSettings
+from trainers.state import Checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+class Controller:
+    """Trains until every brain is done or a stop is requested, and saves whatever happens."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        collector: Collector,
+        staff: Staff,
+        curriculum: Curriculum,
+        folder: RunFolder,
+        emit: Observer,
+        metadata: Callable[[], Mapping[str, str]],
+    ) -> None:
+        self._settings, self._collector, self._staff = settings, collector, staff
+        self._curriculum, self._folder = curriculum, folder
+        self._emit, self._metadata = emit, metadata
+        self._learners = staff.learners
+        self._steps: dict[str, int] = {}
+        self._saved_steps: dict[str, int] = {}
+        self._saved_at = time.monotonic()
+        self._unsaved = False
+        self._idle_since = math.inf
+        self._seconds = {"learning": 0.0, "saving": 0.0}
+
+    def run(self, stop: StopRequest) -> None:
+        """Run the loop."""
+        self._collector.set_parameters(self._curriculum.parameters(), self._curriculum.stage)
+        try:
+            while not stop.reason and not self._all_done():
+                harvest = self._collector.collect()
+                self._start_brains(harvest.arrivals)
+                self._store(harvest)
+                self._report(harvest)
+                self._climb(harvest)
+                self._learn()
+                if self._checkpoint_due():
+                    self._save_or_warn()
+        except GameClosed as closed:
+            stop.request(str(closed) or "the game was closed")
+        except BaseException:
+            if self._unsaved:
+                self._save_or_warn()
+            raise
+        finally:
+            self._collector.report_bad_values()
+        if self._unsaved:
+            self._save()
+        complete = bool(self._learners) and not self._training() and not self._staff.awaited()
+        ending = "every brain reached max_steps" if complete else "no brain is left to train"
+        self._emit(Finished(ending if complete else stop.reason or ending, complete))
+
+    def _start_brains(self, arrivals: Sequence[Arrival]) -> None:
+        for event, policy, horizon in self._staff.start(arrivals) if arrivals else ():
+            self._collector.add_behavior(event.behavior, event.spec, policy, horizon)
+            self._steps[event.behavior] = self._saved_steps[event.behavior] = event.step
+            self._unsaved |= horizon is not None and event.step == 0
+            self._emit(event)
+
+    def _store(self, harvest: Harvest) -> None:
+        for trajectory in harvest.trajectories:
+            learner = self._learners[trajectory.origin.behavior.name]
+            if not learner.done:
+                learner.add(trajectory)
+                self._steps[learner.behavior], self._unsaved = learner.step, True
+                if learner.done:
+                    self._collector.stop_storing(learner.behavior)
+        for episode in harvest.finished.values():
+            if scored := self._learners.get(episode.behavior):
+                scored.score(episode, self._curriculum.lesson_start(episode.behavior))
+
+    def _report(self, harvest: Harvest) -> None:
+        episodes, seconds = list(harvest.finished.values()), self._collector.seconds | self._seconds
+        gates = self._curriculum.gates
+        self._emit(Played(dict(self._steps), episodes, harvest.statistics, seconds, gates))
+
+    def _climb(self, harvest: Harvest) -> None:
+        progress = {name: learner.progress for name, learner in self._learners.items()}
+        episodes = list(harvest.finished.values())
+        advances = self._curriculum.observe(episodes, harvest.statistics, progress)
+        for advance in advances:
+            self._collector.set_parameters(advance.parameters, self._curriculum.stage)
+            self._unsaved = True
+            self._emit(advance.event)
+        if any(advance.reset for advance in advances):
+            self._collector.reset()
+
+    def _learn(self) -> None:
+        for behavior, learner in self._learners.items():
+            with self._timed("learning"):
+                reports = learner.learn()
+                if learner.has_new_policy:
+                    self._collector.set_policy(behavior, learner.policy())
+            for report in reports:
+                self._emit(report)
+
+    def _training(self) -> bool:
+        return not all(learner.done for learner in self._learners.values())
+
+    def _all_done(self) -> bool:
+        """Tell whether to end. A brain that may yet appear gets `timeout_wait` to do so."""
+        if not self._steps or self._training():
+            self._idle_since = math.inf
+            return False
+        if self._learners and not self._staff.awaited():
+            return True
+        self._idle_since = min(self._idle_since, time.monotonic())
+        return time.monotonic() - self._idle_since > self._settings.env_settings.timeout_wait
+
+    def _checkpoint_due(self) -> bool:
+        if not self._unsaved:
+            return False
+        period = self._settings.checkpoint_settings.checkpoint_seconds
+        return time.monotonic() - self._saved_at >= period or any(
+            learner.step // (every := learner.settings.checkpoint_interval)
+            > self._saved_steps.get(behavior, learner.step) // every
+            for behavior, learner in self._learners.items()
+        )
+
+    def _save_or_warn(self) -> None:
+        """Save, but let no full disk end a run that may be able to save later."""
+        try:
+            self._save()
+        except OutputError as error:
+            logger.error("%s", error)
+
+    def _save(self) -> None:
+        with self._timed("learning"):
+            reports = [r for learner in self._learners.values() for r in learner.finish_update()]
+        self._saved_at, self._saved_steps = time.monotonic(), dict(self._steps)
+        with self._timed("saving"):
+            states = self._staff.states(self._metadata(), self._curriculum.lesson_start)
+            keep = {name: each.settings.keep_checkpoints for name, each in self._learners.items()}
+            saved = self._folder.save(Checkpoint(states, self._curriculum.state()), keep)
+        self._unsaved = False
+        for event in (*reports, saved):
+            self._emit(event)
+
+    @contextlib.contextmanager
+    def _timed(self, section: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._seconds[section] += time.perf_counter() - started

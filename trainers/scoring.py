@@ -1,0 +1,104 @@
+"""Scoring policies without favoring short episodes."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from trainers.confidence import student_quantile
+from trainers.rollout.harvest import EpisodeKey, Harvest
+
+logger = logging.getLogger(__name__)
+
+IDLE_EPISODES = 20  # per agent, passed over with nothing being counted, before quotas are raised
+
+
+class Score(NamedTuple):
+    """A behavior's episode rewards. `low` and `high` bound the mean with 95% confidence."""
+
+    episodes: int
+    mean: float
+    std: float
+    low: float
+    high: float
+
+
+def summarize(rewards: Collection[float]) -> Score:
+    """Score some episodes. A figure that too few of them leave unknown is NaN."""
+    count = len(rewards)
+    mean = fmean(rewards) if count else math.nan
+    if count < 2:
+        return Score(count, mean, math.nan, math.nan, math.nan)
+    deviation = stdev(rewards)
+    margin = student_quantile(0.975, count - 1) * deviation / math.sqrt(count)
+    return Score(count, mean, deviation, mean - margin, mean + margin)
+
+
+class Tally:
+    """Picks one behavior's episodes as they begin, and then waits for each to end.
+
+    Counting them as they end would favor the short ones. Each agent has an equal quota, too.
+    """
+
+    def __init__(self, episodes: int) -> None:
+        self.rewards: list[float] = []
+        self._wanted = episodes
+        self._open: set[EpisodeKey] = set()
+        self._picked: Counter[tuple[int, int]] = Counter()
+        self._passed_over = self._extra = 0
+
+    @property
+    def complete(self) -> bool:
+        """Tell whether all the episodes are in."""
+        return len(self.rewards) >= self._wanted
+
+    def begin(self, keys: Collection[EpisodeKey]) -> None:
+        """Decide which of these new episodes will count."""
+        self._picked.update({key.agent: 0 for key in keys})
+        for key in keys:
+            quota = math.ceil(self._wanted / len(self._picked)) + self._extra
+            room = len(self.rewards) + len(self._open) < self._wanted
+            if room and self._picked[key.agent] < quota:
+                self._picked[key.agent] += 1
+                self._open.add(key)
+            elif not self._open:  # the agents with quota left may have left the game
+                self._passed_over += 1
+                if self._passed_over > IDLE_EPISODES * len(keys):
+                    self._passed_over, self._extra = 0, self._extra + 1
+
+    def end(self, key: EpisodeKey, reward: float | None) -> None:
+        """Count an episode if it was picked. One with no reward was abandoned, and is replaced."""
+        if key in self._open:
+            self._open.remove(key)
+            if reward is None:
+                self._picked[key.agent] -= 1
+            else:
+                self.rewards.append(reward)
+
+
+def score_behaviors(
+    harvests: Iterable[Harvest], behaviors: Collection[str], episodes: int, patience: float
+) -> dict[str, Score]:
+    """Score each behavior. Once the others are done, one gets `patience` seconds to show up."""
+    tallies = {behavior: Tally(episodes) for behavior in behaviors}
+    seen: set[str] = set()
+    active_at = math.inf
+    for harvest in harvests:
+        for behavior in {key.behavior for key in harvest.begun}:
+            seen.add(behavior)
+            tallies[behavior].begin([key for key in harvest.begun if key.behavior == behavior])
+        for key, episode in harvest.finished.items():
+            tallies[key.behavior].end(key, episode.reward)
+        for key in harvest.abandoned:
+            tallies[key.behavior].end(key, None)
+        waiting = [behavior for behavior, tally in tallies.items() if not tally.complete]
+        if seen.intersection(waiting):
+            active_at = time.monotonic()
+        elif not waiting or time.monotonic() - active_at > patience:
+            break
+    if absent := sorted(tallies.keys() - seen):
+        logger.warning("The game never showed %s.", ", ".join(map(repr, absent)))
+    return {name: summarize(tally.rewards) for name, tally in tallies.items() if name in seen}
