@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import wave
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -138,6 +139,13 @@ def test_histograms_and_pictures_describe_the_latest_update(tmp_path):
     assert picture(board, "Cameras/eye").shape == (64, 4 * 96 + 3 * 2, 3)
     assert picture(board, "Cameras/eye")[0, 98].tolist() == update.images["eye"][1, 0, 0].tolist()
     assert picture(board, "Policy/Value Against Return").std() > 0
+
+
+def test_a_large_layer_is_sampled_evenly(tmp_path):
+    layer = np.tile(np.array([0.0, 1.0]), (500, 200))
+    write(tmp_path, started(), replace(updated(1000), weights={"big": layer}))
+    histogram = read(tmp_path).Histograms("Weights/big")[0].histogram_value
+    assert (histogram.num, histogram.sum) == (20_000, pytest.approx(10_000, rel=0.03))
 
 
 def test_details_are_spaced_out_in_time_however_often_summaries_come(tmp_path):

@@ -36,7 +36,12 @@ def console_logging(debug: bool) -> Iterator[None]:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        lines = self.format(record).replace("\r\n", "\n").expandtabs().split("\n")
+        try:
+            message = self.format(record)
+        except (TypeError, ValueError):
+            self.handleError(record)
+            return
+        lines = message.replace("\r\n", "\n").expandtabs().split("\n")
         text = Text.assemble(_LABELS.get(record.levelno, ""), "\n".join(map(printable, lines)))
         # The live table swaps `sys.stderr` for a stream that prints above it.
         open_console(sys.stderr).print(text)

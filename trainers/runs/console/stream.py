@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO, cast
+from unicodedata import category
 
 from rich.console import Console
 
+_UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, direction marks, surrogates and line breaks
 _GONE = (errno.EIO, errno.EPIPE, errno.EINVAL)  # Windows reports a closed pipe as EINVAL
 
 
 def printable(text: object) -> str:
     """Spell out escape codes, line breaks and other characters that a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(ascii(c)[1:-1] if category(c) in _UNSAFE else c for c in str(text))
 
 
 def open_console(stream: TextIO) -> Console:

@@ -42,9 +42,10 @@ class StatusTable:
         rows = [_cells(brain, plain) for brain in status.brains.values()]
         widths = _fit(rows, room)
         headings = {key: Text(heading, "dim") for key, heading in _HEADINGS.items()}
-        lines = [Text(), *(_line(row, widths) for row in (headings, *rows)), Text()]
+        lines = [Text(), *(_line(row, widths, plain) for row in (headings, *rows)), Text()]
 
-        times, shares = wording.times(status), wording.shares(status)
+        times = f"{wording.duration(status.elapsed)} elapsed{wording.time_left(status)}"
+        shares = wording.shares(status)
         if len(times) + len(shares) + 3 <= room:
             lines.append(Text.assemble(times, "   ", (shares, "dim")))
         else:
@@ -107,11 +108,11 @@ def _fit(rows: Sequence[Mapping[str, Text]], room: int) -> dict[str, int]:
     return widths
 
 
-def _line(cells: Mapping[str, Text], widths: Mapping[str, int]) -> Text:
+def _line(cells: Mapping[str, Text], widths: Mapping[str, int], plain: bool) -> Text:
     parts = []
     for key, width in widths.items():
         cell = cells.get(key, Text())
-        cell.truncate(width, overflow="ellipsis")
+        cell.truncate(width, overflow="crop" if plain else "ellipsis")
         cell.align("right" if key in _FIGURE_WIDTHS else "left", width)
         parts.append(cell)
     return Text(" " * _GAP).join(parts)

@@ -49,6 +49,7 @@ class ConsoleView:
         self._hinted = self._ended = False
         self._models: dict[str, Path] = {}
         self._saved = False
+        self._announced: tuple[int, str] | None = None  # the latest lesson since an introduction
 
     def __enter__(self) -> Self:
         return self
@@ -66,16 +67,16 @@ class ConsoleView:
             case BrainStarted():
                 self._introduce(event)
             case LessonChanged():
-                change = f"{printable(event.parameter)} moves to lesson {event.lesson}."
-                self._print((change, "green"), f" {printable(event.explanation)}")
+                self._announce(event)
             case Saved():
                 self._saved = True
                 self._models |= event.models
             case Finished():
                 self._end(event)
 
-    def _print(self, *parts: str | tuple[str, str]) -> None:
-        self._console.print(Text.assemble(*parts))
+    def _print(self, *parts: str | tuple[str, str], prose: bool = False) -> None:
+        """Print a line. Only prose in a terminal is wrapped, so paths and commands copy whole."""
+        self._console.print(Text.assemble(*parts), soft_wrap=not (prose and self._live))
 
     def _introduce(self, event: BrainStarted) -> None:
         inference = self._settings.checkpoint_settings.inference
@@ -84,7 +85,6 @@ class ConsoleView:
             self._print(
                 (f"{'Playing' if inference else 'Training'} {printable(run)}", f"bold {ACCENT}"),
                 (f"  seed {env.seed}" if env.seed >= 0 else "", "dim"),
-                "\n",
             )
         self._status.start(event, self._clock())
         if event.settings is None:
@@ -94,13 +94,23 @@ class ConsoleView:
             role = f"  trains {start} {event.settings.max_steps:,} steps"
             if event.step_factor > 1:
                 role += f" ({event.step_factor} for each step in the config)"
-        self._print((printable(event.behavior), "bold"), (role, "dim"))
+        self._print("\n", (printable(event.behavior), "bold"), (role, "dim"), prose=True)
         observations = ", ".join(map(str, event.spec.observations)) or "none"
-        self._print(("  observations  ", "dim"), observations)
-        self._print(("  actions       ", "dim"), str(event.spec.actions))
+        self._print(("  observations  ", "dim"), observations, prose=True)
+        self._print(("  actions       ", "dim"), str(event.spec.actions), prose=True)
+        self._announced = None
         if self._live:
             self._live.start(refresh=True)
             self._console.show_cursor()  # a killed process could not bring it back
+
+    def _announce(self, event: LessonChanged) -> None:
+        if self._announced is None:
+            self._print()
+        change = f"{printable(event.parameter)} moves to lesson {event.lesson}."
+        repeated = (event.lesson, event.explanation) == self._announced  # a shared gate
+        why = "" if repeated else f" {printable(event.explanation)}"
+        self._print((change, "green"), (why, "dim"), prose=True)
+        self._announced = event.lesson, event.explanation
 
     def _refresh(self, now: float) -> None:
         status = self._status
@@ -140,7 +150,7 @@ class ConsoleView:
                 self._print()
         if finished:
             word, color = ("Finished", "green") if finished.complete else ("Stopped", "yellow")
-            self._print((f"{word}: ", f"bold {color}"), printable(finished.reason))
+            self._print((f"{word}: ", f"bold {color}"), printable(finished.reason), prose=True)
         if self._settings.checkpoint_settings.inference:
             self._report_rewards()
         elif self._saved:

@@ -51,10 +51,10 @@ def nearness(gate: Gate) -> str:
     return f"{measure}{reading} of {word(gate.threshold)}"
 
 
-def times(status: RunStatus) -> str:
-    """Word the time gone and, if it can be told, the time left."""
+def time_left(status: RunStatus) -> str:
+    """Word the time left as the end of a list, or give nothing if it cannot be told."""
     left = status.seconds_left
-    return f"{duration(status.elapsed)} in" + ("" if left is None else f", {duration(left)} left")
+    return "" if left is None else f", {duration(left)} left"
 
 
 def shares(status: RunStatus) -> str:
@@ -74,4 +74,5 @@ def brain_line(brain: BrainStatus, status: RunStatus) -> str:
         parts.append(f"lesson {lesson(brain.gate)}" + (f" (gate: {gate})" if gate else ""))
     if brain.rate is not None:
         parts.append(f"{brain.rate:,.0f} steps/s")
-    return f"{printable(brain.name)}: {', '.join(parts)}, {times(status)}"
+    when = duration(status.elapsed)
+    return f"[{when:>7}] {printable(brain.name)}: {', '.join(parts)}{time_left(status)}"
