@@ -104,10 +104,18 @@ def test_hopping_clears_a_low_wall_only():
 
 
 def test_a_high_wall_takes_one_jump_at_the_right_place():
-    assert crossings(4, lambda scene: scene.distance < 2).all()
-    assert not crossings(4, lambda scene: scene.distance < 10).any()
-    assert not crossings(4, lambda scene: scene.distance == 0).any()
-    assert not crossings(4, lambda scene: np.zeros(40)).any()
+    assert crossings(5, lambda scene: scene.distance < 2).all()
+    assert not crossings(5, lambda scene: scene.distance < 10).any()
+    assert not crossings(5, lambda scene: scene.distance == 0).any()
+    assert not crossings(5, lambda scene: np.zeros(40)).any()
+
+
+def test_crossing_pays_and_reports_the_height():
+    scene = begun(WallJump, 1)
+    scene.big[:], scene.wall[:], scene.distance[:] = False, 0.5, 0
+    rewards, ended, statistics = scene.advance({SMALL: discrete_actions([1], [1])})
+    assert (rewards[0], ended[0]) == (0.99, True)
+    assert statistics == [("WallJump/Small Height Cleared", 0.5, "average")]
 
 
 def test_each_brain_gets_its_own_wall_and_only_the_big_one_has_wind():

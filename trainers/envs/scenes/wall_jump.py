@@ -22,7 +22,7 @@ DRAG = 0.3  # the share of its speed that a runner loses in a second
 MAX_WIND = 0.3  # as an acceleration
 SPRING = 4.0  # the upward speed of a standing jump, which clears about 0.8
 VAULT = 0.9  # the upward speed that each unit of running speed adds
-RUN_UP = 4.0  # the shortest track, in wall heights
+RUN_UP = 5.0  # the shortest track, in wall heights
 
 BODY = ObservationSpec((6,), "VectorSensor_size6")
 
@@ -40,7 +40,7 @@ class WallJump(Scene):
         BIG: BehaviorSpec((BODY, ObservationSpec((1,), "WindSensor")), ActionSpec(1, (2,))),
     }
     default_agents = 24
-    default_parameters: ClassVar = {"small_wall_height": 2.5, "big_wall_height": 4.0}
+    default_parameters: ClassVar = {"small_wall_height": 3.0, "big_wall_height": 5.0}
     time_limit = 60
 
     def __init__(self, count: int, random: np.random.Generator) -> None:
@@ -81,7 +81,7 @@ class WallJump(Scene):
         crossed = at_wall & (self.height >= self.wall)
         self.speed[at_wall & (self.height == 0)] = 0
         statistics = [
-            Statistic(f"WallJump/{'Big' if big else 'Small'} Wall Crossed", float(wall))
+            Statistic(f"WallJump/{'Big' if big else 'Small'} Height Cleared", float(wall))
             for big, wall in zip(self.big[crossed], self.wall[crossed], strict=True)
         ]
         return Outcome(crossed - 0.01, crossed, statistics)

@@ -19,7 +19,7 @@ from trainers.envs.unity import messages
 from trainers.errors import GameError
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
-_HEADER = messages.UnityMessageProto(header={"status": messages.OK}).SerializeToString()
+_HEADER: bytes = messages.UnityMessageProto(header={"status": messages.OK}).SerializeToString()
 _DONE = messages.AgentInfoProto(done=True).SerializeToString()
 _TIMED_OUT = messages.AgentInfoProto(done=True, max_step_reached=True).SerializeToString()
 _REWARD_TAG = bytes([7 << 3 | 5])
