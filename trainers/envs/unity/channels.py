@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Final
 from uuid import UUID
 
 import trainers.envs.unity.messages  # noqa: F401 (makes the next imports work)
@@ -20,7 +21,7 @@ STATISTICS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
 
 _STATISTICS = STATISTICS.bytes_le
 _HEADER = struct.Struct("<16si")  # channel, length of the payload
-_AGGREGATIONS = ("average", "most_recent", "sum", "histogram")
+_AGGREGATIONS: Final = ("average", "most_recent", "sum", "histogram")
 
 
 def engine_records(engine: EngineSettings) -> bytes:
@@ -43,18 +44,24 @@ def parameter_records(parameters: Mapping[str, Sampler]) -> bytes:
     for name, sampler in parameters.items():
         if not name.isascii():
             raise SettingsError(f"Unity accepts only ASCII in parameter names, unlike {name!r}.")
-        seed = sampler.seed if -(2**31) <= sampler.seed < 2**31 else sampler.seed % 2**31
-        match sampler:
-            case Constant():
-                channel.set_float_parameter(name, sampler.value)
-            case Uniform():
-                bounds = (sampler.min_value, sampler.max_value)
-                channel.set_uniform_sampler_parameters(name, *bounds, seed)
-            case Gaussian():
-                channel.set_gaussian_sampler_parameters(name, sampler.mean, sampler.st_dev, seed)
-            case MultiRangeUniform():
-                channel.set_multirangeuniform_sampler_parameters(name, sampler.intervals, seed)
+        try:
+            _queue_parameter(channel, name, sampler)
+        except OverflowError as error:
+            raise SettingsError(f"Parameter {name!r} is too large for a 32-bit float.") from error
     return _drain(channel)
+
+
+def _queue_parameter(channel: EnvironmentParametersChannel, name: str, sampler: Sampler) -> None:
+    seed = sampler.seed % 2**31
+    match sampler:
+        case Constant():
+            channel.set_float_parameter(name, sampler.value)
+        case Uniform():
+            channel.set_uniform_sampler_parameters(name, sampler.min_value, sampler.max_value, seed)
+        case Gaussian():
+            channel.set_gaussian_sampler_parameters(name, sampler.mean, sampler.st_dev, seed)
+        case MultiRangeUniform():
+            channel.set_multirangeuniform_sampler_parameters(name, sampler.intervals, seed)
 
 
 class SideChannels:

@@ -91,10 +91,11 @@ class UnityPlayers:
             calls = self._switchboard.receive(min(deadline - now, _WATCH_SECONDS))
             before, now = now, time.monotonic()
             self._clock += min(now - before, 2 * _WATCH_SECONDS)  # longer means we were suspended
-            events = [event for call in calls if (event := self._take(call))]
-            if now >= self._next_watch:
+            events: list[PlayerStep | PlayerLost] = []
+            if now >= self._next_watch:  # first, so that no player is both ready and lost
                 self._next_watch = now + _WATCH_SECONDS
                 events += self._watch()
+            events += filter(None, map(self._take, calls))
             if events or now >= deadline:
                 return events
 
@@ -175,6 +176,9 @@ class UnityPlayers:
         try:
             return self._read(player, call, views.Request.FromString(call.request))
         except DecodeError as error:
+            if player.stage is Stage.LAUNCHED:  # not known to be our player
+                self._switchboard.refuse(call, "This call is out of turn.")
+                return None
             raise GameError(f"{player} sent bytes that are not an ML-Agents message.") from error
 
     def _read(self, player: Player, call: Call, request: Any) -> PlayerStep | PlayerLost | None:
@@ -208,9 +212,8 @@ class UnityPlayers:
         if self.package_version is None:
             self._meet(hello.package_version)
 
-        lost = None
+        had_agents = player.stage is Stage.PLAYING
         if player.stage is not Stage.LAUNCHED:  # Play was pressed again after the Editor crashed
-            lost = PlayerLost(player.number, f"{player} started again.")
             player = self._new_player(player.number, player.port, player.process)
             self._players[player.number] = player
         player.stage, player.peer = Stage.GREETED, call.peer
@@ -218,7 +221,7 @@ class UnityPlayers:
         life = self._budgets[player.number].used
         seed = self._env.seed + player.number + life * self._env.num_envs
         self._reply(player, call, replies.greeting(seed, self._env.num_areas))
-        return lost
+        return PlayerLost(player.number, f"{player} started again.") if had_agents else None
 
     def _meet(self, package_version: str) -> None:
         """Adapt to the game's Unity package, on the first handshake."""

@@ -14,7 +14,8 @@ from trainers.specs import ObservationSpec
 MAX_OBSERVATION_VALUES = 2**26  # a 4096 x 4096 RGBA image
 MAX_BATCH_VALUES = 2**28  # of one sensor, over all the agents in a message
 
-_CHANNELS_FIRST = {(1, 2, 2): True, (2, 2, 1): False}  # by dimension_properties
+# By dimension_properties, in which 2 marks the two spatial axes.
+_CHANNELS_FIRST: dict[tuple[int, ...], bool] = {(1, 2, 2): True, (2, 2, 1): False}
 
 
 class ImageLayout(NamedTuple):
@@ -56,6 +57,8 @@ class Sensor:
         self._compression = observation.compression
         if self._compression not in ((NONE, PNG) if is_image else (NONE,)):
             raise ValueError(f"its compression type {self._compression} is not supported")
+        if self._compression == PNG and not self._size:
+            raise ValueError("it is a PNG of no pixels")
         exact = self._compression == PNG and png.is_exact(shape[2], observation.mapping)
         self.spec = ObservationSpec(
             shape,

@@ -20,11 +20,6 @@ from trainers.envs.unity.messages import METHOD, SERVICE
 MAX_MESSAGE_BYTES = 256 * 2**20
 
 _PATH = f"/{SERVICE}/{METHOD}".encode()
-_OPTIONS = (
-    (b"grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    (b"grpc.so_reuseport", 0),  # or two trainers could share a port, and swap players
-    (b"grpc.keepalive_time_ms", 2**31 - 1),  # never: an Editor at a breakpoint answers no pings
-)
 _SHUTDOWN_SECONDS = 5.0
 
 
@@ -61,7 +56,12 @@ class Switchboard:
         hosts = _loopback_hosts()
         if not all(_can_bind(host, port) for host in hosts):
             return False
-        server = cygrpc.Server(_OPTIONS, False)
+        options = (
+            (b"grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            (b"grpc.so_reuseport", 0),  # or two trainers could share a port, and swap players
+            (b"grpc.keepalive_time_ms", 2**31 - 1),  # never: a paused Editor answers no pings
+        )
+        server = cygrpc.Server(options, False)
         server.register_completion_queue(self._queue)
         addresses = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host in hosts]
         bound = all(server.add_http2_port(address.encode()) for address in addresses)
