@@ -71,7 +71,7 @@ def test_a_bad_table_is_explained_in_its_own_words(refusal, write, change, messa
 
 def test_an_empty_curriculum_is_refused(refusal, write):
     assert "holds no" in refusal(CONFIG, curriculum=Path())
-    assert "empty" in refusal(CONFIG, curriculum=write("none.yaml", ""))
+    assert "empty" in refusal(CONFIG, curriculum=write("none.json", "{}"))
 
 
 def test_every_form_of_sampler_means_the_same(load, write, caplog):

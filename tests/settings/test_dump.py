@@ -46,7 +46,7 @@ parameter_randomization: {q: {sampler-type: uniform, min_value: 0}}
 
 
 def test_a_dump_reads_back_to_equal_settings(load):
-    for text in (RICH, OLD, ""):
+    for text in (RICH, OLD, "{}"):
         original = load(text)
         assert load(dump_settings(original)) == original
         assert RunSettings.model_validate(original.model_dump(mode="json")) == original

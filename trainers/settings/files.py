@@ -34,6 +34,8 @@ def read_file(path: Path, report: Report) -> Data:
     except SettingsError as error:
         report.errors[str(error)] = None
         return {}
+    if data is None:
+        report.error(str(path), "the file is empty")
     return report.section(str(path), data)
 
 
@@ -72,7 +74,10 @@ def _parse_json(content: bytes, source: str, report: Report) -> object:
     try:
         return locate(json.loads(content, object_pairs_hook=tuple), ())
     except json.JSONDecodeError as error:
-        raise SettingsError(f"{source}:{error.lineno}: not valid JSON: {error.msg}") from error
+        text = error.doc.split("\n")[error.lineno - 1].strip()
+        raise SettingsError(
+            f"{source}:{error.lineno}: not valid JSON: {error.msg}, {found(text)}"
+        ) from error
     except UnicodeDecodeError as error:
         line = _line_at(content, error.start)
         raise SettingsError(f"{source}:{line}: not UTF-8 text; save it as UTF-8") from error
@@ -132,9 +137,14 @@ def _broken(error: yaml.MarkedYAMLError, content: bytes, source: str) -> str:
     cause = str(error.problem)
     if error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
-    if re.match(rb" *\t", b"".join(content.splitlines()[line : line + 1])):
+    lines = content.decode(errors="replace").split("\n")
+    text = "".join(lines[line : line + 1]).strip(" \r")
+    cause += f", {found(text)}"
+    if text.startswith("\t"):
         cause += "; indent with spaces, not tabs"
-    elif "escape" in cause or "hexdecimal" in cause:
+    elif any("\xa0" in one for one in lines[max(line - 1, 0) : line + 1]):
+        cause += "; replace the no-break space on this line or the one before"
+    elif error.context == "while parsing a quoted scalar" and "\\" in text:
         cause += "; put a path with backslashes in single quotes"
     return f"{source}:{line + 1}: not valid YAML: {cause}"
 
