@@ -6,9 +6,10 @@ import math
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from statistics import fmean
 from typing import NamedTuple
 
+from trainers.confidence import student_quantile
 from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode, Gate, LessonChanged
@@ -23,7 +24,6 @@ from trainers.state import Json
 
 logger = logging.getLogger(__name__)
 
-EVERY_BRAIN = EVERY_BEHAVIOR
 SMOOTHING = 0.75  # the weight of the newest reading
 FEWEST_FOR_A_BOUND = 10  # fewer values say too little about their spread
 STATE_VERSION = 1
@@ -38,19 +38,11 @@ class Advance(NamedTuple):
 
 
 def lower_bound(values: Collection[float], confidence: float) -> float:
-    """Give Student's one-sided lower confidence bound for the mean of `values`.
-
-    The t quantile is the normal one with three Cornish-Fisher terms.
-    """
-    count, mean, z = len(values), fmean(values), NormalDist().inv_cdf(confidence)
-    freedom = count - 1
-    t = (
-        z
-        + (z**3 + z) / (4 * freedom)
-        + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-        + (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / (384 * freedom**3)
-    )
-    return mean - t * math.dist(tuple(values), (mean,) * count) / math.sqrt(count * freedom)
+    """Give Student's one-sided lower confidence bound for the mean of `values`."""
+    count, mean = len(values), fmean(values)
+    error = math.dist(tuple(values), (mean,) * count) / math.sqrt(count * (count - 1))
+    # Beyond 200 degrees of freedom, t hardly falls and only takes longer to find.
+    return mean - student_quantile(confidence, min(count - 1, 200)) * error
 
 
 @dataclass

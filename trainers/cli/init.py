@@ -120,5 +120,5 @@ def _section(name: str, spec: BehaviorSpec) -> str:
         ("      gamma: 0.99", "looks about 1 / (1 - gamma) decisions ahead"),
     ]
     key = yaml.safe_dump(name, default_style='"', allow_unicode=True, width=math.inf).strip()
-    body = "".join(f"  {text:<36}# {note}\n" if note else f"  {text}\n" for text, note in lines)
+    body = "".join(f"  {text:<30}  # {note}\n" if note else f"  {text}\n" for text, note in lines)
     return f"  # {spec}\n  {key}:\n{body}"

@@ -1,5 +1,6 @@
 """The command without a name: train, or play a run's models."""
 
+import contextlib
 import logging
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from trainers.cli.main import COMMANDS
 from trainers.cli.paste import play_command, program, resume_command
 from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
+from trainers.errors import BrainyardError
+from trainers.runs.names import CONFIGURATION, run_path
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +65,8 @@ def run(arguments: Arguments) -> None:
         raise UsageError("--checkpoint is for playing. Training resumes from the latest one.")
     elif arguments["--annotate"] and not _is_the_users(sources[0], arguments):
         raise UsageError("--annotate writes in a config file of yours. Name one with --config.")
+    elif sources[0] == run_path(settings) / CONFIGURATION:
+        _warn_of_edits(sources[0])
 
     from trainers import api
     from trainers.runs.annotate import annotate_config
@@ -97,3 +102,28 @@ def _is_the_users(config: Path, arguments: Arguments) -> bool:
     """Tell a named or local config from one that lies in the installed package or in a run."""
     _, named = game_and_config(arguments)
     return named is not None or config.resolve().is_relative_to(Path("config").resolve())
+
+
+def _warn_of_edits(configuration: Path) -> None:
+    """Say so if a run goes on with its own settings while the files that made them have changed."""
+    from trainers.runs.run_json import read_record
+
+    folder = configuration.parent
+    copies: dict[Path, Path] = {}
+    with contextlib.suppress(BrainyardError):  # resuming reports a damaged record
+        for launch in read_record(folder).launches:
+            copies |= {Path(source): folder / copy for source, copy in launch.sources.items()}
+    copies.pop(configuration.absolute(), None)
+    for source, copy in copies.items():
+        if source.is_file() and copy.is_file() and _substance(source) != _substance(copy):
+            logger.warning(
+                "%s has been edited, but the run keeps its own settings. To apply the edit, "
+                "name the config and any curriculum along with --resume, or use --set.",
+                source,
+            )
+
+
+def _substance(file: Path) -> list[str]:
+    """Read a file without its comment lines, which `--annotate` changes."""
+    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    return [line for line in lines if not line.lstrip().startswith("#")]
