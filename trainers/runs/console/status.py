@@ -13,7 +13,7 @@ from trainers.settings.run import RunSettings
 
 REWARD_WINDOW = 100  # episodes
 _RATE_SECONDS = 30.0  # long enough to span both playing and learning
-_TREND_POINTS = 12
+TREND_POINTS = 12
 _HINT_SECONDS, _HINT_SHARE = 20.0, 0.6
 
 
@@ -41,7 +41,7 @@ class BrainStatus:
         self.reward_sum += reward
         if self.episodes % self._trend_stride == 0:
             self.trend.append(fmean(self._rewards))
-            if len(self.trend) == 2 * _TREND_POINTS:
+            if len(self.trend) == 2 * TREND_POINTS:
                 self.trend, self._trend_stride = self.trend[1::2], 2 * self._trend_stride
 
     def mark(self, now: float) -> None:
@@ -71,7 +71,7 @@ class BrainStatus:
     @property
     def recent_trend(self) -> Sequence[float]:
         """Give a few mean rewards that span the episodes so far."""
-        count = min(len(self.trend), _TREND_POINTS)
+        count = min(len(self.trend), TREND_POINTS)
         return [self.trend[(i + 1) * len(self.trend) // count - 1] for i in range(count)]
 
 

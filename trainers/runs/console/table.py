@@ -6,7 +6,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from trainers.runs.console import wording
-from trainers.runs.console.status import BrainStatus, RunStatus
+from trainers.runs.console.status import TREND_POINTS, BrainStatus, RunStatus
 from trainers.runs.console.stream import printable
 
 ACCENT = "cyan"
@@ -86,7 +86,8 @@ def _sparkline(values: Sequence[float]) -> str:
     if len(values) < 2:
         return ""
     low, span = min(values), (max(values) - min(values)) or 1.0
-    return "".join(_SPARKS[round((value - low) / span * (len(_SPARKS) - 1))] for value in values)
+    levels = (round((value - low) / span * (len(_SPARKS) - 1)) for value in values)
+    return "".join(_SPARKS[level] for level in levels).ljust(TREND_POINTS)
 
 
 def _fit(rows: Sequence[Mapping[str, Text]], room: int) -> dict[str, int]:
