@@ -210,11 +210,9 @@ class RunFolder:
         false_start = self._set_aside_false_start()
         rename(replaced, self.path)
         self._moving.unlink()
-        logger.warning(
-            "Training never began, so the earlier run is back in %s. This attempt's logs are in %s",
-            self.path,
-            false_start / LOGS,
-        )
+        logger.warning("Training never began, so the earlier run is back in %s", self.path)
+        if any(false_start.glob(f"{LOGS}/*")):
+            logger.warning("This attempt's logs have moved to %s", false_start / LOGS)
 
     def _set_aside_false_start(self) -> Path:
         aside = self._locks / f"{self.path.name}.false-start"
