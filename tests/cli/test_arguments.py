@@ -49,6 +49,8 @@ def test_env_args_takes_the_rest_of_the_line_or_its_one_value():
         ("--num-envs=two", "--num-envs needs a whole number, not 'two'"),
         ("--time-scale=1,5", "--time-scale needs a number"),
         ("My Game --train", "needs quotes"),
+        ("walljump --train", "Did you mean wall-jump?"),
+        ("evalute", "Did you mean evaluate?"),
         ("--debug check", "Put 'check' before the options"),
         ("a.yaml --config b.yaml", "Two configs"),
         ("balance --env hallway", "Two games"),

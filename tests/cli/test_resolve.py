@@ -64,6 +64,7 @@ def keep(call):
         ("Build --load", "play", "Build", False),
         ("Build --resume --inference", "play", "Build", False),
         ("./balance --train", "train", "./balance", False),
+        ("Hallway --train", "train", "Hallway", False),
         ("", "train", None, False),
         ("--env Build", "train", "Build", False),
         ("a.YML", "train", None, False),
@@ -78,6 +79,7 @@ def keep(call):
 def test_the_three_forms(launch, line, mode, game, resume):
     write("a.YML")
     write("a.txt")
+    Path("Hallway.x86_64").touch()
     write("plays.yaml", checkpoint_settings={"inference": True})
     call = launch(line)
     assert (call.mode, call.settings.env_settings.env_path) == (mode, game)

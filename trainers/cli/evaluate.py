@@ -25,7 +25,7 @@ Usage:
 The target is a game. Without one, the game that the run was trained on is played.
 
 Scoring:
-  --episodes=<n>              Episodes per behavior, at least ({EPISODES}).
+  --episodes=<n>              Episodes per behavior ({EPISODES}).
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
   --json                      Print JSON.
 
@@ -47,6 +47,7 @@ def run(arguments: Arguments) -> None:
     settings, _ = resolve(arguments, play=True)
 
     from trainers import api
+    from trainers.runs.console.stream import SafeStream
     from trainers.runs.stop import StopRequest, stop_on_signals
 
     stop = StopRequest()
@@ -54,7 +55,7 @@ def run(arguments: Arguments) -> None:
         scores = api.evaluate(
             settings, episodes=episodes or EPISODES, checkpoint=checkpoint, stop=stop
         )
-    sys.stdout.write(as_json(scores) if arguments["--json"] else as_text(scores))
+    SafeStream(sys.stdout).write(as_json(scores) if arguments["--json"] else as_text(scores))
     if stop.reason:
         raise KeyboardInterrupt  # a script must not take partial scores for whole ones
 

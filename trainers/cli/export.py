@@ -31,10 +31,11 @@ def run(arguments: Arguments) -> None:
     checkpoint, folder = flags.chosen_checkpoint(arguments), _folder(arguments)
 
     from trainers import api
+    from trainers.runs.console.stream import SafeStream, printable
     from trainers.runs.run import load_run
 
     models = api.export(load_run(folder), checkpoint=checkpoint, output=arguments.path("--output"))
-    sys.stdout.writelines(f"{path}\n" for path in models.values())
+    SafeStream(sys.stdout).write("".join(f"{printable(path)}\n" for path in models.values()))
 
 
 def _folder(arguments: Arguments) -> Path:

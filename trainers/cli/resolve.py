@@ -1,5 +1,6 @@
 """Decide which files a command line means, and resolve them with its options."""
 
+import difflib
 import logging
 import re
 from collections.abc import Sequence
@@ -98,10 +99,19 @@ def game_and_config(arguments: Arguments) -> tuple[str | None, Path | None]:
         if config:
             raise UsageError(f"Two configs are named: {word!r} and {str(config)!r}.")
     elif game is None:
+        _refuse_misspelling(word)
         return word, config
     elif config or not Path(word).is_file():  # mlagents-learn takes a config of any name
         raise UsageError(f"Two games are named: {word!r} and {game!r}.")
     return game, Path(word).expanduser()
+
+
+def _refuse_misspelling(word: str) -> None:
+    """Catch a bare word that is near a scene's or a command's name, and is no build here."""
+    if word in SCENES or not re.fullmatch(r"[\w-]+", word) or any(Path().glob(f"{word}*")):
+        return
+    if near := difflib.get_close_matches(word.lower(), [*SCENES, *COMMANDS], n=1, cutoff=0.75):
+        raise UsageError(f"There is no scene, command or build {word!r}. Did you mean {near[0]}?")
 
 
 def _default_config(game: str | None) -> Path:
