@@ -88,8 +88,9 @@ def hello(package="3.0.0", api="1.5.0"):
 
 
 def step(entries, brains=(), side_channel=b""):
-    lists = {name: {"value": listed} for name, listed in entries.items()}
-    output = {"rl_output": {"agentInfos": lists, "side_channel": side_channel}}
+    output = {"rl_output": messages.UnityRLOutputProto(side_channel=side_channel)}
+    for name, listed in entries.items():
+        output["rl_output"].agentInfos[name].value.extend(listed)
     if brains:
         output["rl_initialization_output"] = {"brain_parameters": brains}
     return request(unity_output=output)

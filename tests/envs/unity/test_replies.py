@@ -22,9 +22,10 @@ def test_protobuf_reads_back_the_actions(agents, continuous, branches):
         {"continuous_actions": c, "discrete_actions": d, "vector_actions_deprecated": c + d}
         for c, d in zip(actions.continuous.tolist(), actions.discrete.tolist(), strict=True)
     ]
+    listed = messages.UnityRLInputProto.ListAgentActionProto(value=expected)
     assert reply.header.status == 200
     assert reply.unity_input.rl_input == messages.UnityRLInputProto(
-        agent_actions={"É?team=0": {"value": expected}, "B": {"value": expected}},
+        agent_actions={"É?team=0": listed, "B": listed},
         side_channel=b"records",
     )
 
