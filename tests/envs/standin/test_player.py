@@ -473,4 +473,5 @@ def test_the_launcher_starts_as_a_build_does(trainer, tmp_path, last, code, line
     finally:
         process.kill()
     assert "seed 5" in log.read_text(encoding="utf-8")
+    assert "Ignored: -nographics -batchmode -headless level 2" in log.read_text(encoding="utf-8")
     assert line in log.read_text(encoding="utf-8").splitlines()[-1]

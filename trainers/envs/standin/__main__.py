@@ -17,13 +17,15 @@ def main(arguments: Sequence[str]) -> int:
     """Do what the command line says, and return the exit code."""
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
-        options, _ = parse_options(arguments)
+        options, unknown = parse_options(arguments)
         if options.write:
             path = write_player(options.write, options.scene, *_baked(arguments, options.scene))
             sys.stdout.write(f"{path}\n")
         else:
             _log_to(options.log_file)
             logger.info("Arguments: %s", " ".join(arguments))
+            if unknown:
+                logger.warning("Ignored: %s", " ".join(unknown))
             play(options)
     except BrainyardError as error:
         logger.error("%s", error)
