@@ -2,12 +2,14 @@
 
 import contextlib
 import importlib
+import logging
 import secrets
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import trainers.envs.unity.messages  # noqa: F401 (lets users import mlagents_envs)
 from trainers.brains.given import load_models
 from trainers.brains.staff import Staff
 from trainers.control import Callback, Control
@@ -26,7 +28,7 @@ from trainers.runs.durable import write_atomically
 from trainers.runs.early_stop import EarlyStop
 from trainers.runs.folder import RunFolder
 from trainers.runs.layout import Which
-from trainers.runs.names import file_name, is_run, run_path
+from trainers.runs.names import CONFIGURATION, brain_folder, is_run, run_path
 from trainers.runs.record import Recorder
 from trainers.runs.run import Run, load_run
 from trainers.runs.stop import StopRequest
@@ -55,6 +57,8 @@ __all__ = [
     "train",
 ]
 
+logger = logging.getLogger(__name__)
+
 INSPECTION_SECONDS = 3.0  # how long to go on looking for behaviors after the latest new one
 
 
@@ -73,7 +77,7 @@ def train(
     The game is `env`, which is closed afterwards, or else the one that the settings name.
     `command` and `sources` (the config and curriculum files) go into the run's record.
     """
-    settings, stop = _seeded(settings), stop or StopRequest()
+    settings, stop = _seeded(_continued(settings)), stop or StopRequest()
     with contextlib.ExitStack() as stack:
         games: list[Environment] = []
         folder = stack.enter_context(RunFolder(settings))
@@ -94,7 +98,7 @@ def train(
         games.append(stack.enter_context(_game(settings, env, side_channels, folder.log_dir)))
         importlib.import_module("trainers.brains.learner")  # TensorFlow loads while players start
 
-        observers = [record, summaries, EarlyStop(settings, stop)]
+        observers: list[Observer] = [record, summaries, EarlyStop(settings, stop)]
         emit = _broadcast(observers, callbacks, Control(stop, summaries))
         collector = Collector(games[0])
         metadata = record.model_metadata
@@ -153,7 +157,8 @@ def export(run: Run, *, checkpoint: Which = None, output: Path | None = None) ->
 
             model = rebuild_model(behavior, state)
         suffix = "" if checkpoint is None else f"-{state.step}"
-        paths[behavior] = path = Path(output or run.path, f"{file_name(behavior)}{suffix}.onnx")
+        name = f"{brain_folder(run.path, behavior).name}{suffix}.onnx"
+        paths[behavior] = path = Path(output or run.path, name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, model)
@@ -180,11 +185,32 @@ def inspect_game(
     return specs
 
 
+def _continued(settings: RunSettings) -> RunSettings:
+    """On a resume, keep the seed that the run was given and the run that it started from."""
+    path = run_path(settings)
+    if not (
+        settings.checkpoint_settings.resume and is_run(path) and (path / CONFIGURATION).exists()
+    ):
+        return settings
+    stored = Run(path).settings
+    origin = stored.checkpoint_settings.initialize_from
+    settings = _changed(settings, "checkpoint_settings", initialize_from=origin)
+    if settings.env_settings.seed != -1:
+        return settings
+    return _changed(settings, "env_settings", seed=stored.env_settings.seed)
+
+
 def _seeded(settings: RunSettings) -> RunSettings:
     if settings.env_settings.seed != -1:
         return settings
-    seeded = settings.env_settings.model_copy(update={"seed": secrets.randbelow(10_000)})
-    return settings.model_copy(update={"env_settings": seeded})
+    seed = secrets.randbelow(10_000)
+    logger.info("Seed: %d", seed)
+    return _changed(settings, "env_settings", seed=seed)
+
+
+def _changed(settings: RunSettings, section: str, **values: object) -> RunSettings:
+    changed = getattr(settings, section).model_copy(update=values)
+    return settings.model_copy(update={section: changed})
 
 
 def _curriculum(settings: RunSettings) -> Curriculum:

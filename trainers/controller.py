@@ -155,8 +155,9 @@ class Controller:
             keep = {name: each.settings.keep_checkpoints for name, each in self._learners.items()}
             saved = self._folder.save(Checkpoint(states, self._curriculum.state()), keep)
         self._unsaved = False
-        for event in (*reports, saved):
-            self._emit(event)
+        for report in reports:
+            self._emit(report)
+        self._emit(saved)
 
     @contextlib.contextmanager
     def _timed(self, section: str) -> Iterator[None]:

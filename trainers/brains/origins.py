@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from trainers.errors import ModelError
-from trainers.runs.names import file_name, is_run
+from trainers.runs.names import brain_folder, file_name, is_run
 from trainers.runs.run import load_run
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import CheckpointSettings
@@ -89,7 +89,7 @@ def initial_brain(
     if path.suffix == ".pt":
         raise _pytorch_refusal(init_path)
     if run and len(path.parts) == 1 and not path.is_dir():
-        path = run / file_name(behavior) / path
+        path = brain_folder(run, behavior) / path
     folder = next((each for each in (path, *path.parents) if is_run(each)), None)
     if folder is None:
         raise ModelError(
@@ -103,9 +103,9 @@ def initial_brain(
         brains = source.checkpoint(int(mark[1])).brains
     else:
         brains = source.checkpoint("best" if mark else None).brains
-    wanted = inside[0].removesuffix(".onnx") if inside else file_name(behavior)
+    wanted = inside[0].removesuffix(".onnx") if inside else brain_folder(folder, behavior).name
     for name, state in brains.items():
-        if file_name(name) == wanted or (not inside and len(brains) == 1):
+        if brain_folder(folder, name).name == wanted or (not inside and len(brains) == 1):
             return state, f"{name!r} of {folder} at step {state.step:,}"
     raise ModelError(
         f"The init_path of {behavior!r}, {init_path}, names no brain. "

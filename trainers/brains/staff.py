@@ -1,11 +1,13 @@
 """All the brains of a training run, each made when its behavior first appears."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainers.brains.given import brain_seeds, load_models
 from trainers.brains.origins import check_resumable, initial_brain, initial_run
+from trainers.errors import BrainyardError
 from trainers.events import BrainStarted
 from trainers.networks.transfer import transfer
 from trainers.rollout.harvest import Arrival
@@ -39,7 +41,10 @@ class Staff:
         self._absent = dict(saved)  # these keep their state until they reappear
         self._seen: set[str] = set()
         self._models = load_models(settings, {})
-        self._initial_run = None if saved else initial_run(settings.checkpoint_settings)
+        self._initial_run = None
+        # A run that has brains of its own must not be held up because its origin is gone.
+        with contextlib.suppress(BrainyardError) if saved else contextlib.nullcontext():
+            self._initial_run = initial_run(settings.checkpoint_settings)
         for behavior, state in saved.items():
             if behavior in settings.behaviors and behavior not in self._models:
                 check_resumable(behavior, state, state.spec, settings.for_behavior(behavior))

@@ -17,8 +17,8 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 class ActionDistribution(NamedTuple):
     """Independent Gaussians and masked categorical branches, for N agents."""
 
-    mean: Tensor | None  # [N, continuous]; None without continuous actions
-    log_sigma: Tensor | None  # [continuous]
+    mean: Tensor  # [N, continuous]; None without continuous actions
+    log_sigma: Tensor  # [continuous]; likewise
     branches: Sequence[Tensor]  # per branch, masked logits [N, size]
 
     def sample(self, normal_noise: Tensor, gumbel_noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from trainers.networks.vision import ImageEncoder
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import ObservationSpec
 
+GOAL_UNITS = 64
 GOAL_WIDTH = 8
 
 
@@ -29,8 +30,8 @@ class GoalConditioning:
     """
 
     def __init__(self, layers: Layers, goals: Mapping[str, int], units: int) -> None:
-        self._hidden = Merge(layers.within("hidden"), goals, units)
-        self._mixture = layers.dense("mixture", units, GOAL_WIDTH)
+        self._hidden = Merge(layers.within("hidden"), goals, GOAL_UNITS)
+        self._mixture = layers.dense("mixture", GOAL_UNITS, GOAL_WIDTH)
         self._units = units
 
     def __call__(self, candidates: Tensor, goals: Mapping[str, Tensor]) -> Tensor:

@@ -64,7 +64,7 @@ class Layers:
         return self._add(name, layer, (None, None, None, channels))
 
     def _normal(self, deviation: float) -> Callable[..., Array]:
-        return lambda shape, dtype=None: self._rng.normal(0, deviation, shape).astype(np.float32)
+        return lambda shape, dtype=None: np.asarray(self._rng.normal(0, deviation, shape), dtype)
 
     def _add(self, name: str, layer: keras.Layer, shape: tuple[int | None, ...]) -> Function:
         layer.build(shape)

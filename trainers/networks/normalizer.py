@@ -12,11 +12,11 @@ from trainers.specs import ObservationSpec
 
 
 def new_moments(size: int) -> Array:
-    """Start the rows count, mean and variance [3, size], from one made-up unit reading.
+    """Start the rows count, mean and variance [3, size], so that they change nothing.
 
     Each column has its own count, so that an input added later catches up at once.
     """
-    return np.stack([np.ones(size), np.zeros(size), np.ones(size)])
+    return np.stack([np.zeros(size), np.zeros(size), np.ones(size)])
 
 
 def merge_moments(moments: Array, values: Array) -> Array:
@@ -24,7 +24,8 @@ def merge_moments(moments: Array, values: Array) -> Array:
     count, mean, variance = moments
     added, total = len(values), count + len(values)
     shift = values.mean(0, dtype=np.float64) - mean
-    squares = count * variance + added * values.var(0, dtype=np.float64)
+    # The first variance counts once, which keeps a constant input from being divided by zero.
+    squares = np.maximum(count, 1) * variance + added * values.var(0, dtype=np.float64)
     squares += shift**2 * count * added / total
     return np.stack([total, mean + shift * added / total, squares / total])
 

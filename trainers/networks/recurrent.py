@@ -26,7 +26,7 @@ class RecurrentEncoder:
 
     def step(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Map inputs [N, size] and memory [N, M] to outputs [N, units] and the next memory."""
-        state = self._advance(tf.split(memory, 2, 1), self._from_input(inputs) + self._bias)
+        state = self._advance(self._split(memory, 2), self._from_input(inputs) + self._bias)
         return state[0], tf.concat(state, 1)
 
     def unroll(self, inputs: Tensor, memory: Tensor, length: int) -> tuple[Tensor, Tensor]:
@@ -35,12 +35,15 @@ class RecurrentEncoder:
         Inputs are [B * T, size]. Returns outputs [B * T, units] and each step's next memory.
         """
         projected = tf.reshape(self._from_input(inputs) + self._bias, [-1, length, 4 * self.units])
-        states = tf.scan(self._advance, tf.transpose(projected, [1, 0, 2]), tf.split(memory, 2, 1))
+        states = tf.scan(self._advance, tf.transpose(projected, [1, 0, 2]), self._split(memory, 2))
         outputs, cells = (tf.reshape(tf.transpose(s, [1, 0, 2]), [-1, self.units]) for s in states)
         return outputs, tf.concat([outputs, cells], 1)
 
+    def _split(self, values: Tensor, parts: int) -> list[Tensor]:
+        return list(tf.split(values, [self.units] * parts, 1))  # Barracuda needs the sizes
+
     def _advance(self, state: list[Tensor], projected: Tensor) -> list[Tensor]:
         output, cell = state
-        admit, keep, candidate, emit = tf.split(projected + self._from_output(output), 4, 1)
+        admit, keep, candidate, emit = self._split(projected + self._from_output(output), 4)
         cell = tf.sigmoid(keep) * cell + tf.sigmoid(admit) * tf.tanh(candidate)
         return [tf.sigmoid(emit) * tf.tanh(cell), cell]

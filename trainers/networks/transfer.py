@@ -1,7 +1,7 @@
 """Starting a network from another's weights, after sensors or actions may have been added."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +67,7 @@ def match_sensors(old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]
     Unity sorts sensors by name and writes sizes into names, so a change can move them all.
     Match by name, then by name without sizes, then by shape, then by kind, each in order.
     """
-    keys = [
+    keys: list[Callable[[ObservationSpec], object]] = [
         lambda sensor: (sensor.name, sensor.shape),
         lambda sensor: (re.sub(r"_size\d+", "", STACKED.sub("", sensor.name)), sensor.kind),
         lambda sensor: sensor.shape,

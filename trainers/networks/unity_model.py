@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from trainers.arrays import Array
 from trainers.rollout.model_policy import MODEL_VERSION
 from trainers.rollout.policy import Snapshot, open_session
 from trainers.specs import ActionSpec
@@ -23,17 +22,17 @@ def unity_model(snapshot: Snapshot, actions: ActionSpec, metadata: Mapping[str, 
     inputs = [value for value in source.input if value.name not in NOISE]
     memory = [v.type.tensor_type.shape.dim[2].dim_value for v in inputs if v.name == "recurrent_in"]
     nodes, outputs = list(source.node), []
-    facts: dict[str, Array] = {
-        "version_number": np.float32([MODEL_VERSION]),
-        "memory_size": np.float32(memory or [0]),
+    facts: dict[str, object] = {
+        "version_number": [MODEL_VERSION],
+        "memory_size": memory or [0],
     }
     if actions.continuous:
-        facts["continuous_action_output_shape"] = np.float32([actions.continuous])
+        facts["continuous_action_output_shape"] = [actions.continuous]
         names = ("continuous_actions", "deterministic_continuous_actions")
         outputs += [_output(name, TensorProto.FLOAT, actions.continuous) for name in names]
         nodes.append(helper.make_node("RandomNormalLike", [names[1]], ["normal_noise"]))
     if actions.branches:
-        facts["discrete_action_output_shape"] = np.float32([actions.branches])
+        facts["discrete_action_output_shape"] = [actions.branches]
         names = ("discrete_actions", "deterministic_discrete_actions")
         outputs += [_output(name, TensorProto.INT64, len(actions.branches)) for name in names]
         nodes += _discrete_sampling(len(actions.branches))
@@ -42,14 +41,15 @@ def unity_model(snapshot: Snapshot, actions: ActionSpec, metadata: Mapping[str, 
 
     nodes = _needed(_with_clips(nodes, source.initializer), [value.name for value in outputs])
     nodes, constants = _fold(nodes, source.initializer)
-    for name, fact in facts.items():
+    for name, value in facts.items():
+        fact = np.array(value, np.float32)
         constants.append(numpy_helper.from_array(fact, f"{name}_value"))
         nodes.append(helper.make_node("Identity", [f"{name}_value"], [name]))
         outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, fact.shape))
 
     model = _model(helper.make_graph(nodes, "policy", inputs, outputs, constants))
     helper.set_model_props(model, dict(metadata))
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def _model(graph: onnx.GraphProto) -> onnx.ModelProto:

@@ -108,8 +108,9 @@ class Collector:
         self._player_stages[player] = self._stage
         turns, actions = [], {}
         for behavior, spec, decisions, endings in step.behaviors:
-            if (actor := self._actors.get(behavior.name)) is None:
+            if behavior.name not in self._actors:
                 continue  # nothing but endings so far
+            actor = self._actors[behavior.name]
             if spec is not actor.spec:
                 _check_same(behavior.name, actor.spec, spec)
             if endings and len(endings.ids):

@@ -1,0 +1,163 @@
+import numpy as np
+import pytest
+
+from tests.support.batches import piece, played
+from trainers.algorithms.descent import Descent
+from trainers.algorithms.experience import Experience
+from trainers.algorithms.ppo import PPOTrainer
+from trainers.algorithms.replay import Replay
+from trainers.errors import GameError
+from trainers.rollout.policy import SnapshotPolicy
+from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+HYBRID = ActionSpec(2, (3, 1))
+PLAIN = BehaviorSpec((ObservationSpec((3,)),), HYBRID)
+SHAPES = [((3,), "float32"), ((0,), "float32"), ((4, 2), "float32"), ((20, 22, 3), "uint8")]
+EVERYTHING = BehaviorSpec(tuple(ObservationSpec(s, dtype=dtype) for s, dtype in SHAPES), HYBRID)
+MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}
+
+
+def make(spec=PLAIN, network=None, **hyperparameters):
+    settings = BehaviorSettings.model_validate(
+        {
+            "hyperparameters": {"batch_size": 16, "buffer_size": 32} | hyperparameters,
+            "network_settings": {"hidden_units": 16} | (network or {}),
+        }
+    )
+    return PPOTrainer("A", spec, settings, np.random.default_rng(0))
+
+
+def collect(trainer, *sizes, seed=0):
+    rng, spec = np.random.default_rng(seed), trainer.network.spec
+    policy = SnapshotPolicy(trainer.snapshot, spec, rng)
+    return [played(policy, spec, size, rng, episode=seed * 100 + i) for i, size in enumerate(sizes)]
+
+
+def test_sequences_point_at_steps_and_repeat_the_last_as_padding():
+    experience = Experience(collect(make(), 5, 2), 3)
+    assert experience.steps.tolist() == [[0, 1, 2], [3, 4, 4], [5, 6, 6]]
+    assert experience.real.sum(1).tolist() == [3, 2, 2]
+    assert experience.rows.tolist() == [0, 1, 2, 3, 4, 6, 7]
+
+
+@pytest.mark.parametrize(("spec", "network"), [(PLAIN, {}), (EVERYTHING, MEMORY)])
+def test_replayed_log_probabilities_equal_those_collected(spec, network):
+    trainer = make(spec, network | {"normalize": True}, learning_rate=1e-2)
+    length = 4 if network else 1
+    replay, old = Replay(trainer.network, length), collect(trainer, 9, 30)
+    trainer.update(old, 0)
+    new, old = Experience(collect(trainer, 7, 10, seed=1), length), Experience(old, length)
+    np.testing.assert_allclose(replay.log_probs(new), new.log_probs, atol=2e-5)
+    assert not np.allclose(replay.log_probs(old), old.log_probs, atol=1e-3)
+
+
+def test_the_ratio_is_one_until_the_weights_move():
+    trainer = make(network=MEMORY | {"normalize": True}, learning_rate=1e-12)
+    report = trainer.update(collect(trainer, 9, 30, 1), 0)
+    assert report.scalars["Policy/Approximate KL"] == pytest.approx(0, abs=1e-6)
+    assert report.scalars["Policy/Clip Fraction"] == 0
+
+
+def test_the_critics_memory_carries_across_cuts_and_updates():
+    trainer = make(network=MEMORY)
+    (whole,) = collect(trainer, 17)
+    whole = whole._replace(ending="interrupted")
+    expected = Replay(trainer.network, 17).appraise(Experience([whole], 17))
+    cuts = [(0, 5, "horizon"), (5, 11, "horizon"), (11, 17, "interrupted")]
+    first, second, third = (piece(whole, *cut) for cut in cuts)
+
+    replay = Replay(trainer.network, 4)
+    found = [replay.appraise(Experience(each, 4)) for each in ([first, second], [third])]
+    for field in ("values", "next_values"):
+        joined = np.concatenate([getattr(each, field) for each in found])
+        np.testing.assert_allclose(joined, getattr(expected, field), atol=1e-6)
+    forgetful = replay.appraise(Experience([third], 4))
+    assert not np.allclose(forgetful.values, expected.values[11:], atol=1e-3)
+
+
+def test_padding_counts_towards_a_full_buffer():
+    trainer = make(network=MEMORY)
+    *eight, ninth = collect(trainer, *[1] * 9)
+    for trajectory in eight:
+        trainer.add(trajectory)
+    assert not trainer.ready
+    trainer.add(ninth)
+    assert trainer.ready
+    assert len(trainer.take()) == 9
+    assert not trainer.ready
+
+
+def test_any_amount_of_data_uses_one_compiled_update(monkeypatch):
+    traces = []
+    differentiate = Descent._differentiate
+    monkeypatch.setattr(Descent, "_differentiate", lambda *a: traces.append(1) or differentiate(*a))
+    trainer = make()
+    before = trainer.network.arrays()
+    trainer.compile()
+    np.testing.assert_equal(trainer.network.arrays(), before)
+    for size in (33, 50, 200):
+        trainer.update(collect(trainer, size), 0)
+    assert len(traces) == 1
+    assert trainer.arrays["adam/steps"] == 3 * (2 + 3 + 12)
+
+
+def test_the_normalizer_changes_only_with_a_snapshot():
+    trainer, seen = make(network={"normalize": True}), {}
+    for trajectory in collect(trainer, *[10] * 8):
+        trainer.add(trajectory)
+        if trainer.ready:
+            trainer.update(trainer.take(), 0)
+        mean = trainer.network.policy_variables["normalizer/sensor_0/mean"].numpy()
+        np.testing.assert_array_equal(mean, trainer.snapshot.arrays["normalizer/sensor_0/mean"])
+        np.testing.assert_array_equal(mean, seen.setdefault(trainer.snapshot.version, mean))
+    assert len({mean.tobytes() for mean in seen.values()}) == len(seen) > 2
+
+
+def test_an_update_that_overflows_is_rolled_back_and_five_stop_the_run(caplog):
+    trainer = make(network={"normalize": True})
+    (good,) = collect(trainer, 40)
+    bad = good._replace(rewards=np.full(40, 3e38, np.float32))
+    arrays, snapshot = trainer.arrays, trainer.snapshot
+    assert trainer.update([bad], 0) is None
+    assert "rolled back" in caplog.text
+    assert trainer.snapshot is snapshot
+    np.testing.assert_equal(
+        trainer.network.arrays(), {n: arrays[n] for n in trainer.network.arrays()}
+    )
+    assert trainer.update([good], 0) is not None
+    for _ in range(4):
+        trainer.update([bad], 0)
+    with pytest.raises(GameError, match="5th in a row"):
+        trainer.update([bad], 0)
+
+
+def test_loaded_arrays_learn_on_exactly_as_the_original_does():
+    first, second = (make(batch_size=40, buffer_size=40, normalize_rewards=True) for _ in "ab")
+    first.update(collect(first, 40), 0)
+    second.load(first.arrays)
+    data = collect(first, 40, seed=1)
+    for trainer in (first, second):
+        trainer.update(data, 0)
+    for name, array in first.arrays.items():
+        np.testing.assert_allclose(second.arrays[name], array, atol=1e-6, err_msg=name)
+
+
+def updated(**hyperparameters):
+    trainer = make(learning_rate=1e-2, **hyperparameters)
+    (trajectory,) = collect(trainer, 160)
+    return trainer, trainer.update([trajectory._replace(rewards=100 * trajectory.rewards)], 0)
+
+
+def test_each_extra_option_does_what_it_says():
+    def norm(report):
+        return np.sqrt(sum(np.square(each).sum() for each in report.gradients.values()))
+
+    plain, report = updated()
+    assert (plain.arrays["adam/steps"], norm(report) > 1, report.returns.std() > 50) == (30, 1, 1)
+    stopped, limited = updated(target_kl=1e-4, max_grad_norm=0.01, normalize_rewards=True)
+    assert stopped.arrays["adam/steps"] < 5
+    assert norm(limited) == pytest.approx(0.01, rel=1e-3)
+    assert limited.returns.std() < 2
+    joint = updated(joint_ratio=True)[1]
+    assert joint.scalars["Policy/Clip Fraction"] > report.scalars["Policy/Clip Fraction"]
