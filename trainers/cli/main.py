@@ -16,6 +16,9 @@ COMMANDS = {
     "init": "Look at a game's behaviors and write a starting config.",
     "evaluate": "Score a run's saved models.",
     "export": "Write the .onnx files of a kept checkpoint.",
+    "runs": "List runs, compare them, or trace a model to its commit.",
+    "report": "Write one HTML page that compares runs.",
+    "board": "Start TensorBoard on runs.",
 }
 
 

@@ -1,0 +1,46 @@
+"""The runs that `runs`, `board` and `report` are given."""
+
+import fnmatch
+from pathlib import Path
+
+from trainers.cli.arguments import Arguments
+from trainers.errors import ModelError
+from trainers.report.listing import run_folders
+from trainers.runs import names
+from trainers.runs.run import missing_run
+from trainers.settings.run import CheckpointSettings
+
+RUN_HELP = 'A run is a run id, a pattern of ids such as "wide-*", or a run\'s folder.'
+RESULTS_OPTION = "  --results-dir=<folder>      Where runs are kept (results)."
+
+
+def results_folder(arguments: Arguments) -> Path:
+    """Give the folder in which run ids are looked up."""
+    return arguments.path("--results-dir") or Path(CheckpointSettings().results_dir)
+
+
+def named_folders(arguments: Arguments) -> list[Path]:
+    """Find the folders that the `<run>` words name, each one once."""
+    results = results_folder(arguments)
+    try:
+        folders = [folder for word in arguments["<run>"] for folder in _folders(word, results)]
+    except OSError as error:
+        raise ModelError(f"Cannot open {error.filename}: {error.strerror}") from error
+    return list({folder.resolve(): folder for folder in folders}.values())
+
+
+def _folders(word: str, results: Path) -> list[Path]:
+    path = Path(word).expanduser()
+    bare = path.name == word
+    for by_id in (results / names.file_name(word), *[results / word] * (bare and word != "..")):
+        if word and by_id.is_dir():
+            return [by_id]
+    if word and path.is_dir():
+        inside = [] if names.is_run(path) else run_folders(path)
+        return inside or [path.resolve() if path.name in ("", "..") else path]
+    parent = results if bare else path.parent
+    if found := [each for each in run_folders(parent) if fnmatch.fnmatchcase(each.name, path.name)]:
+        return found
+    if path.is_file():  # such as a note among the runs, which the shell's `results/*` takes in
+        return [path]
+    raise ModelError(missing_run(parent / path.name))

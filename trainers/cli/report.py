@@ -1,0 +1,56 @@
+"""`report`: write one HTML page that compares runs."""
+
+import logging
+import sys
+from pathlib import Path
+
+from trainers.cli import flags
+from trainers.cli.arguments import Arguments, UsageError
+from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders
+from trainers.errors import OutputError
+from trainers.report.page import render_report
+from trainers.runs.console.stream import SafeStream, printable
+from trainers.runs.durable import write_atomically
+
+logger = logging.getLogger(__name__)
+
+OUTPUT = Path("report.html")
+_SIGNATURE = b'<meta name="generator" content="Brainyard">'
+
+USAGE = f"""\
+Write one self-contained HTML page with the runs' reward curves and the settings that differ.
+Runs that differ only in seed are grouped.
+
+Usage:
+  brainyard report [<run>...] [options]
+
+{RUN_HELP}
+
+Options:
+  --output=<file>             The page ({OUTPUT}). Only an earlier report is replaced.
+{RESULTS_OPTION}
+
+{flags.GENERAL_OPTIONS}
+"""
+
+
+def run(arguments: Arguments) -> None:
+    """Write the page, and print its path."""
+    if not arguments["<run>"]:
+        raise UsageError("Name the runs to report on, or their results folder for all of them.")
+    output = arguments.path("--output") or OUTPUT
+    page, problems = render_report(named_folders(arguments))
+    for problem in problems:
+        logger.warning("Left out: %s.", problem)
+    try:
+        if output.exists() and not _is_replaceable(output):
+            raise OutputError(f"{output} exists and is not a report. Choose another --output.")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(output, page.encode())
+    except OSError as error:
+        raise OutputError(f"Cannot write {output}: {error.strerror}") from error
+    SafeStream(sys.stdout).write(f"{printable(output)}\n")
+
+
+def _is_replaceable(path: Path) -> bool:
+    return path.is_file() and (not path.stat().st_size or _SIGNATURE in path.read_bytes())

@@ -1,0 +1,151 @@
+"""`runs`: list runs, compare them, or trace a model to its source."""
+
+import json
+import logging
+import sys
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.cells import cell_len
+
+from trainers.cli import flags
+from trainers.cli.arguments import Arguments, UsageError
+from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
+from trainers.cli.paste import command_line
+from trainers.report.comparison import SHORT_HASH, compare_runs, name_runs, word_history
+from trainers.report.listing import Overview, overview, run_folders
+from trainers.runs import names
+from trainers.runs.console.stream import SafeStream, printable
+from trainers.runs.console.wording import figure
+from trainers.runs.run import load_run
+
+if TYPE_CHECKING:
+    from trainers.report.trace import Source
+
+logger = logging.getLogger(__name__)
+
+USAGE = f"""\
+List the runs. Given two or more, show the settings and commits that differ. Given a .onnx file,
+show the run, commit and diff that it came from.
+
+Usage:
+  brainyard runs [<run>...] [options]
+
+{RUN_HELP}
+
+Options:
+  --json                      Print JSON.
+{RESULTS_OPTION}
+
+{flags.GENERAL_OPTIONS}
+"""
+
+Answer = tuple[object, str]  # as JSON, and as text
+
+
+def run(arguments: Arguments) -> None:
+    """Print the list, the comparison or the trace."""
+    words, results = arguments["<run>"], results_folder(arguments)
+    models = [word for word in words if word.lower().endswith(".onnx")]
+    if models and len(words) > 1:
+        raise UsageError("A model is traced on its own: name one .onnx file and nothing else.")
+    if models:
+        data, text = _trace(Path(models[0]).expanduser(), results)
+    elif len(words) > 1:
+        data, text = _comparison(named_folders(arguments))
+    else:
+        data, text = _listing(named_folders(arguments) or run_folders(results), results)
+    if arguments["--json"]:
+        text = json.dumps(data, indent=2, default=datetime.isoformat) + "\n"
+    SafeStream(sys.stdout).write(text)
+
+
+def _listing(folders: Sequence[Path], results: Path) -> Answer:
+    runs = sorted(map(overview, folders), key=lambda x: x.started.timestamp() if x.started else 0)
+    for each in runs:
+        if each.status == "unreadable":
+            logger.warning("%s", each.problem)
+    data = [each.model_dump() for each in runs]
+    if not runs:
+        return data, f"There are no runs in {printable(results)}.\n"
+    headings = ("Run", "Status", "Started", "Commit", "Brain", "Steps", "Reward", "Comment")
+    return data, _table([headings, *(row for each in runs for row in _rows(each))], right=(5, 6))
+
+
+def _rows(run: Overview) -> list[tuple[str, ...]]:
+    started = f"{run.started.astimezone():%Y-%m-%d %H:%M}" if run.started else "-"
+    commit = run.commit[:SHORT_HASH] + "+" * bool(run.dirty) if run.commit else "-"
+    first, *others = [
+        (behavior, f"{brain.steps:,}", "-" if brain.reward is None else figure(brain.reward))
+        for behavior, brain in run.brains.items()
+    ] or [("-", "-", "-")]
+    return [
+        (run.id, run.status, started, commit, *first, run.comment or ""),
+        *(("", "", "", "", *brain, "") for brain in others),
+    ]
+
+
+def _comparison(folders: Sequence[Path]) -> Answer:
+    runs = name_runs(map(load_run, folders))
+    table = compare_runs(list(runs.values()))
+    data = {key: dict(zip(runs, row, strict=True)) for key, row in table.items()}
+    if not table:
+        return data, "These runs have the same settings and commit.\n"
+    rows = [(key, *map(word_history, row)) for key, row in table.items()]
+    return data, _table([("", *runs), *rows])
+
+
+def _trace(model: Path, results: Path) -> Answer:
+    from trainers.report.trace import trace_model
+
+    trace = trace_model(model, results)
+    sources = [_source_facts(source) for source in trace.sources]
+    data = {**vars(trace), "sources": sources}
+    rows = [("Model", f"{trace.behavior} at step {trace.step:,} of {trace.run_id}")]
+    if not sources:
+        rows.append(("Commit", _word_commit(trace.commit, trace.dirty)))
+        rows.append(("Run", f"not found in {results}; --results-dir names another folder"))
+    for source, facts in zip(trace.sources, sources, strict=True):
+        launch = source.launch
+        match = "keeps this very file" if source.exact else "fits by id, commit and step"
+        rows += [("", "")] * (len(sources) > 1)
+        rows += [
+            ("Run", f"{facts['path']}, launch {source.number} ({match})"),
+            ("Started", f"{launch.started.astimezone():%Y-%m-%d %H:%M}"),
+            *([("Comment", launch.comment)] if launch.comment else []),
+            ("Commit", _word_commit(launch.git.commit, bool(launch.git.dirty))),
+            *([("Diff", str(facts["diff"]))] if facts["diff"] else []),
+            *([("Note", launch.git.note)] if launch.git.note else []),
+            ("Repeat", command_line([str(facts["settings"]), f"--run-id={source.run.id}-again"])),
+        ]
+    return data, _table(rows)
+
+
+def _source_facts(source: "Source") -> dict[str, object]:
+    path, git = source.run.path, source.launch.git
+    return {
+        "path": str(path),
+        "launch": source.number,
+        "exact": source.exact,
+        "commit": git.commit,
+        "diff": git.diff and str(path / git.diff),
+        "settings": str(path / names.SOURCES / str(source.number) / names.CONFIGURATION),
+    }
+
+
+def _word_commit(commit: str | None, dirty: bool) -> str:
+    return (commit or "none") + " with uncommitted changes" * dirty
+
+
+def _table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Line up columns, without wrapping, so that each row can be searched and copied."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def pad(index: int, cell: str) -> str:
+        gap = " " * (widths[index] - cell_len(cell))
+        return gap + cell if index in right else cell + gap
+
+    return "".join("  ".join(map(pad, range(len(row)), row)).rstrip() + "\n" for row in cells)

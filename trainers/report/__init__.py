@@ -1,0 +1,1 @@
+"""Runs as experiments: listing, comparing, tracing and plotting them. Nothing here writes."""
