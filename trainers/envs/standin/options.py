@@ -28,6 +28,7 @@ class Options:
     uncompressed: bool
     odd_timing: bool
     quit_after: int | None
+    trace: Path | None
     port: int | None
     log_file: str | None
 
@@ -69,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--uncompressed", action="store_true", help="send images as floats, not as PNG")
     add("--odd-timing", action="store_true", help="have agents decide at different times")
     add("--quit-after", type=int, metavar="N", help="stop by itself after this many messages")
+    add("--trace", type=Path, metavar="FOLDER", help="record the run in FOLDER/<port>.jsonl")
     add("--mlagents-port", dest="port", type=int, help="the trainer's port")
     add("-logFile", dest="log_file", metavar="PATH", help="where to log, if not to standard error")
     return parser

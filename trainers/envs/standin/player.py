@@ -17,6 +17,7 @@ from trainers.envs.standin.options import Options
 from trainers.envs.standin.package import Package
 from trainers.envs.standin.replies import read_actions
 from trainers.envs.standin.side_channels import read_records, write_statistics
+from trainers.envs.standin.trace import Trace
 from trainers.envs.unity import messages
 from trainers.errors import GameError
 
@@ -42,12 +43,16 @@ def play(options: Options) -> None:
             trainer, records = _shake_hands(exchange, options.package)
         except grpc.RpcError as error:
             _run_alone(f"port {options.port} gave {error.code().name}")
+        trace = Trace(options.trace / f"{options.port}.jsonl") if options.trace else None
         try:
-            _serve(exchange, options, trainer, records)
+            _serve(exchange, options, trainer, records, trace)
         except grpc.RpcError as error:
             logger.info("Quitting: the connection gave %s", error.code().name)
         except KeyboardInterrupt:
             _leave(exchange)
+        finally:
+            if trace:
+                trace.close()
 
 
 def _shake_hands(exchange: Exchange, package: Package) -> tuple[Any, bytes]:
@@ -73,7 +78,9 @@ def _shake_hands(exchange: Exchange, package: Package) -> tuple[Any, bytes]:
     return trainer, second.unity_input.rl_input.side_channel
 
 
-def _serve(exchange: Exchange, options: Options, trainer: Any, records: bytes) -> None:
+def _serve(
+    exchange: Exchange, options: Options, trainer: Any, records: bytes, trace: Trace | None
+) -> None:
     scene, package, pause = load_scene(options.scene), options.package, options.pause
     periods = ODD_PERIODS if options.odd_timing else (1,)
     academy = Academy(scene, options.agents or scene.default_agents, periods, trainer.seed)
@@ -83,7 +90,14 @@ def _serve(exchange: Exchange, options: Options, trainer: Any, records: bytes) -
         uncompressed=options.uncompressed,
         trainer_has_hybrid_actions=trainer.capabilities.hybridActions,
     )
-    academy.parameters.update(read_records(records, package))
+
+    def apply(records: bytes) -> None:
+        samplers = read_records(records, package)
+        academy.parameters.update(samplers)
+        if trace:
+            trace.parameters(samplers)
+
+    apply(records)
     frame = academy.reset()
 
     for _ in count() if options.quit_after is None else range(options.quit_after):
@@ -95,10 +109,14 @@ def _serve(exchange: Exchange, options: Options, trainer: Any, records: bytes) -
         if not reply.unity_input.HasField("rl_input"):
             raise GameError("The reply has no rl_input, so later actions would go astray.")
         if orders.side_channel:
-            academy.parameters.update(read_records(orders.side_channel, package))
+            apply(orders.side_channel)
         if orders.command == messages.RESET:
+            if trace:
+                trace.reset()
             frame = academy.reset()
         else:
+            if trace:
+                trace.answered(frame.behaviors)
             lists = orders.agent_actions
             frame = academy.step(read_actions(lists, frame.behaviors, encoder.announced, package))
         if pause:
