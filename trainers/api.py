@@ -20,6 +20,7 @@ from trainers.envs.launch import open_environment
 from trainers.errors import ModelError, OutputError
 from trainers.events import Event, Finished, Observer
 from trainers.playback import play_models
+from trainers.report.curves import load_curves
 from trainers.rollout.collector import Collector
 from trainers.rollout.harvest import Harvest
 from trainers.rollout.idle import idle_actions
@@ -35,6 +36,7 @@ from trainers.runs.stop import StopRequest
 from trainers.runs.summaries import Summaries
 from trainers.scoring import Score, score_behaviors
 from trainers.settings.load import load_settings
+from trainers.settings.overrides import parse_override
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
 
@@ -50,9 +52,11 @@ __all__ = [
     "evaluate",
     "export",
     "inspect_game",
+    "load_curves",
     "load_policy",
     "load_run",
     "load_settings",
+    "parse_override",
     "play",
     "train",
 ]
