@@ -1,6 +1,8 @@
+import keras
 import numpy as np
 import pytest
 
+from trainers.algorithms.adam import Adam
 from trainers.algorithms.losses import Targets, ppo_losses
 from trainers.algorithms.ppo import scheduled_rates
 from trainers.algorithms.returns import discounted_sums, explained_variance, generalized_advantages
@@ -70,3 +72,13 @@ def test_linear_schedules_end_at_their_floors():
     settings = PPOHyperparameters(learning_rate=1e-3, epsilon=0.3, beta_schedule="constant")
     assert scheduled_rates(settings, 0.5) == pytest.approx((5e-4, 5e-3, 0.2))
     assert scheduled_rates(settings, 1.5) == pytest.approx((1e-10, 5e-3, 0.1))
+
+
+def test_adams_first_steps():
+    variable = keras.Variable([1.0, 1.0])
+    adam = Adam({"w": variable})
+    adam.apply([np.float32([5, -0.1])], 0.1)
+    np.testing.assert_allclose(variable.numpy(), [0.9, 1.1], rtol=1e-4)
+    adam.apply([np.float32([0, -0.1])], 0.1)
+    second = 0.1 * (0.9 / 1.9) / np.sqrt(0.999 / 1.999)
+    np.testing.assert_allclose(variable.numpy(), [0.9 - second, 1.2], rtol=1e-4)

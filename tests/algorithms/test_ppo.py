@@ -150,14 +150,18 @@ def updated(**hyperparameters):
 
 
 def test_each_extra_option_does_what_it_says():
-    def norm(report):
-        return np.sqrt(sum(np.square(each).sum() for each in report.gradients.values()))
+    def momentum(trainer):
+        return np.sqrt(sum(np.square(a).sum() for n, a in trainer.arrays.items() if "adam/m/" in n))
 
     plain, report = updated()
-    assert (plain.arrays["adam/steps"], norm(report) > 1, report.returns.std() > 50) == (30, 1, 1)
+    assert (plain.arrays["adam/steps"], momentum(plain) > 1, report.returns.std() > 50) == (
+        30,
+        1,
+        1,
+    )
     stopped, limited = updated(target_kl=1e-4, max_grad_norm=0.01, normalize_rewards=True)
     assert stopped.arrays["adam/steps"] < 5
-    assert norm(limited) == pytest.approx(0.01, rel=1e-3)
+    assert momentum(stopped) < 0.01 * 0.1 * 5 < limited.scalars["Policy/Gradient Norm"]
     assert limited.returns.std() < 2
     joint = updated(joint_ratio=True)[1]
     assert joint.scalars["Policy/Clip Fraction"] > report.scalars["Policy/Clip Fraction"]

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.support.batches import random_observations
 from trainers.errors import SettingsError
 from trainers.networks import device
 from trainers.networks.actor_critic import ActorCritic
 from trainers.networks.normalizer import merge_moments, new_moments
+from trainers.networks.recurrent import lstm_sequence, lstm_step
 from trainers.networks.transfer import match_sensors, transfer
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec
@@ -103,3 +105,17 @@ def test_the_device_follows_the_flag_or_else_the_network(
     assert ("no GPU" in caplog.text) == (requested == "cuda")
     with pytest.raises(SettingsError, match="'tpu' is unknown"):
         device.choose_device("tpu", spec, NetworkSettings())
+
+
+def test_the_lstms_written_out_gradient_equals_that_of_its_steps():
+    rng = np.random.default_rng(0)
+    shapes = [(3, 8), (5, 3, 16), (4, 16), (5, 3, 8)]
+    *inputs, weights = (tf.constant(rng.normal(size=shape)) for shape in shapes)
+    memory, projected, kernel = inputs
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(inputs)
+        whole = lstm_sequence(*inputs) * weights
+        steps = weights * [memory := lstm_step(memory, each, kernel) for each in projected]
+    np.testing.assert_allclose(whole, steps)
+    for found, expected in zip(*(tape.gradient(y, inputs) for y in (whole, steps)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-12)

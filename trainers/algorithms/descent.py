@@ -1,13 +1,12 @@
 """The compiled part of an update: Adam steps over a stack of minibatches."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
+from trainers.algorithms.adam import Adam
 from trainers.algorithms.losses import Losses, Targets, ppo_losses
 from trainers.arrays import Array
 from trainers.networks.actor_critic import ActorCritic, Sequences
@@ -39,7 +38,7 @@ class Descended(NamedTuple):
     """What came of one stack."""
 
     steps: int
-    sums: Array  # over those steps: the fields of `Losses`, then the gradient's norm
+    sums: Array  # over those steps: the fields of `Losses`
     halted: bool  # by `target_kl`
 
 
@@ -51,8 +50,7 @@ class Descent:
     ) -> None:
         self._network, self._settings, self._length = network, settings, length
         self._variables = list(network.trainable.values())
-        self._optimizer = keras.optimizers.Adam(epsilon=1e-8)
-        self._optimizer.build(self._variables)
+        self.optimizer = Adam(network.trainable)
         self._run = tf.function(self._descend, jit_compile=use_xla, autograph=False)
         self._gradients: list[Tensor] = []
 
@@ -89,46 +87,23 @@ class Descent:
         self(stack, 0, Rates(0, 0, 0))
 
     def gradients(self) -> dict[str, Array]:
-        """Give the gradients of the latest step, by variable name."""
+        """Give the gradients of the latest step, before any clipping, by variable name."""
         named = zip(self._network.trainable, self._gradients, strict=True)
         return {name: gradient.numpy() for name, gradient in named}
 
-    def arrays(self) -> dict[str, Array]:
-        """Copy out the optimizer's state, by name."""
-        return {name: variable.numpy() for name, variable in self._state().items()}
-
-    def assign(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `arrays` gave."""
-        for name, variable in self._state().items():
-            variable.assign(arrays[name])
-
-    def _state(self) -> dict[str, keras.Variable]:
-        # Keras lists the step count, the learning rate, then two moments for each variable.
-        names = [f"adam/{m}/{name}" for name in self._network.trainable for m in ("m", "v")]
-        moments = dict(zip(names, self._optimizer.variables[2:], strict=True))
-        return {"adam/steps": self._optimizer.variables[0], **moments}
-
     def _descend(self, stack: Minibatch, count: Tensor, rates: Tensor) -> Tensor:
         learning_rate, beta, epsilon = tf.unstack(rates)
-        self._optimizer.learning_rate.assign(learning_rate)
-        target_kl = self._settings.target_kl
+        target_kl, limit = self._settings.target_kl, self._settings.max_grad_norm
 
         def step(index: Tensor, sums: Tensor, _: Tensor, __: Tensor) -> Tensor:
-            minibatch = tf.nest.map_structure(lambda array: array[index], stack)
+            minibatch = tf.nest.map_structure(lambda array: tf.gather(array, index), stack)
             losses, gradients = self._differentiate(minibatch, beta, epsilon)
-            norm = tf.linalg.global_norm(gradients)
-            if (limit := self._settings.max_grad_norm) is not None:
-                gradients, _ = tf.clip_by_global_norm(gradients, limit, norm)
-            self._optimizer.apply(gradients, self._variables)
+            clipped = tf.clip_by_global_norm(gradients, limit)[0] if limit else gradients
+            self.optimizer.apply(clipped, learning_rate)
             halt = losses.approximate_kl > KL_MARGIN * target_kl if target_kl else False
-            return (
-                index + 1,
-                sums + tf.stack([*losses, norm]),
-                tf.convert_to_tensor(halt),
-                gradients,
-            )
+            return index + 1, sums + tf.stack(losses), tf.convert_to_tensor(halt), gradients
 
-        sums = tf.zeros(len(Losses._fields) + 1)
+        sums = tf.zeros(len(Losses._fields))
         return tf.while_loop(
             lambda index, _, halted, __: (index < count) & ~halted,
             step,

@@ -36,7 +36,6 @@ LOSS_TAGS = (
     "Policy/Entropy",
     "Policy/Approximate KL",
     "Policy/Clip Fraction",
-    "Policy/Gradient Norm",
 )
 
 
@@ -150,12 +149,14 @@ class PPOTrainer:
 
         rates = scheduled_rates(self._ppo, step / self._settings.max_steps)
         losses = self._run_epochs(experience, targets, critic_memory, rates)
+        gradients = self._descent.gradients()
         scalars = dict(zip(LOSS_TAGS, losses.tolist(), strict=True)) | {
             "Policy/Learning Rate": rates.learning_rate,
             "Policy/Beta": rates.beta,
             "Policy/Epsilon": rates.epsilon,
             "Policy/Extrinsic Value Estimate": float(values.mean()),
             "Policy/Explained Variance": explained_variance(values, returns),
+            "Policy/Gradient Norm": math.hypot(*map(np.linalg.norm, gradients.values())),
             "Policy/Lag": float(self.snapshot.version - experience.versions.mean()),
         }
         sample = experience.observed(np.linspace(0, len(values) - 1, 8, dtype=int))
@@ -165,7 +166,7 @@ class PPOTrainer:
             step,
             scalars,
             weights={name: variable.numpy() for name, variable in self.network.trainable.items()},
-            gradients=self._descent.gradients(),
+            gradients=gradients,
             continuous_actions=experience.continuous,
             discrete_actions=experience.discrete,
             advantages=advantages,
@@ -216,11 +217,15 @@ class PPOTrainer:
         return sums / taken
 
     def _current_arrays(self) -> dict[str, Array]:
-        return self.network.arrays() | self._descent.arrays() | {"returns": self._return_moments}
+        return (
+            self.network.arrays()
+            | self._descent.optimizer.arrays()
+            | {"returns": self._return_moments}
+        )
 
     def _assign(self, arrays: Mapping[str, Array]) -> None:
         self.network.assign(arrays)
-        self._descent.assign(arrays)
+        self._descent.optimizer.assign(arrays)
         self._return_moments = arrays["returns"]
 
     def _publish(self, arrays: dict[str, Array]) -> None:

@@ -97,9 +97,7 @@ class Body:
         features = self._encode(observations)
         if not self._recurrent:
             return features, features[:, :0]
-        if length == 1:
-            return self._recurrent.step(features, memory)
-        return self._recurrent.unroll(features, memory, length)
+        return self._recurrent(features, memory, length)
 
     def _encode(self, observations: Sequence[Tensor]) -> Tensor:
         inputs = {sensor_name(index): values for index, values in enumerate(observations)}

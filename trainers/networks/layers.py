@@ -46,6 +46,10 @@ class Layers:
         self.variables[self._prefix + name] = variable
         return variable
 
+    def random(self, name: str, shape: tuple[int, ...], deviation: float) -> keras.Variable:
+        """Add a variable of normally distributed values."""
+        return self.variable(name, self._rng.normal(0, deviation, shape))
+
     def dense(
         self, name: str, inputs: int, units: int, *, gain: float = 1.0, bias: bool = True
     ) -> Function:
