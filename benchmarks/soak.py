@@ -1,0 +1,123 @@
+"""Train `balance` while a player is killed every few seconds and the trainer every minute.
+
+    python -m benchmarks.soak
+
+Four stand-in players run with the restart limits off and a 10-second checkpoint timer. The soak
+passes if no trainer exits by itself, no saved step is lost, no player is left behind, and
+`evaluate` finds the final model at the scene's good score.
+"""
+
+import argparse
+import contextlib
+import json
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.end_to_end.trainer_process import TrainerProcess
+from tests.support.wire import ROOT, free_port
+from trainers.envs.scenes.scores import measure_scores
+from trainers.envs.standin.executable import write_player
+from trainers.errors import BrainyardError
+from trainers.runs.run import Run
+
+SCENE, BEHAVIOR = "balance", "Balance"
+PLAYER_LIFE = (3, 8)  # seconds between two kills of a player
+TRAINING = [
+    str(ROOT / "config" / f"{SCENE}.yaml"),
+    "--num-envs=4",
+    "--max-lifetime-restarts=-1",
+    "--restarts-rate-limit-n=-1",
+    "--set=checkpoint_settings.checkpoint_seconds=10",
+    "--set=behaviors.*.max_steps=1e9",  # the clock ends the soak
+]
+
+
+def main() -> None:
+    """Soak and judge. The run's folder is kept only if the soak fails."""
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--trainer-life", type=float, default=60, metavar="SECONDS")
+    parser.add_argument("--sleep-ms", default="30", help="each player's sleep in a step")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    folder = Path(tempfile.mkdtemp(prefix="brainyard-soak-"))
+    try:
+        soak(folder, options)
+        mean, good = evaluate(folder), measure_scores(SCENE)[BEHAVIOR].good
+        print(f"The final model scores {mean:.2f}, and a good score is {good:.2f}.")
+        assert mean >= good, "The scene is not solved."
+    except (AssertionError, BrainyardError, subprocess.CalledProcessError) as error:
+        sys.exit(f"Failed: {error}\nThe run and the last trainer's output are in {folder}")
+    shutil.rmtree(folder)
+
+
+def soak(folder: Path, options: argparse.Namespace) -> None:
+    """Kill and resume until the time is up, then let one last launch stop by itself."""
+    game = write_player(folder / "game", SCENE, "--sleep-ms", options.sleep_ms)
+    words = [*TRAINING, f"--env={game}", f"--base-port={free_port()}", f"--seed={options.seed}"]
+    run, chance = Run(folder / "results" / "ppo"), random.Random(options.seed)
+    started, step, trainers, players = time.monotonic(), 0, 0, 0
+
+    while time.monotonic() - started < 60 * options.minutes:
+        with TrainerProcess(folder, *words, *["--resume"] * bool(trainers)) as trainer:
+            players += harass(trainer, options.trainer_life, chance)
+            trainer.kill()
+            trainers += 1
+            step = check(run, trainer, step)
+        minutes = (time.monotonic() - started) / 60
+        reward = run.brains[BEHAVIOR].reward if run.brains else None
+        shown = "none yet" if reward is None else f"{reward:.2f}"
+        print(f"{minutes:5.1f} min  saved step {step:9,}  reward {shown}", flush=True)
+
+    ending = ["--resume", "--set=checkpoint_settings.max_seconds=5"]
+    with TrainerProcess(folder, *words, *ending) as trainer:
+        assert trainer.exit_code() == 0, trainer.output
+        step = check(run, trainer, step)
+    print(f"Killed {trainers} trainers and {players} players. The run reached step {step:,}.")
+
+
+def harass(trainer: TrainerProcess, seconds: float, chance: random.Random) -> int:
+    """Kill random players for a while, and return how many."""
+    deadline, killed = time.monotonic() + seconds, 0
+    while (pause := chance.uniform(*PLAYER_LIFE)) < deadline - time.monotonic():
+        trainer.run_for(pause)
+        if players := trainer.players():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                chance.choice(players).kill()
+                killed += 1
+    trainer.run_for(deadline - time.monotonic())
+    return killed
+
+
+def check(run: Run, trainer: TrainerProcess, before: int) -> int:
+    """Check what a launch that began at step `before` has left, and return its saved step."""
+    assert "Traceback" not in trainer.output, trainer.output
+    assert not trainer.strays(), "A player outlived the trainer."
+    launch = run.record.latest
+    if launch.process.id == trainer.process.pid and launch.brains:
+        first = launch.brains[BEHAVIOR].first_step
+        assert first == before, f"Resumed at step {first}, not {before}."
+    step = run.checkpoint().brains[BEHAVIOR].step if run.brains else 0
+    assert step >= before, f"Step {before} was saved, and now the newest is {step}."
+    return step
+
+
+def evaluate(folder: Path) -> float:
+    """Score the run through a player that does not sleep."""
+    game = write_player(folder / "quick-game", SCENE)
+    words = ["evaluate", game, "--json", "--episodes=240", "--num-envs=1", "--seed=1000"]
+    command = [sys.executable, ROOT / "learn.py", *words]
+    scores = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
+    return float(json.loads(scores)[BEHAVIOR]["mean"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Games that play over gRPC from a thread, as the Unity Editor would."""
+
+import contextlib
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from tests.support import wire
+from trainers.envs.unity.messages import CLOSING
+
+AGENTS = 16
+
+
+@contextlib.contextmanager
+def pressing_play(game, package="3.0.0"):
+    """Run `game(client, opening_records)` once a trainer listens on the port that this yields."""
+    port, over = wire.free_port(), threading.Event()
+
+    def play():
+        while not _listens(port):
+            if over.wait(0.02):
+                return
+        client = wire.Client(port)
+        with client.channel:
+            _, opening = client.handshake(package=package)
+            game(client, opening)
+
+    with ThreadPoolExecutor() as pool:
+        playing = pool.submit(play)
+        try:
+            yield port
+        finally:
+            over.set()
+    playing.result()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Signs:
+    """Episodes of two decisions that always pay 1, for each of `behaviors`.
+
+    `spoil(message, agent)` picks the observations that are NaN. After `stop_after` messages,
+    Stop is pressed. `records` holds the side-channel bytes that came before the first step.
+    """
+
+    def __init__(self, *behaviors, inputs=2, spoil=lambda message, agent: False, stop_after=None):
+        self.names = [f"{behavior}?team=0" for behavior in behaviors]
+        self.inputs, self.spoil, self.stop_after = inputs, spoil, stop_after
+        self.records, self.actions = None, []
+        self._random = np.random.default_rng(0)
+
+    def __call__(self, client, opening):
+        self.records = opening
+        brains, message = [wire.brain(name, continuous=1) for name in self.names], 0
+        while message != self.stop_after:
+            entries = {name: self._entries(message, team) for team, name in enumerate(self.names)}
+            if (reply := client.step(entries, brains)) is None:
+                return
+            for answers in reply.agent_actions.values():
+                self.actions += [answer.continuous_actions[0] for answer in answers.value]
+            brains, message = [], message + 1
+        client.exchange(wire.request(CLOSING))
+
+    def _entries(self, message, position):
+        entries = []
+        for agent in range(position * AGENTS, (position + 1) * AGENTS):
+            seen = self._random.choice([-1.0, 1.0], self.inputs)
+            if message and message % 2 == 0:
+                entries.append(wire.entry(agent, wire.floats(seen), done=True, reward=1))
+            seen *= np.nan if self.spoil(message, agent) else 1
+            entries.append(wire.entry(agent, wire.floats(seen, name="eye")))
+        return entries
