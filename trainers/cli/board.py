@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
@@ -15,6 +16,7 @@ from trainers.errors import OutputError
 from trainers.runs.console.stream import SafeStream
 
 LOOPBACK = "127.0.0.1"
+_NO_TENSORFLOW = "tensorboard.compat.notf"
 
 USAGE = f"""\
 Start TensorBoard on these runs, or on all of them, until Ctrl-C. Only this machine can reach it.
@@ -72,6 +74,8 @@ def linked(folders: Sequence[Path]) -> Iterator[Path]:
 
 
 def _serve(logdir: Path, port: int | None) -> str:
+    # TensorBoard imports TensorFlow, which it does not need, unless this module exists.
+    sys.modules.setdefault(_NO_TENSORFLOW, ModuleType(_NO_TENSORFLOW))
     from tensorboard import program
 
     board = program.TensorBoard()

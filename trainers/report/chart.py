@@ -11,7 +11,7 @@ from trainers.arrays import Array
 from trainers.report.estimates import Band, Line
 from trainers.runs.console.wording import count
 
-_TICKS = 5
+_TICKS = 6
 _TIME_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
@@ -72,24 +72,27 @@ def time_axis(end: float) -> Axis:
 
 
 def reward_axis(lines: Sequence[Line]) -> Axis:
-    """Span the lines, except for a spike so far out that it would flatten the rest."""
-    heights = np.concatenate([line.y for line in lines])
-    low, high = (
-        np.percentile(heights, 5, method="higher"),
-        np.percentile(heights, 95, method="lower"),
-    )
-    if high > low:
-        reach = 3 * (high - low)
-        heights = heights[(heights >= low - reach) & (heights <= high + reach)]
+    """Span the lines, except for a brief spike so far out that it would flatten the rest."""
+    lasting = np.concatenate([_running_median(line.y) for line in lines])
+    heights, reach = np.concatenate([line.y for line in lines]), 2 * np.ptp(lasting)
+    if reach:
+        heights = heights[(heights >= lasting.min() - reach) & (heights <= lasting.max() + reach)]
     low, high = heights.min(), heights.max()
     room = 0.06 * (high - low) if not math.isclose(low, high, rel_tol=1e-4) else abs(high) / 10 or 1
     return _axis(float(low - room), float(high + room), "{:,.6g}".format)
 
 
+def _running_median(y: Array) -> Array:
+    """Remove spikes, but no part of a steady rise or fall, however late it comes."""
+    side = len(y) // 8
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(y, side, "edge"), 2 * side + 1)
+    return np.asarray(np.median(windows, axis=1))
+
+
 def _axis(low: float, high: float, word: Callable[[float], str], unit: float = 1) -> Axis:
     least = (high - low) / unit / _TICKS
     power = 10.0 ** math.floor(math.log10(least))
-    gap = unit * next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= least)
+    gap = unit * next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
     multiples = range(math.ceil(low / gap), math.floor(high / gap) + 1)
     return Axis(low, high, [multiple * gap for multiple in multiples], word)
 

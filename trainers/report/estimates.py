@@ -10,10 +10,12 @@ import numpy as np
 from trainers.arrays import Array
 from trainers.confidence import student_quantile
 from trainers.report.curves import Curve
+from trainers.runs.console.wording import figure
 from trainers.runs.metrics import PERCENTILES
 
 _UPPER = 0.975  # of a two-sided 95% interval
 _BINS, _BAND_BINS, _GRID = 60, 30, 120
+_WINDOW = np.hanning(13)[1:-1]
 _RANKS = np.arange(0.5, 100)
 
 
@@ -22,6 +24,13 @@ class Estimate(NamedTuple):
 
     mean: float
     margin: float | None
+
+    def words(self) -> list[str]:
+        """Word the mean and any margin, leaving off the digits that the margin makes noise."""
+        if not self.margin or not 1e-4 < self.margin < 1e6:
+            return [figure(value) for value in self if value is not None]
+        decimals = max(0, 1 - math.floor(math.log10(self.margin)))
+        return [f"{value:,.{decimals}f}" for value in self]
 
 
 class Line(NamedTuple):
@@ -62,10 +71,13 @@ def lead(first: Sequence[float], second: Sequence[float]) -> Estimate:
 
 
 def smoothed(x: Array, y: Array, weights: Array) -> Line:
-    """Merge the points within each of a few dozen equal spans of `x` into their weighted mean."""
+    """Merge near points by their weights, then take a moving average that keeps both ends."""
     bins = _bins(x, _BINS)
     totals = np.bincount(bins, weights)
-    return Line(np.bincount(bins, x * weights) / totals, np.bincount(bins, y * weights) / totals)
+    x, y = np.bincount(bins, x * weights) / totals, np.bincount(bins, y * weights) / totals
+    grid = np.linspace(x[0], x[-1], _GRID)
+    padded = np.pad(np.interp(grid, x, y), len(_WINDOW) // 2, "reflect", reflect_type="odd")
+    return Line(grid, np.convolve(padded, _WINDOW / _WINDOW.sum(), "valid"))
 
 
 def across_seeds(lines: Sequence[Line]) -> tuple[Line, Band] | None:
@@ -89,14 +101,15 @@ def pooled_percentiles(curves: Sequence[Curve]) -> dict[int, Line]:
     points = np.hstack([[curve.percentiles[rank] for rank in PERCENTILES] for curve in curves]).T
     samples = np.array([np.interp(_RANKS, PERCENTILES, point) for point in points])
     bins = _bins(steps, _BAND_BINS)
+    windows = [abs(bins - index) <= 1 for index in range(bins.max() + 1)]
     pooled = [
         np.percentile(
-            samples[bins == index].ravel(),
+            samples[window].ravel(),
             PERCENTILES,
-            weights=episodes[bins == index].repeat(len(_RANKS)),
+            weights=episodes[window].repeat(len(_RANKS)),
             method="inverted_cdf",
         )
-        for index in range(bins.max() + 1)
+        for window in windows
     ]
     x = np.bincount(bins, steps * episodes) / np.bincount(bins, episodes)
     return {rank: Line(x, y) for rank, y in zip(PERCENTILES, np.transpose(pooled), strict=True)}

@@ -1,16 +1,16 @@
 """One brain's part of the report: its scores, what they show, and its charts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from statistics import fmean
 
-from trainers.arrays import Array
-from trainers.report.chart import Axis, Chart, reward_axis, step_axis, time_axis
+from trainers.report.chart import Chart, reward_axis, step_axis, time_axis
 from trainers.report.curves import Curve
 from trainers.report.estimates import (
     Band,
     Estimate,
+    Line,
     across_seeds,
     estimate,
     lead,
@@ -18,7 +18,9 @@ from trainers.report.estimates import (
     smoothed,
 )
 from trainers.runs.console.wording import figure
+from trainers.runs.metrics import LessonRow
 
+_PLUS_MINUS = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
 _SAME_LENGTH = 0.9  # runs count as equally long if the shortest has this share of the longest
 
 
@@ -88,9 +90,15 @@ class Section:
 
     def reward_charts(self) -> list[Chart]:
         """Chart the mean reward against steps and against time."""
+        curves = self.curves
+        by_step = {each: smoothed(each.steps, each.reward, each.episodes) for each in curves}
+        by_time = {each: smoothed(each.seconds, each.reward, each.episodes) for each in curves}
+        y = reward_axis([*by_step.values(), *by_time.values()])
+        steps = step_axis(max(curve.steps[-1] for curve in curves))
+        time = time_axis(max(curve.seconds.max() for curve in curves))
         return [
-            self._reward_chart("Reward against steps", step_axis, "steps", "step"),
-            self._reward_chart("Reward against wall time", time_axis, "seconds", "seconds"),
+            self._draw(Chart("Reward against steps", steps, y), by_step, attrgetter("step")),
+            self._draw(Chart("Reward against wall time", time, y), by_time, attrgetter("seconds")),
         ]
 
     def spread_charts(self) -> list[Chart]:
@@ -111,29 +119,24 @@ class Section:
     def _finding(self, when: str, score: Callable[[Curve], float]) -> str:
         scores = {entry.name: list(map(score, entry.curves)) for entry in self.entries}
         best, second, *_ = sorted(scores, key=lambda name: -fmean(scores[name]))
-        gap, margin = lead(scores[best], scores[second])
         if figure(fmean(scores[best])) == figure(fmean(scores[second])):
             return f"{when}, {best} and {second} are level."
-        ahead = f"{when}, {best} leads {second} by {figure(gap)}"
-        if margin is None:
+        gap = lead(scores[best], scores[second])
+        ahead = f"{when}, {best} leads {second} by {_PLUS_MINUS.join(gap.words())}"
+        if gap.margin is None:
             return f"{ahead}. It takes two seeds of each to tell that from chance."
-        verdict = "more than chance explains" if gap > margin else "which could be chance"
-        return f"{ahead} ± {figure(margin)}, {verdict}."
+        return f"{ahead}, which {'is unlikely to' if gap.mean > gap.margin else 'could'} be chance."
 
-    def _reward_chart(
-        self, title: str, axis: Callable[[float], Axis], of_curve: str, of_lesson: str
+    def _draw(
+        self, chart: Chart, lines: Mapping[Curve, Line], when: Callable[[LessonRow], float]
     ) -> Chart:
-        along: Callable[[Curve], Array] = attrgetter(of_curve)
-        lines = {each: smoothed(along(each), each.reward, each.episodes) for each in self.curves}
-        x = axis(max(along(curve).max() for curve in self.curves))
-        chart = Chart(title, x, reward_axis(list(lines.values())))
         for entry in self.entries:
             average = across_seeds([lines[curve] for curve in entry.curves])
             for curve in entry.curves:
                 chart.add_line(lines[curve], "seed" if average else "mean", entry.color, curve.run)
                 for row in curve.lessons:
                     change = f"{curve.run}: {row.parameter} moves to lesson {row.lesson}"
-                    chart.add_mark(lines[curve], getattr(row, of_lesson), entry.color, change)
+                    chart.add_mark(lines[curve], when(row), entry.color, change)
             if average:
                 mean, interval = average
                 chart.add_band(interval, entry.color, f"{entry.name}: 95% interval")
