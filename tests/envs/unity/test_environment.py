@@ -223,6 +223,7 @@ def test_closing_stops_play_mode_and_frees_the_port(editor, open_editor):
 
 def test_the_editor_has_no_time_limit_and_gets_one_hint(open_editor, caplog, monkeypatch):
     monkeypatch.setattr(environment, "_HINT_SECONDS", 0.05)
+    monkeypatch.setattr(environment, "_GRACE_LOOKS", 0)
     editor = open_editor(timeout_wait=0.01)
     assert editor.players.poll(0.25) == []
     editor.connect()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -34,7 +35,7 @@ def is_gone(pid):
 
 
 def until_started(folder, player=0, lives=1):
-    """Wait without polling, so that a slow machine uses up none of a short `timeout_wait`."""
+    """Wait without polling, since only a trainer that polls gives up on a player."""
     wait_until(lambda: len(journal(folder, player)) >= lives)
 
 
@@ -186,6 +187,24 @@ def test_the_trainers_own_delays_do_not_count_against_a_player(tmp_path, launch)
     step = next_step(players)
     assert players.poll(1.2) == []
     players.act(0, zero_actions(step))
+    assert isinstance(next_step(players), PlayerStep)
+
+
+def test_silence_counts_while_the_trainer_is_busy(tmp_path, launch, monkeypatch):
+    players = launch(write_scripted_player(tmp_path, "hang"), timeout_wait=3600)
+    for _ in range(2):
+        players.act(0, zero_actions(next_step(players)))
+    an_hour_on = SimpleNamespace(monotonic=lambda: time.monotonic() + 3601)
+    monkeypatch.setattr(environment, "time", an_hour_on)
+    assert "hung" in next_step(players).cause
+
+
+def test_a_call_made_while_the_trainer_was_busy_is_in_time(tmp_path, launch, monkeypatch):
+    players = launch(write_scripted_player(tmp_path), timeout_wait=3600)
+    players.act(0, zero_actions(next_step(players)))
+    time.sleep(0.2)
+    an_hour_on = SimpleNamespace(monotonic=lambda: time.monotonic() + 3601)
+    monkeypatch.setattr(environment, "time", an_hour_on)
     assert isinstance(next_step(players), PlayerStep)
 
 

@@ -4,6 +4,7 @@ import logging
 import re
 import tempfile
 import time
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -27,6 +28,7 @@ from trainers.settings.run import EngineSettings, EnvSettings
 logger = logging.getLogger(__name__)
 
 _WATCH_SECONDS = 0.1  # between looks for players that have exited or hung
+_GRACE_LOOKS = 20  # for a call to come through that was made while we were busy or suspended
 _HINT_SECONDS = 10.0  # of silence after the handshake, before we suggest a cause
 _QUIT_SECONDS = 3.0  # for a player to quit by itself when we close
 _KILLED = -9  # the exit code after SIGKILL
@@ -59,8 +61,7 @@ class UnityPlayers:
         self._decoder = Decoder(ImageLayout(()))  # replaced once we know the package
         self._budgets = [RestartBudget(env) for _ in range(env.num_envs)]
         self._has_played = False
-        self._clock = 0.0  # seconds spent polling, the only time that counts against a player
-        self._next_watch = 0.0
+        self._looks = deque([time.monotonic()], _GRACE_LOOKS + 1)  # when `_watch` last ran
         self._players: list[Player] = []
         self._numbers: dict[int, int] = {}  # by port
 
@@ -89,12 +90,11 @@ class UnityPlayers:
         deadline = now + timeout
         while True:
             calls = self._switchboard.receive(min(deadline - now, _WATCH_SECONDS))
-            before, now = now, time.monotonic()
-            self._clock += min(now - before, 2 * _WATCH_SECONDS)  # longer means we were suspended
+            now = time.monotonic()
             events: list[PlayerStep | PlayerLost] = []
-            if now >= self._next_watch:  # first, so that no player is both ready and lost
-                self._next_watch = now + _WATCH_SECONDS
-                events += self._watch()
+            if now - self._looks[-1] >= _WATCH_SECONDS:
+                self._looks.append(now)
+                events += self._watch()  # first, so that no player is both ready and lost
             events += filter(None, map(self._take, calls))
             if events or now >= deadline:
                 return events
@@ -156,7 +156,7 @@ class UnityPlayers:
 
     def _new_player(self, number: int, port: int, process: PlayerProcess | None) -> Player:
         outbox = engine_records(self._engine) + parameter_records(self._parameters) + self._opening
-        return Player(number, port, process, outbox, answered_at=self._clock)
+        return Player(number, port, process, outbox, answered_at=time.monotonic())
 
     def _take(self, call: Call) -> PlayerStep | PlayerLost | None:
         """Deal with one request, from whoever made it."""
@@ -254,7 +254,7 @@ class UnityPlayers:
 
     def _reply(self, player: Player, call: Call, response: bytes) -> None:
         self._switchboard.reply(call, response)
-        player.call, player.answered_at = None, self._clock
+        player.call, player.answered_at = None, time.monotonic()
 
     def _records_for(self, player: Player) -> bytes:
         """Take the side-channel records for a player's next reply."""
@@ -272,7 +272,7 @@ class UnityPlayers:
         """Replace the builds that have exited or hung."""
         lost = []
         for player in self._players:
-            silence = 0.0 if player.call else self._clock - player.answered_at
+            silence = 0.0 if player.call else self._looks[0] - player.answered_at
             if failure := player.failure(silence, self._env.timeout_wait):
                 lost.append(self._replace(player, failure))
             elif player.stage is Stage.CONFIGURED and silence > _HINT_SECONDS and not player.hinted:

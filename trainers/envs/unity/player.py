@@ -25,7 +25,7 @@ class Player:
     port: int
     process: PlayerProcess | None  # None for the Editor
     outbox: bytes  # side-channel records for the next reply
-    answered_at: float  # on the clock that runs only while the trainer polls
+    answered_at: float  # by `time.monotonic`
     stage: Stage = Stage.LAUNCHED
     peer: str | None = None
     call: Call | None = None  # the request that waits for actions
