@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from trainers.curriculum import Curriculum, lower_bound
+from trainers.curriculum import PATIENCE, Curriculum, lower_bound
 from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode
@@ -163,6 +163,23 @@ def test_statistics_of_an_earlier_lesson_do_not_open_the_next_gate():
     play(curriculum, 0.0, 0.0, stage=0, statistics=win)
     assert curriculum.gates()[0].value is None
     assert not any(curriculum.observe([], win, {}) for _ in range(10))
+
+
+def test_names_that_the_game_never_uses_are_pointed_out_once(caplog):
+    parameters = {
+        "right": lessons(**WINS),
+        "all": lessons(behavior="*", threshold=9),
+        "behavior": lessons(behavior="a"),
+        "statistic": lessons(**WINS | {"statistic": "wins"}),
+    }
+    curriculum, loss = Curriculum(parameters, seed=0), [Statistic("Wins", 0.0)]
+    play(curriculum, *[0.0] * (PATIENCE - 1), statistics=loss)
+    assert not caplog.messages
+    play(curriculum, 0.0, 0.0)
+    assert caplog.messages == [
+        "A lesson waits for the behavior 'a', which has not appeared.",
+        "A lesson waits for the statistic 'wins', which has not appeared.",
+    ]
 
 
 @pytest.mark.parametrize(("count", "level", "t"), [(10, 0.95, 1.833), (10, 0.99, 2.821)])

@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 SMOOTHING = 0.75  # the weight of the newest reading
 FEWEST_FOR_A_BOUND = 10  # fewer values say too little about their spread
+PATIENCE = 500  # episodes, after which a gate that has had nothing to read draws a warning
 STATE_VERSION = 1
 
 
@@ -91,6 +92,9 @@ class Curriculum:
         self._windows: dict[str, _Window] = {}
         self._starts: dict[str, int] = {}
         self._progress: Mapping[str, float] = {}
+        self._patience = PATIENCE
+        self._heard = {EVERY_BEHAVIOR}  # the behaviors seen so far
+        self._reported: set[str] = set()  # and the statistics
         self._watch()
         for behavior in sorted({gate.behavior for gate in self._gates} - {EVERY_BEHAVIOR}):
             self._window(behavior)
@@ -119,6 +123,8 @@ class Curriculum:
         self._progress = progress
         if not self._open:
             return ()
+        if self._patience > 0:
+            self._warn_of_silence(episodes, statistics)
         news = self._record(episodes, statistics) if episodes or statistics else ()
         passed = [(track, gate) for track, gate in self._open if self._passes(track, gate, news)]
         if not passed:
@@ -234,6 +240,23 @@ class Curriculum:
                     values.append(float(value))
                     news.update([(behavior, name), (EVERY_BEHAVIOR, name)])
         return news
+
+    def _warn_of_silence(
+        self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
+    ) -> None:
+        """Point out, once, the names in gates that the game has not used. They may be typos."""
+        self._heard.update(self._progress, (episode.behavior for episode in episodes))
+        self._reported.update(statistic.name for statistic in statistics)
+        self._patience -= len(episodes)
+        if self._patience > 0:
+            return
+        named = {gate.statistic for gate in self._gates if gate.statistic}
+        for kind, unseen in (
+            ("behavior", {gate.behavior for gate in self._gates} - self._heard),
+            ("statistic", named - self._reported),
+        ):
+            for name in sorted(unseen):
+                logger.warning("A lesson waits for the %s %r, which has not appeared.", kind, name)
 
     def _count(self, gate: CompletionCriteria) -> int:
         """Count the episodes in the window or, if they are fewer, the statistic's values."""
