@@ -83,6 +83,9 @@ def test_a_repeated_key_warns_and_the_last_wins(load, caplog):
         ("debug: true\n# größe\n".encode("cp1252"), "c.yaml:2:", "save it as UTF-8"),
         ("behaviors:\xa0\n  A: {}\n", "c.yaml:2:", "no-break space"),
         ("```yaml\ndebug: true\n", "c.yaml:1:", "found '```yaml'"),
+        ("behaviors:\n\tA: {}\n".encode("utf-16"), "c.yaml:2:", "found '\\tA: {}'; indent"),
+        ("<<<<<<< HEAD\na: 1\n".encode("utf-8-sig"), "c.yaml:1:", "conflict marker"),
+        ("debug: true\n# \x1b[0m\n", "c.yaml:2: not valid YAML", "control characters"),
         ("# nothing\n", "c.yaml:", "is empty"),
         ("debug: *nowhere\n", "c.yaml:1:", "undefined alias"),
         ("? [a]\n: 1\n", "c.yaml:1:", "a key should be a name"),
@@ -113,9 +116,11 @@ def test_loading_never_runs_code(refusal, tag):
     assert not Path("ran").exists()
 
 
-def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(SettingsError, match=r"absent\.yaml: cannot be read"):
-        load_settings(tmp_path / "absent.yaml")
+@pytest.mark.parametrize("kind", ["config", "curriculum", "sampler"])
+@pytest.mark.parametrize("name", ["absent", "x" * 500], ids=["plain", "overlong"])
+def test_a_missing_file_is_named(tmp_path, kind, name):
+    with pytest.raises(SettingsError, match=rf"{name}\.yaml: cannot be read"):
+        load_settings(**{kind: tmp_path / f"{name}.yaml"})
 
 
 @pytest.mark.parametrize(

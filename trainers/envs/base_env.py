@@ -24,8 +24,10 @@ from trainers.envs.base import (
     Statistic,
 )
 from trainers.envs.lockstep import LockstepEnvironment
+from trainers.envs.unity.channels import queue_parameter
+from trainers.envs.unity.decoder import behavior_id
 from trainers.errors import SettingsError
-from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Sampler, Uniform
+from trainers.settings.parameters import Sampler
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 _CHANNELS_FIRST = (1, 2, 2)  # dimension properties: no structure, then two translational axes
@@ -61,7 +63,7 @@ class BaseEnvAdapter(LockstepEnvironment):
                     f"({', '.join(parameters)}). Build it with an EnvironmentParametersChannel, "
                     "and train on BaseEnvAdapter(env, parameters=channel)"
                 )
-            _send(self._parameters, key, sampler)
+            queue_parameter(self._parameters, key, sampler)
 
     def _restart(self) -> PlayerStep:
         try:
@@ -104,8 +106,7 @@ class _Behavior:
     """Translates one behavior's batches. It copies them, as a game may reuse its arrays."""
 
     def __init__(self, full_name: str, spec: mlagents.BehaviorSpec) -> None:
-        name, _, team = full_name.partition("?team=")
-        self.id = BehaviorId(name, int(team or 0))
+        self.id = behavior_id(full_name)
         sensors, actions = spec.observation_specs, spec.action_spec
         self._channels_first = [_is_channels_first(sensor) for sensor in sensors]
         self.spec = BehaviorSpec(
@@ -154,15 +155,3 @@ def _observation_spec(sensor: mlagents.ObservationSpec) -> ObservationSpec:
         sensor.name,
         is_goal=sensor.observation_type == mlagents.ObservationType.GOAL_SIGNAL,
     )
-
-
-def _send(channel: EnvironmentParametersChannel, key: str, sampler: Sampler) -> None:
-    match sampler:
-        case Constant(value=value):
-            channel.set_float_parameter(key, value)
-        case Uniform(min_value=low, max_value=high, seed=seed):
-            channel.set_uniform_sampler_parameters(key, low, high, seed)
-        case Gaussian(mean=mean, st_dev=st_dev, seed=seed):
-            channel.set_gaussian_sampler_parameters(key, mean, st_dev, seed)
-        case MultiRangeUniform(intervals=intervals, seed=seed):
-            channel.set_multirangeuniform_sampler_parameters(key, list(intervals), seed)

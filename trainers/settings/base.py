@@ -41,6 +41,12 @@ def _text(value: object) -> object:
     return str(value) if isinstance(value, int | float | PurePath) else value
 
 
+def _single(value: float) -> float:
+    if abs(value) > 3.4028235e38:
+        raise ValueError("is too large for the game's 32-bit floats")
+    return value
+
+
 def _portable(path: str) -> str:
     """Turn backslashes into the slashes that every system accepts."""
     if any(character < " " for character in path):
@@ -50,6 +56,7 @@ def _portable(path: str) -> str:
 
 Integer = Annotated[int, BeforeValidator(_whole)]
 Int32 = Annotated[Integer, Field(ge=-(2**31), lt=2**31)]
+Float32 = Annotated[float, AfterValidator(_single)]
 Text = Annotated[str, BeforeValidator(_text)]
 PathText = Annotated[Text, AfterValidator(_portable)]
 Count = Annotated[Integer, Usable(1)]

@@ -1,5 +1,6 @@
 """Every older form of curriculum and sampler, rewritten as `environment_parameters`."""
 
+import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def is_sampler_file(data: Data) -> bool:
 
 def read_curriculum(path: Path, behaviors: Collection[str], report: Report) -> Parameters:
     """Read a folder of `<Behavior>.json`, one JSON file, or a YAML file keyed by behavior."""
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 (`Path` raises for a name that cannot be looked up)
         files = sorted(path.glob("[!.]*.[jJ][sS][oO][nN]"))
         if not files:
             report.error(str(path), "this folder holds no <Behavior>.json curriculum")

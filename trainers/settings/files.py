@@ -26,7 +26,7 @@ _CONFLICT = re.compile(rb"^(<{7}|>{7})(\s|$)", re.MULTILINE)
 def read_file(path: Path, report: Report) -> Data:
     """Read a file's top-level mapping. One that cannot be read is reported, and is empty."""
     try:
-        content = _read_bytes(path)
+        content = _read_utf8(path)
         if path.suffix.lower() == ".json":
             data = _parse_json(content, str(path), report)
         else:
@@ -39,7 +39,8 @@ def read_file(path: Path, report: Report) -> Data:
     return report.section(str(path), data)
 
 
-def _read_bytes(path: Path) -> bytes:
+def _read_utf8(path: Path) -> bytes:
+    """Read a file as UTF-8 with no byte-order mark, whichever Unicode form it was saved in."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -47,6 +48,11 @@ def _read_bytes(path: Path) -> bytes:
         raise SettingsError(f"{path}: cannot be read: {error.strerror}") from error
     if len(content) > MAX_BYTES:
         raise SettingsError(f"{path}: larger than the limit of 1 MB")
+    try:
+        content = content.decode(json.detect_encoding(content)).encode()
+    except UnicodeDecodeError as error:
+        line = _line_at(error.object, error.start)
+        raise SettingsError(f"{path}:{line}: not UTF-8 text; save it as UTF-8") from error
     if marker := _CONFLICT.search(content):
         line = _line_at(content, marker.start())
         raise SettingsError(f"{path}:{line}: git conflict marker; finish the merge first")
@@ -78,9 +84,6 @@ def _parse_json(content: bytes, source: str, report: Report) -> object:
         raise SettingsError(
             f"{source}:{error.lineno}: not valid JSON: {error.msg}, {found(text)}"
         ) from error
-    except UnicodeDecodeError as error:
-        line = _line_at(content, error.start)
-        raise SettingsError(f"{source}:{line}: not UTF-8 text; save it as UTF-8") from error
     except RecursionError as error:
         raise SettingsError(f"{source}: {_TOO_DEEP}") from error
     except ValueError as error:
@@ -101,9 +104,7 @@ def parse_yaml(content: bytes, source: str, report: Report) -> object:
         root = yaml.compose(content, yaml.CSafeLoader)
     except ReaderError as error:
         line = _line_at(content, error.position)
-        raise SettingsError(
-            f"{source}:{line}: not UTF-8 text ({error.reason}); save it as UTF-8"
-        ) from error
+        raise SettingsError(f"{source}:{line}: not valid YAML: {error.reason}") from error
     except yaml.MarkedYAMLError as error:
         raise SettingsError(_broken(error, content, source)) from error
     return None if root is None else _Builder(source, report).value(root, (), 0)
@@ -137,7 +138,7 @@ def _broken(error: yaml.MarkedYAMLError, content: bytes, source: str) -> str:
     cause = str(error.problem)
     if error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
-    lines = content.decode(errors="replace").split("\n")
+    lines = content.decode().split("\n")
     text = "".join(lines[line : line + 1]).strip(" \r")
     cause += f", {found(text)}"
     if text.startswith("\t"):

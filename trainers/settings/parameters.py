@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
 
-from trainers.settings.base import OURS, Int32, Integer, Section, Text
+from trainers.settings.base import OURS, Float32, Int32, Integer, Section, Text
 
 EVERY_BEHAVIOR = "*"
 """Stands for all behaviors together, where a gate or an override names one."""
@@ -13,15 +13,15 @@ EVERY_BEHAVIOR = "*"
 class Constant(Section):
     """A fixed value."""
 
-    value: float = 0.0
+    value: Float32 = 0.0
     seed: Int32 = -1
 
 
 class Uniform(Section):
     """A value that the player draws evenly from a range, on every read."""
 
-    min_value: float = 0.0
-    max_value: float = 1.0
+    min_value: Float32 = 0.0
+    max_value: Float32 = 1.0
     seed: Int32 = -1
 
     @model_validator(mode="after")
@@ -34,15 +34,15 @@ class Uniform(Section):
 class Gaussian(Section):
     """A value that the player draws from a normal distribution, on every read."""
 
-    mean: float = 1.0
-    st_dev: float = 1.0
+    mean: Float32 = 1.0
+    st_dev: Float32 = 1.0
     seed: Int32 = -1
 
 
 class MultiRangeUniform(Section):
     """A value that the player draws evenly from several ranges, on every read."""
 
-    intervals: tuple[tuple[float, float], ...] = ((0.0, 1.0),)
+    intervals: tuple[tuple[Float32, Float32], ...] = ((0.0, 1.0),)
     seed: Int32 = -1
 
     @model_validator(mode="after")

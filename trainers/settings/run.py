@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from trainers.errors import SettingsError
-from trainers.settings.base import OURS, Int32, Integer, PathText, Section, Text
+from trainers.settings.base import OURS, Float32, Int32, Integer, PathText, Section, Text
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.obstacles import obstacles
 from trainers.settings.parameters import ParameterSettings
@@ -18,7 +18,7 @@ class EnvSettings(Section):
     env_path: PathText | None = None
     env_args: tuple[Text, ...] | None = None
     base_port: Annotated[Integer, Field(ge=0, le=65535)] = 5005
-    editor_port: Annotated[Integer, OURS, Field(ge=0, le=65535)] = 5004
+    editor_port: Annotated[Integer, OURS, Field(ge=1, le=65535)] = 5004
     num_envs: Annotated[Integer, Field(ge=1)] = 1
     num_areas: Annotated[Integer, Field(ge=1, lt=2**31)] = 1
     timeout_wait: Annotated[float, Field(gt=0)] = 60.0
@@ -35,7 +35,7 @@ class EngineSettings(Section):
     width: Int32 = 84
     height: Int32 = 84
     quality_level: Int32 = 5
-    time_scale: float = 20.0
+    time_scale: Float32 = 20.0
     target_frame_rate: Int32 = -1
     capture_frame_rate: Int32 = 60
     no_graphics: bool = False

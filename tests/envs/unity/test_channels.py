@@ -41,12 +41,9 @@ def test_parameters(sampler, payload):
     assert parameter_records({"mass": sampler}) == record(PARAMETERS, text("mass") + payload)
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "message"), [("höhe", 1, "only ASCII"), ("mass", 1e39, "32-bit")]
-)
-def test_parameter_that_unity_cannot_hold(name, value, message):
-    with pytest.raises(SettingsError, match=message):
-        parameter_records({name: Constant(value=value)})
+def test_parameter_name_that_unity_cannot_hold():
+    with pytest.raises(SettingsError, match="only ASCII"):
+        parameter_records({"höhe": Constant(value=1)})
 
 
 def test_statistics_are_read_and_unknown_channels_skipped():

@@ -36,6 +36,11 @@ def test_missing_build(tmp_path, name):
         find_executable(tmp_path / name)
 
 
+def test_home_of_a_user_who_does_not_exist():
+    with pytest.raises(GameError, match="no such file"):
+        find_executable("~Builds/Game")
+
+
 def test_folder_is_not_a_build(tmp_path):
     with pytest.raises(GameError, match="it is a folder"):
         find_executable(tmp_path)

@@ -42,16 +42,14 @@ def parameter_records(parameters: Mapping[str, Sampler]) -> bytes:
     """Encode environment parameters."""
     channel = EnvironmentParametersChannel()
     for name, sampler in parameters.items():
-        if not name.isascii():
-            raise SettingsError(f"Unity accepts only ASCII in parameter names, unlike {name!r}.")
-        try:
-            _queue_parameter(channel, name, sampler)
-        except OverflowError as error:
-            raise SettingsError(f"Parameter {name!r} is too large for a 32-bit float.") from error
+        queue_parameter(channel, name, sampler)
     return _drain(channel)
 
 
-def _queue_parameter(channel: EnvironmentParametersChannel, name: str, sampler: Sampler) -> None:
+def queue_parameter(channel: EnvironmentParametersChannel, name: str, sampler: Sampler) -> None:
+    """Queue one environment parameter on a channel."""
+    if not name.isascii():
+        raise SettingsError(f"Unity accepts only ASCII in parameter names, unlike {name!r}.")
     seed = sampler.seed % 2**31
     match sampler:
         case Constant():

@@ -18,7 +18,7 @@ _TAIL_LINES = 12
 
 def find_executable(build: str | Path, platform: str = sys.platform) -> Path:
     """Find the file to run for a build that is named with or without its suffix."""
-    given = Path(build).expanduser().absolute()
+    given = Path(os.path.expanduser(build)).absolute()  # noqa: PTH111 (`Path` raises for `~typo`)
     stem = given.with_suffix("") if given.suffix in _SUFFIXES else given
     if platform == "darwin":
         folder = Path(f"{stem}.app", "Contents", "MacOS")
