@@ -33,7 +33,7 @@ ROWS = {
     "memory": Row("LSTM, memory 128", Game("hallway"), 40_000, 800, 6),
     "camera": Row("PNG camera", Game("gridworld"), 24_000, 500, 4),
     "curriculum": Row("Two brains, curriculum", Game("wall-jump"), 30_000, 1200, 6),
-    "crowd": Row("256 agents in one player", CROWD, 90_000, 1600, 12),
+    "crowd": Row("256 agents in one player", CROWD, 150_000, 3000, 12),
     "sleepers": Row("8 players, 20 ms a step", SLEEPERS, 50_000, 1400, None, of_limit=0.9),
 }
 TUNING_SEED = 0  # not one of the main pass, which would reuse the luckier trial

@@ -1,5 +1,6 @@
 """The tables and the picture of `versus_mlagents.py`."""
 
+import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 from published import print_table
 from runner import ACTIVITIES, WINDOW, Game, Result, verdict
 
@@ -20,6 +22,7 @@ OF_RATIO = 0.75  # of a row's ratio, for the time to reward in a long run
 LONG_RUN_SECONDS = 300
 MEMORY_RATIO = 1.25
 FIRST_DECISION_SECONDS = 10
+CURVE_POINTS = 100
 SIDES = {"Brainyard": "#0072b2", "mlagents-learn": "#d55e00"}
 
 
@@ -206,9 +209,11 @@ def draw(rows: Sequence[Measured], path: Path) -> None:
         handles = {}
         for (side, color), runs in zip(SIDES.items(), measured.sides, strict=True):
             for run in runs:
-                [handles[side]] = axes.plot(*run.curve(behavior), color=color, linewidth=1.1)
+                seconds, rewards = run.curve(behavior)
+                kept = slice(None, None, max(len(seconds) // CURVE_POINTS, 1))
+                [handles[side]] = axes.plot(seconds[kept], rewards[kept], color=color, lw=1.1)
         handles["Good score"] = axes.axhline(good[behavior], color="0.5", linewidth=1, ls=":")
-        title = measured.row.title if len(good) == 1 else f"Curriculum: {behavior}"
+        title = measured.row.title if len(good) == 1 else f"{behavior}, through its lessons"
         axes.set_title(title, fontsize=10)
         axes.set_xlim(left=0)
         axes.tick_params(labelsize=8)
@@ -217,4 +222,6 @@ def draw(rows: Sequence[Measured], path: Path) -> None:
     figure.supxlabel("Seconds since launch", fontsize=10)
     figure.supylabel(f"Mean reward of {WINDOW} episodes", fontsize=10)
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, pil_kwargs={"optimize": True})
+    figure.savefig(picture := io.BytesIO(), format="png")
+    palette = Image.open(picture).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
+    palette.save(path, "png", optimize=True)
