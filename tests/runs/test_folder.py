@@ -1,9 +1,11 @@
 import logging
+import shutil
 
 import pytest
 
 from tests.support.saved_runs import (
     brain_at,
+    checkpoint_of,
     contents,
     launch,
     restored,
@@ -137,3 +139,15 @@ def test_a_results_folder_that_cannot_be_made_is_a_plain_error(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(OutputError, match="Cannot use"), RunFolder(settings_for(tmp_path / "file")):
         pass
+
+
+@pytest.mark.parametrize("deleted", [".", "run_checkpoints", "run_checkpoints/000001"])
+def test_a_run_saves_again_after_its_files_are_deleted(tmp_path, caplog, deleted):
+    with launch(settings_for(tmp_path)) as (folder, recorder):
+        recorder(started())
+        recorder(folder.save(checkpoint_of(Walker=brain_at(10, reward=5)), {"Walker": 2}))
+        shutil.rmtree(folder.path / deleted)
+        recorder(folder.save(checkpoint_of(Walker=brain_at(20, reward=1)), {"Walker": 2}))
+    assert restored(tmp_path).brains["Walker"].step == 20
+    assert load_run(folder.path).models("best")["Walker"].name == "Walker-best.onnx"
+    assert "damaged" not in caplog.text

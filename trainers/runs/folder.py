@@ -94,6 +94,9 @@ class RunFolder:
         Raises `OutputError` if the checkpoint was not committed. Any later failure is a warning.
         """
         try:
+            # The user may have deleted checkpoints to make room, or the whole run by mistake.
+            self._stored = [each for each in self._stored if each.folder.exists()]
+            (self.path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
             newest = checkpoints.write_checkpoint(self.path, checkpoint)
         except OSError as error:
             raise OutputError(
