@@ -1,3 +1,6 @@
+import time
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -6,9 +9,10 @@ from tests.support.quizzes import echo, quiz_settings
 from trainers import api
 from trainers.envs.base import PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
-from trainers.errors import ModelError
+from trainers.errors import BrainyardError, ModelError
 from trainers.events import BrainStarted, Played, Updated
 from trainers.runs.metrics import read_metrics
+from trainers.specs import ActionSpec, BehaviorSpec
 
 NORMALIZED = {"normalize": True}
 
@@ -171,3 +175,50 @@ def test_inspecting_a_game_lists_its_behaviors(monkeypatch):
     monkeypatch.setattr(api, "INSPECTION_SECONDS", 0.2)
     settings = quiz_settings("unused", top={"env_settings": {"env_path": "wall-jump", "seed": 1}})
     assert set(api.inspect_game(settings)) == {"SmallWallJump", "BigWallJump"}
+
+
+def test_an_update_that_fails_on_its_thread_does_not_cost_the_save(tmp_path, monkeypatch):
+    stop = api.StopRequest()
+
+    def fail(*_):
+        stop.request()
+        time.sleep(0.2)
+        raise MemoryError
+
+    monkeypatch.setattr("trainers.algorithms.ppo.PPOTrainer.update", fail)
+    with pytest.raises(MemoryError):
+        api.train(quiz_settings(tmp_path, threaded=True), env=echo(), stop=stop)
+    assert api.load_run(tmp_path / "ppo").brains["Quiz"].step >= 256
+
+
+def test_a_given_game_is_closed_even_by_an_early_refusal(tmp_path):
+    for call in (api.train, api.evaluate):
+        game, closed = echo(), []
+        game.close = partial(closed.append, True)
+        with pytest.raises(BrainyardError):
+            call(quiz_settings(tmp_path, run={"resume": True}), env=game)
+        assert closed == [True]
+
+
+def test_a_network_that_cannot_be_built_names_its_behavior(tmp_path):
+    game = echo()
+    game.spec = BehaviorSpec(game.spec.observations, ActionSpec())
+    with pytest.raises(BrainyardError, match="'Quiz' cannot train: it has no actions"):
+        api.train(quiz_settings(tmp_path), env=game)
+
+
+def test_a_mistyped_init_path_is_refused(trained, tmp_path):
+    with pytest.raises(ModelError, match="does not exist"):
+        api.train(quiz_settings(tmp_path, init_path=f"{trained.path}/Quiz/typo.onnx"), env=echo())
+
+
+def test_playing_takes_the_saved_lesson_unless_given_one(tmp_path):
+    gate = {"behavior": "Quiz", "measure": "progress", "threshold": 0.1}
+    lessons = [{"name": str(n), "value": n, "completion_criteria": gate} for n in range(3)]
+    top = {"environment_parameters": {"level": {"curriculum": lessons}}}
+    settings, game = quiz_settings(tmp_path, max_steps=128, run={"lesson": 1}, top=top), echo()
+    run = api.train(settings, env=game)
+    assert game.parameters == [{"level": 1}, {"level": 2}]
+    for lesson, level in [(None, 2), (1, 1), (0, 0)]:
+        api.evaluate(run.settings, episodes=1, lesson=lesson, env=(game := echo()))
+        assert game.parameters == [{"level": level}]

@@ -47,9 +47,9 @@ def test_short_episodes_are_not_over_counted(abandon_at):
 
 @pytest.mark.parametrize("options", [{"respawn": True}, {"leave_at": 3}])
 def test_agents_that_leave_do_not_stall_the_count(options):
-    assert score_behaviors(game([2, 3], **options), ["A"], 30, 0)["A"].episodes == 30
+    assert score_behaviors(game([2, 3], **options), ["A"], 30, patience=60)["A"].episodes == 30
 
 
 def test_a_behavior_that_never_shows_is_named(caplog):
     assert list(score_behaviors(game([1]), ["A", "B"], 3, 0)) == ["A"]
-    assert "never showed 'B'" in caplog.text
+    assert "'B' played 0 of 3" in caplog.text

@@ -81,13 +81,13 @@ def train(
     The game is `env`, which is closed afterwards, or else the one that the settings name.
     `command` and `sources` (the config and curriculum files) go into the run's record.
     """
-    settings, stop = _seeded(_continued(settings)), stop or StopRequest()
-    with contextlib.ExitStack() as stack:
+    with _closing(env), contextlib.ExitStack() as stack:
+        settings, stop = _seeded(_continued(settings)), stop or StopRequest()
         games: list[Environment] = []
         folder = stack.enter_context(RunFolder(settings))
         staff = Staff(settings, folder.restored.brains if folder.restored else {})
         stack.callback(staff.close)
-        curriculum = _curriculum(settings)
+        curriculum = _curriculum(settings, settings.checkpoint_settings.lesson)
         if folder.restored:
             curriculum.restore(folder.restored.curriculum)
         record = Recorder(
@@ -114,15 +114,16 @@ def play(
     settings: RunSettings,
     *,
     checkpoint: Which = None,
+    lesson: int | None = None,
     env: "Environment | BaseEnv | None" = None,
     side_channels: Sequence["SideChannel"] = (),
     callbacks: Sequence[Callback] = (),
     stop: StopRequest | None = None,
 ) -> None:
-    """Play a run's saved models, in its saved lessons, until something requests a stop."""
+    """Play a run's saved models, in its saved lessons or in `lesson`, until told to stop."""
     stop = stop or StopRequest()
     emit = _broadcast([], callbacks, Control(stop, None))
-    with _playing(settings, checkpoint, env, side_channels, emit, stop) as (harvests, _):
+    with _playing(settings, checkpoint, lesson, env, side_channels, emit, stop) as (harvests, _):
         for _harvest in harvests:
             pass
     emit(Finished(stop.reason or "", complete=True))
@@ -133,13 +134,16 @@ def evaluate(
     *,
     episodes: int = 100,
     checkpoint: Which = None,
+    lesson: int | None = None,
     env: "Environment | BaseEnv | None" = None,
     side_channels: Sequence["SideChannel"] = (),
     stop: StopRequest | None = None,
 ) -> dict[str, Score]:
     """Score a run's saved models over a number of episodes of each behavior."""
     stop = stop or StopRequest()
-    with _playing(settings, checkpoint, env, side_channels, lambda _: None, stop) as playing:
+    with _playing(
+        settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
+    ) as playing:
         return score_behaviors(*playing, episodes, settings.env_settings.timeout_wait)
 
 
@@ -217,23 +221,27 @@ def _changed(settings: RunSettings, section: str, **values: object) -> RunSettin
     return settings.model_copy(update={section: changed})
 
 
-def _curriculum(settings: RunSettings) -> Curriculum:
-    seed, lesson = settings.env_settings.seed, settings.checkpoint_settings.lesson
-    return Curriculum(settings.environment_parameters, seed, lesson)
+def _curriculum(settings: RunSettings, lesson: int | None) -> Curriculum:
+    return Curriculum(settings.environment_parameters, settings.env_settings.seed, lesson)
+
+
+def _closing(env: Any) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if env is None else contextlib.closing(env)
 
 
 def _game(
     settings: RunSettings, env: Any, side_channels: Sequence["SideChannel"], log_dir: Path | None
-) -> contextlib.closing[Environment]:
+) -> contextlib.AbstractContextManager[Environment]:
+    """Start the settings' game for the length of a `with` block, or else adapt the user's."""
     if env is None:
-        env = open_environment(settings, log_dir=log_dir, side_channels=side_channels)
-    elif side_channels:
+        return _closing(open_environment(settings, log_dir=log_dir, side_channels=side_channels))
+    if side_channels:
         raise ValueError("side_channels are for a game that Brainyard starts, not for env=.")
-    elif hasattr(env, "behavior_specs"):
+    if hasattr(env, "behavior_specs"):
         from trainers.envs.base_env import BaseEnvAdapter
 
         env = BaseEnvAdapter(env)
-    return contextlib.closing(env)
+    return contextlib.nullcontext(env)
 
 
 def _broadcast(
@@ -252,20 +260,22 @@ def _broadcast(
 def _playing(
     settings: RunSettings,
     checkpoint: Which,
+    lesson: int | None,
     env: "Environment | BaseEnv | None",
     side_channels: Sequence["SideChannel"],
     emit: Observer,
     stop: StopRequest,
 ) -> Iterator[tuple[Iterator[Harvest], list[str]]]:
     """Start the game. Gives its harvests, and the behaviors that have a model."""
-    settings = _seeded(settings)
-    curriculum, saved, path = _curriculum(settings), {}, run_path(settings)
-    if is_run(path) or checkpoint is not None or not settings.checkpoint_settings.models:
-        run = load_run(path)
-        saved = run.models(checkpoint)
-        if settings.checkpoint_settings.lesson is None:
-            curriculum.restore(run.checkpoint(checkpoint).curriculum)
-    if not (models := load_models(settings, saved)):
-        raise ModelError(f"{path} has no model to play. `export` makes them from a checkpoint.")
-    with _game(settings, env, side_channels, None) as game:
-        yield play_models(Collector(game), models, curriculum, emit, stop), list(models)
+    with _closing(env):
+        settings = _seeded(settings)
+        curriculum, saved, path = _curriculum(settings, lesson), {}, run_path(settings)
+        if is_run(path) or checkpoint is not None or not settings.checkpoint_settings.models:
+            run = load_run(path)
+            saved = run.models(checkpoint)
+            if lesson is None:
+                curriculum.restore(run.checkpoint(checkpoint).curriculum)
+        if not (models := load_models(settings, saved)):
+            raise ModelError(f"{path} has no model to play. `export` makes them from a checkpoint.")
+        with _game(settings, env, side_channels, None) as game:
+            yield play_models(Collector(game), models, curriculum, emit, stop), list(models)

@@ -5,18 +5,22 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from trainers.brains.staff import Staff
 from trainers.curriculum import Curriculum
 from trainers.envs.base import GameClosed
 from trainers.errors import OutputError
-from trainers.events import Finished, Observer, Played
+from trainers.events import Finished, Observer, Played, Updated
 from trainers.rollout.collector import Collector
 from trainers.rollout.harvest import Arrival, Harvest
 from trainers.runs.folder import RunFolder
 from trainers.runs.stop import StopRequest
 from trainers.settings.run import RunSettings
 from trainers.state import Checkpoint
+
+if TYPE_CHECKING:
+    from trainers.brains.learner import Learner
 
 logger = logging.getLogger(__name__)
 
@@ -147,8 +151,18 @@ class Controller:
             logger.error("%s", error)
 
     def _save(self) -> None:
+        reports: list[Updated] = []
+        # Whatever a running update raises, the others are waited for and the run is saved.
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(self._commit, reports)
+            for learner in self._learners.values():
+                afterwards.callback(self._finish_update, learner, reports)
+
+    def _finish_update(self, learner: "Learner", reports: list[Updated]) -> None:
         with self._timed("learning"):
-            reports = [r for learner in self._learners.values() for r in learner.finish_update()]
+            reports += learner.finish_update()
+
+    def _commit(self, reports: Sequence[Updated]) -> None:
         self._saved_at, self._saved_steps = time.monotonic(), dict(self._steps)
         with self._timed("saving"):
             states = self._staff.states(self._metadata(), self._curriculum.lesson_start)

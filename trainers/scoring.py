@@ -55,6 +55,11 @@ class Tally:
         """Tell whether all the episodes are in."""
         return len(self.rewards) >= self._wanted
 
+    @property
+    def playing(self) -> bool:
+        """Tell whether an episode that will count is under way."""
+        return bool(self._open)
+
     def begin(self, keys: Collection[EpisodeKey]) -> None:
         """Decide which of these new episodes will count."""
         self._picked.update({key.agent: 0 for key in keys})
@@ -82,23 +87,25 @@ class Tally:
 def score_behaviors(
     harvests: Iterable[Harvest], behaviors: Collection[str], episodes: int, patience: float
 ) -> dict[str, Score]:
-    """Score each behavior. Once the others are done, one gets `patience` seconds to show up."""
+    """Score each behavior. One that is out of the game gets `patience` seconds to show up."""
     tallies = {behavior: Tally(episodes) for behavior in behaviors}
     seen: set[str] = set()
     active_at = math.inf
     for harvest in harvests:
-        for behavior in {key.behavior for key in harvest.begun}:
-            seen.add(behavior)
+        beginning = {key.behavior for key in harvest.begun}
+        seen |= beginning
+        for behavior in beginning:
             tallies[behavior].begin([key for key in harvest.begun if key.behavior == behavior])
         for key, episode in harvest.finished.items():
             tallies[key.behavior].end(key, episode.reward)
         for key in harvest.abandoned:
             tallies[key.behavior].end(key, None)
         waiting = [behavior for behavior, tally in tallies.items() if not tally.complete]
-        if seen.intersection(waiting):
+        if any(tallies[name].playing or name in beginning for name in waiting):
             active_at = time.monotonic()
         elif not waiting or time.monotonic() - active_at > patience:
             break
-    if absent := sorted(tallies.keys() - seen):
-        logger.warning("The game never showed %s.", ", ".join(map(repr, absent)))
+    for behavior, tally in tallies.items():
+        if not tally.complete:
+            logger.warning("%r played %d of %d episodes.", behavior, len(tally.rewards), episodes)
     return {name: summarize(tally.rewards) for name, tally in tallies.items() if name in seen}

@@ -18,11 +18,12 @@ EVERYTHING = BehaviorSpec(tuple(ObservationSpec(s, dtype=dtype) for s, dtype in 
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}
 
 
-def make(spec=PLAIN, network=None, **hyperparameters):
+def make(spec=PLAIN, network=None, threaded=False, **hyperparameters):
     settings = BehaviorSettings.model_validate(
         {
             "hyperparameters": {"batch_size": 16, "buffer_size": 32} | hyperparameters,
             "network_settings": {"hidden_units": 16} | (network or {}),
+            "threaded": threaded,
         }
     )
     return PPOTrainer("A", spec, settings, np.random.default_rng(0))
@@ -165,3 +166,13 @@ def test_each_extra_option_does_what_it_says():
     assert limited.returns.std() < 2
     joint = updated(joint_ratio=True)[1]
     assert joint.scalars["Policy/Clip Fraction"] > report.scalars["Policy/Clip Fraction"]
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_policy(threaded):
+    trainer = make(threaded=threaded)
+    (fresh,) = collect(trainer, 3)
+    stale = fresh._replace(log_probs=fresh.log_probs - np.log(np.float32([[0.5], [1.5], [9]])))
+    anchor, weights = trainer._anchor(Experience([stale], 1))
+    np.testing.assert_allclose(anchor, (fresh if threaded else stale).log_probs, atol=1e-5)
+    np.testing.assert_allclose(weights[:, 0], [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)

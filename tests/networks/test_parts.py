@@ -96,15 +96,14 @@ def test_unnamed_sensors_match_by_shape_before_order():
         (0, "cuda", 128, "/CPU:0"),
     ],
 )
-def test_the_device_follows_the_flag_or_else_the_network(
-    monkeypatch, caplog, gpus, requested, width, chosen
-):
-    monkeypatch.setattr(device.tf.config, "list_physical_devices", lambda _: [None] * gpus)
+def test_the_device_follows_the_flag_or_else_the_network(caplog, gpus, requested, width, chosen):
     spec = BehaviorSpec((Sensor((3,)),), ActionSpec(1))
-    assert device.choose_device(requested, spec, NetworkSettings(hidden_units=width)) == chosen
+    assert (
+        device.choose_device(requested, gpus, spec, NetworkSettings(hidden_units=width)) == chosen
+    )
     assert ("no GPU" in caplog.text) == (requested == "cuda")
     with pytest.raises(SettingsError, match="'tpu' is unknown"):
-        device.choose_device("tpu", spec, NetworkSettings())
+        device.choose_device("tpu", gpus, spec, NetworkSettings())
 
 
 def test_the_lstms_written_out_gradient_equals_that_of_its_steps():
@@ -119,3 +118,14 @@ def test_the_lstms_written_out_gradient_equals_that_of_its_steps():
     np.testing.assert_allclose(whole, steps)
     for found, expected in zip(*(tape.gradient(y, inputs) for y in (whole, steps)), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_an_added_goal_and_image_channel_leave_the_old_outputs_unchanged(layers):
+    old = make([Sensor((20, 20, 2))], num_layers=layers)
+    sensors = [Sensor((20, 20, 3)), Sensor((2,), is_goal=True)]
+    new = make(sensors, seed=1, num_layers=layers)
+    new.assign(transfer(old.arrays(), old.spec.observations, new.arrays(), sensors).arrays)
+    seen = random_observations(new.spec, 5, np.random.default_rng(0))
+    for found, expected in zip(outputs(new, seen), outputs(old, [seen[0][..., :2]]), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)

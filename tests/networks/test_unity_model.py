@@ -82,7 +82,9 @@ def test_names_types_and_constants_are_what_unity_expects(built):
 
     real, index = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
     sensors = enumerate(network.spec.observations)
-    expected = {f"obs_{i}": (real, list(sensor.model_shape)) for i, sensor in sensors}
+    expected = {
+        f"obs_{i}": (real, list(sensor.model_shape)) for i, sensor in sensors if all(sensor.shape)
+    }
     constants = {"version_number": [3], "memory_size": [memory]}
     if actions.continuous:
         constants["continuous_action_output_shape"] = [actions.continuous]
@@ -132,7 +134,8 @@ def test_the_file_agrees_with_the_network_over_100_steps(built):
     for step in range(100 if network.memory_size else 3):
         seen, masks = random_observations(spec, 3, rng), random_masks(spec, 3, rng)
         seen = [each * (step > 0) for each in seen]  # Unity feeds zeros for a finished agent
-        found = dict(zip(names, session.run(names, model_inputs(seen, masks, theirs)), strict=True))
+        feed = {name: each for name, each in model_inputs(seen, masks, theirs).items() if each.size}
+        found = dict(zip(names, session.run(names, feed), strict=True))
         acted = acting.decide(seen, masks, theirs).actions
         distribution, ours = network.policy(seen, masks.astype(np.float32), ours)
         if spec.actions.continuous:

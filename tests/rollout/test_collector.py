@@ -256,3 +256,21 @@ def test_random_comings_and_goings_match_a_list_per_agent(script, horizon):
     assert sorted(table.pieces) == sorted(expected)
     for trajectory in table.trajectories:
         assert (trajectory.continuous == -trajectory.observations[0][:-1]).all()
+
+
+def test_a_run_stops_when_every_episode_ends_in_a_bad_number():
+    playing, ending = (dict.fromkeys(range(20), value) for value in (1, (np.nan, 0)))
+    with pytest.raises(GameError, match="Most of the data"):
+        Table(horizon=1000).deal(*([message(playing)] * 100 + [message(end=ending)]) * 4)
+
+
+def test_a_game_may_reuse_its_arrays_once_it_is_answered():
+    table, step = Table(), message({0: 1})
+
+    def advance(player, actions):
+        decisions = step.behaviors[0].decisions
+        decisions.observations[0][:] += 1
+        decisions.rewards[:] += 10
+
+    table.act = advance
+    assert table.deal(step, step, message(end={0: 9})).pieces == [([1, 2, 9], [11, 9], "terminal")]

@@ -7,7 +7,7 @@ from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 
 def decide(policy, agents=50):
-    shapes = [(*s[1:], s[0]) if len(s) == 3 else s for s in policy.observation_shapes]
+    shapes = [(*s[1:], s[0]) if len(s) == 3 else s for s in policy.observation_shapes.values()]
     observations = [np.full((agents, *shape), 0.1, np.float32) for shape in shapes]
     masks = np.ones((agents, sum(policy.actions.branches)), bool)
     masks[:, :1] = False
@@ -39,7 +39,9 @@ def test_a_seed_repeats_a_models_samples(samples):
 
 def test_a_misfit_shows_both_sets_of_shapes(samples):
     spec = BehaviorSpec((ObservationSpec((9,)),), ActionSpec(3))
-    with pytest.raises(ModelError, match=r"(?s)\[\[8\]\].*2 continuous.*\[\[9\]\].*3 continuous"):
+    with pytest.raises(
+        ModelError, match=r"(?s)obs_0 \[8\].*2 continuous.*obs_0 \[9\].*3 continuous"
+    ):
         load_policy(samples / "onnx/3DBall.onnx").check_fits("Ball", spec)
 
 

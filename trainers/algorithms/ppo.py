@@ -66,7 +66,8 @@ class PPOTrainer:
         self._behavior, self._settings, self._ppo, self._rng = behavior, settings, settings.ppo, rng
         network = settings.network_settings
         self._length = network.memory.sequence_length if network.memory else 1
-        self._device = choose_device(device, spec, network)
+        gpus = len(tf.config.list_physical_devices("GPU"))
+        self._device = choose_device(device, gpus, spec, network)
         has_images = any(sensor.kind == "image" for sensor in spec.observations)
         convolves = has_images and network.vis_encode_type != "fully_connected"
         with tf.device(self._device):
@@ -78,14 +79,12 @@ class PPOTrainer:
         self._return_moments = new_moments(1)
         self._trajectories: list[Trajectory] = []
         self._held = self._failures = 0
-        self._needs_priming = bool(self.network.normalizer.moments)
         self.snapshot = Snapshot(-1, convert_policy(self.network), {})
         self._publish(self._current_arrays())
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         """Replace these of `arrays`, such as all from a checkpoint, or only the network's."""
         self._assign({**self.arrays, **arrays})
-        self._needs_priming = False
         self._publish(self._current_arrays())
 
     def add(self, trajectory: Trajectory) -> None:
@@ -95,7 +94,6 @@ class PPOTrainer:
         if self._needs_priming and self._held >= min(PRIMING_STEPS, self._ppo.buffer_size):
             # Otherwise the whole first update would learn from inputs of an unknown scale.
             self.network.normalizer.update(Experience(self._trajectories, 1).observations)
-            self._needs_priming = False
             self._publish(self._current_arrays())
 
     @property
@@ -230,6 +228,7 @@ class PPOTrainer:
 
     def _publish(self, arrays: dict[str, Array]) -> None:
         self.arrays = arrays
+        self._needs_priming = self.network.normalizer.is_blank
         variables = self.network.policy_variables
         policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
         self.snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from statistics import fmean
 
 import numpy as np
@@ -96,8 +96,11 @@ class Learner:
 
     def finish_update(self) -> list[Updated]:
         """Wait for the update in progress, if any, and return its report."""
+        if self._job is None:
+            return []
+        wait([self._job])  # if this is interrupted, the update must still be waited for later
         job, self._job = self._job, None
-        return [report] if job and (report := job.result()) else []
+        return [report] if (report := job.result()) else []
 
     @property
     def has_new_policy(self) -> bool:

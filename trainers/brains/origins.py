@@ -42,6 +42,13 @@ def described_settings(described: Json) -> BehaviorSettings:
     return BehaviorSettings.model_validate({"hyperparameters": ppo, "network_settings": network})
 
 
+def changes(saved: BrainState, spec: BehaviorSpec, settings: BehaviorSettings) -> list[str]:
+    """Word each setting in which a saved network differs from the one that would be built."""
+    was, now = saved.values["network"], describe_network(spec, settings)
+    changed = [key for key in was if key in now and was[key] != now[key]]
+    return [f"{key} was {was[key]} and is now {now[key]}" for key in changed]
+
+
 def check_resumable(
     behavior: str, saved: BrainState, spec: BehaviorSpec, settings: BehaviorSettings
 ) -> None:
@@ -49,10 +56,7 @@ def check_resumable(
     if not saved.spec.matches(spec):
         lines = [f"saved with {saved.spec}", f"the game now has {spec}"]
     else:
-        was, now = saved.values["network"], describe_network(spec, settings)
-        lines = [
-            f"{key} was {was[key]} and is now {now[key]}" for key in was if was[key] != now[key]
-        ]
+        lines = changes(saved, spec, settings)
     if lines:
         listed = "".join(f"\n  {line}" for line in lines)
         raise ModelError(
@@ -96,16 +100,17 @@ def initial_brain(
             f"The init_path of {behavior!r}, {init_path}, is not in a Brainyard run. "
             "To have a brain play from an .onnx file, use --model BEHAVIOR=FILE.onnx."
         )
+    if not path.exists():
+        raise ModelError(f"The init_path of {behavior!r}, {path}, does not exist.")
     inside = path.relative_to(folder).parts
     mark = re.search(r"-(\d+|best)\.onnx$", path.name) if len(inside) > 1 else None
     source = load_run(folder)
-    if mark and mark[1] != "best":
-        brains = source.checkpoint(int(mark[1])).brains
-    else:
-        brains = source.checkpoint("best" if mark else None).brains
+    brains = source.checkpoint("best" if mark and mark[1] == "best" else None).brains
     wanted = inside[0].removesuffix(".onnx") if inside else brain_folder(folder, behavior).name
     for name, state in brains.items():
         if brain_folder(folder, name).name == wanted or (not inside and len(brains) == 1):
+            if mark and mark[1] not in ("best", str(state.step)):
+                state = source.brain(name, int(mark[1]))
             return state, f"{name!r} of {folder} at step {state.step:,}"
     raise ModelError(
         f"The init_path of {behavior!r}, {init_path}, names no brain. "

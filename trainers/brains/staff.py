@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainers.brains.given import brain_seeds, load_models
-from trainers.brains.origins import check_resumable, initial_brain, initial_run
-from trainers.errors import BrainyardError
+from trainers.brains.origins import changes, check_resumable, initial_brain, initial_run
+from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
+from trainers.networks.device import gpu_index
 from trainers.networks.transfer import transfer
 from trainers.rollout.harvest import Arrival
 from trainers.rollout.policy import Policy
@@ -48,6 +49,14 @@ class Staff:
         for behavior, state in saved.items():
             if behavior in settings.behaviors and behavior not in self._models:
                 check_resumable(behavior, state, state.spec, settings.for_behavior(behavior))
+        if settings.torch_settings.device is not None:
+            gpu_index(settings.torch_settings.device)
+        for behavior, own in settings.behaviors.items():
+            try:
+                if own.init_path and behavior not in saved:
+                    initial_brain(behavior, own.init_path, self._initial_run)
+            except BrainyardError as error:  # it blocks the run only if the behavior appears
+                logger.warning("%s", error)
 
     def start(self, arrivals: Collection[Arrival]) -> list[Started]:
         """Give each new behavior a brain."""
@@ -109,14 +118,21 @@ class Staff:
 
         from trainers.brains.learner import Learner  # needs TensorFlow
 
-        learner = Learner(
-            behavior,
-            spec,
-            settings.in_decisions(factor),
+        seeds, device = (
             brain_seeds(run, behavior, saved.step if saved else 0),
-            device=run.torch_settings.device,
-            step_factor=factor,
+            run.torch_settings.device,
         )
+        try:
+            learner = Learner(
+                behavior,
+                spec,
+                settings.in_decisions(factor),
+                seeds,
+                device=device,
+                step_factor=factor,
+            )
+        except SettingsError as error:
+            raise SettingsError(f"{behavior!r} cannot train: {error}") from error
         if saved:
             learner.restore(self._absent.pop(behavior))
         elif initial:
@@ -137,3 +153,5 @@ def _initialize(learner: "Learner", source: BrainState, description: str) -> Non
     for label, names in (("kept in part", result.widened), ("new", result.fresh)):
         report += f"; {label}: {', '.join(names)}" if names else ""
     logger.info("%s starts from %s: %s.", learner.behavior, description, report)
+    for change in changes(source, learner.spec, learner.settings):
+        logger.warning("%s: %s, so it may not begin by acting as it did.", learner.behavior, change)

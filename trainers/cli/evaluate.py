@@ -53,7 +53,11 @@ def run(arguments: Arguments) -> None:
     stop = StopRequest()
     with stop_on_signals(stop):
         scores = api.evaluate(
-            settings, episodes=episodes or EPISODES, checkpoint=checkpoint, stop=stop
+            settings,
+            episodes=episodes or EPISODES,
+            checkpoint=checkpoint,
+            lesson=settings.checkpoint_settings.lesson,
+            stop=stop,
         )
     SafeStream(sys.stdout).write(as_json(scores) if arguments["--json"] else as_text(scores))
     if stop.reason:

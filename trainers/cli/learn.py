@@ -80,7 +80,8 @@ def run(arguments: Arguments) -> None:
     callbacks = [lambda event, _: view(event)]
     with stop_on_signals(stop), view:
         if playing:
-            api.play(settings, checkpoint=checkpoint, callbacks=callbacks, stop=stop)
+            lesson = settings.checkpoint_settings.lesson
+            api.play(settings, checkpoint=checkpoint, lesson=lesson, callbacks=callbacks, stop=stop)
             return
         command = [*program(), *arguments.words]
         trained = api.train(

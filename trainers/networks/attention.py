@@ -50,7 +50,7 @@ class EntityEncoder:
             return tf.transpose(tf.reshape(rows, [-1, count, HEADS, WIDTH // HEADS]), [0, 2, 1, 3])
 
         query, key, value = (by_head(f(embedded)) for f in (self._query, self._key, self._value))
-        scores = tf.matmul(query, key, transpose_b=True) / (WIDTH // HEADS) ** 0.5
+        scores = tf.matmul(query, key, transpose_b=True) / WIDTH**0.5
         weights = tf.nn.softmax(scores - 1e6 * tf.reshape(absent, [-1, 1, 1, count]))
         heard = tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, WIDTH])
         mixed = tf.reshape(_standardize(embedded + self._output(heard)), [-1, count, WIDTH])

@@ -3,8 +3,6 @@
 import logging
 import re
 
-import tensorflow as tf
-
 from trainers.errors import SettingsError
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import BehaviorSpec
@@ -15,16 +13,21 @@ CPU = "/CPU:0"
 WIDE = 512  # narrower dense layers finish on a CPU before a GPU has been handed the work
 
 
-def choose_device(requested: str | None, spec: BehaviorSpec, network: NetworkSettings) -> str:
-    """Map a PyTorch device name to TensorFlow's. With none, use a GPU for heavy networks."""
-    gpus = len(tf.config.list_physical_devices("GPU"))
+def gpu_index(requested: str) -> int | None:
+    """Read a PyTorch device name as the number of a GPU, or None for the CPU."""
+    if not (named := re.fullmatch(r"(cpu|cuda|gpu|mps|xpu)(?::(\d+))?", requested.lower())):
+        raise SettingsError(f"The device {requested!r} is unknown. Use cpu, cuda or cuda:N.")
+    return None if named[1] == "cpu" else int(named[2] or 0)
+
+
+def choose_device(
+    requested: str | None, gpus: int, spec: BehaviorSpec, network: NetworkSettings
+) -> str:
+    """Name TensorFlow's device. With no request, use a GPU for heavy networks."""
     if requested is None:
         heavy = max(network.widths) >= WIDE or any(s.kind != "vector" for s in spec.observations)
         return "/GPU:0" if gpus and heavy else CPU
-    if not (named := re.fullmatch(r"(cpu|cuda|gpu|mps|xpu)(?::(\d+))?", requested.lower())):
-        raise SettingsError(f"The device {requested!r} is unknown. Use cpu, cuda or cuda:N.")
-    index = int(named[2] or 0)
-    if named[1] == "cpu":
+    if (index := gpu_index(requested)) is None:
         return CPU
     if index >= gpus:
         logger.warning("TensorFlow finds no GPU for %r, so updates run on the CPU.", requested)

@@ -44,6 +44,11 @@ class Normalizer:
             for index, moments in self.moments.items()
         }
 
+    @property
+    def is_blank(self) -> bool:
+        """Tell whether there are inputs to normalize, and none has been seen."""
+        return bool(self.moments) and not any(each[0].any() for each in self.moments.values())
+
     def update(self, observations: Sequence[Array]) -> None:
         """Take a batch into account from now on."""
         self.set_moments({i: merge_moments(m, observations[i]) for i, m in self.moments.items()})

@@ -30,7 +30,7 @@ def transfer(
 ) -> Transfer:
     """Keep every weight that still fits. New inputs start at zero, so they change no action."""
     origins = match_sensors(old_sensors, new_sensors)
-    result = Transfer({}, [], [], [])
+    old, result = _with_goal_conditioning(old, new), Transfer({}, [], [], [])
     for name, array in new.items():
         sensor = int(found[1]) if (found := SENSOR.search(name)) else None
         origin = origins.get(sensor) if sensor is not None else None
@@ -46,6 +46,9 @@ def transfer(
         elif source.shape == array.shape:
             result.arrays[name] = source
             result.kept.append(name)
+        elif _is_first_convolution(name) and source[:, :, 0].shape == array[:, :, 0].shape:
+            result.arrays[name] = _overlay(np.zeros_like(array), source, 2, (1, 1))
+            result.widened.append(name)
         elif "/head/" in name and source.shape[:-1] == array.shape[:-1]:
             result.arrays[name] = _overlay(blank, source, -1, (1, 1))
             result.widened.append(name)
@@ -82,6 +85,28 @@ def match_sensors(old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]
             if index not in origins and (origin := next(free, None)) is not None:
                 origins[index] = origin
     return origins
+
+
+def _with_goal_conditioning(old: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, Array]:
+    """If goals are new, have them mix equal copies of the old last layer, and be ignored."""
+    arrays = dict(old)
+    for name, array in new.items():
+        body, _, rest = name.partition("/")
+        if f"{body}/goal/mixture/bias" in old or f"{body}/goal/mixture/bias" not in new:
+            continue
+        if rest == "goal/mixture/kernel":
+            arrays[name] = np.zeros_like(array)
+        elif rest.startswith("dense_") and rest.endswith("/bias"):
+            layer = name.removesuffix("bias")
+            if name in old and len(array) % len(old[name]) == 0:
+                copies = len(array) // len(old[name])
+                for part in (each for each in old if each.startswith(layer)):
+                    arrays[part] = np.tile(old[part], copies) / np.float32(copies**0.5)
+    return arrays
+
+
+def _is_first_convolution(name: str) -> bool:
+    return name.endswith(("/conv_0/kernel", "/stage_0/conv/kernel"))
 
 
 def _reads_sensor(name: str, source: Array, array: Array) -> bool:

@@ -19,7 +19,7 @@ NOISE = ("normal_noise", "gumbel_noise")
 def unity_model(snapshot: Snapshot, actions: ActionSpec, metadata: Mapping[str, str]) -> bytes:
     """Have the graph sample for itself, fold its constants, and give it Unity's outputs."""
     source = snapshot.bind().graph
-    inputs = [value for value in source.input if value.name not in NOISE]
+    inputs = [value for value in source.input if value.name not in NOISE and not _is_empty(value)]
     memory = [v.type.tensor_type.shape.dim[2].dim_value for v in inputs if v.name == "recurrent_in"]
     nodes, outputs = list(source.node), []
     facts: dict[str, object] = {
@@ -61,6 +61,10 @@ def _model(graph: onnx.GraphProto) -> onnx.ModelProto:
         producer_name="brainyard",
         producer_version=version("brainyard"),
     )
+
+
+def _is_empty(value: onnx.ValueInfoProto) -> bool:
+    return any(size.dim_value == 0 for size in value.type.tensor_type.shape.dim[1:])
 
 
 def _output(name: str, element_type: int, *shape: int) -> onnx.ValueInfoProto:

@@ -84,11 +84,15 @@ class Actor:
         playing = seats["playing"][slots]
         if not playing.all():
             self._begin(slots[~playing])
-            # A reward that comes with an episode's first decision follows no action.
-            decisions = decisions._replace(
-                rewards=np.where(playing, decisions.rewards, np.float32(0)),
-                group_rewards=np.where(playing, decisions.group_rewards, np.float32(0)),
-            )
+        # These are copies, since the game may reuse its arrays as soon as it has been answered.
+        # A reward that comes with an episode's first decision follows no action.
+        decisions = Decisions(
+            decisions.ids,
+            [values.copy() for values in decisions.observations],
+            np.where(playing, decisions.rewards, 0),
+            np.where(playing, decisions.group_rewards, 0),
+            decisions.masks.copy(),
+        )
         memory = seats["memory"][slots]
         decision = self.policy.decide(decisions.observations, decisions.masks, memory)
         return Turn(slots, decisions, bad, memory, decision)
@@ -131,13 +135,15 @@ class Actor:
         seats = self._roster.seats
         seats["reward"][slots] += entries.rewards
         seats["group_reward"][slots] += entries.group_rewards
-        if bad is not None:
-            count = Statistic(f"Environment/Bad Values/{self._behavior}", float(bad.sum()), "sum")
-            self._harvest().statistics.append(count)
+        lost = 0 if bad is None else int(bad.sum())
+        if lost:
+            tag = f"Environment/Bad Values/{self._behavior}"
+            self._harvest().statistics.append(Statistic(tag, lost, "sum"))
         if not self._buffer:
+            self.screen.count(kept=len(slots) - lost, lost=lost)
             return slots[:0]
-        if bad is not None:
-            self.screen.count_lost(self._buffer.discard(slots[bad]))
+        if lost:
+            self.screen.count(lost=lost + self._buffer.discard(slots[bad]))
         return self._buffer.observe(slots, entries)
 
     def _cut(self, slot: int, ending: Ending) -> None:
@@ -147,6 +153,7 @@ class Actor:
             origin = Origin(behavior, int(seat["episode"]), int(seat["stage"]))
             if trajectory := self._buffer.cut(slot, origin, ending):
                 self._harvest().trajectories.append(trajectory)
+                self.screen.count(kept=trajectory.steps + (ending != "horizon"))
 
     def _finish(self, slot: int) -> None:
         key, seat = self._key(slot), self._roster.seats[slot]

@@ -1,6 +1,6 @@
 """Acting with a finished `.onnx` file, ours or Unity's, the way that Unity does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,8 @@ MODEL_VERSION = 3
 class ModelPolicy:
     """A version 3 Unity model, ready to play.
 
-    `observation_shapes` (images channels-first), `actions` and `memory_size` say what it fits.
+    `observation_shapes` (by input name, images channels-first), `actions` and `memory_size` say
+    what it fits.
     """
 
     version = 0
@@ -27,7 +28,8 @@ class ModelPolicy:
     def __init__(self, path: Path, *, deterministic: bool = False, seed: int = 0) -> None:
         self.path = path
         model = _read(path)
-        _seed_sampling(model, np.random.default_rng(seed))
+        self._rng, self._deterministic = np.random.default_rng(seed), deterministic
+        _seed_sampling(model, self._rng)
         if deterministic:
             _remove_sampling(model)
         self.graph: bytes = model.SerializeToString()
@@ -46,8 +48,9 @@ class ModelPolicy:
                 f"{path} has version_number {version}. Only version {MODEL_VERSION} models, "
                 "those for com.unity.ml-agents 2.0 and later, can be played."
             )
-        sensors = sum(name.startswith("obs_") for name in shapes)
-        self.observation_shapes = tuple(shapes.get(f"obs_{i}", ()) for i in range(sensors))
+        self.observation_shapes = {
+            n: s for n, s in shapes.items() if n.startswith("obs_") and all(s)
+        }
         self.memory_size: int = shapes.get("recurrent_in", (0,))[-1]
         self.actions = ActionSpec(
             int(np.sum(found.get("continuous_action_output_shape", 0))),
@@ -58,13 +61,14 @@ class ModelPolicy:
 
     def check_fits(self, behavior: str, spec: BehaviorSpec) -> None:
         """Raise `ModelError`, with both sets of shapes, unless this model fits the behavior."""
-        shapes = tuple(sensor.model_shape for sensor in spec.observations)
+        sensors = enumerate(spec.observations)
+        shapes = {f"obs_{i}": sensor.model_shape for i, sensor in sensors if all(sensor.shape)}
         if (shapes, spec.actions) != (self.observation_shapes, self.actions):
             raise ModelError(
                 f"{self.path} does not fit the behavior {behavior!r}.\n"
-                f"  The model observes {[list(shape) for shape in self.observation_shapes]} "
+                f"  The model observes {_listed(self.observation_shapes)} "
                 f"and has actions: {self.actions}\n"
-                f"  The game sends {[list(shape) for shape in shapes]} "
+                f"  The game sends {_listed(shapes)} "
                 f"and expects actions: {spec.actions}"
             )
 
@@ -76,6 +80,9 @@ class ModelPolicy:
         Images are channels-last, as bytes or as floats from 0 to 1. True in a mask means allowed.
         """
         offered = model_inputs(observations, masks, memory)
+        if "epsilon" in self._inputs:
+            noise = self._rng.standard_normal((len(masks), self.actions.continuous), np.float32)
+            offered["epsilon"] = noise * (not self._deterministic)
         results = self._session.run(self._outputs, {name: offered[name] for name in self._inputs})
         found = dict(zip(self._outputs, results, strict=True))
         absent = np.empty((len(masks), 0), np.float32)
@@ -83,6 +90,10 @@ class ModelPolicy:
         discrete = found.get("discrete_actions", absent).astype(np.int32)
         memory = found["recurrent_out"][:, 0] if self.memory_size else absent
         return Decision(Actions(continuous, discrete), continuous, absent, memory)
+
+
+def _listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
 
 
 def _read(path: Path) -> onnx.ModelProto:

@@ -13,7 +13,7 @@ from trainers.specs import BehaviorSpec
 logger = logging.getLogger(__name__)
 
 LARGEST = 1e15  # beyond this, squares overflow float32, so it counts as infinite
-WINDOW = 1000  # entries over which the share of lost data is judged
+WINDOW = 1000  # the fewest entries over which the share of lost data is judged
 BAD_WINDOWS = 3
 
 Entries = TypeVar("Entries", Decisions, Endings)
@@ -31,7 +31,7 @@ class Screen:
         ]
         self._sources = [*sensors, "the reward", "the group reward"]
         self._reported: list[str] = []
-        self._seen = self._lost = self._bad_windows = 0
+        self._seen = self._lost = self._kept = self._bad_windows = 0
 
     def clean(self, player: int, entries: Entries) -> tuple[Entries, BoolArray | None]:
         """Return the entries made harmless, and which of them were bad, if any.
@@ -39,7 +39,8 @@ class Screen:
         A bad observation becomes 0. A bad reward becomes NaN, which spoils the episode's total.
         """
         self._seen += len(entries.ids)
-        if self._seen >= WINDOW:
+        # An entry's fate is known only when its trajectory is cut or dropped.
+        if self._seen >= WINDOW and 2 * (self._lost + self._kept) >= self._seen:
             self._judge()
         columns = [*entries.observations, entries.rewards, entries.group_rewards]
         if all(map(_surely_sound, columns)):
@@ -57,16 +58,16 @@ class Screen:
                 columns[index] = np.where(sound, values, np.float32(filler))
                 bad |= rows
         self.bad_entries += int(bad.sum())
-        self.count_lost(int(bad.sum()))
         *observations, rewards, group_rewards = columns
         cleaned = entries._replace(
             observations=observations, rewards=rewards, group_rewards=group_rewards
         )
         return cleaned, bad
 
-    def count_lost(self, entries: int) -> None:
-        """Note entries that cannot be learned from."""
-        self._lost += entries
+    def count(self, *, kept: int = 0, lost: int = 0) -> None:
+        """Note how many entries have turned out fit, or unfit, to learn from."""
+        self._kept += kept
+        self._lost += lost
 
     def _report(self, source: str, where: str, value: float) -> None:
         if source not in self._reported:
@@ -78,13 +79,13 @@ class Screen:
 
     def _judge(self) -> None:
         # One long trajectory can fill a window by itself, so it takes several bad ones in a row.
-        self._bad_windows = self._bad_windows + 1 if 2 * self._lost > self._seen else 0
+        self._bad_windows = self._bad_windows + 1 if self._lost > self._kept else 0
         if self._bad_windows == BAD_WINDOWS:
             raise GameError(
                 f"Most of the data of {self._behavior!r} is lost to NaN or infinite values in "
                 f"{' and '.join(self._reported)}. Fix the game, then resume."
             )
-        self._seen, self._lost = 0, 0
+        self._seen = self._lost = self._kept = 0
 
 
 def _surely_sound(values: Array) -> bool:

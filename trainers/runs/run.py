@@ -91,6 +91,17 @@ class Run:
             )
         return Checkpoint(brains, stored[0].manifest.curriculum)
 
+    def brain(self, behavior: str, step: int) -> BrainState:
+        """Read one brain as it was at a step of its own."""
+        stored = [
+            each
+            for each in self._stored(step)
+            if behavior in each.manifest.brains and each.manifest.brains[behavior].step == step
+        ]
+        if not stored:
+            raise ModelError(f"{self.path} keeps no checkpoint of {behavior!r} at step {step}.")
+        return self._first_good(stored, partial(StoredCheckpoint.brain, behavior=behavior))
+
     def models(self, which: Which = None) -> dict[str, Path]:
         """Locate the models of the same checkpoints. A brain never exported is left out."""
         stored = self._stored(which)
