@@ -82,7 +82,8 @@ def train(
     `command` and `sources` (the config and curriculum files) go into the run's record.
     """
     with _closing(env), contextlib.ExitStack() as stack:
-        settings, stop = _seeded(_continued(settings)), stop or StopRequest()
+        settings = _changed(_seeded(_continued(settings)), "checkpoint_settings", inference=False)
+        stop = stop or StopRequest()
         games: list[Environment] = []
         folder = stack.enter_context(RunFolder(settings))
         staff = Staff(settings, folder.restored.brains if folder.restored else {})
@@ -268,7 +269,7 @@ def _playing(
 ) -> Iterator[tuple[Iterator[Harvest], list[str]]]:
     """Start the game. Gives its harvests, and the behaviors that have a model."""
     with _closing(env):
-        settings = _seeded(settings)
+        settings = _changed(_seeded(settings), "checkpoint_settings", inference=True)
         curriculum, saved, path = _curriculum(settings, lesson), {}, run_path(settings)
         if is_run(path) or checkpoint is not None or not settings.checkpoint_settings.models:
             run = load_run(path)

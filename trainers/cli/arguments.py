@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from docopt import DocoptExit, docopt
 
 from trainers.errors import BrainyardError
+from trainers.paths import typed_path
 
 Number = TypeVar("Number", int, float)
 
@@ -32,7 +33,7 @@ class Arguments(dict[str, Any]):
 
     def path(self, option: str) -> Path | None:
         """Read an option's value as a path. Shells leave the `~` of `--option=~/file` alone."""
-        return Path(self[option]).expanduser() if self[option] else None
+        return typed_path(self[option]) if self[option] else None
 
     def number(self, option: str, kind: type[Number]) -> Number | None:
         """Read an option's value as an `int` or a `float`."""

@@ -1,6 +1,7 @@
 """The entry point: pick the command, run it, and turn failures into one plain message."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -30,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         status = _run(name, words)
     except KeyboardInterrupt:
         status = 130
+    except BrokenPipeError:  # as in `brainyard --help | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
     if status:
         raise SystemExit(status)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trainers.cli.arguments import Arguments
 from trainers.errors import ModelError
+from trainers.paths import typed_path
 from trainers.report.listing import run_folders
 from trainers.runs import names
 from trainers.runs.run import missing_run
@@ -30,7 +31,7 @@ def named_folders(arguments: Arguments) -> list[Path]:
 
 
 def _folders(word: str, results: Path) -> list[Path]:
-    path = Path(word).expanduser()
+    path = typed_path(word)
     bare = path.name == word
     for by_id in (results / names.file_name(word), *[results / word] * (bare and word != "..")):
         if word and by_id.is_dir():

@@ -11,6 +11,7 @@ from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.flags import section, typed_overrides
 from trainers.cli.main import COMMANDS
 from trainers.envs.scenes.catalog import SCENES
+from trainers.paths import typed_path
 from trainers.runs import names
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Override
@@ -76,6 +77,8 @@ def resolve(arguments: Arguments, *, play: bool = False, watch: bool = False) ->
     settings = load_settings(
         config, curriculum=curriculum, sampler=sampler, overrides=[*implied, *typed, *decided]
     )
+    if settings.env_settings.env_path is None and (worker or arguments["--base-port"]):
+        logger.warning("The Editor always uses port %d.", settings.env_settings.editor_port)
     if settings.debug:
         logging.getLogger("trainers").setLevel(logging.DEBUG)
     sources = [path for path in (config, curriculum, sampler) if path]
@@ -103,7 +106,7 @@ def game_and_config(arguments: Arguments) -> tuple[str | None, Path | None]:
         return word, config
     elif config or not Path(word).is_file():  # mlagents-learn takes a config of any name
         raise UsageError(f"Two games are named: {word!r} and {game!r}.")
-    return game, Path(word).expanduser()
+    return game, typed_path(word)
 
 
 def _refuse_misspelling(word: str) -> None:

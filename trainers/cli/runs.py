@@ -14,6 +14,7 @@ from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
 from trainers.cli.paste import command_line
+from trainers.paths import typed_path
 from trainers.report.comparison import SHORT_HASH, compare_runs, name_runs, word_history
 from trainers.report.listing import Overview, overview, run_folders
 from trainers.runs import names
@@ -52,7 +53,7 @@ def run(arguments: Arguments) -> None:
     if models and len(words) > 1:
         raise UsageError("A model is traced on its own: name one .onnx file and nothing else.")
     if models:
-        data, text = _trace(Path(models[0]).expanduser(), results)
+        data, text = _trace(typed_path(models[0]), results)
     elif len(words) > 1:
         data, text = _comparison(named_folders(arguments))
     else:

@@ -28,7 +28,11 @@ def open_environment(
         from trainers.envs.unity.environment import UnityPlayers
 
         return UnityPlayers(
-            env, settings.engine_settings, log_dir=log_dir, side_channels=side_channels
+            env,
+            settings.engine_settings,
+            log_dir=log_dir,
+            side_channels=side_channels,
+            may_quit=settings.checkpoint_settings.inference,
         )
     if side_channels:
         names = ", ".join(type(channel).__name__ for channel in side_channels)

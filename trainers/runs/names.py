@@ -5,6 +5,7 @@ import re
 import unicodedata
 from pathlib import Path
 
+from trainers.paths import typed_path
 from trainers.settings.run import RunSettings
 
 RECORD = "run.json"
@@ -30,7 +31,7 @@ def file_name(name: str) -> str:
 def run_path(settings: RunSettings) -> Path:
     """Return the folder of the run that the settings name."""
     where = settings.checkpoint_settings
-    return Path(where.results_dir).expanduser() / file_name(where.run_id)
+    return typed_path(where.results_dir) / file_name(where.run_id)
 
 
 def is_run(path: Path) -> bool:

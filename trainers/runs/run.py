@@ -12,6 +12,7 @@ from typing import TypeVar
 import psutil
 
 from trainers.errors import ModelError
+from trainers.paths import typed_path
 from trainers.runs.checkpoints import (
     DamagedCheckpointError,
     SavedBrain,
@@ -158,7 +159,7 @@ class Run:
 
 def load_run(path: str | Path) -> Run:
     """Open the folder of a run, such as `results/ppo`, for reading."""
-    path = Path(path).expanduser()
+    path = typed_path(path)
     if not is_run(path):
         raise ModelError(missing_run(path))
     return Run(path.resolve() if path.name in ("", "..") else path)
@@ -166,7 +167,7 @@ def load_run(path: str | Path) -> Run:
 
 def list_runs(results_dir: str | Path) -> list[Run]:
     """Find the runs in a results folder, by name. Other programs' folders are left out."""
-    return [Run(path) for path in sorted(Path(results_dir).expanduser().glob("*")) if is_run(path)]
+    return [Run(path) for path in sorted(typed_path(results_dir).glob("*")) if is_run(path)]
 
 
 def missing_run(path: Path) -> str:

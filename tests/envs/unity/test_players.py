@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import psutil
@@ -14,12 +15,14 @@ import pytest
 from tests.support.driving import next_step, play, wait_until, zero_actions
 from tests.support.scripted_player import journal, write_scripted_player
 from tests.support.wire import ROOT, free_port
-from trainers.envs.base import PlayerLost, PlayerStep
+from trainers.envs.base import GameClosed, PlayerLost, PlayerStep
+from trainers.envs.launch import open_environment
+from trainers.envs.standin.executable import write_player
 from trainers.envs.unity import environment
 from trainers.envs.unity.channels import parameter_records
 from trainers.errors import GameError, SettingsError
 from trainers.settings.parameters import Constant
-from trainers.settings.run import EngineSettings
+from trainers.settings.run import EngineSettings, RunSettings
 
 
 @pytest.fixture
@@ -240,7 +243,7 @@ TRAINER = """
 import pathlib, sys
 from tests.support.driving import play
 from trainers.envs.unity.environment import UnityPlayers
-from trainers.settings.run import EngineSettings, EnvSettings
+from trainers.settings.run import EngineSettings, RunSettings, EnvSettings
 env = EnvSettings(env_path=sys.argv[1], base_port=int(sys.argv[2]))
 list(play(UnityPlayers(env, EngineSettings(), log_dir=pathlib.Path(sys.argv[3]))))
 """
@@ -275,3 +278,16 @@ def test_a_file_that_is_not_a_program_cannot_start(tmp_path, launch):
     with pytest.raises(GameError, match=r"Cannot start .*game\.exe"):
         launch(build)
     assert psutil.Process().children() == children
+
+
+def test_closing_a_game_that_is_only_being_watched_ends_the_run(tmp_path):
+    build = write_player(tmp_path / "Game", "balance", "--quit-after", "3")
+    env = {"env_path": str(build), "base_port": free_port(), "seed": 1}
+    settings = RunSettings(env_settings=env, checkpoint_settings={"inference": True})
+    with (
+        closing(open_environment(settings, log_dir=tmp_path)) as players,
+        pytest.raises(GameClosed),
+    ):
+        for _ in range(10):
+            step = next_step(players)
+            players.act(step.player, zero_actions(step))

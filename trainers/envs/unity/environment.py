@@ -39,7 +39,8 @@ class UnityPlayers:
 
     The constructor listens and launches, and does not wait. All else happens inside the methods,
     on the caller's thread. Logs go to `log_dir`, or with None to a temporary folder.
-    `side_channels` are `mlagents_envs` channels, each of which talks to every player.
+    `side_channels` are `mlagents_envs` channels, each of which talks to every player. With
+    `may_quit`, a build that exits cleanly has been closed by the user, and is not started again.
     """
 
     def __init__(
@@ -49,11 +50,12 @@ class UnityPlayers:
         *,
         log_dir: Path | None,
         side_channels: Iterable[Any] = (),
+        may_quit: bool = False,
     ) -> None:
         if env.env_path is None and env.num_envs > 1:
             raise SettingsError("--num-envs needs a build (--env): the Editor is a single player.")
         self.package_version: str | None = None
-        self._env, self._engine = env, engine
+        self._env, self._engine, self._may_quit = env, engine, may_quit
         self._executable = None if env.env_path is None else find_executable(env.env_path)
         self._channels = SideChannels(side_channels)
         self._parameters: dict[str, Sampler] = {}
@@ -289,6 +291,8 @@ class UnityPlayers:
         cause = f"{player} {failure}"
         if player.process is None:
             raise GameError(cause)
+        if self._may_quit and self._has_played and player.process.exit_code == 0:
+            raise GameClosed("the game was closed")
         last_words = player.process.last_words()
         # A build that has never worked will not work next time, unless it was killed from outside.
         if not self._has_played and player.process.exit_code != _KILLED:

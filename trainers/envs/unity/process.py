@@ -10,6 +10,7 @@ from typing import IO
 
 from trainers.envs.unity.tether import Tether
 from trainers.errors import GameError
+from trainers.paths import typed_path
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
 _TAIL_BYTES = 4096
@@ -18,7 +19,7 @@ _TAIL_LINES = 12
 
 def find_executable(build: str | Path, platform: str = sys.platform) -> Path:
     """Find the file to run for a build that is named with or without its suffix."""
-    given = Path(os.path.expanduser(build)).absolute()  # noqa: PTH111 (`Path` raises for `~typo`)
+    given = typed_path(build).absolute()
     stem = given.with_suffix("") if given.suffix in _SUFFIXES else given
     if platform == "darwin":
         folder = Path(f"{stem}.app", "Contents", "MacOS")
