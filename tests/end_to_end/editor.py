@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tests.support import wire
+from trainers.envs.standin.package import Package
+from trainers.envs.standin.side_channels import read_records
 from trainers.envs.unity.messages import CLOSING
 
 AGENTS = 16
@@ -41,21 +43,25 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def parameters_in(records):
+    return {name: each.value for name, each in read_records(records, Package("3.0.0")).items()}
+
+
 class Signs:
     """Episodes of two decisions that always pay 1, for each of `behaviors`.
 
     `spoil(message, agent)` picks the observations that are NaN. After `stop_after` messages,
-    Stop is pressed. `records` holds the side-channel bytes that came before the first step.
+    Stop is pressed. `parameters` holds those that came before the first step.
     """
 
     def __init__(self, *behaviors, inputs=2, spoil=lambda message, agent: False, stop_after=None):
         self.names = [f"{behavior}?team=0" for behavior in behaviors]
         self.inputs, self.spoil, self.stop_after = inputs, spoil, stop_after
-        self.records, self.actions = None, []
+        self.parameters, self.actions = None, []
         self._random = np.random.default_rng(0)
 
     def __call__(self, client, opening):
-        self.records = opening
+        self.parameters = parameters_in(opening)
         brains, message = [wire.brain(name, continuous=1) for name in self.names], 0
         while message != self.stop_after:
             entries = {name: self._entries(message, team) for team, name in enumerate(self.names)}

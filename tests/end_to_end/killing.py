@@ -9,6 +9,7 @@ from tests.support.wire import free_port
 from trainers.api import load_policy
 from trainers.envs.standin.executable import write_player
 from trainers.runs.checkpoints import checkpoint_folders, read_checkpoints
+from trainers.runs.metrics import read_metrics
 from trainers.runs.names import CHECKPOINTS
 from trainers.runs.run import Run
 
@@ -36,6 +37,7 @@ class KilledRun:
         self.run = Run(folder / "results" / "ppo")
         self.step = 0  # of the newest checkpoint
         self._folder, self._random = folder, random.Random(seed)
+        self._curve = []  # the rewards before that step
         self._startup = None  # seconds until a launch first saves
         (folder / "config.yaml").write_text(CONFIG)
         game = write_player(folder / "game", "balance", "--sleep-ms", "2")
@@ -48,7 +50,8 @@ class KilledRun:
         """
         with self._launch() as trainer:
             if moment == "starting":
-                trainer.run_for(self._random.uniform(0, self._startup))
+                doom = time.monotonic() + self._random.uniform(0, self._startup)
+                trainer.wait_until(lambda: time.monotonic() > doom or self._has_saved())
             else:
                 self._await_save(trainer)
                 trainer.run_for(self._random.uniform(0, 1))
@@ -71,7 +74,6 @@ class KilledRun:
         rows = map(json.loads, (self.run.path / "metrics.jsonl").read_text().splitlines())
         steps = [row["step"] for row in rows]
         assert steps == sorted(steps), "The curves double back."
-        assert steps[0] < self.run.record.launches[1].brains["Balance"].first_step
 
     def _launch(self, *words):
         resume = ["--resume"] * self.run.path.exists()
@@ -79,7 +81,7 @@ class KilledRun:
 
     def _await_save(self, trainer):
         started = time.monotonic()
-        trainer.wait_until(lambda: self._saved_step() > self.step)
+        trainer.wait_until(self._has_saved)
         self._startup = time.monotonic() - started
 
     def _freeze_in_a_save(self, trainer):
@@ -96,6 +98,9 @@ class KilledRun:
 
     def _saved_step(self):
         return max((brain.step for brain in self.run.brains.values()), default=0)
+
+    def _has_saved(self):
+        return self._saved_step() > self.step
 
     def _half_written(self):
         return [path.relative_to(self.run.path) for path in self.run.path.rglob("*.partial")]
@@ -115,3 +120,8 @@ class KilledRun:
         self.step = steps[0]
         for model in (*self.run.path.glob("*.onnx"), *self.run.path.glob("Balance/*.onnx")):
             load_policy(model)
+
+        metrics = read_metrics(self.run.path).get("Balance")
+        curve = [row for row in metrics.rewards if row.step < self.step] if metrics else []
+        assert curve[: len(self._curve)] == self._curve, "The curve has lost its past."
+        self._curve = curve

@@ -1,17 +1,18 @@
 """Runs in which the game, the data or the export goes wrong."""
 
+import errno
+import os
 import re
 
 import numpy as np
 import onnxruntime
 import psutil
 
-from tests.end_to_end.editor import Signs
+from tests.end_to_end.editor import Signs, parameters_in
 from tests.support.scripted_player import journal, write_scripted_player
 from tests.support.wire import free_port
 from trainers.api import load_run
-from trainers.envs.standin.package import Package
-from trainers.envs.standin.side_channels import read_records
+from trainers.runs import checkpoints
 
 
 def assert_finite(brain):
@@ -38,7 +39,7 @@ def test_a_crashed_and_a_hung_player_are_replaced_and_training_finishes(brainyar
     lives = journal(project)
     assert [life.get("quit_when_asked", False) for life in lives] == [False, False, True]
     for life in lives:
-        assert read_records(bytes.fromhex(life["opening"]), Package("3.0.0"))["height"].value == 4
+        assert parameters_in(bytes.fromhex(life["opening"])) == {"height": 4}
         assert not psutil.pid_exists(life["pid"])
 
 
@@ -98,6 +99,21 @@ def test_a_failed_export_keeps_the_checkpoint_and_export_rebuilds_the_model(brai
     assert brainyard("export").status == 0
     np.testing.assert_array_equal(likeliest(model.read_bytes()), likeliest(unwritten[last]))
     assert (likeliest(earlier) != likeliest(unwritten[last])).any()
+
+
+def test_training_outlasts_a_full_disk_and_fails_only_if_the_last_save_does(brainyard, monkeypatch):
+    write = checkpoints.write_checkpoint
+
+    def full_but_once(run, checkpoint):
+        if not 400 <= checkpoint.brains["Runner"].step < 600:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(run, checkpoint)
+
+    monkeypatch.setattr(checkpoints, "write_checkpoint", full_but_once)
+    status, out, err = brainyard("config.yaml", "--save-freq=200", editor=Signs("Runner"))
+    assert (status, "No space left" in err, "Finished" in out) == (1, True, False)
+    [step] = load_run("results/ppo").steps["Runner"]
+    assert 400 <= step < 600
 
 
 def test_hostile_names_stay_inside_the_run_and_print_as_text(brainyard, project):

@@ -9,8 +9,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.end_to_end.editor import AGENTS, Signs
 from tests.support.saved_runs import contents, settings_for
 from trainers.api import load_run
-from trainers.envs.standin.package import Package
-from trainers.envs.standin.side_channels import read_records
 from trainers.runs.folder import RunFolder
 from trainers.runs.metrics import read_metrics
 from trainers.state import Checkpoint
@@ -29,10 +27,6 @@ environment_parameters:
 """
 
 
-def first_height(game):
-    return read_records(game.records, Package("3.0.0"))["height"].value
-
-
 def move_to_step(behavior, step):
     with RunFolder(settings_for(Path("results"), resume=True)) as folder:
         brains = dict(folder.restored.brains)
@@ -45,7 +39,7 @@ def test_stop_in_the_editor_saves_and_a_resume_goes_on_from_there(brainyard, pro
         config.write(LESSONS)
     game = Signs("Runner", "Jumper", stop_after=21)
     status, out, err = brainyard("config.yaml", "--set=behaviors.*.max_steps=3e9", editor=game)
-    assert (status, first_height(game)) == (0, 1), err
+    assert (status, game.parameters["height"]) == (0, 1), err
     assert "stopped in the Unity Editor" in out
     run = load_run("results/ppo")
     before = run.checkpoint()
@@ -55,7 +49,7 @@ def test_stop_in_the_editor_saves_and_a_resume_goes_on_from_there(brainyard, pro
     move_to_step("Runner", 2**31 - 100)
     game = Signs("Runner", stop_after=21)
     status, _, err = brainyard("--resume", editor=game)
-    assert (status, first_height(game)) == (0, 2), err
+    assert (status, game.parameters["height"]) == (0, 2), err
     after = run.checkpoint()
     assert after.curriculum == before.curriculum  # with the absent brain's window
     np.testing.assert_equal(*(vars(each.brains["Jumper"]) for each in (after, before)))

@@ -28,11 +28,12 @@ def training(project):
     return ["config.yaml", "--env", game, "--num-envs=2", "--base-port", free_port(), *ENDLESS]
 
 
-def await_learning(trainer, project):
+def await_learning(trainer, project, meanwhile=lambda: None):
     """Return a step that the run has reached, and has not saved."""
     path = project / "results" / "ppo"
 
     def losses():
+        meanwhile()
         brains = read_metrics(path)
         return brains and brains["Balance"].scalars.get("Losses/Policy Loss")
 
@@ -71,15 +72,12 @@ def test_closing_the_terminal_saves(project, training):
     with TrainerProcess(project, *training, python=["-c", LOGIN], stdin=terminal) as trainer:
         os.close(terminal)
         os.set_blocking(window, False)
-        path = project / "results" / "ppo"
 
-        def showing():
+        def read_the_screen():
             with contextlib.suppress(BlockingIOError):
                 os.read(window, 1 << 16)
-            return read_metrics(path)
 
-        trainer.wait_until(showing)
-        reached = await_learning(trainer, project)
+        reached = await_learning(trainer, project, read_the_screen)
         os.close(window)
         assert_stopped_well(trainer, project, reached, "the terminal was closed")
 
