@@ -75,7 +75,8 @@ class Comparison:
         game, overrides = self.rows[name].game, [every_brain("max_steps", steps)]
         if choice.threaded is not None:
             overrides.append(every_brain("threaded", choice.threaded))
-        trainer = BRAINYARD if side == OURS else (str(self._options.peer),)
+        program = self._options.ours if side == OURS else self._options.peer
+        trainer = (str(program),) if program else BRAINYARD
         if choice.threads:
             python = self._options.peer.with_stem("python")
             trainer = (str(python), "-c", WITH_THREADS.format(choice.threads))
@@ -205,6 +206,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("peer", type=executable, help="mlagents-learn, in a folder with its Python")
+    add("--ours", type=executable, help="a brainyard command to time, if not this Python's")
     add("--tune", action="store_true", help="try threaded and thread counts, and store the best")
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     add("--seeds", nargs="+", type=int, default=[1, 2, 3])

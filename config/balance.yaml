@@ -19,6 +19,6 @@ behaviors:
       extrinsic:
         gamma: 0.99
         strength: 1.0
-    max_steps: 150000
+    max_steps: 100000
     time_horizon: 1000
     summary_freq: 10000

@@ -20,6 +20,6 @@ behaviors:
       extrinsic:
         gamma: 0.9
         strength: 1.0
-    max_steps: 200000
+    max_steps: 120000
     time_horizon: 16
     summary_freq: 10000

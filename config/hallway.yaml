@@ -22,6 +22,6 @@ behaviors:
       extrinsic:
         gamma: 0.99
         strength: 1.0
-    max_steps: 150000
+    max_steps: 80000
     time_horizon: 64
     summary_freq: 10000

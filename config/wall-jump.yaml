@@ -6,7 +6,7 @@ behaviors:
       batch_size: 128
       buffer_size: 2048
       learning_rate: 0.001
-      beta: 0.005
+      beta: 0.02
       epsilon: 0.2
       lambd: 0.95
       num_epoch: 3
@@ -19,7 +19,7 @@ behaviors:
       extrinsic:
         gamma: 0.99
         strength: 1.0
-    max_steps: 250000
+    max_steps: 180000
     time_horizon: 64
     summary_freq: 10000
   BigWallJump:
@@ -28,7 +28,7 @@ behaviors:
       batch_size: 128
       buffer_size: 2048
       learning_rate: 0.001
-      beta: 0.005
+      beta: 0.02
       epsilon: 0.2
       lambd: 0.95
       num_epoch: 3
@@ -41,6 +41,6 @@ behaviors:
       extrinsic:
         gamma: 0.99
         strength: 1.0
-    max_steps: 250000
+    max_steps: 180000
     time_horizon: 64
     summary_freq: 10000

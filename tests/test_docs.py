@@ -4,16 +4,21 @@ from pathlib import Path
 import pytest
 
 from trainers import api
+from trainers.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def examples(name):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    return "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+
+
 def test_the_api_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/python-api.md").read_text(encoding="utf-8")
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    exec(examples("python-api.md"), names)
     assert names["score"].episodes == 24
     assert names["decision"].actions.continuous.shape == (1, 2)
     assert "Mine/Length" in (tmp_path / "results/second/metrics.jsonl").read_text()
@@ -35,3 +40,26 @@ def test_ci_runs_the_readmes_test_command():
         r"^python3 .*pytest$", PAGES[0].read_text(encoding="utf-8"), re.MULTILINE
     )
     assert command in (ROOT / ".ci/run").read_text()
+
+
+@pytest.fixture(scope="module")
+def balance_results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    words = ["balance", "--train", "--seed=1", "--set=behaviors.*.max_steps=1000"]
+    main([*words, f"--results-dir={folder / 'results'}"])
+    return folder
+
+
+@pytest.mark.parametrize("name", ["runs.md", "monitoring.md"])
+def test_the_examples_that_read_a_run(name, balance_results, monkeypatch, capsys):
+    monkeypatch.chdir(balance_results)
+    exec(examples(name), {})
+    assert "Balance" in capsys.readouterr().out
+
+
+def test_the_scenes_page_shows_what_its_example_prints(capsys):
+    exec(examples("scenes.md"), {})
+    page = (ROOT / "docs/scenes.md").read_text(encoding="utf-8")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert len(rows) == 6
+    assert [row for row in rows if f"| `{row[0]}` | {' | '.join(row[1:])} |" not in page] == []

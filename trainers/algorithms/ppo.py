@@ -1,7 +1,9 @@
 """Proximal policy optimization for one brain, with the meanings that ML-Agents gives it."""
 
+import contextlib
 import logging
 import math
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -17,7 +19,7 @@ from trainers.errors import GameError
 from trainers.events import Updated
 from trainers.networks.actor_critic import ActorCritic, Sequences
 from trainers.networks.convert import convert_policy
-from trainers.networks.device import CPU, choose_device
+from trainers.networks.device import CPU, WIDE, choose_device
 from trainers.networks.normalizer import merge_moments, new_moments
 from trainers.rollout.policy import Snapshot
 from trainers.rollout.trajectory import Trajectory
@@ -66,6 +68,8 @@ class PPOTrainer:
         self._behavior, self._settings, self._ppo, self._rng = behavior, settings, settings.ppo, rng
         network = settings.network_settings
         self._length = network.memory.sequence_length if network.memory else 1
+        if settings.threaded and max(network.widths) < WIDE:
+            _leave_a_core_to_the_game()
         gpus = len(tf.config.list_physical_devices("GPU"))
         self._device = choose_device(device, gpus, spec, network)
         has_images = any(sensor.kind == "image" for sensor in spec.observations)
@@ -232,6 +236,12 @@ class PPOTrainer:
         variables = self.network.policy_variables
         policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
         self.snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
+
+
+def _leave_a_core_to_the_game() -> None:
+    """Keep small updates from crowding out the game. Only a process's first brain can choose."""
+    with contextlib.suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(max((os.cpu_count() or 1) - 1, 1))
 
 
 def _gather(
