@@ -1,16 +1,16 @@
-# CartPole with its velocities hidden, on the Stable-Baselines3 zoo's recurrent PPO settings.
-# The dense layer comes before the 64-unit LSTM here, and after it there.
+# CartPole with its velocities hidden. A velocity is a small difference between two positions, so
+# short sequences will do, but the weights must grow large: hence the high learning rate.
 behaviors:
   CartPoleNoVel-v1:
     trainer_type: ppo
     hyperparameters:
-      batch_size: 256
-      buffer_size: 256
-      learning_rate: 0.001
-      beta: 0.0
+      batch_size: 128
+      buffer_size: 512
+      learning_rate: 0.003
+      beta: 0.01
       epsilon: 0.2
-      lambd: 0.8
-      num_epoch: 20
+      lambd: 0.95
+      num_epoch: 8
       learning_rate_schedule: linear
       beta_schedule: constant
       epsilon_schedule: linear
@@ -21,13 +21,13 @@ behaviors:
       normalize: true
       hidden_units: 64
       num_layers: 1
-      activation: relu
+      activation: tanh
       memory:
-        sequence_length: 32
-        memory_size: 128
+        sequence_length: 8
+        memory_size: 64
     reward_signals:
       extrinsic:
-        gamma: 0.98
+        gamma: 0.99
         strength: 1.0
     max_steps: 100000
     time_horizon: 32
