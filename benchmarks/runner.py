@@ -44,6 +44,7 @@ class Pace(NamedTuple):
     decisions: int
     first: float
     last: float
+    late_rate: float  # decisions a second over the second half of them
 
 
 class Ending(NamedTuple):
@@ -80,6 +81,11 @@ class Result(BaseModel):
         decisions = sum(pace.decisions for pace in self.paces)
         return decisions / (self.last_decision - self.first_decision)
 
+    @property
+    def late_rate(self) -> float:
+        """Give the decisions a second in the run's second half, when nothing is compiling."""
+        return sum(pace.late_rate for pace in self.paces)
+
     def final_reward(self, behavior: str, steps: float = np.inf) -> float:
         """Average the last episodes that ended within a number of steps."""
         rewards = [end.reward for end in self.episodes.get(behavior, []) if end.step <= steps]
@@ -114,9 +120,11 @@ class Game(NamedTuple):
             _version, *own = map(json.loads, path.read_text(encoding="utf-8").splitlines())
             lines += own
             if answered := [line for line in own if "decisions" in line]:
-                decisions = sum(sum(line["decisions"].values()) for line in answered)
-                first, last = (answered[index]["time"] - launched for index in (0, -1))
-                paces.append(Pace(decisions, first, last))
+                made = np.cumsum([sum(line["decisions"].values()) for line in answered])
+                half = int(np.searchsorted(made, made[-1] / 2))
+                first, middle, last = (answered[i]["time"] - launched for i in (0, half, -1))
+                late_rate = (made[-1] - made[half]) / (last - middle)
+                paces.append(Pace(int(made[-1]), first, last, float(late_rate)))
         if len(paces) < self.players:
             raise BrainyardError(f"Only {len(paces)} of {self.players} players ran, in {folder}.")
 

@@ -28,13 +28,13 @@ OURS, PEER = SIDES = "brainyard", "mlagents"
 CROWD = Game("balance", options=("--agents", "256"))
 SLEEPERS = Game("balance", players=8, options=("--sleep-ms", "20"))
 ROWS = {
-    "small": Row("12 agents, 8 inputs, 2x128", Game("balance"), 90_000, 1600, 5, of_limit=0.7),
-    "large": Row("10 agents, 158 inputs, 3x512", Game("reacher"), 54_000, 1000, 4),
-    "memory": Row("LSTM, memory 128", Game("hallway"), 40_000, 800, 6),
-    "camera": Row("PNG camera", Game("gridworld"), 24_000, 500, 4),
-    "curriculum": Row("Two brains, curriculum", Game("wall-jump"), 30_000, 1200, 6),
-    "crowd": Row("256 agents in one player", CROWD, 150_000, 3000, 12),
-    "sleepers": Row("8 players, 20 ms a step", SLEEPERS, 50_000, 1400, None, of_limit=0.9),
+    "small": Row("12 agents, 8 inputs, 2x128", Game("balance"), 66_000, 1000, 5, of_limit=0.7),
+    "large": Row("10 agents, 158 inputs, 3x512", Game("reacher"), 44_000, 700, 4),
+    "memory": Row("LSTM, memory 128", Game("hallway"), 32_000, 800, 6),
+    "camera": Row("PNG camera", Game("gridworld"), 14_000, 400, 4),
+    "curriculum": Row("Two brains, curriculum", Game("wall-jump"), 20_000, 1000, 6),
+    "crowd": Row("256 agents in one player", CROWD, 80_000, 1800, 12),
+    "sleepers": Row("8 players, 20 ms a step", SLEEPERS, 36_000, 1200, None, of_limit=0.9),
 }
 TUNING_SEED = 0  # not one of the main pass, which would reuse the luckier trial
 

@@ -69,6 +69,7 @@ def speed_row(measured: Measured) -> list[str]:
     """Compare decisions a second."""
     row, bound = measured.row, min(measured.limit, measured.arithmetic)
     ours, peer = (fmean(run.rate for run in runs) for runs in measured.sides)
+    late, peer_late = (fmean(run.late_rate for run in runs) for runs in measured.sides)
     targets = []
     if row.ratio and row.ratio * peer > bound:
         wording = f"{OF_BOUND:.0%} of the lower bound, which rules out {row.ratio}x"
@@ -81,6 +82,7 @@ def speed_row(measured: Measured) -> list[str]:
         row.title,
         *(spread((run.rate for run in runs), ",.0f") for runs in measured.sides),
         f"{ours / peer:.1f}x",
+        f"{late:,.0f} ({late / peer_late:.1f}x)",
         *(f"{rate:,.0f} ({ours / rate:.0%})" for rate in (measured.limit, measured.arithmetic)),
         "; ".join(f"{wording}: {verdict(ours >= rate)}" for wording, rate in targets),
     ]
@@ -175,7 +177,15 @@ def split_row(measured: Measured) -> list[str]:
 def print_report(rows: Sequence[Measured]) -> None:
     """Print the tables, in Markdown."""
     print("Decisions a second, from the first to the last. In brackets: our share of a bound.\n")
-    header = ["Work", *SIDES, "Ratio", "Players' limit", "Arithmetic bound", "Target"]
+    header = [
+        "Work",
+        *SIDES,
+        "Ratio",
+        "Second half",
+        "Players' limit",
+        "Arithmetic bound",
+        "Target",
+    ]
     print_table(header, [speed_row(row) for row in rows])
 
     print(f"Time from launch to a mean reward over {WINDOW} episodes, in the last lesson.\n")

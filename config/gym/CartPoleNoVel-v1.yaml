@@ -7,10 +7,10 @@ behaviors:
       batch_size: 128
       buffer_size: 512
       learning_rate: 0.003
-      beta: 0.01
+      beta: 0.003
       epsilon: 0.2
       lambd: 0.95
-      num_epoch: 8
+      num_epoch: 12
       learning_rate_schedule: linear
       beta_schedule: constant
       epsilon_schedule: linear
@@ -23,14 +23,14 @@ behaviors:
       num_layers: 1
       activation: tanh
       memory:
-        sequence_length: 8
+        sequence_length: 4
         memory_size: 64
     reward_signals:
       extrinsic:
         gamma: 0.99
         strength: 1.0
     max_steps: 100000
-    time_horizon: 32
+    time_horizon: 64
     summary_freq: 5000
 env_settings:
   num_envs: 8

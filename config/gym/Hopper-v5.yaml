@@ -1,5 +1,5 @@
-# Tianshou's MuJoCo PPO settings, except that advantages are computed once and standardized, and
-# the value loss weighs 0.5, not 0.25. The task needs `pip install "gymnasium[mujoco]"`.
+# Tianshou's MuJoCo PPO settings for half the steps. Advantages are computed once and standardized,
+# and the value loss weighs 0.5, not 0.25. The task needs `pip install "gymnasium[mujoco]"`.
 behaviors:
   Hopper-v5:
     trainer_type: ppo
@@ -28,7 +28,7 @@ behaviors:
       extrinsic:
         gamma: 0.99
         strength: 1.0
-    max_steps: 1000000
+    max_steps: 500000
     time_horizon: 256
     summary_freq: 50000
 env_settings:
