@@ -26,7 +26,7 @@ behaviors:
       extrinsic:
         gamma: 0.95
         strength: 1.0
-    max_steps: 200000
+    max_steps: 500000
     time_horizon: 25
     summary_freq: 25000
   listener: *both
