@@ -1,15 +1,9 @@
 import shlex
-from typing import NamedTuple
 
 import pytest
 
+from tests.support.outcome import Outcome
 from trainers.cli.main import main
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
 
 
 @pytest.fixture(autouse=True)

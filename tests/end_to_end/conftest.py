@@ -1,8 +1,7 @@
-from typing import NamedTuple
-
 import pytest
 
 from tests.end_to_end.editor import pressing_play
+from tests.support.outcome import Outcome
 from trainers.cli.main import main
 
 CONFIG = """\
@@ -14,12 +13,6 @@ default_settings:
   network_settings: {hidden_units: 8, num_layers: 1, normalize: true}
 env_settings: {seed: 1}
 """
-
-
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
 
 
 @pytest.fixture(autouse=True)

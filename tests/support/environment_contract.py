@@ -59,14 +59,12 @@ def contents(step):
 
 
 class EnvironmentContract:
-    """The game has to end some episodes within `steps` steps of random play."""
+    """A subclass adds the fixture `make_env`: a function that opens a new, equally seeded game.
+
+    The game has to end some episodes within `steps` steps of random play.
+    """
 
     steps = 120
-
-    @pytest.fixture
-    def make_env(self):
-        """Give a function that opens a new environment, with the same seed each time."""
-        raise NotImplementedError
 
     @pytest.fixture
     def env(self, make_env):
