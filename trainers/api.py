@@ -5,12 +5,12 @@ import importlib
 import logging
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trainers.envs.unity.messages  # noqa: F401 (lets users import mlagents_envs)
-from trainers.brains.given import load_models
+from trainers.brains.given import load_models, load_rival
 from trainers.brains.staff import Staff
 from trainers.control import Callback, Control
 from trainers.controller import Controller
@@ -21,7 +21,9 @@ from trainers.errors import ModelError, OutputError
 from trainers.events import Event, Finished, Observer
 from trainers.playback import play_models
 from trainers.report.curves import load_curves
-from trainers.rollout.collector import Collector
+from trainers.rivals.league import League
+from trainers.rivals.match import WinRate, play_matches
+from trainers.rollout.collector import Collector, LocalCollector
 from trainers.rollout.harvest import Harvest
 from trainers.rollout.idle import idle_actions
 from trainers.rollout.model_policy import ModelPolicy
@@ -39,6 +41,7 @@ from trainers.settings.load import load_settings
 from trainers.settings.overrides import parse_override
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
+from trainers.state import Checkpoint
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
@@ -49,7 +52,9 @@ __all__ = [
     "Run",
     "Score",
     "StopRequest",
+    "WinRate",
     "evaluate",
+    "evaluate_against",
     "export",
     "inspect_game",
     "load_curves",
@@ -75,18 +80,21 @@ def train(
     stop: StopRequest | None = None,
     command: Sequence[str] = (),
     sources: Sequence[Path] = (),
+    reward_functions: Mapping[str, Callable[..., object]] | None = None,
 ) -> Run:
     """Train every behavior of a game, and return the saved run.
 
     The game is `env`, which is closed afterwards, or else the one that the settings name.
     `command` and `sources` (the config and curriculum files) go into the run's record.
+    `reward_functions` gives ensemble brains, by name, the reward of an imagined step.
     """
     with _closing(env), contextlib.ExitStack() as stack:
         settings = _changed(_seeded(_continued(settings)), "checkpoint_settings", inference=False)
         stop = stop or StopRequest()
         games: list[Environment] = []
         folder = stack.enter_context(RunFolder(settings))
-        staff = Staff(settings, folder.restored.brains if folder.restored else {})
+        saved = folder.restored.brains if folder.restored else {}
+        staff = Staff(settings, saved, lambda: bool(stop.reason), reward_functions or {})
         stack.callback(staff.close)
         curriculum = _curriculum(settings, settings.checkpoint_settings.lesson)
         if folder.restored:
@@ -105,9 +113,13 @@ def train(
 
         observers: list[Observer] = [record, summaries, EarlyStop(settings, stop)]
         emit = _broadcast(observers, callbacks, Control(stop, summaries))
-        collector = Collector(games[0])
-        metadata = record.model_metadata
-        Controller(settings, collector, staff, curriculum, folder, emit, metadata).run(stop)
+        league = League(LocalCollector(games[0]), settings, saved)
+
+        def checkpoint() -> Checkpoint:
+            brains = staff.states(record.model_metadata(), curriculum.lesson_start)
+            return Checkpoint(league.add_to(brains), curriculum.state())
+
+        Controller(settings, league, staff, curriculum, folder, emit, checkpoint).run(stop)
     return Run(folder.path)
 
 
@@ -120,12 +132,16 @@ def play(
     side_channels: Sequence["SideChannel"] = (),
     callbacks: Sequence[Callback] = (),
     stop: StopRequest | None = None,
+    record: Path | None = None,
 ) -> None:
-    """Play a run's saved models, in its saved lessons or in `lesson`, until told to stop."""
+    """Play a run's saved models, in its saved lessons or in `lesson`, until told to stop.
+
+    With `record`, each behavior's episodes are written to a `.demo` file in that folder.
+    """
     stop = stop or StopRequest()
     emit = _broadcast([], callbacks, Control(stop, None))
-    with _playing(settings, checkpoint, lesson, env, side_channels, emit, stop) as (harvests, _):
-        for _harvest in harvests:
+    with _playing(settings, checkpoint, lesson, env, side_channels, emit, stop, record) as playing:
+        for _harvest in playing.harvests:
             pass
     emit(Finished(stop.reason or "", complete=True))
 
@@ -145,7 +161,30 @@ def evaluate(
     with _playing(
         settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
     ) as playing:
-        return score_behaviors(*playing, episodes, settings.env_settings.timeout_wait)
+        patience = settings.env_settings.timeout_wait
+        return score_behaviors(playing.harvests, playing.models, episodes, patience)
+
+
+def evaluate_against(
+    settings: RunSettings,
+    rival: Path | Mapping[str, Path],
+    *,
+    episodes: int = 100,
+    checkpoint: Which = None,
+    lesson: int | None = None,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    stop: StopRequest | None = None,
+) -> WinRate:
+    """Play a run's saved models against a rival: one `.onnx` file, or a file for each behavior."""
+    stop = stop or StopRequest()
+    with _closing(env):
+        settings = _seeded(settings)
+        theirs = load_rival(settings, rival)
+        with _playing(
+            settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
+        ) as playing:
+            return play_matches(*playing, theirs, episodes)
 
 
 def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0) -> ModelPolicy:
@@ -257,6 +296,12 @@ def _broadcast(
     return emit
 
 
+class _Playing(NamedTuple):
+    harvests: Iterator[Harvest]
+    collector: Collector
+    models: Mapping[str, ModelPolicy]
+
+
 @contextlib.contextmanager
 def _playing(
     settings: RunSettings,
@@ -266,8 +311,9 @@ def _playing(
     side_channels: Sequence["SideChannel"],
     emit: Observer,
     stop: StopRequest,
-) -> Iterator[tuple[Iterator[Harvest], list[str]]]:
-    """Start the game. Gives its harvests, and the behaviors that have a model."""
+    record: Path | None = None,
+) -> Iterator[_Playing]:
+    """Start the game with a run's models."""
     with _closing(env):
         settings = _changed(_seeded(settings), "checkpoint_settings", inference=True)
         curriculum, saved, path = _curriculum(settings, lesson), {}, run_path(settings)
@@ -278,5 +324,18 @@ def _playing(
                 curriculum.restore(run.checkpoint(checkpoint).curriculum)
         if not (models := load_models(settings, saved)):
             raise ModelError(f"{path} has no model to play. `export` makes them from a checkpoint.")
-        with _game(settings, env, side_channels, None) as game:
-            yield play_models(Collector(game), models, curriculum, emit, stop), list(models)
+        with _game(settings, env, side_channels, None) as game, _recorded(game, record) as played:
+            collector = LocalCollector(played)
+            yield _Playing(
+                play_models(collector, models, curriculum, emit, stop), collector, models
+            )
+
+
+def _recorded(
+    game: Environment, folder: Path | None
+) -> contextlib.AbstractContextManager[Environment]:
+    if folder is None:
+        return contextlib.nullcontext(game)
+    from trainers.envs.unity.recorder import DemoRecorder
+
+    return DemoRecorder(game, folder)

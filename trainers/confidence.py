@@ -1,7 +1,24 @@
-"""Student's t, for confidence bounds on a mean."""
+"""Confidence bounds on a mean and on a share."""
 
 import functools
 import math
+from collections.abc import Collection
+from statistics import NormalDist, fmean
+
+
+def lower_bound(values: Collection[float], confidence: float) -> float:
+    """Give Student's one-sided lower confidence bound for the mean of `values`."""
+    count, mean = len(values), fmean(values)
+    error = math.dist(tuple(values), (mean,) * count) / math.sqrt(count * (count - 1))
+    # Beyond 200 degrees of freedom, t hardly falls and only takes longer to find.
+    return mean - student_quantile(confidence, min(count - 1, 200)) * error
+
+
+def share_interval(share: float, count: int, confidence: float) -> tuple[float, float]:
+    """Give Wilson's two-sided interval around a share of `count` trials."""
+    pull = NormalDist().inv_cdf((1 + confidence) / 2) ** 2 / count
+    center, margin = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max(center - margin, 0) / (1 + pull), min((center + margin) / (1 + pull), 1)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,14 +4,14 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from trainers.brains.staff import Staff
 from trainers.curriculum import Curriculum
 from trainers.envs.base import GameClosed
 from trainers.errors import OutputError
-from trainers.events import Finished, Observer, Played, Updated
+from trainers.events import Episode, Finished, Observer, Played, Updated
 from trainers.rollout.collector import Collector
 from trainers.rollout.harvest import Arrival, Harvest
 from trainers.runs.folder import RunFolder
@@ -36,11 +36,11 @@ class Controller:
         curriculum: Curriculum,
         folder: RunFolder,
         emit: Observer,
-        metadata: Callable[[], Mapping[str, str]],
+        checkpoint: Callable[[], Checkpoint],
     ) -> None:
         self._settings, self._collector, self._staff = settings, collector, staff
         self._curriculum, self._folder = curriculum, folder
-        self._emit, self._metadata = emit, metadata
+        self._emit, self._checkpoint = emit, checkpoint
         self._learners = staff.learners
         self._steps: dict[str, int] = {}
         self._saved_steps: dict[str, int] = {}
@@ -57,8 +57,9 @@ class Controller:
                 harvest = self._collector.collect()
                 self._start_brains(harvest.arrivals)
                 self._store(harvest)
-                self._report(harvest)
-                self._climb(harvest)
+                episodes = list(harvest.finished.values())
+                self._report(harvest, episodes)
+                self._climb(harvest, episodes)
                 self._learn()
                 if self._checkpoint_due():
                     self._save_or_warn()
@@ -77,10 +78,10 @@ class Controller:
         self._emit(Finished(ending if complete else stop.reason or ending, complete))
 
     def _start_brains(self, arrivals: Sequence[Arrival]) -> None:
-        for event, policy, horizon in self._staff.start(arrivals) if arrivals else ():
-            self._collector.add_behavior(event.behavior, event.spec, policy, horizon)
+        for event, policy, storing in self._staff.start(arrivals) if arrivals else ():
+            self._collector.add_behavior(event.behavior, event.spec, policy, storing)
             self._steps[event.behavior] = self._saved_steps[event.behavior] = event.step
-            self._unsaved |= horizon is not None and event.step == 0
+            self._unsaved |= storing is not None and event.step == 0
             self._emit(event)
 
     def _store(self, harvest: Harvest) -> None:
@@ -95,15 +96,14 @@ class Controller:
             if scored := self._learners.get(episode.behavior):
                 scored.score(episode, self._curriculum.lesson_start(episode.behavior))
 
-    def _report(self, harvest: Harvest) -> None:
-        episodes, seconds = list(harvest.finished.values()), self._collector.seconds | self._seconds
-        gates = self._curriculum.gates
-        self._emit(Played(dict(self._steps), episodes, harvest.statistics, seconds, gates))
+    def _report(self, harvest: Harvest, episodes: Sequence[Episode]) -> None:
+        seconds, gates = {**self._collector.seconds, **self._seconds}, self._curriculum.gates
+        steps = dict(self._steps)
+        self._emit(Played(steps, episodes, harvest.statistics, seconds, gates, harvest.ratings))
 
-    def _climb(self, harvest: Harvest) -> None:
+    def _climb(self, harvest: Harvest, episodes: Sequence[Episode]) -> None:
         progress = {name: learner.progress for name, learner in self._learners.items()}
-        episodes = list(harvest.finished.values())
-        advances = self._curriculum.observe(episodes, harvest.statistics, progress)
+        advances = self._curriculum.observe(episodes, harvest.statistics, progress, harvest.ratings)
         for advance in advances:
             self._collector.set_parameters(advance.parameters, self._curriculum.stage)
             self._unsaved = True
@@ -165,9 +165,8 @@ class Controller:
     def _commit(self, reports: Sequence[Updated]) -> None:
         self._saved_at, self._saved_steps = time.monotonic(), dict(self._steps)
         with self._timed("saving"):
-            states = self._staff.states(self._metadata(), self._curriculum.lesson_start)
             keep = {name: each.settings.keep_checkpoints for name, each in self._learners.items()}
-            saved = self._folder.save(Checkpoint(states, self._curriculum.state()), keep)
+            saved = self._folder.save(self._checkpoint(), keep)
         self._unsaved = False
         for report in reports:
             self._emit(report)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from trainers.confidence import student_quantile
+from trainers.confidence import lower_bound
 from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode, Gate, LessonChanged
@@ -36,14 +36,6 @@ class Advance(NamedTuple):
     event: LessonChanged
     parameters: dict[str, Sampler]
     reset: bool
-
-
-def lower_bound(values: Collection[float], confidence: float) -> float:
-    """Give Student's one-sided lower confidence bound for the mean of `values`."""
-    count, mean = len(values), fmean(values)
-    error = math.dist(tuple(values), (mean,) * count) / math.sqrt(count * (count - 1))
-    # Beyond 200 degrees of freedom, t hardly falls and only takes longer to find.
-    return mean - student_quantile(confidence, min(count - 1, 200)) * error
 
 
 @dataclass
@@ -91,7 +83,7 @@ class Curriculum:
         self._gates = [gate for track in self._tracks for gate in track.gates]
         self._windows: dict[str, _Window] = {}
         self._starts: dict[str, int] = {}
-        self._progress: Mapping[str, float] = {}
+        self._levels: dict[str, Mapping[str, float]] = {"progress": {}, "elo": {}}
         self._patience = PATIENCE
         self._heard = {EVERY_BEHAVIOR}  # the behaviors seen so far
         self._reported: set[str] = set()  # and the statistics
@@ -115,12 +107,13 @@ class Curriculum:
         episodes: Sequence[Episode],
         statistics: Sequence[Statistic],
         progress: Mapping[str, float],
+        ratings: Mapping[str, float] | None = None,
     ) -> Sequence[Advance]:
         """Take one poll's results, and move each parameter on by at most one lesson.
 
-        `progress` is step / max_steps for each brain that is training.
+        `progress` is step / max_steps for each brain that is training; `ratings` is ELO.
         """
-        self._progress = progress
+        self._levels = {"progress": progress, "elo": ratings or {}}
         if not self._open:
             return ()
         if self._patience > 0:
@@ -245,7 +238,7 @@ class Curriculum:
         self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
     ) -> None:
         """Point out, once, the names in gates that the game has not used. They may be typos."""
-        self._heard.update(self._progress, (episode.behavior for episode in episodes))
+        self._heard.update(self._levels["progress"], (episode.behavior for episode in episodes))
         self._reported.update(statistic.name for statistic in statistics)
         self._patience -= len(episodes)
         if self._patience > 0:
@@ -264,10 +257,11 @@ class Curriculum:
 
     def _figure(self, gate: CompletionCriteria) -> float | None:
         """Measure what the gate measures, before smoothing."""
-        if gate.measure == "progress":
-            if gate.behavior == EVERY_BEHAVIOR and self._progress:
-                return fmean(self._progress.values())
-            return self._progress.get(gate.behavior)
+        if gate.reads_a_level:
+            levels = self._levels[gate.measure]
+            if gate.behavior == EVERY_BEHAVIOR and levels:
+                return fmean(levels.values())
+            return levels.get(gate.behavior)
         fewest = 1 if gate.confidence is None else FEWEST_FOR_A_BOUND
         figures = [
             fmean(values) if gate.confidence is None else lower_bound(values, gate.confidence)
@@ -282,7 +276,7 @@ class Curriculum:
         self, track: _Track, gate: CompletionCriteria, news: Collection[tuple[str, str | None]]
     ) -> bool:
         """Take a reading, if there is anything new to read, and compare it with the threshold."""
-        if gate.measure == "progress":
+        if gate.reads_a_level:
             track.reading = self._figure(gate)
             if track.reading is None or track.reading <= gate.threshold:
                 return False
@@ -300,8 +294,8 @@ class Curriculum:
 
     def _advances(self, track: _Track, gate: CompletionCriteria) -> Iterator[Advance]:
         who = "all brains" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
-        what = f"progress of {who}"
-        if gate.measure != "progress":
+        what = f"{_label(gate)} of {who}"
+        if not gate.reads_a_level:
             size = sum(len(window.values(gate)) for window in self._judged(gate))
             unit = "episode" if gate.measure == "reward" else "value"
             what = f"mean {_label(gate)} of {who} over {size} {unit}{'s' * (size != 1)}"
@@ -376,12 +370,11 @@ def _judge(track: _Track) -> str:
 
 
 def _needed(gate: CompletionCriteria) -> int:
-    bounded = gate.confidence is not None and gate.measure != "progress"
-    return max(gate.min_lesson_length, FEWEST_FOR_A_BOUND * bounded)
+    return max(gate.min_lesson_length, FEWEST_FOR_A_BOUND * (gate.confidence is not None))
 
 
 def _label(gate: CompletionCriteria) -> str:
-    return gate.statistic if gate.measure == "statistic" and gate.statistic else gate.measure
+    return gate.statistic or ("ELO" if gate.measure == "elo" else gate.measure)
 
 
 def _task(lesson: Lesson) -> Json:

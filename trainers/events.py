@@ -1,7 +1,7 @@
 """What a run tells its observers: the summaries, the console and users' callbacks."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,11 @@ class Episode(NamedTuple):
     group_reward: float
     decisions: int
     stage: int  # the curriculum's stage when the episode began
+    interrupted: bool = False  # by a time limit
+    group: int = 0  # unique across players; 0 is none
+    # As a match: 1 won, 0.5 drawn, 0 lost, by the sign of the last reward plus group reward.
+    # Of a group, only the last agent to leave has a result.
+    result: float | None = None
 
 
 class Gate(NamedTuple):
@@ -30,7 +35,7 @@ class Gate(NamedTuple):
     lesson_count: int
     lesson_name: str
     behavior: str | None  # whose results count; None if the parameter has no gates at all
-    measure: str | None  # "reward", "progress" or a statistic's name; None in the last lesson
+    measure: str | None  # "reward", "progress", "ELO" or a statistic; None in the last lesson
     value: float | None  # the latest reading, if there is one
     threshold: float | None
     episodes: int  # in the window so far
@@ -58,6 +63,7 @@ class Played:
     statistics: Sequence[Statistic]
     seconds: Mapping[str, float]  # totals since launch: "game", "acting", "learning", "saving"
     gates: Callable[[], Sequence[Gate]]  # computed only if an observer asks
+    ratings: Mapping[str, float] = field(default_factory=dict)  # ELO, of the brains in self-play
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def play_models(
     try:
         while not stop.reason:
             harvest = collector.collect()
-            for behavior, spec, _ in harvest.arrivals:
+            for behavior, spec, *_ in harvest.arrivals:
                 if behavior not in models:
                     raise ModelError(
                         f"There is no saved model for the behavior {behavior!r}, only for "
@@ -39,7 +39,7 @@ def play_models(
             episodes = list(harvest.finished.values())
             for episode in episodes:
                 steps[episode.behavior] += episode.decisions
-            seconds = collector.seconds | {"learning": 0.0, "saving": 0.0}
+            seconds = {**collector.seconds, "learning": 0.0, "saving": 0.0}
             emit(Played(dict(steps), episodes, harvest.statistics, seconds, curriculum.gates))
             yield harvest
     except GameClosed as closed:

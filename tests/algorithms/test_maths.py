@@ -42,15 +42,15 @@ def test_explained_variance():
 
 def losses(ratios, advantages, errors, real):
     ratios, advantages, errors, real = map(np.float32, (ratios, advantages, errors, real))
-    targets = Targets(0 * ratios, advantages[:, None], 0 * errors, real)
-    return np.array(ppo_losses(np.log(ratios), 2 + 0 * errors, errors, targets, 0.2))
+    targets = Targets(0 * ratios, advantages[:, None], 0 * errors[:, None], real)
+    return np.array(ppo_losses(np.log(ratios), 2 + 0 * errors, errors[:, None, None], targets, 0.2))
 
 
 def test_each_component_is_clipped_by_itself():
     found = losses([[1.5, 1.0], [0.5, 1.5]], advantages=[1, -2], errors=[1, 3], real=[1, 1])
     policy = -np.mean([1.2, 1.0, -2 * 0.8, -2 * 1.5])
     kl = (2 * (0.5 - np.log(1.5)) + (-0.5 - np.log(0.5))) / 2
-    np.testing.assert_allclose(found, [policy, 5, 2, kl, 0.75], rtol=1e-6)
+    np.testing.assert_allclose(found, [policy, 5, 2, kl, 0.75, 0], rtol=1e-6)
 
 
 def test_padding_changes_no_loss():

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from tests.support.batches import piece, played
+from trainers.algorithms.catalog import open_ledger
 from trainers.algorithms.descent import Descent
 from trainers.algorithms.experience import Experience
-from trainers.algorithms.ppo import PPOTrainer
 from trainers.algorithms.replay import Replay
+from trainers.algorithms.trainer import Brief
 from trainers.errors import GameError
 from trainers.rollout.policy import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
@@ -15,6 +16,7 @@ HYBRID = ActionSpec(2, (3, 1))
 PLAIN = BehaviorSpec((ObservationSpec((3,)),), HYBRID)
 SHAPES = [((3,), "float32"), ((0,), "float32"), ((4, 2), "float32"), ((20, 22, 3), "uint8")]
 EVERYTHING = BehaviorSpec(tuple(ObservationSpec(s, dtype=dtype) for s, dtype in SHAPES), HYBRID)
+FINITE = np.array([False])
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}
 
 
@@ -26,7 +28,7 @@ def make(spec=PLAIN, network=None, threaded=False, **hyperparameters):
             "threaded": threaded,
         }
     )
-    return PPOTrainer("A", spec, settings, np.random.default_rng(0))
+    return open_ledger(Brief("A", spec, settings, np.random.default_rng(0)))
 
 
 def collect(trainer, *sizes, seed=0):
@@ -64,17 +66,17 @@ def test_the_critics_memory_carries_across_cuts_and_updates():
     trainer = make(network=MEMORY)
     (whole,) = collect(trainer, 17)
     whole = whole._replace(ending="interrupted")
-    expected = Replay(trainer.network, 17).appraise(Experience([whole], 17))
+    expected = Replay(trainer.network, 17).appraise(Experience([whole], 17), FINITE)
     cuts = [(0, 5, "horizon"), (5, 11, "horizon"), (11, 17, "interrupted")]
     first, second, third = (piece(whole, *cut) for cut in cuts)
 
     replay = Replay(trainer.network, 4)
-    found = [replay.appraise(Experience(each, 4)) for each in ([first, second], [third])]
-    for field in ("values", "next_values"):
+    found = [replay.appraise(Experience(each, 4), FINITE) for each in ([first, second], [third])]
+    for field in ("estimates", "next_values"):
         joined = np.concatenate([getattr(each, field) for each in found])
         np.testing.assert_allclose(joined, getattr(expected, field), atol=1e-6)
-    forgetful = replay.appraise(Experience([third], 4))
-    assert not np.allclose(forgetful.values, expected.values[11:], atol=1e-3)
+    forgetful = replay.appraise(Experience([third], 4), FINITE)
+    assert not np.allclose(forgetful.estimates, expected.estimates[11:], atol=1e-3)
 
 
 def test_padding_counts_towards_a_full_buffer():
@@ -173,6 +175,6 @@ def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_polic
     trainer = make(threaded=threaded)
     (fresh,) = collect(trainer, 3)
     stale = fresh._replace(log_probs=fresh.log_probs - np.log(np.float32([[0.5], [1.5], [9]])))
-    anchor, weights = trainer._anchor(Experience([stale], 1))
+    anchor, weights = trainer.trainer._anchor(Experience([stale], 1))
     np.testing.assert_allclose(anchor, (fresh if threaded else stale).log_probs, atol=1e-5)
     np.testing.assert_allclose(weights[:, 0], [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)

@@ -22,7 +22,7 @@ def make(sensors, actions=ActionSpec(2, (3,)), seed=0, shared=False, **settings)
 def outputs(network, seen):
     masks = np.ones((len(seen[0]), sum(network.spec.actions.branches)), np.float32)
     distribution, _ = network.policy(seen, masks, None)
-    return distribution.mean, distribution.branches[0], network.values(seen, None)[0]
+    return distribution.mean, distribution.branches[0], network.estimates(seen, None)[0]
 
 
 def test_moments_merge_to_those_of_all_the_data():

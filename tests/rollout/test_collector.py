@@ -16,9 +16,10 @@ from trainers.envs.base import (
 )
 from trainers.errors import GameError
 from trainers.rollout import roster
-from trainers.rollout.collector import Collector
+from trainers.rollout.collector import LocalCollector
 from trainers.rollout.idle import idle_actions
 from trainers.rollout.policy import Decision
+from trainers.rollout.trajectory import Storing
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SPEC = BehaviorSpec((ObservationSpec((1,), "Eye"),), ActionSpec(1, (2,)))
@@ -50,8 +51,9 @@ def message(decide=None, end=None, *, player=0, team=0, name="A", interrupted=Fa
 class Table:
     """A collector whose game is whatever the test deals."""
 
-    def __init__(self, horizon=100):
-        self.collector, self.horizon = Collector(self), horizon
+    def __init__(self, horizon=100, mates=False):
+        self.mates = mates
+        self.collector, self.horizon = LocalCollector(self), horizon
         self.queue, self.replies, self.resets = [], [], 0
         self.trajectories, self.episodes, self.abandoned, self.statistics = [], [], [], []
 
@@ -71,8 +73,10 @@ class Table:
         self.queue += steps
         while True:
             harvest = self.collector.collect()
-            for behavior, spec, _ in harvest.arrivals:
-                self.collector.add_behavior(behavior, spec, Counting(), self.horizon)
+            for behavior, spec, *_ in harvest.arrivals:
+                self.collector.add_behavior(
+                    behavior, spec, Counting(), self.horizon and Storing(self.horizon, self.mates)
+                )
             self.trajectories += harvest.trajectories
             self.episodes += harvest.finished.values()
             self.abandoned += harvest.abandoned

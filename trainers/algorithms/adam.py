@@ -19,18 +19,18 @@ class Adam:
     costs a small network more than its gradients do.
     """
 
-    def __init__(self, variables: Mapping[str, keras.Variable]) -> None:
-        self._variables = variables
+    def __init__(self, variables: Mapping[str, keras.Variable], name: str = "adam") -> None:
+        self._variables, self._name = variables, name
         self._state = {
-            f"adam/{moment}/{name}": tf.Variable(np.zeros(variable.shape, np.float32))
-            for name, variable in variables.items()
+            f"{name}/{moment}/{key}": tf.Variable(np.zeros(variable.shape, np.float32))
+            for key, variable in variables.items()
             for moment in "mv"
         }
-        self._state["adam/steps"] = tf.Variable(0, dtype=tf.int64)
+        self._state[f"{name}/steps"] = tf.Variable(0, dtype=tf.int64)
 
     def apply(self, gradients: Sequence[Tensor], learning_rate: Tensor) -> None:
         """Take one step, with gradients in the order of the variables."""
-        steps = tf.cast(self._state["adam/steps"].assign_add(1), tf.float32)
+        steps = tf.cast(self._state[f"{self._name}/steps"].assign_add(1), tf.float32)
         constants = {
             "beta1": tf.constant(BETA_1),
             "beta2": tf.constant(BETA_2),
@@ -39,7 +39,7 @@ class Adam:
             "epsilon": tf.constant(EPSILON),
         }
         for (name, variable), gradient in zip(self._variables.items(), gradients, strict=True):
-            m, v = (self._state[f"adam/{moment}/{name}"].handle for moment in "mv")
+            m, v = (self._state[f"{self._name}/{moment}/{name}"].handle for moment in "mv")
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.value.handle, m=m, v=v, grad=gradient, lr=learning_rate, **constants
             )

@@ -10,6 +10,7 @@ from trainers.algorithms.adam import Adam
 from trainers.algorithms.losses import Losses, Targets, ppo_losses
 from trainers.arrays import Array
 from trainers.networks.actor_critic import ActorCritic, Sequences
+from trainers.networks.group_critic import GroupActorCritic
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import PPOHyperparameters
 
@@ -46,15 +47,20 @@ class Descent:
     """Owns the optimizer. A stack always has the same shape, so it is compiled only once."""
 
     def __init__(
-        self, network: ActorCritic, settings: PPOHyperparameters, length: int, use_xla: bool
+        self,
+        network: ActorCritic | GroupActorCritic,
+        settings: PPOHyperparameters,
+        signals: int,
+        use_xla: bool,
     ) -> None:
-        self._network, self._settings, self._length = network, settings, length
+        self._network, self._settings, self._signals = network, settings, signals
+        self._length = network.settings.sequence_length
         self._variables = list(network.trainable.values())
         self.optimizer = Adam(network.trainable)
         self._run = tf.function(self._descend, jit_compile=use_xla, autograph=False)
         self._gradients: list[Tensor] = []
 
-        self.sequences = settings.batch_size // length
+        self.sequences = settings.batch_size // self._length
         inputs = sum(math.prod(sensor.shape) for sensor in network.spec.observations)
         steps = settings.num_epoch * (settings.buffer_size // settings.batch_size + 1)
         self.capacity = max(min(steps, STACK_BYTES // (4 * inputs * settings.batch_size)), 1)
@@ -82,7 +88,12 @@ class Descent:
             Sequences(sensors, blank(steps, sum(actions.branches)), memory, memory),
             blank(steps, actions.continuous),
             blank(steps, len(actions.branches), dtype="int32"),
-            Targets(blank(steps, ratios), blank(steps, ratios), blank(steps), blank(steps)),
+            Targets(
+                blank(steps, ratios),
+                blank(steps, ratios),
+                blank(steps, self._signals),
+                blank(steps),
+            ),
         )
         self(stack, 0, Rates(0, 0, 0))
 
@@ -115,11 +126,11 @@ class Descent:
         self, minibatch: Minibatch, beta: Tensor, epsilon: Tensor
     ) -> tuple[Losses, list[Tensor]]:
         with tf.GradientTape() as tape:
-            distribution, values = self._network(minibatch.inputs, self._length)
+            distribution, estimates = self._network(minibatch.inputs, self._length)
             log_probs = distribution.log_probs(minibatch.continuous, minibatch.discrete)
             if self._settings.joint_ratio:
                 log_probs = tf.reduce_sum(log_probs, 1, keepdims=True)
             entropy = distribution.entropy()
-            losses = ppo_losses(log_probs, entropy, values, minibatch.targets, epsilon)
+            losses = ppo_losses(log_probs, entropy, estimates, minibatch.targets, epsilon)
             total = losses.total(beta)
         return losses, tape.gradient(total, self._variables)

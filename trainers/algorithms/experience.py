@@ -1,11 +1,26 @@
 """One update's trajectories, joined into flat arrays and divided into sequences."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from trainers.arrays import Array
 from trainers.rollout.trajectory import Trajectory
+
+OPEN_EPISODES = 2**14  # an episode can vanish between two pieces, so the oldest are forgotten
+
+
+class Transitions(NamedTuple):
+    """N steps in any order. Observations stay in their tables, so that images are not copied."""
+
+    observations: Sequence[Array]  # per sensor, [rows, *shape], raw
+    rows: Array  # [N], what each step saw
+    next_rows: Array  # [N], what followed
+    continuous: Array  # [N, continuous], as sampled
+    discrete: Array  # [N, branches]
+    ended: Array  # [N], true for a real ending
+    rewards: Array  # [N], from the game
 
 
 class Experience:
@@ -44,6 +59,13 @@ class Experience:
         self.real = steps < ends[self.owners, None]
         self.steps = np.minimum(steps, self.last_steps[self.owners, None])
         self.memory = joined("memory")[starts]  # [S, M]
+
+    def transitions(self, sensors: int | None = None) -> Transitions:
+        """List the steps one by one, with the observations of the first `sensors` sensors."""
+        ended = np.zeros_like(self.last)
+        ended[self.last_steps] = self.endings == "terminal"
+        seen = self.observations[:sensors], self.rows, self.rows + 1
+        return Transitions(*seen, self.continuous, self.discrete, ended, self.rewards)
 
     def observed(self, steps: Array) -> list[Array]:
         """Gather each sensor's observations for an array of steps."""

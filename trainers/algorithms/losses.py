@@ -7,6 +7,7 @@ import tensorflow as tf
 from trainers.networks.layers import Tensor
 
 VALUE_WEIGHT = 0.5
+BASELINE_WEIGHT = 0.25
 
 
 class Targets(NamedTuple):
@@ -14,7 +15,7 @@ class Targets(NamedTuple):
 
     log_probs: Tensor  # [N, components], of the policy that the update must stay close to
     advantages: Tensor  # [N, components], or [N, 1] if they are all the same
-    returns: Tensor  # [N]
+    returns: Tensor  # [N, signals]
     real: Tensor  # [N], 1.0 for a step and 0.0 for padding
 
 
@@ -26,18 +27,21 @@ class Losses(NamedTuple):
     entropy: Tensor
     approximate_kl: Tensor
     clip_fraction: Tensor
+    baseline: Tensor
 
     def total(self, beta: Tensor) -> Tensor:
         """Weigh the parts as ML-Agents does."""
-        return self.policy + VALUE_WEIGHT * self.value - beta * self.entropy
+        critic = VALUE_WEIGHT * self.value + BASELINE_WEIGHT * self.baseline
+        return self.policy + critic - beta * self.entropy
 
 
 def ppo_losses(
-    log_probs: Tensor, entropy: Tensor, values: Tensor, targets: Targets, epsilon: Tensor
+    log_probs: Tensor, entropy: Tensor, estimates: Tensor, targets: Targets, epsilon: Tensor
 ) -> Losses:
     """Compute the clipped objective (Schulman et al., 2017) and the value error.
 
     Each component of `log_probs` [N, components] has a ratio of its own, clipped separately.
+    `estimates` [N, 1 or 2, signals] holds the values and, for POCA, then the baselines.
     """
 
     def mean(per_step: Tensor) -> Tensor:
@@ -48,10 +52,12 @@ def ppo_losses(
     ratio = tf.exp(log_ratio)
     clipped = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)
     objective = tf.minimum(ratio * targets.advantages, clipped * targets.advantages)
+    errors = tf.reduce_mean(tf.square(estimates - targets.returns[:, None]), 2)
     return Losses(
         policy=-mean(tf.reduce_mean(objective, 1)),
-        value=mean(tf.square(values - targets.returns)),
+        value=mean(errors[:, 0]),
         entropy=mean(entropy),
         approximate_kl=mean(tf.reduce_sum(ratio - 1 - log_ratio, 1)),
         clip_fraction=mean(tf.reduce_mean(tf.cast(ratio != clipped, tf.float32), 1)),
+        baseline=mean(tf.reduce_sum(errors[:, 1:], 1)),
     )

@@ -2,27 +2,28 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from trainers.algorithms.experience import Experience
+from trainers.algorithms.experience import OPEN_EPISODES, Experience
 from trainers.arrays import Array
 from trainers.networks.actor_critic import ActorCritic
+from trainers.networks.any_batch import AnyBatch
+from trainers.networks.group_critic import GroupActorCritic
 from trainers.networks.layers import Tensor
 
 BLOCK_STEPS = 2048  # per call: enough to hide its cost, few enough to keep activations small
 BLOCK_INPUTS = 2**21
-OPEN_EPISODES = 2**14  # an episode can vanish between two pieces, so the oldest are forgotten
 
 
 class Appraisal(NamedTuple):
     """The critic's view of some experience."""
 
-    values: Array  # [N]
-    next_values: Array  # [N], 0 after a real ending
-    memory: Array  # [S, M], the critic's before each sequence
+    estimates: Array  # [N, 1 or 2, S signals]: the values, then any baselines
+    next_values: Array  # [N, S], 0 after a real ending
+    memory: Array  # [sequences, M], the critic's before each sequence
 
 
 class Replay:
@@ -31,72 +32,62 @@ class Replay:
     The critic takes no part in acting, so its memory is kept here, by episode.
     """
 
-    def __init__(self, network: ActorCritic, length: int) -> None:
-        self._network = network
+    def __init__(self, network: ActorCritic | GroupActorCritic, length: int) -> None:
+        self._network, self._length = network, length
         self._carried: OrderedDict[int, Array] = OrderedDict()
-        spec = network.spec
-        inputs = sum(int(np.prod(sensor.shape)) for sensor in spec.observations)
+        inputs = sum(int(np.prod(sensor.shape)) for sensor in network.spec.observations)
         self._block = max(min(BLOCK_STEPS, BLOCK_INPUTS // inputs) // length, 1)
-        sensors = [tf.TensorSpec((None, *s.shape), s.dtype) for s in spec.observations]
-        memory = tf.TensorSpec((None, network.memory_size))
-        actions = [
-            tf.TensorSpec((None, sum(spec.actions.branches))),
-            tf.TensorSpec((None, spec.actions.continuous)),
-            tf.TensorSpec((None, len(spec.actions.branches)), tf.int32),
-        ]
 
         def log_probs(seen: Sequence[Tensor], memory: Tensor, taken: Sequence[Tensor]) -> Tensor:
             masks, continuous, discrete = taken
             return network.policy(seen, masks, memory, length)[0].log_probs(continuous, discrete)
 
-        def compiled_values(steps: int) -> Tensor:
-            return tf.function(
-                lambda seen, memory: network.values(seen, memory, steps),
-                input_signature=[sensors, memory],
-                autograph=False,
-            )
-
-        self._values = compiled_values(length)
-        self._final_values = compiled_values(1) if length > 1 else self._values
-        self._log_probs = tf.function(log_probs, [sensors, memory, actions], autograph=False)
+        self._log_probs = AnyBatch(log_probs)
+        self._estimates = AnyBatch(partial(network.estimates, length=length))
+        self._final_estimates = AnyBatch(network.estimates) if length > 1 else self._estimates
 
     def log_probs(self, experience: Experience) -> Array:
         """Give the current policy's log-probabilities [N, components] of the actions taken."""
         found = np.empty_like(experience.log_probs)
         for block in self._blocks(np.arange(len(experience.steps))):
             steps, real = experience.steps[block].ravel(), experience.real[block].ravel()
+            seen = experience.observed(steps)[: len(self._network.spec.observations)]
             taken = [
                 a[steps] for a in (experience.masks, experience.continuous, experience.discrete)
             ]
-            result = self._log_probs(experience.observed(steps), experience.memory[block], taken)
-            found[steps[real]] = result.numpy()[real]
+            found[steps[real]] = self._log_probs(seen, experience.memory[block], taken)[real]
         return found
 
-    def appraise(self, experience: Experience) -> Appraisal:
-        """Value every step and what followed it."""
-        values = np.empty(len(experience.rewards), np.float32)
-        before, after = np.zeros_like(experience.memory), np.zeros_like(experience.memory)
+    def appraise(self, experience: Experience, endless: Array) -> Appraisal:
+        """Value every step and what followed it. An `endless` [S] signal outlives an episode."""
+        before, after = np.zeros(
+            (2, len(experience.steps), self._network.critic_memory_size), np.float32
+        )
         previous, depth = self._link(experience, before)
-        length = experience.steps.shape[1]
+        places, pieces = [], []
         # A sequence needs the memory that its predecessor ends with, so they run in waves.
         for wave in range(depth.max() + 1):
             for block in self._blocks(np.flatnonzero(depth == wave)):
                 if wave:
                     before[block] = after[previous[block]]
                 steps, real = experience.steps[block].ravel(), experience.real[block]
-                found, memory = self._values(experience.observed(steps), before[block])
-                values[steps[real.ravel()]] = found.numpy()[real.ravel()]
-                after[block] = memory.numpy()[np.arange(len(block)) * length + real.sum(1) - 1]
+                found, memory = self._estimates(experience.observed(steps), before[block])
+                places.append(steps[real.ravel()])
+                pieces.append(found[real.ravel()])
+                after[block] = memory[np.arange(len(block)) * self._length + real.sum(1) - 1]
+        estimates = np.concatenate(pieces)[np.concatenate(places).argsort()]
 
         closing = after[np.flatnonzero(np.diff(experience.owners, append=-1))]  # [P, M]
-        next_values = np.append(values[1:], np.float32(0))
+        continues = (experience.endings != "terminal")[:, None] | endless  # [P, S]
+        next_values = np.roll(estimates[:, 0], -1, axis=0)
         next_values[experience.last_steps] = 0
-        for block in self._blocks(np.flatnonzero(experience.endings != "terminal")):
+        for block in self._blocks(np.flatnonzero(continues.any(1))):
             steps = experience.last_steps[block]
             finals = [seen[experience.rows[steps] + 1] for seen in experience.observations]
-            next_values[steps] = self._final_values(finals, closing[block])[0].numpy()
+            found, _ = self._final_estimates(finals, closing[block])
+            next_values[steps] = found[:, 0] * continues[block]
         self._carry(experience, closing)
-        return Appraisal(values, next_values, before)
+        return Appraisal(estimates, next_values, before)
 
     def _link(self, experience: Experience, before: Array) -> tuple[Array, Array]:
         """Find each sequence's predecessor and depth. The first of a chain gets carried memory."""

@@ -18,10 +18,20 @@ def brain_seeds(settings: RunSettings, behavior: str, step: int = 0) -> np.rando
 def load_models(settings: RunSettings, saved: Mapping[str, Path]) -> dict[str, ModelPolicy]:
     """Open the saved models and, in their place where both exist, those given with `--model`."""
     given = {name: Path(file) for name, file in settings.checkpoint_settings.models.items()}
-    models = {}
-    for behavior, path in {**saved, **given}.items():
-        own = settings.behaviors.get(behavior, settings.default_settings)
-        deterministic = own is not None and own.network_settings.deterministic
-        seed = int(brain_seeds(settings, behavior).generate_state(1)[0])
-        models[behavior] = ModelPolicy(path, deterministic=deterministic, seed=seed)
-    return models
+    return {name: _open(settings, name, path) for name, path in {**saved, **given}.items()}
+
+
+def load_rival(
+    settings: RunSettings, rival: Path | Mapping[str, Path]
+) -> ModelPolicy | dict[str, ModelPolicy]:
+    """Open the other side of a match, with noise of its own."""
+    if isinstance(rival, Mapping):
+        return {name: _open(settings, name, path, stream=1) for name, path in rival.items()}
+    return _open(settings, next(iter(settings.behaviors), ""), rival, stream=1)
+
+
+def _open(settings: RunSettings, behavior: str, path: Path, stream: int = 0) -> ModelPolicy:
+    own = settings.behaviors.get(behavior, settings.default_settings)
+    deterministic = own is not None and own.network_settings.deterministic
+    seed = int(brain_seeds(settings, behavior).generate_state(stream + 1)[stream])
+    return ModelPolicy(Path(path), deterministic=deterministic, seed=seed)

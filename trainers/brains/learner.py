@@ -2,17 +2,20 @@
 
 import logging
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from statistics import fmean
 
 import numpy as np
 
-from trainers.algorithms.ppo import PPOTrainer
-from trainers.brains.origins import describe_network, described_settings
+from trainers.algorithms.catalog import open_ledger
+from trainers.algorithms.trainer import Brief
+from trainers.brains.origins import describe_network, described_policy
 from trainers.events import Episode, Updated
+from trainers.networks.convert import convert_policy
+from trainers.networks.policy_network import PolicyNetwork
 from trainers.networks.unity_model import unity_model
-from trainers.rollout.policy import Policy, SnapshotPolicy
+from trainers.rollout.policy import Snapshot, SnapshotPolicy
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import BehaviorSpec
@@ -39,11 +42,14 @@ class Learner:
         *,
         device: str | None = None,
         step_factor: int = 1,
+        stopping: Callable[[], bool] = lambda: False,
+        reward_function: Callable[..., object] | None = None,
     ) -> None:
         self.behavior, self.spec, self.settings = behavior, spec, settings
         self.step, self.step_factor = 0, step_factor
         learning, acting = map(np.random.default_rng, seeds.spawn(2))
-        self.trainer = PPOTrainer(behavior, spec, settings, learning, device)
+        brief = Brief(behavior, spec, settings, learning, True, stopping, reward_function)
+        self.ledger = open_ledger(brief, device)
         self._noise = None if settings.network_settings.deterministic else acting
         self._acting_version = -1
         self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
@@ -63,17 +69,17 @@ class Learner:
 
     def restore(self, state: BrainState) -> None:
         """Go on from a checkpoint."""
-        self.trainer.load(state.arrays)
+        self.ledger.load(state.arrays)
         self.step, self._lesson_start = state.step, state.stage
         self._rewards.extend(state.values["recent_rewards"])
 
     def warm_up(self) -> None:
         """Compile the update while the first buffer fills."""
-        self._job = self._thread.submit(self.trainer.compile)
+        self._job = self._thread.submit(self.ledger.compile)
 
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory. As in ML-Agents, steps are counted here and not as they are taken."""
-        self.trainer.add(trajectory)
+        self.ledger.add(trajectory)
         self.step += trajectory.steps
 
     def score(self, episode: Episode, lesson_start: int) -> None:
@@ -85,9 +91,9 @@ class Learner:
     def learn(self) -> list[Updated]:
         """Start an update if the buffer is full. Return the reports of updates that have ended."""
         reports = []
-        if self.trainer.ready:
+        if self.ledger.ready:
             reports += self.finish_update()
-            self._job = self._thread.submit(self.trainer.update, self.trainer.take(), self.step)
+            self._job = self._thread.submit(self.ledger.update, self.ledger.take(), self.step)
             if not self.settings.threaded:
                 reports += self.finish_update()
         elif self._job and self._job.done():
@@ -105,18 +111,18 @@ class Learner:
     @property
     def has_new_policy(self) -> bool:
         """Tell whether the trainer has published since `policy` was last called."""
-        return self.trainer.snapshot.version != self._acting_version
+        return self.ledger.snapshot.version != self._acting_version
 
-    def policy(self) -> Policy:
+    def policy(self) -> SnapshotPolicy:
         """Make the latest snapshot ready to act."""
-        snapshot = self.trainer.snapshot
+        snapshot = self.ledger.snapshot
         self._acting_version = snapshot.version
         return SnapshotPolicy(snapshot, self.spec, self._noise)
 
     def model(self, metadata: Mapping[str, str]) -> bytes:
         """Export the latest snapshot for Unity."""
         labels = {**metadata, "behavior": self.behavior, "step": str(self.step)}
-        return unity_model(self.trainer.snapshot, self.spec.actions, labels)
+        return unity_model(self.ledger.snapshot, self.spec.actions, labels)
 
     def state(self, metadata: Mapping[str, str], lesson_start: int) -> BrainState:
         """Give all that a checkpoint needs. No update may be running."""
@@ -133,7 +139,7 @@ class Learner:
             "metadata": dict(metadata),
         }
         reward = fmean(self._rewards) if self._rewards else None
-        arrays = self.trainer.arrays
+        arrays = self.ledger.saved()
         return BrainState(self.step, self.spec, arrays, values, model, reward, lesson_start)
 
     def close(self) -> None:
@@ -148,7 +154,9 @@ class Learner:
 
 def rebuild_model(behavior: str, state: BrainState) -> bytes:
     """Export a saved brain for Unity, from its arrays alone."""
-    settings = described_settings(state.values["network"])
-    learner = Learner(behavior, state.spec, settings, np.random.SeedSequence(0), device="cpu")
-    learner.restore(state)
-    return learner.model(state.values["metadata"])
+    settings, squashed = described_policy(state.values["network"])
+    network = PolicyNetwork(state.spec, settings, np.random.default_rng(0), squashed=squashed)
+    network.assign(state.arrays)
+    snapshot = Snapshot(0, convert_policy(network), network.policy_arrays())
+    labels = {**state.values["metadata"], "behavior": behavior, "step": str(state.step)}
+    return unity_model(snapshot, state.spec.actions, labels)

@@ -6,11 +6,12 @@ from pathlib import Path
 from trainers.errors import ModelError
 from trainers.runs.names import brain_folder, file_name, is_run
 from trainers.runs.run import load_run
-from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.behavior import BehaviorSettings, NetworkSettings
 from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec
 from trainers.state import BrainState, Json
 
+_OLDEST: Json = {"trainer_type": "ppo"}  # what a checkpoint means by leaving these out
 _START_AFRESH = "To keep the weights that still fit, start a new run with --initialize-from."
 
 
@@ -22,7 +23,8 @@ def describe_network(spec: BehaviorSpec, settings: BehaviorSettings) -> Json:
         "hidden_units": list(network.widths),
         "activation": network.activation,
         "memory_size": network.memory.memory_size if network.memory else 0,
-        "shared_critic": settings.ppo.shared_critic,
+        "shared_critic": getattr(settings.hyperparameters, "shared_critic", False),
+        "trainer_type": settings.trainer_type,
     }
     if spec.actions.continuous:
         described["scale_actions"] = network.scale_actions
@@ -33,18 +35,19 @@ def describe_network(spec: BehaviorSpec, settings: BehaviorSettings) -> Json:
     return described
 
 
-def described_settings(described: Json) -> BehaviorSettings:
-    """Make settings that build the network that `describe_network` described."""
-    network = dict(described)
+def described_policy(described: Json) -> tuple[NetworkSettings, bool]:
+    """Give the settings of the policy that `describe_network` described, and if it is squashed."""
+    network = _OLDEST | described
+    del network["shared_critic"]
     if memory_size := network.pop("memory_size"):
         network["memory"] = {"memory_size": memory_size}
-    ppo = {"shared_critic": network.pop("shared_critic")}
-    return BehaviorSettings.model_validate({"hyperparameters": ppo, "network_settings": network})
+    squashed = network.pop("trainer_type") == "sac"
+    return NetworkSettings.model_validate(network), squashed
 
 
 def changes(saved: BrainState, spec: BehaviorSpec, settings: BehaviorSettings) -> list[str]:
     """Word each setting in which a saved network differs from the one that would be built."""
-    was, now = saved.values["network"], describe_network(spec, settings)
+    was, now = _OLDEST | saved.values["network"], describe_network(spec, settings)
     changed = [key for key in was if key in now and was[key] != now[key]]
     return [f"{key} was {was[key]} and is now {now[key]}" for key in changed]
 

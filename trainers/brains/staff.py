@@ -13,6 +13,7 @@ from trainers.networks.device import gpu_index
 from trainers.networks.transfer import transfer
 from trainers.rollout.harvest import Arrival
 from trainers.rollout.policy import Policy
+from trainers.rollout.trajectory import Storing
 from trainers.settings.run import RunSettings
 from trainers.state import BrainState
 
@@ -27,7 +28,7 @@ class Started(NamedTuple):
 
     event: BrainStarted
     policy: Policy
-    horizon: int | None  # None if it stores no trajectories
+    storing: Storing | None  # None if it stores no trajectories
 
 
 class Staff:
@@ -36,9 +37,16 @@ class Staff:
     What can be checked without the game is checked at once, before any player starts.
     """
 
-    def __init__(self, settings: RunSettings, saved: Mapping[str, BrainState]) -> None:
+    def __init__(
+        self,
+        settings: RunSettings,
+        saved: Mapping[str, BrainState],
+        stopping: Callable[[], bool],
+        reward_functions: Mapping[str, Callable[..., object]],
+    ) -> None:
         self.learners: dict[str, Learner] = {}
-        self._settings = settings
+        self._settings, self._stopping = settings, stopping
+        self._reward_functions = reward_functions
         self._absent = dict(saved)  # these keep their state until they reappear
         self._seen: set[str] = set()
         self._models = load_models(settings, {})
@@ -102,11 +110,14 @@ class Staff:
         if learner.done:
             return Started(event, learner.policy(), None)
         learner.warm_up()
-        return Started(event, learner.policy(), learner.settings.time_horizon)
+        storing = Storing(learner.settings.time_horizon, learner.settings.trainer_type == "poca")
+        return Started(event, learner.policy(), storing)
 
     def _learner(self, arrival: Arrival) -> "Learner":
         behavior, spec, run = arrival.behavior, arrival.spec, self._settings
         settings, saved = run.for_behavior(behavior, self._seen), self._absent.get(behavior)
+        if behavior in self._reward_functions and settings.trainer_type != "ensemble":
+            raise SettingsError(f"{behavior!r} has a reward function, which only ensemble can use.")
         factor, initial = 1, None
         if saved:
             check_resumable(behavior, saved, spec, settings)
@@ -130,6 +141,8 @@ class Staff:
                 seeds,
                 device=device,
                 step_factor=factor,
+                stopping=self._stopping,
+                reward_function=self._reward_functions.get(behavior),
             )
         except SettingsError as error:
             raise SettingsError(f"{behavior!r} cannot train: {error}") from error
@@ -144,11 +157,11 @@ class Staff:
 
 
 def _initialize(learner: "Learner", source: BrainState, description: str) -> None:
-    network = learner.trainer.network
+    network = learner.ledger.network
     result = transfer(
         source.arrays, source.spec.observations, network.arrays(), learner.spec.observations
     )
-    learner.trainer.load(result.arrays)
+    learner.ledger.load(result.arrays)
     report = f"kept {len(result.kept)} of {len(result.arrays)} arrays whole"
     for label, names in (("kept in part", result.widened), ("new", result.fresh)):
         report += f"; {label}: {', '.join(names)}" if names else ""

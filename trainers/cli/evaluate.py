@@ -4,14 +4,17 @@ import json
 import math
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.resolve import resolve
+from trainers.runs.names import file_name, is_run, run_path
+from trainers.settings.run import RunSettings
 
 if TYPE_CHECKING:
-    from trainers.api import Score
+    from trainers.api import Score, WinRate
 
 EPISODES = 100
 
@@ -27,6 +30,8 @@ The target is a game. Without one, the game that the run was trained on is playe
 Scoring:
   --episodes=<n>              Episodes per behavior ({EPISODES}).
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
+  --against=<rival>           Play matches against an .onnx file, another run, or a kept step of
+                              this run, and report the win rate.
   --json                      Print JSON.
 
 {flags.SETTINGS_OPTIONS}
@@ -35,8 +40,6 @@ Scoring:
 
 {flags.GENERAL_OPTIONS}
 """
-
-_FIELDS = ("episodes", "mean", "std", "low", "high")
 
 
 def run(arguments: Arguments) -> None:
@@ -51,29 +54,48 @@ def run(arguments: Arguments) -> None:
     from trainers.runs.stop import StopRequest, stop_on_signals
 
     stop = StopRequest()
+    options: dict[str, Any] = {
+        "episodes": episodes or EPISODES,
+        "checkpoint": checkpoint,
+        "lesson": settings.checkpoint_settings.lesson,
+        "stop": stop,
+    }
     with stop_on_signals(stop):
-        scores = api.evaluate(
-            settings,
-            episodes=episodes or EPISODES,
-            checkpoint=checkpoint,
-            lesson=settings.checkpoint_settings.lesson,
-            stop=stop,
-        )
-    SafeStream(sys.stdout).write(as_json(scores) if arguments["--json"] else as_text(scores))
+        if rival := arguments["--against"]:
+            outcome = api.evaluate_against(settings, find_rival(settings, rival), **options)
+            text = _json(_known(outcome)) if arguments["--json"] else match_text(outcome)
+        else:
+            scores = api.evaluate(settings, **options)
+            text = as_json(scores) if arguments["--json"] else as_text(scores)
+    SafeStream(sys.stdout).write(text)
     if stop.reason:
         raise KeyboardInterrupt  # a script must not take partial scores for whole ones
 
 
+def find_rival(settings: RunSettings, text: str) -> Path | Mapping[str, Path]:
+    """Read `--against`. A run's id wins over a step of the same spelling."""
+    from trainers.runs.run import load_run
+
+    if Path(text).suffix.lower() in (".onnx", ".pt"):
+        return Path(text)
+    by_id = Path(settings.checkpoint_settings.results_dir, file_name(text))
+    if not is_run(by_id) and (text.isdecimal() or text == "best"):
+        return load_run(run_path(settings)).models("best" if text == "best" else int(text))
+    return load_run(text if is_run(Path(text)) and not is_run(by_id) else by_id).models()
+
+
+def match_text(outcome: "WinRate") -> str:
+    """Write how the matches went."""
+    return (
+        f"Won {outcome.wins}, drew {outcome.draws}, lost {outcome.losses}.\n"
+        f"Win rate, with a draw as half: {outcome.rate:.1%} "
+        f"(95% interval {outcome.low:.1%} to {outcome.high:.1%}).\n"
+    )
+
+
 def as_json(scores: Mapping[str, "Score"]) -> str:
-    """Write scores as JSON, with null for a figure that too few episodes leave unknown."""
-    figures = {
-        behavior: {
-            field: value if math.isfinite(value := getattr(score, field)) else None
-            for field in _FIELDS
-        }
-        for behavior, score in scores.items()
-    }
-    return json.dumps(figures, indent=2) + "\n"
+    """Write scores as JSON."""
+    return _json({behavior: _known(score) for behavior, score in scores.items()})
 
 
 def as_text(scores: Mapping[str, "Score"]) -> str:
@@ -89,3 +111,12 @@ def as_text(scores: Mapping[str, "Score"]) -> str:
         "  ".join([name.ljust(first), *map(str.rjust, cells, others)]) + "\n"
         for name, *cells in rows
     )
+
+
+def _known(figures: "Score | WinRate") -> dict[str, float | None]:
+    """Give null for a figure that too few episodes leave unknown."""
+    return {k: value if math.isfinite(value) else None for k, value in figures._asdict().items()}
+
+
+def _json(data: object) -> str:
+    return json.dumps(data, indent=2) + "\n"

@@ -41,6 +41,7 @@ Usage:
 
 Playing:
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
+  --record=<folder>           Write each behavior's episodes to a .demo file there.
 
 {flags.GAME_OPTIONS}
 
@@ -63,6 +64,8 @@ def run(arguments: Arguments) -> None:
             logger.warning("%s does nothing while playing. To train, add --train.", option)
     elif checkpoint is not None:
         raise UsageError("--checkpoint is for playing. Training resumes from the latest one.")
+    elif arguments["--record"]:
+        raise UsageError("--record is for playing. Leave out --train, or add --inference.")
     elif arguments["--annotate"] and not _is_the_users(sources[0], arguments):
         raise UsageError("--annotate writes in a config file of yours. Name one with --config.")
     elif sources[0] == run_path(settings) / CONFIGURATION:
@@ -81,7 +84,15 @@ def run(arguments: Arguments) -> None:
     with stop_on_signals(stop), view:
         if playing:
             lesson = settings.checkpoint_settings.lesson
-            api.play(settings, checkpoint=checkpoint, lesson=lesson, callbacks=callbacks, stop=stop)
+            record = Path(arguments["--record"]) if arguments["--record"] else None
+            api.play(
+                settings,
+                checkpoint=checkpoint,
+                lesson=lesson,
+                callbacks=callbacks,
+                stop=stop,
+                record=record,
+            )
             return
         command = [*program(), *arguments.words]
         trained = api.train(

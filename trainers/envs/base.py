@@ -30,6 +30,7 @@ class Decisions(NamedTuple):
     rewards: FloatArray  # [N]
     group_rewards: FloatArray  # [N]
     masks: BoolArray  # [N, sum of branch sizes]; true means allowed
+    groups: IntArray | None = None  # [N], ids within the player; 0, or None for all, is no group
 
 
 class Endings(NamedTuple):

@@ -12,13 +12,14 @@ from trainers.networks.layers import Layers, Tensor
 from trainers.specs import ActionSpec
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+LOG_SIGMA_RANGE = -20.0, 2.0
 
 
 class ActionDistribution(NamedTuple):
     """Independent Gaussians and masked categorical branches, for N agents."""
 
     mean: Tensor  # [N, continuous]; None without continuous actions
-    log_sigma: Tensor  # [continuous]; likewise
+    log_sigma: Tensor  # [continuous], or [N, continuous] if it depends on the state; likewise
     branches: Sequence[Tensor]  # per branch, masked logits [N, size]
 
     def sample(self, normal_noise: Tensor, gumbel_noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,22 +52,31 @@ class ActionDistribution(NamedTuple):
             for logits in self.branches
         ]
         if self.mean is not None:
-            gaussian = tf.reduce_mean(self.log_sigma) + LOG_SQRT_2PI + 0.5
+            gaussian = tf.reduce_mean(self.log_sigma, -1) + LOG_SQRT_2PI + 0.5
             parts.append(gaussian + tf.zeros_like(self.mean[:, 0]))
         return tf.add_n(parts)
 
 
 class ActionHead:
-    """Linear maps from a body's features to an `ActionDistribution`."""
+    """Linear maps from a body's features to an `ActionDistribution`.
 
-    def __init__(self, layers: Layers, inputs: int, spec: ActionSpec, log_sigma: float) -> None:
+    The deviation is a plain variable, or with `varying_sigma` it depends on the features too.
+    """
+
+    def __init__(
+        self, layers: Layers, inputs: int, spec: ActionSpec, log_sigma: float, varying_sigma: bool
+    ) -> None:
         if not (spec.continuous or spec.branches):
             raise SettingsError("it has no actions to learn.")
         self._sizes = spec.branches
-        self._mean = self._log_sigma = None
+        self._mean = self._log_sigma = self._variation = None
         if spec.continuous:
             self._mean = layers.dense("mean", inputs, spec.continuous, gain=0.2)
             self._log_sigma = layers.variable("log_sigma", np.full(spec.continuous, log_sigma))
+            if varying_sigma:
+                self._variation = layers.dense(
+                    "variation", inputs, spec.continuous, gain=0.2, bias=False
+                )
         self._branches = [
             layers.dense(f"branch_{index}", inputs, size, gain=0.1)
             for index, size in enumerate(spec.branches)
@@ -81,7 +91,10 @@ class ActionHead:
         ]
         if self._mean is None:
             return ActionDistribution(None, None, branches)
-        return ActionDistribution(self._mean(features), tf.identity(self._log_sigma), branches)
+        log_sigma = tf.identity(self._log_sigma)
+        if self._variation:
+            log_sigma = tf.clip_by_value(log_sigma + self._variation(features), *LOG_SIGMA_RANGE)
+        return ActionDistribution(self._mean(features), log_sigma, branches)
 
 
 def split_branches(choices: Tensor, sizes: Sequence[int]) -> list[Tensor]:

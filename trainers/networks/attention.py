@@ -1,4 +1,4 @@
-"""The encoder of buffer sensors: self-attention over a varying number of entities."""
+"""Self-attention over a varying number of entities, and the encoder of buffer sensors."""
 
 from collections.abc import Mapping
 
@@ -11,11 +11,38 @@ HEADS = 4
 ABSENT_BELOW = 0.01  # a row whose squares sum to less is padding
 
 
+class AttentionPool:
+    """One residual self-attention block, then a mean over the entities that are present."""
+
+    def __init__(self, layers: Layers, width: int) -> None:
+        self._width = width
+        # Small weights start the block near the identity (Huang et al., 2020, "T-Fixup").
+        self._query, self._key, self._value, self._output = (
+            layers.dense(name, width, width, gain=0.125**0.5)
+            for name in ("query", "key", "value", "output")
+        )
+
+    def __call__(self, embedded: Tensor, absent: Tensor) -> Tensor:
+        """Map entities [N, count, width], with 1.0 in `absent` [N, count], to [N, width]."""
+        count, width = embedded.shape[1], self._width
+        embedded = _standardize(ACTIVATIONS["swish"](_rows(embedded)))
+
+        def by_head(rows: Tensor) -> Tensor:
+            return tf.transpose(tf.reshape(rows, [-1, count, HEADS, width // HEADS]), [0, 2, 1, 3])
+
+        query, key, value = (by_head(f(embedded)) for f in (self._query, self._key, self._value))
+        scores = tf.matmul(query, key, transpose_b=True) / width**0.5
+        weights = tf.nn.softmax(scores - 1e6 * tf.reshape(absent, [-1, 1, 1, count]))
+        heard = tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, width])
+        mixed = tf.reshape(_standardize(embedded + self._output(heard)), [-1, count, width])
+        present = tf.reshape(1 - absent, [-1, count, 1])
+        return tf.reduce_sum(mixed * present, 1) / (tf.reduce_sum(present, 1) + 1e-7)
+
+
 class EntityEncoder:
     """Maps entities [N, count, features], from any number of sensors, to features [N, WIDTH].
 
-    Each entity is embedded together with the agent's other observations (its `context`). One
-    residual attention block follows, then a mean over the entities that are present.
+    Each entity is embedded together with the agent's other observations (its `context`).
     """
 
     def __init__(
@@ -25,11 +52,7 @@ class EntityEncoder:
             name: layers.dense(f"from_{name}", size, WIDTH) for name, size in features.items()
         }
         self._context = Merge(layers.within("context"), context, WIDTH) if context else None
-        # Small weights start the block near the identity (Huang et al., 2020, "T-Fixup").
-        self._query, self._key, self._value, self._output = (
-            layers.dense(name, WIDTH, WIDTH, gain=0.125**0.5)
-            for name in ("query", "key", "value", "output")
-        )
+        self._pool = AttentionPool(layers, WIDTH)
 
     def __call__(self, entities: Mapping[str, Tensor], context: Mapping[str, Tensor]) -> Tensor:
         """Encode a batch."""
@@ -39,23 +62,10 @@ class EntityEncoder:
             for name, values in entities.items()
         ]
         embedded = tf.concat(parts, 1)
-        count = embedded.shape[1]
         if self._context:
             embedded += tf.reshape(self._context(context), [-1, 1, WIDTH])
-        embedded = _standardize(ACTIVATIONS["swish"](_rows(embedded)))
         squares = tf.concat([tf.reduce_sum(values * values, 2) for values in entities.values()], 1)
-        absent = tf.cast(squares < ABSENT_BELOW, tf.float32)
-
-        def by_head(rows: Tensor) -> Tensor:
-            return tf.transpose(tf.reshape(rows, [-1, count, HEADS, WIDTH // HEADS]), [0, 2, 1, 3])
-
-        query, key, value = (by_head(f(embedded)) for f in (self._query, self._key, self._value))
-        scores = tf.matmul(query, key, transpose_b=True) / WIDTH**0.5
-        weights = tf.nn.softmax(scores - 1e6 * tf.reshape(absent, [-1, 1, 1, count]))
-        heard = tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, WIDTH])
-        mixed = tf.reshape(_standardize(embedded + self._output(heard)), [-1, count, WIDTH])
-        present = tf.reshape(1 - absent, [-1, count, 1])
-        return tf.reduce_sum(mixed * present, 1) / (tf.reduce_sum(present, 1) + 1e-7)
+        return self._pool(embedded, tf.cast(squares < ABSENT_BELOW, tf.float32))
 
 
 def _rows(entities: Tensor) -> Tensor:

@@ -7,15 +7,14 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from trainers.networks.actions import scale_for_game
-from trainers.networks.actor_critic import ActorCritic
 from trainers.networks.layers import Tensor
+from trainers.networks.policy_network import PolicyNetwork
 from trainers.networks.unity_model import OPSET
 
 logging.getLogger("tf2onnx").setLevel(logging.ERROR)
 
 
-def convert_policy(network: ActorCritic) -> bytes:
+def convert_policy(network: PolicyNetwork) -> bytes:
     """Return the graph that snapshots act with, and from which Unity's model is made.
 
     Its inputs are Unity's, the noise to sample with, and each variable under its own name.
@@ -48,7 +47,7 @@ def convert_policy(network: ActorCritic) -> bytes:
     return graph
 
 
-def _act(network: ActorCritic, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+def _act(network: PolicyNetwork, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
     observations = [inputs[f"obs_{index}"] for index in range(len(network.spec.observations))]
     observations = [tf.transpose(o, [0, 2, 3, 1]) if o.shape.rank == 4 else o for o in observations]
     memory = tf.squeeze(inputs["recurrent_in"], 1) if network.memory_size else None
@@ -57,9 +56,8 @@ def _act(network: ActorCritic, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
 
     outputs = {"log_probs": distribution.log_probs(sampled, chosen)}
     if sampled is not None:
-        scale = scale_for_game if network.settings.scale_actions else tf.identity
-        outputs["sampled"], outputs["continuous_actions"] = sampled, scale(sampled)
-        outputs["deterministic_continuous_actions"] = scale(distribution.mean)
+        outputs["sampled"], outputs["continuous_actions"] = sampled, network.to_game(sampled)
+        outputs["deterministic_continuous_actions"] = network.to_game(distribution.mean)
     if chosen is not None:
         outputs["chosen"] = chosen
         outputs |= {f"logits_{i}": logits for i, logits in enumerate(distribution.branches)}

@@ -1,6 +1,6 @@
 """Running normalization of vector observations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -49,8 +49,8 @@ class Normalizer:
         """Tell whether there are inputs to normalize, and none has been seen."""
         return bool(self.moments) and not any(each[0].any() for each in self.moments.values())
 
-    def update(self, observations: Sequence[Array]) -> None:
-        """Take a batch into account from now on."""
+    def update(self, observations: Mapping[int, Array]) -> None:
+        """Take a batch, keyed by the sensor's position, into account from now on."""
         self.set_moments({i: merge_moments(m, observations[i]) for i, m in self.moments.items()})
 
     def set_moments(self, moments: dict[int, Array]) -> None:

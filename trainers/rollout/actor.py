@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.arrays import Array, BoolArray, FloatArray
-from trainers.envs.base import BehaviorId, Decisions, Endings, Statistic
+from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.events import Episode
 from trainers.rollout.buffer import AgentBuffer
+from trainers.rollout.entries import Entries, select
+from trainers.rollout.groups import Groups
 from trainers.rollout.harvest import EpisodeKey, Harvest
 from trainers.rollout.policy import Decision, Policy
 from trainers.rollout.roster import Roster
 from trainers.rollout.screen import Screen
-from trainers.rollout.trajectory import Ending, Origin
+from trainers.rollout.trajectory import Ending, Origin, Storing
 from trainers.specs import BehaviorSpec
 
 
@@ -27,13 +29,14 @@ class Turn(NamedTuple):
     bad: BoolArray | None
     memory: FloatArray
     decision: Decision
+    version: int
 
 
 class Actor:
     """Plays one behavior, for all teams and players.
 
-    `decide` does only what the player is waiting for. `record` does the rest, while the game
-    runs. With a `horizon` the actor cuts trajectories; without one it stores nothing.
+    `answer` does only what the player is waiting for. `record` does the rest, while the game
+    runs. Unless it is `storing`, the actor cuts no trajectories.
     """
 
     def __init__(
@@ -41,46 +44,104 @@ class Actor:
         behavior: str,
         spec: BehaviorSpec,
         policy: Policy,
-        horizon: int | None,
+        storing: Storing | None,
         harvest: Callable[[], Harvest],
     ) -> None:
-        self.spec, self.policy = spec, policy
+        self.spec = spec
+        self._policy = policy
+        self._team_policies: dict[int, Policy] = {}
         self.screen = Screen(behavior, spec)
         self._behavior, self._harvest = behavior, harvest
         self._roster = Roster(policy.memory_size, self._abandon)
-        self._buffer = AgentBuffer(spec, policy.memory_size, horizon) if horizon else None
+        self._buffer = AgentBuffer(spec, policy.memory_size, storing.horizon) if storing else None
+        self._groups = Groups(spec, self._roster) if storing and storing.mates else None
         self._episode_numbers = itertools.count()
+
+    def set_policy(self, policy: Policy, team: int | None) -> None:
+        """Change one team's policy, or that of all teams which have none of their own."""
+        if team is None:
+            self._policy = policy
+        else:
+            self._team_policies[team] = policy
+        self._roster.make_room_for_memory(policy.memory_size)
 
     def stop_storing(self) -> None:
         """Go on acting and reporting episodes, but cut no more trajectories."""
-        self._buffer = None
+        self._buffer = self._groups = None
 
-    def end(self, player: int, team: int, endings: Endings, stage: int) -> None:
-        """Close episodes. An ending with no decision before it is ignored."""
-        seats = self._roster.seats
-        found = self._roster.find(player, team, endings.ids)
-        rows = [
-            row for row, slot in enumerate(found) if slot is not None and seats["playing"][slot]
-        ]
+    def answer(self, player: int, step: BehaviorStep, stage: int) -> Turn | None:
+        """Close episodes and choose actions. `stage` is the curriculum's as the player knows it."""
+        team, decisions, bad = step.behavior.team, step.decisions, None
+        if decisions and len(decisions.ids):
+            decisions, bad = self.screen.clean(player, decisions)
+        else:
+            decisions = None
+        # An ending with no decision before it is ignored.
+        ending, spoiled = self._playing(player, team, step.endings), None
+        if ending:
+            endings, spoiled = self.screen.clean(player, ending[1])
+            ending = ending[0], endings
+        if self._groups:
+            self._groups.hear(ending, self._playing(player, team, decisions))
+        if ending:
+            self._end(*ending, spoiled, stage)
+        return self._decide(player, team, decisions, bad, stage) if decisions else None
+
+    def record(self, turn: Turn) -> None:
+        """Store a turn's outcome: memory, episode totals and trajectory rows."""
+        slots, seats = turn.slots, self._roster.seats
+        seats["decisions"][slots] += 1
+        if turn.memory.size:
+            seats["memory"][slots, : turn.memory.shape[1]] = turn.decision.memory
+        if self._groups:
+            self._groups.act(slots, turn.entries, turn.decision)
+        for slot in self._observe(slots, turn.entries, turn.bad).tolist():
+            self._cut(slot, "horizon")
+        if self._buffer:
+            self._buffer.answer(slots, turn.entries.masks, turn.memory, turn.decision, turn.version)
+            if turn.bad is not None:
+                self._buffer.discard(slots[turn.bad])
+
+    def forget(self, player: int | None = None) -> None:
+        """Give up the agents of one player, or of all. Their trajectories bootstrap."""
+        for slot, agent in list(self._roster.agents.items()):
+            if player in (None, agent.player):
+                if self._roster.seats["playing"][slot]:
+                    self._abandon(slot)
+                self._roster.release(slot)
+
+    def _playing(
+        self, player: int, team: int, entries: Entries | None
+    ) -> tuple[Array, Entries] | None:
+        """Pick the entries of agents that are in an episode, and give their slots."""
+        if entries is None:
+            return None
+        playing, found = self._roster.seats["playing"], self._roster.find(player, team, entries.ids)
+        rows = [row for row, slot in enumerate(found) if slot is not None and playing[slot]]
         if not rows:
-            return
-        if len(rows) < len(found):
-            endings = _select(endings, rows)
+            return None
         slots = np.array([found[row] for row in rows])
-        endings, bad = self.screen.clean(player, endings)
+        return slots, entries if len(rows) == len(found) else select(entries, rows)
+
+    def _end(self, slots: Array, endings: Endings, bad: BoolArray | None, stage: int) -> None:
+        seats = self._roster.seats
         self._observe(slots, endings, bad)
-        for slot, interrupted in zip(slots.tolist(), endings.interrupted, strict=True):
+        results = (1 + np.sign(endings.rewards + endings.group_rewards)) / 2
+        for slot, interrupted, result in zip(
+            slots.tolist(), endings.interrupted.tolist(), results.tolist(), strict=True
+        ):
             self._cut(slot, "interrupted" if interrupted else "terminal")
-            self._finish(slot)
+            seats["playing"][slot] = False
+            self._finish(slot, interrupted, None if self._roster.has_mates(slot) else result)
         # The next episode has begun in the game already, however late its first decision comes.
         seats["stage"][slots] = stage
-        seats["playing"][slots] = False
 
-    def decide(self, player: int, team: int, decisions: Decisions, stage: int) -> Turn:
-        """Choose actions. `stage` is the curriculum's stage as this player knows it."""
+    def _decide(
+        self, player: int, team: int, decisions: Decisions, bad: BoolArray | None, stage: int
+    ) -> Turn:
         slots = self._roster.seat(player, team, decisions.ids, stage)
+        self._roster.join(player, team, slots, decisions.groups)
         seats = self._roster.seats
-        decisions, bad = self.screen.clean(player, decisions)
         playing = seats["playing"][slots]
         if not playing.all():
             self._begin(slots[~playing])
@@ -93,31 +154,10 @@ class Actor:
             np.where(playing, decisions.group_rewards, 0),
             decisions.masks.copy(),
         )
-        memory = seats["memory"][slots]
-        decision = self.policy.decide(decisions.observations, decisions.masks, memory)
-        return Turn(slots, decisions, bad, memory, decision)
-
-    def record(self, turn: Turn) -> None:
-        """Store a turn's outcome: memory, episode totals and trajectory rows."""
-        slots, seats = turn.slots, self._roster.seats
-        seats["decisions"][slots] += 1
-        if turn.memory.size:
-            seats["memory"][slots] = turn.decision.memory
-        for slot in self._observe(slots, turn.entries, turn.bad).tolist():
-            self._cut(slot, "horizon")
-        if self._buffer:
-            version = self.policy.version
-            self._buffer.answer(slots, turn.entries.masks, turn.memory, turn.decision, version)
-            if turn.bad is not None:
-                self._buffer.discard(slots[turn.bad])
-
-    def forget(self, player: int | None = None) -> None:
-        """Give up the agents of one player, or of all. Their trajectories bootstrap."""
-        for slot, agent in list(self._roster.agents.items()):
-            if player in (None, agent.player):
-                if self._roster.seats["playing"][slot]:
-                    self._abandon(slot)
-                self._roster.release(slot)
+        policy = self._team_policies.get(team, self._policy)
+        memory = seats["memory"][slots, : policy.memory_size]
+        decision = policy.decide(decisions.observations, decisions.masks, memory)
+        return Turn(slots, decisions, bad, memory, decision, policy.version)
 
     def _begin(self, slots: Array) -> None:
         seats = self._roster.seats
@@ -126,7 +166,7 @@ class Actor:
         seats["playing"][slots] = True
         for slot in slots.tolist():
             seats["episode"][slot] = next(self._episode_numbers)
-            self._harvest().begun.append(self._key(slot))
+            self._harvest().begun[self._key(slot)] = int(seats["group"][slot])
         if self._buffer:
             self._buffer.reserve(len(seats))
 
@@ -144,7 +184,7 @@ class Actor:
             return slots[:0]
         if lost:
             self.screen.count(lost=lost + self._buffer.discard(slots[bad]))
-        return self._buffer.observe(slots, entries)
+        return self._buffer.observe(slots, entries, self._groups and self._groups.company(slots))
 
     def _cut(self, slot: int, ending: Ending) -> None:
         if self._buffer:
@@ -155,15 +195,16 @@ class Actor:
                 self._harvest().trajectories.append(trajectory)
                 self.screen.count(kept=trajectory.steps + (ending != "horizon"))
 
-    def _finish(self, slot: int) -> None:
+    def _finish(self, slot: int, interrupted: bool, result: float | None) -> None:
         key, seat = self._key(slot), self._roster.seats[slot]
         reward, group_reward = float(seat["reward"]), float(seat["group_reward"])
         if math.isnan(reward + group_reward):
             self._harvest().abandoned.append(key)
             return
-        decisions, stage = int(seat["decisions"]), int(seat["stage"])
-        episode = Episode(self._behavior, key.agent, reward, group_reward, decisions, stage)
-        self._harvest().finished[key] = episode
+        totals = reward, group_reward, int(seat["decisions"]), int(seat["stage"])
+        self._harvest().finished[key] = Episode(
+            self._behavior, key.agent, *totals, interrupted, int(seat["group"]), result
+        )
 
     def _abandon(self, slot: int) -> None:
         self._cut(slot, "interrupted")
@@ -171,14 +212,4 @@ class Actor:
 
     def _key(self, slot: int) -> EpisodeKey:
         agent, episode = self._roster.agents[slot], int(self._roster.seats["episode"][slot])
-        return EpisodeKey(self._behavior, (agent.player, agent.id), episode)
-
-
-def _select(endings: Endings, rows: list[int]) -> Endings:
-    return Endings(
-        [endings.ids[row] for row in rows],
-        [values[rows] for values in endings.observations],
-        endings.rewards[rows],
-        endings.group_rewards[rows],
-        endings.interrupted[rows],
-    )
+        return EpisodeKey(self._behavior, (agent.player, agent.id), episode, agent.team)

@@ -1,11 +1,13 @@
 """A brain's agent buffer: the open trajectory of each of its agents."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from trainers.arrays import Array, FloatArray
+from trainers.arrays import Array, FloatArray, widened
 from trainers.envs.base import Decisions, Endings
+from trainers.rollout.groups import Company, read_mates
 from trainers.rollout.policy import Decision
 from trainers.rollout.trajectory import Ending, Origin, Trajectory
 from trainers.specs import BehaviorSpec
@@ -23,7 +25,7 @@ class AgentBuffer:
         self._horizon = horizon
         self._sensors = [f"sensor_{index}" for index in range(len(spec.observations))]
         sensors = zip(self._sensors, spec.observations, strict=True)
-        row = [
+        self._row: list[Any] = [
             *((name, sensor.dtype, sensor.shape) for name, sensor in sensors),
             ("reward", "float32", ()),
             ("group_reward", "float32", ()),
@@ -34,7 +36,8 @@ class AgentBuffer:
             ("log_probs", "float32", (actions.continuous + len(actions.branches),)),
             ("version", "int32", ()),
         ]
-        self._rows: Array = np.zeros((0, min(horizon + 1, 16)), np.dtype(row, align=True))
+        self._rows: Array = np.zeros((0, min(horizon + 1, 16)), np.dtype(self._row, align=True))
+        self._places = 0  # for group-mates
         self._lengths: Array = np.zeros(0, np.intp)
 
     def reserve(self, slots: int) -> None:
@@ -42,12 +45,16 @@ class AgentBuffer:
         if slots > len(self._lengths):
             self._resize(slots, self._rows.shape[1])
 
-    def observe(self, slots: Array, entries: Decisions | Endings) -> Array:
+    def observe(
+        self, slots: Array, entries: Decisions | Endings, company: Company | None = None
+    ) -> Array:
         """Open a row for each of these agents. Return the slots that reached the horizon."""
         times = self._lengths[slots]
         latest = times.max()
         if latest == self._rows.shape[1]:
             self._resize(len(self._lengths), min(2 * latest, self._horizon + 1))
+        if company:
+            self._accompany(slots, times, company)
         rows = self._rows
         for name, values in zip(self._sensors, entries.observations, strict=True):
             rows[name][slots, times] = values
@@ -93,6 +100,7 @@ class AgentBuffer:
             versions=steps["version"].copy(),
             rewards=outcomes["reward"].copy(),
             group_rewards=outcomes["group_reward"].copy(),
+            mates=read_mates(rows["mates"], outcomes["mates_reward"]) if self._places else None,
         )
         self._lengths[slot] = ending == "horizon"
         if ending == "horizon":
@@ -104,6 +112,15 @@ class AgentBuffer:
         rows = int(self._lengths[slots].sum())
         self._lengths[slots] = 0
         return rows
+
+    def _accompany(self, slots: Array, times: Array, company: Company) -> None:
+        places = company.mates.shape[1]
+        if places != self._places:
+            fields = [("mates", company.mates.dtype, (places,)), ("mates_reward", "float32", ())]
+            self._rows = widened(self._rows, np.dtype(self._row + fields, align=True))
+            self._places = places
+        self._rows["mates"][slots, times] = company.mates
+        self._rows["mates_reward"][slots, times] = company.rewards
 
     def _resize(self, slots: int, times: int) -> None:
         # Only rows in use are copied, so the pages of the others are never touched.

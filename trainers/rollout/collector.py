@@ -2,14 +2,16 @@
 
 import logging
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping
+from typing import Protocol
 
 from trainers.envs.base import Environment, PlayerLost, PlayerStep
 from trainers.errors import GameError
 from trainers.rollout.actor import Actor
 from trainers.rollout.harvest import Arrival, Harvest
 from trainers.rollout.policy import Policy
+from trainers.rollout.trajectory import Storing
 from trainers.settings.parameters import Sampler
 from trainers.specs import BehaviorSpec
 
@@ -18,11 +20,39 @@ logger = logging.getLogger(__name__)
 LONGEST_WAIT = 0.05  # seconds before `collect` returns with nothing, so that a stop is noticed
 
 
-class Collector:
-    """Drives an environment with one actor per behavior.
+class Collector(Protocol):
+    """Policies, parameters and resets go in. Trajectories, episodes and statistics come out."""
 
-    Policies, parameters and resets go in. Trajectories, episodes and statistics come out.
-    """
+    @property
+    def seconds(self) -> Mapping[str, float]:
+        """Give the time spent so far on "game" and on "acting"."""
+
+    def add_behavior(
+        self, behavior: str, spec: BehaviorSpec, policy: Policy, storing: Storing | None = None
+    ) -> None:
+        """Answer an `Arrival`. With `storing`, the behavior's trajectories are collected."""
+
+    def set_policy(self, behavior: str, policy: Policy, team: int | None = None) -> None:
+        """Change one team's policy, or that of all teams which have none of their own."""
+
+    def stop_storing(self, behavior: str) -> None:
+        """Let a behavior go on acting, with no more trajectories."""
+
+    def set_parameters(self, parameters: Mapping[str, Sampler], stage: int) -> None:
+        """Send parameters to all players. Episodes that begin under them carry `stage`."""
+
+    def reset(self) -> None:
+        """Restart all episodes. Open trajectories bootstrap and count as no episode."""
+
+    def collect(self) -> Harvest:
+        """Play until there is something to report, or for a moment at most."""
+
+    def report_bad_values(self) -> None:
+        """Log how many of each behavior's entries held a NaN or an infinity."""
+
+
+class LocalCollector:
+    """A `Collector` that drives an environment in this process, with one actor per behavior."""
 
     def __init__(self, environment: Environment) -> None:
         self.seconds = {"game": 0.0, "acting": 0.0}
@@ -34,14 +64,14 @@ class Collector:
         self._player_stages: dict[int, int] = {}
 
     def add_behavior(
-        self, behavior: str, spec: BehaviorSpec, policy: Policy, horizon: int | None = None
+        self, behavior: str, spec: BehaviorSpec, policy: Policy, storing: Storing | None = None
     ) -> None:
-        """Answer an `Arrival`. With a horizon, the behavior's trajectories are collected."""
-        self._actors[behavior] = Actor(behavior, spec, policy, horizon, lambda: self._harvest)
+        """Give a behavior its actor."""
+        self._actors[behavior] = Actor(behavior, spec, policy, storing, lambda: self._harvest)
 
-    def set_policy(self, behavior: str, policy: Policy) -> None:
-        """Have a behavior act with a newer policy."""
-        self._actors[behavior].policy = policy
+    def set_policy(self, behavior: str, policy: Policy, team: int | None = None) -> None:
+        """Have a behavior, or one team of it, act with another policy."""
+        self._actors[behavior].set_policy(policy, team)
 
     def stop_storing(self, behavior: str) -> None:
         """Let a behavior go on acting, with no more trajectories."""
@@ -89,11 +119,13 @@ class Collector:
         new = [p for p in step.behaviors if p.decisions and p.behavior.name not in self._actors]
         if not new:
             return False
-        agents: Counter[str] = Counter()
-        for part in new:
-            agents[part.behavior.name] += len(part.decisions.ids) if part.decisions else 0
-        specs = {part.behavior.name: part.spec for part in new}
-        self._harvest.arrivals += [Arrival(name, specs[name], n) for name, n in agents.items()]
+        for name, spec in {part.behavior.name: part.spec for part in new}.items():
+            teams = {
+                part.behavior.team: len(part.decisions.ids)
+                for part in new
+                if part.decisions and part.behavior.name == name
+            }
+            self._harvest.arrivals.append(Arrival(name, spec, sum(teams.values()), tuple(teams)))
         return True
 
     def _serve(self, step: PlayerStep | PlayerLost) -> None:
@@ -107,18 +139,14 @@ class Collector:
         stage = self._player_stages.get(player, self._stage)
         self._player_stages[player] = self._stage
         turns, actions = [], {}
-        for behavior, spec, decisions, endings in step.behaviors:
-            if behavior.name not in self._actors:
+        for part in step.behaviors:
+            if not (actor := self._actors.get(part.behavior.name)):
                 continue  # nothing but endings so far
-            actor = self._actors[behavior.name]
-            if spec is not actor.spec:
-                _check_same(behavior.name, actor.spec, spec)
-            if endings and len(endings.ids):
-                actor.end(player, behavior.team, endings, stage)
-            if decisions and len(decisions.ids):
-                turn = actor.decide(player, behavior.team, decisions, stage)
+            if part.spec is not actor.spec:
+                _check_same(part.behavior.name, actor.spec, part.spec)
+            if turn := actor.answer(player, part, stage):
                 turns.append((actor, turn))
-                actions[behavior] = turn.decision.actions
+                actions[part.behavior] = turn.decision.actions
         started = time.perf_counter()
         self._environment.act(player, actions)
         in_game = time.perf_counter() - started  # a game in this process steps here

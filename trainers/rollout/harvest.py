@@ -15,6 +15,7 @@ class Arrival(NamedTuple):
     behavior: str
     spec: BehaviorSpec
     agents: int  # in that first message
+    teams: tuple[int, ...]  # likewise
 
 
 class EpisodeKey(NamedTuple):
@@ -23,6 +24,7 @@ class EpisodeKey(NamedTuple):
     behavior: str
     agent: tuple[int, int]  # player and id
     episode: int
+    team: int = 0
 
 
 @dataclass
@@ -32,9 +34,10 @@ class Harvest:
     arrivals: list[Arrival] = field(default_factory=list)
     trajectories: list[Trajectory] = field(default_factory=list)
     statistics: list[Statistic] = field(default_factory=list)
-    begun: list[EpisodeKey] = field(default_factory=list)
+    begun: dict[EpisodeKey, int] = field(default_factory=dict)  # to the agent's group
     finished: dict[EpisodeKey, Episode] = field(default_factory=dict)
     abandoned: list[EpisodeKey] = field(default_factory=list)  # these will never finish
+    ratings: dict[str, float] = field(default_factory=dict)  # by behavior, under self-play
 
     def __bool__(self) -> bool:
         return bool(self.arrivals or self.trajectories or self.finished or self.statistics)

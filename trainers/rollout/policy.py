@@ -86,7 +86,7 @@ class SnapshotPolicy:
     def __init__(
         self, snapshot: Snapshot, spec: BehaviorSpec, rng: np.random.Generator | None
     ) -> None:
-        self.version = snapshot.version
+        self.snapshot, self.version = snapshot, snapshot.version
         self._session = open_session(snapshot.bind().SerializeToString())
         shapes = {value.name: value.shape for value in self._session.get_inputs()}
         self.memory_size: int = shapes.get("recurrent_in", [0])[-1]

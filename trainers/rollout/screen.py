@@ -1,13 +1,12 @@
 """Keeping the game's NaNs and infinities away from the policy and the trainer."""
 
 import logging
-from typing import TypeVar
 
 import numpy as np
 
 from trainers.arrays import Array, BoolArray
-from trainers.envs.base import Decisions, Endings
 from trainers.errors import GameError
+from trainers.rollout.entries import Entries
 from trainers.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -15,8 +14,6 @@ logger = logging.getLogger(__name__)
 LARGEST = 1e15  # beyond this, squares overflow float32, so it counts as infinite
 WINDOW = 1000  # the fewest entries over which the share of lost data is judged
 BAD_WINDOWS = 3
-
-Entries = TypeVar("Entries", Decisions, Endings)
 
 
 class Screen:

@@ -19,6 +19,26 @@ class Origin(NamedTuple):
     stage: int  # the curriculum's stage when the episode began
 
 
+class Mates(NamedTuple):
+    """The others of an agent's group and behavior, as they last were at each of its steps.
+
+    They fill G places in no order. G is at least the most that were present at once.
+    """
+
+    observations: Sequence[Array]  # per sensor, [T + 1, G, *shape]
+    continuous: FloatArray  # [T + 1, G, continuous], as sampled
+    discrete: IntArray  # [T + 1, G, branches]
+    present: BoolArray  # [T + 1, G]; in the last row, those who have a future
+    rewards: FloatArray  # [T], their own rewards, summed
+
+
+class Storing(NamedTuple):
+    """What a trainer needs of its behavior's trajectories."""
+
+    horizon: int
+    mates: bool = False
+
+
 class Trajectory(NamedTuple):
     """T consecutive decisions of one agent, within one episode."""
 
@@ -33,6 +53,7 @@ class Trajectory(NamedTuple):
     versions: IntArray  # [T], the snapshot that made each decision
     rewards: FloatArray  # [T], earned by each action
     group_rewards: FloatArray  # [T]
+    mates: Mates | None = None  # if they were asked for
 
     @property
     def steps(self) -> int:

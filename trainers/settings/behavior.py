@@ -47,6 +47,11 @@ class NetworkSettings(Section):
             return self.hidden_units
         return (self.hidden_units,) * max(self.num_layers, 1)
 
+    @property
+    def sequence_length(self) -> int:
+        """Give the steps in a training sequence, which is 1 without memory."""
+        return self.memory.sequence_length if self.memory else 1
+
     @field_validator("hidden_units", mode="before")
     @classmethod
     def _one_width_or_many(cls, value: object) -> int | tuple[int, ...]:
@@ -170,6 +175,7 @@ class SelfPlaySettings(Section):
     window: Count = 10
     play_against_latest_model_ratio: Fraction = 0.5
     initial_elo: float = 1200.0
+    hard_opponents: Annotated[float, OURS, Usable(0, 10)] = 0.0
 
 
 class BehavioralCloningSettings(Section):
@@ -205,6 +211,11 @@ class BehaviorSettings(Section):
     step_unit: Annotated[Literal["decisions", "exchanges"], OURS] = "decisions"
     stop_reward: Annotated[float | None, OURS] = None
     stop_plateau: Annotated[Integer | None, OURS, Usable(1)] = None
+
+    @property
+    def signals(self) -> dict[str, RewardSignalSettings]:
+        """Give the reward signals that have any strength, by name."""
+        return {name: signal for name, signal in self.reward_signals if signal and signal.strength}
 
     @property
     def ppo(self) -> PPOHyperparameters:

@@ -20,18 +20,7 @@ def obstacles(behavior: BehaviorSettings) -> list[Obstacle]:
     """List everything that keeps this behavior from training."""
     if behavior.trainer_type == "online_bc":
         return [Obstacle(("trainer_type",), LIVE_CLONING)]
-    return [*_not_built(behavior), *_out_of_range(behavior), *_at_odds(behavior)]
-
-
-def _not_built(behavior: BehaviorSettings) -> Iterator[Obstacle]:
-    if behavior.trainer_type != "ppo":
-        yield Obstacle(("trainer_type",), f"the {behavior.trainer_type} trainer is not built yet")
-    for name in ("self_play", "behavioral_cloning"):
-        if getattr(behavior, name) is not None:
-            yield Obstacle((name,), f"{name} is not built yet")
-    for name, signal in behavior.reward_signals:
-        if signal is not None and name != "extrinsic":
-            yield Obstacle(("reward_signals", name), f"the {name} reward is not built yet")
+    return [*_out_of_range(behavior), *_at_odds(behavior)]
 
 
 def _out_of_range(behavior: BehaviorSettings) -> Iterator[Obstacle]:
@@ -57,7 +46,7 @@ def _at_odds(behavior: BehaviorSettings) -> Iterator[Obstacle]:
             ("network_settings", "memory", "sequence_length"),
             f"should be at most batch_size ({batch}), found {memory.sequence_length}",
         )
-    if not any(signal and signal.strength for _, signal in behavior.reward_signals):
+    if not (behavior.signals or behavior.behavioral_cloning):
         yield Obstacle(("reward_signals",), "no signal has any strength, so nothing can be learned")
     if behavior.even_checkpoints and behavior.keep_checkpoints < 1:
         yield Obstacle(

@@ -87,13 +87,23 @@ class CompletionCriteria(Section):
     lenient = True
 
     behavior: Text
-    measure: Literal["reward", "progress", "statistic"] = "reward"
+    measure: Literal["reward", "progress", "statistic", "elo"] = "reward"
     statistic: Annotated[Text | None, OURS] = None
     threshold: float = 0.0
     min_lesson_length: Integer = 0
     signal_smoothing: bool = True
     require_reset: bool = False
     confidence: Annotated[float | None, OURS, Field(gt=0.5, lt=1)] = None
+
+    @property
+    def reads_a_level(self) -> bool:
+        """Tell whether the measure is one figure of the brain, not a mean over a window."""
+        return self.measure in ("progress", "elo")
+
+    @field_validator("measure", mode="before")
+    @classmethod
+    def _any_case_of_elo(cls, measure: object) -> object:
+        return "elo" if measure in ("Elo", "ELO") else measure
 
     @field_validator("threshold")
     @classmethod
@@ -106,8 +116,10 @@ class CompletionCriteria(Section):
     def _fits_the_measure(self) -> Self:
         if (self.measure == "statistic") != (self.statistic is not None):
             raise ValueError("`measure: statistic` and `statistic: NAME` go together")
-        if self.measure == "progress" and self.confidence is not None:
-            raise ValueError("confidence applies to a reward or a statistic, not to progress")
+        if self.reads_a_level and self.confidence is not None:
+            raise ValueError(
+                f"confidence applies to a reward or a statistic, not to {self.measure}"
+            )
         return self
 
 

@@ -72,6 +72,8 @@ class BrainSummaries:
         self._rewards.add(episode.reward)
         self.add("Environment/Cumulative Reward", episode.reward, "histogram")
         self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
+        if episode.group or self._settings.trainer_type == "poca":
+            self.add("Environment/Group Cumulative Reward", episode.group_reward)
         if self._strength is not None:
             reward = self._strength * (episode.reward + episode.group_reward)
             self.add("Policy/Extrinsic Reward", reward)

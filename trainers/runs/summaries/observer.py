@@ -100,6 +100,8 @@ class Summaries:
                     brain.add_episode(episode)
             for statistic in event.statistics:
                 brain.add(*statistic)
+            if behavior in event.ratings:
+                brain.add("Self-play/ELO", event.ratings[behavior], "most_recent")
             if brain.at_limit:
                 brain.close(event.seconds, event.gates())
             else:

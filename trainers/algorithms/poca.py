@@ -1,0 +1,60 @@
+"""MA-POCA: PPO with a critic that sees the whole group (Cohen et al., 2022)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trainers.algorithms.ppo import PPOTrainer
+from trainers.algorithms.trainer import Brief
+from trainers.arrays import Array
+from trainers.events import Updated
+from trainers.networks.group_critic import GroupActorCritic
+from trainers.rollout.trajectory import Mates, Trajectory
+from trainers.settings.behavior import PPOHyperparameters
+
+
+class POCATrainer:
+    """Hands PPO each trajectory as the group's: everyone's observations, and everyone's rewards."""
+
+    def __init__(self, brief: Brief) -> None:
+        settings = brief.settings
+        self.network = GroupActorCritic(
+            brief.spec, settings.network_settings, brief.rng, list(settings.signals)
+        )
+        ppo = PPOHyperparameters(**dict(settings.hyperparameters))
+        settings = settings.model_copy(update={"hyperparameters": ppo})
+        self._ppo = PPOTrainer(brief._replace(settings=settings), self.network)
+        self.parts, self.stores, self.quota = self._ppo.parts, self._ppo.stores, self._ppo.quota
+        self._places = 1  # it only grows, since each new number compiles the update again
+
+    def compile(self) -> None:
+        """Do nothing: the update's shapes depend on the groups, which are not known yet."""
+
+    def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
+        """Learn from a buffer."""
+        groups = [(each, each.mates) for each in trajectories if each.mates]
+        self._places = max(self._places, *(mates.present.shape[1] for _, mates in groups))
+        return self._ppo.update([as_group(*group, self._places) for group in groups], step)
+
+
+def as_group(trajectory: Trajectory, mates: Mates, places: int) -> Trajectory:
+    """Append the inputs of `GroupActorCritic` to the observations, and add the mates' rewards.
+
+    An agent that leaves while its group plays on has a future: that of those who remain. This
+    is how it gets credit for a reward that comes after it has gone.
+    """
+
+    def padded(values: Array) -> Array:
+        wide = np.zeros((len(values), places, *values.shape[2:]), values.dtype)
+        wide[:, : values.shape[1]] = values
+        return wide
+
+    present = np.insert(padded(mates.present), 0, True, axis=1).astype(np.float32)
+    outlived = trajectory.ending == "terminal" and mates.present[-1].any()
+    present[-1, 0] = not outlived
+    theirs = map(padded, (*mates.observations, mates.continuous, mates.discrete))
+    return trajectory._replace(
+        ending="interrupted" if outlived else trajectory.ending,
+        observations=[*trajectory.observations, *theirs, present],
+        rewards=trajectory.rewards + mates.rewards,
+    )

@@ -1,0 +1,68 @@
+"""What every learning algorithm offers, and what it is given."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from trainers.arrays import Array
+from trainers.events import Updated
+from trainers.networks.policy_network import PolicyNetwork
+from trainers.rollout.trajectory import Trajectory
+from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import BehaviorSpec
+
+
+class Brief(NamedTuple):
+    """All that a trainer is made from."""
+
+    behavior: str
+    spec: BehaviorSpec
+    settings: BehaviorSettings  # with steps in decisions
+    rng: np.random.Generator
+    use_xla: bool = True  # false where convolutions would run on a CPU
+    stopping: Callable[[], bool] = lambda: False  # a long update should then end soon
+    reward_function: Callable[..., object] | None = None  # the user's, for imagined steps
+
+
+class Part(Protocol):
+    """Something whose state is named arrays. No two parts of a trainer share a name."""
+
+    def arrays(self) -> dict[str, Array]:
+        """Copy out the state."""
+
+    def assign(self, arrays: Mapping[str, Array]) -> None:
+        """Take back what `arrays` gave. Other parts' arrays are there too."""
+
+
+class Trainer(Protocol):
+    """Changes a network, a batch of trajectories at a time. Only one thread at a time calls it.
+
+    Its `Ledger` holds the trajectories until there are enough, publishes the policy after each
+    update, undoes an update that went wrong, and gives checkpoints their arrays.
+    """
+
+    @property
+    def network(self) -> PolicyNetwork:
+        """Give the policy, with any critics that another run may start from."""
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        """List the rest of what learns, such as optimizers. Their arrays have fixed shapes."""
+
+    @property
+    def stores(self) -> Sequence[Part]:
+        """List what is too large to copy at every update, and is only saved in checkpoints."""
+
+    @property
+    def quota(self) -> int:
+        """Give the number of steps, padding included, that the next update needs more than."""
+
+    def compile(self) -> None:
+        """Prepare for the first update while its data is collected. It changes nothing."""
+
+    def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
+        """Learn from new trajectories. `step` counts all so far, these included.
+
+        The ledger shows their observations to the normalizer afterwards.
+        """

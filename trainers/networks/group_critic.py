@@ -1,0 +1,78 @@
+"""A policy with MA-POCA's critic, which sees the agent's whole group (Cohen et al., 2022)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from trainers.networks.actions import ActionDistribution
+from trainers.networks.actor_critic import Sequences, ValueHeads
+from trainers.networks.attention import HEADS, AttentionPool
+from trainers.networks.body import Body
+from trainers.networks.layers import Tensor
+from trainers.networks.policy_network import PolicyNetwork
+from trainers.settings.behavior import NetworkSettings
+from trainers.specs import BehaviorSpec, ObservationSpec
+
+
+class GroupActorCritic(PolicyNetwork):
+    """Estimates [N, 2, signals]: the group's value, and this agent's counterfactual baseline.
+
+    The value sees what every member observes. The baseline also sees what the others did, so an
+    advantage against it credits the agent with its own action alone.
+
+    The critic's inputs follow the agent's own observations in one list: its G mates'
+    observations [N, G, *shape] per sensor, their continuous and discrete actions [N, G, size],
+    and who is present [N, 1 + G], the agent first.
+    """
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        rng: np.random.Generator,
+        signals: Sequence[str] = ("extrinsic",),
+    ) -> None:
+        super().__init__(spec, settings, rng)
+        critic = self.layers.within("critic")
+        self._width = width = HEADS * math.ceil(settings.widths[0] / HEADS)
+        one_layer = settings.model_copy(update={"hidden_units": (width,), "memory": None})
+        self._member = Body(critic.within("member"), spec.observations, one_layer)
+        actions = spec.actions.continuous + sum(spec.actions.branches)
+        self._action = critic.dense("action", actions, width)
+        self._pool = AttentionPool(critic.within("attention"), width)
+        self._trunk = Body(critic.within("group"), [ObservationSpec((width + 1,))], settings)
+        self._values = ValueHeads(critic, self._trunk.size, signals)
+        self.critic_memory_size = 2 * self.memory_size
+
+    def estimates(
+        self, observations: Sequence[Tensor], memory: Tensor, length: int = 1
+    ) -> tuple[Tensor, Tensor]:
+        """Give each step's estimates and the critic's next memory."""
+        sensors = len(self.spec.observations)
+        *seen, continuous, discrete, present = observations
+        members = [
+            tf.reshape(tf.concat([own[:, None], mates], 1), [-1, *own.shape[1:]])
+            if all(own.shape[1:])
+            else own
+            for own, mates in zip(seen[:sensors], seen[sensors:], strict=True)
+        ]
+        features, _ = self._member(self.normalizer(members), None)
+        features = tf.reshape(features, [-1, present.shape[1], self._width])
+        acted = self._action(self.action_features(self.to_game(continuous), discrete))
+        knowing = features + tf.pad(acted, [(0, 0), (1, 0), (0, 0)])
+
+        # The value and the baseline share every weight, so they run as one batch.
+        present = tf.concat([present, present], 0)
+        pooled = self._pool(tf.concat([features, knowing], 0), 1 - present)
+        size = tf.math.log(tf.reduce_sum(present, 1, keepdims=True))
+        memory = tf.concat(tf.split(memory, 2, 1), 0) if self.memory_size else None
+        features, memory = self._trunk([tf.concat([pooled, size], 1)], memory, length)
+        return tf.stack(tf.split(self._values(features), 2), 1), tf.concat(tf.split(memory, 2), 1)
+
+    def __call__(self, inputs: Sequences, length: int) -> tuple[ActionDistribution, Tensor]:
+        """Give each step's action distribution and estimates."""
+        own = inputs.observations[: len(self.spec.observations)]
+        distribution, _ = self.policy(own, inputs.masks, inputs.memory, length)
+        return distribution, self.estimates(inputs.observations, inputs.critic_memory, length)[0]

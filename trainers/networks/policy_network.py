@@ -1,0 +1,83 @@
+"""The network that acts, which every trainer shares."""
+
+from collections.abc import Mapping, Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainers.arrays import Array
+from trainers.networks.actions import ActionDistribution, ActionHead, scale_for_game
+from trainers.networks.body import Body, sensor_name
+from trainers.networks.layers import Layers, Tensor
+from trainers.networks.normalizer import Normalizer
+from trainers.settings.behavior import NetworkSettings
+from trainers.specs import BehaviorSpec
+
+
+class PolicyNetwork:
+    """A normalizer, a body and an action head. A subclass adds its critics to `layers`.
+
+    A `squashed` policy is SAC's: its deviation depends on the state, and the game gets tanh(a).
+    """
+
+    def __init__(
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        rng: np.random.Generator,
+        *,
+        squashed: bool = False,
+    ) -> None:
+        self.spec, self.settings, self.squashed = spec, settings, squashed
+        self.layers = Layers(rng)
+        actor, sensors = self.layers.within("actor"), spec.observations
+        self.normalizer = Normalizer(self.layers.within("normalizer"), sensors, settings.normalize)
+        self.body = Body(actor, sensors, settings)
+        self.head = ActionHead(
+            actor.within("head"), self.body.size, spec.actions, settings.initial_log_sigma, squashed
+        )
+        self.policy_variables = dict(self.layers.variables)
+        self.memory_size = self.body.memory_size
+
+    @property
+    def trainable(self) -> dict[str, keras.Variable]:
+        """Give the weights by name. The policy's begin with "actor/"."""
+        return {name: v for name, v in self.layers.variables.items() if v.trainable}
+
+    def policy(
+        self, observations: Sequence[Tensor], masks: Tensor, memory: Tensor, length: int = 1
+    ) -> tuple[ActionDistribution, Tensor]:
+        """Give each step's action distribution and next memory, from raw observations."""
+        features, memory = self.body(self.normalizer(observations), memory, length)
+        return self.head(features, masks), memory
+
+    def to_game(self, sampled: Tensor) -> Tensor:
+        """Turn continuous actions as sampled into those that the game gets."""
+        if self.squashed:
+            return tf.tanh(sampled)
+        return scale_for_game(sampled) if self.settings.scale_actions else tf.identity(sampled)
+
+    def action_features(self, played: Tensor, discrete: Tensor) -> Tensor:
+        """Join the game's continuous actions with one-hot choices, along the last axis."""
+        branches = enumerate(self.spec.actions.branches)
+        return tf.concat([played, *(tf.one_hot(discrete[..., i], n) for i, n in branches)], -1)
+
+    def arrays(self) -> dict[str, Array]:
+        """Copy out the weights and the normalizer's moments, by name."""
+        moments = {_moments_name(i): m for i, m in self.normalizer.moments.items()}
+        return {name: variable.numpy() for name, variable in self.trainable.items()} | moments
+
+    def assign(self, arrays: Mapping[str, Array]) -> None:
+        """Take back what `arrays` gave."""
+        for name, variable in self.trainable.items():
+            variable.assign(arrays[name])
+        self.normalizer.set_moments({i: arrays[_moments_name(i)] for i in self.normalizer.moments})
+
+    def policy_arrays(self) -> dict[str, Array]:
+        """Copy out what a snapshot needs."""
+        return {name: variable.numpy() for name, variable in self.policy_variables.items()}
+
+
+def _moments_name(index: int) -> str:
+    return f"normalizer/{sensor_name(index)}/moments"

@@ -1,0 +1,210 @@
+"""Self-play, as a wrapper around a collector: one team learns, and the others are its opponents."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from trainers.rivals.pool import PREFIX, Contender, Pool, rate
+from trainers.rollout.collector import Collector
+from trainers.rollout.harvest import Harvest
+from trainers.rollout.policy import Policy, SnapshotPolicy
+from trainers.rollout.trajectory import Storing, Trajectory
+from trainers.settings.behavior import SelfPlaySettings
+from trainers.settings.parameters import Sampler
+from trainers.settings.run import RunSettings
+from trainers.specs import BehaviorSpec
+from trainers.state import BrainState
+
+logger = logging.getLogger(__name__)
+
+OPPONENT = -1  # an opponent's snapshot version, by which its trajectories are known
+
+
+@dataclass
+class Member:
+    """A brain in self-play."""
+
+    settings: SelfPlaySettings
+    spec: BehaviorSpec
+    policy: SnapshotPolicy  # the latest
+    pool: Pool
+    teams: set[int]
+    opponent: Contender = field(init=False)
+    learning: bool = True  # false once it has reached `max_steps`
+    since_save: int = 0
+    since_change: int = 0
+    since_swap: int = 0  # of its opponents' steps, as the others are of its own
+
+
+class League:
+    """A `Collector` that passes on only the learning team's experience of brains in self-play.
+
+    Other brains pass through untouched.
+    """
+
+    def __init__(
+        self, collector: Collector, settings: RunSettings, saved: Mapping[str, BrainState]
+    ) -> None:
+        self._collector, self._settings = collector, settings
+        self._saved = {
+            name: (
+                {key: array for key, array in state.arrays.items() if key.startswith(PREFIX)},
+                state.values["self_play"],
+            )
+            for name, state in saved.items()
+            if "self_play" in state.values
+        }
+        self._members: dict[str, Member] = {}
+        self._first_teams: dict[str, tuple[int, ...]] = {}
+        self._team: int | None = None
+        self._unanswered = 0  # opponents' steps since the learning team last took one
+        steps = sum(state.step for state in saved.values())
+        self._rng = np.random.default_rng([settings.env_settings.seed % 2**32, steps])
+
+    @property
+    def seconds(self) -> Mapping[str, float]:
+        """Give the collector's times."""
+        return self._collector.seconds
+
+    def add_behavior(
+        self, behavior: str, spec: BehaviorSpec, policy: Policy, storing: Storing | None = None
+    ) -> None:
+        """Enroll a brain that trains with self-play. The first team to appear learns first."""
+        self._collector.add_behavior(behavior, spec, policy, storing)
+        settings = storing and self._settings.for_behavior(behavior).self_play
+        if not (settings and isinstance(policy, SnapshotPolicy)):
+            return
+        teams = self._first_teams[behavior]
+        member = Member(settings, spec, policy, Pool(settings, policy.snapshot.arrays), set(teams))
+        first = teams[0]
+        if behavior in self._saved:
+            arrays, values = self._saved.pop(behavior)
+            member.pool.restore(arrays, values)
+            member.since_save, member.since_change = values["since_save"], values["since_change"]
+            first = values["learning_team"]
+        self._members[behavior] = member
+        self._team = first if self._team is None else self._team
+        self._swap(behavior)
+
+    def set_policy(self, behavior: str, policy: Policy, team: int | None = None) -> None:
+        """Give a new policy to the learning team. Opponents keep theirs until they are swapped."""
+        if (member := self._members.get(behavior)) and isinstance(policy, SnapshotPolicy):
+            member.policy, member.pool.latest.arrays = policy, policy.snapshot.arrays
+            team = self._team
+        self._collector.set_policy(behavior, policy, team)
+
+    def stop_storing(self, behavior: str) -> None:
+        """Take a brain out of the turns to learn. It stays an opponent."""
+        if member := self._members.get(behavior):
+            member.learning = False  # its trajectories still time its swaps
+        else:
+            self._collector.stop_storing(behavior)
+
+    def set_parameters(self, parameters: Mapping[str, Sampler], stage: int) -> None:
+        """Send parameters to all players."""
+        self._collector.set_parameters(parameters, stage)
+
+    def reset(self) -> None:
+        """Restart all episodes."""
+        self._collector.reset()
+
+    def report_bad_values(self) -> None:
+        """Log the collector's count of bad values."""
+        self._collector.report_bad_values()
+
+    def collect(self) -> Harvest:
+        """Play, rate the matches that ended, and change snapshots, opponents and teams when due."""
+        harvest = self._collector.collect()
+        for arrival in harvest.arrivals:
+            self._first_teams[arrival.behavior] = arrival.teams
+        if self._members:
+            harvest.trajectories = list(filter(self._count, harvest.trajectories))
+            self._rate(harvest)
+            if self._turn_is_over():
+                self._change_team()
+        return harvest
+
+    def add_to(self, states: Mapping[str, BrainState]) -> dict[str, BrainState]:
+        """Put each pool, with its ratings and the learning team, into its brain's state."""
+        own = dict(self._saved)
+        for name, member in self._members.items():
+            arrays, values = member.pool.state()
+            counts = {"since_save": member.since_save, "since_change": member.since_change}
+            own[name] = arrays, values | counts | {"learning_team": self._team}
+        return dict(states) | {
+            name: replace(
+                states[name],
+                arrays={**states[name].arrays, **arrays},
+                values=states[name].values | {"self_play": values},
+            )
+            for name, (arrays, values) in own.items()
+        }
+
+    def _count(self, trajectory: Trajectory) -> bool:
+        """Count a trajectory's steps, and tell whether it is one to learn from."""
+        behavior, team = trajectory.origin.behavior
+        if not (member := self._members.get(behavior)):
+            return True
+        member.teams.add(team)
+        if trajectory.versions.min() == OPPONENT:
+            self._unanswered += trajectory.steps
+            member.since_swap += trajectory.steps
+            if member.since_swap >= member.settings.swap_steps:
+                self._swap(behavior)
+            return False
+        self._unanswered = 0
+        member.since_change += trajectory.steps
+        member.since_save += trajectory.steps
+        if member.since_save >= member.settings.save_steps:
+            member.since_save %= member.settings.save_steps
+            member.pool.save()
+        return True
+
+    def _rate(self, harvest: Harvest) -> None:
+        opponents = [each.opponent for each in self._members.values() if each.teams - {self._team}]
+        for key, episode in list(harvest.finished.items()):
+            if not (member := self._members.get(key.behavior)):
+                continue
+            if key.team != self._team:
+                del harvest.finished[key]
+            elif opponents and episode.result is not None and not episode.interrupted:
+                rate(member.pool.latest, opponents, episode.result)
+        harvest.ratings = {name: each.pool.latest.rating for name, each in self._members.items()}
+
+    def _turn_is_over(self) -> bool:
+        members = self._members.values()
+        # The learning team may have left the game, or never have come back after a resume.
+        if self._unanswered > max(each.settings.team_change for each in members):
+            return True
+        learners = [each for each in members if self._team in each.teams]
+        return bool(learners) and (
+            not any(each.learning for each in learners)
+            or any(each.since_change >= each.settings.team_change for each in learners)
+        )
+
+    def _change_team(self) -> None:
+        members, current = self._members.values(), self._team or 0
+        self._unanswered = 0
+        for member in members:
+            member.since_change = 0
+        if waiting := {team for each in members if each.learning for team in each.teams} - {
+            current
+        }:
+            self._team = min(waiting, key=lambda team: (team < current, team))
+            logger.debug("Team %d learns now.", self._team)
+            for behavior in self._members:
+                self._swap(behavior)
+            self._collector.reset()
+
+    def _swap(self, behavior: str) -> None:
+        """Draw a new opponent, and give every team of a behavior the policy for its role."""
+        member = self._members[behavior]
+        member.opponent, member.since_swap = member.pool.draw(self._rng), 0
+        snapshot = member.policy.snapshot._replace(version=OPPONENT, arrays=member.opponent.arrays)
+        noisy = not self._settings.for_behavior(behavior).network_settings.deterministic
+        opponent = SnapshotPolicy(snapshot, member.spec, self._rng if noisy else None)
+        for team in (None, *(member.teams - {self._team})):
+            self._collector.set_policy(behavior, opponent, team)
+        self._collector.set_policy(behavior, member.policy, self._team)

@@ -1,0 +1,120 @@
+"""Playing one set of models against another, on each side of the game in turn."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from trainers.confidence import share_interval
+from trainers.errors import GameError, ModelError
+from trainers.rollout.collector import Collector
+from trainers.rollout.harvest import Arrival, EpisodeKey, Harvest
+from trainers.rollout.model_policy import ModelPolicy
+
+IDLE_MATCHES = 20  # per table, passed over while others still owe theirs, before quotas rise
+
+
+class WinRate(NamedTuple):
+    """How matches went. In `rate` a draw counts half; `low` and `high` bound it at 95%."""
+
+    wins: int
+    draws: int
+    losses: int
+    rate: float
+    low: float
+    high: float
+
+
+def win_rate(results: Iterable[float]) -> WinRate:
+    """Sum up results of 1, 0.5 and 0. Without any, the figures are NaN."""
+    counts = Counter(results)
+    wins, draws, losses = counts[1], counts[0.5], counts[0]
+    if not (played := counts.total()):
+        return WinRate(0, 0, 0, math.nan, math.nan, math.nan)
+    rate = (wins + draws / 2) / played
+    return WinRate(wins, draws, losses, rate, *share_interval(rate, played, 0.95))
+
+
+def play_matches(
+    harvests: Iterator[Harvest],
+    collector: Collector,
+    ours: Mapping[str, ModelPolicy],
+    theirs: Mapping[str, ModelPolicy] | ModelPolicy,
+    matches: int,
+) -> WinRate:
+    """Score our models against theirs. A single model plays each behavior that it fits."""
+    arrivals = _lineup(harvests)
+    if not arrivals:
+        return win_rate(())
+    rivals = _cast(theirs, arrivals)
+    teams = sorted({team for arrival in arrivals for team in arrival.teams})
+    rival_teams = {team for each in arrivals if each.behavior in rivals for team in each.teams}
+    if not (sides := [team for team in teams if rival_teams - {team}]):
+        raise GameError(f"A match needs two teams, and the game has only team {teams[0]}.")
+
+    results: list[float] = []
+    for index, side in enumerate(sides):
+        for behavior, _, _, own_teams in arrivals:
+            collector.set_policy(behavior, ours[behavior], side)
+            for team in set(own_teams) - {side}:
+                collector.set_policy(behavior, rivals.get(behavior, ours[behavior]), team)
+        collector.reset()
+        judged = next(each.behavior for each in arrivals if side in each.teams)
+        results += _results(harvests, judged, side, (matches + index) // len(sides))
+    return win_rate(results)
+
+
+def _lineup(harvests: Iterator[Harvest]) -> list[Arrival]:
+    """Play until an episode has ended, by when both sides must have shown themselves."""
+    arrivals: dict[str, Arrival] = {}
+    for harvest in harvests:
+        arrivals |= {arrival.behavior: arrival for arrival in harvest.arrivals}
+        for key in harvest.begun:  # in a game of turns, the second team comes later
+            known = arrivals[key.behavior]
+            arrivals[key.behavior] = known._replace(teams=tuple({*known.teams, key.team}))
+        if harvest.finished:
+            return list(arrivals.values())
+    return []
+
+
+def _cast(
+    theirs: Mapping[str, ModelPolicy] | ModelPolicy, arrivals: Iterable[Arrival]
+) -> dict[str, ModelPolicy]:
+    cast, problems = {}, []
+    for behavior, spec, *_ in arrivals:
+        model = theirs if isinstance(theirs, ModelPolicy) else theirs.get(behavior)
+        try:
+            if model is None:
+                raise ModelError(f"The rival has no model for the behavior {behavior!r}.")
+            model.check_fits(behavior, spec)
+            cast[behavior] = model
+        except ModelError as error:
+            problems.append(str(error))
+    if not cast:
+        raise ModelError("\n".join(problems))
+    return cast
+
+
+def _results(harvests: Iterator[Harvest], behavior: str, team: int, wanted: int) -> list[float]:
+    """Take equally many matches from each group or lone agent, so that short ones gain nothing."""
+
+    def table(key: EpisodeKey, group: int) -> object:
+        return group or key.agent
+
+    results: list[float] = []
+    taken: Counter[object] = Counter()
+    passed_over = 0
+    while len(results) < wanted and (harvest := next(harvests, None)) is not None:
+        for key, group in harvest.begun.items():
+            if (key.behavior, key.team) == (behavior, team):
+                taken[table(key, group)] += 0
+        for key, episode in harvest.finished.items():
+            if (key.behavior, key.team) != (behavior, team) or episode.result is None:
+                continue
+            quota = math.ceil(wanted / len(taken)) + passed_over // (IDLE_MATCHES * len(taken))
+            if taken[table(key, episode.group)] < quota and len(results) < wanted:
+                taken[table(key, episode.group)] += 1
+                results.append(0.5 if episode.interrupted else episode.result)
+            else:
+                passed_over += 1
+    return results
