@@ -1,0 +1,1 @@
+"""Soft actor-critic: its networks, losses, replay store and pace."""

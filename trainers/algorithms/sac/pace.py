@@ -1,0 +1,37 @@
+"""When SAC takes gradient steps, and how many of them make an update."""
+
+import math
+
+from trainers.settings.behavior import SACHyperparameters
+
+FEWEST_STEPS, MOST_STEPS = 32, 256  # gradient steps in an update
+WORK = 2**29  # weights times batch size times gradient steps, beside which publishing is cheap
+FRESH_SHARE = 0.1  # of all steps so far, which one policy may play
+REFILL_SHARE, LONGEST_REFILL = 0.1, 10_000  # of the steps that a resumed store has lost
+
+
+class Pace:
+    """Counts from the steps that the store has been given, so a resume owes nothing.
+
+    It keeps no state and reads no clock, which lets a seed repeat a run.
+    """
+
+    def __init__(self, settings: SACHyperparameters, weights: int) -> None:
+        self._settings = settings
+        self._most = min(max(WORK // (weights * settings.batch_size), FEWEST_STEPS), MOST_STEPS)
+
+    def quota(self, stored: int) -> int:
+        """Give the steps to collect for the next update: few at first, while the policy is new."""
+        every = self._settings.steps_per_update
+        steps = min(max(FRESH_SHARE * stored, FEWEST_STEPS * every), self._most * every)
+        return max(math.ceil(steps), self._settings.batch_size - stored) - 1
+
+    def wait(self, lost: int) -> int:
+        """Give the steps to store before learning, if `lost` steps were taken and never stored."""
+        refill = min(int(REFILL_SHARE * lost), LONGEST_REFILL, self._settings.buffer_size)
+        return max(self._settings.buffer_init_steps, refill, 0)
+
+
+def steps_due(before: int, after: int, every: float) -> int:
+    """Count the gradient steps, one in `every` steps past 0, between two counts of steps."""
+    return math.floor(max(after, 0) / every) - math.floor(max(before, 0) / every)
