@@ -35,6 +35,8 @@ Training:
   --comment=<text>            A note for the run's record.
   --save-freq=<steps>         Every behavior's checkpoint_interval.
   --keep-checkpoints=<n>      Every behavior's keep_checkpoints.
+  --workers=<n>               Collect on Ray, each worker with --num-envs copies (0: no Ray).
+  --ray-address=<host:port>   The Ray cluster to use, in place of a Ray on this machine.
   --torch-device=<device>     Where updates run, such as cpu or cuda:0.
   --torch                     Ignored, with a warning.
   --tensorflow                Ignored, with a warning."""
@@ -85,6 +87,8 @@ _SETTINGS: dict[str, tuple[str, type]] = {
     "--env-args": ("env_settings.env_args", list),
     "--seed": ("env_settings.seed", int),
     "--num-envs": ("env_settings.num_envs", int),
+    "--workers": ("env_settings.workers", int),
+    "--ray-address": ("env_settings.ray_address", str),
     "--num-areas": ("env_settings.num_areas", int),
     "--base-port": ("env_settings.base_port", int),
     "--timeout-wait": ("env_settings.timeout_wait", float),

@@ -1,15 +1,23 @@
 """The settings of a whole run."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from trainers.errors import SettingsError
 from trainers.settings.base import OURS, Float32, Int32, Integer, PathText, Section, Text
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.obstacles import obstacles
 from trainers.settings.parameters import ParameterSettings
+
+
+def _ray_address(text: str) -> str:
+    match = re.fullmatch(r"auto|local|(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", text)
+    if not match or int(match[1] or 0) > 65535:
+        raise ValueError("must be the head node's HOST:PORT, as `ray start` prints it, or auto")
+    return text
 
 
 class EnvSettings(Section):
@@ -27,6 +35,8 @@ class EnvSettings(Section):
     restarts_rate_limit_n: Integer = 1
     restarts_rate_limit_period_s: float = 60.0
     float_image_order: Annotated[Literal["auto", "hwc", "chw"], OURS] = "auto"
+    workers: Annotated[Integer, OURS, Field(ge=0, le=1024)] = 0
+    ray_address: Annotated[Annotated[Text, AfterValidator(_ray_address)] | None, OURS] = None
 
 
 class EngineSettings(Section):

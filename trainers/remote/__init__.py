@@ -1,0 +1,1 @@
+"""Collectors on other cores and machines, as Ray actors. Nothing here imports TensorFlow."""
