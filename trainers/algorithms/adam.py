@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from trainers.arrays import Array
 from trainers.networks.layers import Tensor
+from trainers.networks.reader import Reader
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -27,6 +28,7 @@ class Adam:
             for moment in "mv"
         }
         self._state[f"{name}/steps"] = tf.Variable(0, dtype=tf.int64)
+        self._read = Reader(self._state)
 
     def apply(self, gradients: Sequence[Tensor], learning_rate: Tensor) -> None:
         """Take one step, with gradients in the order of the variables."""
@@ -46,7 +48,7 @@ class Adam:
 
     def arrays(self) -> dict[str, Array]:
         """Copy out the state, by name."""
-        return {name: np.asarray(variable.numpy()) for name, variable in self._state.items()}
+        return self._read()
 
     def assign(self, arrays: Mapping[str, Array]) -> None:
         """Take back what `arrays` gave."""

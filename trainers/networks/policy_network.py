@@ -1,6 +1,7 @@
 """The network that acts, which every trainer shares."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import keras
 import numpy as np
@@ -11,6 +12,7 @@ from trainers.networks.actions import ActionDistribution, ActionHead, scale_for_
 from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import Layers, Tensor
 from trainers.networks.normalizer import Normalizer
+from trainers.networks.reader import Reader
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import BehaviorSpec
 
@@ -63,10 +65,15 @@ class PolicyNetwork:
         branches = enumerate(self.spec.actions.branches)
         return tf.concat([played, *(tf.one_hot(discrete[..., i], n) for i, n in branches)], -1)
 
+    @cached_property
+    def read_weights(self) -> Reader:
+        """Give a function that copies out `trainable`, to which nothing may be added afterwards."""
+        return Reader(self.trainable)
+
     def arrays(self) -> dict[str, Array]:
         """Copy out the weights and the normalizer's moments, by name."""
         moments = {_moments_name(i): m for i, m in self.normalizer.moments.items()}
-        return {name: variable.numpy() for name, variable in self.trainable.items()} | moments
+        return self.read_weights() | moments
 
     def assign(self, arrays: Mapping[str, Array]) -> None:
         """Take back what `arrays` gave."""

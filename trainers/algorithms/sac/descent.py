@@ -25,7 +25,7 @@ from trainers.networks.layers import Tensor
 from trainers.settings.behavior import SACHyperparameters
 from trainers.specs import ActionSpec
 
-LARGEST_STACK = 64
+LARGEST_STACK = 128
 LOG_ZERO = -1e9  # finite, and too large for a gradient step to move
 
 
