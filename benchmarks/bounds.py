@@ -79,18 +79,18 @@ def scripted_replies(game: Game, decisions: int) -> list[bytes]:
     frame = academy.reset()
     for _ in range(min(max(decisions // agents, 2), MAX_MESSAGES)):
         actions = {
-            step.behavior.name: script(step.behavior.name, step.decisions)
+            step.behavior: script(step.behavior.name, step.decisions)
             for step in frame.behaviors
             if step.decisions
         }
         lists = {
-            wire_name(name): {
+            wire_name(side): {
                 "value": [
                     {"continuous_actions": continuous.tolist(), "discrete_actions": chosen.tolist()}
                     for continuous, chosen in zip(*rows, strict=True)
                 ]
             }
-            for name, rows in actions.items()
+            for side, rows in actions.items()
         }
         replies.append(reply(rl_input={"agent_actions": lists}))
         frame = academy.step(actions)

@@ -93,6 +93,7 @@ def test_specs_teams_images_and_masks_are_translated():
     assert kicker.decisions.observations[1][0, 1, 2].tolist() == [6, 14, 22]
     assert kicker.decisions.masks.tolist() == [[False, True, True, True, False]]
     assert kicker.decisions.group_rewards.tolist() == [0.25]
+    assert kicker.decisions.groups.tolist() == [1]
 
 
 def test_actions_arrive_and_late_behaviors_appear():

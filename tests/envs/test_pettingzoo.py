@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from tests.support.python_games import CLOSED, choose
-from trainers.envs.base import BehaviorId
 from trainers.envs.pettingzoo import PettingZooEnvironment
 from trainers.specs import ActionSpec
 
@@ -15,7 +14,8 @@ def look(env):
 
 
 def play(env, **choices):
-    env.act(0, {BehaviorId(name): choose(*each) for name, each in choices.items()})
+    sides = {brain.name: brain for brain in env._codecs}
+    env.act(0, {sides[name]: choose(*each) for name, each in choices.items()})
     return look(env)
 
 
@@ -52,6 +52,13 @@ def test_each_copy_gets_its_own_agents_actions_and_masks():
     assert parts["red"].decisions.masks.all()
     assert parts["blue"].decisions.observations[0].tolist() == [[1, 2], [1, 3]]
     assert parts["blue"].decisions.masks.tolist() == [[True, False, True, True]] * 2
+
+
+def test_each_brain_is_a_team_and_each_copy_a_group():
+    parts = look(PettingZooEnvironment(SKIRMISH, 1, copies=2))
+    assert [part.behavior for part in parts.values()] == [("red", 0), ("blue", 1)]
+    assert parts["red"].decisions.groups.tolist() == [1, 1, 2, 2]
+    assert parts["blue"].decisions.groups.tolist() == [1, 2]
 
 
 def test_an_agent_that_vanishes_without_a_word_is_interrupted():

@@ -45,6 +45,8 @@ def assert_matches(step, entries, **layout):
             nothing = [False] * sum(step.spec.actions.branches)
             allowed = [[not item for item in entry.action_mask or nothing] for entry in expected]
             assert part.masks.tolist() == allowed
+            groups = [entry.group_id for entry in expected]
+            assert part.groups.tolist() == groups if any(groups) else part.groups is None
 
         assert len(part.observations) == len(expected[0].observations)
         for index, spec in enumerate(step.spec.observations):

@@ -73,7 +73,10 @@ class _Copy:
 
 
 class PettingZooEnvironment(LockstepEnvironment):
-    """Copies of a game as one player, so that each brain makes one policy call a step."""
+    """Copies of a game as one player, so that each brain makes one policy call a step.
+
+    Each brain is a team, and its agents in one copy are a group.
+    """
 
     def __init__(
         self, module: str, seed: int, copies: int = 1, arguments: Mapping[str, Any] | None = None
@@ -89,6 +92,7 @@ class PettingZooEnvironment(LockstepEnvironment):
                 self._copies.append(_Copy(game, len(self._brains), copy_seed))
                 brains = _assign_brains(game)
                 self._brains += [brains[agent] for agent in game.possible_agents]
+            self._cast = len(brains)  # the agents of one copy
             self._codecs = {
                 brain: SpaceCodec(game.observation_space(agent), game.action_space(agent))
                 for agent, brain in brains.items()
@@ -137,6 +141,7 @@ class PettingZooEnvironment(LockstepEnvironment):
             np.array(rewards, np.float32).reshape(len(ids)),
             np.zeros(len(ids), np.float32),
             codec.masks(seen, infos),
+            np.array(ids, np.int32) // self._cast + 1,
         )
 
     def _endings(self, brain: BehaviorId, reports: Sequence[_Report]) -> Endings:
@@ -165,12 +170,13 @@ def _assign_brains(game: ParallelEnv) -> dict[Hashable, BehaviorId]:
     families = defaultdict(list)
     for agent in game.possible_agents:
         families[re.sub(r"(?<=.)[_-]\d+$", "", _agent_name(agent))].append(agent)
-    brains: dict[Hashable, BehaviorId] = {}
+    names: dict[Hashable, str] = {}
     for family, agents in families.items():
         spaces = [(game.observation_space(agent), game.action_space(agent)) for agent in agents]
         alike = all(pair == spaces[0] for pair in spaces)
-        brains |= {agent: BehaviorId(family if alike else _agent_name(agent)) for agent in agents}
-    return brains
+        names |= {agent: family if alike else _agent_name(agent) for agent in agents}
+    teams = {name: team for team, name in enumerate(dict.fromkeys(names.values()))}
+    return {agent: BehaviorId(name, teams[name]) for agent, name in names.items()}
 
 
 def _agent_name(agent: Hashable) -> str:

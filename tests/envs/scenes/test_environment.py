@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.environment_contract import EnvironmentContract, contents, play_randomly
-from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.scenes.catalog import SCENES, load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.errors import SettingsError
 from trainers.settings.parameters import Constant
@@ -26,7 +26,7 @@ def test_the_seed_decides_the_game(name):
         for seed in (3, 3, 4)
     )
     assert first == same
-    assert first != other
+    assert first != other or name == "maze"  # which leaves nothing to chance
 
 
 def test_each_copy_has_the_next_seed():
@@ -79,6 +79,26 @@ def test_an_agent_ends_under_one_brain_and_starts_under_the_other():
     assert sorted(small.decisions.ids + big.decisions.ids) == list(range(24))
 
 
+def test_each_team_is_a_behavior_of_its_own_and_arenas_are_whole():
+    [step] = SceneEnvironment("tennis", seed=0, agents=3).poll(0)
+    sides = {part.behavior: part.decisions.ids for part in step.behaviors}
+    assert sides == {("Tennis", 0): [0, 2], ("Tennis", 1): [1, 3]}
+
+
+def test_an_agent_that_leaves_misses_the_groups_reward_and_returns_under_a_new_id():
+    env, script = SceneEnvironment("dungeon", seed=0, agents=3), load_scene("dungeon").script()
+    ended = []
+    while len(ended) < 2:
+        [(side, _, decisions, endings)] = env.poll(0)[0].behaviors
+        ended += [(endings, decisions)] if endings else []
+        env.act(0, {side: script(side.name, decisions)})
+    (hero, survivors), (escaped, party) = ended
+    assert (hero.group_rewards.tolist(), hero.interrupted.tolist()) == ([0], [False])
+    assert escaped.ids == survivors.ids == sorted({0, 1, 2} - {*hero.ids})
+    assert escaped.group_rewards.tolist() == [1, 1]
+    assert (sorted(party.ids), party.groups.tolist()) == ([*escaped.ids, 3], [1, 1, 1])
+
+
 def test_a_misspelled_parameter_draws_one_warning(caplog):
     env = SceneEnvironment("balance", seed=0)
     for _ in range(2):
@@ -87,7 +107,7 @@ def test_a_misspelled_parameter_draws_one_warning(caplog):
 
 
 def test_an_unknown_scene_is_refused_with_the_known_ones():
-    with pytest.raises(SettingsError, match=r"'ballance'.*balance, gridworld"):
+    with pytest.raises(SettingsError, match=r"'ballance'.*balance, dungeon"):
         SceneEnvironment("ballance", seed=0)
 
 

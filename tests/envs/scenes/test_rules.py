@@ -3,11 +3,13 @@ import pytest
 
 from trainers.envs.base import Actions
 from trainers.envs.scenes.balance import Balance
+from trainers.envs.scenes.dungeon import STAND, TO_DOOR, TO_DRAGON, Dungeon
 from trainers.envs.scenes.gridworld import GridWorld
 from trainers.envs.scenes.hallway import FORWARD, LEFT, RIGHT, Hallway
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.reacher import Reacher
 from trainers.envs.scenes.scene import continuous_actions, discrete_actions
+from trainers.envs.scenes.tennis import Tennis
 from trainers.envs.scenes.wall_jump import BIG, SMALL, WallJump
 
 
@@ -57,7 +59,7 @@ def test_the_turn_is_judged_by_the_sign():
     scene = begun(Hallway, 2, corridor_length=1)
     scene.sign[:] = LEFT, RIGHT
     choose(scene, FORWARD, FORWARD)
-    rewards, ended, statistics = choose(scene, LEFT, LEFT)
+    rewards, ended, statistics, _ = choose(scene, LEFT, LEFT)
     assert rewards == pytest.approx([0.99, -0.11])
     assert ended.all()
     assert [statistic.value for statistic in statistics] == [1, 0]
@@ -75,7 +77,7 @@ def test_the_grid_is_drawn_and_its_edges_are_masked():
 def test_the_goal_pays_and_the_pit_costs():
     scene = begun(GridWorld, 3)
     scene.places[:] = (1, 2), (3, 2), (2, 2)
-    rewards, ended, _ = choose(scene, 0, 1, 2)
+    rewards, ended, *_ = choose(scene, 0, 1, 2)
     assert rewards == pytest.approx([-1.01, 0.99, -0.01])
     assert ended.tolist() == [True, True, False]
 
@@ -113,7 +115,7 @@ def test_a_high_wall_takes_one_jump_at_the_right_place():
 def test_crossing_pays_and_reports_the_height():
     scene = begun(WallJump, 1)
     scene.big[:], scene.wall[:], scene.distance[:] = False, 0.5, 0
-    rewards, ended, statistics = scene.advance({SMALL: discrete_actions([1], [1])})
+    rewards, ended, statistics, _ = scene.advance({SMALL: discrete_actions([1], [1])})
     assert (rewards[0], ended[0]) == (0.99, True)
     assert statistics == [("WallJump/Small Height Cleared", 0.5, "average")]
 
@@ -140,3 +142,28 @@ def test_a_joint_settles_at_its_command_and_carries_the_rest_of_its_arm():
         scene.advance({"Reacher": continuous_actions(np.eye(1, 20, 5))})
     hands = scene.observe("Reacher")[0].reshape(2, 79)[:, 28:30]
     np.testing.assert_allclose(hands, [[0.5 + np.cos(0.6) / 2, np.sin(0.6) / 2], [1, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize(("racket", "rewards"), [(0.5, [0, 0]), (0.2, [1, -1])])
+def test_a_ball_within_reach_goes_back_and_any_other_ends_the_match(racket, rewards):
+    scene = begun(Tennis, 2)
+    scene.rackets[:], scene.ball[:], scene.drift[:] = (0, racket), 0.4, 0.2
+    scene.receiver[:] = scene.flight_left[:] = 1
+    seen = scene.observe("Tennis")[0]
+    np.testing.assert_allclose(seen[1], [racket, 0, 0.4, 2 / 3, 1, 1 / 3], atol=1e-6)
+    np.testing.assert_allclose(seen[0], [0, racket, 0.4, 2 / 3, 0, 1 / 3], atol=1e-6)
+    outcome = choose(scene, 0, 0)
+    assert outcome.rewards.tolist() == rewards
+    assert outcome.ended.tolist() == [any(rewards)] * 2
+    assert scene.receiver[0] == any(rewards)
+
+
+def test_the_door_opens_only_once_the_dragon_has_taken_one_life():
+    scene = begun(Dungeon, 3)
+    scene.cell[:] = 3, -3, -3
+    assert not choose(scene, TO_DOOR, STAND, STAND).ended.any()
+    fight = choose(scene, STAND, TO_DRAGON, TO_DRAGON)
+    assert (fight.ended.tolist(), fight.rewards.tolist()) == ([0, 1, 0], [0, -0.1, 0])
+    assert not fight.group_rewards.any()
+    escape = choose(scene, STAND, STAND, STAND)
+    assert (escape.ended.all(), escape.group_rewards.tolist()) == (True, [1, 1, 1])

@@ -17,9 +17,12 @@ from trainers.specs import ActionSpec, BehaviorSpec
 # Random play stays under the first figure, and the script comes near the most that the rules pay.
 BOUNDS = {
     "Balance": (3, 29.99),
+    "Dungeon": (0.35, 0.633),
     "GridWorld": (0, 0.96),
     "Hallway": (0.38, 0.929),
+    "Maze": (0.01, 0.999),
     "Reacher": (3, 9.7),
+    "Tennis": (-0.6, -0.15),  # against the script
     "SmallWallJump": (-0.59, 0.7),
     "BigWallJump": (-0.59, 0.65),
 }

@@ -19,6 +19,7 @@ from trainers.envs.standin import player
 from trainers.envs.standin.executable import write_player
 from trainers.envs.standin.options import parse_options
 from trainers.envs.unity import messages
+from trainers.errors import SettingsError
 
 # isort: split
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
@@ -105,12 +106,12 @@ def test_quit_has_no_effect_during_the_handshake(trainer):
 @pytest.mark.parametrize("name", SCENES)
 def test_the_wire_carries_the_same_game_as_the_scene(trainer, name):
     env, output = SceneEnvironment(name, seed=5), trainer.start(name)
-    endings_seen = 0
+    endings_seen, groups = 0, {}
     for number in range(102):
         [step] = env.poll(0)
         actions, lists = {}, {}
         for behavior, spec, decisions, endings in step.behaviors:
-            key = f"{behavior.name}?team=0"
+            key = f"{behavior.name}?team={behavior.team}"
             rows = [(a, i) for a in (endings, decisions) if a for i in range(len(a.ids))]
             for entry, (agents, i) in zip(entries(output, key), rows, strict=True):
                 assert (entry.id, entry.reward) == (agents.ids[i], agents.rewards[i])
@@ -119,8 +120,11 @@ def test_the_wire_carries_the_same_game_as_the_scene(trainer, name):
                 for sent, values in zip(entry.observations, agents.observations, strict=True):
                     assert np.array_equal(decode(sent), values[i])
                 if not entry.done:
+                    groups[entry.id] = 0 if decisions.groups is None else decisions.groups[i]
                     forbidden = (~decisions.masks[i]).tolist()
                     assert list(entry.action_mask or [False] * len(forbidden)) == forbidden
+                assert entry.group_id == groups[entry.id]
+                assert entry.group_reward == agents.group_rewards[i]
                 endings_seen += entry.done
             if decisions:
                 chosen = random_script({key: spec}, number)(key, decisions)
@@ -132,6 +136,22 @@ def test_the_wire_carries_the_same_game_as_the_scene(trainer, name):
         env.act(0, actions)
         output = trainer.step(lists)
     assert endings_seen
+
+
+def test_ids_and_groups_are_unique_across_decision_periods(trainer):
+    output = trainer.start("dungeon", "--odd-timing", "--agents", "9")
+    groups, to_the_dragon = {}, {"discrete_actions": [2]}
+    for _ in range(200):
+        for entry in entries(output, "Dungeon?team=0"):
+            assert groups.setdefault(entry.id, entry.group_id) == entry.group_id
+        output = trainer.step({"Dungeon?team=0": [to_the_dragon] * 9})
+    assert set(groups.values()) == {1, 2, 3}
+    assert sorted(groups) == list(range(len(groups))) != list(range(9))
+
+
+def test_groups_need_a_package_that_has_them():
+    with pytest.raises(SettingsError, match="dungeon has groups"):
+        parse_options(["dungeon", "--package-version", "1.8.1"])
 
 
 def test_a_behavior_has_a_list_from_the_start_and_parameters_with_its_first_entry(trainer):

@@ -10,9 +10,12 @@ if TYPE_CHECKING:
 
 SCENES = {
     "balance": "trainers.envs.scenes.balance:Balance",
+    "dungeon": "trainers.envs.scenes.dungeon:Dungeon",
     "gridworld": "trainers.envs.scenes.gridworld:GridWorld",
     "hallway": "trainers.envs.scenes.hallway:Hallway",
+    "maze": "trainers.envs.scenes.maze:Maze",
     "reacher": "trainers.envs.scenes.reacher:Reacher",
+    "tennis": "trainers.envs.scenes.tennis:Tennis",
     "wall-jump": "trainers.envs.scenes.wall_jump:WallJump",
 }
 

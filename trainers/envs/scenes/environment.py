@@ -53,8 +53,7 @@ class SceneEnvironment:
     def act(self, player: int, actions: Mapping[BehaviorId, Actions]) -> None:
         """Play one decision of one player."""
         if self._ready is not None:
-            named = {behavior.name: chosen for behavior, chosen in actions.items()}
-            self._ready.append(PlayerStep(player, *self._simulations[player].step(named)))
+            self._ready.append(PlayerStep(player, *self._simulations[player].step(actions)))
 
     def reset(self) -> None:
         """Begin every episode again at the next `poll`."""

@@ -1,5 +1,6 @@
-"""What a scene has to define: its rules, for N agents at once, each in an arena of its own."""
+"""What a scene has to define: its rules, for N agents at once, in arenas that are all alike."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
@@ -7,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from trainers.arrays import Array, BoolArray
-from trainers.envs.base import Actions, Decisions, Statistic
+from trainers.envs.base import Actions, BehaviorId, Decisions, Statistic
 from trainers.envs.scenes.parameters import Parameters
 from trainers.specs import BehaviorSpec
 
@@ -21,23 +22,31 @@ class Outcome(NamedTuple):
     rewards: Array  # [N]
     ended: BoolArray  # [N]; real endings only, since `Simulation` keeps the clock
     statistics: Sequence[Statistic] = ()
+    group_rewards: Array | float = 0.0  # [N]
 
 
 class Scene(ABC):
-    """The rules and state of a game. Agents are numbered from 0 to N - 1."""
+    """The rules and state of a game. Agents are numbered from 0 to N - 1, arena by arena."""
 
     behaviors: ClassVar[Mapping[str, BehaviorSpec]]
     default_agents: ClassVar[int]
     default_parameters: ClassVar[Mapping[str, float]] = {}
     time_limit: ClassVar[int]  # decisions in an episode
+    teams: ClassVar[tuple[int, ...]] = (0,)  # the team of each agent in one arena
+    grouped: ClassVar[bool] = False  # each team in an arena is a group
 
     def __init__(self, count: int, random: np.random.Generator) -> None:
-        self.agents = np.arange(count)
+        self.agents = np.arange(math.ceil(count / len(self.teams)) * len(self.teams))
         self.random = random
+
+    @classmethod
+    def sides(cls) -> list[BehaviorId]:
+        """List each behavior once for each team."""
+        return [BehaviorId(name, team) for name in cls.behaviors for team in sorted({*cls.teams})]
 
     @abstractmethod
     def begin(self, agents: Array, parameters: Parameters) -> None:
-        """Start a new episode for these agents."""
+        """Start a new episode for these agents, which are whole arenas."""
 
     @abstractmethod
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:

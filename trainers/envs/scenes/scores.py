@@ -1,13 +1,13 @@
 """What counts as a good score in a scene, measured from random and scripted play."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from trainers.envs.base import Actions, Decisions, Environment, PlayerLost
+from trainers.envs.base import Actions, Decisions, Endings, Environment, PlayerLost
 from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scene import Script
@@ -28,10 +28,14 @@ class Scores(NamedTuple):
 
 
 def measure_scores(name: str, episodes: int = 1000, seed: int = 0) -> dict[str, Scores]:
-    """Play a scene both ways with its default parameters, which are those of its last lesson."""
+    """Play a scene both ways with its default parameters, which are those of its last lesson.
+
+    If there is another team, the script plays it.
+    """
     scene = load_scene(name)
+    agents = episodes * len(scene.teams)
     random, scripted = (
-        mean_rewards(SceneEnvironment(name, seed, agents=episodes), script, episodes_each=1)
+        mean_rewards(SceneEnvironment(name, seed, agents=agents), script, 1, scene.script())
         for script in (random_script(scene.behaviors, seed), scene.script())
     )
     return {behavior: Scores(random[behavior], scripted[behavior]) for behavior in random}
@@ -52,31 +56,44 @@ def random_script(behaviors: Mapping[str, BehaviorSpec], seed: int) -> Script:
     return play
 
 
-def mean_rewards(env: Environment, script: Script, episodes_each: int) -> dict[str, float]:
-    """Play one player, and average each agent's first episodes by behavior.
+def mean_rewards(
+    env: Environment, script: Script, episodes_each: int, rival: Script | None = None
+) -> dict[str, float]:
+    """Play one player, and average its agents' own and group rewards by behavior.
 
-    Every agent counts for the same number of episodes, so short ones are not over-counted.
+    Each group or lone agent counts for the same number of episodes, so short ones are not
+    over-counted. A `rival` plays every team but 0, and is not scored.
     """
-    running: defaultdict[int, float] = defaultdict(float)
+    tables: dict[int, int] = {}  # a playing agent's id, or else minus its group's
+    running: defaultdict[int, dict[int, float]] = defaultdict(dict)  # by table, then by agent
     played: Counter[int] = Counter()
     totals: defaultdict[str, list[float]] = defaultdict(list)
-    while not running or any(played[agent] < episodes_each for agent in running):
+    while not running or any(played[table] < episodes_each for table in running):
         for step in env.poll(timeout=1):
             if isinstance(step, PlayerLost):
                 raise GameError(f"The player was lost while it was being scored: {step.cause}")
-            for behavior, _, _, endings in step.behaviors:
-                for agent, reward in (
-                    zip(endings.ids, endings.rewards, strict=True) if endings else ()
-                ):
-                    if played[agent] < episodes_each:
-                        totals[behavior.name].append(running[agent] + float(reward))
-                    played[agent] += 1
-                    running[agent] = 0
-            actions = {}
-            for behavior, _, decisions, _ in step.behaviors:
-                if decisions:
-                    for agent, reward in zip(decisions.ids, decisions.rewards, strict=True):
-                        running[agent] += float(reward)
-                    actions[behavior] = script(behavior.name, decisions)
+            scored = [part for part in step.behaviors if not (rival and part.behavior.team)]
+            for behavior, _, _, endings in scored:
+                for agent, reward in earnings(endings) if endings else ():
+                    table = tables.pop(agent)
+                    total = running[table].pop(agent) + reward
+                    if played[table] < episodes_each:
+                        totals[behavior.name].append(total)
+                    played[table] += not running[table]
+            for decisions in filter(None, (part.decisions for part in scored)):
+                for row, (agent, reward) in enumerate(earnings(decisions)):
+                    group = 0 if decisions.groups is None else int(decisions.groups[row])
+                    table = tables[agent] = -group or agent
+                    running[table][agent] = running[table].get(agent, 0) + reward
+            actions = {
+                side: (rival if rival and side.team else script)(side.name, decisions)
+                for side, _, decisions, _ in step.behaviors
+                if decisions
+            }
             env.act(step.player, actions)
     return {name: fmean(rewards) for name, rewards in sorted(totals.items())}
+
+
+def earnings(entries: Decisions | Endings) -> Iterator[tuple[int, float]]:
+    """Pair each agent's id with its own reward plus its group's."""
+    return zip(entries.ids, (entries.rewards + entries.group_rewards).tolist(), strict=True)

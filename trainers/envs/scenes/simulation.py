@@ -1,14 +1,15 @@
-"""Episodes, time limits and agent ids around a scene's rules."""
+"""Episodes, time limits, teams, groups and agent ids around a scene's rules."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from trainers.arrays import Array
+from trainers.arrays import Array, BoolArray
 from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Outcome, Scene
+from trainers.envs.scenes.scene import Scene
 
 
 class Frame(NamedTuple):
@@ -18,63 +19,114 @@ class Frame(NamedTuple):
     statistics: list[Statistic]
 
 
-class Simulation:
-    """Runs a scene as Unity would: an agent that ends begins again at once, under its own id."""
+class Counters:
+    """The ids that one player gives out, each only once."""
 
-    def __init__(self, scene: Scene, parameters: Parameters, first_id: int = 0) -> None:
-        self._scene = scene
-        self._parameters = parameters
-        self._ids = scene.agents + first_id
-        self._ages = np.zeros_like(scene.agents)
+    def __init__(self) -> None:
+        self.agents, self.groups = itertools.count(0), itertools.count(1)
+
+
+class Simulation:
+    """Runs a scene as Unity would. An arena begins again as soon as all its agents have ended.
+
+    An agent keeps its id, unless it ended before the others: it is then disabled, and comes back
+    under a new one.
+    """
+
+    def __init__(
+        self, scene: Scene, parameters: Parameters, counters: Counters | None = None
+    ) -> None:
+        self._scene, self._parameters = scene, parameters
+        self._counters = counters or Counters()
+        count, self._seats = len(scene.agents), len(scene.teams)
+        self._ids = _take(self._counters.agents, count)
+        self._ages = np.zeros(count, int)
+        self._present = np.ones(count, bool)
+        self._teams = np.resize(scene.teams, count)
+        self._groups = None
+        if scene.grouped:
+            sides = scene.agents // self._seats * (max(scene.teams) + 1) + self._teams
+            found, ranks = np.unique(sides, return_inverse=True)
+            self._groups = _take(self._counters.groups, len(found))[ranks]
+        self._asked: dict[BehaviorId, Array] = {}
 
     def reset(self) -> Frame:
         """Begin every agent's episode, and report no endings."""
         self._begin(self._scene.agents)
-        return Frame(self._ask(np.zeros(len(self._ids), np.float32), {}), [])
+        return Frame(self._ask(np.zeros((2, len(self._ids)), np.float32), {}), [])
 
-    def step(self, actions: Mapping[str, Actions]) -> Frame:
-        """Play the actions that answer the last frame, given by behavior name."""
-        outcome = self._scene.advance(actions)
-        rewards = outcome.rewards.astype(np.float32)
+    def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
+        """Play the actions that answer the last frame."""
+        outcome = self._scene.advance(self._by_name(actions))
+        rewards = np.empty((2, len(self._ids)), np.float32)
+        rewards[0], rewards[1] = outcome.rewards, outcome.group_rewards
         self._ages += 1
-        over = outcome.ended | (self._ages >= self._scene.time_limit)
+        over = self._present & (outcome.ended | (self._ages >= self._scene.time_limit))
         endings = {}
         if over.any():
-            for name in self._scene.behaviors:
-                agents = self._scene.agents_of(name)
-                if len(finished := agents[over[agents]]):
-                    endings[name] = self._endings(name, finished, outcome)
-            rewards[over] = 0
-            self._begin(np.flatnonzero(over))
+            endings = {
+                side: Endings(*self._entries(agents, seen, rewards), ~outcome.ended[agents])
+                for side, agents, seen in self._sides(over)
+            }
+            rewards[:, over] = 0
+            goes_on = (self._present & ~over).reshape(-1, self._seats).any(1).repeat(self._seats)
+            self._present &= ~(over & goes_on)
+            self._begin(np.flatnonzero(~goes_on))
         return Frame(self._ask(rewards, endings), list(outcome.statistics))
 
+    def _by_name(self, actions: Mapping[BehaviorId, Actions]) -> dict[str, Actions]:
+        """Join each behavior's teams. An agent that has left acts with zeros."""
+        if self._seats == 1:
+            return {side.name: chosen for side, chosen in actions.items()}
+        named = {}
+        for name, spec in self._scene.behaviors.items():
+            continuous = np.zeros((len(self._ids), spec.actions.continuous), np.float32)
+            discrete = np.zeros((len(self._ids), len(spec.actions.branches)), np.int32)
+            for side, agents in self._asked.items():
+                if side.name == name:
+                    continuous[agents], discrete[agents] = actions[side]
+            own = self._scene.agents_of(name)
+            named[name] = Actions(continuous[own], discrete[own])
+        return named
+
     def _begin(self, agents: Array) -> None:
-        self._ages[agents] = 0
+        if len(returning := agents[~self._present[agents]]):
+            self._ids[returning] = _take(self._counters.agents, len(returning))
+        self._ages[agents], self._present[agents] = 0, True
         self._scene.begin(agents, self._parameters)
 
-    def _ask(self, rewards: Array, endings: Mapping[str, Endings]) -> list[BehaviorStep]:
-        steps = []
-        for name, spec in self._scene.behaviors.items():
+    def _sides(self, chosen: BoolArray) -> Iterator[tuple[BehaviorId, Array, Sequence[Array]]]:
+        """Sort the chosen agents by behavior and team, each with that behavior's sensors."""
+        for name in self._scene.behaviors:
             agents = self._scene.agents_of(name)
-            decisions = self._decisions(name, agents, rewards) if len(agents) else None
-            if decisions or name in endings:
-                steps.append(BehaviorStep(BehaviorId(name), spec, decisions, endings.get(name)))
-        return steps
+            if len(agents := agents[chosen[agents]]):
+                seen = self._scene.observe(name)
+                for team in dict.fromkeys(self._scene.teams):
+                    if len(own := agents[self._teams[agents] == team]):
+                        yield BehaviorId(name, team), own, seen
 
-    def _decisions(self, name: str, agents: Array, rewards: Array) -> Decisions:
-        return Decisions(
-            ids=self._ids[agents].tolist(),
-            observations=[sensor[agents] for sensor in self._scene.observe(name)],
-            rewards=rewards[agents],
-            group_rewards=np.zeros(len(agents), np.float32),
-            masks=self._scene.allowed(name)[agents],
-        )
+    def _ask(self, rewards: Array, endings: Mapping[BehaviorId, Endings]) -> list[BehaviorStep]:
+        self._asked, decisions = {}, {}
+        for side, agents, seen in self._sides(self._present):
+            self._asked[side] = agents
+            decisions[side] = Decisions(
+                *self._entries(agents, seen, rewards),
+                self._scene.allowed(side.name)[agents],
+                None if self._groups is None else self._groups[agents],
+            )
+        specs = self._scene.behaviors
+        return [
+            BehaviorStep(side, specs[side.name], decisions.get(side), endings.get(side))
+            for side in self._scene.sides()
+            if side in decisions or side in endings
+        ]
 
-    def _endings(self, name: str, agents: Array, outcome: Outcome) -> Endings:
-        return Endings(
-            ids=self._ids[agents].tolist(),
-            observations=[sensor[agents] for sensor in self._scene.observe(name)],
-            rewards=outcome.rewards[agents].astype(np.float32),
-            group_rewards=np.zeros(len(agents), np.float32),
-            interrupted=~outcome.ended[agents],
-        )
+    def _entries(
+        self, agents: Array, seen: Sequence[Array], rewards: Array
+    ) -> tuple[list[int], list[Array], Array, Array]:
+        own, shared = rewards.take(agents, axis=1)
+        return self._ids[agents].tolist(), [sensor[agents] for sensor in seen], own, shared
+
+
+def _take(counter: Iterator[int], count: int) -> Array:
+    return np.fromiter(counter, np.int32, count)

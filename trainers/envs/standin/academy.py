@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trainers.envs.base import Actions, BehaviorStep
+from trainers.envs.base import Actions, BehaviorId, BehaviorStep
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Scene
-from trainers.envs.scenes.simulation import Frame, Simulation
+from trainers.envs.scenes.simulation import Counters, Frame, Simulation
 
 
 @dataclass
-class _Group:
+class _Shift:
     """Agents that share a decision period."""
 
     simulation: Simulation
@@ -30,49 +30,46 @@ class Academy:
     def __init__(self, scene: type[Scene], agents: int, periods: Sequence[int], seed: int) -> None:
         random = np.random.default_rng(seed % 2**32)
         self.parameters = Parameters(scene.default_parameters, random)
-        self._groups = [
-            _Group(Simulation(scene(len(ids), random), self.parameters, int(ids[0])), period)
-            for ids, period in zip(
-                np.array_split(range(agents), len(periods)), periods, strict=True
-            )
-            if len(ids)
+        counters, shares = Counters(), np.array_split(range(agents), len(periods))
+        self._shifts = [
+            _Shift(Simulation(scene(len(share), random), self.parameters, counters), period)
+            for share, period in zip(shares, periods, strict=True)
+            if len(share)
         ]
         self._step = 0
 
     def reset(self) -> Frame:
         """Drop the waiting decisions, begin every episode, and run to the next message."""
         self._step = 0
-        for group in self._groups:
-            group.waiting = group.simulation.reset().behaviors
+        for shift in self._shifts:
+            shift.waiting = shift.simulation.reset().behaviors
         return self._run(Frame([], []))
 
-    def step(self, actions: Mapping[str, Actions]) -> Frame:
+    def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
         """Act on the last message's decisions, in their order, and run to the next message."""
         news = Frame([], [])
         taken = dict.fromkeys(actions, 0)
-        for group in self._deciding():
+        for shift in self._deciding():
             own = {}
-            for (name, _), _, decisions, _ in group.waiting:
+            for side, _, decisions, _ in shift.waiting:
                 if decisions:
-                    rows = slice(taken[name], taken[name] + len(decisions.ids))
-                    own[name] = Actions(
-                        actions[name].continuous[rows], actions[name].discrete[rows]
-                    )
-                    taken[name] = rows.stop
-            group.waiting, statistics = group.simulation.step(own)
-            news.behaviors.extend(s._replace(decisions=None) for s in group.waiting if s.endings)
+                    rows = slice(taken[side], taken[side] + len(decisions.ids))
+                    own[side] = Actions(*(values[rows] for values in actions[side]))
+                    taken[side] = rows.stop
+            shift.waiting, statistics = shift.simulation.step(own)
+            news.behaviors.extend(s._replace(decisions=None) for s in shift.waiting if s.endings)
             news.statistics.extend(statistics)
         return self._run(news)
 
-    def _deciding(self) -> list[_Group]:
-        return [group for group in self._groups if self._step % group.period == 0]
+    def _deciding(self) -> list[_Shift]:
+        return [shift for shift in self._shifts if self._step % shift.period == 0]
 
     def _run(self, news: Frame) -> Frame:
         while True:
             self._step += 1
-            for group in self._deciding():
+            for shift in self._deciding():
                 news.behaviors.extend(
-                    s._replace(endings=None) for s in group.waiting if s.decisions
+                    s._replace(endings=None) for s in shift.waiting if s.decisions
                 )
             if news.behaviors:
                 return news

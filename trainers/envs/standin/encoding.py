@@ -13,7 +13,7 @@ from itertools import repeat
 import numpy as np
 
 from trainers.arrays import Array
-from trainers.envs.base import BehaviorStep, Decisions, Endings
+from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings
 from trainers.envs.standin.package import Package
 from trainers.envs.unity import messages
 from trainers.errors import GameError
@@ -22,21 +22,21 @@ from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 _HEADER: bytes = messages.UnityMessageProto(header={"status": messages.OK}).SerializeToString()
 _DONE = messages.AgentInfoProto(done=True).SerializeToString()
 _TIMED_OUT = messages.AgentInfoProto(done=True, max_step_reached=True).SerializeToString()
-_REWARD_TAG = bytes([7 << 3 | 5])
+_REWARD, _GROUP_REWARD = 7, 15  # field numbers
 _NO_REWARD = bytes(4)
 
 
-def wire_name(behavior: str) -> str:
-    """Give the key of a behavior, whose agents are all in team 0."""
-    return f"{behavior}?team=0"
+def wire_name(side: BehaviorId) -> str:
+    """Give the key of one team of a behavior."""
+    return f"{side.name}?team={side.team}"
 
 
 class Encoder:
-    """Writes one player's steps. It knows which behaviors it has announced, and the last masks."""
+    """Writes one player's steps. It knows the behaviors announced, and agents' masks and groups."""
 
     def __init__(
         self,
-        behaviors: Mapping[str, BehaviorSpec],
+        behaviors: Mapping[BehaviorId, BehaviorSpec],
         package: Package,
         *,
         uncompressed: bool,
@@ -44,65 +44,85 @@ class Encoder:
     ) -> None:
         self._package = package
         self._deprecated_spec = not (package.has_hybrid_actions and trainer_has_hybrid_actions)
-        self._keys = {name: _field(1, wire_name(name).encode()) for name in behaviors}
+        self._keys = {side: _field(1, wire_name(side).encode()) for side in behaviors}
         self._sensors = {
-            name: [_Sensor(sensor, package, uncompressed) for sensor in spec.observations]
-            for name, spec in behaviors.items()
+            side: [_Sensor(sensor, package, uncompressed) for sensor in spec.observations]
+            for side, spec in behaviors.items()
         }
-        self._masks: dict[str, dict[int, bytes]] = {name: {} for name in behaviors}
-        self.announced: set[str] = set()
+        self._masks: dict[BehaviorId, dict[int, bytes]] = {side: {} for side in behaviors}
+        self._groups: dict[int, bytes] = {}
+        self.announced: set[BehaviorId] = set()
 
     def encode(self, steps: Sequence[BehaviorStep], side_channel: bytes) -> bytes:
         """Serialize a `UnityMessageProto`, with a list for every behavior, empty or not."""
         entries = dict.fromkeys(self._keys, b"")
         brains = b""
-        for (name, _), spec, decisions, endings in steps:
-            if name not in self.announced:
-                self.announced.add(name)
-                brains += _field(5, self._brain_parameters(name, spec.actions))
+        for side, spec, decisions, endings in steps:
+            if side not in self.announced:
+                self.announced.add(side)
+                brains += _field(5, self._brain_parameters(side, spec.actions))
             if endings:
                 flags = [_TIMED_OUT if late else _DONE for late in endings.interrupted.tolist()]
-                entries[name] += self._entries(name, endings, flags)
+                groups = map(self._groups.pop, endings.ids, repeat(b""))
+                entries[side] += self._entries(side, endings, flags, groups)
             if decisions:
-                self._note_masks(name, decisions)
-                entries[name] += self._entries(name, decisions, repeat(b""))
+                self._note_masks(side, decisions)
+                groups = self._note_groups(decisions)
+                entries[side] += self._entries(side, decisions, repeat(b""), groups)
 
-        step = [_field(2, self._keys[name] + _field(2, listed)) for name, listed in entries.items()]
+        step = [_field(2, self._keys[side] + _field(2, listed)) for side, listed in entries.items()]
         if side_channel:
             step.append(_field(3, side_channel))
         output = _field(1, b"".join(step)) + (_field(2, brains) if brains else b"")
         return _HEADER + _field(2, output)
 
-    def _brain_parameters(self, name: str, actions: ActionSpec) -> bytes:
-        brain = messages.BrainParametersProto(brain_name=wire_name(name), is_training=True)
+    def _brain_parameters(self, side: BehaviorId, actions: ActionSpec) -> bytes:
+        brain = messages.BrainParametersProto(brain_name=wire_name(side), is_training=True)
         if self._package.has_hybrid_actions:
             brain.action_spec.num_continuous_actions = actions.continuous
             brain.action_spec.num_discrete_actions = len(actions.branches)
             brain.action_spec.discrete_branch_sizes.extend(actions.branches)
         if self._deprecated_spec:
             if actions.continuous and actions.branches:
-                raise GameError(f"{name} has hybrid actions, which the trainer does not support.")
+                raise GameError(
+                    f"{side.name} has hybrid actions, which the trainer does not support."
+                )
             brain.vector_action_size_deprecated.extend(actions.branches or [actions.continuous])
             kind = messages.DISCRETE if actions.branches else messages.CONTINUOUS
             brain.vector_action_space_type_deprecated = kind
         return bytes(brain.SerializeToString())
 
-    def _note_masks(self, name: str, decisions: Decisions) -> None:
+    def _note_masks(self, side: BehaviorId, decisions: Decisions) -> None:
         """Keep each agent's mask field. It has none until it first forbids an action."""
-        masks = self._masks[name]
+        masks = self._masks[side]
         if masks or not decisions.masks.all():
             for agent, forbidden in zip(decisions.ids, _rows(~decisions.masks), strict=True):
                 if agent in masks or any(forbidden):
                     masks[agent] = _field(11, forbidden)
 
-    def _entries(self, name: str, agents: Decisions | Endings, flags: Iterable[bytes]) -> bytes:
-        rewards = _rows(agents.rewards.astype("<f4"))
+    def _note_groups(self, decisions: Decisions) -> Iterable[bytes]:
+        """Give each agent's group field, and keep it for the agent's ending."""
+        if decisions.groups is None:
+            return repeat(b"")
+        fields = list(map(_group_field, decisions.groups.tolist()))
+        self._groups.update(zip(decisions.ids, fields, strict=True))
+        return fields
+
+    def _entries(
+        self,
+        side: BehaviorId,
+        agents: Decisions | Endings,
+        flags: Iterable[bytes],
+        groups: Iterable[bytes],
+    ) -> bytes:
         columns = [
-            [b"" if reward == _NO_REWARD else _REWARD_TAG + reward for reward in rewards],
+            _reward_fields(_REWARD, agents.rewards),
             flags,
             map(_id_field, agents.ids),
-            map(self._masks[name].get, agents.ids, repeat(b"")),
-            *map(_Sensor.fields, self._sensors[name], agents.observations),
+            map(self._masks[side].get, agents.ids, repeat(b"")),
+            *map(_Sensor.fields, self._sensors[side], agents.observations),
+            groups,
+            _reward_fields(_GROUP_REWARD, agents.group_rewards),
         ]
         bodies = map(b"".join, zip(*columns, strict=False))
         return b"".join([_prefix(1, len(body)) + body for body in bodies])
@@ -135,6 +155,16 @@ class _Sensor:
         first = _field(13, before + _field(4, _field(1, rows[0])) + after)
         before = first[: -len(rows[0]) - len(after)]
         return [before + row + after for row in rows]
+
+
+def _reward_fields(number: int, rewards: Array) -> Iterable[bytes]:
+    """Give a float field for each agent. Protobuf leaves out a zero."""
+    if not any(rewards.tobytes()):
+        return repeat(b"")
+    tag = bytes([number << 3 | 5])
+    return [
+        b"" if reward == _NO_REWARD else tag + reward for reward in _rows(rewards.astype("<f4"))
+    ]
 
 
 def _png_files(images: Array) -> list[bytes]:
@@ -173,6 +203,11 @@ def _prefix(number: int, length: int) -> bytes:
     return bytes([*encoded, length])
 
 
-@cache
+@lru_cache(maxsize=2**17)  # an agent that is disabled takes its id with it
 def _id_field(agent: int) -> bytes:
     return bytes(messages.AgentInfoProto(id=agent).SerializeToString())
+
+
+@cache
+def _group_field(group: int) -> bytes:
+    return bytes(messages.AgentInfoProto(group_id=group).SerializeToString())

@@ -96,7 +96,10 @@ def parse_options(arguments: Sequence[str]) -> tuple[Options, list[str]]:
             parser.error(f"{flag} must not be negative")
     if (options.slow_player is None) != (options.slow_ms is None):
         parser.error("--slow-player and --slow-ms go together")
-    for name, spec in load_scene(options.scene).behaviors.items():
+    scene = load_scene(options.scene)
+    if scene.grouped and not options.package.has_groups:
+        parser.error(f"{options.scene} has groups, which need --package-version 1.9.0 or later")
+    for name, spec in scene.behaviors.items():
         hybrid = spec.actions.continuous and spec.actions.branches
         if hybrid and not options.package.has_hybrid_actions:
             parser.error(f"{name} has hybrid actions, which need --package-version 1.7.0 or later")

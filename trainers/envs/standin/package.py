@@ -28,7 +28,7 @@ class Package:
         self.capabilities = [name for _, names in apis for name in names]
         self.has_samplers = number >= (1, 2)
         self.has_hybrid_actions = number >= (1, 7)
-        self.names_sensors = number >= (1, 9)
+        self.names_sensors = self.has_groups = number >= (1, 9)
         self.floats_are_channels_first = number >= (4, 0, 1)
 
     def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

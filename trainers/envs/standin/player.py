@@ -85,7 +85,7 @@ def _serve(
     periods = ODD_PERIODS if options.odd_timing else (1,)
     academy = Academy(scene, options.agents or scene.default_agents, periods, trainer.seed)
     encoder = Encoder(
-        scene.behaviors,
+        {side: scene.behaviors[side.name] for side in scene.sides()},
         package,
         uncompressed=options.uncompressed,
         trainer_has_hybrid_actions=trainer.capabilities.hybridActions,

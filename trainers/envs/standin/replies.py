@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trainers.envs.base import Actions, BehaviorStep
+from trainers.envs.base import Actions, BehaviorId, BehaviorStep
 from trainers.envs.standin.encoding import wire_name
 from trainers.envs.standin.package import Package
 from trainers.errors import GameError
@@ -14,19 +14,19 @@ from trainers.specs import ActionSpec
 
 
 def read_actions(
-    lists: Any, steps: Sequence[BehaviorStep], announced: Collection[str], package: Package
-) -> dict[str, Actions]:
+    lists: Any, steps: Sequence[BehaviorStep], announced: Collection[BehaviorId], package: Package
+) -> dict[BehaviorId, Actions]:
     """Match `agent_actions` to the decisions of `steps`. Raise where Unity would throw."""
     for key in set(lists).difference(map(wire_name, announced)):
         raise GameError(f"KeyNotFoundException: actions for {key!r}, which has had no entry.")
 
-    waiting: Counter[tuple[str, ActionSpec]] = Counter()
+    waiting: Counter[tuple[BehaviorId, ActionSpec]] = Counter()
     for behavior, spec, decisions, _ in steps:
         if decisions:
-            waiting[behavior.name, spec.actions] += len(decisions.ids)
+            waiting[behavior, spec.actions] += len(decisions.ids)
     return {
-        name: _read_list(name, lists[wire_name(name)].value[:count], count, spec, package)
-        for (name, spec), count in waiting.items()
+        side: _read_list(side.name, lists[wire_name(side)].value[:count], count, spec, package)
+        for (side, spec), count in waiting.items()
     }
 
 

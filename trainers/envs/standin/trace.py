@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trainers.envs.base import BehaviorStep
+from trainers.envs.scenes.scores import earnings
 from trainers.errors import OutputError
 from trainers.settings.parameters import Constant, Sampler
 
@@ -31,12 +32,12 @@ class Trace:
         episodes = []
         for (name, _), _, _, endings in steps:
             if endings:
-                for agent, reward in zip(endings.ids, endings.rewards.tolist(), strict=True):
+                for agent, reward in earnings(endings):
                     episodes.append((name, self._rewards.pop(agent, 0.0) + reward))
         for (name, _), _, decisions, _ in steps:
             if decisions:
                 counts[name] += len(decisions.ids)
-                for agent, reward in zip(decisions.ids, decisions.rewards.tolist(), strict=True):
+                for agent, reward in earnings(decisions):
                     self._rewards[agent] += reward
         self._write({"time": time.time(), "decisions": counts, "episodes": episodes})
 

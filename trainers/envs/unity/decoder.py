@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trainers.arrays import Array, BoolArray
+from trainers.arrays import Array, BoolArray, IntArray
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings
 from trainers.envs.unity import views
 from trainers.envs.unity.messages import CONTINUOUS
@@ -20,6 +20,7 @@ MAX_ACTIONS = 2**20  # continuous actions plus the sizes of all branches
 
 _SCALARS = attrgetter("id", "done", "reward", "group_reward")
 _FORBIDDEN = attrgetter("forbidden")
+_GROUP = attrgetter("group")
 _INTERRUPTED = attrgetter("interrupted")
 
 
@@ -110,9 +111,12 @@ class _Behavior:
     def decode(self, entries: list[Any], serialized: bytes) -> BehaviorStep:
         ids, done, *both_rewards = zip(*map(_SCALARS, entries), strict=True)
         rewards, group_rewards = np.array(both_rewards, np.float32)
-        observations = self._observations(serialized, len(entries))
+        merged = views.Merged.FromString(serialized).entry
+        observations = self._observations(merged.observations[:], serialized, len(entries))
         if not any(done):
-            decisions = Decisions(ids, observations, rewards, group_rewards, self._masks(entries))
+            groups = _groups(entries) if merged.group else None
+            masks = self._masks(entries)
+            decisions = Decisions(ids, observations, rewards, group_rewards, masks, groups)
             return BehaviorStep(self._id, self._spec, self._checked(decisions), None)
 
         def select(rows: BoolArray) -> tuple[Sequence[int], list[Array], Array, Array]:
@@ -124,12 +128,12 @@ class _Behavior:
         endings = Endings(*select(ended), interrupted)
         if all(done):
             return BehaviorStep(self._id, self._spec, None, endings)
-        masks = self._masks(list(compress(entries, (~ended).tolist())))
-        decisions = Decisions(*select(~ended), masks)
+        deciding = list(compress(entries, (~ended).tolist()))
+        groups = _groups(deciding) if merged.group else None
+        decisions = Decisions(*select(~ended), self._masks(deciding), groups)
         return BehaviorStep(self._id, self._spec, self._checked(decisions), endings)
 
-    def _observations(self, serialized: bytes, agents: int) -> list[Array]:
-        merged = views.Merged.FromString(serialized).entry.observations[:]
+    def _observations(self, merged: list[bytes], serialized: bytes, agents: int) -> list[Array]:
         sensors = len(self._sensors)
         if len(merged) != agents * sensors:
             counts = {len(each.observations) for each in views.Grouped.FromString(serialized).each}
@@ -171,3 +175,8 @@ class _Behavior:
         name = views.Observation.FromString(observation).name.decode(errors="replace")
         sensor = f"{index} ({name!r})" if name else str(index)
         return GameError(f"Cannot read observation {sensor} of {self._name!r}: {error}.")
+
+
+def _groups(entries: list[Any]) -> IntArray | None:
+    groups = list(map(_GROUP, entries))
+    return np.array(groups, np.int32) if any(groups) else None

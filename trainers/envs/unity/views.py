@@ -50,12 +50,15 @@ _Entry = _view(
     interrupted=(9, bool),
     id=(10, int),
     forbidden=(11, bytes),
+    group=(14, int),
     group_reward=(15, float),
 )
 Entries = _view("Entries", each=(1, [_Entry]))
 
 # The same list, as the observations of its first entry, then those of its second, and so on.
-Merged = _view("Merged", entry=(1, _view("MergedEntry", observations=(13, [bytes]))))
+# A zero is never written, so `group` is 0 only if it is for every entry.
+_MergedEntry = _view("MergedEntry", observations=(13, [bytes]), group=(14, int))
+Merged = _view("Merged", entry=(1, _MergedEntry))
 
 # The same list, with each entry's observations apart.
 Grouped = _view("Grouped", each=(1, [_view("GroupedEntry", observations=(13, [bytes]))]))

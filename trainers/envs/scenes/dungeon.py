@@ -1,0 +1,76 @@
+"""Give one life so that the others can escape, after Unity's DungeonEscape."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from trainers.arrays import Array
+from trainers.envs.base import Actions, Decisions
+from trainers.envs.scenes.parameters import Parameters
+from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+STAND, TO_DOOR, TO_DRAGON = range(3)
+STRIDES = np.array([0, 1, -1])  # of those three moves
+DRAGON, DOOR = -4, 4  # the cells at the ends of the corridor
+PARTY = 3
+COST = 0.1  # of a life
+
+
+class Dungeon(Scene):
+    """A group of three, between a dragon and a door that is locked for as long as it lives.
+
+    The first to reach the dragon dies with it, and so is gone before the group is paid. By its
+    own rewards, each agent does best to wait for another to go.
+    """
+
+    behaviors: ClassVar = {
+        "Dungeon": BehaviorSpec(
+            (ObservationSpec((3,), "VectorSensor_size3"),), ActionSpec(branches=(3,))
+        )
+    }
+    default_agents = 24
+    time_limit = 30
+    teams = (0,) * PARTY
+    grouped = True
+
+    def __init__(self, count: int, random: np.random.Generator) -> None:
+        super().__init__(count, random)
+        self.cell = np.zeros((len(self.agents) // PARTY, PARTY), int)
+        self.dead = np.zeros(self.cell.shape, bool)
+
+    def begin(self, agents: Array, parameters: Parameters) -> None:
+        """Stand near the middle, with the dragon alive."""
+        self.cell.flat[agents] = self.random.integers(-1, 2, len(agents))
+        self.dead.flat[agents] = False
+
+    def advance(self, actions: Mapping[str, Actions]) -> Outcome:
+        """Charge the agent that dies, and pay the group 1 when any of it walks out."""
+        moves = actions["Dungeon"].discrete.reshape(-1, PARTY)
+        self.cell = (self.cell + STRIDES[moves] * ~self.dead).clip(DRAGON, DOOR)
+        unlocked = self.dead.any(1)
+        fighting = (self.cell == DRAGON) & ~unlocked[:, None]
+        dying = fighting & (fighting.cumsum(1) == 1)
+        self.dead |= dying
+        escaped = (unlocked & (self.cell == DOOR).any(1)).repeat(PARTY)
+        return Outcome(
+            np.where(dying.ravel(), -COST, 0), dying.ravel() | escaped, group_rewards=escaped * 1.0
+        )
+
+    def observe(self, behavior: str) -> Sequence[Array]:
+        """Give its place from -1 to 1, 1 if the door is open, and 1 if it is nearest the dragon."""
+        seen = np.empty((*self.cell.shape, 3), np.float32)
+        seen[..., 0] = self.cell / DOOR
+        seen[..., 1] = self.dead.any(1, keepdims=True)
+        seen[..., 2] = self.cell.argmin(1)[:, None] == np.arange(PARTY)
+        return [seen.reshape(-1, 3)]
+
+    @staticmethod
+    def script() -> Script:
+        """Send the nearest to the dragon, and the others to the door."""
+
+        def escape(behavior: str, decisions: Decisions) -> Actions:
+            return discrete_actions(np.where(decisions.observations[0][:, 2], TO_DRAGON, TO_DOOR))
+
+        return escape
