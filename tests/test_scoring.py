@@ -35,7 +35,7 @@ def game(lengths, *, respawn=False, leave_at=math.inf, abandon_at=None):
             if agent < len(lengths) - 1 or clock < leave_at:
                 number = next(numbers)
                 playing[agent] = EpisodeKey("A", (0, number if respawn else agent), number)
-                harvest.begun.append(playing[agent])
+                harvest.begun[playing[agent]] = 0
         yield harvest
 
 

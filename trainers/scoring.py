@@ -17,7 +17,7 @@ IDLE_EPISODES = 20  # per agent, passed over with nothing being counted, before 
 
 
 class Score(NamedTuple):
-    """A behavior's episode rewards. `low` and `high` bound the mean with 95% confidence."""
+    """A behavior's own plus group rewards. `low` and `high` bound the mean with 95% confidence."""
 
     episodes: int
     mean: float
@@ -97,7 +97,7 @@ def score_behaviors(
         for behavior in beginning:
             tallies[behavior].begin([key for key in harvest.begun if key.behavior == behavior])
         for key, episode in harvest.finished.items():
-            tallies[key.behavior].end(key, episode.reward)
+            tallies[key.behavior].end(key, episode.reward + episode.group_reward)
         for key in harvest.abandoned:
             tallies[key.behavior].end(key, None)
         waiting = [behavior for behavior, tally in tallies.items() if not tally.complete]

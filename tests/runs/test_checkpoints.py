@@ -176,6 +176,14 @@ def test_the_best_is_judged_within_the_latest_lesson(tmp_path):
     assert load_run(path).steps == {"Walker": [3, 4, 5]}
 
 
+def test_in_self_play_the_best_has_the_highest_rating(tmp_path):
+    states = [
+        replace(brain_at(step, reward), values={"self_play": {"rating": rating}})
+        for step, reward, rating in [(1, 0.9, 1210), (2, 0.0, 1400), (3, 0.1, 1390)]
+    ]
+    assert load_run(train(tmp_path, *states)).models("best")["Walker"].read_bytes() == model_at(2)
+
+
 def test_a_damaged_best_gives_way_to_the_next(tmp_path):
     path = train(tmp_path, brain_at(1, 9), brain_at(2, 5), brain_at(3, 1))
     flip(path / "run_checkpoints" / "000001" / "0.onnx")

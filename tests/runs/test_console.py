@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -96,6 +97,19 @@ def test_a_pipe_gets_plain_lines_from_start_to_end(watch):
         "  Play    brainyard ball",
         "  Resume  brainyard ball --resume",
     ]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_groups_reward_and_a_rating_are_shown(watch, terminal):
+    left = episode(-1.0)._replace(group=1)
+    stayed = episode(0.0, group_reward=4.0)._replace(group=1, result=1.0)
+    with watch(terminal=terminal) as (screen, send):
+        send(started(), replace(played(500, [left, stayed]), ratings={"Ball": 1234.4}), after=1)
+        if terminal:
+            heading, row = (line.split()[-3:] for line in screen.table[:2])
+            assert (heading, row) == (["Reward", "Group", "ELO"], ["-0.500", "4.000", "1234"])
+        else:
+            assert "mean reward -0.500, group reward 4.000, ELO 1234" in screen.text
 
 
 def test_lines_in_a_pipe_slow_down_to_one_a_minute(watch):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -33,6 +34,20 @@ def test_a_target_needs_a_full_window_at_or_above_it(target):
     assert watch.play(100, [target - 1] + [target] * 99) is None
     assert watch.play(200, [math.inf, math.nan]) is None
     assert f"Ball reached a mean reward of {target:g}" in watch.play(300, [target])
+
+
+def test_a_groups_reward_counts_toward_the_target():
+    paid = [episode(-1.0, group_reward=3.0)] * 100
+    assert "mean reward of 2" in Watch(started(stop_reward=2)).play(100, paid)
+
+
+def test_in_self_play_a_plateau_is_one_of_the_rating():
+    watch = Watch(started(stop_plateau=500, self_play={}))
+    for step, rating in (100, 1200), (700, 1250), (1100, 1240):
+        watch.observe(replace(played(step, [0.0] * 100), ratings={"Ball": rating}))
+    assert watch.request.reason is None
+    watch.observe(replace(played(1200, [1.0]), ratings={"Ball": 1249}))
+    assert "has not beaten an ELO of 1250" in watch.request.reason
 
 
 def test_a_few_lucky_episodes_do_not_reach_a_target():

@@ -49,6 +49,15 @@ def picture(board, tag):
     return np.asarray(Image.open(io.BytesIO(board.Images(tag)[-1].encoded_image_string)))
 
 
+def test_a_groups_reward_is_its_last_agents_and_counts_in_the_reports_curve(tmp_path):
+    left = episode(-1.0)._replace(group=1)
+    stayed = episode(0.0, group_reward=4.0)._replace(group=1, result=1.0)
+    write(tmp_path, started(), played(1000, [left, stayed]), Finished("", complete=False))
+    assert curve(read(tmp_path), "Environment/Group Cumulative Reward") == [(1000, 4.0)]
+    assert curve(read(tmp_path), REWARD) == [(1000, -0.5)]
+    assert [row.mean for row in read_metrics(tmp_path)["Ball"].rewards] == [1.5]
+
+
 def test_means_are_written_at_each_multiple_and_at_the_end(tmp_path):
     write(
         tmp_path,

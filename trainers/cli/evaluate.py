@@ -1,6 +1,7 @@
 """`evaluate`: score a run's saved models."""
 
 import json
+import logging
 import math
 import sys
 from collections.abc import Mapping
@@ -16,11 +17,13 @@ from trainers.settings.run import RunSettings
 if TYPE_CHECKING:
     from trainers.api import Score, WinRate
 
+logger = logging.getLogger(__name__)
+
 EPISODES = 100
 
 USAGE = f"""\
 Play a run's saved models at full speed, and report each behavior's mean reward with a 95% interval.
-The run is not changed.
+Group rewards count too. The run is not changed.
 
 Usage:
   brainyard evaluate [<target>] [options] {flags.REPEATED}
@@ -28,7 +31,7 @@ Usage:
 The target is a game. Without one, the game that the run was trained on is played.
 
 Scoring:
-  --episodes=<n>              Episodes per behavior ({EPISODES}).
+  --episodes=<n>              Episodes per behavior, or matches ({EPISODES}).
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
   --against=<rival>           Play matches against an .onnx file, another run, or a kept step of
                               this run, and report the win rate.
@@ -67,6 +70,9 @@ def run(arguments: Arguments) -> None:
         else:
             scores = api.evaluate(settings, **options)
             text = as_json(scores) if arguments["--json"] else as_text(scores)
+            own = (settings.behaviors.get(name, settings.default_settings) for name in scores)
+            if any(each and each.self_play for each in own):
+                logger.warning("This run played both sides. To measure its skill, use --against.")
     SafeStream(sys.stdout).write(text)
     if stop.reason:
         raise KeyboardInterrupt  # a script must not take partial scores for whole ones

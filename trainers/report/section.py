@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from statistics import fmean
 
+import numpy as np
+
 from trainers.report.chart import Chart, reward_axis, step_axis, time_axis
 from trainers.report.curves import Curve
 from trainers.report.estimates import (
@@ -21,6 +23,7 @@ from trainers.runs.console.wording import figure
 from trainers.runs.metrics import LessonRow
 
 _PLUS_MINUS = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
+_ELO = "Self-play/ELO"
 _SAME_LENGTH = 0.9  # runs count as equally long if the shortest has this share of the longest
 
 
@@ -86,20 +89,29 @@ class Section:
             )
         if any(reached != lessons[0] for reached in lessons):
             cautions.append("These runs ended in different lessons, and an easy one may pay more.")
+        if any(_ELO in curve.scalars for curve in self.curves):
+            cautions.append(
+                "In self-play, reward and ELO are earned against a run's own past, so neither "
+                "ranks two runs. Play one against the other with evaluate --against."
+            )
         return cautions
 
     def reward_charts(self) -> list[Chart]:
-        """Chart the mean reward against steps and against time."""
+        """Chart the mean reward against steps and against time, and any ELO against steps."""
         curves = self.curves
         by_step = {each: smoothed(each.steps, each.reward, each.episodes) for each in curves}
         by_time = {each: smoothed(each.seconds, each.reward, each.episodes) for each in curves}
         y = reward_axis([*by_step.values(), *by_time.values()])
         steps = step_axis(max(curve.steps[-1] for curve in curves))
         time = time_axis(max(curve.seconds.max() for curve in curves))
-        return [
+        charts = [
             self._draw(Chart("Reward against steps", steps, y), by_step, attrgetter("step")),
             self._draw(Chart("Reward against wall time", time, y), by_time, attrgetter("seconds")),
         ]
+        if ratings := {each: _rating(each) for each in curves if _ELO in each.scalars}:
+            chart = Chart("ELO against steps", steps, reward_axis([*ratings.values()]))
+            charts.append(self._draw(chart, ratings, attrgetter("step")))
+        return charts
 
     def spread_charts(self) -> list[Chart]:
         """Chart each group's percentiles of episode reward, on shared axes."""
@@ -131,8 +143,9 @@ class Section:
         self, chart: Chart, lines: Mapping[Curve, Line], when: Callable[[LessonRow], float]
     ) -> Chart:
         for entry in self.entries:
-            average = across_seeds([lines[curve] for curve in entry.curves])
-            for curve in entry.curves:
+            drawn = [curve for curve in entry.curves if curve in lines]
+            average = across_seeds([lines[curve] for curve in drawn]) if drawn else None
+            for curve in drawn:
                 chart.add_line(lines[curve], "seed" if average else "mean", entry.color, curve.run)
                 for row in curve.lessons:
                     change = f"{curve.run}: {row.parameter} moves to lesson {row.lesson}"
@@ -142,3 +155,8 @@ class Section:
                 chart.add_band(interval, entry.color, f"{entry.name}: 95% interval")
                 chart.add_line(mean, "mean", entry.color, entry.name)
         return chart
+
+
+def _rating(curve: Curve) -> Line:
+    steps, _, ratings = np.array(curve.scalars[_ELO]).T
+    return Line(steps, ratings)

@@ -25,8 +25,10 @@ class _Goal:
         self._reached: float | None = None
         self._waiting = False
 
-    def judge(self, rewards: Sequence[float], step: int, gates: Sequence[Gate]) -> None:
-        """Count the rewards of episodes that have ended."""
+    def judge(
+        self, rewards: Sequence[float], step: int, gates: Sequence[Gate], rating: float | None
+    ) -> None:
+        """Count the rewards of episodes that have ended. In self-play, a plateau is the ELO's."""
         self._rewards.extend(filter(math.isfinite, rewards))
         if len(self._rewards) < WINDOW:
             return
@@ -34,8 +36,8 @@ class _Goal:
         ahead.discard(None)
         self._waiting = "progress" in ahead  # the next lesson will come, so this is no plateau
         mean, target = fmean(self._rewards), self.settings.stop_reward
-        if mean > self._best:
-            self._best, self._best_step = mean, step
+        if (level := mean if rating is None else rating) > self._best:
+            self._best, self._best_step = level, step
         if target is not None and mean >= target and not ahead:
             self._reached = mean
 
@@ -49,8 +51,9 @@ class _Goal:
         patience = self.settings.stop_plateau
         judged = len(self._rewards) == WINDOW and not self._waiting
         if patience is not None and judged and step - self._best_step >= patience:
+            measure = "an ELO" if self.settings.self_play else "a mean reward"
             return (
-                f"{self.behavior} has not beaten a mean reward of {self._best:.4g} "
+                f"{self.behavior} has not beaten {measure} of {self._best:.4g} "
                 f"in {patience:,} steps (stop_plateau)"
             )
         return None
@@ -105,11 +108,12 @@ class EarlyStop:
             return  # these may be the very episodes that ended the lesson
         for goal in self._goals:
             rewards = [
-                episode.reward
+                episode.reward + episode.group_reward
                 for episode in event.episodes
                 if episode.behavior == goal.behavior and episode.stage == stage
             ]
-            goal.judge(rewards, event.steps.get(goal.behavior, 0), gates)
+            step, rating = event.steps.get(goal.behavior, 0), event.ratings.get(goal.behavior)
+            goal.judge(rewards, step, gates, rating)
 
     def _stop_if_done(self, event: Played) -> None:
         verdicts = [

@@ -31,14 +31,15 @@ def recent_steps(
 
 
 def best_first(stored: Sequence[StoredCheckpoint], behavior: str) -> list[StoredCheckpoint]:
-    """Rank a brain's checkpoints by lesson, then by reward, then by age.
+    """Rank a brain's checkpoints by lesson, then by reward or, in self-play, ELO, then by age.
 
     Rewards of different lessons cannot be compared, so the latest lesson with a reward wins.
     """
 
     def merit(each: StoredCheckpoint) -> tuple[bool, int, float]:
         brain = each.manifest.brains[behavior]
-        return brain.reward is not None, brain.stage, brain.reward or 0.0
+        level = brain.values.get("self_play", {}).get("rating", brain.reward or 0.0)
+        return brain.reward is not None, brain.stage, level
 
     return sorted(with_model(stored, behavior), key=merit, reverse=True)
 

@@ -7,7 +7,7 @@ from math import isfinite
 from statistics import fmean
 
 from trainers.envs.scenes.catalog import SCENES
-from trainers.events import BrainStarted, Gate, Played
+from trainers.events import BrainStarted, Episode, Gate, Played
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 
@@ -18,29 +18,38 @@ _HINT_SECONDS, _HINT_SHARE = 20.0, 0.6
 
 
 class BrainStatus:
-    """One brain's step, pace, reward and lesson."""
+    """One brain's step, pace, rewards, rating and lesson."""
 
     def __init__(self, started: BrainStarted, now: float) -> None:
         self.name = started.behavior
         self.step = started.step
         self.max_steps = started.settings.max_steps if started.settings else None
         self.gate: Gate | None = None
-        self.episodes = 0
-        self.reward_sum = 0.0
-        self.trend: list[float] = []  # mean rewards, evenly spread over the episodes so far
+        self.rating: float | None = None
+        self.episodes = self.group_episodes = 0
+        self.reward_sum = self.group_reward_sum = 0.0
+        self.trend: list[float] = []  # the ELO or the rewards, evenly spread over the episodes
         self._trend_stride = 10
         self._rewards: deque[float] = deque(maxlen=REWARD_WINDOW)
+        self._group_rewards: deque[float] = deque(maxlen=REWARD_WINDOW)
+        self._group_is_paid = False
         self._marks = deque([(now, started.step)])
 
-    def add_reward(self, reward: float) -> None:
-        """Count a finished episode."""
-        if not isfinite(reward):
+    def add_episode(self, episode: Episode) -> None:
+        """Count a finished episode. A group's reward is that of the last agent to leave it."""
+        if not isfinite(episode.reward + episode.group_reward):
             return
-        self._rewards.append(reward)
+        self._rewards.append(episode.reward)
         self.episodes += 1
-        self.reward_sum += reward
+        self.reward_sum += episode.reward
+        if episode.group and episode.result is not None:
+            self._group_rewards.append(episode.group_reward)
+            self.group_episodes += 1
+            self.group_reward_sum += episode.group_reward
+            self._group_is_paid |= episode.group_reward != 0
         if self.episodes % self._trend_stride == 0:
-            self.trend.append(fmean(self._rewards))
+            rewards = fmean(self._rewards) + (self.group_reward or 0)
+            self.trend.append(rewards if self.rating is None else self.rating)
             if len(self.trend) == 2 * TREND_POINTS:
                 self.trend, self._trend_stride = self.trend[1::2], 2 * self._trend_stride
 
@@ -54,6 +63,11 @@ class BrainStatus:
     def reward(self) -> float | None:
         """Give the mean reward of the latest episodes."""
         return fmean(self._rewards) if self._rewards else None
+
+    @property
+    def group_reward(self) -> float | None:
+        """Give the mean reward of the latest groups, once any has been paid."""
+        return fmean(self._group_rewards) if self._group_is_paid else None
 
     @property
     def progress(self) -> float | None:
@@ -70,7 +84,7 @@ class BrainStatus:
 
     @property
     def recent_trend(self) -> Sequence[float]:
-        """Give a few mean rewards that span the episodes so far."""
+        """Give a few points of the trend that span the episodes so far."""
         count = min(len(self.trend), TREND_POINTS)
         return [self.trend[(i + 1) * len(self.trend) // count - 1] for i in range(count)]
 
@@ -100,7 +114,8 @@ class RunStatus:
         self._latest = event
         for episode in event.episodes:
             if brain := self.brains.get(episode.behavior):
-                brain.add_reward(episode.reward)
+                brain.rating = event.ratings.get(episode.behavior)
+                brain.add_episode(episode)
 
     def refresh(self, now: float) -> None:
         """Bring steps, rates and lessons up to date."""
@@ -110,6 +125,7 @@ class RunStatus:
         gates = [gate for gate in self._latest.gates() if gate.lesson_count > 1]
         for name, brain in self.brains.items():
             brain.step = max(brain.step, self._latest.steps.get(name, 0))
+            brain.rating = self._latest.ratings.get(name)
             brain.mark(now)
             own = (gate for gate in gates if gate.behavior in (name, EVERY_BEHAVIOR))
             brain.gate = min(own, key=lambda gate: gate.measure is None, default=None)

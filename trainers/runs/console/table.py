@@ -20,14 +20,16 @@ _HEADINGS = {
     "steps": "Steps",
     "rate": "Steps/s",
     "reward": "Reward",
+    "group": "Group",
+    "elo": "ELO",
     "trend": "",
     "lesson": "Lesson",
     "title": "",
     "gate": "Gate",
 }
 # Figures are right-aligned in at least this width, so that columns hold still as they change.
-_FIGURE_WIDTHS = {"percent": 4, "steps": 5, "rate": 7, "reward": 6}
-_FIRST_TO_GO = ("title", "trend", "bar", "rate", "gate", "percent", "lesson", "steps")
+_FIGURE_WIDTHS = {"percent": 4, "steps": 5, "rate": 7, "reward": 6, "group": 6, "elo": 5}
+_FIRST_TO_GO = ("title", "trend", "bar", "rate", "gate", "percent", "lesson", "steps", "group")
 
 
 class StatusTable:
@@ -66,6 +68,10 @@ def _cells(brain: BrainStatus, plain: bool) -> dict[str, Text]:
         "rate": Text("-" if brain.rate is None else wording.count(round(brain.rate))),
         "reward": Text("-" if brain.reward is None else wording.figure(brain.reward), "bold"),
     }
+    if (group_reward := brain.group_reward) is not None:
+        cells["group"] = Text(wording.figure(group_reward), "bold")
+    if brain.rating is not None:
+        cells["elo"] = Text(f"{brain.rating:.0f}", "bold")
     if (progress := brain.progress) is not None:
         done, to_do = "=-" if plain else "━─"
         filled = int(progress * _BAR)

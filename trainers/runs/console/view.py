@@ -161,6 +161,9 @@ class ConsoleView:
             if episodes := brain.episodes:
                 mean = wording.figure(brain.reward_sum / episodes)
                 result = f"mean reward {mean} over {episodes:,} episode{'s' * (episodes > 1)}"
+                if brain.group_reward is not None:
+                    group = wording.figure(brain.group_reward_sum / brain.group_episodes)
+                    result += f", group reward {group}"
                 self._print("  ", (printable(name), "bold"), f": {result}")
 
     def _report_models(self, complete: bool) -> None:

@@ -69,6 +69,10 @@ def brain_line(brain: BrainStatus, status: RunStatus) -> str:
         f"step {brain.step:,}{done}",
         "no episode yet" if brain.reward is None else f"mean reward {figure(brain.reward)}",
     ]
+    if (group_reward := brain.group_reward) is not None:
+        parts.append(f"group reward {figure(group_reward)}")
+    if brain.rating is not None:
+        parts.append(f"ELO {brain.rating:.0f}")
     if brain.gate:
         gate = nearness(brain.gate)
         parts.append(f"lesson {lesson(brain.gate)}" + (f" (gate: {gate})" if gate else ""))

@@ -69,14 +69,15 @@ class BrainSummaries:
 
     def add_episode(self, episode: Episode) -> None:
         """Count a finished episode."""
-        self._rewards.add(episode.reward)
+        earned = episode.reward + episode.group_reward
+        self._rewards.add(earned)
         self.add("Environment/Cumulative Reward", episode.reward, "histogram")
         self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
-        if episode.group or self._settings.trainer_type == "poca":
+        # Only the last agent to leave a group has seen all of its reward.
+        if episode.result is not None if episode.group else self._settings.trainer_type == "poca":
             self.add("Environment/Group Cumulative Reward", episode.group_reward)
         if self._strength is not None:
-            reward = self._strength * (episode.reward + episode.group_reward)
-            self.add("Policy/Extrinsic Reward", reward)
+            self.add("Policy/Extrinsic Reward", self._strength * earned)
 
     def add_update(self, update: Updated) -> None:
         """Count an update's scalars, and keep its arrays in case details fall due."""
