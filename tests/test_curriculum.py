@@ -287,3 +287,25 @@ def test_a_new_first_lesson_wins_over_the_saved_one_but_a_repeated_one_does_not(
 def test_a_newer_state_is_refused(midway):
     with pytest.raises(ModelError, match="newer"):
         midway.restore(midway.state() | {"version": 99})
+
+
+@pytest.mark.parametrize("behavior", ["A", "*"])
+def test_an_elo_gate_reads_the_rating(behavior, caplog):
+    gate = lessons(behavior=behavior, measure="Elo", threshold=1300, min_lesson_length=2)
+    curriculum = Curriculum({"wall": gate}, seed=0)
+    ended = [Episode("A", (0, 0), 0, 0, 5, 0)]
+    assert not curriculum.observe([], [], {"A": 0})
+    assert not curriculum.observe(ended, [], {"A": 0}, {"A": 1301})
+    assert not curriculum.observe(ended, [], {"A": 0}, {"A": 1300})
+    [advance] = curriculum.observe([], [], {"A": 0}, {"A": 1301})
+    assert advance.event.explanation.endswith("is 1301, above 1300.")
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("behavior", ["A", "*"])
+def test_an_elo_gate_without_self_play_says_so_at_once(behavior, caplog):
+    curriculum = Curriculum({"wall": lessons(behavior=behavior, measure="elo")}, seed=0)
+    assert not play(curriculum, 1.0, 1.0)
+    assert caplog.messages == [
+        f"A lesson waits for the ELO of {behavior!r}, which needs self_play."
+    ]

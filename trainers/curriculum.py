@@ -87,6 +87,7 @@ class Curriculum:
         self._patience = PATIENCE
         self._heard = {EVERY_BEHAVIOR}  # the behaviors seen so far
         self._reported: set[str] = set()  # and the statistics
+        self._unrated = {gate.behavior for gate in self._gates if gate.measure == "elo"}
         self._watch()
         for behavior in sorted({gate.behavior for gate in self._gates} - {EVERY_BEHAVIOR}):
             self._window(behavior)
@@ -116,8 +117,7 @@ class Curriculum:
         self._levels = {"progress": progress, "elo": ratings or {}}
         if not self._open:
             return ()
-        if self._patience > 0:
-            self._warn_of_silence(episodes, statistics)
+        self._warn_of_silence(episodes, statistics)
         news = self._record(episodes, statistics) if episodes or statistics else ()
         passed = [(track, gate) for track, gate in self._open if self._passes(track, gate, news)]
         if not passed:
@@ -238,6 +238,14 @@ class Curriculum:
         self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
     ) -> None:
         """Point out, once, the names in gates that the game has not used. They may be typos."""
+        if episodes and self._unrated:
+            rated, ended = self._levels["elo"], {episode.behavior for episode in episodes}
+            for name in sorted(self._unrated & {*ended, EVERY_BEHAVIOR}):
+                self._unrated.remove(name)
+                if not (name in rated or (rated and name == EVERY_BEHAVIOR)):
+                    logger.warning("A lesson waits for the ELO of %r, which needs self_play.", name)
+        if self._patience <= 0:
+            return
         self._heard.update(self._levels["progress"], (episode.behavior for episode in episodes))
         self._reported.update(statistic.name for statistic in statistics)
         self._patience -= len(episodes)

@@ -45,11 +45,14 @@ def as_group(trajectory: Trajectory, mates: Mates, places: int) -> Trajectory:
     """
 
     def padded(values: Array) -> Array:
+        if values.shape[1] == places:
+            return values
         wide = np.zeros((len(values), places, *values.shape[2:]), values.dtype)
         wide[:, : values.shape[1]] = values
         return wide
 
-    present = np.insert(padded(mates.present), 0, True, axis=1).astype(np.float32)
+    present = np.ones((trajectory.steps + 1, 1 + places), np.float32)
+    present[:, 1:] = padded(mates.present)
     outlived = trajectory.ending == "terminal" and mates.present[-1].any()
     present[-1, 0] = not outlived
     theirs = map(padded, (*mates.observations, mates.continuous, mates.discrete))

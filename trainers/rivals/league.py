@@ -1,6 +1,7 @@
 """Self-play, as a wrapper around a collector: one team learns, and the others are its opponents."""
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +21,9 @@ from trainers.state import BrainState
 logger = logging.getLogger(__name__)
 
 OPPONENT = -1  # an opponent's snapshot version, by which its trajectories are known
+PATIENCE = 500  # episodes, after which a brain that has had no rated match draws a warning
+_NO_OPPONENT = "no other team has a brain with self_play. Give each side its own Team Id"
+_NO_RESULT = "no match has ended but by a time limit. A group's match ends with its last agent"
 
 
 @dataclass
@@ -31,8 +35,9 @@ class Member:
     policy: SnapshotPolicy  # the latest
     pool: Pool
     teams: set[int]
+    learning: bool  # false once it has reached `max_steps`
     opponent: Contender = field(init=False)
-    learning: bool = True  # false once it has reached `max_steps`
+    patience: float = PATIENCE
     since_save: int = 0
     since_change: int = 0
     since_swap: int = 0  # of its opponents' steps, as the others are of its own
@@ -71,14 +76,16 @@ class League:
     def add_behavior(
         self, behavior: str, spec: BehaviorSpec, policy: Policy, storing: Storing | None = None
     ) -> None:
-        """Enroll a brain that trains with self-play. The first team to appear learns first."""
-        self._collector.add_behavior(behavior, spec, policy, storing)
-        settings = storing and self._settings.for_behavior(behavior).self_play
-        if not (settings and isinstance(policy, SnapshotPolicy)):
+        """Enroll a brain that trains with self-play. The lowest team of the first learns first."""
+        own = self._settings.behaviors.get(behavior, self._settings.default_settings)
+        if not (own and own.self_play and isinstance(policy, SnapshotPolicy)):
+            self._collector.add_behavior(behavior, spec, policy, storing)
             return
-        teams = self._first_teams[behavior]
-        member = Member(settings, spec, policy, Pool(settings, policy.snapshot.arrays), set(teams))
-        first = teams[0]
+        # A brain that has finished is still an opponent, whose trajectories time its swaps.
+        self._collector.add_behavior(behavior, spec, policy, storing or Storing(own.time_horizon))
+        teams, pool = self._first_teams[behavior], Pool(own.self_play, policy.snapshot.arrays)
+        member = Member(own.self_play, spec, policy, pool, set(teams), storing is not None)
+        first = min(teams)
         if behavior in self._saved:
             arrays, values = self._saved.pop(behavior)
             member.pool.restore(arrays, values)
@@ -98,7 +105,7 @@ class League:
     def stop_storing(self, behavior: str) -> None:
         """Take a brain out of the turns to learn. It stays an opponent."""
         if member := self._members.get(behavior):
-            member.learning = False  # its trajectories still time its swaps
+            member.learning = False
         else:
             self._collector.stop_storing(behavior)
 
@@ -120,8 +127,11 @@ class League:
         for arrival in harvest.arrivals:
             self._first_teams[arrival.behavior] = arrival.teams
         if self._members:
+            for key in harvest.begun:
+                if member := self._members.get(key.behavior):
+                    member.teams.add(key.team)
+            self._rate(harvest)  # before any swap, so that the right opponent answers for a match
             harvest.trajectories = list(filter(self._count, harvest.trajectories))
-            self._rate(harvest)
             if self._turn_is_over():
                 self._change_team()
         return harvest
@@ -144,10 +154,9 @@ class League:
 
     def _count(self, trajectory: Trajectory) -> bool:
         """Count a trajectory's steps, and tell whether it is one to learn from."""
-        behavior, team = trajectory.origin.behavior
+        behavior = trajectory.origin.behavior.name
         if not (member := self._members.get(behavior)):
             return True
-        member.teams.add(team)
         if trajectory.versions.min() == OPPONENT:
             self._unanswered += trajectory.steps
             member.since_swap += trajectory.steps
@@ -163,15 +172,28 @@ class League:
         return True
 
     def _rate(self, harvest: Harvest) -> None:
-        opponents = [each.opponent for each in self._members.values() if each.teams - {self._team}]
+        """Rate the learning team's matches, and drop its opponents' episodes."""
         for key, episode in list(harvest.finished.items()):
             if not (member := self._members.get(key.behavior)):
                 continue
             if key.team != self._team:
                 del harvest.finished[key]
-            elif opponents and episode.result is not None and not episode.interrupted:
+                continue
+            opponents = self._opponents(member)
+            if opponents and episode.result is not None and not episode.interrupted:
                 rate(member.pool.latest, opponents, episode.result)
+                member.patience = math.inf
+            member.patience -= 1
+            if member.patience == 0:
+                cause = _NO_RESULT if opponents else _NO_OPPONENT
+                logger.warning("%s: its ELO cannot move, since %s.", key.behavior, cause)
         harvest.ratings = {name: each.pool.latest.rating for name, each in self._members.items()}
+
+    def _opponents(self, member: Member) -> list[Contender]:
+        """List whom a brain is measured against: itself if it can be, or else the other brains."""
+        if member.teams - {self._team}:
+            return [member.opponent]
+        return [each.opponent for each in self._members.values() if each.teams - {self._team}]
 
     def _turn_is_over(self) -> bool:
         members = self._members.values()
@@ -189,9 +211,8 @@ class League:
         self._unanswered = 0
         for member in members:
             member.since_change = 0
-        if waiting := {team for each in members if each.learning for team in each.teams} - {
-            current
-        }:
+        learners = {team for each in members if each.learning for team in each.teams}
+        if waiting := learners - {current}:
             self._team = min(waiting, key=lambda team: (team < current, team))
             logger.debug("Team %d learns now.", self._team)
             for behavior in self._members:
@@ -204,7 +225,8 @@ class League:
         member.opponent, member.since_swap = member.pool.draw(self._rng), 0
         snapshot = member.policy.snapshot._replace(version=OPPONENT, arrays=member.opponent.arrays)
         noisy = not self._settings.for_behavior(behavior).network_settings.deterministic
+        teams = {team for each in self._members.values() for team in each.teams}
         opponent = SnapshotPolicy(snapshot, member.spec, self._rng if noisy else None)
-        for team in (None, *(member.teams - {self._team})):
+        for team in (None, *sorted(teams - {self._team})):
             self._collector.set_policy(behavior, opponent, team)
         self._collector.set_policy(behavior, member.policy, self._team)

@@ -12,6 +12,7 @@ from trainers.rollout.harvest import Arrival, EpisodeKey, Harvest
 from trainers.rollout.model_policy import ModelPolicy
 
 IDLE_MATCHES = 20  # per table, passed over while others still owe theirs, before quotas rise
+UNDECIDED = 1000  # episodes per table that may end before the first match does
 
 
 class WinRate(NamedTuple):
@@ -103,18 +104,29 @@ def _results(harvests: Iterator[Harvest], behavior: str, team: int, wanted: int)
 
     results: list[float] = []
     taken: Counter[object] = Counter()
-    passed_over = 0
+    ranks: dict[object, int] = {}
+    passed_over = undecided = 0
     while len(results) < wanted and (harvest := next(harvests, None)) is not None:
         for key, group in harvest.begun.items():
             if (key.behavior, key.team) == (behavior, team):
-                taken[table(key, group)] += 0
+                ranks.setdefault(table(key, group), len(ranks))
         for key, episode in harvest.finished.items():
-            if (key.behavior, key.team) != (behavior, team) or episode.result is None:
+            if (key.behavior, key.team) != (behavior, team):
                 continue
-            quota = math.ceil(wanted / len(taken)) + passed_over // (IDLE_MATCHES * len(taken))
-            if taken[table(key, episode.group)] < quota and len(results) < wanted:
-                taken[table(key, episode.group)] += 1
+            if episode.result is None:
+                undecided += 1
+                continue
+            own = table(key, episode.group)
+            rank, tables = ranks.setdefault(own, len(ranks)), len(ranks)
+            quota = math.ceil((wanted - rank) / tables) + passed_over // (IDLE_MATCHES * tables)
+            if taken[own] < quota and len(results) < wanted:
+                taken[own] += 1
                 results.append(0.5 if episode.interrupted else episode.result)
             else:
                 passed_over += 1
+        if not results and undecided > UNDECIDED * len(ranks):
+            raise GameError(
+                f"{undecided} episodes of {behavior!r} have ended, but no match has. A group's "
+                "match ends when all its agents have, as after EndGroupEpisode()."
+            )
     return results

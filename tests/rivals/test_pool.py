@@ -1,0 +1,37 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from trainers.rivals.pool import Contender, Pool, rate
+from trainers.settings.behavior import SelfPlaySettings
+
+
+@pytest.mark.parametrize(("result", "change"), [(1, 10 / 11), (0.5, 9 / 22), (0, -1 / 11)])
+def test_400_points_are_odds_of_ten_to_one(result, change):
+    learner, opponent = Contender({}, 1000), Contender({}, 1400)
+    rate(learner, [opponent], result)
+    assert (learner.rating, opponent.rating) == pytest.approx((1000 + change, 1400 - change))
+
+
+@pytest.mark.parametrize(("power", "share"), [(0, 1 / 2), (1, 3 / 4), (2, 9 / 10)])
+def test_hard_opponents_are_met_more_often(power, share):
+    settings = SelfPlaySettings(play_against_latest_model_ratio=0, hard_opponents=power)
+    pool, rng = Pool(settings, {}), np.random.default_rng(0)
+    pool.save()
+    easy, hard = pool.past
+    for result in [1, 1, 0, 1] * 100:
+        rate(pool.latest, [easy], result)
+        rate(pool.latest, [hard], 1 - result)
+    drawn = Counter(pool.draw(rng) is hard for _ in range(2000))
+    assert drawn[True] / 2000 == pytest.approx(share, abs=0.03)
+
+
+def test_a_window_that_has_shrunk_keeps_the_newest():
+    pool = Pool(SelfPlaySettings(window=5), {"w": np.zeros(1)})
+    for weight in (1, 2, 3):
+        pool.latest.arrays = {"w": np.full(1, weight)}
+        pool.save()
+    smaller = Pool(SelfPlaySettings(window=2), {"w": np.zeros(1)})
+    smaller.restore(*pool.state())
+    assert [each.arrays["w"].item() for each in smaller.past] == [2, 3]
