@@ -1,4 +1,5 @@
-# Keep a ball on a platform, with SAC. These are the settings of Unity's 3DBall example.
+# Keep a ball on a platform, with SAC. These are the settings of Unity's 3DBall example, but for a
+# higher learning rate and a lower init_entcoef, which nearly halve the steps that it takes.
 behaviors:
   Balance:
     trainer_type: sac
@@ -6,11 +7,11 @@ behaviors:
       batch_size: 64
       buffer_size: 200000
       buffer_init_steps: 0
-      learning_rate: 0.0003
+      learning_rate: 0.001
       learning_rate_schedule: constant
       tau: 0.005
       steps_per_update: 10
-      init_entcoef: 0.5
+      init_entcoef: 0.1
     network_settings:
       normalize: true
       hidden_units: 64
@@ -19,6 +20,6 @@ behaviors:
       extrinsic:
         gamma: 0.99
         strength: 1.0
-    max_steps: 60000
+    max_steps: 32000
     time_horizon: 1000
-    summary_freq: 5000
+    summary_freq: 4000

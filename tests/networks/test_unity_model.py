@@ -5,8 +5,8 @@ import pytest
 from tests.support.batches import random_masks, random_observations
 from trainers.api import load_policy
 from trainers.errors import SettingsError
-from trainers.networks.actor_critic import ActorCritic
 from trainers.networks.convert import convert_policy
+from trainers.networks.policy_network import PolicyNetwork
 from trainers.networks.unity_model import unity_model
 from trainers.rollout.policy import Snapshot, SnapshotPolicy, model_inputs, open_session
 from trainers.settings.behavior import NetworkSettings
@@ -39,13 +39,15 @@ CASES = {
     "match3": ([Sensor((7, 6, 4))], HYBRID, {"vis_encode_type": "match3", "activation": "tanh"}),
     "resnet": ([camera(24, 32)], HYBRID, {"vis_encode_type": "resnet"}),
     "fully_connected": ([Sensor((3, 4, 2))], HYBRID, {"vis_encode_type": "fully_connected"}),
+    "squashed": ([Sensor((8,))], ActionSpec(2), {"normalize": True}, True),
+    "squashed, with memory": ([Sensor((8,))], HYBRID, MEMORY, True),
 }
 
 
-def build(sensors, actions, settings):
+def build(sensors, actions, settings, squashed=False):
     """A network whose weights and normalizer are nothing like their initial values."""
     rng, spec = np.random.default_rng(0), BehaviorSpec(tuple(sensors), actions)
-    network = ActorCritic(spec, NetworkSettings.model_validate(settings), False, rng)
+    network = PolicyNetwork(spec, NetworkSettings.model_validate(settings), rng, squashed=squashed)
     for variable in network.trainable.values():
         variable.assign(variable.numpy() + rng.normal(0, 0.05, variable.shape))
     network.normalizer.update([3 * each + 1 for each in random_observations(spec, 50, rng)])
@@ -140,7 +142,10 @@ def test_the_file_agrees_with_the_network_over_100_steps(built):
         distribution, ours = network.policy(seen, masks.astype(np.float32), ours)
         if spec.actions.continuous:
             mean = distribution.mean.numpy()
-            mean = np.clip(mean, -3, 3) / 3 if network.settings.scale_actions else mean
+            if network.squashed:
+                mean = np.tanh(mean)
+            elif network.settings.scale_actions:
+                mean = np.clip(mean, -3, 3) / 3
             for each in (found["deterministic_continuous_actions"], acted.continuous):
                 np.testing.assert_allclose(each, mean, rtol=1e-4, atol=1e-4)
         if spec.actions.branches:
@@ -170,6 +175,23 @@ def test_the_file_and_the_actor_sample_from_the_networks_distribution(tmp_path):
         )
         assert 1 not in discrete[:, 0]
         assert discrete[:, 1].mean() == pytest.approx(0.5, abs=0.015)  # fully masked
+
+
+def test_a_squashed_file_samples_with_a_deviation_that_depends_on_the_state(tmp_path):
+    settings = {"initial_log_sigma": -1, "hidden_units": 256}
+    network, snapshot, content = build([Sensor((2,))], ActionSpec(1), settings, squashed=True)
+    (tmp_path / "a.onnx").write_bytes(content)
+    acting = SnapshotPolicy(snapshot, network.spec, np.random.default_rng(0))
+    nothing, sigmas = np.zeros((20_000, 0), np.float32), []
+    for value in (-2, 2):
+        seen = [np.full((20_000, 2), value, np.float32)]
+        distribution, _ = network.policy([seen[0][:1]], nothing[:1], nothing[:1])
+        sigmas.append(np.exp(distribution.log_sigma[0, 0]))
+        for policy in (acting, load_policy(tmp_path / "a.onnx")):
+            sampled = np.arctanh(policy.decide(seen, nothing > 0, nothing).actions.continuous)
+            assert sampled.mean() == pytest.approx(float(distribution.mean[0, 0]), abs=0.03)
+            assert sampled.std() == pytest.approx(sigmas[-1], rel=0.03)
+    assert sigmas[0] != pytest.approx(sigmas[1], rel=0.1)
 
 
 @pytest.mark.parametrize(
