@@ -24,6 +24,7 @@ behaviors:
     reward_signals: {gail: null}
     stop_reward: null
   "1e3": {trainer_type: sac, even_checkpoints: true, behavioral_cloning: {demo_path: d}}
+  Slow: {trainer_type: ensemble, hyperparameters: {num_models: 2, normalize_rewards: false}}
 environment_parameters:
   mass: {sampler_type: multirangeuniform, sampler_parameters: {intervals: [[1, 2]]}}
   height:
@@ -56,6 +57,7 @@ def test_our_own_keys_appear_only_when_in_use(load):
     plain = dump_settings(load("behaviors: {A: {}}"))
     for key in ("step_unit", "target_kl", "activation", "stop_reward", "models", "max_seconds"):
         assert key not in plain
+    assert plain.count("model") == plain.count("normalize_rewards") == 0
     assert "time_horizon: 64" in plain
     assert "target_kl: 0.1" in dump_settings(load(RICH))
 

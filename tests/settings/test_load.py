@@ -5,8 +5,14 @@ import pytest
 
 from trainers.errors import SettingsError
 from trainers.settings import shipped
-from trainers.settings.behavior import BehaviorSettings, SACHyperparameters
+from trainers.settings.behavior import (
+    BehaviorSettings,
+    EnsembleHyperparameters,
+    PPOHyperparameters,
+    SACHyperparameters,
+)
 from trainers.settings.load import load_settings
+from trainers.settings.overrides import parse_override
 from trainers.settings.shipped import shipped_path
 
 
@@ -161,14 +167,17 @@ def test_derived_defaults(load):
         ("network_settings: {memory: {sequence_length: 2000}}", "sequence_length"),
         ("even_checkpoints: true, keep_checkpoints: 0", "keep_checkpoints"),
         ("stop_plateau: 0", "stop_plateau"),
-        ("trainer_type: sac", "sac"),
-        ("trainer_type: poca", "poca"),
-        ("trainer_type: offline_bc", "offline_bc"),
-        ("self_play: {}", "self_play"),
-        ("behavioral_cloning: {demo_path: d}", "behavioral_cloning"),
-        ("reward_signals: {curiosity: {}}", "curiosity"),
-        ("reward_signals: {rnd: {}}", "rnd"),
-        ("reward_signals: {gail: {demo_path: d}}", "gail"),
+        ("trainer_type: online_bc", "retired"),
+        ("self_play: {hard_opponents: 11}", "hard_opponents"),
+        ("trainer_type: sac, hyperparameters: {steps_per_update: 0}", "more than 0"),
+        ("trainer_type: ensemble, network_settings: {memory: {}}", "no history"),
+        ("trainer_type: ensemble, self_play: {}", "change of opponent"),
+        ("trainer_type: ensemble, behavioral_cloning: {demo_path: d}", "behavioral_cloning"),
+        ("trainer_type: ensemble, reward_signals: {extrinsic: {}, rnd: {}}", "game's own reward"),
+        ("trainer_type: ensemble, hyperparameters: {shared_critic: true}", "shared_critic"),
+        ("trainer_type: ensemble, hyperparameters: {store_size: 249}", "store_size"),
+        ("trainer_type: ensemble, hyperparameters: {num_models: 0}", "num_models"),
+        ("trainer_type: ensemble, hyperparameters: {validation_share: 0}", "validation_share"),
     ],
 )
 def test_what_cannot_train_warns_at_load_and_fails_in_use(load, caplog, section, named):
@@ -181,13 +190,57 @@ def test_what_cannot_train_warns_at_load_and_fails_in_use(load, caplog, section,
         settings.for_behavior("Bad")
 
 
+@pytest.mark.parametrize(
+    "section",
+    [
+        "trainer_type: sac",
+        "trainer_type: poca, self_play: {hard_opponents: 2}",
+        "trainer_type: ensemble, reward_signals: {extrinsic: {}, curiosity: {strength: 0}}",
+        "trainer_type: offline_bc, behavioral_cloning: {demo_path: d}",
+        "reward_signals: {curiosity: {}, rnd: {}, gail: {demo_path: d}}",
+    ],
+)
+def test_every_trainer_and_signal_is_accepted(load, caplog, section):
+    settings = load(f"behaviors: {{A: {{{section}}}}}")
+    assert settings.for_behavior("A") == settings.behaviors["A"]
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize("name", ["balance", "trainer_config", "gym/Pendulum-v1"])
+def test_a_ppo_config_needs_only_its_trainer_type_changed_for_an_ensemble(name, caplog):
+    path, change = shipped_path(f"config/{name}.yaml"), "behaviors.*.trainer_type=ensemble"
+    ppo, ensemble = (
+        next(iter(settings.behaviors.values()), settings.default_settings)
+        for settings in (
+            load_settings(path),
+            load_settings(path, overrides=[parse_override(change)]),
+        )
+    )
+    assert not caplog.messages
+    assert ensemble.ensemble.buffer_size == ppo.ppo.buffer_size
+    assert (ppo.horizon, ensemble.horizon) == (ppo.time_horizon, 20)
+
+
+def test_an_ensemble_and_ppo_take_from_each_others_defaults_only_what_was_written(load):
+    text = "default_settings: {trainer_type: %s, hyperparameters: {beta: 0.5}}\n"
+    text += "behaviors: {A: {trainer_type: %s}}"
+    assert load(text % ("ensemble", "ppo")).behaviors["A"].ppo == PPOHyperparameters(beta=0.5)
+    ensemble = load(text % ("ppo", "ensemble")).behaviors["A"].ensemble
+    assert ensemble == EnsembleHyperparameters(beta=0.5)
+
+
+def test_an_ensembles_key_names_its_trainer(refusal):
+    message = refusal("behaviors: {A: {hyperparameters: {num_models: 3}}}")
+    assert "it is for trainer_type ensemble" in message
+
+
 def test_a_behavior_without_settings_lists_both_sides(load):
     with pytest.raises(SettingsError, match=r"game: +'Ball', 'Cube'\n.*config: 'ball'"):
         load("behaviors: {ball: {}}").for_behavior("Ball", seen=["Cube"])
 
 
 def test_quiet_logs_nothing(write, caplog):
-    load_settings(write("c.yaml", "behaviors: {A: {trainer_type: sac}}"), quiet=True)
+    load_settings(write("c.yaml", "behaviors: {A: {max_steps: 0}}"), quiet=True)
     assert not caplog.messages
 
 

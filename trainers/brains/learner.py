@@ -9,6 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from trainers.algorithms.catalog import open_ledger
+from trainers.algorithms.ensemble.exploration import Exploration
 from trainers.algorithms.trainer import Brief
 from trainers.brains.origins import describe_network, described_policy
 from trainers.events import Episode, Updated
@@ -51,7 +52,9 @@ class Learner:
         brief = Brief(behavior, spec, settings, learning, True, stopping, reward_function)
         self.ledger = open_ledger(brief, device)
         self._noise = None if settings.network_settings.deterministic else acting
-        self._acting_version = -1
+        explores = settings.trainer_type == "ensemble" and self._noise is not None
+        self._exploration = Exploration(settings, acting) if explores else None
+        self._acting = -1, False  # the version, and whether it explores
         self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._lesson_start = 0
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
@@ -86,7 +89,7 @@ class Learner:
         """Count an episode towards the reward by which checkpoints are compared."""
         self._enter_lesson(lesson_start)
         if episode.stage >= lesson_start:
-            self._rewards.append(episode.reward)
+            self._rewards.append(episode.reward + episode.group_reward)
 
     def learn(self) -> list[Updated]:
         """Start an update if the buffer is full. Return the reports of updates that have ended."""
@@ -110,13 +113,15 @@ class Learner:
 
     @property
     def has_new_policy(self) -> bool:
-        """Tell whether the trainer has published since `policy` was last called."""
-        return self.ledger.snapshot.version != self._acting_version
+        """Tell whether `policy` has anything to give that it did not give last time."""
+        return (self.ledger.snapshot.version, self._explores) != self._acting
 
     def policy(self) -> SnapshotPolicy:
-        """Make the latest snapshot ready to act."""
+        """Make the latest snapshot ready to act, with an ensemble's noise while it trains."""
         snapshot = self.ledger.snapshot
-        self._acting_version = snapshot.version
+        self._acting = snapshot.version, self._explores
+        if self._exploration and self._explores:
+            snapshot = self._exploration(snapshot)
         return SnapshotPolicy(snapshot, self.spec, self._noise)
 
     def model(self, metadata: Mapping[str, str]) -> bytes:
@@ -145,6 +150,10 @@ class Learner:
     def close(self) -> None:
         """End the thread."""
         self._thread.shutdown()
+
+    @property
+    def _explores(self) -> bool:
+        return self._exploration is not None and not self.done
 
     def _enter_lesson(self, lesson_start: int) -> None:
         if lesson_start != self._lesson_start:

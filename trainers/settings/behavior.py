@@ -11,6 +11,8 @@ Schedule = Literal["linear", "constant"]
 Encoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 Limit = Annotated[float | None, OURS, Field(gt=0)]
 
+ENSEMBLE_HORIZON = 20
+
 _WIDTH = TypeAdapter[int](Integer)
 _WIDTHS = TypeAdapter[tuple[int, ...]](tuple[Annotated[Integer, Field(gt=0)], ...])
 
@@ -87,6 +89,41 @@ class PPOHyperparameters(OnPolicyHyperparameters):
     target_kl: Limit = None
 
 
+class EnsembleHyperparameters(PPOHyperparameters):
+    """The model ensemble's hyperparameters. Those that PPO has too apply to imagined steps."""
+
+    batch_size: Count = 512
+    buffer_size: Count = 4096
+    learning_rate: Weight = 1e-3
+    learning_rate_schedule: Schedule = "constant"
+    normalize_rewards: bool = True
+
+    steps_per_round: Count = 250
+    round_growth: Fraction = 0.1
+    store_size: Count = 100_000
+    validation_share: Annotated[float, Usable(0.01, 0.5)] = 0.2
+    action_noise: Weight = 0.1
+    parameter_noise: Weight = 0.5
+
+    num_models: Count = 5
+    model_hidden_units: Count = 64
+    model_num_layers: Count = 2
+    model_learning_rate: Weight = 3e-3
+    model_batch_size: Count = 64
+    model_patience: Count = 250
+    model_max_steps: Count = 2000
+    model_restart_rounds: Annotated[Integer | None, Usable(1)] = None
+
+    policy_optimizer: Literal["ppo", "trpo", "vpg", "bptt"] = "ppo"
+    rollout_length: Count = 20
+    rollout_starts: Literal["anywhere", "episode_starts"] = "anywhere"
+    max_updates: Count = 40
+    updates_per_vote: Count = 4
+    vote_length: Count = 100
+    vote_share: Fraction = 0.7
+    vote_patience: Count = 2
+
+
 class SACHyperparameters(Section):
     """SAC's hyperparameters."""
 
@@ -104,12 +141,15 @@ class SACHyperparameters(Section):
     )
 
 
-Hyperparameters = PPOHyperparameters | OnPolicyHyperparameters | SACHyperparameters
+Hyperparameters = (
+    EnsembleHyperparameters | PPOHyperparameters | OnPolicyHyperparameters | SACHyperparameters
+)
 
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOHyperparameters,
     "sac": SACHyperparameters,
     "poca": OnPolicyHyperparameters,
+    "ensemble": EnsembleHyperparameters,
 }
 
 
@@ -194,14 +234,16 @@ class BehavioralCloningSettings(Section):
 class BehaviorSettings(Section):
     """Everything that one brain's trainer needs."""
 
-    trainer_type: Literal["ppo", "sac", "poca", "offline_bc", "online_bc"] = "ppo"
+    trainer_type: Literal["ppo", "sac", "poca", "ensemble", "offline_bc", "online_bc"] = "ppo"
     hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignalSettings())
     init_path: PathText | None = None
     max_steps: Count = 500_000
     time_horizon: Count = 64
-    summary_freq: Count = 50_000
+    summary_freq: Count = Field(
+        default_factory=lambda s: 1000 if s.get("trainer_type") == "ensemble" else 50_000
+    )
     keep_checkpoints: Integer = 5
     even_checkpoints: bool = False
     checkpoint_interval: Count = Field(default=500_000, validate_default=True)
@@ -223,6 +265,23 @@ class BehaviorSettings(Section):
         if not isinstance(self.hyperparameters, PPOHyperparameters):
             raise SettingsError(f"A {self.trainer_type} behavior has no PPO hyperparameters.")
         return self.hyperparameters
+
+    @property
+    def ensemble(self) -> EnsembleHyperparameters:
+        """Give the hyperparameters of a behavior that trains with a model ensemble."""
+        if not isinstance(self.hyperparameters, EnsembleHyperparameters):
+            raise SettingsError(f"A {self.trainer_type} behavior has no model ensemble.")
+        return self.hyperparameters
+
+    @property
+    def horizon(self) -> int:
+        """Give the most steps in a trajectory.
+
+        An ensemble's models learn from single steps, so a long one would only delay its rounds.
+        """
+        if self.trainer_type == "ensemble":
+            return min(self.time_horizon, ENSEMBLE_HORIZON)
+        return self.time_horizon
 
     def in_decisions(self, factor: int) -> Self:
         """Count steps in decisions, given how many agents decide in one exchange."""

@@ -20,7 +20,10 @@ def obstacles(behavior: BehaviorSettings) -> list[Obstacle]:
     """List everything that keeps this behavior from training."""
     if behavior.trainer_type == "online_bc":
         return [Obstacle(("trainer_type",), LIVE_CLONING)]
-    return [*_out_of_range(behavior), *_at_odds(behavior)]
+    found = [*_out_of_range(behavior), *_at_odds(behavior)]
+    if behavior.trainer_type == "ensemble":
+        found += _beyond_an_ensemble(behavior)
+    return found
 
 
 def _out_of_range(behavior: BehaviorSettings) -> Iterator[Obstacle]:
@@ -40,6 +43,12 @@ def _at_odds(behavior: BehaviorSettings) -> Iterator[Obstacle]:
             ("hyperparameters", "batch_size"),
             f"should be at most buffer_size ({buffer}), found {batch}",
         )
+    periods = ["steps_per_update"]
+    if behavior.signals.keys() - {"extrinsic"}:
+        periods.append("reward_signal_steps_per_update")
+    for key in periods:
+        if getattr(behavior.hyperparameters, key, None) == 0:
+            yield Obstacle(("hyperparameters", key), "should be more than 0")
     memory = behavior.network_settings.memory
     if memory is not None and memory.sequence_length > batch:
         yield Obstacle(
@@ -52,4 +61,29 @@ def _at_odds(behavior: BehaviorSettings) -> Iterator[Obstacle]:
         yield Obstacle(
             ("keep_checkpoints",),
             f"should be at least 1 with even_checkpoints, found {behavior.keep_checkpoints}",
+        )
+
+
+def _beyond_an_ensemble(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+    def refused(reason: str, *path: str) -> Obstacle:
+        return Obstacle(path, f"not with trainer_type ensemble, {reason}")
+
+    own = behavior.ensemble
+    if behavior.network_settings.memory:
+        reason = "whose models predict from one observation, with no history"
+        yield refused(reason, "network_settings", "memory")
+    if behavior.self_play:
+        yield refused("whose models would be wrong after each change of opponent", "self_play")
+    if behavior.behavioral_cloning:
+        yield refused("as it would change a policy that the models chose", "behavioral_cloning")
+    for name in behavior.signals:
+        if name != "extrinsic":
+            yield refused("which imagines only the game's own reward", "reward_signals", name)
+    if own.shared_critic:
+        reason = "which takes back a policy's updates and keeps the critic's"
+        yield refused(reason, "hyperparameters", "shared_critic")
+    if own.store_size < (least := max(own.steps_per_round, 10 * behavior.horizon)):
+        yield Obstacle(
+            ("hyperparameters", "store_size"),
+            f"should hold a round and ten trajectories ({least}), found {own.store_size}",
         )

@@ -1,0 +1,126 @@
+"""Fitting the models to the store, each until its own validation loss stops falling."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainers.algorithms.adam import Adam
+from trainers.algorithms.ensemble.models import Models
+from trainers.algorithms.ensemble.store import Steps
+from trainers.arrays import Array
+from trainers.networks.layers import Tensor
+from trainers.settings.behavior import EnsembleHyperparameters
+
+STRETCH = 50  # gradient steps in one compiled call, after which the models are validated
+VALIDATION_STEPS = 1024
+# To renew a model's patience, its loss must beat its best by this share, and by this much more.
+PROGRESS, MARGIN = 0.01, 2e-4
+
+
+class Fit(NamedTuple):
+    """How a fit ended."""
+
+    losses: Array  # [K], on held-out steps
+    idle_loss: float  # of predicting no change there
+    steps: int
+
+
+class EarlyStopping:
+    """Remembers the best weights of K networks, whose variables have a first axis of K."""
+
+    def __init__(self, variables: Sequence[keras.Variable], losses: Array, patience: int) -> None:
+        self.losses = losses.copy()
+        self._variables, self._patience = variables, patience
+        self._best = [variable.numpy().copy() for variable in variables]
+        self._waited = np.zeros(len(losses), int)
+
+    @property
+    def running(self) -> bool:
+        """Tell whether any network has patience left."""
+        return bool(self._waited.min() < self._patience)
+
+    def record(self, losses: Array, steps: int) -> None:
+        """Take the losses [K] after so many more steps. A network that has stopped is ignored."""
+        better = (self._waited < self._patience) & (losses < self.losses)
+        renewed = better & (losses < (1 - PROGRESS) * self.losses - MARGIN)
+        self._waited = np.where(renewed, 0, self._waited + steps)
+        self.losses[better] = losses[better]
+        for best, variable in zip(self._best, self._variables, strict=True):
+            best[better] = variable.numpy()[better]
+
+    def restore(self) -> None:
+        """Put each network back to its own best."""
+        for best, variable in zip(self._best, self._variables, strict=True):
+            variable.assign(best)
+
+
+class Fitter:
+    """Owns the models' optimizer. Every stretch has the same shapes, so it compiles once."""
+
+    def __init__(
+        self, models: Models, settings: EnsembleHyperparameters, rng: np.random.Generator
+    ) -> None:
+        self._models, self._settings, self._rng = models, settings, rng
+        self._variables = list(models.weights.values())
+        self._shape = STRETCH, models.count, settings.model_batch_size
+        self.optimizer = Adam(models.weights, "ensemble/adam")
+        self._run = tf.function(self._stretch, jit_compile=True, autograph=False)
+
+    def restart(self) -> None:
+        """Make the models and their optimizer as new."""
+        self._models.restart()
+        self.optimizer.assign({n: np.zeros_like(a) for n, a in self.optimizer.arrays().items()})
+
+    def compile(self, like: Steps) -> None:
+        """Trace and compile, by taking no steps on blank data."""
+        blank = Steps(*(np.zeros((1, *field.shape[1:]), field.dtype) for field in like))
+        stack, held = (blank.at(np.zeros(shape, int)) for shape in (self._shape, VALIDATION_STEPS))
+        self._run(stack, np.array(0, np.int32), held)
+
+    def fit(self, steps: Steps, stopping: Callable[[], bool]) -> Fit:
+        """Train on the steps that are not held out, and leave each model at its best."""
+        settings, rng = self._settings, self._rng
+        self._models.rescale(steps)
+        training = np.flatnonzero(~steps.held_out)
+        held_out = rng.permutation(np.flatnonzero(steps.held_out))
+        held = steps.at(np.resize(held_out, VALIDATION_STEPS))
+
+        def train(count: int) -> Array:
+            stack = steps.at(rng.choice(training, self._shape))
+            return np.asarray(self._run(stack, np.array(count, np.int32), held))
+
+        branches = [
+            EarlyStopping(branch.variables, losses, settings.model_patience)
+            for branch, losses in zip(self._models.branches, train(0), strict=True)
+        ]
+        taken = 0
+        while taken < settings.model_max_steps and any(branch.running for branch in branches):
+            if stopping():
+                break
+            count = min(STRETCH, settings.model_max_steps - taken)
+            for branch, losses in zip(branches, train(count), strict=True):
+                branch.record(losses, count)
+            taken += count
+        for branch in branches:
+            branch.restore()
+        self._models.fits += 1
+        idle = self._models.idle_losses(held).numpy().mean(1).sum()
+        return Fit(np.sum([branch.losses for branch in branches], 0), float(idle), taken)
+
+    def _stretch(self, stack: Steps, count: Tensor, held: Steps) -> Tensor:
+        """Step on the first `count` minibatches [STRETCH, K, B], and give the losses [2, K]."""
+
+        def step(index: Tensor) -> Tensor:
+            minibatch = Steps(*(tf.gather(field, index) for field in stack))
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.reduce_mean(self._models.losses(minibatch), 2))
+            gradients = tape.gradient(loss, self._variables)
+            self.optimizer.apply(gradients, tf.constant(self._settings.model_learning_rate))
+            return [index + 1]
+
+        tf.while_loop(lambda index: index < count, step, [0], parallel_iterations=1)
+        shared = Steps(*(tf.stack([field] * self._models.count) for field in held))
+        return tf.reduce_mean(self._models.losses(shared), 2)

@@ -1,0 +1,192 @@
+"""K models of the game, as one batched network."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from trainers.algorithms.ensemble.store import Steps
+from trainers.arrays import Array
+from trainers.networks.layers import ACTIVATIONS, Layers, Tensor
+from trainers.settings.behavior import EnsembleHyperparameters
+
+PREFIX = "ensemble/models/"
+REWARDS = 2  # outputs after the change: the reward if play goes on, and if it ends
+ENDING_UNITS = 32
+TINY = 1e-6
+OUTPUT_GAIN = 0.1
+
+
+class Prediction(NamedTuple):
+    """What each model expects of N steps of its own."""
+
+    next_states: Tensor  # [K, N, S]
+    rewards: Tensor  # [K, N]
+    endings: Tensor  # [K, N], the probability of a real ending
+
+
+class Scales(NamedTuple):
+    """What the stored steps look like. An input is a state and then an action."""
+
+    mean: Tensor  # [S + A], of the inputs
+    deviation: Tensor  # [S + A]
+    low: Tensor  # [S + A]
+    high: Tensor  # [S + A]
+    whole: Tensor  # [S], 1.0 for what has only ever been a whole number, such as a mask
+    change: Tensor  # [S], the root mean square
+    reward_means: Tensor  # [2], where play went on and where it ended
+    reward_deviation: Tensor  # about those
+    ending_odds: Tensor  # their logarithm
+
+
+def measure_scales(steps: Steps) -> Scales:
+    """Describe at least one step."""
+    states = np.concatenate([steps.states, steps.next_states[steps.last]])
+    inputs = np.concatenate([steps.states, steps.actions], 1)
+    deviation = inputs.std(0, dtype=np.float64)
+    changes = np.square(steps.next_states - steps.states, dtype=np.float64)
+    rate = np.clip(steps.ended.mean(), TINY, 1 - TINY)
+    kinds = steps.ended.astype(np.intp)
+    means = np.bincount(kinds, steps.rewards, 2) / np.maximum(np.bincount(kinds, minlength=2), 1)
+    return Scales(
+        mean=inputs.mean(0, dtype=np.float64),
+        deviation=np.where(deviation > TINY, deviation, 1),
+        low=np.append(states.min(0), steps.actions.min(0)),
+        high=np.append(states.max(0), steps.actions.max(0)),
+        whole=(states == states.round()).all(0),
+        change=np.maximum(np.sqrt(changes.mean(0)), TINY),
+        reward_means=means,
+        reward_deviation=max((steps.rewards - means[kinds]).std(), TINY),
+        ending_odds=np.log(rate / (1 - rate)),
+    )
+
+
+class Perceptrons:
+    """K dense networks of one shape, each with weights of its own."""
+
+    def __init__(self, layers: Layers, count: int, widths: Sequence[int]) -> None:
+        self._layers = [
+            (
+                layers.variable(f"dense_{index}/kernel", np.zeros((count, inputs, units))),
+                layers.variable(f"dense_{index}/bias", np.zeros((count, 1, units))),
+            )
+            for index, (inputs, units) in enumerate(pairwise(widths))
+        ]
+        self.variables = [variable for layer in self._layers for variable in layer]
+
+    def randomize(self, rng: np.random.Generator) -> None:
+        """Draw new weights, for outputs near zero."""
+        for index, (kernel, bias) in enumerate(self._layers, 1):
+            gain = OUTPUT_GAIN if index == len(self._layers) else 1
+            kernel.assign(rng.normal(0, gain / np.sqrt(kernel.shape[1]), kernel.shape))
+            bias.assign(np.zeros(bias.shape))
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """Map inputs [K, N, first width] to outputs [K, N, last width]."""
+        for index, (kernel, bias) in enumerate(self._layers):
+            values = tf.matmul(ACTIVATIONS["swish"](values) if index else values, kernel) + bias
+        return values
+
+
+class Models:
+    """Maps a normalized state and action to the change of state, the reward and the ending.
+
+    Endings are rare, so they are overfitted long before the rest is learned. Each model therefore
+    has two `branches` that stop apart: one for the change and the reward, and one for the ending.
+    Outputs of zero stand for no change, the mean reward and the usual rate of endings.
+    """
+
+    def __init__(
+        self,
+        states: int,
+        actions: int,
+        masks: int,
+        settings: EnsembleHyperparameters,
+        rng: np.random.Generator,
+    ) -> None:
+        self.count, self.fits = settings.num_models, 0
+        self._states, self._rng = states, rng
+        self._is_mask = (np.arange(states) >= states - masks).astype(np.float32)
+        inputs, hidden = states + actions, [settings.model_hidden_units] * settings.model_num_layers
+        layers = Layers(rng, PREFIX)
+        self.branches = (
+            Perceptrons(layers.within("change"), self.count, [inputs, *hidden, states + REWARDS]),
+            Perceptrons(layers.within("ending"), self.count, [inputs, ENDING_UNITS, 1]),
+        )
+        self.weights = dict(layers.variables)
+        named = zip(Scales._fields, [*[inputs] * 4, states, states, REWARDS, (), ()], strict=True)
+        self.scales = Scales(*(layers.variable(n, np.ones(s), trainable=False) for n, s in named))
+        self._variables = layers.variables
+        self.restart()
+
+    def restart(self) -> None:
+        """Give each model random weights of its own."""
+        self.fits = 0
+        for branch in self.branches:
+            branch.randomize(self._rng)
+
+    def rescale(self, steps: Steps) -> None:
+        """Take the scales and ranges from these steps."""
+        for variable, value in zip(self.scales, measure_scales(steps), strict=True):
+            variable.assign(np.float32(value))
+
+    def predict(self, states: Tensor, actions: Tensor) -> Prediction:
+        """Take a step from states [K, N, S] with actions [K, N, A], within the range seen."""
+        scales, size = self.scales, self._states
+        outputs, odds = self._outputs(states, actions)
+        change, rewards = tf.split(outputs, [size, REWARDS], -1)
+        moved = states + change * scales.change
+        moved += tf.stop_gradient(tf.round(moved) - moved) * scales.whole
+        endings = tf.sigmoid(odds + scales.ending_odds)
+        rewards = rewards * scales.reward_deviation + scales.reward_means
+        return Prediction(
+            tf.clip_by_value(moved, scales.low[:size], scales.high[:size]),
+            _mix(rewards, endings),
+            endings,
+        )
+
+    def losses(self, steps: Steps) -> Tensor:
+        """Give each branch's loss [2, K, N], each model on steps [K, N] of its own."""
+        return self._losses(*self._outputs(steps.states, steps.actions), steps)
+
+    def idle_losses(self, steps: Steps) -> Tensor:
+        """Give each branch's loss [2, N] for predicting no change."""
+        return self._losses(tf.zeros([1, self._states + REWARDS]), tf.zeros(1), steps)
+
+    def arrays(self) -> dict[str, Array]:
+        """Copy out the weights, the scales and the number of fits since the last restart."""
+        variables = {name: np.asarray(v.numpy()) for name, v in self._variables.items()}
+        return variables | {f"{PREFIX}fits": np.array(self.fits)}
+
+    def assign(self, arrays: Mapping[str, Array]) -> None:
+        """Take back what `arrays` gave."""
+        for name, variable in self._variables.items():
+            variable.assign(arrays[name])
+        self.fits = arrays[f"{PREFIX}fits"].item()
+
+    def _outputs(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        scales = self.scales
+        inputs = tf.clip_by_value(tf.concat([states, actions], -1), scales.low, scales.high)
+        outputs, odds = (each((inputs - scales.mean) / scales.deviation) for each in self.branches)
+        return outputs, tf.squeeze(odds, -1)
+
+    def _losses(self, outputs: Tensor, odds: Tensor, steps: Steps) -> Tensor:
+        """Give the squared errors of the change and the reward, and the ending's cross-entropy."""
+        scales = self.scales
+        change, rewards = tf.split(outputs, [self._states, REWARDS], -1)
+        ended, last = tf.cast(steps.ended, tf.float32), tf.cast(steps.last, tf.float32)
+        errors = change - tf.subtract(steps.next_states, steps.states) / scales.change
+        errors *= 1 - last[..., None] * self._is_mask
+        surprise = steps.rewards - _mix(scales.reward_means, ended)
+        missed = _mix(rewards, ended) - surprise / scales.reward_deviation
+        odds += scales.ending_odds
+        squares = tf.reduce_mean(tf.square(errors), -1) + tf.square(missed)
+        return tf.stack([squares, tf.nn.softplus(odds) - ended * odds])
+
+
+def _mix(rewards: Tensor, endings: Tensor) -> Tensor:
+    """Weigh the rewards [..., 2] for going on and for ending by the ending's probability."""
+    going_on, ending = tf.unstack(rewards, axis=-1)
+    return (1 - endings) * going_on + endings * ending
