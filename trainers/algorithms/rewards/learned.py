@@ -1,0 +1,133 @@
+"""What the reward models share: networks of their own that learn beside the policy."""
+
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from trainers.algorithms.descent import STACK_BYTES
+from trainers.algorithms.experience import Transitions
+from trainers.algorithms.replay import BLOCK_INPUTS, BLOCK_STEPS
+from trainers.algorithms.rewards.fitting import Fitting, Nest, Objective
+from trainers.algorithms.trainer import Brief
+from trainers.arrays import Array
+from trainers.errors import SettingsError
+from trainers.networks.any_batch import AnyBatch
+from trainers.networks.body import Body, sensor_name
+from trainers.networks.layers import Layers, Tensor
+from trainers.networks.normalizer import Normalizer
+from trainers.networks.policy_network import PolicyNetwork
+from trainers.settings.behavior import CuriositySettings
+
+logger = logging.getLogger(__name__)
+
+LARGEST_STACK = 32  # minibatches: enough to hide the cost of a call, and cheap to pad
+
+
+def observed(transitions: Transitions, rows: Array) -> list[Array]:
+    """Gather these rows of each sensor's table."""
+    return [table.take(rows, axis=0) for table in transitions.observations]
+
+
+class LearnedReward(ABC):
+    """A `RewardModel` made of layers, a reward and a loss.
+
+    `reward` and `loss` pass raw observations through `normalizer`. Every variable in `layers` is
+    saved, and the trainable ones learn.
+    """
+
+    name: ClassVar[str]  # its key in `reward_signals`
+    tags: Sequence[str]  # of the figures that `loss` gives
+
+    def __init__(self, brief: Brief, network: PolicyNetwork) -> None:
+        self.brief, self.network = brief, network
+        self.settings: CuriositySettings = getattr(brief.settings.reward_signals, self.name)
+        shape, sensors = self.settings.network_settings, brief.spec.observations
+        if shape.memory:
+            logger.warning("%s: the %s signal has no use for memory.", brief.behavior, self.name)
+        self.layers = Layers(brief.rng, f"{self.name}/")
+        self.normalizer = Normalizer(Layers(brief.rng), sensors, shape.normalize)
+        self.build()
+
+        # The brief speaks for the policy's image encoder, which need not be of this kind.
+        has_images = any(sensor.kind == "image" for sensor in sensors)
+        convolves = has_images and shape.vis_encode_type != "fully_connected"
+        self._fitting = Fitting(
+            self.name,
+            {name: each for name, each in self.layers.variables.items() if each.trainable},
+            Objective(self.loss, self.tags, self.settings.learning_rate),
+            brief.use_xla and not convolves,
+        )
+        self._reward = AnyBatch(self.reward)
+        self._inputs = sum(math.prod(sensor.shape) for sensor in sensors)
+
+    @abstractmethod
+    def build(self) -> None:
+        """Add the networks to `layers`."""
+
+    @abstractmethod
+    def gather(self, transitions: Transitions, numbers: Array) -> Nest:
+        """Give what `reward` needs of the transitions with these numbers, [N] or [K, B]."""
+
+    @abstractmethod
+    def reward(self, steps: Nest) -> Tensor:
+        """Map N gathered steps to rewards [N]."""
+
+    @abstractmethod
+    def loss(self, minibatch: Nest) -> tuple[Tensor, Sequence[Tensor]]:
+        """Map one of the `minibatches` to the loss, and a figure for each of `tags`."""
+
+    def minibatches(self, transitions: Transitions, batches: Array) -> Nest:
+        """Stack what `loss` needs for each row of `batches` [K, B], in arrays [K, ...]."""
+        return self.gather(transitions, batches)
+
+    def encoder(self, name: str) -> Body:
+        """Add a body with the signal's own `network_settings`. It takes None for its memory."""
+        shape = self.settings.network_settings.model_copy(update={"memory": None})
+        try:
+            return Body(self.layers.within(name), self.brief.spec.observations, shape)
+        except SettingsError as error:
+            raise SettingsError(f"in reward_signals.{self.name}, {error}") from error
+
+    def adapt(self, transitions: Transitions, numbers: Array) -> None:
+        """Show the normalizer what these transitions saw."""
+        if self.normalizer.moments:
+            rows, tables = transitions.rows[np.unique(numbers)], transitions.observations
+            self.normalizer.update({i: tables[i][rows] for i in self.normalizer.moments})
+
+    def rewards(self, transitions: Transitions) -> Array:
+        """Give each transition's reward [N], before `strength`."""
+        numbers = np.arange(len(transitions.rows))
+        if self.normalizer.is_blank:
+            self.adapt(transitions, numbers)
+        size = max(min(BLOCK_STEPS, BLOCK_INPUTS // self._inputs), 1)
+        blocks = (numbers[start : start + size] for start in numbers[::size])
+        return np.concatenate([self._reward(self.gather(transitions, each)) for each in blocks])
+
+    def learn(self, transitions: Transitions, batches: Array) -> dict[str, float]:
+        """Take a step on each row of transition numbers [K, B]. Return means by tag."""
+        self.adapt(transitions, batches)
+        fitting = STACK_BYTES // (4 * self._inputs * batches.shape[1])
+        capacity = max(min(fitting, LARGEST_STACK), 1)
+        return self._fitting(partial(self.minibatches, transitions), batches, capacity)
+
+    def arrays(self) -> dict[str, Array]:
+        """Copy out the variables, the normalizer's moments and the optimizer's state."""
+        moments = {self._moments_name(i): m for i, m in self.normalizer.moments.items()}
+        values = {name: np.asarray(each.numpy()) for name, each in self.layers.variables.items()}
+        return values | moments | self._fitting.optimizer.arrays()
+
+    def assign(self, arrays: Mapping[str, Array]) -> None:
+        """Take back what `arrays` gave."""
+        for name, variable in self.layers.variables.items():
+            variable.assign(arrays[name])
+        moments = {i: arrays[self._moments_name(i)] for i in self.normalizer.moments}
+        self.normalizer.set_moments(moments)
+        self._fitting.optimizer.assign(arrays)
+
+    def _moments_name(self, index: int) -> str:
+        return f"{self.name}/normalizer/{sensor_name(index)}/moments"

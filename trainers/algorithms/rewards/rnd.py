@@ -1,0 +1,39 @@
+"""A reward for novelty, by random network distillation (Burda et al., 2019)."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from trainers.algorithms.experience import Transitions
+from trainers.algorithms.rewards.learned import LearnedReward, observed
+from trainers.arrays import Array
+from trainers.networks.layers import Tensor
+
+
+class Distillation(LearnedReward):
+    """A predictor learns to copy a fixed random network, and errs most where it has seen least."""
+
+    name = "rnd"
+    tags = ("Losses/RND Loss",)
+
+    def build(self) -> None:
+        """Add two encoders, and freeze the first."""
+        self._target = self.encoder("target")
+        for variable in self.layers.variables.values():
+            variable.trainable = False
+        self._predictor = self.encoder("predictor")
+
+    def gather(self, transitions: Transitions, numbers: Array) -> list[Array]:
+        """Give what the steps saw."""
+        return observed(transitions, transitions.rows[numbers])
+
+    def reward(self, steps: Sequence[Tensor]) -> Tensor:
+        """Give the summed squared error [N]."""
+        seen = self.normalizer(steps)
+        (predicted, _), (target, _) = self._predictor(seen, None), self._target(seen, None)
+        return tf.reduce_sum(tf.square(predicted - target), 1)
+
+    def loss(self, minibatch: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
+        """Give the mean reward."""
+        error = tf.reduce_mean(self.reward(minibatch))
+        return error, [error]
