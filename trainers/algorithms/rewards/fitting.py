@@ -19,7 +19,7 @@ class Objective(NamedTuple):
 
     loss: Callable[[Nest], tuple[Tensor, Sequence[Tensor]]]
     tags: Sequence[str]
-    learning_rate: float
+    learning_rate: float | tf.Variable  # a variable can follow a schedule
 
 
 class Fitting:
@@ -58,7 +58,7 @@ class Fitting:
             with tf.GradientTape() as tape:
                 total, figures = self._loss(minibatch)
             gradients = tape.gradient(total, self._variables, unconnected_gradients="zero")
-            self.optimizer.apply(gradients, tf.constant(self._learning_rate))
+            self.optimizer.apply(gradients, tf.convert_to_tensor(self._learning_rate, tf.float32))
             return index + 1, sums + tf.stack(list(figures))
 
         start = 0, tf.zeros(len(self._tags))

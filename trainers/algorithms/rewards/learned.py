@@ -22,6 +22,7 @@ from trainers.networks.layers import Layers, Tensor
 from trainers.networks.normalizer import Normalizer
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.behavior import CuriositySettings
+from trainers.specs import ObservationSpec
 
 logger = logging.getLogger(__name__)
 
@@ -85,11 +86,11 @@ class LearnedReward(ABC):
         """Stack what `loss` needs for each row of `batches` [K, B], in arrays [K, ...]."""
         return self.gather(transitions, batches)
 
-    def encoder(self, name: str) -> Body:
-        """Add a body with the signal's own `network_settings`. It takes None for its memory."""
+    def encoder(self, name: str, *extra: ObservationSpec) -> Body:
+        """Add a body for the sensors and any `extra` inputs. It takes None for its memory."""
         shape = self.settings.network_settings.model_copy(update={"memory": None})
         try:
-            return Body(self.layers.within(name), self.brief.spec.observations, shape)
+            return Body(self.layers.within(name), (*self.brief.spec.observations, *extra), shape)
         except SettingsError as error:
             raise SettingsError(f"in reward_signals.{self.name}, {error}") from error
 
@@ -111,8 +112,8 @@ class LearnedReward(ABC):
     def learn(self, transitions: Transitions, batches: Array) -> dict[str, float]:
         """Take a step on each row of transition numbers [K, B]. Return means by tag."""
         self.adapt(transitions, batches)
-        fitting = STACK_BYTES // (4 * self._inputs * batches.shape[1])
-        capacity = max(min(fitting, LARGEST_STACK), 1)
+        room = STACK_BYTES // (4 * self._inputs * batches.shape[1])
+        capacity = max(min(room, LARGEST_STACK), 1)
         return self._fitting(partial(self.minibatches, transitions), batches, capacity)
 
     def arrays(self) -> dict[str, Array]:
