@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from trainers.algorithms.adam import Adam
-from trainers.algorithms.losses import Targets, ppo_losses
+from trainers.algorithms.losses import Targets, overshoot, ppo_losses
 from trainers.algorithms.ppo import scheduled_rates
 from trainers.algorithms.returns import discounted_sums, explained_variance, generalized_advantages
 from trainers.networks.actions import ActionDistribution
@@ -51,6 +51,13 @@ def test_each_component_is_clipped_by_itself():
     policy = -np.mean([1.2, 1.0, -2 * 0.8, -2 * 1.5])
     kl = (2 * (0.5 - np.log(1.5)) + (-0.5 - np.log(0.5))) / 2
     np.testing.assert_allclose(found, [policy, 5, 2, kl, 0.75, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("epsilon", "expected"), [(0.5, np.log(2) / 4), (1.0, 0), (2.0, 0)])
+def test_only_a_fall_beyond_twice_the_clip_range_is_an_overshoot(epsilon, expected):
+    ratios = np.float32([[0.125, 0.25], [0.5, 9], [1e-30, 1]])  # the last row is padding
+    targets = Targets(0 * ratios, None, None, np.float32([1, 1, 0]))
+    assert overshoot(np.log(ratios), targets, epsilon).numpy() == pytest.approx(expected, abs=1e-6)
 
 
 def test_padding_changes_no_loss():

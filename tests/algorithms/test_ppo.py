@@ -178,3 +178,14 @@ def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_polic
     anchor, weights = trainer.trainer._anchor(Experience([stale], 1))
     np.testing.assert_allclose(anchor, (fresh if threaded else stale).log_probs, atol=1e-5)
     np.testing.assert_allclose(weights[:, 0], [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)
+
+
+def test_only_a_threaded_update_keeps_momentum_from_carrying_an_action_far_past_the_clip():
+    def deepest_fall(threaded):
+        trainer = make(threaded=threaded, learning_rate=3e-2, num_epoch=10)
+        experience = Experience(data := collect(trainer, 160), 1)
+        trainer.update(data, 0)
+        falls = experience.log_probs - Replay(trainer.network, 1).log_probs(experience)
+        return np.quantile(falls, 0.99)
+
+    assert deepest_fall(threaded=True) < deepest_fall(threaded=False) / 1.5

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.algorithms.adam import Adam
-from trainers.algorithms.losses import Losses, Targets, ppo_losses
+from trainers.algorithms.losses import Losses, Targets, overshoot, ppo_losses
 from trainers.arrays import Array
 from trainers.networks.actor_critic import ActorCritic, Sequences
 from trainers.networks.group_critic import GroupActorCritic
@@ -52,8 +52,11 @@ class Descent:
         settings: PPOHyperparameters,
         signals: int,
         use_xla: bool,
+        *,
+        stale: bool = False,
     ) -> None:
         self._network, self._settings, self._signals = network, settings, signals
+        self._stale = stale
         self._length = network.settings.sequence_length
         self._variables = list(network.trainable.values())
         self.optimizer = Adam(network.trainable)
@@ -133,4 +136,6 @@ class Descent:
             entropy = distribution.entropy()
             losses = ppo_losses(log_probs, entropy, estimates, minibatch.targets, epsilon)
             total = losses.total(beta)
+            if self._stale:
+                total += overshoot(log_probs, minibatch.targets, epsilon)
         return losses, tape.gradient(total, self._variables)

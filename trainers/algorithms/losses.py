@@ -61,3 +61,15 @@ def ppo_losses(
         clip_fraction=mean(tf.reduce_mean(tf.cast(ratio != clipped, tf.float32), 1)),
         baseline=mean(tf.reduce_sum(errors[:, 1:], 1)),
     )
+
+
+def overshoot(log_probs: Tensor, targets: Targets, epsilon: Tensor) -> Tensor:
+    """Measure how far actions' log-probabilities have fallen beyond twice the clip range.
+
+    The clip only withdraws a gradient, so momentum can carry a good action's probability on to
+    nothing. Fresh data repairs that at once, but stale data cannot. As a loss, this pushes back
+    (after the rollback of Wang et al., 2019, "Truly proximal policy optimization").
+    """
+    floor = targets.log_probs + 2 * tf.math.log(tf.nn.relu(1 - epsilon))
+    fallen = tf.reduce_mean(tf.nn.relu(floor - log_probs), 1)
+    return tf.reduce_sum(fallen * targets.real) / tf.reduce_sum(targets.real)

@@ -71,7 +71,9 @@ class PPOTrainer:
             list(settings.signals),
         )
         self._signals = Signals(brief, self.network)
-        self._descent = Descent(self.network, self._ppo, len(settings.signals), brief.use_xla)
+        self._descent = Descent(
+            self.network, self._ppo, len(settings.signals), brief.use_xla, stale=settings.threaded
+        )
         self._replay = Replay(self.network, self._length)
         self._scale = RewardScale()
         self.parts: Sequence[Part] = [
