@@ -20,6 +20,7 @@ COMMANDS = {
     "runs": "List runs, compare them, or trace a model to its commit.",
     "report": "Write one HTML page that compares runs.",
     "board": "Start TensorBoard on runs.",
+    "sweep": "Search for good settings, and write the best config.",
 }
 
 

@@ -1,0 +1,3 @@
+from tests.cli.conftest import brainyard, project
+
+__all__ = ["brainyard", "project"]

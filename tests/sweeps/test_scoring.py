@@ -1,0 +1,94 @@
+"""Scores from run folders, and training by stages."""
+
+import pytest
+
+from tests.support.sweeps import RATE, make_setup
+from trainers import api
+from trainers.report.curves import run_curves
+from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow, ScalarsRow
+from trainers.runs.run import Run
+from trainers.runs.stop import StopRequest
+from trainers.settings.shipped import shipped_path
+from trainers.sweeps.record import Trial
+from trainers.sweeps.score import GROUP_REWARD, NoScoreError, late_reward, mean_reward
+from trainers.sweeps.stages import MATCHES, PAUSED, Job, train_stages
+
+AT = {"behavior": "A", "seconds": 0}
+
+
+def rising_curve(folder, *more):
+    """At step 10 * n, an episode with a reward of n, up to step 200."""
+    writer, ranks = MetricsWriter(folder), dict.fromkeys(PERCENTILES, 0)
+    for n in range(1, 21):
+        writer.write(RewardsRow(**AT, step=10 * n, episodes=1, mean=n, std=0, percentiles=ranks))
+    for row in more:
+        writer.write(row)
+    return run_curves(Run(folder), "", "")[0]
+
+
+def test_the_window_is_a_tenth_of_the_whole_training(tmp_path):
+    curve = rising_curve(tmp_path)
+    assert late_reward(curve, 100) == curve.final == 19.5
+    assert late_reward(curve, 25) == 16.5  # 80 of 800 steps
+
+
+@pytest.mark.parametrize(("step", "expected"), [(50, 16.5), (170, 19), (200, 20)])
+def test_an_earlier_lesson_is_left_out(tmp_path, step, expected):
+    lesson = LessonRow(**AT, step=step, parameter="wall", lesson=1, explanation="")
+    assert late_reward(rising_curve(tmp_path, lesson), 25) == expected
+
+
+def test_group_reward_is_added(tmp_path):
+    rows = [ScalarsRow(**AT, step=s, values={GROUP_REWARD: s}) for s in (100, 190, 200)]
+    assert late_reward(rising_curve(tmp_path, *rows), 100) == 19.5 + 195
+
+
+def test_an_off_policy_trial_keeps_its_replay_buffer_over_pauses(tmp_path):
+    sac = {"behaviors.*.trainer_type": "sac", "behaviors.*.hyperparameters": {}}
+    for pauses in (True, False):
+        setup = make_setup({}, sets=sac, early_stopping=pauses)
+        trial = Trial(number=0, values={}, seeds=[1])
+        settings = Job(folder=tmp_path, directory=tmp_path, setup=setup, trial=trial).settings(1)
+        assert settings.behaviors["Balance"].hyperparameters.save_replay_buffer is pauses
+
+
+def test_two_brains_pause_together_and_are_scored_with_their_lessons(tmp_path):
+    sets = {"behaviors.*.max_steps": 6000, "behaviors.*.network_settings.hidden_units": 8}
+    setup = make_setup({}, scene="wall-jump", sets=sets | {"checkpoint_settings.lesson": 2})
+    recipe = setup.recipe.model_copy(
+        update={"curriculum": str(shipped_path("curricula/wall-jump"))}
+    )
+    job = Job(
+        folder=tmp_path,
+        directory=tmp_path,
+        setup=setup.model_copy(update={"recipe": recipe}),
+        trial=Trial(number=4, values={RATE: 0.0}, seeds=[2]),
+    )
+    percent, [result] = next(train_stages(job, StopRequest()))
+
+    run = Run(tmp_path / "trial-04-s2")
+    launch = run.record.latest
+    assert (percent, launch.reason, launch.seed) == (25, PAUSED, 10_001)
+    assert 1500 <= min(brain.step for brain in run.brains.values()) < 3000  # the next stage
+    small, big = (mean_reward(run, 25, [name]) for name in ("SmallWallJump", "BigWallJump"))
+    assert small != big
+    assert (result.lessons, result.reward) == (2 + 2, pytest.approx((small + big) / 2))
+    with pytest.raises(NoScoreError, match="'Absent' finished no episode"):
+        mean_reward(run, 25, ["Absent"])
+
+    # Had the sweep been killed before it noted the stage, the run would not train again.
+    assert next(train_stages(job, StopRequest())) == (25, [result])
+    assert len(run.record.launches) == 1
+
+
+def test_self_play_is_scored_by_its_win_rate_against_the_rival(tmp_path):
+    sets = {"behaviors.*.max_steps": 300, "behaviors.*.network_settings.hidden_units": 8}
+    rival = "trial-00-s1/Tennis.onnx"  # its own model, which spares training another
+    setup = make_setup({}, scene="tennis", sets=sets, rival=rival, early_stopping=False)
+    trial = Trial(number=0, values={}, seeds=[1])
+    job = Job(folder=tmp_path, directory=tmp_path, setup=setup, trial=trial)
+    [(percent, [result])] = train_stages(job, StopRequest())
+    settings = Run(tmp_path / "trial-00-s1").settings
+    matches = api.evaluate_against(settings, tmp_path / rival, episodes=MATCHES)
+    assert (percent, result.reward) == (100, matches.rate)
+    assert 0.35 < result.reward < 0.65

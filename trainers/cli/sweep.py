@@ -1,0 +1,259 @@
+"""`sweep`: search for good settings."""
+
+import logging
+import secrets
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from rich.table import Table
+
+from trainers.brains.origins import initial_run
+from trainers.cli import flags
+from trainers.cli.arguments import Arguments, UsageError
+from trainers.cli.named_runs import RESULTS_OPTION, results_folder
+from trainers.cli.paste import command_line, program
+from trainers.cli.resolve import game_and_config, resolve
+from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.unity.process import find_executable
+from trainers.errors import BrainyardError, SettingsError
+from trainers.paths import typed_path
+from trainers.remote.cluster import LOCAL, ClusterError, ray_session, require_ray
+from trainers.rollout.model_policy import ModelPolicy
+from trainers.runs.console.stream import open_console, printable
+from trainers.runs.names import file_name
+from trainers.runs.stop import StopRequest, stop_on_signals
+from trainers.settings.compare import differences
+from trainers.settings.load import load_settings
+from trainers.settings.run import RunSettings
+from trainers.sweeps.check import check_plan
+from trainers.sweeps.folder import LOGS, SweepFolder
+from trainers.sweeps.nodes import allot, check_nodes, live_nodes
+from trainers.sweeps.plan import MAX_TRIALS, read_plan
+from trainers.sweeps.ranking import standings
+from trainers.sweeps.recipe import Recipe
+from trainers.sweeps.record import Record, Setup
+from trainers.sweeps.wording import table_rows, word_verdict
+
+logger = logging.getLogger(__name__)
+
+USAGE = f"""\
+Try many settings on several seeds each, retrain the leaders on fresh seeds, and write the best
+config. The target is a game, or a config that names one. A search space looks like this:
+
+  search: optuna
+  trials: 20
+  space:
+    behaviors.*.hyperparameters.learning_rate: {{min: 1e-5, max: 1e-2, log: true}}
+    behaviors.*.network_settings.hidden_units: [64, 128, 256]
+
+Usage:
+  brainyard sweep [<target>] [options] {flags.REPEATED}
+
+The sweep:
+  --space=<file>              The search space.
+  --run-id=<id>               The sweep's name, and so its folder (sweep).
+{RESULTS_OPTION}
+  --resume                    Continue the sweep, and try any failed trial again.
+  --force                     Move an existing sweep of this name aside.
+  --parallel=<n>              Trials at a time (as many as there are cores for).
+  --ray-address=<host:port>   The Ray cluster to use, in place of a Ray on this machine.
+
+The settings that every trial starts from:
+  --config=<file>             The trainer config, from any version of ML-Agents.
+  --curriculum=<path>         A curriculum file, or a folder of <Behavior>.json files.
+  --sampler=<file>            A file of parameter samplers.
+  --lesson=<n>                The lesson to start in, counted from 0.
+  --set=<key=value>           Change any setting, such as "behaviors.*.max_steps=1e6".
+  --model=<behavior=file>     Have that brain play from an .onnx file and not learn.
+  --initialize-from=<id>      Start from another run's weights.
+  --torch-device=<device>     Where updates run. With cuda, trials share the GPUs.
+
+{flags.GAME_OPTIONS}
+
+{flags.GENERAL_OPTIONS}
+"""
+
+_NAME = "sweep"
+# These say where and how a sweep is launched, and have no bearing on what it trains.
+_LAUNCH = ("--run-id", "--resume", "--force", "--parallel", "--ray-address", "--debug")
+
+
+def run(arguments: Arguments) -> None:
+    """Start or resume a sweep, and print its ranking."""
+    parallel = arguments.number("--parallel", int)
+    if parallel is not None and not 1 <= parallel <= MAX_TRIALS:
+        raise UsageError(f"--parallel needs a number from 1 to {MAX_TRIALS}, not {parallel}.")
+    if arguments["--resume"] and arguments["--force"]:
+        raise UsageError("--resume continues a sweep and --force replaces it. Choose one.")
+    typed_address = flags.section("env_settings", ray_address=arguments["--ray-address"])
+    address = load_settings(overrides=typed_address).env_settings.ray_address
+    setup, results = None, results_folder(arguments)
+    if arguments["--space"] or not arguments["--resume"] or _describes_runs(arguments):
+        setup, results = _read_setup(arguments)
+    _require_extra()
+
+    folder = SweepFolder(results / file_name(arguments["--run-id"] or _NAME))
+    with folder.held():
+        if setup and not arguments["--resume"]:
+            record = folder.create(setup, force=arguments["--force"])
+        else:
+            record = folder.read()
+            if setup:
+                _refuse_changes(setup, record.setup, folder.path)
+        if _search(record, folder, address, parallel):
+            _conclude(record, folder)
+        else:
+            logger.info("The sweep is saved. To continue it:")
+            logger.info("  %s", _resume_command(arguments, folder.path))
+
+
+def _describes_runs(arguments: Arguments) -> bool:
+    launch = {*_LAUNCH, "--results-dir", "sweep"}
+    return any(value for option, value in arguments.items() if option not in launch)
+
+
+def _read_setup(arguments: Arguments) -> tuple[Setup, Path]:
+    """Read and check all that the command line names. Return it with the results folder."""
+    space = arguments.path("--space")
+    if space is None and arguments["--resume"]:
+        raise UsageError("A sweep resumes on its own settings. Give only --resume and --run-id.")
+    if space is None:
+        raise UsageError("Name the search space with --space. `sweep --help` shows one.")
+    plan = read_plan(space)
+    described = {option: value for option, value in arguments.items() if option not in _LAUNCH}
+    recipe, settings = _read_recipe(Arguments(described | {"--train": True}, arguments.words))
+    fit = check_plan(plan, recipe, str(space))
+    if plan.rival:
+        rival = ModelPolicy(typed_path(plan.rival))  # opened so that a bad file shows at once
+        plan = plan.model_copy(update={"rival": str(rival.path)})
+    seed = settings.env_settings.seed
+    setup = Setup(
+        plan=plan,
+        recipe=recipe,
+        seed=secrets.randbelow(10_000) if seed == -1 else seed,
+        whole=fit.whole,
+        unchanged=fit.unchanged,
+        command=[*program(), *arguments.words],
+    )
+    return setup, typed_path(settings.checkpoint_settings.results_dir)
+
+
+def _read_recipe(arguments: Arguments) -> tuple[Recipe, RunSettings]:
+    settings, (config, *others) = resolve(arguments)
+    if settings.env_settings.env_path is None:
+        raise UsageError("Name a game to sweep on. The Editor cannot be started for each run.")
+    if settings.env_settings.workers:
+        raise SettingsError("A sweep spreads its trials over Ray itself, so workers must be 0.")
+    _build(settings)
+    sampler = arguments.path("--sampler")
+    curriculum = next((path for path in others if path != sampler), None)
+    origin = initial_run(settings.checkpoint_settings)  # trials have another results folder
+    start = flags.section(
+        "checkpoint_settings",
+        resume=False,
+        force=False,
+        inference=False,
+        initialize_from=origin and origin.absolute().as_posix(),
+    )
+    recipe = Recipe(
+        config=str(config),
+        curriculum=str(curriculum) if curriculum else None,
+        sampler=str(sampler) if sampler else None,
+        overrides=[*flags.typed_overrides(arguments, game_and_config(arguments)[0]), *start],
+    )
+    return recipe, settings
+
+
+def _build(settings: RunSettings) -> Path | None:
+    """Find the game's executable, if it is a Unity build."""
+    game = settings.env_settings.env_path or ""
+    in_python = game in SCENES or game.startswith(("gym:", "pettingzoo:"))
+    return None if in_python else find_executable(game)
+
+
+def _require_extra() -> None:
+    require_ray()
+    if missing := [name for name in ("optuna", "pandas", "pyarrow") if find_spec(name) is None]:
+        raise ClusterError(
+            f"Sweeps need {' and '.join(missing)}. "
+            'Run `pip install ".[ray]"` in a clone of Brainyard.'
+        )
+
+
+def _refuse_changes(typed: Setup, stored: Setup, folder: Path) -> None:
+    """Let the first command line be repeated with `--resume`, as long as it means the same."""
+    settings = stored.recipe.settings(folder, {}), typed.recipe.settings(Path(), {})
+    changed = [key for key in differences(*settings) if key != "checkpoint_settings.results_dir"]
+    now, then = (
+        dict(plan) | {"rival": plan.rival and (root / plan.rival).read_bytes()}
+        for plan, root in ((typed.plan, Path()), (stored.plan, folder))
+    )
+    changed += [key for key in now if now[key] != then[key]]
+    if changed:
+        raise SettingsError(
+            f"The sweep in {folder} began with another {', '.join(changed)}, and its trials would "
+            "not compare with new ones. Continue it with --resume and --run-id alone, or start "
+            "another."
+        )
+
+
+def _search(record: Record, folder: SweepFolder, address: str | None, parallel: int | None) -> bool:
+    """Train what is left to train, and tell whether that is all done."""
+    from trainers.sweeps.agenda import Agenda
+
+    agenda, stop = Agenda(record, folder.save), StopRequest()
+    if agenda.upcoming() is None:
+        return True
+    settings = record.setup.recipe.settings(folder.path, {})
+    address, build = address or settings.env_settings.ray_address, _build(settings)
+    cores = 1 + (settings.env_settings.num_envs if build else 0)
+    gpu = (settings.torch_settings.device or "").lower().startswith(("cuda", "gpu"))
+    with ray_session(address):
+        from trainers.sweeps.tuning import run_agenda
+
+        if address not in (None, LOCAL):
+            check_nodes(folder.path.absolute(), build)
+        allotment = allot([node["Resources"] for node in live_nodes()], cores, parallel, gpu=gpu)
+        logger.info(
+            "Sweeping in %s with seed %d, %d at a time.",
+            folder.path,
+            record.setup.seed,
+            allotment.parallel,
+        )
+        with stop_on_signals(stop):
+            run_agenda(agenda, folder.path, allotment, stop)
+    return not agenda.running and agenda.upcoming() is None
+
+
+def _conclude(record: Record, folder: SweepFolder) -> None:
+    ranking = standings(record)
+    headings, *rows = table_rows(ranking, record.setup.plan)
+    table = Table(*map(printable, headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console = open_console(sys.stdout)
+    console.width = 2**14  # a row is never wrapped, so that it can be searched and copied
+    console.print(table)
+    for trial in (*record.trials, *record.finals):
+        if trial.error:
+            console.print(printable(f"{trial.label} failed: {trial.error.splitlines()[0]}"))
+    if not ranking[0].confirmed:
+        raise BrainyardError(
+            f"No trial came through, so there is no best config. See {folder.path / LOGS}. "
+            "Once the cause is put right, --resume tries the failed ones again."
+        )
+    best = folder.write_best(record.setup, ranking[0].trial)
+    console.print(f"\n{printable(word_verdict(ranking))}")
+    console.print(printable(f"Train with it:     {command_line([str(best)])}"))
+    console.print(printable(f"Compare the runs:  {command_line(['report', str(folder.path)])}"))
+
+
+def _resume_command(arguments: Arguments, folder: Path) -> str:
+    words = ["sweep", "--resume", f"--run-id={folder.name}"]
+    if folder.parent != results_folder(Arguments({}, ())):
+        words.append(f"--results-dir={folder.parent}")
+    words += [
+        f"{name}={arguments[name]}" for name in ("--parallel", "--ray-address") if arguments[name]
+    ]
+    return command_line(words)
