@@ -12,6 +12,9 @@ from trainers.networks.group_critic import GroupActorCritic
 from trainers.rollout.trajectory import Mates, Trajectory
 from trainers.settings.behavior import PPOHyperparameters
 
+# XLA takes about 5 s to compile this critic, and then saves about 2.5 ms of each gradient step.
+STEPS_WORTH_COMPILING = 2000
+
 
 class POCATrainer:
     """Hands PPO each trajectory as the group's: everyone's observations, and everyone's rewards."""
@@ -23,7 +26,9 @@ class POCATrainer:
         )
         ppo = PPOHyperparameters(**dict(settings.hyperparameters))
         settings = settings.model_copy(update={"hyperparameters": ppo})
-        self._ppo = PPOTrainer(brief._replace(settings=settings), self.network)
+        long = settings.max_steps * ppo.num_epoch / ppo.batch_size > STEPS_WORTH_COMPILING
+        brief = brief._replace(settings=settings, use_xla=brief.use_xla and long)
+        self._ppo = PPOTrainer(brief, self.network)
         self.parts, self.stores, self.quota = self._ppo.parts, self._ppo.stores, self._ppo.quota
         self._places = 1  # it only grows, since each new number compiles the update again
 
