@@ -1,6 +1,6 @@
 """What a behavior observes and how it acts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -9,13 +9,15 @@ class ObservationSpec:
     """One sensor. Its shape is (size,), (entities, features) or (height, width, channels).
 
     Images are channels-last here whatever the wire said. A `uint8` image stands for its
-    value divided by 255.
+    value divided by 255. An `interleaved` one is of a Unity game that writes its floats pixel by
+    pixel, which its recordings do not say.
     """
 
     shape: tuple[int, ...]
     name: str = ""
     dtype: Literal["float32", "uint8"] = "float32"
     is_goal: bool = False
+    interleaved: bool = field(default=False, compare=False)
 
     @property
     def kind(self) -> Literal["vector", "entities", "image"]:

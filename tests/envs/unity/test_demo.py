@@ -52,6 +52,19 @@ def test_damage_raises_nothing_but_demo_errors(read):
     assert 0 < refused < 500
 
 
+def test_an_unclosed_recording_gives_the_records_that_are_whole(read):
+    data = demo_file(BRAIN, ENTRIES, number_steps=0, number_episodes=0)
+    end = len(data) - read(data).meta.ByteSize()
+    for length, whole in [(end, 3), (end - 1, 2)]:
+        demo = read(data[:length])
+        assert [record.agent_info for record in demo.records] == ENTRIES[:whole]
+        assert not demo.closed
+
+
+def test_a_real_unclosed_recording_is_recovered(samples):
+    assert len(read_demo(samples / "demos/users/rts_never_closed.demo").records) == 3
+
+
 def old_layout():
     headers = demo_file(BRAIN, [], number_steps=1)[: 34 + BRAIN.ByteSize()]
     bare = entry(3, reward=1).SerializeToString()
@@ -63,13 +76,14 @@ def old_layout():
     [
         (b"", "is empty"),
         (demo_file(BRAIN, []), "holds no steps"),
-        (demo_file(BRAIN, ENTRIES, number_steps=0, number_episodes=0), "never closed"),
+        (demo_file(BRAIN, [], number_episodes=0), "holds no steps"),
         (demo_file(BRAIN, ENTRIES, number_steps=2**30), "cut off at step 4 of"),
         (demo_file(BRAIN, ENTRIES, api_version=2), "format version 2"),
         (old_layout(), "layout of 2019"),
-        (b"version https://git-lfs.github.com/spec/v1\n", r"not a \.demo file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"behaviors: {}\n", r"not a \.demo file"),
     ],
-    ids=["no bytes", "no steps", "unclosed", "miscounted", "future", "2019", "text"],
+    ids=["no bytes", "no steps", "unclosed", "miscounted", "future", "2019", "lfs", "text"],
 )
 def test_names_the_cause(read, data, message):
     with pytest.raises(DemoError, match=message):
@@ -85,7 +99,6 @@ def test_missing_file(tmp_path):
     ("name", "message"),
     [
         ("users/rts_empty", "holds no steps"),
-        ("users/rts_never_closed", "never closed"),
         ("unity/test_v0.8_old_format", "layout of 2019"),
     ],
 )

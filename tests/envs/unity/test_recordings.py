@@ -40,9 +40,10 @@ RECORDINGS = {
     "users/hacktrick_masks": ("vector 250", 0, [7, 2, 2]),
     "users/lightcycle_rays": ("vector 35, vector 3", 0, [3, 3]),
     "users/rts_masks_400": ("vector 12", 0, [400]),
+    "users/rts_never_closed": ("vector 6", 0, [12, 400, 400]),
 }
 CHANNELS_FIRST = {"unity/testhybridvis", "users/ants_grid_chw_masks", "users/dungeon_grid_chw"}
-UNREADABLE = {"unity/test_v0.8_old_format", "users/rts_empty", "users/rts_never_closed"}
+UNREADABLE = {"unity/test_v0.8_old_format", "users/rts_empty"}
 
 
 def test_every_sample_is_listed(samples):

@@ -14,50 +14,51 @@ from trainers.envs.unity.messages import (
 )
 from trainers.errors import BrainyardError
 
-_BRAIN_OFFSET = 33
+BRAIN_OFFSET = 33
 _API_VERSIONS = (0, 1)
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class DemoError(BrainyardError):
-    """A recording is missing, empty, damaged or in a layout that we do not read."""
+    """A recording is missing, empty, damaged, in a layout that we do not read, or does not fit."""
 
 
 class Demo(NamedTuple):
     """One agent's recording. A record's reward and action are those that led to its observation."""
 
+    path: Path
     meta: Any  # DemonstrationMetaProto
     brain: Any  # BrainParametersProto
     records: list[Any]  # AgentInfoActionPairProto
+    closed: bool  # false if the game crashed or was killed while it recorded
 
 
 def read_demo(path: Path) -> Demo:
-    """Read a whole recording, or raise `DemoError` with the reason that it is of no use."""
+    """Read a whole recording, or raise `DemoError` with the reason that it is of no use.
+
+    One that was never closed has no count of its steps, and gives as many as were written whole.
+    """
     try:
         data = path.read_bytes()
     except OSError as error:
         raise DemoError(f"Cannot read {path}: {error.strerror}.") from error
     if not data:
         raise DemoError(f"{path} is empty.")
+    if data.startswith(_LFS_POINTER):
+        raise DemoError(f"{path} is not a .demo file, but Git LFS's pointer to one: git lfs pull")
     try:
         meta = DemonstrationMetaProto.FromString(_delimited(data, 0)[0])
-        serialized, offset = _delimited(data, _BRAIN_OFFSET)
+        serialized, offset = _delimited(data, BRAIN_OFFSET)
         brain = BrainParametersProto.FromString(serialized)
     except DecodeError as error:
         raise DemoError(f"{path} is not a .demo file, or its header is damaged.") from error
     if meta.api_version not in _API_VERSIONS:
         raise DemoError(f"{path} has format version {meta.api_version}; we read 0 and 1.")
 
-    if meta.number_steps <= 0:
-        # Closing writes the counts, and counts one episode even if there were no steps.
-        if meta.number_episodes == 0 and offset < len(data):
-            raise DemoError(
-                f"{path} was never closed, so its header counts no steps. "
-                "The game probably crashed or was killed while it recorded."
-            )
-        raise DemoError(f"{path} is empty: it holds no steps.")
-
+    # Closing writes the counts, and counts one episode even if there were no steps.
+    closed = bool(meta.number_steps or meta.number_episodes)
     records: list[Any] = []
-    while len(records) < meta.number_steps:  # a stray copy of the metadata follows the last
+    while not closed or len(records) < meta.number_steps:  # a stray copy of the metadata follows
         try:
             serialized, offset = _delimited(data, offset)
             if not records and _is_bare_entry(serialized):
@@ -66,10 +67,14 @@ def read_demo(path: Path) -> Demo:
                 )
             records.append(_record(serialized))
         except DecodeError as error:
+            if not closed:
+                break
             raise DemoError(
                 f"{path} is damaged or cut off at step {len(records) + 1} of {meta.number_steps}."
             ) from error
-    return Demo(meta, brain, records)
+    if not records:
+        raise DemoError(f"{path} is empty: it holds no steps.")
+    return Demo(path, meta, brain, records, closed)
 
 
 def _record(serialized: bytes) -> Any:

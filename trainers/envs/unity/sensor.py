@@ -65,6 +65,7 @@ class Sensor:
             observation.name.decode(errors="replace"),
             "uint8" if exact else "float32",
             is_goal=observation.type == GOAL_SIGNAL,
+            interleaved=is_image and not self._transposed,
         )
         self._frame = None
         if self._compression == NONE:
