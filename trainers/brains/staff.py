@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trainers.brains.given import brain_seeds, load_models
 from trainers.brains.origins import changes, check_resumable, initial_brain, initial_run
+from trainers.envs.unity.demo import DemoError
+from trainers.envs.unity.demo_files import check_demos
 from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
@@ -14,6 +16,7 @@ from trainers.networks.transfer import transfer
 from trainers.rollout.harvest import Arrival
 from trainers.rollout.policy import Policy
 from trainers.rollout.trajectory import Storing
+from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
 from trainers.state import BrainState
 
@@ -65,6 +68,7 @@ class Staff:
                     initial_brain(behavior, own.init_path, self._initial_run)
             except BrainyardError as error:  # it blocks the run only if the behavior appears
                 logger.warning("%s", error)
+        self._check_recordings()
 
     def start(self, arrivals: Collection[Arrival]) -> list[Started]:
         """Give each new behavior a brain."""
@@ -98,6 +102,31 @@ class Staff:
                 "--model names %s, but the game only showed %s.", sorted(unused), sorted(self._seen)
             )
 
+    def _check_recordings(self) -> None:
+        """Refuse a run whose saved brains, or all of whose sections, lack their recordings.
+
+        A config may describe more behaviors than the game has, so any other lack only warns.
+        """
+        run, problems = self._settings, []
+        sections = {name: own for name, own in run.behaviors.items() if name not in self._models}
+        for behavior in sorted(self._absent.keys() - self._models.keys()):
+            own = sections.get(behavior, run.default_settings)
+            if own and (problem := _missing_recordings(repr(behavior), own)):
+                raise DemoError(
+                    f"{problem}\nA run keeps no copy of its recordings. To resume, put them back "
+                    "or give their new place in the config or with --set."
+                )
+        labeled = {repr(name): own for name, own in sections.items()}
+        if run.default_settings:
+            labeled["default_settings"] = run.default_settings
+        for label, own in labeled.items():
+            if problem := _missing_recordings(label, own):
+                problems.append(problem)
+        if problems and len(problems) == len(labeled):
+            raise DemoError("\n".join(problems))
+        for problem in problems:
+            logger.warning("%s", problem)
+
     def _start(self, arrival: Arrival) -> Started:
         behavior, spec = arrival.behavior, arrival.spec
         if model := self._models.get(behavior):
@@ -110,7 +139,7 @@ class Staff:
         if learner.done:
             return Started(event, learner.policy(), None)
         learner.warm_up()
-        storing = Storing(learner.settings.time_horizon, learner.settings.trainer_type == "poca")
+        storing = Storing(learner.settings.horizon, learner.settings.trainer_type == "poca")
         return Started(event, learner.policy(), storing)
 
     def _learner(self, arrival: Arrival) -> "Learner":
@@ -144,8 +173,8 @@ class Staff:
                 stopping=self._stopping,
                 reward_function=self._reward_functions.get(behavior),
             )
-        except SettingsError as error:
-            raise SettingsError(f"{behavior!r} cannot train: {error}") from error
+        except (SettingsError, DemoError) as error:
+            raise type(error)(f"{behavior!r} cannot train: {error}") from error
         if saved:
             learner.restore(self._absent.pop(behavior))
         elif initial:
@@ -154,6 +183,21 @@ class Staff:
             logger.warning("%s has no brain %r, which starts afresh.", self._initial_run, behavior)
         self.learners[behavior] = learner
         return learner
+
+
+def _missing_recordings(label: str, settings: BehaviorSettings) -> str | None:
+    """Say why a section's recordings cannot be read, if it has any and they cannot."""
+    users = {
+        "behavioral_cloning": settings.behavioral_cloning,
+        "reward_signals.gail": settings.reward_signals.gail if "gail" in settings.signals else None,
+    }
+    for key, user in users.items():
+        try:
+            if user:
+                check_demos(user.demo_path)
+        except DemoError as error:
+            return f"{label} cannot learn from its {key}.demo_path: {error}"
+    return None
 
 
 def _initialize(learner: "Learner", source: BrainState, description: str) -> None:

@@ -1,15 +1,17 @@
 """The flat files of ML-Agents 0.3 to 0.16, rewritten in today's layout."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
-from trainers.settings.base import Section
+from trainers.settings.base import Count, Integer, Section
 from trainers.settings.behavior import (
     HYPERPARAMETERS,
     BehaviorSettings,
     MemorySettings,
     NetworkSettings,
+    PPOHyperparameters,
     SACHyperparameters,
     hyperparameters_of,
 )
@@ -27,6 +29,13 @@ class _Switches(Section):
     use_curiosity: bool = False
     train_interval: PositiveFloat = 1
     num_update: PositiveFloat = 1
+
+
+class _Passes(Section):
+    """The size of one pass of `offline_bc` over its recordings."""
+
+    batch_size: Count = PPOHyperparameters().batch_size
+    batches_per_epoch: Annotated[Integer, Field(gt=0)] | None = None
 
 
 _NESTED = {"hyperparameters", "network_settings", "trainer_type"}
@@ -149,8 +158,12 @@ def _convert(name: str, own: Data, default: Data, unit: str, report: Report) -> 
     if flat.get("trainer") == "imitation":
         behavior["trainer_type"] = "online_bc"  # its name from 0.6
     if flat.get("trainer") == "offline_bc" and "demo_path" in flat:
-        cloning = renamed(written(flat, "demo_path"), "behavioral_cloning")
-        behavior[cloning] = _rename(flat, {"demo_path": "demo_path"})
+        passes = report.build(_Passes, name, _pick(flat, _Passes)) or _Passes()
+        cloning = _rename(flat, {"demo_path": "demo_path"})
+        if passes.batches_per_epoch:
+            cloning["samples_per_update"] = passes.batches_per_epoch * passes.batch_size
+        behavior[renamed(written(flat, "demo_path"), "behavioral_cloning")] = cloning
+        hyperparameters["buffer_size"] = passes.batch_size  # it cloned without filling a buffer
     if behavior.setdefault("step_unit", unit) == "exchanges":
         behavior.setdefault("checkpoint_interval", _OLD_SAVE_FREQ)
     return behavior

@@ -1,0 +1,133 @@
+import shutil
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.experts import aim, marksman, record
+from tests.support.quizzes import echo, learned_score, quiz_settings
+from trainers import api
+from trainers.algorithms.imitation.cloner import TAG, Cloner, cloning_loss
+from trainers.algorithms.imitation.cloning import Unrewarded, WithCloning
+from trainers.algorithms.trainer import Brief
+from trainers.brains.staff import Staff
+from trainers.envs.unity.demo import DemoError
+from trainers.errors import SettingsError
+from trainers.events import Updated
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.run import RunSettings
+
+SOLVED, CHANCE = 0.9, 0.6
+
+
+@pytest.fixture(scope="module")
+def demos(tmp_path_factory):
+    """640 steps of `aim`."""
+    return record(aim(seed=5), marksman(), tmp_path_factory.mktemp("demos"), steps=21)
+
+
+def test_the_loss_is_worked_out_by_hand():
+    errors, real = tf.constant([[1.0, 3.0], [0.0, 2.0], [9.0, 9.0]]), tf.constant([1.0, 1.0, 0.0])
+    log_probs = tf.constant([[-1.0], [-2.0], [-9.0]])
+    assert float(cloning_loss(errors, log_probs, real)) == (5 + 1 + 2 + 2) / 2
+    assert float(cloning_loss(errors, log_probs[:, :0], real)) == (5 + 2) / 2
+    assert float(cloning_loss(errors[:, :0], log_probs, real)) == (1 + 2) / 2
+
+
+def test_cloning_alone_learns_a_remembered_aim_and_its_control_does_not(tmp_path):
+    """The score is of sampled actions in the game's units, and the episode is two sequences."""
+    game = partial(aim, delay=3)
+    cloning = {"demo_path": record(game(seed=5), marksman(3), tmp_path / "demos", steps=81)}
+    settings = partial(quiz_settings, reward_signals={}, behavioral_cloning=cloning)
+    memory = {"memory": {"sequence_length": 2, "memory_size": 16}}
+    assert learned_score(settings(tmp_path / "a", network=memory), game) > SOLVED
+    assert learned_score(settings(tmp_path / "b"), game) < CHANCE
+
+
+def test_an_offline_bc_file_trains_and_says_what_a_resume_lacks(tmp_path, demos):
+    shutil.copytree(demos, tmp_path / "demos")
+    (tmp_path / "bc.yaml").write_text(
+        "default: {trainer: offline_bc, batch_size: 64, batches_per_epoch: 5, max_steps: 300, "
+        f"learning_rate: 3.0e-3, hidden_units: 32, demo_path: '{tmp_path / 'demos'}'}}\n"
+        f"checkpoint_settings: {{results_dir: '{tmp_path}'}}\n"
+        "env_settings: {seed: 1}\n"
+    )
+    settings = api.load_settings(tmp_path / "bc.yaml")
+    assert settings.default_settings.behavioral_cloning.samples_per_update == 320
+    assert learned_score(settings, aim) > SOLVED
+    arrays = api.load_run(tmp_path / "ppo").checkpoint().brains["Quiz"].arrays
+    assert arrays["cloning/adam/steps"] == 100 * 3 * 5  # an update per 3 exchanges, of 3 passes
+
+    shutil.rmtree(tmp_path / "demos")
+    resume = api.parse_override("checkpoint_settings.resume=true")
+    with pytest.raises(DemoError, match=r"(?s)'Quiz' .* does not exist.*To resume, put them back"):
+        api.train(api.load_settings(tmp_path / "bc.yaml", overrides=[resume]), env=aim())
+
+
+def test_cloning_beside_sac_teaches_a_squashed_policy_whom_no_reward_guides(tmp_path, demos):
+    hyper = {"batch_size": 64, "learning_rate": 3e-4, "steps_per_update": 8, "init_entcoef": 1e-3}
+    behavior = {
+        "trainer_type": "sac",
+        "max_steps": 4000,
+        "hyperparameters": hyper,
+        "network_settings": {"hidden_units": 32},
+        "behavioral_cloning": {"demo_path": demos, "strength": 30},
+    }
+    settings = quiz_settings(tmp_path, top={"default_settings": behavior})
+    api.train(settings, env=aim(tolerance=0))  # pays nothing
+    assert api.evaluate(settings, episodes=640, env=aim(seed=1))["Quiz"].mean > SOLVED
+
+
+@pytest.mark.parametrize(
+    ("trainer", "cloning", "expected"),
+    [
+        ("ppo", {}, (30, 0.01)),
+        ("ppo", {"num_epoch": 2, "batch_size": 320, "strength": 0.5}, (4, 0.005)),
+        ("ppo", {"samples_per_update": 130, "steps": 400}, (6, 0.0075)),
+        ("ppo", {"samples_per_update": 1, "batch_size": 10**6}, (3, 0.01)),
+        ("ppo", {"steps": 100}, None),
+        ("sac", {}, (7, 0.01)),  # one for each of its own
+        ("sac", {"num_epoch": 1, "samples_per_update": 64}, (1, 0.01)),
+    ],
+)
+def test_the_settings_give_the_count_and_the_rate(demos, monkeypatch, trainer, cloning, expected):
+    calls = []
+    monkeypatch.setattr(Cloner, "learn", lambda _, *given: calls.append(given) or {TAG: 1.0})
+    settings = BehaviorSettings(
+        trainer_type=trainer,
+        hyperparameters={"batch_size": 64, "learning_rate": 0.01},
+        behavioral_cloning={"demo_path": demos} | cloning,
+    )
+    brief = Brief("Quiz", aim().spec, settings, np.random.default_rng(0))
+    inner = Unrewarded(brief)
+    inner.update = lambda _, step: Updated("Quiz", step, {}, *[None] * 8)
+    report = WithCloning(brief, inner).update([SimpleNamespace(steps=7)], step=100)
+    assert calls == ([pytest.approx(expected)] if expected else [])
+    assert (TAG in report.scalars) == bool(expected)
+
+
+def test_recordings_of_another_game_are_refused(tmp_path, demos):
+    settings = quiz_settings(tmp_path, behavioral_cloning={"demo_path": demos})
+    with pytest.raises(DemoError, match=r"'Quiz' cannot train: .* does not fit"):
+        api.train(settings, env=echo())
+
+
+def test_offline_bc_needs_recordings():
+    settings = BehaviorSettings(trainer_type="offline_bc")
+    with pytest.raises(SettingsError, match="needs a demo_path"):
+        Unrewarded(Brief("Quiz", aim().spec, settings, np.random.default_rng(0)))
+
+
+def test_a_missing_path_is_refused_at_once_unless_another_section_can_train(tmp_path, caplog):
+    def staff(**behaviors):
+        return Staff(RunSettings(behaviors=behaviors), {}, lambda: False, {})
+
+    gone = {"demo_path": str(tmp_path / "gone.demo")}
+    staff(A={"reward_signals": {"extrinsic": {}, "gail": gone | {"strength": 0}}})
+    assert not caplog.messages
+    with pytest.raises(DemoError, match=r"'A' .*gail\.demo_path: .*gone\.demo does not exist"):
+        staff(A={"reward_signals": {"gail": gone}})
+    staff(A={"behavioral_cloning": gone}, B={})
+    assert "behavioral_cloning.demo_path" in caplog.text

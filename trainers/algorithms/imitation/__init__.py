@@ -1,0 +1,1 @@
+"""Learning from recordings: reading them as experience, and cloning their actions."""

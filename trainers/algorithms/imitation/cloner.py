@@ -1,0 +1,131 @@
+"""The loss and the gradient steps that make a policy act as an expert did."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from trainers.algorithms.descent import STACK_BYTES
+from trainers.algorithms.experience import Experience
+from trainers.algorithms.rewards.fitting import Fitting, Objective
+from trainers.algorithms.rewards.learned import LARGEST_STACK
+from trainers.algorithms.trainer import Brief
+from trainers.arrays import Array
+from trainers.networks.layers import Tensor
+from trainers.networks.policy_network import PolicyNetwork
+
+logger = logging.getLogger(__name__)
+
+TAG = "Losses/Pretraining Loss"
+
+
+class Examples(NamedTuple):
+    """A minibatch of B sequences of T steps, laid end to end."""
+
+    sequences: Tensor  # [B], their numbers
+    observations: Sequence[Tensor]  # per sensor, [B * T, *shape], raw
+    masks: Tensor  # [B * T, choices]
+    continuous: Tensor  # [B * T, continuous], in the game's units
+    discrete: Tensor  # [B * T, branches]
+    real: Tensor  # [B * T], 1.0 for a step and 0.0 for padding
+    noise: Tensor  # [B * T, continuous]
+
+
+def cloning_loss(errors: Tensor, log_probs: Tensor, real: Tensor) -> Tensor:
+    """Add the mean squared error to the mean cross-entropy, over the real [N] steps.
+
+    `errors` is [N, continuous], and `log_probs` [N, branches] is of the expert's choices.
+    """
+    parts = [part for part in (tf.square(errors), -log_probs) if part.shape[1]]
+    per_step = tf.add_n([tf.reduce_mean(part, 1) for part in parts])
+    return tf.reduce_sum(per_step * real) / tf.reduce_sum(real)
+
+
+class Cloner:
+    """Fits a network's actor to an expert's sequences, with an optimizer of its own.
+
+    A sequence begins with the memory that its predecessor last ended with. So an LSTM meets the
+    states of a long episode, as it will in the game, and no pass is spent on finding them.
+    """
+
+    def __init__(
+        self, brief: Brief, network: PolicyNetwork, expert: Experience, batch_size: int
+    ) -> None:
+        self._network, self._expert, self._rng = network, expert, brief.rng
+        self._length, sequences = network.settings.sequence_length, len(expert.steps)
+        self._sequences = min(max(batch_size // self._length, 1), sequences)
+        inputs = sum(math.prod(sensor.shape) for sensor in network.spec.observations)
+        fitting = STACK_BYTES // (4 * inputs * self._sequences * self._length)
+        self._capacity = max(min(fitting, LARGEST_STACK), 1)
+
+        reach = float(network.to_game(np.float32(np.inf)))
+        self._targets = expert.continuous.clip(-reach, reach)
+        if (largest := np.abs(expert.continuous).max(initial=0)) > reach:
+            logger.warning(
+                "%s: the recorded actions reach %.3g, but the policy's stay within -1 to 1.",
+                *(brief.behavior, largest),
+            )
+        # Row i + 1 is the memory after sequence i. Row 0 stays blank, for an episode's first.
+        self._memory = tf.Variable(tf.zeros((sequences + 1, network.memory_size)), trainable=False)
+        follows = np.diff(expert.owners, prepend=-1) == 0
+        self._before = (np.arange(sequences) * follows).astype(np.int32)
+
+        self._rate = tf.Variable(0.0)
+        actor = {name: v for name, v in network.trainable.items() if name.startswith("actor/")}
+        aim = Objective(self._loss, [TAG], self._rate)
+        self._fitting = Fitting("cloning", actor, aim, brief.use_xla)
+        self.optimizer = self._fitting.optimizer
+
+    def batches_in(self, samples: int) -> int:
+        """Count the minibatches in a pass over at most `samples` steps; 0 means all."""
+        whole = len(self._expert.steps) // self._sequences
+        wanted = max(samples // (self._sequences * self._length), 1)
+        return min(whole, wanted) if samples else whole
+
+    def learn(self, count: int, learning_rate: float) -> dict[str, float]:
+        """Take `count` steps, drawing no sequence twice until all have had their turn."""
+        total, whole = len(self._expert.steps), self.batches_in(0)
+        passes = [
+            self._rng.choice(total, (min(count - done, whole), self._sequences), replace=False)
+            for done in range(0, count, whole)
+        ]
+        self._rate.assign(learning_rate)
+        return self._fitting(self._gather, np.concatenate(passes), self._capacity)
+
+    def _gather(self, sequences: Array) -> Examples:
+        expert = self._expert
+        steps = expert.steps[sequences].reshape(len(sequences), -1)
+        targets = self._targets[steps]
+        return Examples(
+            sequences.astype(np.int32),
+            expert.observed(steps),
+            expert.masks[steps],
+            targets,
+            expert.discrete[steps],
+            expert.real[sequences].reshape(steps.shape).astype(np.float32),
+            self._rng.standard_normal(targets.shape, np.float32),
+        )
+
+    def _loss(self, examples: Examples) -> tuple[Tensor, Sequence[Tensor]]:
+        network = self._network
+        before = tf.gather(self._before, examples.sequences)
+        memory = tf.gather(self._memory, before) if network.memory_size else None
+        policy, memory = network.policy(examples.observations, examples.masks, memory, self._length)
+        if network.memory_size:
+            after = tf.stop_gradient(memory[self._length - 1 :: self._length])
+            after = tf.where(tf.math.is_finite(after), after, 0.0)  # a rollback does not reach it
+            self._memory.scatter_nd_update(examples.sequences[:, None] + 1, after)
+        errors = log_probs = examples.noise[:, :0]
+        if policy.mean is not None:
+            # The error is a sample's, so the noise shrinks too. Its gradient skips the game's
+            # limits, or a mean that had strayed beyond them could not come back.
+            sampled = policy.mean + tf.exp(policy.log_sigma) * examples.noise
+            played = sampled + tf.stop_gradient(network.to_game(sampled) - sampled)
+            errors = played - examples.continuous
+        if policy.branches:
+            log_probs = policy._replace(mean=None).log_probs(None, examples.discrete)
+        loss = cloning_loss(errors, log_probs, examples.real)
+        return loss, [loss]

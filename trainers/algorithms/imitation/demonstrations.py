@@ -1,0 +1,96 @@
+"""An expert's recordings, as the same kind of experience that the game gives."""
+
+import logging
+from functools import partial
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from trainers.algorithms.experience import Experience
+from trainers.algorithms.trainer import Brief
+from trainers.arrays import Array
+from trainers.envs.base import BehaviorId
+from trainers.envs.unity.decoder import behavior_id
+from trainers.envs.unity.demo import Demo, DemoError
+from trainers.envs.unity.demo_files import load_demos
+from trainers.envs.unity.demo_table import DemoTable, tabulate
+from trainers.rollout.screen import LARGEST
+from trainers.rollout.trajectory import Ending, Origin, Trajectory
+from trainers.specs import BehaviorSpec
+
+logger = logging.getLogger(__name__)
+
+NO_CHOICE = -1  # stands for a recorded choice that its branch does not have
+
+# A brain, known by its generator, holds one copy of the recordings for cloning and GAIL.
+_LOADED: WeakValueDictionary[tuple[np.random.Generator, str], Experience] = WeakValueDictionary()
+
+
+def demonstrations(brief: Brief, demo_path: str) -> Experience:
+    """Load a file or a folder. Its continuous actions are in the game's units, not as sampled."""
+    if loaded := _LOADED.get((brief.rng, demo_path)):
+        return loaded
+    files = load_demos(demo_path, partial(recorded_episodes, spec=brief.spec))
+    episodes = [episode for file in files for episode in file]
+    expert = Experience(episodes, brief.settings.network_settings.sequence_length)
+    report = f"{len(expert.rows):,} steps in {len(episodes):,} episodes from {demo_path}"
+    logger.info("%s imitates %s.", brief.behavior, report)
+    if len(names := sorted({episode.origin.behavior.name for episode in episodes})) > 1:
+        logger.warning("%s imitates recordings of several behaviors: %s.", brief.behavior, names)
+    _LOADED[brief.rng, demo_path] = expert
+    return expert
+
+
+def recorded_episodes(demo: Demo, spec: BehaviorSpec) -> list[Trajectory]:
+    """Pair each observation with the action that answered it, which the next record holds."""
+    table = tabulate(demo, spec)
+    if not demo.closed:
+        logger.warning("%s was never closed. Recovered %d records.", demo.path, len(table.done))
+    sound = np.all([_sound(values) for values in (table.actions, *table.observations)], 0)
+    if not sound.all():
+        logger.warning("%s: left out %d records with NaN or infinity.", demo.path, (~sound).sum())
+    answered = ~table.done[:-1] & table.acted[1:] & sound[:-1] & sound[1:]
+    spans = np.flatnonzero(np.diff(answered, prepend=False, append=False)).reshape(-1, 2)
+    if not len(spans):
+        raise DemoError(f"{demo.path} is too short: no observation has the action that followed.")
+    behavior = behavior_id(demo.brain.brain_name)
+    episodes = [_episode(table, spec, behavior, start, stop) for start, stop in spans.tolist()]
+    if strays := sum(int((each.discrete == NO_CHOICE).sum()) for each in episodes):
+        logger.warning("%s: ignoring %d choices that their branch lacks.", demo.path, strays)
+    return episodes
+
+
+def _sound(values: Array) -> Array:
+    """Tell which rows [R] hold only usable numbers."""
+    rows = values.reshape(len(values), -1)
+    sound: Array = (rows.max(1, initial=0) < LARGEST) & (rows.min(1, initial=0) > -LARGEST)
+    return sound
+
+
+def _episode(
+    table: DemoTable, spec: BehaviorSpec, behavior: BehaviorId, start: int, stop: int
+) -> Trajectory:
+    """Make the steps that saw records `start` up to `stop`, which is the final one."""
+    steps, sizes = stop - start, np.array(spec.actions.branches, np.int32)
+    continuous, chosen = np.hsplit(table.actions[start + 1 : stop + 1], [spec.actions.continuous])
+    discrete = np.where((chosen >= 0) & (chosen < sizes), chosen, NO_CHOICE).astype(np.int32)
+    # Unity does not hold a heuristic to the masks, so what the expert chose counts as allowed.
+    masks = table.masks[start:stop].copy()
+    step, branch = np.nonzero(discrete != NO_CHOICE)
+    masks[step, (sizes.cumsum() - sizes)[branch] + discrete[step, branch]] = True
+    ended = table.done[stop] and not table.interrupted[stop]
+    ending: Ending = "terminal" if ended else "interrupted"
+    nothing = np.zeros((steps, 0), np.float32)
+    return Trajectory(
+        Origin(behavior, start, 0),
+        ending,
+        [values[start : stop + 1] for values in table.observations],
+        masks,
+        memory=nothing,
+        continuous=continuous,
+        discrete=discrete,
+        log_probs=nothing,
+        versions=np.zeros(steps, np.int32),
+        rewards=np.zeros(steps, np.float32),
+        group_rewards=np.zeros(steps, np.float32),
+    )
