@@ -65,12 +65,12 @@ def test_an_update_of_every_kind_of_network(monkeypatch):
         *("Policy/Entropy", "Policy/Extrinsic Value"),
     }
     assert np.isfinite(list(report.scalars.values())).all()
-    for name in ledger.network.within("actor", "q1", "q2", "value"):
+    for name in ledger.network.within("actor", "trunk", "q1", "q2", "value"):
         # Adam's first step is the learning rate. A branch of one choice has nothing to learn.
         moved = 0 if "branch_1" in name else 0.0075
         assert np.abs(new[name] - old[name]).max() == pytest.approx(moved, abs=4e-4), name
-    for name in ledger.network.within("value"):
-        target = new[name.replace("value", "target", 1)]
+    for name in ledger.network.within("trunk", "value"):
+        target = new[f"target_{name}"]
         np.testing.assert_allclose(target, 0.75 * old[name] + 0.25 * new[name], atol=1e-6)
 
 
@@ -145,7 +145,7 @@ def test_each_signal_has_its_own_value_and_only_real_endings_stop_the_games(monk
     steps = paying("terminal", -1) + paying("interrupted", 1)
     for step in range(16, 160, 16):
         report = ledger.update(steps, step)
-    values = ledger.network.values([np.float32([[-1], [1]])], 1)
+    values = ledger.network.value({"sensor_0": np.float32([[-1], [1]])})[..., 0]
     np.testing.assert_allclose(values, [[1, 3 / 0.75], [1 / 0.5, 3 / 0.75]], atol=0.1)
     assert ledger.arrays["batches"] == 144 / 4
     assert report.scalars["Policy/Rnd Value"] == pytest.approx(4, abs=0.1)
@@ -153,9 +153,14 @@ def test_each_signal_has_its_own_value_and_only_real_endings_stop_the_games(monk
     assert report.scalars["Policy/Continuous Entropy Coeff"] == 0
 
 
+def test_a_run_that_ends_before_it_learns_draws_a_warning(caplog):
+    make(top={"max_steps": 1000}, buffer_init_steps=1000)
+    assert "A: buffer_init_steps is not below max_steps" in caplog.text
+
+
 def test_another_run_starts_from_every_critic_but_with_its_own_entropy_coefficient():
     old, new = (make(seed=seed).network.arrays() for seed in (0, 1))
     result = transfer(old, PLAIN.observations, new, PLAIN.observations)
     np.testing.assert_equal(result.arrays, old)
-    assert {name.split("/")[0] for name in old} == {"actor", "q1", "q2", "value", "target"}
+    assert {name.split("/")[0] for name in old} == {"actor", "q1", "q2", "value", "target_value"}
     assert EntropyCoefficients.NAME not in old

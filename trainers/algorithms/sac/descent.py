@@ -92,7 +92,7 @@ class SoftDescent:
         self._length = network.settings.sequence_length
         self.coefficients = EntropyCoefficients(network.spec.actions, settings.init_entcoef)
         self._actor = network.within("actor")
-        self._others = network.within("q1", "q2", "value")
+        self._others = network.within("trunk", "q1", "q2", "value")
         self._others[self.coefficients.NAME] = self.coefficients.logs
         self.optimizer = Adam(self._actor | self._others)
         self._run = tf.function(self._descend, jit_compile=use_xla, autograph=False)
@@ -134,14 +134,14 @@ class SoftDescent:
         chosen = taken_weights(minibatch.discrete, network.spec.actions.branches)
 
         with tf.GradientTape(persistent=True) as tape:
-            features, _ = network.body(seen, minibatch.memory, length)
-            distribution = network.head(features, minibatch.masks)
+            encoded, _ = network.body(seen, minibatch.memory, length)
+            distribution = network.head(encoded, minibatch.masks)
             proposal = propose(distribution, minibatch.noise)
-            twins = [critic(seen, length) for critic in network.twins]
+            twins, shared = network.twins, network.trunk(seen, length)
             estimates = Estimates(
-                taken=[weighed(q(played), chosen) for q in twins],
-                proposed=[weighed(q(proposal.continuous), proposal.weights) for q in twins],
-                values=network.values(seen, length),
+                taken=[weighed(q(shared, played), chosen) for q in twins],
+                proposed=[weighed(q(shared, proposal.continuous), proposal.weights) for q in twins],
+                values=network.value(shared)[..., 0],
                 backups=backups,
             )
             losses = sac_losses(estimates, proposal, self.coefficients.logs.value, real)

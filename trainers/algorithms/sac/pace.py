@@ -6,7 +6,7 @@ from trainers.settings.behavior import SACHyperparameters
 
 FEWEST_STEPS, MOST_STEPS = 32, 256  # gradient steps in an update
 WORK = 2**29  # weights times batch size times gradient steps, beside which publishing is cheap
-FRESH_SHARE = 0.1  # of all steps so far, which one policy may play
+FRESH_SHARE = 0.1  # of the store, which one policy may fill
 REFILL_SHARE, LONGEST_REFILL = 0.1, 10_000  # of the steps that a resumed store has lost
 
 
@@ -22,8 +22,9 @@ class Pace:
 
     def quota(self, stored: int) -> int:
         """Give the steps to collect for the next update: few at first, while the policy is new."""
-        every = self._settings.steps_per_update
-        steps = min(max(FRESH_SHARE * stored, FEWEST_STEPS * every), self._most * every)
+        every, room = self._settings.steps_per_update, self._settings.buffer_size
+        wanted = max(FRESH_SHARE * min(stored, room), FEWEST_STEPS * every)
+        steps = min(wanted, self._most * every, room / 2)
         return max(math.ceil(steps), self._settings.batch_size - stored) - 1
 
     def wait(self, lost: int) -> int:

@@ -31,6 +31,10 @@ class SACTrainer:
     def __init__(self, brief: Brief) -> None:
         settings, sac = brief.settings, brief.settings.hyperparameters
         assert isinstance(sac, SACHyperparameters)
+        if sac.buffer_init_steps >= settings.max_steps:
+            logger.warning(
+                "%s: buffer_init_steps is not below max_steps, so it won't learn.", brief.behavior
+            )
         self._brief, self._sac = brief, sac
         self._length = settings.network_settings.sequence_length
         self.network = network = SoftActorCritic(
@@ -91,8 +95,9 @@ class SACTrainer:
     def _stack_sizes(self, steps: int) -> Iterator[int]:
         """Divide gradient steps into stacks, until the run is asked to stop."""
         for taken in range(0, steps, self._descent.capacity):
-            if not self._brief.stopping():
-                yield min(steps - taken, self._descent.capacity)
+            if self._brief.stopping():
+                return
+            yield min(steps - taken, self._descent.capacity)
 
     def _descend(self, steps: int, learning_rate: float) -> Findings:
         descent, rng, counts, sums = self._descent, self._brief.rng, [], []
