@@ -6,11 +6,11 @@ behaviors:
     hyperparameters:
       batch_size: 128
       buffer_size: 512
-      learning_rate: 0.003
-      beta: 0.003
+      learning_rate: 0.002
+      beta: 0.0
       epsilon: 0.2
-      lambd: 0.95
-      num_epoch: 12
+      lambd: 0.9
+      num_epoch: 10
       learning_rate_schedule: linear
       beta_schedule: constant
       epsilon_schedule: linear
@@ -23,11 +23,11 @@ behaviors:
       num_layers: 1
       activation: tanh
       memory:
-        sequence_length: 4
+        sequence_length: 8
         memory_size: 64
     reward_signals:
       extrinsic:
-        gamma: 0.99
+        gamma: 0.98
         strength: 1.0
     max_steps: 100000
     time_horizon: 64
