@@ -172,7 +172,7 @@ def test_a_failing_callback_loses_no_training(tmp_path):
 
 
 def test_inspecting_a_game_lists_its_behaviors(monkeypatch):
-    monkeypatch.setattr(api, "INSPECTION_SECONDS", 0.2)
+    monkeypatch.setattr("trainers.api.playing.INSPECTION_SECONDS", 0.2)
     settings = quiz_settings("unused", top={"env_settings": {"env_path": "wall-jump", "seed": 1}})
     assert set(api.inspect_game(settings)) == {"SmallWallJump", "BigWallJump"}
 

@@ -14,17 +14,27 @@ if TYPE_CHECKING:
     from mlagents_envs.side_channel import SideChannel
 
 
+def is_unity(game: str | None) -> bool:
+    """Tell a build or the Editor from the games that run inside Python."""
+    return game is None or not (game in SCENES or game.startswith(("gym:", "pettingzoo:")))
+
+
 def open_environment(
-    settings: RunSettings, *, log_dir: Path | None, side_channels: Sequence["SideChannel"] = ()
+    settings: RunSettings,
+    *,
+    log_dir: Path | None,
+    side_channels: Sequence["SideChannel"] = (),
+    first_player: int = 0,
 ) -> Environment:
     """Open `env_settings.env_path`.
 
     It is `gym:ID`, `pettingzoo:MODULE`, a scene's name, the path of a Unity build, or None for
-    the Editor. Only Unity has side channels, and logs to write in `log_dir`.
+    the Editor. Only Unity has side channels, and logs to write in `log_dir`, which are
+    numbered from `first_player`.
     """
     env = settings.env_settings
     game = env.env_path
-    if game is None or not (game in SCENES or game.startswith(("gym:", "pettingzoo:"))):
+    if game is None or is_unity(game):
         from trainers.envs.unity.environment import UnityPlayers
 
         return UnityPlayers(
@@ -33,6 +43,7 @@ def open_environment(
             log_dir=log_dir,
             side_channels=side_channels,
             may_quit=settings.checkpoint_settings.inference,
+            first_player=first_player,
         )
     if side_channels:
         names = ", ".join(type(channel).__name__ for channel in side_channels)

@@ -63,6 +63,16 @@ class LocalCollector:
         self._stage = 0
         self._player_stages: dict[int, int] = {}
 
+    @property
+    def package_version(self) -> str | None:
+        """Give the version of the game's Unity package, if it has one and has connected."""
+        return getattr(self._environment, "package_version", None)
+
+    @property
+    def bad_entries(self) -> dict[str, int]:
+        """Count each behavior's entries that held a NaN or an infinity."""
+        return {behavior: actor.screen.bad_entries for behavior, actor in self._actors.items()}
+
     def add_behavior(
         self, behavior: str, spec: BehaviorSpec, policy: Policy, storing: Storing | None = None
     ) -> None:
@@ -108,9 +118,7 @@ class LocalCollector:
 
     def report_bad_values(self) -> None:
         """Log how many of each behavior's entries held a NaN or an infinity."""
-        for behavior, actor in self._actors.items():
-            if count := actor.screen.bad_entries:
-                logger.warning("%s: %d entries held NaN or infinite values.", behavior, count)
+        log_bad_entries(self.bad_entries)
 
     def _find_arrivals(self, step: PlayerStep | PlayerLost) -> bool:
         """Report the behaviors in this step that have no policy yet; it must wait for them."""
@@ -144,6 +152,7 @@ class LocalCollector:
                 continue  # nothing but endings so far
             if part.spec is not actor.spec:
                 _check_same(part.behavior.name, actor.spec, part.spec)
+                actor.spec = part.spec  # which spares the next step this check
             if turn := actor.answer(player, part, stage):
                 turns.append((actor, turn))
                 actions[part.behavior] = turn.decision.actions
@@ -155,6 +164,13 @@ class LocalCollector:
         for actor, turn in turns:
             actor.record(turn)
         self._harvest.statistics += step.statistics
+
+
+def log_bad_entries(counts: Mapping[str, int]) -> None:
+    """Warn of each behavior whose count of NaNs and infinities is not 0."""
+    for behavior, count in counts.items():
+        if count:
+            logger.warning("%s: %d entries held NaN or infinite values.", behavior, count)
 
 
 def _check_same(behavior: str, known: BehaviorSpec, found: BehaviorSpec) -> None:

@@ -39,5 +39,15 @@ class Harvest:
     abandoned: list[EpisodeKey] = field(default_factory=list)  # these will never finish
     ratings: dict[str, float] = field(default_factory=dict)  # by behavior, under self-play
 
+    def extend(self, later: "Harvest") -> None:
+        """Add another harvest's contents to this one."""
+        self.arrivals += later.arrivals
+        self.trajectories += later.trajectories
+        self.statistics += later.statistics
+        self.begun |= later.begun
+        self.finished |= later.finished
+        self.abandoned += later.abandoned
+        self.ratings |= later.ratings
+
     def __bool__(self) -> bool:
         return bool(self.arrivals or self.trajectories or self.finished or self.statistics)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 from trainers.arrays import Array, BoolArray, FloatArray
 from trainers.envs.base import Actions
 from trainers.errors import ModelError
-from trainers.rollout.policy import Decision, model_inputs, open_session
+from trainers.rollout.policy import Decision, PackedPolicy, Policy, model_inputs, open_session
 from trainers.specs import ActionSpec, BehaviorSpec
 
 MODEL_VERSION = 3
@@ -20,14 +21,26 @@ class ModelPolicy:
     """A version 3 Unity model, ready to play.
 
     `observation_shapes` (by input name, images channels-first), `actions` and `memory_size` say
-    what it fits.
+    what it fits. With `content`, the file is not read and `path` only names it.
     """
 
     version = 0
 
-    def __init__(self, path: Path, *, deterministic: bool = False, seed: int = 0) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        deterministic: bool = False,
+        seed: int | Sequence[int] = 0,
+        content: bytes | None = None,
+    ) -> None:
         self.path = path
-        model = _read(path)
+        self._content = _read(path) if content is None else content
+        try:
+            # Loading from bytes never follows a model's references to other files.
+            model = onnx.load_from_string(self._content)
+        except DecodeError as error:
+            raise ModelError(f"{path} is not an ONNX model.") from error
         self._rng, self._deterministic = np.random.default_rng(seed), deterministic
         _seed_sampling(model, self._rng)
         if deterministic:
@@ -91,21 +104,36 @@ class ModelPolicy:
         memory = found["recurrent_out"][:, 0] if self.memory_size else absent
         return Decision(Actions(continuous, discrete), continuous, absent, memory)
 
+    def pack(self) -> PackedPolicy:
+        """Turn the policy into plain data, with a seed drawn from its generator."""
+        seed = int(self._rng.integers(2**63))
+        return _PackedModel(self.path, self._content, self._deterministic, seed)
+
+
+class _PackedModel(NamedTuple):
+    path: Path
+    content: bytes
+    deterministic: bool
+    seed: int
+
+    def unpack(self, stream: int) -> Policy:
+        seed = self.seed, stream
+        return ModelPolicy(
+            self.path, deterministic=self.deterministic, seed=seed, content=self.content
+        )
+
 
 def _listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
     return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def _read(path: Path) -> bytes:
     if path.suffix == ".pt":
         raise ModelError(f"{path} is a PyTorch checkpoint. Give the .onnx file saved beside it.")
     try:
-        # Loading from bytes never follows a model's references to other files.
-        return onnx.load_from_string(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read the model {path}: {error.strerror}") from error
-    except DecodeError as error:
-        raise ModelError(f"{path} is not an ONNX model.") from error
 
 
 def _seed_sampling(model: onnx.ModelProto, rng: np.random.Generator) -> None:

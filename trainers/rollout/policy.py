@@ -33,6 +33,13 @@ class Policy(Protocol):
         """Choose an action for each of N agents."""
 
 
+class PackedPolicy(Protocol):
+    """A policy as plain data, for another process."""
+
+    def unpack(self, stream: int) -> Policy:
+        """Make the policy ready to act. Each `stream` gives it different noise."""
+
+
 class Snapshot(NamedTuple):
     """A policy as plain data: arrays for a graph that takes them as inputs."""
 
@@ -86,7 +93,7 @@ class SnapshotPolicy:
     def __init__(
         self, snapshot: Snapshot, spec: BehaviorSpec, rng: np.random.Generator | None
     ) -> None:
-        self.snapshot, self.version = snapshot, snapshot.version
+        self.snapshot, self.version, self._spec = snapshot, snapshot.version, spec
         self._session = open_session(snapshot.bind().SerializeToString())
         shapes = {value.name: value.shape for value in self._session.get_inputs()}
         self.memory_size: int = shapes.get("recurrent_in", [0])[-1]
@@ -121,3 +128,18 @@ class SnapshotPolicy:
             found["log_probs"],
             found["recurrent_out"][:, 0] if self.memory_size else absent,
         )
+
+    def pack(self) -> PackedPolicy:
+        """Turn the policy into plain data, with a seed drawn from its generator."""
+        seed = int(self._rng.integers(2**63)) if self._rng else None
+        return _PackedSnapshot(self.snapshot, self._spec, seed)
+
+
+class _PackedSnapshot(NamedTuple):
+    snapshot: Snapshot
+    spec: BehaviorSpec
+    seed: int | None
+
+    def unpack(self, stream: int) -> Policy:
+        rng = None if self.seed is None else np.random.default_rng([self.seed, stream])
+        return SnapshotPolicy(self.snapshot, self.spec, rng)

@@ -38,6 +38,11 @@ class EnvSettings(Section):
     workers: Annotated[Integer, OURS, Field(ge=0, le=1024)] = 0
     ray_address: Annotated[Annotated[Text, AfterValidator(_ray_address)] | None, OURS] = None
 
+    @property
+    def on_cluster(self) -> bool:
+        """Tell whether `ray_address` names a Ray that is not ours to start."""
+        return self.ray_address not in (None, "local")
+
 
 class EngineSettings(Section):
     """Unity's window, quality and clock."""
@@ -87,6 +92,10 @@ class RunSettings(Section):
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
     torch_settings: TorchSettings = TorchSettings()
     debug: bool = False
+
+    def changed(self, section: str, **values: object) -> "RunSettings":
+        """Copy the settings with other values, which are not checked, in one section."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     def for_behavior(self, name: str, seen: Collection[str] = ()) -> BehaviorSettings:
         """Return the settings that a behavior trains with; `seen` names the game's others.

@@ -41,6 +41,7 @@ class UnityPlayers:
     on the caller's thread. Logs go to `log_dir`, or with None to a temporary folder.
     `side_channels` are `mlagents_envs` channels, each of which talks to every player. With
     `may_quit`, a build that exits cleanly has been closed by the user, and is not started again.
+    Messages and log names count the players from `first_player`.
     """
 
     def __init__(
@@ -51,11 +52,13 @@ class UnityPlayers:
         log_dir: Path | None,
         side_channels: Iterable[Any] = (),
         may_quit: bool = False,
+        first_player: int = 0,
     ) -> None:
         if env.env_path is None and env.num_envs > 1:
             raise SettingsError("--num-envs needs a build (--env): the Editor is a single player.")
         self.package_version: str | None = None
         self._env, self._engine, self._may_quit = env, engine, may_quit
+        self._first_player = first_player
         self._executable = None if env.env_path is None else find_executable(env.env_path)
         self._channels = SideChannels(side_channels)
         self._parameters: dict[str, Sampler] = {}
@@ -144,21 +147,22 @@ class UnityPlayers:
         raise GameError(f"No port from {first} up is free. Choose a lower --base-port.")
 
     def _launch(self, number: int, port: int) -> Player:
-        process = None
+        process, label = None, self._first_player + number
         if self._executable:
             process = PlayerProcess(
                 self._executable,
                 port,
                 headless=self._engine.no_graphics
-                or (self._engine.no_graphics_monitor and number > 0),
-                log=self._log_dir / f"Player-{number}.log",
+                or (self._engine.no_graphics_monitor and label > 0),
+                log=self._log_dir / f"Player-{label}.log",
                 arguments=self._env.env_args or (),
             )
         return self._new_player(number, port, process)
 
     def _new_player(self, number: int, port: int, process: PlayerProcess | None) -> Player:
         outbox = engine_records(self._engine) + parameter_records(self._parameters) + self._opening
-        return Player(number, port, process, outbox, answered_at=time.monotonic())
+        label = self._first_player + number
+        return Player(number, label, port, process, outbox, answered_at=time.monotonic())
 
     def _take(self, call: Call) -> PlayerStep | PlayerLost | None:
         """Deal with one request, from whoever made it."""

@@ -22,6 +22,7 @@ class Player:
     """One life of a player. Its replacement is a new `Player` with the same number and port."""
 
     number: int
+    label: int  # its number in the whole run, which may have players on other machines
     port: int
     process: PlayerProcess | None  # None for the Editor
     outbox: bytes  # side-channel records for the next reply
@@ -35,7 +36,7 @@ class Player:
     hinted: bool = False
 
     def __str__(self) -> str:
-        return f"Player {self.number}" if self.process else "The Editor"
+        return f"Player {self.label}" if self.process else "The Editor"
 
     def take_outbox(self) -> bytes:
         """Empty the outbox and return what it held."""

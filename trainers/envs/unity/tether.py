@@ -46,13 +46,15 @@ if sys.platform == "win32":
             _kernel.CloseHandle(self._job)
 
 else:
+    # The watcher is our grandchild, since Ray kills a worker's children as it ends the worker.
+    _WATCH = "trap '' HUP INT TERM; exec 3<&0; (read _ <&3; kill -s KILL 0) & wait"
 
     class Tether:
-        """A process group whose leader kills it when our end of a pipe closes."""
+        """A process group with a watcher, which kills it when our end of a pipe closes."""
 
         def __init__(self) -> None:
             self._leader = subprocess.Popen(
-                ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"],
+                ["/bin/sh", "-c", _WATCH],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -1,0 +1,163 @@
+"""Running a game without learning: to watch, to score, or to see what it holds."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
+from trainers.brains.given import load_models, load_rival
+from trainers.control import Callback, Control
+from trainers.envs.base import Environment, GameClosed, PlayerStep
+from trainers.errors import ModelError
+from trainers.events import Finished, Observer
+from trainers.playback import play_models
+from trainers.rivals.match import WinRate, play_matches
+from trainers.rollout.collector import Collector, LocalCollector
+from trainers.rollout.harvest import Harvest
+from trainers.rollout.idle import idle_actions
+from trainers.rollout.model_policy import ModelPolicy
+from trainers.runs.layout import Which
+from trainers.runs.names import is_run, run_path
+from trainers.runs.run import load_run
+from trainers.runs.stop import StopRequest
+from trainers.scoring import Score, score_behaviors
+from trainers.settings.run import RunSettings
+from trainers.specs import BehaviorSpec
+
+if TYPE_CHECKING:
+    from mlagents_envs.base_env import BaseEnv
+    from mlagents_envs.side_channel import SideChannel
+
+INSPECTION_SECONDS = 3.0  # how long to go on looking for behaviors after the latest new one
+
+
+def play(
+    settings: RunSettings,
+    *,
+    checkpoint: Which = None,
+    lesson: int | None = None,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    callbacks: Sequence[Callback] = (),
+    stop: StopRequest | None = None,
+    record: Path | None = None,
+) -> None:
+    """Play a run's saved models, in its saved lessons or in `lesson`, until told to stop.
+
+    With `record`, each behavior's episodes are written to a `.demo` file in that folder.
+    """
+    stop = stop or StopRequest()
+    emit = broadcast([], callbacks, Control(stop, None))
+    with _playing(settings, checkpoint, lesson, env, side_channels, emit, stop, record) as playing:
+        for _harvest in playing.harvests:
+            pass
+    emit(Finished(stop.reason or "", complete=True))
+
+
+def evaluate(
+    settings: RunSettings,
+    *,
+    episodes: int = 100,
+    checkpoint: Which = None,
+    lesson: int | None = None,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    stop: StopRequest | None = None,
+) -> dict[str, Score]:
+    """Score a run's saved models over a number of episodes of each behavior."""
+    stop = stop or StopRequest()
+    with _playing(
+        settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
+    ) as playing:
+        patience = settings.env_settings.timeout_wait
+        return score_behaviors(playing.harvests, playing.models, episodes, patience)
+
+
+def evaluate_against(
+    settings: RunSettings,
+    rival: Path | Mapping[str, Path],
+    *,
+    episodes: int = 100,
+    checkpoint: Which = None,
+    lesson: int | None = None,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    stop: StopRequest | None = None,
+) -> WinRate:
+    """Play a run's saved models against a rival: one `.onnx` file, or a file for each behavior."""
+    stop = stop or StopRequest()
+    with closing_game(env):
+        settings = seeded(settings)
+        theirs = load_rival(settings, rival)
+        with _playing(
+            settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
+        ) as playing:
+            return play_matches(*playing, theirs, episodes)
+
+
+def inspect_game(
+    settings: RunSettings, *, stop: StopRequest | None = None
+) -> dict[str, BehaviorSpec]:
+    """Run a game for a few seconds with idle agents, and return the behaviors that it shows."""
+    stop, deadline = stop or StopRequest(), float("inf")
+    specs: dict[str, BehaviorSpec] = {}
+    with open_game(seeded(settings), None, (), None) as game, contextlib.suppress(GameClosed):
+        while not stop.reason and time.monotonic() < deadline:
+            for step in game.poll(0.05):
+                if isinstance(step, PlayerStep):
+                    for part in step.behaviors:
+                        if part.behavior.name not in specs:
+                            specs[part.behavior.name] = part.spec
+                            deadline = time.monotonic() + INSPECTION_SECONDS
+                    game.act(step.player, idle_actions(step))
+    return specs
+
+
+class _Playing(NamedTuple):
+    harvests: Iterator[Harvest]
+    collector: Collector
+    models: Mapping[str, ModelPolicy]
+
+
+@contextlib.contextmanager
+def _playing(
+    settings: RunSettings,
+    checkpoint: Which,
+    lesson: int | None,
+    env: "Environment | BaseEnv | None",
+    side_channels: Sequence["SideChannel"],
+    emit: Observer,
+    stop: StopRequest,
+    record: Path | None = None,
+) -> Iterator[_Playing]:
+    """Start the game with a run's models."""
+    with closing_game(env):
+        settings = seeded(settings).changed("checkpoint_settings", inference=True)
+        curriculum, saved, path = open_curriculum(settings, lesson), {}, run_path(settings)
+        if is_run(path) or checkpoint is not None or not settings.checkpoint_settings.models:
+            run = load_run(path)
+            saved = run.models(checkpoint)
+            if lesson is None:
+                curriculum.restore(run.checkpoint(checkpoint).curriculum)
+        if not (models := load_models(settings, saved)):
+            raise ModelError(f"{path} has no model to play. `export` makes them from a checkpoint.")
+        with (
+            open_game(settings, env, side_channels, None) as game,
+            _recorded(game, record) as played,
+        ):
+            collector = LocalCollector(played)
+            yield _Playing(
+                play_models(collector, models, curriculum, emit, stop), collector, models
+            )
+
+
+def _recorded(
+    game: Environment, folder: Path | None
+) -> contextlib.AbstractContextManager[Environment]:
+    if folder is None:
+        return contextlib.nullcontext(game)
+    from trainers.envs.unity.recorder import DemoRecorder
+
+    return DemoRecorder(game, folder)

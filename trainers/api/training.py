@@ -1,0 +1,164 @@
+"""Training: putting together the parts of a run."""
+
+import contextlib
+import importlib
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
+from trainers.brains.staff import Staff
+from trainers.control import Callback, Control
+from trainers.controller import Controller
+from trainers.envs.base import Environment
+from trainers.errors import SettingsError
+from trainers.events import Observer
+from trainers.remote.cluster import ray_session, require_ray
+from trainers.rivals.league import League
+from trainers.rollout.collector import LocalCollector
+from trainers.runs.early_stop import EarlyStop
+from trainers.runs.folder import RunFolder
+from trainers.runs.names import CONFIGURATION, is_run, run_path
+from trainers.runs.record import Recorder
+from trainers.runs.run import Run
+from trainers.runs.stop import StopRequest
+from trainers.runs.summaries import Summaries
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.run import RunSettings
+from trainers.state import Checkpoint
+
+if TYPE_CHECKING:
+    from mlagents_envs.base_env import BaseEnv
+    from mlagents_envs.side_channel import SideChannel
+
+    from trainers.remote.collector import RemoteCollector
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    settings: RunSettings,
+    *,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    callbacks: Sequence[Callback] = (),
+    stop: StopRequest | None = None,
+    command: Sequence[str] = (),
+    sources: Sequence[Path] = (),
+    reward_functions: Mapping[str, Callable[..., object]] | None = None,
+) -> Run:
+    """Train every behavior of a game, and return the saved run.
+
+    The game is `env`, which is closed afterwards, or else the one that the settings name.
+    `command` and `sources` (the config and curriculum files) go into the run's record.
+    `reward_functions` gives ensemble brains, by name, the reward of an imagined step.
+    """
+    with closing_game(env), contextlib.ExitStack() as stack:
+        settings = seeded(_continued(settings)).changed("checkpoint_settings", inference=False)
+        stop = stop or StopRequest()
+        _check_workers(settings, env, side_channels)
+        folder = stack.enter_context(RunFolder(settings))
+        saved = folder.restored.brains if folder.restored else {}
+        staff = Staff(
+            _as_trained(settings), saved, lambda: bool(stop.reason), reward_functions or {}
+        )
+        stack.callback(staff.close)
+        curriculum = open_curriculum(settings, settings.checkpoint_settings.lesson)
+        if folder.restored:
+            curriculum.restore(folder.restored.curriculum)
+        record = Recorder(
+            folder.path,
+            settings,
+            command=command,
+            sources=sources,
+            game_version=lambda: collector.package_version,
+        )
+        stack.enter_context(record)
+        summaries = stack.enter_context(Summaries(folder.path, settings))
+        collector = stack.enter_context(_collector(settings, env, side_channels, folder.log_dir))
+        importlib.import_module("trainers.brains.learner")  # TensorFlow loads while players start
+
+        observers: list[Observer] = [record, summaries, EarlyStop(settings, stop)]
+        emit = broadcast(observers, callbacks, Control(stop, summaries))
+        league = League(collector, settings, saved)
+
+        def checkpoint() -> Checkpoint:
+            brains = staff.states(record.model_metadata(), curriculum.lesson_start)
+            return Checkpoint(league.add_to(brains), curriculum.state())
+
+        Controller(settings, league, staff, curriculum, folder, emit, checkpoint).run(stop)
+    return Run(folder.path)
+
+
+def _continued(settings: RunSettings) -> RunSettings:
+    """On a resume, keep the seed that the run was given and the run that it started from."""
+    path = run_path(settings)
+    if not (
+        settings.checkpoint_settings.resume and is_run(path) and (path / CONFIGURATION).exists()
+    ):
+        return settings
+    stored = Run(path).settings
+    origin = stored.checkpoint_settings.initialize_from
+    settings = settings.changed("checkpoint_settings", initialize_from=origin)
+    if settings.env_settings.seed != -1:
+        return settings
+    return settings.changed("env_settings", seed=stored.env_settings.seed)
+
+
+def _check_workers(settings: RunSettings, env: object, side_channels: Sequence[object]) -> None:
+    """Refuse what workers cannot do, before the run's folder is touched."""
+    game = settings.env_settings
+    if not game.workers:
+        if game.on_cluster:
+            logger.warning("The cluster at %s is not used without --workers.", game.ray_address)
+        return
+    if env is not None:
+        obstacle = "the game given as env= is in this one. Name it in env_settings.env_path"
+    elif side_channels:
+        obstacle = "side_channels are in this one. Leave them out"
+    elif game.env_path is None:
+        obstacle = "cannot start the Editor. Name a build with --env"
+    else:
+        require_ray()
+        return
+    raise SettingsError(
+        f"Workers start their games in other processes, and {obstacle}, or set --workers=0."
+    )
+
+
+def _as_trained(settings: RunSettings) -> RunSettings:
+    """Turn `threaded` on if there are workers, which play on through updates as it does.
+
+    The run stores the settings as they were given, so a resume with no workers is as before.
+    """
+    if not settings.env_settings.workers:
+        return settings
+
+    def threaded(behavior: BehaviorSettings) -> BehaviorSettings:
+        return behavior.model_copy(update={"threaded": True})
+
+    default = settings.default_settings or (None if settings.behaviors else BehaviorSettings())
+    behaviors = {name: threaded(behavior) for name, behavior in settings.behaviors.items()}
+    return settings.model_copy(
+        update={"behaviors": behaviors, "default_settings": default and threaded(default)}
+    )
+
+
+@contextlib.contextmanager
+def _collector(
+    settings: RunSettings,
+    env: "Environment | BaseEnv | None",
+    side_channels: Sequence["SideChannel"],
+    log_dir: Path,
+) -> Iterator["LocalCollector | RemoteCollector"]:
+    """Start the game, here or on workers."""
+    if not settings.env_settings.workers:
+        with open_game(settings, env, side_channels, log_dir) as game:
+            yield LocalCollector(game)
+        return
+    with ray_session(settings.env_settings.ray_address):
+        from trainers.remote.collector import RemoteCollector  # needs Ray
+
+        with contextlib.closing(RemoteCollector(settings, log_dir)) as collector:
+            yield collector
