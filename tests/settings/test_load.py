@@ -168,6 +168,7 @@ def test_derived_defaults(load):
         ("even_checkpoints: true, keep_checkpoints: 0", "keep_checkpoints"),
         ("stop_plateau: 0", "stop_plateau"),
         ("trainer_type: online_bc", "retired"),
+        ("behavioral_cloning: {demo_path: d, batch_size: -1}", "batch_size"),
         ("self_play: {hard_opponents: 11}", "hard_opponents"),
         ("trainer_type: sac, hyperparameters: {steps_per_update: 0}", "more than 0"),
         ("trainer_type: ensemble, network_settings: {memory: {}}", "no history"),
@@ -227,6 +228,11 @@ def test_an_ensemble_and_ppo_take_from_each_others_defaults_only_what_was_writte
     assert load(text % ("ensemble", "ppo")).behaviors["A"].ppo == PPOHyperparameters(beta=0.5)
     ensemble = load(text % ("ppo", "ensemble")).behaviors["A"].ensemble
     assert ensemble == EnsembleHyperparameters(beta=0.5)
+
+
+def test_cloning_steps_count_exchanges_too(load):
+    text = "behaviors: {A: {step_unit: exchanges, behavioral_cloning: {demo_path: d, steps: 5}}}"
+    assert load(text).behaviors["A"].in_decisions(3).behavioral_cloning.steps == 15
 
 
 def test_an_ensembles_key_names_its_trainer(refusal):

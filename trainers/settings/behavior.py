@@ -121,7 +121,7 @@ class EnsembleHyperparameters(PPOHyperparameters):
     updates_per_vote: Count = 4
     vote_length: Count = 100
     vote_share: Fraction = 0.7
-    vote_patience: Count = 2
+    vote_patience: Count = 3
 
 
 class SACHyperparameters(Section):
@@ -224,11 +224,11 @@ class BehavioralCloningSettings(Section):
     lenient = True
 
     demo_path: PathText
-    steps: Integer = 0
+    steps: Annotated[Integer, Usable(0)] = 0
     strength: Weight = 1.0
-    samples_per_update: Integer = 0
-    num_epoch: Integer | None = None
-    batch_size: Integer | None = None
+    samples_per_update: Annotated[Integer, Usable(0)] = 0
+    num_epoch: Annotated[Integer | None, Usable(0)] = None
+    batch_size: Annotated[Integer | None, Usable(0)] = None
 
 
 class BehaviorSettings(Section):
@@ -292,6 +292,8 @@ class BehaviorSettings(Section):
             for key in ("max_steps", "summary_freq", "checkpoint_interval", "stop_plateau")
             if (steps := getattr(self, key)) is not None
         }
+        if cloning := self.behavioral_cloning:
+            scaled["behavioral_cloning"] = dict(cloning) | {"steps": cloning.steps * factor}
         return self.model_validate(dict(self) | scaled | {"step_unit": "decisions"})
 
     @field_validator("hyperparameters", mode="before")

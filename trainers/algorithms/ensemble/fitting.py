@@ -93,7 +93,7 @@ class Fitter:
             return np.asarray(self._run(stack, np.array(count, np.int32), held))
 
         branches = [
-            EarlyStopping(branch.variables, losses, settings.model_patience)
+            EarlyStopping(branch, losses, settings.model_patience)
             for branch, losses in zip(self._models.branches, train(0), strict=True)
         ]
         taken = 0

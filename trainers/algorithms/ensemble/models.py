@@ -17,6 +17,8 @@ REWARDS = 2  # outputs after the change: the reward if play goes on, and if it e
 ENDING_UNITS = 32
 TINY = 1e-6
 OUTPUT_GAIN = 0.1
+EDGE = 0.25  # a state is clearly out of bounds by this share of a usual step's change
+EDGE_GAIN = 10.0  # lets the few endings seen raise the odds quickly
 
 
 class Prediction(NamedTuple):
@@ -34,6 +36,8 @@ class Scales(NamedTuple):
     deviation: Tensor  # [S + A]
     low: Tensor  # [S + A]
     high: Tensor  # [S + A]
+    floor: Tensor  # [S], the bounds within which play has gone on, held-out steps aside
+    ceiling: Tensor  # [S]
     whole: Tensor  # [S], 1.0 for what has only ever been a whole number, such as a mask
     change: Tensor  # [S], the root mean square
     reward_means: Tensor  # [2], where play went on and where it ended
@@ -42,7 +46,9 @@ class Scales(NamedTuple):
 
 
 def measure_scales(steps: Steps) -> Scales:
-    """Describe at least one step."""
+    """Describe steps, of which at least one is not held out."""
+    used = ~steps.held_out
+    alive = np.concatenate([steps.states[used], steps.next_states[used & ~steps.ended]])
     states = np.concatenate([steps.states, steps.next_states[steps.last]])
     inputs = np.concatenate([steps.states, steps.actions], 1)
     deviation = inputs.std(0, dtype=np.float64)
@@ -55,6 +61,8 @@ def measure_scales(steps: Steps) -> Scales:
         deviation=np.where(deviation > TINY, deviation, 1),
         low=np.append(states.min(0), steps.actions.min(0)),
         high=np.append(states.max(0), steps.actions.max(0)),
+        floor=alive.min(0),
+        ceiling=alive.max(0),
         whole=(states == states.round()).all(0),
         change=np.maximum(np.sqrt(changes.mean(0)), TINY),
         reward_means=means,
@@ -95,6 +103,8 @@ class Models:
 
     Endings are rare, so they are overfitted long before the rest is learned. Each model therefore
     has two `branches` that stop apart: one for the change and the reward, and one for the ending.
+    Many games end when some number passes a limit, which a network cannot tell from a few
+    examples. So the odds also have a weight for each number's leaving the bounds seen in play.
     Outputs of zero stand for no change, the mean reward and the usual rate of endings.
     """
 
@@ -111,12 +121,17 @@ class Models:
         self._is_mask = (np.arange(states) >= states - masks).astype(np.float32)
         inputs, hidden = states + actions, [settings.model_hidden_units] * settings.model_num_layers
         layers = Layers(rng, PREFIX)
-        self.branches = (
-            Perceptrons(layers.within("change"), self.count, [inputs, *hidden, states + REWARDS]),
-            Perceptrons(layers.within("ending"), self.count, [inputs, ENDING_UNITS, 1]),
+        self._change, self._ending, self._edges = (
+            Perceptrons(layers.within(name), self.count, widths)
+            for name, widths in (
+                ("change", [inputs, *hidden, states + REWARDS]),
+                ("ending", [inputs, ENDING_UNITS, 1]),
+                ("edges", [states, 1]),
+            )
         )
+        self.branches = self._change.variables, self._ending.variables + self._edges.variables
         self.weights = dict(layers.variables)
-        named = zip(Scales._fields, [*[inputs] * 4, states, states, REWARDS, (), ()], strict=True)
+        named = zip(Scales._fields, [*[inputs] * 4, *[states] * 4, REWARDS, (), ()], strict=True)
         self.scales = Scales(*(layers.variable(n, np.ones(s), trainable=False) for n, s in named))
         self._variables = layers.variables
         self.restart()
@@ -124,8 +139,8 @@ class Models:
     def restart(self) -> None:
         """Give each model random weights of its own."""
         self.fits = 0
-        for branch in self.branches:
-            branch.randomize(self._rng)
+        for network in self._change, self._ending, self._edges:
+            network.randomize(self._rng)
 
     def rescale(self, steps: Steps) -> None:
         """Take the scales and ranges from these steps."""
@@ -135,11 +150,11 @@ class Models:
     def predict(self, states: Tensor, actions: Tensor) -> Prediction:
         """Take a step from states [K, N, S] with actions [K, N, A], within the range seen."""
         scales, size = self.scales, self._states
-        outputs, odds = self._outputs(states, actions)
-        change, rewards = tf.split(outputs, [size, REWARDS], -1)
+        inputs = self._normalized(states, actions)
+        change, rewards = tf.split(self._change(inputs), [size, REWARDS], -1)
         moved = states + change * scales.change
         moved += tf.stop_gradient(tf.round(moved) - moved) * scales.whole
-        endings = tf.sigmoid(odds + scales.ending_odds)
+        endings = tf.sigmoid(self._odds(inputs, moved) + scales.ending_odds)
         rewards = rewards * scales.reward_deviation + scales.reward_means
         return Prediction(
             tf.clip_by_value(moved, scales.low[:size], scales.high[:size]),
@@ -149,7 +164,8 @@ class Models:
 
     def losses(self, steps: Steps) -> Tensor:
         """Give each branch's loss [2, K, N], each model on steps [K, N] of its own."""
-        return self._losses(*self._outputs(steps.states, steps.actions), steps)
+        inputs = self._normalized(steps.states, steps.actions)
+        return self._losses(self._change(inputs), self._odds(inputs, steps.next_states), steps)
 
     def idle_losses(self, steps: Steps) -> Tensor:
         """Give each branch's loss [2, N] for predicting no change."""
@@ -166,11 +182,16 @@ class Models:
             variable.assign(arrays[name])
         self.fits = arrays[f"{PREFIX}fits"].item()
 
-    def _outputs(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+    def _normalized(self, states: Tensor, actions: Tensor) -> Tensor:
         scales = self.scales
         inputs = tf.clip_by_value(tf.concat([states, actions], -1), scales.low, scales.high)
-        outputs, odds = (each((inputs - scales.mean) / scales.deviation) for each in self.branches)
-        return outputs, tf.squeeze(odds, -1)
+        return (inputs - scales.mean) / scales.deviation
+
+    def _odds(self, inputs: Tensor, next_states: Tensor) -> Tensor:
+        scales = self.scales
+        beyond = tf.abs(next_states - tf.clip_by_value(next_states, scales.floor, scales.ceiling))
+        outside = EDGE_GAIN * tf.tanh(beyond / (EDGE * scales.change))
+        return tf.squeeze(self._ending(inputs) + self._edges(outside), -1)
 
     def _losses(self, outputs: Tensor, odds: Tensor, steps: Steps) -> Tensor:
         """Give the squared errors of the change and the reward, and the ending's cross-entropy."""

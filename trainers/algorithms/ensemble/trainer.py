@@ -72,20 +72,21 @@ class EnsembleTrainer:
                 stage()
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
-        """Run one round. Just after a lesson change, it may only store its steps."""
-        experience, store = Experience(trajectories, 1), self._store
+        """Run one round. When stopping, or just after a lesson change, it only stores steps."""
+        experience, store, stopping = Experience(trajectories, 1), self._store, self._brief.stopping
         figures: dict[str, float] = {"Real Steps": len(experience.rewards)}
         scalars: dict[str, float] = {}
         if (stage := max(each.origin.stage for each in trajectories)) > store.stage:
             store.begin_stage(stage)
             self._fitter.restart()
         current = [each for each in trajectories if each.origin.stage == store.stage]
-        if current and self._models.fits:
+        if current and self._models.fits and not stopping():
             figures |= self._audit.returns(current)
         store.add(current)
         figures["Stored Steps"] = len(store)
         split = 0 < store.steps.held_out.sum() < len(store)
-        if current and split and len(store) >= self._settings.steps_per_round:
+        enough = split and len(store) >= self._settings.steps_per_round
+        if current and enough and not stopping():
             figures |= self._fit()
             rates = scheduled_rates(self._settings, step / self._brief.settings.max_steps)
             with self._normalized_as_it_will_be(trajectories):
