@@ -9,18 +9,19 @@ from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, Rewards
 from trainers.runs.run import Run
 from trainers.runs.stop import StopRequest
 from trainers.settings.shipped import shipped_path
-from trainers.sweeps.record import Trial
+from trainers.sweeps.record import Result, Trial
 from trainers.sweeps.score import GROUP_REWARD, NoScoreError, late_reward, mean_reward
 from trainers.sweeps.stages import MATCHES, PAUSED, Job, train_stages
 
 AT = {"behavior": "A", "seconds": 0}
+RANKS = dict.fromkeys(PERCENTILES, 0)
 
 
 def rising_curve(folder, *more):
     """At step 10 * n, an episode with a reward of n, up to step 200."""
-    writer, ranks = MetricsWriter(folder), dict.fromkeys(PERCENTILES, 0)
+    writer = MetricsWriter(folder)
     for n in range(1, 21):
-        writer.write(RewardsRow(**AT, step=10 * n, episodes=1, mean=n, std=0, percentiles=ranks))
+        writer.write(RewardsRow(**AT, step=10 * n, episodes=1, mean=n, std=0, percentiles=RANKS))
     for row in more:
         writer.write(row)
     return run_curves(Run(folder), "", "")[0]
@@ -70,15 +71,19 @@ def test_two_brains_pause_together_and_are_scored_with_their_lessons(tmp_path):
     launch = run.record.latest
     assert (percent, launch.reason, launch.seed) == (25, PAUSED, 10_001)
     assert 1500 <= min(brain.step for brain in run.brains.values()) < 3000  # the next stage
-    small, big = (mean_reward(run, 25, [name]) for name in ("SmallWallJump", "BigWallJump"))
-    assert small != big
-    assert (result.lessons, result.reward) == (2 + 2, pytest.approx((small + big) / 2))
+    assert result == Result(lessons=2 + 2, reward=mean_reward(run, 25, []))
     with pytest.raises(NoScoreError, match="'Absent' finished no episode"):
         mean_reward(run, 25, ["Absent"])
 
     # Had the sweep been killed before it noted the stage, the run would not train again.
     assert next(train_stages(job, StopRequest())) == (25, [result])
     assert len(run.record.launches) == 1
+
+    # Untrained, both brains score alike, so they are given later episodes that differ.
+    late = {"step": 99_000, "seconds": 0, "episodes": 1, "std": 0, "percentiles": RANKS}
+    for behavior, mean in (("SmallWallJump", 1), ("BigWallJump", 4)):
+        MetricsWriter(run.path).write(RewardsRow(behavior=behavior, mean=mean, **late))
+    assert (mean_reward(run, 25, []), mean_reward(run, 25, ["BigWallJump"])) == (2.5, 4)
 
 
 def test_self_play_is_scored_by_its_win_rate_against_the_rival(tmp_path):

@@ -14,7 +14,7 @@ from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, results_folder
 from trainers.cli.paste import command_line, program
 from trainers.cli.resolve import game_and_config, resolve
-from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.launch import is_unity
 from trainers.envs.unity.process import find_executable
 from trainers.errors import BrainyardError, SettingsError
 from trainers.paths import typed_path
@@ -167,9 +167,8 @@ def _read_recipe(arguments: Arguments) -> tuple[Recipe, RunSettings]:
 
 def _build(settings: RunSettings) -> Path | None:
     """Find the game's executable, if it is a Unity build."""
-    game = settings.env_settings.env_path or ""
-    in_python = game in SCENES or game.startswith(("gym:", "pettingzoo:"))
-    return None if in_python else find_executable(game)
+    game = settings.env_settings.env_path
+    return find_executable(game) if game and is_unity(game) else None
 
 
 def _require_extra() -> None:
