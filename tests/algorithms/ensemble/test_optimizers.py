@@ -1,0 +1,203 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.imagining import HYBRID, LINE, brief_for, imagination_for
+from trainers.algorithms.descent import Rates
+from trainers.algorithms.ensemble.imagination import lambda_returns
+from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, Ascent, actor_variables, resample
+from trainers.algorithms.ensemble.trust_region import (
+    conjugate_gradient,
+    fisher_product,
+    mean_kl,
+    trust_region_step,
+)
+from trainers.errors import SettingsError
+from trainers.networks.actions import ActionDistribution
+
+SIGNS = np.float32([[-1, 1, 1], [1, 1, 1]])
+
+
+def quiz(states, actions):
+    """Pay up to 1 for a push of half the sign, and 1 for the choice that names it."""
+    sign = states[..., 0]
+    right = tf.where(sign > 0, actions[..., 2], actions[..., 1])
+    return states, 1 - tf.square(actions[..., 0] - sign / 2) * 4 + right, tf.ones_like(sign)
+
+
+def linear(states, actions):
+    moved = states + actions
+    return moved, -tf.square(moved[..., 0]), tf.zeros_like(moved[..., 0])
+
+
+def test_lambda_returns_mix_the_critic_in_and_stop_at_an_ending():
+    rewards, next_values = tf.constant([[1.0, 1], [2, 2]]), tf.constant([[10.0, 10], [8, 8]])
+    returns = lambda_returns(rewards, next_values, tf.constant([[0.5, 0], [0.5, 0.5]]), 0.5)
+    np.testing.assert_allclose(returns, [[5, 1], [6, 6]])  # 2 + 8/2 = 6; 1 + (10/2 + 6/2)/2 = 5
+
+
+def test_resampling_follows_the_weights():
+    chosen = resample(np.array([0, 1, 0.5, 0, 0.5, 0]), 8, np.random.default_rng(0))
+    np.testing.assert_equal(np.bincount(chosen, minlength=6), [0, 4, 2, 0, 2, 0])
+
+
+def test_training_mixes_the_models_at_every_step_and_a_vote_keeps_them_apart():
+    def counting(states, _):
+        number = tf.range(3.0)[:, None] + tf.zeros_like(states[..., 0])
+        return states + 100, number, tf.fill(number.shape, 0.5)
+
+    brief = brief_for(LINE, num_models=3, rollout_length=30, vote_length=2, gamma=0.5)
+    imagination = imagination_for(brief, counting)
+    draw = imagination.draw(np.float32(np.arange(50))[:, None], 6 * 30)
+    rollouts = imagination.roll_out(draw)
+    assert [set(each) for each in rollouts.rewards.numpy().T] == [{0, 1, 2}] * 6
+    np.testing.assert_equal(rollouts.next_states[-1].numpy(), draw.starts + 3000)
+    scores = imagination.scores(imagination.draw_for_each_model(np.zeros((4, 1), np.float32)))
+    np.testing.assert_allclose(scores, [0, 1.25, 2.5])  # k, then k if it goes on, discounted
+
+
+def test_no_value_is_believed_that_the_rewards_could_not_add_up_to():
+    brief = brief_for(LINE, num_models=1, rollout_length=1, normalize_rewards=False)
+    imagination = imagination_for(brief, lambda s, _: (s, 0 * s[..., 0], 0 * s[..., 0]))
+    imagination.rescale(np.float32([1, 2]))
+    imagination.network.trainable["critic/value/bias"].assign([1e6])
+    imagined = imagination.imagine(imagination.draw(np.zeros((1, 1), np.float32), 1))
+    np.testing.assert_allclose(imagined.returns, [0.9 * 2 / (1 - 0.9)], rtol=1e-5)
+
+
+def test_bptt_gives_the_known_gradient_of_a_linear_system():
+    """With a = kx and x' = x + a, the return of -x'² is -Σ gamma^(t-1) x² (1 + k)^2t."""
+    shape = {"hidden_units": 1, "activation": "relu", "scale_actions": False}
+    options = {"num_models": 1, "rollout_length": 3, "lambd": 1, "policy_optimizer": "bptt"}
+    brief = brief_for(LINE, network=shape, **options)
+    imagination, start, k = imagination_for(brief, linear), 2.0, -0.25
+    weights = imagination.network.trainable
+    for variable in weights.values():
+        variable.assign(np.zeros(variable.shape))
+    weights["actor/dense_0/from_sensor_0/kernel"].assign([[1]])
+    weights["actor/head/mean/kernel"].assign([[k]])
+
+    draw = imagination.draw(np.float32([[start]]), 3)
+    draw = tf.nest.map_structure(tf.constant, draw._replace(normal=0 * draw.normal))
+    gradients, _, _ = Ascent(brief, imagination).policy_gradient(draw, 0.0)
+    slope = sum(0.9 ** (t - 1) * start**2 * 2 * t * (1 + k) ** (2 * t - 1) for t in (1, 2, 3))
+    found = dict(zip(weights, gradients, strict=False))
+    np.testing.assert_allclose(found["actor/head/mean/kernel"], [[slope]], rtol=1e-5)
+
+
+def test_the_kl_of_a_hybrid_action():
+    old = ActionDistribution(tf.zeros([1, 1]), tf.zeros(1), [tf.math.log([[0.5, 0.5]])])
+    new = ActionDistribution(tf.ones([1, 1]), tf.math.log([2.0]), [tf.math.log([[0.25, 0.75]])])
+    expected = np.log(2) + (1 + 1) / (2 * 4) - 0.5 + 0.5 * np.log(2) + 0.5 * np.log(2 / 3)
+    np.testing.assert_allclose(mean_kl(old, new), expected, rtol=1e-5)
+
+
+def test_conjugate_gradient_solves_a_small_system():
+    matrix = tf.constant([[4.0, 1], [1, 3]])
+    solution = conjugate_gradient(lambda x: tf.linalg.matvec(matrix, x), tf.constant([1.0, 2]), 5)
+    np.testing.assert_allclose(solution, [1 / 11, 7 / 11], rtol=1e-5)
+
+
+@pytest.fixture
+def policy():
+    imagination = imagination_for(brief_for(HYBRID, network={"hidden_units": 3}), quiz)
+    return (lambda: imagination.policy(SIGNS)), actor_variables(imagination.network)
+
+
+def test_the_fisher_product_agrees_with_the_dense_matrix(policy):
+    """Fisher's matrix is J'MJ: J is the outputs' Jacobian, and M their own Fisher's matrix."""
+    distribution, variables = policy
+    old, dense = distribution(), 0
+    for row in range(len(SIGNS)):
+        with tf.GradientTape(persistent=True) as tape:
+            new = distribution()
+            outputs = tf.unstack(tf.concat([new.mean[row], new.log_sigma, new.branches[0][row]], 0))
+        jacobian = np.array(
+            [np.concatenate([np.ravel(g) for g in tape.gradient(o, variables)]) for o in outputs]
+        )
+        chances = tf.nn.softmax(old.branches[0][row]).numpy()
+        own = np.diag([np.exp(-2 * old.log_sigma[0]), 2, *chances])
+        own[2:, 2:] -= np.outer(chances, chances)
+        dense += jacobian.T @ own @ jacobian / len(SIGNS)
+    vector = np.random.default_rng(0).standard_normal(len(dense), np.float32)
+    product = fisher_product(lambda: mean_kl(old, distribution()), variables, vector)
+    np.testing.assert_allclose(product, dense @ vector, atol=1e-5)
+
+
+@pytest.mark.parametrize(("bound", "curvature"), [(0.01, 1), (0.5, 1), (0.01, 0.02)])
+def test_a_trust_region_step_gains_within_its_bound(policy, bound, curvature):
+    """Where the curvature is underestimated, only the line search keeps the bound."""
+    distribution, variables = policy
+    old = distribution()
+
+    def objective():
+        new = distribution()
+        return tf.reduce_mean((new.mean + new.branches[0][:, :1]) * SIGNS[:, :1] - new.log_sigma)
+
+    def kl():
+        return mean_kl(old, distribution())
+
+    before = objective()
+    trust_region_step(objective, kl, lambda: curvature * kl(), variables, bound)
+    assert objective() > before
+    assert 0.3 * bound < kl() <= bound
+
+
+def test_a_trust_region_step_that_finds_no_gain_changes_nothing(policy):
+    distribution, variables = policy
+    old, before = distribution(), [variable.numpy() for variable in variables]
+
+    def kl():
+        return mean_kl(old, distribution())
+
+    trust_region_step(
+        lambda: tf.reduce_mean(distribution().mean) - 1e7 * kl(), kl, kl, variables, 0.01
+    )
+    np.testing.assert_equal([variable.numpy() for variable in variables], before)
+
+
+@pytest.mark.parametrize("name", ["trpo", "vpg", "bptt"])
+def test_each_optimizer_learns_hybrid_actions_and_their_value(name):
+    sizes = {"batch_size": 128, "buffer_size": 512, "rollout_length": 2, "num_models": 1}
+    brief = brief_for(HYBRID, policy_optimizer=name, target_kl=0.05, **sizes)
+    imagination = imagination_for(brief, quiz)
+    optimizer, network = OPTIMIZERS[name](brief, imagination), imagination.network
+
+    def score():
+        return imagination.roll_out(imagination.draw(SIGNS, 2000)).rewards[0].numpy().mean()
+
+    untrained = network.arrays()
+    optimizer.compile(SIGNS)
+    np.testing.assert_equal(network.arrays(), untrained)
+    assert score() < 0.5
+    for _ in range(30):
+        optimizer.update(SIGNS, Rates(0.03, 0, 0.2))
+    assert score() > 1.8
+    np.testing.assert_allclose(imagination.values(SIGNS), score(), atol=0.15)
+
+
+def test_a_reward_function_sees_sensors_and_the_games_actions():
+    def reward(seen, actions, following):
+        moved = following[0][:, 0] - seen[0][:, 0]
+        return (
+            100 * moved + actions.continuous[:, 0] + 10 * tf.cast(actions.discrete[:, 0], "float")
+        )
+
+    brief = brief_for(HYBRID, reward_function=reward, num_models=1, rollout_length=1)
+    imagination = imagination_for(brief, lambda s, a: (s + 1, *quiz(s, a)[1:]))
+    draw = imagination.draw(np.float32([[0, 0, 1]]), 1)  # only the second choice is allowed
+    rollouts = imagination.roll_out(draw._replace(normal=np.float32([[[50]]])))
+    np.testing.assert_allclose(rollouts.rewards, [[100 + 1 + 10]])
+
+
+@pytest.mark.parametrize(
+    ("reward", "hint"),
+    [
+        (lambda seen, actions, following: np.sin(seen[0][:, 0]), "only TensorFlow operations"),
+        (lambda seen: seen[0][:, 0], r"must take \(observations, actions, next_observations\)"),
+        (lambda seen, actions, following: seen[0], r"the shape \(7,\) and not \(7, 1\)"),
+    ],
+)
+def test_a_faulty_reward_function_is_refused_at_once(reward, hint):
+    with pytest.raises(SettingsError, match=hint):
+        imagination_for(brief_for(LINE, reward_function=reward), linear)
