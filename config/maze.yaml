@@ -1,4 +1,4 @@
-# One reward, far away. Without the curiosity section, the agent never finds it.
+# One reward, far away. Without the curiosity section, the agent seldom finds it.
 behaviors:
   Maze:
     trainer_type: ppo
