@@ -41,7 +41,7 @@ def report_update(
         brief.behavior,
         step,
         scalars,
-        weights={name: variable.numpy() for name, variable in network.trainable.items()},
+        weights=network.read_weights(),
         gradients=findings.gradients,
         continuous_actions=experience.continuous,
         discrete_actions=experience.discrete,

@@ -58,6 +58,7 @@ def test_an_update_of_every_kind_of_network(monkeypatch):
 
     report, new = ledger.update(collect(ledger, 13, 7), 20), ledger.arrays
     assert (taken(ledger), len(traces)) == (1, 1)
+    assert ledger.trainer.quota == pytest.approx(32 * 20 * 24 / 20, abs=1)  # 20 steps fill 24
     assert report.scalars["Policy/Learning Rate"] == pytest.approx(0.0075)
     assert report.scalars.keys() >= {
         *(f"Losses/{name} Loss" for name in ("Policy", "Value", "Q1", "Q2")),

@@ -5,7 +5,7 @@ import math
 from trainers.settings.behavior import SACHyperparameters
 
 FEWEST_STEPS, MOST_STEPS = 32, 256  # gradient steps in an update
-WORK = 2**29  # weights times batch size times gradient steps, beside which publishing is cheap
+WORK = 2**30  # weights times batch size times gradient steps, beside which publishing is cheap
 FRESH_SHARE = 0.1  # of the store, which one policy may fill
 REFILL_SHARE, LONGEST_REFILL = 0.1, 10_000  # of the steps that a resumed store has lost
 

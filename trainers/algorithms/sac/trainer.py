@@ -44,6 +44,7 @@ class SACTrainer:
         self._signals = Signals(brief, network)
         self._descent = SoftDescent(network, sac, brief.use_xla)
         self._pace = Pace(sac, sum(math.prod(v.shape) for v in network.trainable.values()))
+        self._real_share = 1.0  # of the latest sequences, the rest being padding
         self.parts: Sequence[Part] = [
             self._descent.optimizer,
             self._descent.coefficients,
@@ -53,8 +54,8 @@ class SACTrainer:
 
     @property
     def quota(self) -> int:
-        """Give the number of steps that the next update needs more than."""
-        return self._pace.quota(self._store.steps)
+        """Give the number of steps, padding included, that the next update needs more than."""
+        return round(self._pace.quota(self._store.steps) / self._real_share)
 
     def compile(self) -> None:
         """Trace and compile, by taking no steps on a stack of the right shape."""
@@ -66,6 +67,7 @@ class SACTrainer:
         """Learn from the store, with these trajectories in it."""
         sac, store, signals = self._sac, self._store, self._signals
         experience, before = Experience(trajectories, self._length), store.steps
+        self._real_share = float(experience.real.mean())
         for trajectory in trajectories:
             store.add(trajectory)
         lost = step - store.steps
