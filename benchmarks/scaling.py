@@ -1,4 +1,4 @@
-"""Check that speed and memory hold up under strain. It takes about five minutes.
+"""Check that speed and memory hold up under strain. It takes about seven minutes.
 
     python benchmarks/scaling.py
     python benchmarks/scaling.py long-runs observers
@@ -22,9 +22,11 @@ from typing import NamedTuple
 from unittest import mock
 
 import psutil
+from bounds import player_limit
 from churn import Churn
 from published import in_subprocess, print_table
 from runner import Game, Job, every_brain, free_ports, scene_settings, verdict
+from versus_mlagents import ROWS
 
 from trainers import api
 from trainers.cli.main import main as command_line
@@ -135,7 +137,8 @@ def bear(load: Load, results: Path) -> Usage:
 
 def slow_player(length: float, results: Path) -> Iterator[Finding]:
     """Compare seven players' rates with and without a slow eighth."""
-    settings = scene_settings("balance", every_brain("max_steps", int(50_000 * length)))
+    steps = every_brain("max_steps", int(50_000 * length))
+    settings = scene_settings("balance", steps, every_brain("threaded", True))
     rates = []
     for slowness in ((), ("--slow-player", "0", "--slow-ms", "400")):
         game = Game("balance", players=8, options=("--sleep-ms", "20", *slowness))
@@ -149,6 +152,23 @@ def slow_player(length: float, results: Path) -> Iterator[Finding]:
         f"at least {KEPT_RATE:.0%}",
         after >= KEPT_RATE * before,
     )
+
+
+def limits(length: float, results: Path) -> Iterator[Finding]:
+    """Compare threaded runs of half a minute with the same players answered by stored bytes."""
+    steps = int(150_000 * length)
+    settings = scene_settings(
+        "balance", every_brain("max_steps", steps), every_brain("threaded", True)
+    )
+    for row in (row for row in ROWS.values() if row.of_limit):
+        ours = Job(row.game, settings, seed=1).result(results).rate
+        limit = player_limit(row.game, row.steps, results / f"limit-{row.game.players}").rate
+        yield Finding(
+            f"{row.title}, against the limit",
+            f"{ours:,.0f} of {limit:,.0f} decisions a second ({ours / limit:.0%})",
+            f"at least {row.of_limit:.0%}",
+            ours >= row.of_limit * limit,
+        )
 
 
 def growth(length: float, results: Path) -> Iterator[Finding]:
@@ -248,6 +268,7 @@ def observers(length: float, results: Path) -> Iterator[Finding]:
 
 CHECKS = {
     "slow-player": slow_player,
+    "limits": limits,
     "growth": growth,
     "long-runs": long_runs,
     "observers": observers,

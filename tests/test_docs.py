@@ -61,5 +61,5 @@ def test_the_scenes_page_shows_what_its_example_prints(capsys):
     exec(examples("scenes.md"), {})
     page = (ROOT / "docs/scenes.md").read_text(encoding="utf-8")
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert len(rows) == 6
+    assert len(rows) == 9
     assert [row for row in rows if f"| `{row[0]}` | {' | '.join(row[1:])} |" not in page] == []

@@ -1,16 +1,16 @@
 # pettingzoo:mpe2.simple_speaker_listener_v4 (`pip install mpe2`). The speaker sees the goal and
 # cannot move; the listener moves and cannot see it. An episode lasts 25 steps.
 behaviors:
-  speaker: &both
+  listener: &both
     trainer_type: ppo
-    hyperparameters:
-      batch_size: 400
-      buffer_size: 1600
-      learning_rate: 0.0007
+    hyperparameters: &ppo
+      batch_size: 200
+      buffer_size: 800
+      learning_rate: 0.003
       beta: 0.01
       epsilon: 0.2
-      lambd: 0.95
-      num_epoch: 10
+      lambd: 0.8
+      num_epoch: 6
       learning_rate_schedule: linear
       beta_schedule: constant
       epsilon_schedule: constant
@@ -24,11 +24,15 @@ behaviors:
       activation: tanh
     reward_signals:
       extrinsic:
-        gamma: 0.95
+        gamma: 0.85
         strength: 1.0
-    max_steps: 500000
+    max_steps: 160000
     time_horizon: 25
-    summary_freq: 25000
-  listener: *both
+    summary_freq: 10000
+  speaker:
+    <<: *both
+    hyperparameters:
+      <<: *ppo
+      beta: 0.0 # until it settles on a code, there is nothing for the listener to learn
 env_settings:
-  num_envs: 64
+  num_envs: 32

@@ -48,7 +48,15 @@ Playing:
 {flags.GENERAL_OPTIONS}
 """
 
-_ONLY_FOR_TRAINING = ("--force", "--comment", "--annotate", "--save-freq", "--keep-checkpoints")
+_ONLY_FOR_TRAINING = (
+    "--force",
+    "--comment",
+    "--annotate",
+    "--save-freq",
+    "--keep-checkpoints",
+    "--workers",
+    "--ray-address",
+)
 
 
 def run(arguments: Arguments) -> None:

@@ -35,7 +35,7 @@ def _folders(word: str, results: Path) -> list[Path]:
     bare = path.name == word
     for by_id in (results / names.file_name(word), *[results / word] * (bare and word != "..")):
         if word and by_id.is_dir():
-            return [by_id]
+            return ([] if names.is_run(by_id) else run_folders(by_id)) or [by_id]  # or a sweep
     if word and path.is_dir():
         inside = [] if names.is_run(path) else run_folders(path)
         return inside or [path.resolve() if path.name in ("", "..") else path]
