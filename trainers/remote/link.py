@@ -67,9 +67,9 @@ class Link:
             call = self.calls.popleft()
             try:
                 report: Report = pickle.loads(call.answer.result())
-            except RayTaskError:
-                raise  # a fault in our code, which a replacement would meet too
             except RayError as error:
+                if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+                    raise  # a fault in our code, which a replacement would meet too
                 self.loss = str(error).strip()
                 return
             self.node, self.silence = report.node, 0.0
