@@ -166,14 +166,30 @@ def test_each_optimizer_learns_hybrid_actions_and_their_value(name):
     def score():
         return imagination.roll_out(imagination.draw(SIGNS, 2000)).rewards[0].numpy().mean()
 
-    untrained = network.arrays()
+    untrained = network.arrays() | optimizer.adam.arrays()
     optimizer.compile(SIGNS)
-    np.testing.assert_equal(network.arrays(), untrained)
+    np.testing.assert_equal(network.arrays() | optimizer.adam.arrays(), untrained)
     assert score() < 0.5
     for _ in range(30):
         optimizer.update(SIGNS, Rates(0.03, 0, 0.2))
     assert score() > 1.8
     np.testing.assert_allclose(imagination.values(SIGNS), score(), atol=0.15)
+
+
+def test_compiling_keeps_what_the_normalizer_learns_meanwhile():
+    """The game's thread primes the normalizer while the learner's compiles."""
+
+    def priming(states, actions):
+        with tf.init_scope():
+            normalizer.set_moments({0: primed})
+        return linear(states, actions)
+
+    primed, options = np.array([[9.0], [5], [4]]), {"num_models": 1, "rollout_length": 1}
+    brief = brief_for(LINE, network={"normalize": True}, policy_optimizer="vpg", **options)
+    imagination = imagination_for(brief, priming)
+    normalizer = imagination.network.normalizer
+    Ascent(brief, imagination).compile(np.zeros((1, 1), np.float32))
+    np.testing.assert_equal(normalizer.moments[0], primed)
 
 
 def test_a_reward_function_sees_sensors_and_the_games_actions():

@@ -164,19 +164,15 @@ class Ascent:
         self._step = tf.function(self._ascend, jit_compile=True, autograph=False)
 
     def compile(self, states: Array) -> None:
-        """Trace and compile, by taking a step and then taking it back."""
-        parts = self._imagination.network, self.adam
-        before = [part.arrays() for part in parts]
-        self._step(self._draw(states), np.zeros(len(Rates._fields), np.float32))
-        for part, arrays in zip(parts, before, strict=True):
-            part.assign(arrays)
+        """Trace and compile, by finding a step and not taking it."""
+        self._step(self._draw(states), np.zeros(len(Rates._fields), np.float32), np.array(False))
 
     def update(self, states: Array, rates: Rates) -> Progress:
         """Learn from new rollouts."""
         steps, figures = 0, []
         while steps < self._settings.buffer_size:
             draw = self._draw(states)
-            figures.append(self._step(draw, np.array(rates, np.float32)).numpy())
+            figures.append(self._step(draw, np.array(rates, np.float32), np.array(True)).numpy())
             steps += draw.seats.size
         return Progress(steps, *np.mean(figures, 0).tolist())
 
@@ -202,7 +198,7 @@ class Ascent:
     def _draw(self, states: Array) -> Draw:
         return self._imagination.draw(states, self._settings.batch_size)
 
-    def _ascend(self, draw: Draw, rates: Tensor) -> Tensor:
+    def _ascend(self, draw: Draw, rates: Tensor, taken: Tensor) -> Tensor:
         learning_rate, beta, _ = tf.unstack(rates)
         of_actor, imagined, entropy = self.policy_gradient(draw, beta)
         if limit := self._settings.max_grad_norm or (self._through_models and BPTT_NORM):
@@ -212,7 +208,8 @@ class Ascent:
             value_loss = _mean(tf.square(errors), imagined)
             weighted = VALUE_WEIGHT * value_loss
         critic = list(self._imagination.network.trainable.values())[len(of_actor) :]
-        self.adam.apply([*of_actor, *tape.gradient(weighted, critic)], learning_rate)
+        gradients = [*of_actor, *tape.gradient(weighted, critic)]
+        tf.cond(taken, lambda: self.adam.apply(gradients, learning_rate), lambda: None)
         return tf.stack([value_loss, entropy])
 
 
