@@ -173,6 +173,24 @@ def test_a_new_lesson_forgets_the_old_steps_and_what_the_models_made_of_them(fre
     assert figures["Updates Tried"]
 
 
+def test_a_rollback_does_not_bring_back_the_models_of_an_old_lesson(fresh, monkeypatch):
+    learner, scripted, _ = fresh
+
+    def diverge(*_):
+        scripted.network.trainable["critic/value/bias"].assign([np.nan])
+        return Progress(1, 0, 0)
+
+    play_round(learner)
+    monkeypatch.setattr(scripted, "update", diverge)
+    for _ in range(7):
+        learner.add(trajectory_of(np.arange(11), stage=1))
+    assert not learner.learn()
+    monkeypatch.undo()
+    figures = play_round(learner, *[1] * 7)
+    assert "Predicted Return" not in figures
+    assert learner.ledger.arrays["ensemble/models/fits"] == 1
+
+
 def test_the_models_start_afresh_every_few_rounds_and_rounds_grow(fresh):
     learner, _, _ = fresh
     fits = []

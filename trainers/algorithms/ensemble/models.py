@@ -117,6 +117,7 @@ class Models:
         rng: np.random.Generator,
     ) -> None:
         self.count, self.fits = settings.num_models, 0
+        self.stage = 0  # the curriculum's, of the steps that they learn from
         self._states, self._rng = states, rng
         self._is_mask = (np.arange(states) >= states - masks).astype(np.float32)
         inputs, hidden = states + actions, [settings.model_hidden_units] * settings.model_num_layers
@@ -172,15 +173,16 @@ class Models:
         return self._losses(tf.zeros([1, self._states + REWARDS]), tf.zeros(1), steps)
 
     def arrays(self) -> dict[str, Array]:
-        """Copy out the weights, the scales and the number of fits since the last restart."""
+        """Copy out the weights, the scales, the stage and the fits since the last restart."""
         variables = {name: np.asarray(v.numpy()) for name, v in self._variables.items()}
-        return variables | {f"{PREFIX}fits": np.array(self.fits)}
+        counts = {f"{PREFIX}fits": np.array(self.fits), f"{PREFIX}stage": np.array(self.stage)}
+        return variables | counts
 
     def assign(self, arrays: Mapping[str, Array]) -> None:
         """Take back what `arrays` gave."""
         for name, variable in self._variables.items():
             variable.assign(arrays[name])
-        self.fits = arrays[f"{PREFIX}fits"].item()
+        self.fits, self.stage = arrays[f"{PREFIX}fits"].item(), arrays[f"{PREFIX}stage"].item()
 
     def _normalized(self, states: Tensor, actions: Tensor) -> Tensor:
         scales = self.scales

@@ -78,6 +78,8 @@ class EnsembleTrainer:
         scalars: dict[str, float] = {}
         if (stage := max(each.origin.stage for each in trajectories)) > store.stage:
             store.begin_stage(stage)
+        if self._models.stage != store.stage:  # a rollback takes back the models but not the store
+            self._models.stage = store.stage
             self._fitter.restart()
         current = [each for each in trajectories if each.origin.stage == store.stage]
         if current and self._models.fits and not stopping():
