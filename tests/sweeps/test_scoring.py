@@ -1,16 +1,22 @@
 """Scores from run folders, and training by stages."""
 
+import numpy as np
 import pytest
 
+from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, signs
 from tests.support.sweeps import RATE, make_setup
 from trainers import api
+from trainers.envs.base import BehaviorId, BehaviorStep
 from trainers.report.curves import run_curves
-from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow, ScalarsRow
+from trainers.report.listing import overview
+from trainers.rivals.match import win_rate
+from trainers.rollout.entries import select
+from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
 from trainers.runs.run import Run
 from trainers.runs.stop import StopRequest
 from trainers.settings.shipped import shipped_path
 from trainers.sweeps.record import Result, Trial
-from trainers.sweeps.score import GROUP_REWARD, NoScoreError, late_reward, mean_reward
+from trainers.sweeps.score import NoScoreError, late_reward, mean_reward
 from trainers.sweeps.stages import MATCHES, PAUSED, Job, train_stages
 
 AT = {"behavior": "A", "seconds": 0}
@@ -39,9 +45,20 @@ def test_an_earlier_lesson_is_left_out(tmp_path, step, expected):
     assert late_reward(rising_curve(tmp_path, lesson), 25) == expected
 
 
-def test_group_reward_is_added(tmp_path):
-    rows = [ScalarsRow(**AT, step=s, values={GROUP_REWARD: s}) for s in (100, 190, 200)]
-    assert late_reward(rising_curve(tmp_path, *rows), 100) == 19.5 + 195
+class Shared(Quiz):
+    """Pays each agent 1, and its group 2."""
+
+    def __init__(self):
+        spec = echo().spec
+        super().__init__(spec, lambda rng: ([[signs(rng, 1)]], lambda _: np.ones(AGENTS)))
+
+    def _show(self, endings):
+        return super()._show(endings and endings._replace(group_rewards=2 * endings.rewards))
+
+
+def test_group_reward_counts_once(tmp_path):
+    run = api.train(quiz_settings(tmp_path, trainer_type="poca", max_steps=200), env=Shared())
+    assert mean_reward(run, 100, []) == overview(run.path).brains["Quiz"].reward == 3
 
 
 def test_an_off_policy_trial_keeps_its_replay_buffer_over_pauses(tmp_path):
@@ -84,6 +101,42 @@ def test_two_brains_pause_together_and_are_scored_with_their_lessons(tmp_path):
     for behavior, mean in (("SmallWallJump", 1), ("BigWallJump", 4)):
         MetricsWriter(run.path).write(RewardsRow(behavior=behavior, mean=mean, **late))
     assert (mean_reward(run, 25, []), mean_reward(run, 25, ["BigWallJump"])) == (2.5, 4)
+
+
+class Latecomer(Quiz):
+    """Has a second brain, with a quarter of the agents, which misses the first step."""
+
+    def __init__(self):
+        super().__init__(echo().spec, echo().pose)
+
+    def _show(self, endings):
+        step = super()._show(endings)
+        if endings is None:
+            return step
+        [own], rows = step.behaviors, list(range(AGENTS // 4))
+        few = (select(own.decisions, rows), select(endings, rows))
+        return step._replace(behaviors=[own, BehaviorStep(BehaviorId("Late"), self.spec, *few)])
+
+
+def test_a_later_stage_waits_for_a_brain_that_is_slow_to_return(tmp_path, monkeypatch):
+    train = api.train
+    monkeypatch.setattr(api, "train", lambda *a, **options: train(*a, env=Latecomer(), **options))
+    sets = {"behaviors.Quiz.max_steps": 1600, "behaviors.Late.max_steps": 800}
+    setup = make_setup({}, sets=sets)
+    trial = Trial(number=0, values={}, seeds=[1])
+    job = Job(folder=tmp_path, directory=tmp_path, setup=setup, trial=trial)
+    series, run = train_stages(job, StopRequest()), Run(tmp_path / "trial-00-s1")
+    steps = [(next(series)[0], run.brains["Late"].step) for _ in range(2)]
+    assert steps == [(25, 200), (50, 400)]
+
+
+def test_a_game_that_closes_before_any_match_gives_no_score(tmp_path, monkeypatch):
+    monkeypatch.setattr(api, "evaluate_against", lambda *_, **__: win_rate([]))
+    setup = make_setup({}, sets={"behaviors.*.max_steps": 9}, rival="a.onnx", early_stopping=False)
+    trial = Trial(number=0, values={}, seeds=[1])
+    job = Job(folder=tmp_path, directory=tmp_path, setup=setup, trial=trial)
+    with pytest.raises(NoScoreError, match="closed before trial-00-s1 finished a match"):
+        next(train_stages(job, StopRequest()))
 
 
 def test_self_play_is_scored_by_its_win_rate_against_the_rival(tmp_path):

@@ -9,7 +9,6 @@ from trainers.errors import BrainyardError
 from trainers.report.curves import Curve, run_curves
 from trainers.runs.run import Run
 
-GROUP_REWARD = "Environment/Group Cumulative Reward"
 _WINDOW_PERCENT = 10  # of a whole run's steps, as in `runs` and `report`
 
 
@@ -39,7 +38,7 @@ def mean_reward(run: Run, percent: int, judged: Collection[str]) -> float:
 
 
 def late_reward(curve: Curve, percent: int) -> float:
-    """Give a brain's own plus group reward, when it is `percent` through its training.
+    """Give a brain's reward, which includes its group's, when it is `percent` through its training.
 
     The window is a tenth of the whole training, and leaves out any earlier lesson. A brain that
     has no point in it yet gets its latest.
@@ -47,9 +46,4 @@ def late_reward(curve: Curve, percent: int) -> float:
     window = curve.steps[-1] * (1 - _WINDOW_PERCENT / percent)
     start = max([window, *(lesson.step for lesson in curve.lessons)])
     late = curve.steps > min(start, curve.steps[-1] - 1)
-    own = float(np.average(curve.reward[late], weights=curve.episodes[late]))
-    if not (points := curve.scalars.get(GROUP_REWARD)):
-        return own
-    return own + fmean(
-        [point.value for point in points if point.step > start] or [points[-1].value]
-    )
+    return float(np.average(curve.reward[late], weights=curve.episodes[late]))

@@ -1,6 +1,7 @@
 """Training a trial's runs a stage at a time, so that its seeds can be judged together early."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -72,11 +73,14 @@ def train_stages(job: Job, stop: StopRequest) -> Iterator[tuple[int, list[Result
 
 
 class _Pause:
-    """A callback that ends a launch once every brain is far enough, or the sweep is stopped."""
+    """A callback that ends a launch once every brain is far enough, or the sweep is stopped.
 
-    def __init__(self, percent: int, stop: StopRequest) -> None:
+    The brains that earlier launches left `behind` are waited for, however late they reappear.
+    """
+
+    def __init__(self, percent: int, stop: StopRequest, behind: Collection[str]) -> None:
         self._percent, self._stop = percent, stop
-        self._targets: dict[str, float] = {}
+        self._targets = dict.fromkeys(behind, math.inf)
 
     def __call__(self, event: Event, control: Control) -> None:
         if self._stop.reason:
@@ -84,7 +88,7 @@ class _Pause:
         elif isinstance(event, BrainStarted) and event.settings and self._percent < COMPLETE:
             self._targets[event.behavior] = event.settings.max_steps * self._percent / 100
         elif isinstance(event, Played):
-            reached = [event.steps[name] >= target for name, target in self._targets.items()]
+            reached = [event.steps.get(name, 0) >= goal for name, goal in self._targets.items()]
             if reached and all(reached):
                 control.stop(PAUSED)
 
@@ -95,7 +99,7 @@ def _train(job: Job, seed: int, percent: int, stop: StopRequest) -> Run:
         return run
     return api.train(
         job.settings(seed),
-        callbacks=[_Pause(percent, stop)],
+        callbacks=[_Pause(percent, stop, _behind(run, percent))],
         command=job.setup.command,
         sources=list(job.setup.recipe.sources(job.folder).values()),
     )
@@ -108,8 +112,18 @@ def _has_reached(run: Run, percent: int) -> bool:
     launch = run.record.latest
     if launch.status in ("finished", "stopped") and launch.reason not in (PAUSED, INTERRUPTED):
         return True
-    done = [b.saved_step / b.settings["max_steps"] for b in launch.brains.values() if b.settings]
-    return launch.reason == PAUSED and min(done) * 100 >= percent
+    return launch.reason == PAUSED and not _behind(run, percent)
+
+
+def _behind(run: Run, percent: int) -> list[str]:
+    """List the brains that have trained in a run, and are not yet saved this far."""
+    launches = run.record.launches if (run.path / RECORD).exists() else []
+    brains = {name: brain for launch in launches for name, brain in launch.brains.items()}
+    return [
+        name
+        for name, brain in brains.items()
+        if brain.settings and brain.saved_step * 100 < brain.settings["max_steps"] * percent
+    ]
 
 
 def _score(job: Job, run: Run, percent: int, stop: StopRequest) -> Result:
@@ -119,6 +133,8 @@ def _score(job: Job, run: Run, percent: int, stop: StopRequest) -> Result:
     else:
         rival = job.folder / plan.rival
         reward = api.evaluate_against(run.settings, rival, episodes=MATCHES, stop=stop).rate
+        if math.isnan(reward) and not stop.reason:
+            raise NoScoreError(f"The game closed before {run.id} finished a match with the rival")
     return Result(lessons=lessons_passed(run), reward=reward)
 
 
