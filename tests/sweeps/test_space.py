@@ -71,6 +71,7 @@ def test_the_search_follows_the_space_unless_it_is_named():
         (f"space:\n  {RATE}: [1e-4, 0.0001]", "lists a value twice"),
         (f"{CLEAN}  {RATE}: [0.5]", "repeated key"),
         ("space:\n  a..b: [1]", "should be a dotted key"),
+        ("space:\n  behaviors.*.max_steps=5: [3, 4]", "should be a dotted key"),
         ("space:\n  env_settings.seed: [1, 2]", "cannot vary"),
         ("space:\n  checkpoint_settings: [{}]", "cannot vary"),
         ("space:" + "".join(f"\n  k{n}: [1, 2, 3, 4]" for n in range(10)), "1,048,576 combin"),
@@ -87,6 +88,12 @@ def test_the_search_follows_the_space_unless_it_is_named():
         ("space:\n  behaviors.*.network_settings.memory.memory_size: {min: 8, max: 64}", "found 9"),
         ("space:\n  behaviors.*.self_play.window: [5, 10]", "rival: old.onnx"),
         ("space:\n  checkpoint_settings.max_seconds: [60]", "add early_stopping: false"),
+        ("space:\n  behaviors.*.framework: [a, b]", "framework: changes nothing"),
+        (f"space:\n  {BATCH}: [64.1, 64.2]", "batch_size: changes nothing"),
+        (
+            "space:\n  behaviors.Balance.max_steps: {min: 5, max: 9}\n  behaviors.*.max_steps: [7]",
+            "Balance.max_steps: changes nothing",
+        ),
     ],
 )
 def test_a_mistake_is_named(text, message):
@@ -132,3 +139,20 @@ def test_values_act_as_set_does_on_settings_that_follow_others():
 def test_varying_the_game_draws_a_warning(caplog):
     check("space:\n  environment_parameters.gravity: [1, 9]")
     assert "an easier game may win" in caplog.text
+
+
+def test_a_key_may_matter_only_beside_some_values_of_another():
+    lines = "behaviors.*.even_checkpoints: [true, false]", "behaviors.*.checkpoint_interval: [7, 8]"
+    assert check("space:\n  " + "\n  ".join(lines)).whole == []
+
+
+@pytest.mark.parametrize(("key", "warns"), [("max_steps", True), ("checkpoint_interval", False)])
+def test_a_default_that_every_behavior_overrides_draws_a_warning(caplog, key, warns):
+    check(f"space:\n  default_settings.{key}: [700, 800]")
+    assert ("changes no behavior that the config names" in caplog.text) == warns
+
+
+def test_a_judged_brain_needs_a_rival_even_if_its_self_play_is_a_default():
+    sets = {"default_settings.self_play.window": 3, "behaviors": {}}
+    with pytest.raises(SettingsError, match="Striker trains by self-play"):
+        check(f"judge: [Striker]\n{CLEAN}", sets)

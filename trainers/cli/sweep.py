@@ -146,6 +146,8 @@ def _read_recipe(arguments: Arguments) -> tuple[Recipe, RunSettings]:
     if settings.env_settings.workers:
         raise SettingsError("A sweep spreads its trials over Ray itself, so workers must be 0.")
     _build(settings)
+    for model in settings.checkpoint_settings.models.values():
+        ModelPolicy(Path(model))  # opened so that a bad file shows at once
     sampler = arguments.path("--sampler")
     curriculum = next((path for path in others if path != sampler), None)
     origin = initial_run(settings.checkpoint_settings)  # trials have another results folder

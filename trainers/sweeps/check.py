@@ -48,6 +48,9 @@ def check_plan(plan: Plan, recipe: Recipe, source: str) -> Fit:
         if len(checker.report.errors) >= _MOST_PROBLEMS:
             break
     checker.raise_problems()
+    for key in plan.space:
+        checker.check_effect(key)
+    checker.raise_problems()
     whole = [
         key
         for key, dimension in plan.space.items()
@@ -90,8 +93,9 @@ class _Checker:
         plan = self._plan
         if plan.early_stopping and settings.checkpoint_settings.max_seconds is not None:
             self._error("with max_seconds, runs cannot be paused; add early_stopping: false")
-        for name, behavior in _sections(settings):
-            if behavior.self_play and not plan.rival and (not plan.judge or name in plan.judge):
+        judged = {n: settings.behaviors.get(n, settings.default_settings) for n in plan.judge}
+        for name, behavior in judged.items() or _sections(settings):
+            if behavior and behavior.self_play and not plan.rival:
                 self._error(
                     f"{name} trains by self-play, where reward and ELO do not compare between "
                     "runs; name a model for all to play against, as in rival: old.onnx, or other "
@@ -111,6 +115,23 @@ class _Checker:
                 self._error(problem)
         self.check_scoring(settings)
         return settings
+
+    def check_effect(self, key: str) -> None:
+        """Look for a key whose values all train alike, so that its trials would be wasted."""
+        first, *others = _options(self._plan.space[key])
+        only_defaults = False
+        for values in (each for each in _corners(self._plan) if each[key] != first):
+            ours, theirs = self.resolve(values), self.resolve(values | {key: first})
+            if ours is None or theirs is None:
+                return
+            changed = differences(ours, theirs)
+            if any(not (ours.behaviors and n.startswith("default_settings.")) for n in changed):
+                return
+            only_defaults |= bool(changed)
+        if only_defaults:
+            logger.warning("%s changes no behavior that the config names; try behaviors.*", key)
+        elif others:
+            self._error(f"{key}: changes nothing; it is ignored, or another setting overrides it")
 
     def is_whole(self, key: str, span: Range) -> bool:
         """Ask the setting's own type, since `{min: 0, max: 1}` does not say."""

@@ -85,6 +85,8 @@ def read_plan(path: Path) -> Plan:
 
 def setting_path(key: str) -> tuple[str, ...]:
     """Split a dotted key as `--set` does."""
+    if "=" in key:  # where `--set` would take the key to end
+        raise SettingsError(f"{key!r} is not a dotted key")
     return parse_override(f"{key}=0").path
 
 
