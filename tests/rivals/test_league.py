@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests.support.contests import BID, Auction
+from trainers.envs.base import Decisions
 from trainers.rivals import league
 from trainers.rivals.league import League
 from trainers.rollout.collector import LocalCollector
@@ -23,10 +24,10 @@ GRAPH = helper.make_model(
         [helper.make_node("Add", ["obs_0", "bid"], [name]) for name in OUTPUTS],
         "bidder",
         [
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 1])
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, 1])
             for name in ("obs_0", "normal_noise", "bid")
         ],
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 1]) for name in OUTPUTS],
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, 1]) for name in OUTPUTS],
     ),
     opset_imports=[helper.make_opsetid("", 9)],
     ir_version=4,
@@ -145,6 +146,29 @@ def test_the_turn_passes_on_when_the_learning_team_is_gone():
     saved = Season(Auction(*SYMMETRIC), team_change=2).play(2).saved()
     season = Season(Auction(("A", 0), ("A", 2)), saved=saved, team_change=2).play(4)
     assert season.learned == [("A", 2)] * 2
+
+
+def test_a_team_that_is_outnumbered_keeps_its_whole_turn():
+    game = Auction(("A", 0), ("B", 1), ("B", 2), ("B", 3))
+    assert Season(game, team_change=2).play(3).learned == [("A", 0), ("A", 0), ("B", 1)]
+
+
+@pytest.mark.parametrize("sides", [SYMMETRIC, ASYMMETRIC])
+def test_the_steps_that_a_reset_cuts_off_do_not_shorten_the_next_turn(sides):
+    class Crowded(Auction):
+        """Each side also has four agents whose episodes never end."""
+
+        def _show(self, rewards):
+            step, zero = super()._show(rewards), np.zeros(5, np.float32)
+            crowd = Decisions(range(5), [zero[:, None]], zero, zero, np.ones((5, 0), bool))
+            parts = [part._replace(decisions=crowd) for part in step.behaviors]
+            return step._replace(behaviors=parts)
+
+        def _advance(self, actions):
+            return self._show(np.zeros(2, np.float32))
+
+    season = Season(Crowded(*sides), team_change=3).play(12 + 3)  # each reset takes one
+    assert [team for _, team in season.episodes] == [0, 0, 0, 1, 1, 1] * 2
 
 
 def test_the_rating_the_pool_and_the_turn_survive_a_resume():

@@ -131,6 +131,7 @@ class League:
                 if member := self._members.get(key.behavior):
                     member.teams.add(key.team)
             self._rate(harvest)  # before any swap, so that the right opponent answers for a match
+            self._time_turn(harvest)
             harvest.trajectories = list(filter(self._count, harvest.trajectories))
             if self._turn_is_over():
                 self._change_team()
@@ -152,19 +153,32 @@ class League:
             for name, (arrays, values) in own.items()
         }
 
+    def _time_turn(self, harvest: Harvest) -> None:
+        """Count this turn's steps. Those that a reset cut off may be of the turn before."""
+        cut_off = {(key.behavior, key.episode) for key in harvest.abandoned}
+        answered = False
+        for trajectory in harvest.trajectories:
+            (behavior, _), episode, _ = trajectory.origin
+            if behavior not in self._members or (behavior, episode) in cut_off:
+                continue
+            if _is_opponents(trajectory):
+                self._unanswered += trajectory.steps
+            else:
+                self._members[behavior].since_change += trajectory.steps
+                answered = True
+        if answered:
+            self._unanswered = 0
+
     def _count(self, trajectory: Trajectory) -> bool:
         """Count a trajectory's steps, and tell whether it is one to learn from."""
         behavior = trajectory.origin.behavior.name
         if not (member := self._members.get(behavior)):
             return True
-        if trajectory.versions.min() == OPPONENT:
-            self._unanswered += trajectory.steps
+        if _is_opponents(trajectory):
             member.since_swap += trajectory.steps
             if member.since_swap >= member.settings.swap_steps:
                 self._swap(behavior)
             return False
-        self._unanswered = 0
-        member.since_change += trajectory.steps
         member.since_save += trajectory.steps
         if member.since_save >= member.settings.save_steps:
             member.since_save %= member.settings.save_steps
@@ -230,3 +244,7 @@ class League:
         for team in (None, *sorted(teams - {self._team})):
             self._collector.set_policy(behavior, opponent, team)
         self._collector.set_policy(behavior, member.policy, self._team)
+
+
+def _is_opponents(trajectory: Trajectory) -> bool:
+    return bool(trajectory.versions.min() == OPPONENT)
