@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.contests import Auction
-from trainers.envs.base import Actions
+from trainers.envs.base import Actions, BehaviorId
 from trainers.errors import GameError, ModelError
 from trainers.events import Episode
 from trainers.rivals.match import _results, play_matches, win_rate
@@ -76,12 +76,25 @@ def test_a_single_model_takes_the_side_that_it_fits():
     [
         ([("A", 0)], Bidder(1), GameError, "needs two teams"),
         (SYMMETRIC, Bidder(1, fits="B"), ModelError, "does not fit A"),
+        (ASYMMETRIC, {"A": Bidder(1), "B": Bidder(1, fits="A")}, ModelError, "does not fit B"),
         (SYMMETRIC, {"C": Bidder(1)}, ModelError, "no model for the behavior 'A'"),
     ],
 )
 def test_a_match_that_cannot_be_played_says_why(sides, theirs, error, cause):
     with pytest.raises(error, match=cause):
-        match(Auction(*sides), theirs, A=2)
+        match(Auction(*sides), theirs, A=2, B=2)
+
+
+@pytest.mark.parametrize("late", [("B", 1), ("A", 2)])
+def test_a_behavior_or_team_that_comes_late_plays_for_its_side(late):
+    class Joined(Auction):
+        def _restart(self):
+            self.sides = [BehaviorId(*side) for side in (*SYMMETRIC, late)[: 2 + self.restarts]]
+            return super()._restart()
+
+    game = Joined(*SYMMETRIC)
+    match(game, Bidder(1), 4, A=2, B=2)
+    assert game.bids[1:] == [[2, 1, 1]] * 2 + [[1, 2, 2 if late == ("B", 1) else 1]] * 2
 
 
 def tables(periods, results):
@@ -105,6 +118,17 @@ def test_short_matches_gain_nothing():
 
 def test_a_table_that_falls_silent_is_made_up_for():
     assert _results(tables([10**9, 1], [0, 1]), "A", 0, 4) == [1] * 4
+
+
+def test_a_lost_match_is_made_up_for_where_each_has_a_new_agent():
+    def harvests():
+        keys = [EpisodeKey("A", (0, agent), agent) for agent in range(200)]
+        yield Harvest(begun={keys[0]: 0}, abandoned=[keys[0]])
+        for key in keys[1:]:
+            won = Episode("A", key.agent, 0, 0, 1, 0, result=1)
+            yield Harvest(begun={key: 0}, finished={key: won})
+
+    assert _results(harvests(), "A", 0, 4) == [1] * 4
 
 
 def test_groups_that_never_end_together_are_refused():

@@ -53,15 +53,26 @@ def play_matches(
     if not (sides := [team for team in teams if rival_teams - {team}]):
         raise GameError(f"A match needs two teams, and the game has only team {teams[0]}.")
 
+    def seat(behavior: str, side: int) -> None:
+        for team in (None, *teams):  # None stands for any team that has not appeared yet
+            models = ours if team == side else {**ours, **rivals}
+            collector.set_policy(behavior, models[behavior], team)
+
+    def seating_latecomers(side: int) -> Iterator[Harvest]:
+        for harvest in harvests:
+            arrivals.extend(harvest.arrivals)
+            for arrival in harvest.arrivals:
+                rivals.update(_cast(theirs, arrivals))
+                seat(arrival.behavior, side)
+            yield harvest
+
     results: list[float] = []
     for index, side in enumerate(sides):
-        for behavior, _, _, own_teams in arrivals:
-            collector.set_policy(behavior, ours[behavior], side)
-            for team in set(own_teams) - {side}:
-                collector.set_policy(behavior, rivals.get(behavior, ours[behavior]), team)
+        for arrival in arrivals:
+            seat(arrival.behavior, side)
         collector.reset()
         judged = next(each.behavior for each in arrivals if side in each.teams)
-        results += _results(harvests, judged, side, (matches + index) // len(sides))
+        results += _results(seating_latecomers(side), judged, side, (matches + index) // len(sides))
     return win_rate(results)
 
 
@@ -81,16 +92,20 @@ def _lineup(harvests: Iterator[Harvest]) -> list[Arrival]:
 def _cast(
     theirs: Mapping[str, ModelPolicy] | ModelPolicy, arrivals: Iterable[Arrival]
 ) -> dict[str, ModelPolicy]:
+    """Give the rival's model for each behavior that has one. One given by name must fit."""
     cast, problems = {}, []
     for behavior, spec, *_ in arrivals:
-        model = theirs if isinstance(theirs, ModelPolicy) else theirs.get(behavior)
-        try:
-            if model is None:
-                raise ModelError(f"The rival has no model for the behavior {behavior!r}.")
-            model.check_fits(behavior, spec)
-            cast[behavior] = model
-        except ModelError as error:
-            problems.append(str(error))
+        if isinstance(theirs, ModelPolicy):
+            try:
+                theirs.check_fits(behavior, spec)
+                cast[behavior] = theirs
+            except ModelError as error:
+                problems.append(str(error))
+        elif behavior in theirs:
+            theirs[behavior].check_fits(behavior, spec)
+            cast[behavior] = theirs[behavior]
+        else:
+            problems.append(f"The rival has no model for the behavior {behavior!r}.")
     if not cast:
         raise ModelError("\n".join(problems))
     return cast
@@ -105,11 +120,17 @@ def _results(harvests: Iterator[Harvest], behavior: str, team: int, wanted: int)
     results: list[float] = []
     taken: Counter[object] = Counter()
     ranks: dict[object, int] = {}
+    playing: dict[EpisodeKey, object] = {}
     passed_over = undecided = 0
+    at_once = 1  # the most tables in play, since a game may make new agents for each match
     while len(results) < wanted and (harvest := next(harvests, None)) is not None:
         for key, group in harvest.begun.items():
             if (key.behavior, key.team) == (behavior, team):
-                ranks.setdefault(table(key, group), len(ranks))
+                playing[key] = table(key, group)
+                ranks.setdefault(playing[key], len(ranks))
+        at_once = max(at_once, len(set(playing.values())))
+        for key in (*harvest.finished, *harvest.abandoned):
+            playing.pop(key, None)
         for key, episode in harvest.finished.items():
             if (key.behavior, key.team) != (behavior, team):
                 continue
@@ -118,13 +139,13 @@ def _results(harvests: Iterator[Harvest], behavior: str, team: int, wanted: int)
                 continue
             own = table(key, episode.group)
             rank, tables = ranks.setdefault(own, len(ranks)), len(ranks)
-            quota = math.ceil((wanted - rank) / tables) + passed_over // (IDLE_MATCHES * tables)
+            quota = math.ceil((wanted - rank) / tables) + passed_over // (IDLE_MATCHES * at_once)
             if taken[own] < quota and len(results) < wanted:
                 taken[own] += 1
                 results.append(0.5 if episode.interrupted else episode.result)
             else:
                 passed_over += 1
-        if not results and undecided > UNDECIDED * len(ranks):
+        if not results and undecided > UNDECIDED * at_once:
             raise GameError(
                 f"{undecided} episodes of {behavior!r} have ended, but no match has. A group's "
                 "match ends when all its agents have, as after EndGroupEpisode()."
