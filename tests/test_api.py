@@ -191,8 +191,11 @@ def test_an_update_that_fails_on_its_thread_does_not_cost_the_save(tmp_path, mon
     assert api.load_run(tmp_path / "ppo").brains["Quiz"].step >= 256
 
 
-def test_a_given_game_is_closed_even_by_an_early_refusal(tmp_path):
-    for call in (api.train, api.evaluate):
+def test_a_given_game_is_closed_once_even_by_an_early_refusal(trained, tmp_path):
+    """A `UnityEnvironment` raises if it is closed again."""
+    rivals = (tmp_path / "missing.onnx", trained.models())
+    matches = (partial(api.evaluate_against, rival=rival) for rival in rivals)
+    for call in (api.train, api.play, api.evaluate, *matches):
         game, closed = echo(), []
         game.close = partial(closed.append, True)
         with pytest.raises(BrainyardError):

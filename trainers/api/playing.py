@@ -50,7 +50,10 @@ def play(
     """
     stop = stop or StopRequest()
     emit = broadcast([], callbacks, Control(stop, None))
-    with _playing(settings, checkpoint, lesson, env, side_channels, emit, stop, record) as playing:
+    with (
+        closing_game(env),
+        _playing(settings, checkpoint, lesson, env, side_channels, emit, stop, record) as playing,
+    ):
         for _harvest in playing.harvests:
             pass
     emit(Finished(stop.reason or "", complete=True))
@@ -68,9 +71,10 @@ def evaluate(
 ) -> dict[str, Score]:
     """Score a run's saved models over a number of episodes of each behavior."""
     stop = stop or StopRequest()
-    with _playing(
-        settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
-    ) as playing:
+    with (
+        closing_game(env),
+        _playing(settings, checkpoint, lesson, env, side_channels, lambda _: None, stop) as playing,
+    ):
         patience = settings.env_settings.timeout_wait
         return score_behaviors(playing.harvests, playing.models, episodes, patience)
 
@@ -132,25 +136,22 @@ def _playing(
     stop: StopRequest,
     record: Path | None = None,
 ) -> Iterator[_Playing]:
-    """Start the game with a run's models."""
-    with closing_game(env):
-        settings = seeded(settings).changed("checkpoint_settings", inference=True)
-        curriculum, saved, path = open_curriculum(settings, lesson), {}, run_path(settings)
-        if is_run(path) or checkpoint is not None or not settings.checkpoint_settings.models:
-            run = load_run(path)
-            saved = run.models(checkpoint)
-            if lesson is None:
-                curriculum.restore(run.checkpoint(checkpoint).curriculum)
-        if not (models := load_models(settings, saved)):
-            raise ModelError(f"{path} has no model to play. `export` makes them from a checkpoint.")
-        with (
-            open_game(settings, env, side_channels, None) as game,
-            _recorded(game, record) as played,
-        ):
-            collector = LocalCollector(played)
-            yield _Playing(
-                play_models(collector, models, curriculum, emit, stop), collector, models
-            )
+    """Start the game with a run's models. The caller closes `env`."""
+    settings = seeded(settings).changed("checkpoint_settings", inference=True)
+    curriculum, saved, path = open_curriculum(settings, lesson), {}, run_path(settings)
+    if is_run(path) or checkpoint is not None or not settings.checkpoint_settings.models:
+        run = load_run(path)
+        saved = run.models(checkpoint)
+        if lesson is None:
+            curriculum.restore(run.checkpoint(checkpoint).curriculum)
+    if not (models := load_models(settings, saved)):
+        raise ModelError(f"{path} has no model to play. `export` makes them from a checkpoint.")
+    with (
+        open_game(settings, env, side_channels, None) as game,
+        _recorded(game, record) as played,
+    ):
+        collector = LocalCollector(played)
+        yield _Playing(play_models(collector, models, curriculum, emit, stop), collector, models)
 
 
 def _recorded(
