@@ -102,6 +102,24 @@ def test_an_endless_episode_is_kept_from_its_last_restart(tmp_path, cause):
     assert table.interrupted.tolist() == [False, False, True]
 
 
+def test_a_game_may_reuse_its_arrays_and_list_a_behavior_with_nobody_deciding(tmp_path):
+    spec, behavior = BehaviorSpec(SENSORS[:1], ActionSpec(0, (2,))), BehaviorId("A")
+    seen, zero, masks = np.zeros((1, 3), np.float32), np.zeros(1), np.ones((1, 2), bool)
+    nobody = Decisions([], [seen[:0]], zero[:0], zero[:0], masks[:0])
+    parts = [
+        BehaviorStep(behavior, spec, Decisions([7], [seen], zero, zero, masks), None),
+        BehaviorStep(BehaviorId("B"), spec, nobody, None),
+    ]
+    game = SimpleNamespace(
+        poll=lambda _: [PlayerStep(0, parts)], act=lambda *_: np.add(seen, 1, out=seen)
+    )
+    with DemoRecorder(game, tmp_path) as recorder:
+        for _ in range(3):
+            recorder.poll(0)
+            recorder.act(0, {behavior: acting(None, np.ones((1, 1)))})
+    assert tabulate(only_demo(tmp_path), spec).observations[0][:, 0].tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize("package", [(3, 0, 0), (4, 1, 0)])
 def test_float_images_are_written_in_the_order_that_the_game_sent(package):
     sent = floats(range(24), [3, 2, 4], dimension_properties=[1, 2, 2])

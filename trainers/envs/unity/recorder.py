@@ -94,15 +94,15 @@ class DemoRecorder:
         return steps
 
     def act(self, player: int, actions: Mapping[BehaviorId, Actions]) -> None:
-        """Pass an answer on, and record it with its step while the player plays."""
-        self._game.act(player, actions)
+        """Record an answer with its step, and pass it on. The game may then reuse its arrays."""
         step = self._unanswered.pop(player, None)
         with self._writing():
             for part in step.behaviors if step else ():
                 if part.endings:
                     self._end(player, part, part.endings)
-                if part.decisions:
+                if part.decisions and len(part.decisions.ids):
                     self._decide(player, part, part.decisions, actions[part.behavior])
+        self._game.act(player, actions)
 
     def reset(self) -> None:
         """Restart all episodes, and drop those that were open."""
