@@ -92,3 +92,17 @@ def test_every_kind_of_sensor_is_told_apart_and_the_state_restored(tmp_path):
     model.learn(policy, rng.integers(AGENTS, size=(1, 16)))
     model.assign(saved)
     np.testing.assert_array_equal(model.rewards(policy), earned)
+
+
+@pytest.mark.parametrize(("scaled", "reach"), [(True, 1), (False, 5)])
+def test_an_action_beyond_the_policys_reach_does_not_give_the_expert_away(tmp_path, scaled, reach):
+    demos = record(aim(), lambda _: (np.full((AGENTS, 1), 5), np.ones((AGENTS, 1))), tmp_path, 2)
+    settings = BehaviorSettings(
+        network_settings={"scale_actions": scaled},
+        reward_signals={"gail": {"demo_path": demos, "use_actions": True}},
+    )
+    spec, rng = aim().spec, np.random.default_rng(0)
+    brief = Brief("Quiz", spec, settings, rng)
+    model = gail.Discriminator(brief, PolicyNetwork(spec, settings.network_settings, rng))
+    shown = model.minibatches(demonstrations(brief, demos).transitions(), np.zeros((1, 4), int))
+    assert shown.expert.continuous.ravel().tolist() == [reach] * 4

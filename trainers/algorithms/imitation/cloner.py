@@ -1,6 +1,5 @@
 """The loss and the gradient steps that make a policy act as an expert did."""
 
-import logging
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,14 +9,13 @@ import tensorflow as tf
 
 from trainers.algorithms.descent import STACK_BYTES
 from trainers.algorithms.experience import Experience
+from trainers.algorithms.imitation.demonstrations import within_reach
 from trainers.algorithms.rewards.fitting import Fitting, Objective
 from trainers.algorithms.rewards.learned import LARGEST_STACK
 from trainers.algorithms.trainer import Brief
 from trainers.arrays import Array
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
-
-logger = logging.getLogger(__name__)
 
 TAG = "Losses/Pretraining Loss"
 
@@ -61,13 +59,7 @@ class Cloner:
         fitting = STACK_BYTES // (4 * inputs * self._sequences * self._length)
         self._capacity = max(min(fitting, LARGEST_STACK), 1)
 
-        reach = float(network.to_game(np.float32(np.inf)))
-        self._targets = expert.continuous.clip(-reach, reach)
-        if (largest := np.abs(expert.continuous).max(initial=0)) > reach:
-            logger.warning(
-                "%s: the recorded actions reach %.3g, but the policy's stay within -1 to 1.",
-                *(brief.behavior, largest),
-            )
+        self._targets = within_reach(expert.continuous, network, brief.behavior)
         # Row i + 1 is the memory after sequence i. Row 0 stays blank, for an episode's first.
         self._memory = tf.Variable(tf.zeros((sequences + 1, network.memory_size)), trainable=False)
         follows = np.diff(expert.owners, prepend=-1) == 0

@@ -14,6 +14,7 @@ from trainers.envs.unity.decoder import behavior_id
 from trainers.envs.unity.demo import Demo, DemoError
 from trainers.envs.unity.demo_files import load_demos
 from trainers.envs.unity.demo_table import DemoTable, tabulate
+from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.screen import LARGEST
 from trainers.rollout.trajectory import Ending, Origin, Trajectory
 from trainers.specs import BehaviorSpec
@@ -39,6 +40,18 @@ def demonstrations(brief: Brief, demo_path: str) -> Experience:
         logger.warning("%s imitates recordings of several behaviors: %s.", brief.behavior, names)
     _LOADED[brief.rng, demo_path] = expert
     return expert
+
+
+def within_reach(continuous: Array, network: PolicyNetwork, behavior: str) -> Array:
+    """Clip recorded continuous actions to those that the policy can give the game."""
+    reach = float(network.to_game(np.float32(np.inf)))
+    if (largest := np.abs(continuous).max(initial=0)) > reach:
+        logger.warning(
+            "%s: the recorded actions reach %.3g, but the policy's stay within -1 to 1.",
+            behavior,
+            largest,
+        )
+    return continuous.clip(-reach, reach)
 
 
 def recorded_episodes(demo: Demo, spec: BehaviorSpec) -> list[Trajectory]:

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.algorithms.experience import Transitions
-from trainers.algorithms.imitation.demonstrations import demonstrations
+from trainers.algorithms.imitation.demonstrations import demonstrations, within_reach
 from trainers.algorithms.rewards.learned import LearnedReward, observed
 from trainers.arrays import Array
 from trainers.networks.layers import Tensor
@@ -81,6 +81,9 @@ class Discriminator(LearnedReward):
         settings, actions = self.settings, self.brief.spec.actions
         self._demonstrations = demonstrations(self.brief, settings.demo_path)
         self._expert = self._demonstrations.transitions()
+        if settings.use_actions:
+            played = within_reach(self._expert.continuous, self.network, self.brief.behavior)
+            self._expert = self._expert._replace(continuous=played)
         acted = ObservationSpec((actions.continuous + sum(actions.branches) + 1,))
         self._encoder = self.encoder("encoder", *([acted] if settings.use_actions else []))
         size, self.tags = self._encoder.size, TAGS
