@@ -184,7 +184,8 @@ class Actor:
             return slots[:0]
         if lost:
             self.screen.count(lost=lost + self._buffer.discard(slots[bad]))
-        return self._buffer.observe(slots, entries, self._groups and self._groups.company(slots))
+        company = self._groups.company(slots) if self._groups else None
+        return self._buffer.observe(slots, entries, company)
 
     def _cut(self, slot: int, ending: Ending) -> None:
         if self._buffer:

@@ -148,8 +148,9 @@ class LocalCollector:
         self._player_stages[player] = self._stage
         turns, actions = [], {}
         for part in step.behaviors:
-            if not (actor := self._actors.get(part.behavior.name)):
+            if part.behavior.name not in self._actors:
                 continue  # nothing but endings so far
+            actor = self._actors[part.behavior.name]
             if part.spec is not actor.spec:
                 _check_same(part.behavior.name, actor.spec, part.spec)
                 actor.spec = part.spec  # which spares the next step this check

@@ -10,9 +10,9 @@ Entries = TypeVar("Entries", Decisions, Endings)
 
 def select(entries: Entries, rows: Sequence[int]) -> Entries:
     """Keep some agents' rows."""
-    columns: Sequence[Any] = entries[2:]
+    columns: list[Any] = [None if column is None else column[rows] for column in entries[2:]]
     return type(entries)(
         [entries.ids[row] for row in rows],
         [values[rows] for values in entries.observations],
-        *(None if column is None else column[rows] for column in columns),
+        *columns,
     )

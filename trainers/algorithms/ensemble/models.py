@@ -132,7 +132,8 @@ class Models:
         )
         self.branches = self._change.variables, self._ending.variables + self._edges.variables
         self.weights = dict(layers.variables)
-        named = zip(Scales._fields, [*[inputs] * 4, *[states] * 4, REWARDS, (), ()], strict=True)
+        shapes = [*[(inputs,)] * 4, *[(states,)] * 4, (REWARDS,), (), ()]
+        named = zip(Scales._fields, shapes, strict=True)
         self.scales = Scales(*(layers.variable(n, np.ones(s), trainable=False) for n, s in named))
         self._variables = layers.variables
         self.restart()

@@ -11,7 +11,12 @@ from trainers.algorithms.ensemble.audit import STARTS, Audit
 from trainers.algorithms.ensemble.fitting import Fitter
 from trainers.algorithms.ensemble.imagination import Imagination
 from trainers.algorithms.ensemble.models import Models
-from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, PolicyOptimizer, actor_variables
+from trainers.algorithms.ensemble.optimizers import (
+    OPTIMIZERS,
+    PolicyOptimizer,
+    Progress,
+    actor_variables,
+)
 from trainers.algorithms.ensemble.store import Store
 from trainers.algorithms.ensemble.vote import Vote
 from trainers.algorithms.experience import Experience
@@ -121,7 +126,8 @@ class EnsembleTrainer:
         vote = Vote(lambda: imagination.scores(trial), settings.vote_share, settings.vote_patience)
 
         actor = actor_variables(self.network)
-        best, accepted, done = [variable.numpy() for variable in actor], 0, []
+        best, accepted = [variable.numpy() for variable in actor], 0
+        done: list[Progress] = []
         while len(done) < settings.max_updates and vote.is_open and not stopping():
             done.append(self._optimizer.update(starts, rates))
             due = len(done) % settings.updates_per_vote == 0 or len(done) == settings.max_updates

@@ -49,11 +49,11 @@ class Dungeon(Scene):
         """Charge the agent that dies, and pay the group 1 when any of it walks out."""
         moves = actions["Dungeon"].discrete.reshape(-1, PARTY)
         self.cell = (self.cell + STRIDES[moves] * ~self.dead).clip(DRAGON, DOOR)
-        unlocked = self.dead.any(1)
-        fighting = (self.cell == DRAGON) & ~unlocked[:, None]
+        unlocked = self.dead.any(1, keepdims=True)
+        fighting = (self.cell == DRAGON) & ~unlocked
         dying = fighting & (fighting.cumsum(1) == 1)
         self.dead |= dying
-        escaped = (unlocked & (self.cell == DOOR).any(1)).repeat(PARTY)
+        escaped = (unlocked & (self.cell == DOOR)).any(1).repeat(PARTY)
         return Outcome(
             np.where(dying.ravel(), -COST, 0), dying.ravel() | escaped, group_rewards=escaped * 1.0
         )

@@ -54,7 +54,8 @@ class Academy:
             for side, _, decisions, _ in shift.waiting:
                 if decisions:
                     rows = slice(taken[side], taken[side] + len(decisions.ids))
-                    own[side] = Actions(*(values[rows] for values in actions[side]))
+                    continuous, discrete = actions[side]
+                    own[side] = Actions(continuous[rows], discrete[rows])
                     taken[side] = rows.stop
             shift.waiting, statistics = shift.simulation.step(own)
             news.behaviors.extend(s._replace(decisions=None) for s in shift.waiting if s.endings)

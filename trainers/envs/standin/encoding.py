@@ -63,8 +63,8 @@ class Encoder:
                 brains += _field(5, self._brain_parameters(side, spec.actions))
             if endings:
                 flags = [_TIMED_OUT if late else _DONE for late in endings.interrupted.tolist()]
-                groups = map(self._groups.pop, endings.ids, repeat(b""))
-                entries[side] += self._entries(side, endings, flags, groups)
+                left = map(self._groups.pop, endings.ids, repeat(b""))
+                entries[side] += self._entries(side, endings, flags, left)
             if decisions:
                 self._note_masks(side, decisions)
                 groups = self._note_groups(decisions)
