@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,10 +13,13 @@ from pydantic import ValidationError
 
 from tests.support.quizzes import echo, quiz_settings
 from trainers import api
+from trainers.envs.base import Statistic
 from trainers.errors import SettingsError
 from trainers.events import Episode
-from trainers.remote import builds, cluster
+from trainers.remote import builds, cluster, collector
 from trainers.remote.cluster import ClusterError, ray_session
+from trainers.remote.link import Moment
+from trainers.remote.messages import Report
 from trainers.remote.numbering import own_settings, renumber
 from trainers.rollout.harvest import EpisodeKey, Harvest
 from trainers.settings.dump import dump_settings
@@ -96,6 +100,24 @@ def test_workers_share_no_seeds_ports_players_episodes_or_groups():
     assert second.begun == {grouped: ids + 4, alone: 0}
     assert second.finished == {grouped: episode._replace(agent=(8, 7), group=ids + 4)}
     assert second.abandoned == [alone]
+
+
+@pytest.mark.parametrize(("reset", "kept"), [(False, 1), (True, 0)])
+def test_a_round_from_before_a_reset_tells_the_next_lesson_nothing(monkeypatch, reset, kept):
+    key, episode = EpisodeKey("A", (0, 0), 0), Episode("A", (0, 0), 1.0, 0.0, 10, 0)
+    played = Harvest(finished={key: episode}, statistics=[Statistic("Won", 1)])
+    link = SimpleNamespace(latest=None, open_episodes=set())
+    crew = SimpleNamespace(
+        order=lambda _: None,
+        rounds=lambda _: [(link, Report("node", played), Moment({}, resets=0))],
+        replace_lost=list,
+    )
+    monkeypatch.setattr(collector, "Crew", lambda *_: crew)
+    remote = collector.RemoteCollector(with_workers("results", "balance"), Path("logs"))
+    if reset:
+        remote.reset()
+    harvest = remote.collect()
+    assert (len(harvest.finished), len(harvest.statistics)) == (kept, kept)
 
 
 @pytest.mark.parametrize("deterministic", [False, True])

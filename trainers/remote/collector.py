@@ -103,7 +103,8 @@ class RemoteCollector:
         self._arrived.update(each.behavior for each in harvest.arrivals)
         if asked.resets != self._resets:
             harvest.abandoned += harvest.finished
-            harvest.finished = {}
+            # Without their episodes, statistics would be taken for the next lesson's.
+            harvest.finished, harvest.statistics = {}, []
         for behavior, version in asked.versions.items():
             if self._versions[behavior] - version > LONGEST_LAG:
                 _drop_trajectories(harvest, behavior)
