@@ -1,3 +1,5 @@
 """Learning algorithms: pure losses, and trainers that apply them."""
 
-import trainers.networks  # noqa: F401 (prepares for TensorFlow's import)
+from trainers.networks.loading import load_tensorflow
+
+load_tensorflow()
