@@ -4,6 +4,7 @@ import io
 import json
 import os
 import shutil
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -66,6 +67,21 @@ def test_a_checkpoint_comes_back_exactly(tmp_path):
     assert list(walker.arrays) == list(arrays)
     for name, array in arrays.items():
         np.testing.assert_array_equal(walker.arrays[name], array, strict=True)
+
+
+def test_a_large_array_is_saved_and_read_without_a_second_copy(tmp_path):
+    replay = np.ones(2**27, np.uint8)
+    tracemalloc.start()
+    try:
+        train(tmp_path, replace(brain_at(1), arrays={"replay": replay}))
+        _, saving = tracemalloc.get_traced_memory()
+        back = restored(tmp_path).brains["Walker"].arrays["replay"]
+        _, reading = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert saving < 0.5 * replay.nbytes
+    assert reading < 1.5 * replay.nbytes
+    assert np.array_equal(back, replay)
 
 
 def test_the_layout_is_that_of_ml_agents(tmp_path):

@@ -82,6 +82,7 @@ def train(
         observers: list[Observer] = [record, summaries, EarlyStop(settings, stop)]
         emit = broadcast(observers, callbacks, Control(stop, summaries))
         league = League(collector, settings, saved)
+        folder.restored, saved = None, {}  # or a replay buffer would be held twice
 
         def checkpoint() -> Checkpoint:
             brains = staff.states(record.model_metadata(), curriculum.lesson_start)

@@ -4,16 +4,19 @@ A folder is filled under a temporary name, and one rename commits it and its man
 numbered folder that does not match its manifest was damaged afterwards, never left half done.
 """
 
+import contextlib
 import hashlib
-import io
 import json
 import logging
 import math
 import re
 import shutil
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from pydantic import BaseModel
@@ -74,13 +77,10 @@ class StoredCheckpoint:
     def brain(self, behavior: str) -> BrainState:
         """Read one brain."""
         saved = self.manifest.brains[behavior]
-        records = io.BytesIO(self._read(self._file(behavior, "arrays"), saved.arrays_sha256))
-        try:
+        with self._open(self._file(behavior, "arrays"), saved.arrays_sha256) as file:
             arrays = {
-                name: np.lib.format.read_array(records, allow_pickle=False) for name in saved.arrays
+                name: np.lib.format.read_array(file, allow_pickle=False) for name in saved.arrays
             }
-        except ValueError as error:
-            raise DamagedCheckpointError(self.folder, error) from error
         model = self.model(behavior)
         return BrainState(
             saved.step, saved.spec, arrays, saved.values, model, saved.reward, saved.stage
@@ -88,8 +88,10 @@ class StoredCheckpoint:
 
     def model(self, behavior: str) -> bytes | None:
         """Read one brain's model, if it was exported."""
-        checksum = self.manifest.brains[behavior].model_sha256
-        return None if checksum is None else self._read(self.model_path(behavior), checksum)
+        if (checksum := self.manifest.brains[behavior].model_sha256) is None:
+            return None
+        with self._open(self.model_path(behavior), checksum) as file:
+            return file.read()
 
     def model_path(self, behavior: str) -> Path:
         """Locate the checkpoint's own copy of a model."""
@@ -98,14 +100,18 @@ class StoredCheckpoint:
     def _file(self, behavior: str, suffix: str) -> Path:
         return self.folder / f"{list(self.manifest.brains).index(behavior)}.{suffix}"
 
-    def _read(self, path: Path, checksum: str) -> bytes:
+    @contextlib.contextmanager
+    def _open(self, path: Path, checksum: str) -> Iterator[BufferedReader]:
         try:
-            content = path.read_bytes()
+            with path.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
+                    raise ValueError(f"{path.name} does not match its checksum")
+                file.seek(0)
+                yield file
         except OSError as error:
             raise DamagedCheckpointError(self.folder, f"{path.name}: {error.strerror}") from error
-        if hashlib.sha256(content).hexdigest() != checksum:
-            raise DamagedCheckpointError(self.folder, f"{path.name} does not match its checksum")
-        return content
+        except ValueError as error:
+            raise DamagedCheckpointError(self.folder, error) from error
 
 
 def checkpoint_folders(run: Path) -> list[Path]:
@@ -174,10 +180,22 @@ def set_aside_damaged(folder: Path) -> None:
     rename(folder, folder.with_suffix(_DAMAGED))
 
 
+class _Summed:
+    """Writes to a file and keeps a checksum, so that a replay buffer is never copied whole."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.digest, self._file = hashlib.sha256(), file
+
+    def write(self, content: bytes) -> int:
+        self.digest.update(content)
+        return self._file.write(content)
+
+
 def _write_brain(stem: Path, state: BrainState) -> SavedBrain:
-    records = io.BytesIO()
-    for array in state.arrays.values():
-        np.save(records, array, allow_pickle=False)
+    with synced(stem.with_suffix(".arrays")) as file:
+        records = _Summed(file)
+        for array in state.arrays.values():
+            np.save(records, array, allow_pickle=False)
     model = state.model
     return SavedBrain(
         step=state.step,
@@ -186,7 +204,7 @@ def _write_brain(stem: Path, state: BrainState) -> SavedBrain:
         spec=state.spec,
         values=state.values,
         arrays=list(state.arrays),
-        arrays_sha256=_write(stem.with_suffix(".arrays"), records.getvalue()),
+        arrays_sha256=records.digest.hexdigest(),
         model_sha256=None if model is None else _write(stem.with_suffix(".onnx"), model),
     )
 
