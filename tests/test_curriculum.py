@@ -269,6 +269,18 @@ def test_an_edited_value_empties_the_window(midway):
     assert again.lesson_start("A") > midway.lesson_start("A")
 
 
+@pytest.mark.parametrize("edited", [{"wind": 2}, {"wind": 1, "rain": 1}, {}])
+def test_an_edited_constant_is_a_new_stage_of_the_same_lesson(edited):
+    def parameters(constants):
+        return {"wall": lessons(**GATE)} | {k: lessons((v,)) for k, v in constants.items()}
+
+    curriculum = Curriculum(parameters({"wind": 1}), seed=0)
+    play(curriculum, 0.25)
+    assert resumed(curriculum, parameters({"wind": 1})).stage == 0
+    again = resumed(curriculum, parameters(edited))
+    assert (again.stage, again.lesson_start("A"), again.gates()[0].episodes) == (1, 0, 1)
+
+
 def test_parameters_may_be_added_shortened_and_removed(midway):
     added = {"wall": lessons(**GATE), "twin": lessons(**GATE), "other": lessons(behavior="B")}
     assert values(resumed(midway, added)) == {"wall": 2, "twin": 2, "other": 1}

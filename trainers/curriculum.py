@@ -187,6 +187,9 @@ class Curriculum:
                 changed.add(_judge(track))
         for behavior in sorted(changed):
             self._begin_lesson(behavior)
+        tasks = {name: _task(self._lessons[name][track.lesson]) for name, track in self._each()}
+        if not changed and tasks != {n: was["value"] for n, was in state["parameters"].items()}:
+            self.stage += 1  # no lesson begins, but what an ensemble knows of the game is outdated
         self._watch()
 
     def _each(self) -> Iterator[tuple[str, _Track]]:
