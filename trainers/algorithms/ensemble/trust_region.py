@@ -10,6 +10,7 @@ from trainers.networks.layers import Function, Tensor
 
 CONJUGATE_STEPS = 10
 DAMPING = 0.01
+FLATTEST = 0.1  # of the damped curvature, which keeps a step within the line search's reach
 BACKTRACKS = 10
 SHRINK = 0.7
 TINY = 1e-20
@@ -75,8 +76,11 @@ def trust_region_step(
     start, baseline = _flatten(variables), objective()
     gradient = flat_gradient(objective, variables)
     direction = conjugate_gradient(product, gradient, CONJUGATE_STEPS)
-    # For a conjugate gradient iterate x, x'Fx equals x'g.
-    longest = direction * tf.sqrt(2 * bound / (tf.reduce_sum(direction * gradient) + TINY))
+    # For a conjugate gradient iterate x, x'(F + damping)x equals x'g. The damping steadies the
+    # direction, but left in the length it would use up most of a young policy's bound.
+    damped = tf.reduce_sum(direction * gradient)
+    curvature = tf.maximum(damped - DAMPING * tf.reduce_sum(direction**2), FLATTEST * damped)
+    longest = direction * tf.sqrt(2 * bound / (curvature + TINY))
 
     def attempt(share: Tensor, _: Tensor) -> Tensor:
         _assign(variables, start + share * longest)
