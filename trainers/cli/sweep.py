@@ -19,7 +19,6 @@ from trainers.envs.unity.process import find_executable
 from trainers.errors import BrainyardError, SettingsError
 from trainers.paths import typed_path
 from trainers.remote.cluster import LOCAL, ClusterError, ray_session, require_ray
-from trainers.rollout.model_policy import ModelPolicy
 from trainers.runs.console.stream import open_console, printable
 from trainers.runs.names import file_name
 from trainers.runs.stop import StopRequest, stop_on_signals
@@ -125,8 +124,7 @@ def _read_setup(arguments: Arguments) -> tuple[Setup, Path]:
     recipe, settings = _read_recipe(Arguments(described | {"--train": True}, arguments.words))
     fit = check_plan(plan, recipe, str(space))
     if plan.rival:
-        rival = ModelPolicy(typed_path(plan.rival))  # opened so that a bad file shows at once
-        plan = plan.model_copy(update={"rival": str(rival.path)})
+        plan = plan.model_copy(update={"rival": str(_checked_model(typed_path(plan.rival)))})
     seed = settings.env_settings.seed
     setup = Setup(
         plan=plan,
@@ -147,7 +145,7 @@ def _read_recipe(arguments: Arguments) -> tuple[Recipe, RunSettings]:
         raise SettingsError("A sweep spreads its trials over Ray itself, so workers must be 0.")
     _build(settings)
     for model in settings.checkpoint_settings.models.values():
-        ModelPolicy(Path(model))  # opened so that a bad file shows at once
+        _checked_model(Path(model))
     sampler = arguments.path("--sampler")
     curriculum = next((path for path in others if path != sampler), None)
     origin = initial_run(settings.checkpoint_settings)  # trials have another results folder
@@ -165,6 +163,13 @@ def _read_recipe(arguments: Arguments) -> tuple[Recipe, RunSettings]:
         overrides=[*flags.typed_overrides(arguments, game_and_config(arguments)[0]), *start],
     )
     return recipe, settings
+
+
+def _checked_model(path: Path) -> Path:
+    """Open a model, so that a bad file shows at once, and give its path."""
+    from trainers.rollout.model_policy import ModelPolicy  # which --help need not wait for
+
+    return ModelPolicy(path).path
 
 
 def _build(settings: RunSettings) -> Path | None:
