@@ -19,7 +19,12 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX sig
 
 ENDLESS = ["--set=behaviors.*.max_steps=1e9", "--set=behaviors.*.checkpoint_interval=1e9"]
 # Makes standard input the controlling terminal, then runs the rest of the command line.
-LOGIN = "import os, sys; os.login_tty(0); os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+LOGIN = """
+import os, signal, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may be running under nohup
+os.login_tty(0)
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+"""
 
 
 @pytest.fixture

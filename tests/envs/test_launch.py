@@ -35,7 +35,7 @@ def test_each_form_opens_its_kind_of_game():
 
 @pytest.mark.parametrize("game", [None, "./balance", "builds/Walker"])
 def test_everything_else_is_unity(game, monkeypatch):
-    def players(env, engine, *, log_dir, side_channels, may_quit):
+    def players(env, engine, *, log_dir, side_channels, may_quit, first_player):
         return env.env_path, side_channels
 
     monkeypatch.setattr("trainers.envs.unity.environment.UnityPlayers", players)
