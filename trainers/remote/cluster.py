@@ -1,6 +1,7 @@
 """Starting a private Ray on this machine, or joining a cluster."""
 
 import contextlib
+import functools
 import logging
 import os
 import signal
@@ -126,7 +127,7 @@ def _connect(address: str, options: dict[str, Any]) -> None:
     # A local Ray's processes then import what this one can, such as the user's own games.
     search_path = {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path)}
     try:
-        with confined(), mock.patch.dict(os.environ, search_path), _keeping_sigterm():
+        with confined(), _detached(), mock.patch.dict(os.environ, search_path), _keeping_sigterm():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:  # Ray's failures share no narrower base
         if address == LOCAL:
@@ -135,6 +136,20 @@ def _connect(address: str, options: dict[str, Any]) -> None:
             f"Cannot join the Ray cluster at {address}: {error.__cause__ or error}\n"
             "This machine must be one of its nodes, with the same versions of Python and Ray."
         ) from error
+
+
+def _detached() -> contextlib.AbstractContextManager[object]:
+    """Start Ray's processes where a closed terminal, or a signal to our group, misses them.
+
+    Ray ends this process at once, unsaved, if its node dies first. On Linux they still die with
+    us. On macOS, Ray needs them in our group for that.
+    """
+    from ray._private import services
+
+    if sys.platform != "linux":
+        return contextlib.nullcontext()
+    start = functools.partial(services.ConsolePopen, start_new_session=True)
+    return mock.patch.object(services, "ConsolePopen", start)
 
 
 def _disconnect() -> None:
