@@ -30,6 +30,7 @@ from trainers.remote.collector import LONGEST_LAG, RemoteCollector
 from trainers.rollout.harvest import Harvest
 from trainers.rollout.policy import SnapshotPolicy
 from trainers.rollout.trajectory import Storing
+from trainers.settings.run import RunSettings
 from trainers.specs import ObservationSpec
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these look into processes")
@@ -187,8 +188,54 @@ def test_a_local_ray_keeps_to_loopback_and_leaves_sigterm_alone(trained, session
     assert signal.getsignal(signal.SIGTERM) is session.handler
 
 
+def test_a_closed_terminal_does_not_end_ray_before_the_run_has_saved():
+    servers = [*descendants("raylet/raylet"), *descendants("gcs/gcs_server")]
+    assert len(servers) >= 2
+    assert os.getsid(0) not in {os.getsid(each.pid) for each in servers}
+
+
 def test_only_the_learner_loads_tensorflow(trained):
     assert ["tensorflow" in paths for paths in trained.libraries] == [False, False, True]
+
+
+def train_on_workers(folder, game, **behavior):
+    behavior = {"max_steps": 3000, "network_settings": {"hidden_units": 8}} | behavior
+    settings = RunSettings.model_validate(
+        dict(settings_for(folder, game, workers=2)) | {"default_settings": behavior}
+    )
+    seen = SimpleNamespace(events=[])
+    run = api.train(settings, callbacks=[lambda event, _: seen.events.append(event)])
+    assert run.status == "finished"
+    assert events(seen, Updated)
+    return seen
+
+
+def test_self_play_on_workers_changes_sides_and_learns_from_no_opponent(tmp_path):
+    self_play = {"team_change": 1500, "save_steps": 500, "swap_steps": 500}
+    hyper = {"batch_size": 64, "buffer_size": 512}
+    seen = train_on_workers(
+        tmp_path, "tennis", self_play=self_play, hyperparameters=hyper, max_steps=8000
+    )
+    played = events(seen, Played)
+    assert len({each.ratings.get("Tennis") for each in played}) > 2
+    sides = [{episode.agent[1] % 2 for episode in each.episodes} for each in played]
+    assert set().union(*sides) == {0, 1}
+    assert max(map(len, sides)) == 1
+    # Opponents act as version -1, so their steps would be older with every update.
+    assert events(seen, Updated)[-1].scalars["Policy/Lag"] < LONGEST_LAG
+
+
+@pytest.mark.parametrize(
+    ("game", "trainer", "hyper"),
+    [
+        ("dungeon", "poca", {"batch_size": 64, "buffer_size": 512}),
+        ("balance", "sac", {"steps_per_update": 20}),
+        ("balance", "ensemble", {"steps_per_round": 1000, "max_updates": 1}),
+    ],
+)
+def test_every_trainer_takes_what_workers_send(tmp_path, game, trainer, hyper):
+    seen = train_on_workers(tmp_path, game, trainer_type=trainer, hyperparameters=hyper)
+    assert np.isfinite(list(events(seen, Updated)[-1].scalars.values())).all()
 
 
 def test_a_ray_that_was_not_asked_for_is_left_alone():

@@ -46,7 +46,7 @@ class RemoteCollector:
         """Give a behavior its actor on every worker, each of which checks `spec` for itself."""
         own, in_flight = storing and self._settings.for_behavior(behavior), REPLAY_STEPS
         if own and own.trainer_type in ("ppo", "poca"):
-            self._versions[behavior], in_flight = policy.version, own.ppo.buffer_size
+            self._versions[behavior], in_flight = policy.version, own.hyperparameters.buffer_size
         batch = in_flight // (ROUNDS_AHEAD * self._workers)
         self._crew.order(Orders(roles={behavior: Role(spec, _shared(policy), storing, batch)}))
 
