@@ -17,8 +17,17 @@ def grouped(decide=None, end=None, *, groups=None, paid=0, **options):
         entries.group_rewards[:] = paid
     if decide:
         ids = np.int32([(groups or {}).get(agent, 1) for agent in decide])
-        part = part._replace(decisions=part.decisions._replace(groups=ids))
+        part = part._replace(decisions=part.decisions.in_groups(ids))
     return step._replace(behaviors=[part])
+
+
+def test_grouped_decisions_unpack_into_five_and_keep_their_groups_when_changed():
+    (part,) = grouped({3: 0, 4: 0}, groups={4: 2}).behaviors
+    ids, _observations, _rewards, _group_rewards, _masks = part.decisions
+    assert list(ids) == [3, 4]
+    changed = part.decisions._replace(rewards=np.ones(2))
+    assert (changed.rewards.tolist(), changed.groups.tolist()) == ([1, 1], [1, 2])
+    assert changed.in_groups(None).groups is None
 
 
 def play(*steps, horizon=100):

@@ -1,7 +1,7 @@
 """The `Environment` protocol and the records that cross it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from trainers.arrays import Array, BoolArray, FloatArray, IntArray
 from trainers.settings.parameters import Sampler
@@ -30,7 +30,27 @@ class Decisions(NamedTuple):
     rewards: FloatArray  # [N]
     group_rewards: FloatArray  # [N]
     masks: BoolArray  # [N, sum of branch sizes]; true means allowed
-    groups: IntArray | None = None  # [N], ids within the player; 0, or None for all, is no group
+
+    # Groups are not a sixth field, because users' games unpack these five.
+    @property
+    def groups(self) -> IntArray | None:
+        """Give the agents' groups [N], by ids within the player. 0, or None for all, is none."""
+        return None
+
+    def in_groups(self, groups: IntArray | None) -> "Decisions":
+        """Give the same decisions, with their agents in these groups."""
+        if groups is None:
+            return Decisions(*self)
+        grouped = _GroupedDecisions(*self)
+        grouped.groups = groups
+        return grouped
+
+
+class _GroupedDecisions(Decisions):
+    groups: IntArray | None = None
+
+    def _replace(self, **fields: Any) -> Decisions:  # type: ignore[override]
+        return Decisions(*self)._replace(**fields).in_groups(self.groups)
 
 
 class Endings(NamedTuple):

@@ -125,8 +125,7 @@ class _Behavior:
             np.array(steps.reward, np.float32),
             np.array(steps.group_reward, np.float32),
             masks,
-            np.array(steps.group_id, np.int32) if np.any(steps.group_id) else None,
-        )
+        ).in_groups(np.array(steps.group_id, np.int32) if np.any(steps.group_id) else None)
 
     def endings(self, steps: mlagents.TerminalSteps) -> Endings:
         """Translate agents whose episode is over."""

@@ -141,8 +141,7 @@ class PettingZooEnvironment(LockstepEnvironment):
             np.array(rewards, np.float32).reshape(len(ids)),
             np.zeros(len(ids), np.float32),
             codec.masks(seen, infos),
-            np.array(ids, np.int32) // self._cast + 1,
-        )
+        ).in_groups(np.array(ids, np.int32) // self._cast + 1)
 
     def _endings(self, brain: BehaviorId, reports: Sequence[_Report]) -> Endings:
         ids, seen, _, rewards, interrupted = zip(*reports, strict=True)

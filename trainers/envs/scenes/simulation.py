@@ -110,10 +110,8 @@ class Simulation:
         for side, agents, seen in self._sides(self._present):
             self._asked[side] = agents
             decisions[side] = Decisions(
-                *self._entries(agents, seen, rewards),
-                self._scene.allowed(side.name)[agents],
-                None if self._groups is None else self._groups[agents],
-            )
+                *self._entries(agents, seen, rewards), self._scene.allowed(side.name)[agents]
+            ).in_groups(None if self._groups is None else self._groups[agents])
         specs = self._scene.behaviors
         return [
             BehaviorStep(side, specs[side.name], decisions.get(side), endings.get(side))

@@ -114,9 +114,9 @@ class _Behavior:
         merged = views.Merged.FromString(serialized).entry
         observations = self._observations(merged.observations[:], serialized, len(entries))
         if not any(done):
-            groups = _groups(entries) if merged.group else None
-            masks = self._masks(entries)
-            decisions = Decisions(ids, observations, rewards, group_rewards, masks, groups)
+            decisions = Decisions(ids, observations, rewards, group_rewards, self._masks(entries))
+            if merged.group:
+                decisions = decisions.in_groups(_groups(entries))
             return BehaviorStep(self._id, self._spec, self._checked(decisions), None)
 
         def select(rows: BoolArray) -> tuple[Sequence[int], list[Array], Array, Array]:
@@ -130,7 +130,7 @@ class _Behavior:
             return BehaviorStep(self._id, self._spec, None, endings)
         deciding = list(compress(entries, (~ended).tolist()))
         groups = _groups(deciding) if merged.group else None
-        decisions = Decisions(*select(~ended), self._masks(deciding), groups)
+        decisions = Decisions(*select(~ended), self._masks(deciding)).in_groups(groups)
         return BehaviorStep(self._id, self._spec, self._checked(decisions), endings)
 
     def _observations(self, merged: list[bytes], serialized: bytes, agents: int) -> list[Array]:
