@@ -1,6 +1,7 @@
 """The compiled part of an update: Adam steps over a stack of minibatches."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +76,21 @@ class Descent:
         )
         self._gradients = gradients
         return Descended(int(steps), sums.numpy(), bool(halted))
+
+    def through(self, order: Array, gather: Callable[[Array], Minibatch], rates: Rates) -> Losses:
+        """Step on minibatches [K, B] of sequence numbers, and return the mean losses.
+
+        `gather` makes a stack of some of them.
+        """
+        sums, taken = np.zeros(len(Losses._fields)), 0
+        for start in range(0, len(order), self.capacity):
+            chosen = order[start : start + self.capacity]
+            stack = gather(np.resize(chosen, (self.capacity, self.sequences)))
+            result = self(stack, len(chosen), rates)
+            sums, taken = sums + result.sums, taken + result.steps
+            if result.halted:
+                break
+        return Losses(*(sums / taken).tolist())
 
     def compile(self) -> None:
         """Trace and compile, by taking no steps on a blank stack."""

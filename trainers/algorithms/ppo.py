@@ -1,12 +1,13 @@
 """Proximal policy optimization for one brain, with the meanings that ML-Agents gives it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from trainers.algorithms.descent import Descent, Minibatch, Rates
 from trainers.algorithms.experience import Experience
-from trainers.algorithms.losses import Losses, Targets
+from trainers.algorithms.losses import Targets
 from trainers.algorithms.replay import Replay
 from trainers.algorithms.report import Findings, report_update
 from trainers.algorithms.returns import discounted_sums, explained_variance, generalized_advantages
@@ -102,7 +103,9 @@ class PPOTrainer:
         targets = Targets(log_probs, standardized[:, None] * weights, returns, real=None)
 
         rates = scheduled_rates(self._ppo, step / self._brief.settings.max_steps)
-        losses = self._run_epochs(experience, targets, appraisal.memory, rates)
+        order = self._shuffled(len(experience.steps), self._descent.sequences)
+        gather = partial(_gather, experience, targets, appraisal.memory)
+        losses = self._descent.through(order, gather, rates)
         if signals.models:
             scalars |= signals.learn(
                 transitions, self._shuffled(len(rewards), self._ppo.batch_size)
@@ -159,24 +162,6 @@ class PPOTrainer:
         whole = max(count - count % size, size)
         epochs = [self._brief.rng.permutation(count) for _ in range(self._ppo.num_epoch)]
         return np.reshape([np.resize(order, whole) for order in epochs], (-1, size))
-
-    def _run_epochs(
-        self, experience: Experience, targets: Targets, critic_memory: Array, rates: Rates
-    ) -> Losses:
-        """Descend on minibatches of whole sequences, and return the mean losses."""
-        descent = self._descent
-        order = self._shuffled(len(experience.steps), descent.sequences)
-        sums, taken = np.zeros(len(Losses._fields)), 0
-        for start in range(0, len(order), descent.capacity):
-            chosen = order[start : start + descent.capacity]
-            padded = np.resize(chosen, (descent.capacity, descent.sequences))
-            result = descent(
-                _gather(experience, targets, critic_memory, padded), len(chosen), rates
-            )
-            sums, taken = sums + result.sums, taken + result.steps
-            if result.halted:
-                break
-        return Losses(*(sums / taken).tolist())
 
 
 def _gather(

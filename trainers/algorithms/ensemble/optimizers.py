@@ -85,7 +85,7 @@ class Proximal:
         return len(reached), batch, (advantages - advantages.mean()) / (advantages.std() + 1e-10)
 
     def _descend(self, batch: Imagined, advantages: Array, rates: Rates) -> Losses:
-        settings, descent, log_probs = self._settings, self._descent, batch.log_probs
+        settings, log_probs = self._settings, batch.log_probs
         if settings.joint_ratio:
             log_probs = log_probs.sum(1, keepdims=True)
         advantages = np.broadcast_to(advantages[:, None], log_probs.shape)
@@ -96,20 +96,13 @@ class Proximal:
         whole = Minibatch(inputs, batch.continuous, batch.discrete, targets)
 
         def stack(rows: Array) -> Minibatch:
-            rows = np.resize(rows, (descent.capacity, settings.batch_size))
             gathered: Minibatch = tf.nest.map_structure(lambda field: field.take(rows, 0), whole)
             return gathered
 
         used = settings.buffer_size - settings.buffer_size % settings.batch_size
         epochs = [self._rng.permutation(settings.buffer_size) for _ in range(settings.num_epoch)]
         order = np.array(epochs)[:, :used].reshape(-1, settings.batch_size)
-        sums, taken = np.zeros(len(Losses._fields)), 0
-        for rows in np.split(order, range(descent.capacity, len(order), descent.capacity)):
-            result = descent(stack(rows), len(rows), rates)
-            sums, taken = sums + result.sums, taken + result.steps
-            if result.halted:
-                break
-        return Losses(*(sums / taken).tolist())
+        return self._descent.through(order, stack, rates)
 
 
 class TrustRegion(Proximal):
