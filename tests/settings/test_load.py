@@ -169,6 +169,7 @@ def test_derived_defaults(load):
         ("stop_plateau: 0", "stop_plateau"),
         ("trainer_type: online_bc", "retired"),
         ("behavioral_cloning: {demo_path: d, batch_size: -1}", "batch_size"),
+        ("reward_signals: {}, behavioral_cloning: {demo_path: d, strength: 0}", "any strength"),
         ("self_play: {hard_opponents: 11}", "hard_opponents"),
         ("trainer_type: sac, hyperparameters: {steps_per_update: 0}", "more than 0"),
         ("trainer_type: ensemble, network_settings: {memory: {}}", "no history"),

@@ -55,7 +55,8 @@ def _at_odds(behavior: BehaviorSettings) -> Iterator[Obstacle]:
             ("network_settings", "memory", "sequence_length"),
             f"should be at most batch_size ({batch}), found {memory.sequence_length}",
         )
-    if not (behavior.signals or behavior.behavioral_cloning):
+    cloning = behavior.behavioral_cloning
+    if not (behavior.signals or (cloning and cloning.strength)):
         yield Obstacle(("reward_signals",), "no signal has any strength, so nothing can be learned")
     if behavior.even_checkpoints and behavior.keep_checkpoints < 1:
         yield Obstacle(
