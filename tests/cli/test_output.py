@@ -5,8 +5,9 @@ import math
 from pathlib import Path
 
 from trainers.api import Score
-from trainers.cli.evaluate import as_json, as_text
+from trainers.cli.evaluate import as_json, as_text, match_text
 from trainers.cli.init import starting_config
+from trainers.rivals.match import win_rate
 from trainers.settings.load import load_settings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -45,3 +46,8 @@ def test_scores_are_strict_json_or_a_table():
     assert (figures["B\x1b"]["low"], figures["B\x1b"]["high"]) == (None, None)
     assert as_text(scores).splitlines()[1] == "A                4  1.500  1.000  0.500 to 2.500"
     assert "\x1b" not in as_text(scores)
+
+
+def test_a_match_stopped_before_its_end_has_no_rate():
+    assert match_text(win_rate([])) == "No match was finished.\n"
+    assert "with a draw as half: 75.0%" in match_text(win_rate([1, 0.5]))

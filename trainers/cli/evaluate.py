@@ -92,6 +92,8 @@ def find_rival(settings: RunSettings, text: str) -> Path | Mapping[str, Path]:
 
 def match_text(outcome: "WinRate") -> str:
     """Write how the matches went."""
+    if not outcome.wins + outcome.draws + outcome.losses:
+        return "No match was finished.\n"
     return (
         f"Won {outcome.wins}, drew {outcome.draws}, lost {outcome.losses}.\n"
         f"Win rate, with a draw as half: {outcome.rate:.1%} "
