@@ -76,3 +76,11 @@ class Trainer:
 
     def ending(self):
         return self.outcome.get(timeout=60)
+
+
+def entries(output, key):
+    return list(output.rl_output.agentInfos[key].value)
+
+
+def floats(entry):
+    return list(entry.observations[0].float_data.data)

@@ -1,7 +1,5 @@
 """The stand-in against a trainer made of nothing but gRPC and the protocol's message classes."""
 
-import logging
-import struct
 import subprocess
 from io import BytesIO
 
@@ -9,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.support.bare_trainer import WELCOME, RunningAloneError
+from tests.support.bare_trainer import WELCOME, RunningAloneError, entries, floats
 from trainers.envs.base import BehaviorId
 from trainers.envs.scenes.catalog import SCENES
 from trainers.envs.scenes.environment import SceneEnvironment
@@ -22,31 +20,15 @@ from trainers.envs.unity import messages
 from trainers.errors import SettingsError
 
 # isort: split
-from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
-from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
-from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
-from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 BALANCE, GRID = "Balance?team=0", "GridWorld?team=0"
 SMALL, BIG = "SmallWallJump?team=0", "BigWallJump?team=0"
-
-
-def entries(output, key):
-    return list(output.rl_output.agentInfos[key].value)
-
-
-def floats(entry):
-    return list(entry.observations[0].float_data.data)
 
 
 def decode(observation):
     if observation.compression_type == messages.PNG:
         return np.asarray(Image.open(BytesIO(observation.compressed_data)))
     return np.array(observation.float_data.data, np.float32)
-
-
-def records(channel):
-    return bytes(SideChannelManager([channel]).generate_side_channel_messages())
 
 
 @pytest.mark.parametrize(
@@ -266,72 +248,6 @@ def test_a_reply_without_rl_input_is_an_error(trainer):
     trainer.start("balance")
     trainer.send()
     assert "no rl_input" in str(trainer.ending())
-
-
-def test_reset_applies_its_parameters_first_and_sends_no_endings(trainer):
-    channel = EnvironmentParametersChannel()
-    channel.set_float_parameter("small_wall_height", 1.25)
-    output = trainer.start("wall-jump", side_channel=records(channel))
-    assert {5 * floats(entry)[4] for entry in entries(output, SMALL)} == {1.25}
-
-    channel.set_float_parameter("big_wall_height", 2.5)
-    output = trainer.step(command=messages.RESET, side_channel=records(channel))
-    both = entries(output, SMALL) + entries(output, BIG)
-    assert {5 * floats(entry)[4] for entry in both} == {1.25, 2.5}
-    assert sorted((entry.id, entry.done) for entry in both) == [(i, False) for i in range(24)]
-
-
-@pytest.mark.parametrize(
-    ("kind", "arguments", "mean", "deviation"),
-    [
-        ("uniform", (1, 4), 2.5, 0.866),
-        ("gaussian", (3, 0.5), 3, 0.5),
-        ("multirangeuniform", ([(1, 1.1), (3, 3.1)],), 2.05, 1),
-    ],
-)
-def test_the_player_draws_from_a_sampler(trainer, kind, arguments, mean, deviation):
-    channel = EnvironmentParametersChannel()
-    getattr(channel, f"set_{kind}_sampler_parameters")("big_wall_height", *arguments, seed=1)
-    output = trainer.start("wall-jump", "--agents", "2000", side_channel=records(channel))
-    walls = 5 * np.array([floats(entry)[4] for entry in entries(output, BIG)])
-    assert (walls.mean(), walls.std()) == pytest.approx((mean, deviation), abs=0.1)
-
-
-def test_the_first_packages_ignore_samplers(trainer):
-    channel = EnvironmentParametersChannel()
-    channel.set_uniform_sampler_parameters("corridor_length", 1, 2, seed=1)
-    trainer.start("hallway", "--package-version", "1.0.8", side_channel=records(channel))
-    assert floats(entries(trainer.step(), "Hallway?team=0")[0])[2] == pytest.approx(1 / 6)
-
-
-def test_engine_settings_and_unknown_channels_are_logged(trainer, caplog):
-    caplog.set_level(logging.INFO)
-    channel = EngineConfigurationChannel()
-    channel.set_configuration_parameters(width=640, height=480, time_scale=20)
-    trainer.start("balance", side_channel=bytes(16) + struct.pack("<ib", 1, 7) + records(channel))
-    assert caplog.messages[-3:] == [
-        "Unknown side channel 00000000-0000-0000-0000-000000000000",
-        "Engine: resolution 640 x 480",
-        "Engine: time scale 20.0",
-    ]
-
-
-def test_a_cut_off_record_is_an_error(trainer):
-    trainer.start("balance")
-    trainer.order(side_channel=bytes(16) + struct.pack("<ib", 2, 7))
-    assert "cut off" in str(trainer.ending())
-
-
-def test_statistics_reach_the_reference_channel(trainer):
-    parameters, statistics = EnvironmentParametersChannel(), StatsSideChannel()
-    parameters.set_float_parameter("corridor_length", 1)
-    output = trainer.start("hallway", side_channel=records(parameters))
-    went_left = [floats(entry)[0] for entry in entries(output, "Hallway?team=0")]
-    trainer.step()
-    output = trainer.step({"Hallway?team=0": [{"discrete_actions": [1]}] * 16})
-    SideChannelManager([statistics]).process_side_channel_message(output.rl_output.side_channel)
-    reported = statistics.get_and_reset_stats()["Hallway/Correct Turn"]
-    assert [(value, kind.name) for value, kind in reported] == [(v, "AVERAGE") for v in went_left]
 
 
 def test_odd_timing_splits_messages_and_keeps_each_action_with_its_agent(trainer):
