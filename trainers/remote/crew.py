@@ -25,9 +25,7 @@ from trainers.settings.run import RunSettings
 
 logger = logging.getLogger(__name__)
 
-FALSE_STARTS = (
-    3  # workers in a row that may be lost in one place before any agent of theirs has acted
-)
+FALSE_STARTS = 3  # workers in a row that may be lost in one place before any agent has acted
 ROOM_SECONDS = 20.0  # before we say that a worker is waiting for room
 CLOSING_SECONDS = 5.0
 _LONGEST_TICK = 1.0  # a longer gap between two looks was our own delay, and no worker's silence
