@@ -41,6 +41,17 @@ def edit_record(run, change):
     (run / "run.json").write_text(json.dumps(record))
 
 
+def test_a_sweep_is_pointed_to_and_its_runs_are_found_by_name(brainyard, project):
+    trial, sweep = make_run("trial-00-s1"), project / "results" / "wide"
+    sweep.mkdir()
+    (sweep / "sweep.json").write_text("{}")
+    trial.rename(sweep / trial.name)
+    assert brainyard("runs").out == "Name a sweep to list its runs: wide\n"
+    for word in ("wide", "wide/trial-00-s1"):
+        [listed] = json.loads(brainyard(f"runs {word} --json").out)
+        assert listed["id"] == trial.name
+
+
 def test_no_folder_spoils_the_list(brainyard, project):
     head = commit("one")
     make_run("good", comment="wider\x1b[2J")

@@ -39,6 +39,8 @@ def _folders(word: str, results: Path) -> list[Path]:
     if word and path.is_dir():
         inside = [] if names.is_run(path) else run_folders(path)
         return inside or [path.resolve() if path.name in ("", "..") else path]
+    if word and names.is_run(results / path):  # such as a sweep's trial
+        return [results / path]
     parent = results if bare else path.parent
     if found := [each for each in run_folders(parent) if fnmatch.fnmatchcase(each.name, path.name)]:
         return found

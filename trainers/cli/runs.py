@@ -21,6 +21,7 @@ from trainers.runs import names
 from trainers.runs.console.stream import SafeStream, printable
 from trainers.runs.console.wording import figure
 from trainers.runs.run import load_run
+from trainers.sweeps.record import FILE_NAME as SWEEP_RECORD
 
 if TYPE_CHECKING:
     from trainers.report.trace import Source
@@ -58,6 +59,9 @@ def run(arguments: Arguments) -> None:
         data, text = _comparison(named_folders(arguments))
     else:
         data, text = _listing(named_folders(arguments) or run_folders(results), results)
+        if not words and (sweeps := sorted(results.glob(f"*/{SWEEP_RECORD}"))):
+            ids = printable(", ".join(path.parent.name for path in sweeps))
+            text = f"{text if data else ''}Name a sweep to list its runs: {ids}\n"
     if arguments["--json"]:
         text = json.dumps(data, indent=2, default=datetime.isoformat) + "\n"
     SafeStream(sys.stdout).write(text)
