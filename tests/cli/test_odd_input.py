@@ -24,6 +24,12 @@ def test_an_unknown_home_folder_is_a_plain_error(words, tmp_path, monkeypatch):
     assert exited.value.code in (1, 2)
 
 
+def test_a_run_id_in_another_encoding_is_refused(brainyard):
+    status, _, err = brainyard("balance --train --run-id caf\udce9")
+    assert (status, "must be UTF-8" in err) == (1, True)
+    assert not Path("results").exists()
+
+
 def test_help_into_a_closed_pipe_prints_no_traceback():
     reader, writer = os.pipe()
     os.close(reader)

@@ -52,6 +52,7 @@ def finished(brainyard):
         (f"{START} --set env_settings.workers=2", 1, "workers must be 0"),
         (f"{START} --initialize-from gone", 1, "no run"),
         (f"{START} --model BigWallJump=gone.onnx", 1, "Cannot read the model gone.onnx"),
+        (f"{START} --run-id caf\udce9", 2, "UTF-8"),
         (f"{START} --resume --force", 2, "Choose one"),
         ("sweep --resume --seed 3", 2, "its own settings"),
         ("sweep --resume", 1, "there is no sweep in"),

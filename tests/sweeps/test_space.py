@@ -65,6 +65,7 @@ def test_the_search_follows_the_space_unless_it_is_named():
         (f"space:\n  {RATE}: []", "should be a list such as"),
         (f"space:\n  {RATE}: {{low: 0, high: 1}}", "or a range such as {min:"),
         (f"space:\n  {RATE}: {{min: 0}}", "needs max"),
+        (f"space:\n  {RATE}: {{min: -1e308, max: 1e308}}", "too wide"),
         (f"space:\n  {RATE}: {{min: 1e-2, max: 1e-4}}", "min (0.01) should be below max (0.0001)"),
         (f"space:\n  {RATE}: {{min: 0, max: 1, log: true}}", "should start above 0"),
         (f"space:\n  {RATE}: {{min: 0, max: .inf}}", "finite"),

@@ -85,6 +85,8 @@ def run(arguments: Arguments) -> None:
         raise UsageError(f"--parallel needs a number from 1 to {MAX_TRIALS}, not {parallel}.")
     if arguments["--resume"] and arguments["--force"]:
         raise UsageError("--resume continues a sweep and --force replaces it. Choose one.")
+    if odd := [word for word in arguments.words if word != word.encode(errors="replace").decode()]:
+        raise UsageError(f"A sweep's record holds only UTF-8 text, and {odd[0]!r} is not.")
     typed_address = flags.section("env_settings", ray_address=arguments["--ray-address"])
     address = load_settings(overrides=typed_address).env_settings.ray_address
     setup, results = None, results_folder(arguments)

@@ -13,6 +13,12 @@ from trainers.settings.obstacles import obstacles
 from trainers.settings.parameters import ParameterSettings
 
 
+def _utf8(text: str) -> str:
+    if text != text.encode(errors="replace").decode():
+        raise ValueError("must be UTF-8 text, since it is written into every model")
+    return text
+
+
 def _ray_address(text: str) -> str:
     match = re.fullmatch(r"auto|local|(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", text)
     if not match or int(match[1] or 0) > 65535:
@@ -60,7 +66,7 @@ class EngineSettings(Section):
 class CheckpointSettings(Section):
     """Where the run lives, what it starts from, and how long it may take."""
 
-    run_id: Text = "ppo"
+    run_id: Annotated[Text, AfterValidator(_utf8)] = "ppo"
     results_dir: PathText = "results"
     resume: bool = False
     force: bool = False

@@ -41,6 +41,8 @@ class Range(Section):
     def _can_be_drawn_from(self) -> Self:
         if self.min >= self.max:
             raise ValueError(f"min ({self.min:g}) should be below max ({self.max:g})")
+        if math.isinf(self.max - self.min):
+            raise ValueError(f"{self.min:g} to {self.max:g} is too wide to draw from")
         if self.log and self.min <= 0:
             raise ValueError(f"a log range should start above 0, and min is {self.min:g}")
         return self
