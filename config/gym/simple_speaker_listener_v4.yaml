@@ -26,13 +26,15 @@ behaviors:
       extrinsic:
         gamma: 0.85
         strength: 1.0
-    max_steps: 160000
+    max_steps: 600000
     time_horizon: 25
-    summary_freq: 10000
+    summary_freq: 20000
   speaker:
     <<: *both
     hyperparameters:
       <<: *ppo
+      batch_size: 800 # its critic sees only the goal, so its advantages are mostly noise
+      buffer_size: 3200
       beta: 0.0 # until it settles on a code, there is nothing for the listener to learn
 env_settings:
   num_envs: 32
