@@ -100,7 +100,7 @@ class Contest(NamedTuple):
 
 def draw(contests: Sequence[Contest], path: Path) -> None:
     """Draw score against real steps and, below that, against wall time."""
-    figure = Figure((3.1 * len(contests) + 0.4, 5.6), dpi=100, layout="constrained")
+    figure = Figure((3.1 * len(contests) + 0.4, 6), dpi=100, layout="constrained")
     for column, contest in zip(
         figure.subplots(2, len(contests), sharey="col", squeeze=False).T, contests, strict=True
     ):
@@ -117,7 +117,8 @@ def draw(contests: Sequence[Contest], path: Path) -> None:
         column[0].set_xscale("log")
         column[0].set_title(contest.title, fontsize=10)
         column[1].set_xlim(left=0)
-        column[1].legend(fontsize=8, frameon=False, loc="lower right")
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
+        column[1].legend(fontsize=8, frameon=False, ncols=2, columnspacing=1, **below)
     figure.supylabel("Score of the exported policy", fontsize=10)
     figure.savefig(path)
 
