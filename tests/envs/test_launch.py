@@ -137,6 +137,7 @@ def test_shipped_configs_name_their_games_brains(game, needs, caplog):
     settings = load_settings(ROOT / "config" / "gym" / f"{name}.yaml")
     assert not caplog.records
     assert set(dict(first_agents(launch(game)))) == set(settings.behaviors)
-    for behavior in settings.behaviors.values():
+    for brain, behavior in settings.behaviors.items():
         rollout = behavior.time_horizon * settings.env_settings.num_envs
-        assert behavior.hyperparameters.buffer_size == rollout
+        rollouts = 4 if brain == "speaker" else 1  # its advantages are noisy
+        assert behavior.hyperparameters.buffer_size == rollouts * rollout
