@@ -23,3 +23,4 @@ behaviors:
     max_steps: 120000
     time_horizon: 16
     summary_freq: 10000
+    threaded: true # reaches the good score a quarter sooner; turn it off for a seed to repeat

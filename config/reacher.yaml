@@ -22,3 +22,4 @@ behaviors:
     max_steps: 300000
     time_horizon: 1000
     summary_freq: 10000
+    threaded: true # reaches a score about a tenth sooner; turn it off for a seed to repeat
