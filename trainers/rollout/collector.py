@@ -157,6 +157,8 @@ class LocalCollector:
             if turn := actor.answer(player, part, stage):
                 turns.append((actor, turn))
                 actions[part.behavior] = turn.decision.actions
+                self._harvest.decisions[part.behavior] += len(turn.slots)
+                self._harvest.requests[part.behavior] += 1
         started = time.perf_counter()
         self._environment.act(player, actions)
         in_game = time.perf_counter() - started  # a game in this process steps here

@@ -1,9 +1,10 @@
 """What a collector brings back from the game, as plain data."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trainers.envs.base import Statistic
+from trainers.envs.base import BehaviorId, Statistic
 from trainers.events import Episode
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import BehaviorSpec
@@ -38,6 +39,8 @@ class Harvest:
     finished: dict[EpisodeKey, Episode] = field(default_factory=dict)
     abandoned: list[EpisodeKey] = field(default_factory=list)  # these will never finish
     ratings: dict[str, float] = field(default_factory=dict)  # by behavior, under self-play
+    decisions: Counter[BehaviorId] = field(default_factory=Counter)
+    requests: Counter[BehaviorId] = field(default_factory=Counter)  # messages that asked for any
 
     def extend(self, later: "Harvest") -> None:
         """Add another harvest's contents to this one."""
@@ -48,6 +51,8 @@ class Harvest:
         self.finished |= later.finished
         self.abandoned += later.abandoned
         self.ratings |= later.ratings
+        self.decisions.update(later.decisions)
+        self.requests.update(later.requests)
 
     def __bool__(self) -> bool:
         return bool(self.arrivals or self.trajectories or self.finished or self.statistics)
