@@ -92,8 +92,11 @@ class Ledger:
         versions = np.concatenate([trajectory.versions for trajectory in trajectories])
         lag = {"Policy/Lag": float(self.snapshot.version - versions.mean())}
         with tf.device(self._device), np.errstate(all="ignore"):
+            if self.trainer.normalizes_first:
+                self._normalize(trajectories)
             report = self.trainer.update(trajectories, step)
-            self._normalize(trajectories)
+            if not self.trainer.normalizes_first:
+                self._normalize(trajectories)
         arrays = self._current_arrays()
         if all(np.isfinite(array).all() for array in arrays.values()):
             self._failures = 0

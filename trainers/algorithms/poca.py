@@ -19,6 +19,8 @@ STEPS_WORTH_COMPILING = 2000
 class POCATrainer:
     """Hands PPO each trajectory as the group's: everyone's observations, and everyone's rewards."""
 
+    normalizes_first = False
+
     def __init__(self, brief: Brief) -> None:
         settings = brief.settings
         self.network = GroupActorCritic(

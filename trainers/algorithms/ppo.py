@@ -59,6 +59,7 @@ class PPOTrainer:
     """Learns from each full buffer: rewards, advantages, then epochs of shuffled minibatches."""
 
     stores: Sequence[Part] = ()
+    normalizes_first = False
 
     def __init__(self, brief: Brief, network: GroupActorCritic | None = None) -> None:
         settings = brief.settings

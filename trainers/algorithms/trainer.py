@@ -58,11 +58,16 @@ class Trainer(Protocol):
     def quota(self) -> int:
         """Give the number of steps, padding included, that the next update needs more than."""
 
+    @property
+    def normalizes_first(self) -> bool:
+        """Tell whether new observations reach the normalizer before `update`, and not after it.
+
+        An on-policy update needs the statistics that its data was played with. Any other should
+        train with those that its policy will play with.
+        """
+
     def compile(self) -> None:
         """Prepare for the first update while its data is collected. It changes nothing."""
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
-        """Learn from new trajectories. `step` counts all so far, these included.
-
-        The ledger shows their observations to the normalizer afterwards.
-        """
+        """Learn from new trajectories. `step` counts all so far, these included."""

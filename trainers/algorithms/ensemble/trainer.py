@@ -40,6 +40,8 @@ UNPREDICTABLE = {
 class EnsembleTrainer:
     """Trains PPO's networks on imagined steps alone. Real steps only teach the models."""
 
+    normalizes_first = False
+
     def __init__(self, brief: Brief) -> None:
         _check_sensors(brief.spec)
         self._brief, self._settings = brief, brief.settings.ensemble

@@ -29,6 +29,7 @@ class WithCloning:
         self._brief, self._trainer = brief, trainer
         self._settings = settings = _cloning_settings(brief.settings)
         self.network, self.stores = trainer.network, trainer.stores
+        self.normalizes_first = trainer.normalizes_first
         batch_size = settings.batch_size or brief.settings.hyperparameters.batch_size
         expert = demonstrations(brief, settings.demo_path)
         self._cloner = Cloner(brief, self.network, expert, batch_size)
@@ -47,14 +48,15 @@ class WithCloning:
         """Update, then clone."""
         report, settings = self._trainer.update(trajectories, step), self._settings
         hyper = self._brief.settings.hyperparameters
-        left = max(1 - step / settings.steps, 0) if settings.steps else 1
+        new = sum(trajectory.steps for trajectory in trajectories)
+        # As in ML-Agents, the rate is that of the previous update's step, so the first is whole.
+        left = max(1 - (step - new) / settings.steps, 0) if settings.steps else 1
         if not (rate := hyper.learning_rate * settings.strength * left):
             return report
         per_pass = self._cloner.batches_in(settings.samples_per_update)
         count = per_pass * (settings.num_epoch or getattr(hyper, "num_epoch", DEFAULT_EPOCHS))
         if isinstance(hyper, SACHyperparameters):
             # Its updates are small and many, so cloning takes no more steps than they do.
-            new = sum(trajectory.steps for trajectory in trajectories)
             count = min(count, math.ceil(new / hyper.steps_per_update))
         return replace(report, scalars={**report.scalars, **self._cloner.learn(count, rate)})
 
@@ -64,6 +66,7 @@ class Unrewarded:
 
     parts: Sequence[Part] = ()
     stores: Sequence[Part] = ()
+    normalizes_first = True
 
     def __init__(self, brief: Brief) -> None:
         self._brief, hyper = brief, brief.settings.hyperparameters

@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 class SACTrainer:
     """Stores new trajectories, then takes the gradient steps that they have earned."""
 
+    normalizes_first = True
+
     def __init__(self, brief: Brief) -> None:
         settings, sac = brief.settings, brief.settings.hyperparameters
         assert isinstance(sac, SACHyperparameters)
