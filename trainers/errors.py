@@ -1,8 +1,22 @@
 """Failures that the user can act on. The command line prints them without a traceback."""
 
+from collections.abc import Collection
+from typing import Self
+
+from trainers.advice import suggestion
+
 
 class BrainyardError(Exception):
     """Base of every error whose message is written for the user."""
+
+    def suggest(self, purpose: str, *options: str, without: Collection[str] = ()) -> Self:
+        """Add the running command, with other options, for the command line to print.
+
+        It is a note and no part of the message, which records store: `--env-args` may be secret.
+        """
+        if text := suggestion(purpose, *options, without=without):
+            self.add_note(text)
+        return self
 
 
 class SettingsError(BrainyardError):

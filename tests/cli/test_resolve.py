@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from trainers import api
-from trainers.cli.paste import play_command, program, resume_command
+from trainers.advice import program
+from trainers.cli.paste import play_command, resume_command
 from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_settings
 from trainers.settings.shipped import shipped_path

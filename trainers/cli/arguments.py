@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from docopt import DocoptExit, docopt
 
+from trainers.advice import Command
 from trainers.errors import BrainyardError
 from trainers.paths import typed_path
 
@@ -24,9 +25,10 @@ class UsageError(BrainyardError):
 class Arguments(dict[str, Any]):
     """What docopt found, by name. An option that was not typed is None, False or empty."""
 
-    def __init__(self, found: Mapping[str, Any], words: Sequence[str]) -> None:
+    def __init__(self, found: Mapping[str, Any], words: Sequence[str], command: Command) -> None:
         super().__init__(found)
         self.words = words
+        self.command = command
 
     def __missing__(self, option: str) -> None:
         """Treat an option that this command lacks as not typed."""
@@ -82,7 +84,9 @@ def parse(usage: str, words: Sequence[str]) -> Arguments:
             f"These words do not fit the command: {given}. A path with spaces needs quotes.\n"
             f"{error.usage.rstrip()}"
         ) from None
-    return Arguments({**found, "--env-args": env_args}, words)
+    named = sum(found.get(word) is True for word in positionals[:1])
+    command = Command(positionals[:named], positionals[named:], [*options.values()], env_args)
+    return Arguments({**found, "--env-args": env_args}, words, command)
 
 
 def _full_name(typed: str, known: Sequence[str]) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
+from trainers.advice import command_line
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.paste import command_line
 from trainers.cli.resolve import game_and_config
 from trainers.errors import GameError, OutputError
 from trainers.runs.names import file_name

@@ -4,10 +4,11 @@ import contextlib
 import logging
 from pathlib import Path
 
+from trainers.advice import program
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.main import COMMANDS
-from trainers.cli.paste import play_command, program, resume_command
+from trainers.cli.paste import play_command, resume_command
 from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import BrainyardError

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from trainers.advice import running
 from trainers.cli.arguments import UsageError, parse
 from trainers.errors import BrainyardError
 
@@ -49,10 +50,11 @@ def _run(name: str, words: Sequence[str]) -> int:
 
     from trainers.runs.console import console_logging
 
-    with console_logging(bool(arguments["--debug"])):
+    with console_logging(bool(arguments["--debug"])), running(arguments.command):
         try:
             command.run(arguments)
         except BrainyardError as error:
-            logger.error("%s", error, exc_info=logger.isEnabledFor(logging.DEBUG))
+            commands = "".join(getattr(error, "__notes__", ()))
+            logger.error("%s%s", error, commands, exc_info=logger.isEnabledFor(logging.DEBUG))
             return 2 if isinstance(error, UsageError) else 1
     return 0

@@ -1,32 +1,9 @@
-"""Command lines for the user to paste."""
+"""The commands that a run ends by printing."""
 
-import os
-import shlex
-import shutil
-import subprocess
-import sys
-from collections.abc import Sequence
-from pathlib import Path
-
+from trainers.advice import command_line
 from trainers.cli.main import COMMANDS
 from trainers.cli.resolve import is_config
 from trainers.settings.run import CheckpointSettings, RunSettings
-
-
-def program() -> list[str]:
-    """Give the words that start this program again, the way the user started it."""
-    script = Path(sys.argv[0])
-    if script.name == "learn.py":
-        return [sys.orig_argv[0], sys.argv[0]]
-    if script.stem == "brainyard" and not shutil.which("brainyard"):
-        return [sys.argv[0]]
-    return ["brainyard"]
-
-
-def command_line(words: Sequence[str]) -> str:
-    """Quote this program and its arguments for this system's shell."""
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join([*program(), *words])
 
 
 def is_plain_game(game: str) -> bool:

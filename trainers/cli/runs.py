@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
+from trainers.advice import command_line
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
-from trainers.cli.paste import command_line
 from trainers.paths import typed_path
 from trainers.report.comparison import SHORT_HASH, compare_runs, name_runs, word_history
 from trainers.report.listing import Overview, overview, run_folders

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from rich.table import Table
 
+from trainers.advice import command_line, program
 from trainers.brains.origins import initial_run
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, results_folder
-from trainers.cli.paste import command_line, program
 from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.launch import is_unity
 from trainers.envs.unity.process import find_executable

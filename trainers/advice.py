@@ -1,0 +1,87 @@
+"""Whole command lines for the user to paste, made from the one that is running."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+TARGET = "<target>"
+"""Stands for a command's game or config word, among the options to leave out."""
+
+_REPEATABLE = ("--set", "--model")
+
+
+class Command(NamedTuple):
+    """A parsed command line. Each option is one word, with its full name."""
+
+    name: Sequence[str]  # empty for training and playing
+    targets: Sequence[str]
+    options: Sequence[str]
+    env_args: Sequence[str] | None
+
+    def words(self, *options: str, without: Collection[str] = ()) -> list[str]:
+        """Return the words, with `options` in place of any of the same name."""
+        dropped = {*without, *({_name(option) for option in options} - {*_REPEATABLE})}
+        kept = [option for option in self.options if _name(option) not in dropped]
+        targets = () if TARGET in dropped else self.targets
+        words = [*self.name, *targets, *kept, *options]
+        if self.env_args is None or "--env-args" in dropped:
+            return words
+        return [*words, "--env-args", *self.env_args]
+
+
+_running: list[Command] = []
+
+
+@contextlib.contextmanager
+def running(command: Command) -> Iterator[None]:
+    """Base suggestions on this command for the length of a `with` block."""
+    _running.append(command)
+    try:
+        yield
+    finally:
+        _running.pop()
+
+
+def suggestion(purpose: str, *options: str, without: Collection[str] = ()) -> str:
+    """Return lines to end a message with: a purpose, and the running command with other options.
+
+    The text is empty for a caller of the Python API, who typed no command.
+    """
+    if not _running:
+        return ""
+    return f"\n{purpose}:\n  {command_line(_running[-1].words(*options, without=without))}"
+
+
+def program() -> list[str]:
+    """Return the words that start this program again, the way the user started it."""
+    script, python = Path(sys.argv[0]), Path(sys.executable)
+    if script.name == "learn.py":
+        found = shutil.which(python.name)
+        return [python.name if found and Path(found) == python else str(python), sys.argv[0]]
+    if script.stem == "brainyard" and not shutil.which("brainyard"):
+        return [sys.argv[0]]
+    return ["brainyard"]
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quote this program and its arguments for this system's shell."""
+    quote = quote_for_windows if os.name == "nt" else shlex.quote
+    return " ".join(map(quote, [*program(), *words]))
+
+
+def quote_for_windows(word: str) -> str:
+    """Quote a word in which cmd or PowerShell would act on a character such as `&` or `;`."""
+    if re.fullmatch(r"(?!-[^-]*[.:])[\w=+:./\\-]+", word):  # PowerShell splits `-a.b`
+        return word
+    return '"' + subprocess.list2cmdline([f" {word}"])[2:]  # the space makes it add quotes
+
+
+def _name(option: str) -> str:
+    return option.partition("=")[0]
