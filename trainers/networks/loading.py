@@ -2,11 +2,21 @@
 
 import importlib
 import os
-import re
+import subprocess
+import sys
 import tempfile
 
 STDERR = 2
-BANNER = re.compile(rb"WARNING: All log messages before absl|I0000 ")
+# Waits for a line or for our death, then copies the file that is its stdout to its stderr.
+_RELAY = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+sys.stdin.readline()
+written = open(1, "rb")
+written.seek(0)
+banners = (b"WARNING: All log messages before absl", b"I0000 ")
+sys.stderr.buffer.writelines(line for line in written if not line.startswith(banners))
+"""
 
 
 def load_tensorflow() -> None:
@@ -14,12 +24,19 @@ def load_tensorflow() -> None:
 
     Its libraries write those as they load, before they read `TF_CPP_MIN_LOG_LEVEL`. One announces
     oneDNN on every processor that has it, and turning that off would halve convolutions' speed.
+    Another process passes the rest on, since a native crash ends this one with no cleanup.
     """
     with tempfile.TemporaryFile() as written, os.fdopen(os.dup(STDERR), "wb") as stderr:
+        relay = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _RELAY],
+            stdin=subprocess.PIPE,
+            stdout=written,
+            stderr=stderr,
+            start_new_session=True,
+        )
         os.dup2(written.fileno(), STDERR)
         try:
             importlib.import_module("tensorflow")
         finally:
             os.dup2(stderr.fileno(), STDERR)
-            written.seek(0)
-            stderr.writelines(line for line in written if not BANNER.match(line))
+            relay.communicate(b"\n")

@@ -1,8 +1,12 @@
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
-from trainers.envs.unity.process import find_executable
+from tests.support.driving import wait_until
+from tests.support.scripted_player import journal, write_scripted_player
+from trainers.envs.unity.process import PlayerProcess, describe_exit, find_executable
 from trainers.envs.unity.restarts import RestartBudget
 from trainers.errors import GameError
 from trainers.settings.run import EnvSettings
@@ -51,6 +55,38 @@ def test_build_without_the_executable_bit(tmp_path):
     (tmp_path / "Game.x86_64").touch(0o644)
     with pytest.raises(GameError, match=r"Game\.x86_64 is not executable"):
         find_executable(tmp_path / "Game")
+
+
+def start_player(folder):
+    build = write_scripted_player(folder, "never-connect", "never-connect")
+    lives = len(journal(folder))
+    player = PlayerProcess(build, 1, headless=True, log=folder / "Player-0.log", arguments=())
+    wait_until(lambda: len(journal(folder)) > lives)
+    return player
+
+
+def test_a_killed_player_has_ended_by_the_time_kill_returns(tmp_path):
+    player = start_player(tmp_path)
+    process = psutil.Process(journal(tmp_path)[0]["pid"])  # on Windows, the launcher's child
+    player.kill()
+    assert not process.is_running()
+
+
+def test_a_log_that_is_held_open_does_not_stop_a_restart(tmp_path, monkeypatch):
+    def sharing_violation(*_):
+        raise PermissionError(13, "The file is being used by another process")
+
+    if sys.platform != "win32":
+        monkeypatch.setattr(Path, "replace", sharing_violation)
+    start_player(tmp_path).kill()
+    with (tmp_path / "Player-0.log").open():
+        start_player(tmp_path).kill()
+    assert (tmp_path / "Player-0-prev.log").read_text() == "Life 0 begins\n"
+    assert (tmp_path / "Player-0.log").read_text() == "Life 1 begins\n"
+
+
+def test_a_windows_crash_is_named_by_its_usual_code():
+    assert describe_exit(3221225477) == "exit code 0xC0000005"
 
 
 def test_rate_limit_forgets_old_restarts_and_the_lifetime_limit_does_not():

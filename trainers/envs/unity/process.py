@@ -1,6 +1,8 @@
 """Finding a Unity build, and running one copy of it."""
 
+import contextlib
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -57,8 +59,7 @@ class PlayerProcess:
             else:
                 command += ["-logFile", str(log)]
                 log.parent.mkdir(parents=True, exist_ok=True)
-                if log.exists():
-                    log.replace(log.with_stem(f"{log.stem}-prev"))
+                _keep_previous(log)
             self._process = self._tether.start([*command, *arguments], self._output)
         except OSError as error:
             self._tether.cut()
@@ -75,21 +76,39 @@ class PlayerProcess:
         """Quote the end of the player's log and of its console output."""
         tails = {"its output": _tail(self._output)}
         if self._log.is_file():
-            with self._log.open("rb") as file:
+            # On Windows a hung player may hold its log against readers.
+            with contextlib.suppress(PermissionError), self._log.open("rb") as file:
                 tails["its log"] = _tail(file)
         return "".join(f"\nThe end of {name}:\n{tail}" for name, tail in tails.items() if tail)
 
     def kill(self) -> None:
         """End the player and its children at once. Call this once, even if it has exited."""
         self._tether.cut()
-        self._process.kill()
+        if sys.platform != "win32":  # where killing a process that is ending is an error
+            self._process.kill()  # in case it has left its process group
         self._process.wait()
         self._output.close()
 
 
 def describe_exit(code: int) -> str:
     """Word an exit code as `Popen` gives it."""
+    if code >= 0xC0000000:  # a Windows crash, which is known by its hexadecimal code
+        return f"exit code 0x{code:X}"
     return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
+
+
+def _keep_previous(log: Path) -> None:
+    """Move the last player's log aside, as far as that can be done without failing the start.
+
+    Windows cannot rename a file that a viewer or a virus scanner has open, but can copy it.
+    """
+    previous = log.with_stem(f"{log.stem}-prev")
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        try:
+            log.replace(previous)
+        except PermissionError:
+            shutil.copyfile(log, previous)
+            log.write_bytes(b"")
 
 
 def _tail(file: IO[bytes]) -> str:

@@ -9,11 +9,24 @@ if sys.platform == "win32":
     import ctypes
     from ctypes import wintypes
 
+    import psutil
+
     _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
     _kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = wintypes.HANDLE
+    _BASIC_PROCESS_ID_LIST = 3
     _EXTENDED_LIMIT_INFORMATION = 9
     _KILL_ON_JOB_CLOSE = 0x2000
     _SET_QUOTA_AND_TERMINATE = 0x0101
+    _SYNCHRONIZE = 0x100000
+    _CREATE_SUSPENDED = 0x4
+    _EXIT_MILLISECONDS = 10_000
+
+    class _ProcessIdList(ctypes.Structure):
+        _fields_ = (
+            ("assigned", wintypes.DWORD),
+            ("listed", wintypes.DWORD),
+            ("ids", ctypes.c_size_t * 1024),
+        )
 
     class Tether:
         """A job object. Windows kills its processes when our handle to it closes."""
@@ -28,22 +41,46 @@ if sys.platform == "win32":
                 raise ctypes.WinError(ctypes.get_last_error())
 
         def start(self, command: Sequence[str], output: IO[bytes]) -> subprocess.Popen[bytes]:
-            """Start a process in the job, out of the reach of Ctrl-C."""
+            """Start a process in the job, out of the reach of Ctrl-C.
+
+            It is suspended until it has joined, or a child that it starts at once would not join.
+            """
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
+                creationflags=subprocess.CREATE_NEW_PROCESS_GROUP | _CREATE_SUSPENDED,
             )
             handle = wintypes.HANDLE(_kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, 0, process.pid))
-            _kernel.AssignProcessToJobObject(self._job, handle)
+            joined = _kernel.AssignProcessToJobObject(self._job, handle)
+            error = ctypes.get_last_error()
             _kernel.CloseHandle(handle)
+            if not joined:
+                process.kill()
+                process.wait()
+                raise ctypes.WinError(error)
+            psutil.Process(process.pid).resume()
             return process
 
         def cut(self) -> None:
-            """Kill the process and all that it started."""
+            """Kill the process and all that it started, and wait until their files are closed."""
+            members = _ProcessIdList()
+            _kernel.QueryInformationJobObject(
+                self._job,
+                _BASIC_PROCESS_ID_LIST,
+                ctypes.byref(members),
+                ctypes.sizeof(members),
+                None,
+            )
+            handles = [
+                wintypes.HANDLE(_kernel.OpenProcess(_SYNCHRONIZE, 0, pid))
+                for pid in members.ids[: members.listed]
+            ]
             _kernel.CloseHandle(self._job)
+            for handle in handles:
+                _kernel.WaitForSingleObject(handle, _EXIT_MILLISECONDS)
+                _kernel.CloseHandle(handle)
 
 else:
     # The watcher is our grandchild, since Ray kills a worker's children as it ends the worker.
