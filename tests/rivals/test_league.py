@@ -7,7 +7,8 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests.support.contests import BID, Auction
-from trainers.envs.base import Decisions
+from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, PlayerStep
+from trainers.envs.lockstep import LockstepEnvironment
 from trainers.rivals import league
 from trainers.rivals.league import League
 from trainers.rollout.collector import LocalCollector
@@ -151,6 +152,60 @@ def test_the_turn_passes_on_when_the_learning_team_is_gone():
 def test_a_team_that_is_outnumbered_keeps_its_whole_turn():
     game = Auction(("A", 0), ("B", 1), ("B", 2), ("B", 3))
     assert Season(game, team_change=2).play(3).learned == [("A", 0), ("A", 0), ("B", 1)]
+
+
+class Siege(LockstepEnvironment):
+    """A boss, whose episodes are 60 decisions, against minions whose episodes are one."""
+
+    def __init__(self, minions, period):
+        super().__init__("Siege")
+        self.minions, self.period = minions, period  # the boss decides once in `period` messages
+
+    def _restart(self):
+        self.age = 0
+        return self._show()
+
+    def _advance(self, actions):
+        self.age += 1
+        return self._show()
+
+    def _show(self):
+        def side(name, team, agents, length):
+            zero, ids = np.zeros(agents, np.float32), range(agents)
+            endings = Endings(ids, [zero[:, None]], zero, zero, zero > 0)
+            decisions = Decisions(ids, [zero[:, None]], zero, zero, np.ones((agents, 0), bool))
+            over = self.age and self.age % length == 0
+            return BehaviorStep(BehaviorId(name, team), BID, decisions, endings if over else None)
+
+        boss = [] if self.age % self.period else [side("A", 0, 1, 60 * self.period)]
+        return PlayerStep(0, [*boss, side("B", 1, self.minions, 1)])
+
+
+@pytest.mark.parametrize(("minions", "period"), [(32, 1), (64, 3)])
+def test_a_side_with_long_episodes_keeps_its_turn_against_a_crowd(minions, period):
+    season = Season(Siege(minions, period), team_change=120)
+    while ("B", 1) not in season.learned:
+        season.play(1)
+    assert season.episodes[:3] == [("A", 0), ("A", 0), ("B", 1)]
+
+
+def test_the_turn_passes_on_from_a_side_that_falls_silent_in_an_episode():
+    game = Siege(4, period=NEVER)
+    season = Season(game, team_change=20).play(15)
+    assert not season.learned
+    assert ("B", 1) in season.play(10).learned
+
+
+def test_each_other_team_draws_its_own_opponent_and_is_rated_as_it():
+    game = Auction(("A", 0), ("A", 1), ("A", 2))
+    options = {"swap_steps": 8, "team_change": NEVER, "play_against_latest_model_ratio": 0.5}
+    season = Season(game, **options).improve(1).play(4)
+    gains = {}
+    for _ in range(20):  # one of the four matches between swaps. The snapshot bids 0, the latest 1.
+        before = season.play(3).ratings["A"]
+        gain = season.play(1).ratings["A"] - before
+        gains.setdefault(tuple(game.bids[-1][1:]), gain)
+    assert gains == pytest.approx({(0, 0): 0.5, (0, 1): 0.25, (1, 0): 0.25, (1, 1): 0}, abs=0.02)
 
 
 @pytest.mark.parametrize("sides", [SYMMETRIC, ASYMMETRIC])

@@ -10,8 +10,15 @@ from trainers.settings.behavior import SelfPlaySettings
 @pytest.mark.parametrize(("result", "change"), [(1, 10 / 11), (0.5, 9 / 22), (0, -1 / 11)])
 def test_400_points_are_odds_of_ten_to_one(result, change):
     learner, opponent = Contender({}, 1000), Contender({}, 1400)
-    rate(learner, [opponent], result)
+    rate(learner, [[opponent]], result)
     assert (learner.rating, opponent.rating) == pytest.approx((1000 + change, 1400 - change))
+
+
+def test_the_teams_of_one_brain_share_its_change():
+    learner, first, second, other = (Contender({}, 1000) for _ in range(4))
+    rate(learner, [[first, second], [other]], 1)
+    changes = [each.rating - 1000 for each in (learner, first, second, other)]
+    assert changes == [0.5, -0.25, -0.25, -0.5]
 
 
 @pytest.mark.parametrize(("power", "share"), [(0, 1 / 2), (1, 3 / 4), (2, 9 / 10)])
@@ -21,8 +28,8 @@ def test_hard_opponents_are_met_more_often(power, share):
     pool.save()
     easy, hard = pool.past
     for result in [1, 1, 0, 1] * 100:
-        rate(pool.latest, [easy], result)
-        rate(pool.latest, [hard], 1 - result)
+        rate(pool.latest, [[easy]], result)
+        rate(pool.latest, [[hard]], 1 - result)
     drawn = Counter(pool.draw(rng) is hard for _ in range(2000))
     assert drawn[True] / 2000 == pytest.approx(share, abs=0.03)
 

@@ -2,11 +2,13 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from trainers.envs.base import BehaviorId
 from trainers.rivals.pool import PREFIX, Contender, Pool, rate
 from trainers.rollout.collector import Collector
 from trainers.rollout.harvest import Harvest
@@ -22,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 OPPONENT = -1  # an opponent's snapshot version, by which its trajectories are known
 PATIENCE = 500  # episodes, after which a brain that has had no rated match draws a warning
+SILENCE = 1000  # messages from each player, within which a team that is playing decides
 _NO_OPPONENT = "no other team has a brain with self_play. Give each side its own Team Id"
 _NO_RESULT = "no match has ended but by a time limit. A group's match ends with its last agent"
 
@@ -36,7 +39,7 @@ class Member:
     pool: Pool
     teams: set[int]
     learning: bool  # false once it has reached `max_steps`
-    opponent: Contender = field(init=False)
+    opponents: dict[int | None, Contender] = field(init=False)  # by team; None is any new one
     patience: float = PATIENCE
     since_save: int = 0
     since_change: int = 0
@@ -64,7 +67,8 @@ class League:
         self._members: dict[str, Member] = {}
         self._first_teams: dict[str, tuple[int, ...]] = {}
         self._team: int | None = None
-        self._unanswered = 0  # opponents' steps since the learning team last took one
+        # The opponents' decisions and requests since the learning team last decided.
+        self._decisions, self._requests = Counter[BehaviorId](), Counter[BehaviorId]()
         steps = sum(state.step for state in saved.values())
         self._rng = np.random.default_rng([settings.env_settings.seed % 2**32, steps])
 
@@ -132,6 +136,7 @@ class League:
                     member.teams.add(key.team)
             self._rate(harvest)  # before any swap, so that the right opponent answers for a match
             self._time_turn(harvest)
+            self._time_silence(harvest)
             harvest.trajectories = list(filter(self._count, harvest.trajectories))
             if self._turn_is_over():
                 self._change_team()
@@ -156,18 +161,22 @@ class League:
     def _time_turn(self, harvest: Harvest) -> None:
         """Count this turn's steps. Those that a reset cut off may be of the turn before."""
         cut_off = {(key.behavior, key.episode) for key in harvest.abandoned}
-        answered = False
         for trajectory in harvest.trajectories:
             (behavior, _), episode, _ = trajectory.origin
-            if behavior not in self._members or (behavior, episode) in cut_off:
-                continue
-            if _is_opponents(trajectory):
-                self._unanswered += trajectory.steps
-            else:
-                self._members[behavior].since_change += trajectory.steps
-                answered = True
-        if answered:
-            self._unanswered = 0
+            member = self._members.get(behavior)
+            if member and (behavior, episode) not in cut_off and not _is_opponents(trajectory):
+                member.since_change += trajectory.steps
+
+    def _time_silence(self, harvest: Harvest) -> None:
+        """Count how long the opponents have played without the learning team."""
+        sides = [side for side in harvest.decisions if side.name in self._members]
+        if any(side.team == self._team for side in sides):
+            self._decisions.clear()
+            self._requests.clear()
+            return
+        for side in sides:
+            self._decisions[side] += harvest.decisions[side]
+            self._requests[side] += harvest.requests[side]
 
     def _count(self, trajectory: Trajectory) -> bool:
         """Count a trajectory's steps, and tell whether it is one to learn from."""
@@ -203,18 +212,29 @@ class League:
                 logger.warning("%s: its ELO cannot move, since %s.", key.behavior, cause)
         harvest.ratings = {name: each.pool.latest.rating for name, each in self._members.items()}
 
-    def _opponents(self, member: Member) -> list[Contender]:
+    def _opponents(self, member: Member) -> list[list[Contender]]:
         """List whom a brain is measured against: itself if it can be, or else the other brains."""
-        if member.teams - {self._team}:
-            return [member.opponent]
-        return [each.opponent for each in self._members.values() if each.teams - {self._team}]
+        brains = [member] if member.teams - {self._team} else self._members.values()
+        return [
+            [each.opponents.get(team, each.opponents[None]) for team in sorted(others)]
+            for each in brains
+            if (others := each.teams - {self._team})
+        ]
+
+    def _team_is_gone(self) -> bool:
+        """Tell whether the learning team has left the game, or never came back after a resume.
+
+        A crowd of opponents makes a turn's worth of decisions in a few messages, so both count.
+        """
+        turn = max(each.settings.team_change for each in self._members.values())
+        env = self._settings.env_settings
+        longest = min(turn, SILENCE) * env.num_envs * max(env.workers, 1)
+        return self._decisions.total() > turn and max(self._requests.values()) > longest
 
     def _turn_is_over(self) -> bool:
-        members = self._members.values()
-        # The learning team may have left the game, or never have come back after a resume.
-        if self._unanswered > max(each.settings.team_change for each in members):
+        if self._team_is_gone():
             return True
-        learners = [each for each in members if self._team in each.teams]
+        learners = [each for each in self._members.values() if self._team in each.teams]
         return bool(learners) and (
             not any(each.learning for each in learners)
             or any(each.since_change >= each.settings.team_change for each in learners)
@@ -222,7 +242,8 @@ class League:
 
     def _change_team(self) -> None:
         members, current = self._members.values(), self._team or 0
-        self._unanswered = 0
+        self._decisions.clear()
+        self._requests.clear()
         for member in members:
             member.since_change = 0
         learners = {team for each in members if each.learning for team in each.teams}
@@ -234,15 +255,24 @@ class League:
             self._collector.reset()
 
     def _swap(self, behavior: str) -> None:
-        """Draw a new opponent, and give every team of a behavior the policy for its role."""
+        """Draw an opponent for each of a behavior's other teams, and hand out the policies."""
         member = self._members[behavior]
-        member.opponent, member.since_swap = member.pool.draw(self._rng), 0
-        snapshot = member.policy.snapshot._replace(version=OPPONENT, arrays=member.opponent.arrays)
+        # The first of the other teams shares its draw with any that has yet to appear.
+        drawing = None, *sorted(member.teams - {self._team})[1:]
+        member.opponents = {team: member.pool.draw(self._rng) for team in drawing}
+        member.since_swap = 0
         noisy = not self._settings.for_behavior(behavior).network_settings.deterministic
+        policies = {
+            team: SnapshotPolicy(
+                member.policy.snapshot._replace(version=OPPONENT, arrays=opponent.arrays),
+                member.spec,
+                self._rng if noisy else None,
+            )
+            for team, opponent in member.opponents.items()
+        }
         teams = {team for each in self._members.values() for team in each.teams}
-        opponent = SnapshotPolicy(snapshot, member.spec, self._rng if noisy else None)
         for team in (None, *sorted(teams - {self._team})):
-            self._collector.set_policy(behavior, opponent, team)
+            self._collector.set_policy(behavior, policies.get(team, policies[None]), team)
         self._collector.set_policy(behavior, member.policy, self._team)
 
 

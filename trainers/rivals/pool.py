@@ -24,14 +24,18 @@ class Contender:
     conceded: float = 0.5  # the learner's recent score against it
 
 
-def rate(learner: Contender, opponents: Sequence[Contender], result: float) -> None:
-    """Move ratings after a match, with K = 1. Against itself, a brain's rating stays."""
-    gap = fmean(opponent.rating for opponent in opponents) - learner.rating
+def rate(learner: Contender, opponents: Sequence[Sequence[Contender]], result: float) -> None:
+    """Move ratings after a match, with K = 1. Against itself, a brain's rating stays.
+
+    `opponents` holds each opposing brain's contenders, one for each team. They share its change.
+    """
+    gap = fmean(fmean(each.rating for each in teams) for teams in opponents) - learner.rating
     change = result - 1 / (1 + 10 ** (gap / 400))
     learner.rating += change
-    for opponent in opponents:
-        opponent.rating -= change
-        opponent.conceded += RECENCY * (result - opponent.conceded)
+    for teams in opponents:
+        for opponent in teams:
+            opponent.rating -= change / len(teams)
+            opponent.conceded += RECENCY * (result - opponent.conceded)
 
 
 class Pool:
