@@ -88,6 +88,7 @@ def test_cloning_beside_sac_teaches_a_squashed_policy_whom_no_reward_guides(tmp_
         ("ppo", {"samples_per_update": 130, "steps": 400}, (6, 0.0075)),
         ("ppo", {"samples_per_update": 1, "batch_size": 10**6}, (3, 0.01)),
         ("ppo", {"steps": 100}, None),
+        ("ppo", {"steps": 104}, (30, 0.01 * 4 / 104)),  # past them now, but not at the last update
         ("sac", {}, (7, 0.01)),  # one for each of its own
         ("sac", {"num_epoch": 1, "samples_per_update": 64}, (1, 0.01)),
     ],
@@ -103,9 +104,25 @@ def test_the_settings_give_the_count_and_the_rate(demos, monkeypatch, trainer, c
     brief = Brief("Quiz", aim().spec, settings, np.random.default_rng(0))
     inner = Unrewarded(brief)
     inner.update = lambda _, step: Updated("Quiz", step, {}, *[None] * 8)
-    report = WithCloning(brief, inner).update([SimpleNamespace(steps=7)], step=100)
+    report = WithCloning(brief, inner).update([SimpleNamespace(steps=7)], step=107)
     assert calls == ([pytest.approx(expected)] if expected else [])
     assert (TAG in report.scalars) == bool(expected)
+
+
+def test_the_first_update_clones_at_the_whole_rate_however_few_the_steps(demos, monkeypatch):
+    rates = []
+    monkeypatch.setattr(Cloner, "learn", lambda _, count, rate: rates.append(rate) or {})
+    settings = BehaviorSettings(
+        hyperparameters={"learning_rate": 0.01},
+        behavioral_cloning={"demo_path": demos, "steps": 5000},
+    )
+    brief = Brief("Quiz", aim().spec, settings, np.random.default_rng(0))
+    inner = Unrewarded(brief)
+    inner.update = lambda _, step: Updated("Quiz", step, {}, *[None] * 8)
+    trainer = WithCloning(brief, inner)
+    for step in (10_240, 20_480):
+        trainer.update([SimpleNamespace(steps=10_240)], step)
+    assert rates == [0.01]
 
 
 def test_recordings_of_another_game_are_refused(tmp_path, demos):

@@ -107,6 +107,21 @@ def test_gradient_steps_follow_the_settings_across_resumes_and_stops(caplog):
     assert taken(lost) == 11 + 3  # (48 - 40) / 2.5
 
 
+def test_a_policy_plays_with_the_statistics_that_it_was_trained_with(monkeypatch):
+    ledger, trained_with = make(network={"normalize": True}), []
+    descend, normalizer = SoftDescent.__call__, ledger.network.normalizer
+    monkeypatch.setattr(
+        SoftDescent,
+        "__call__",
+        lambda *given: trained_with.append(normalizer.moments[0].copy()) or descend(*given),
+    )
+    (steps,) = collect(ledger, 16)
+    for step, seen in ((16, 10), (32, 30)):
+        ledger.update([steps._replace(observations=[np.full((17, 1), seen, np.float32)])], step)
+        np.testing.assert_array_equal(trained_with[-1], normalizer.moments[0])
+    assert [mean.item() for _, mean, _ in trained_with] == pytest.approx([10, 20])
+
+
 class Allowance:
     """A reward model that pays 1 for every step, and counts its minibatches."""
 
