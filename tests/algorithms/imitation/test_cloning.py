@@ -1,5 +1,6 @@
 import shutil
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,16 +9,22 @@ import tensorflow as tf
 
 from tests.support.experts import aim, marksman, record
 from tests.support.quizzes import echo, learned_score, quiz_settings
+from tests.support.wire import brain, entry, floats
 from trainers import api
+from trainers.algorithms.experience import Experience
 from trainers.algorithms.imitation.cloner import TAG, Cloner, cloning_loss
 from trainers.algorithms.imitation.cloning import Unrewarded, WithCloning
+from trainers.algorithms.imitation.demonstrations import recorded_episodes
 from trainers.algorithms.trainer import Brief
 from trainers.brains.staff import Staff
-from trainers.envs.unity.demo import DemoError
+from trainers.envs.unity import messages
+from trainers.envs.unity.demo import Demo, DemoError
 from trainers.errors import SettingsError
 from trainers.events import Updated
+from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SOLVED, CHANCE = 0.9, 0.6
 
@@ -34,6 +41,21 @@ def test_the_loss_is_worked_out_by_hand():
     assert float(cloning_loss(errors, log_probs, real)) == (5 + 1 + 2 + 2) / 2
     assert float(cloning_loss(errors, log_probs[:, :0], real)) == (5 + 2) / 2
     assert float(cloning_loss(errors[:, :0], log_probs, real)) == (1 + 2) / 2
+
+
+@pytest.mark.parametrize("allowed", [2, 5])
+def test_only_the_choices_that_the_recorded_mask_allowed_compete(allowed):
+    spec = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(0, (5,)))
+    brief = Brief("Quiz", spec, BehaviorSettings(), np.random.default_rng(0), use_xla=False)
+    network = PolicyNetwork(spec, brief.settings.network_settings, brief.rng)
+    blank = floats([0])  # which makes every logit 0
+    step = messages.AgentInfoActionPairProto(
+        agent_info=entry(1, blank, action_mask=[choice >= allowed for choice in range(5)]),
+        action_info={"vector_actions_deprecated": [0]},
+    )
+    demo = Demo(Path("a.demo"), None, brain("Quiz", branches=(5,)), [step, step], True)
+    cloner = Cloner(brief, network, Experience(recorded_episodes(demo, spec), 1), 1)
+    assert cloner.learn(1, 0.0)[TAG] == pytest.approx(np.log(allowed))
 
 
 def test_cloning_alone_learns_a_remembered_aim_and_its_control_does_not(tmp_path):

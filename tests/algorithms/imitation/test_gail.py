@@ -37,6 +37,32 @@ def test_the_maths_is_worked_out_by_hand():
     assert float(divergence) == pytest.approx(2 + (4 - 1) / 2 - math.log(2))
 
 
+def test_an_image_has_one_norm_for_all_its_pixels():
+    slopes = [tf.fill((1, 2, 3, 6), 0.5)]  # a norm of 3
+    assert float(gail.gradient_penalty(slopes)) == pytest.approx((3 - 1) ** 2)
+
+
+def test_a_normalized_discriminators_penalty_does_not_depend_on_units(tmp_path):
+    def penalty(unit, normalize):
+        spec, rng = BehaviorSpec((ObservationSpec((2,)),), ActionSpec(1)), np.random.default_rng(0)
+        seen = unit * rng.standard_normal((AGENTS, 2), np.float32)
+        game = Quiz(spec, lambda _: ([[seen]], lambda _: np.ones(AGENTS)))
+        folder = tmp_path / f"{unit}-{normalize}"
+        demos = record(game, lambda _: (np.ones((AGENTS, 1)), None), folder, steps=2)
+        signal = {"demo_path": demos, "network_settings": {"normalize": normalize}}
+        brief = Brief("Quiz", spec, BehaviorSettings(reward_signals={"gail": signal}), rng)
+        model = gail.Discriminator(brief, PolicyNetwork(spec, brief.settings.network_settings, rng))
+        steps, batches = demonstrations(brief, demos).transitions(), np.arange(AGENTS)[None]
+        model.adapt(steps, batches)
+        minibatch = tf.nest.map_structure(
+            lambda stack: tf.constant(stack[0]), model.minibatches(steps, batches)
+        )
+        return float(model.loss(minibatch)[1][gail.TAGS.index("Policy/GAIL Grad Mag Loss")])
+
+    assert penalty(1000, True) == pytest.approx(penalty(1, True), rel=1e-4)
+    assert penalty(1000, False) != pytest.approx(penalty(1, False), rel=1e-2)
+
+
 def test_states_alone_teach_a_walk_that_a_random_walkers_do_not(tmp_path):
     rng = np.random.default_rng(0)
     players = {
