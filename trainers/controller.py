@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trainers.brains.staff import Staff
@@ -44,6 +45,7 @@ class Controller:
         self._learners = staff.learners
         self._steps: dict[str, int] = {}
         self._saved_steps: dict[str, int] = {}
+        self._requested: set[str] = set()  # the brains whose interval has passed, until it is saved
         self._saved_at = time.monotonic()
         self._unsaved = False
         self._idle_since = math.inf
@@ -137,11 +139,16 @@ class Controller:
         if not self._unsaved:
             return False
         period = self._settings.checkpoint_settings.checkpoint_seconds
-        return time.monotonic() - self._saved_at >= period or any(
-            learner.step // (every := learner.settings.checkpoint_interval)
-            > self._saved_steps.get(behavior, learner.step) // every
+        return time.monotonic() - self._saved_at >= period or bool(self._past_interval())
+
+    def _past_interval(self) -> set[str]:
+        """Name the brains that have passed a `checkpoint_interval` since the last save began."""
+        return {
+            behavior
             for behavior, learner in self._learners.items()
-        )
+            if learner.step // (every := learner.settings.checkpoint_interval)
+            > self._saved_steps.get(behavior, learner.step) // every
+        }
 
     def _save_or_warn(self) -> None:
         """Save, but let no full disk end a run that may be able to save later."""
@@ -163,14 +170,27 @@ class Controller:
             reports += learner.finish_update()
 
     def _commit(self, reports: Sequence[Updated]) -> None:
+        self._requested |= self._past_interval()
         self._saved_at, self._saved_steps = time.monotonic(), dict(self._steps)
         with self._timed("saving"):
             keep = {name: each.settings.keep_checkpoints for name, each in self._learners.items()}
-            saved = self._folder.save(self._checkpoint(), keep)
-        self._unsaved = False
+            saved = self._folder.save(self._marked(self._checkpoint()), keep)
+        self._unsaved, self._requested = False, set()
         for report in reports:
             self._emit(report)
         self._emit(saved)
+
+    def _marked(self, checkpoint: Checkpoint) -> Checkpoint:
+        """Add to each learner's state what decides whether the checkpoint is kept for it."""
+        marked = {
+            name: replace(
+                checkpoint.brains[name],
+                requested=name in self._requested,
+                rated=learner.settings.self_play is not None,
+            )
+            for name, learner in self._learners.items()
+        }
+        return replace(checkpoint, brains={**checkpoint.brains, **marked})
 
     @contextlib.contextmanager
     def _timed(self, section: str) -> Iterator[None]:

@@ -149,6 +149,9 @@ class Curriculum:
                     "value": _task(self._lessons[name][track.lesson]),
                     "measure": _measure(track.gate),
                     "reading": track.reading,
+                    # By these two, the checkpoints of different lessons are ranked.
+                    "behaviors": sorted({gate.behavior for gate in track.gates}),
+                    "lessons": [_task(lesson) for lesson in self._lessons[name]],
                 }
                 for name, track in self._each()
             },

@@ -21,6 +21,8 @@ class BrainState:
     model: bytes | None  # the `.onnx` file for Unity; None if exporting failed
     reward: float | None = None  # the mean over recent episodes of the latest lesson
     stage: int = 0  # the curriculum's stage when that lesson began
+    requested: bool = True  # whether the brain's own `checkpoint_interval` asked for this step
+    rated: bool = True  # false once self-play is off, when a rating in `values` no longer moves
 
 
 @dataclass(frozen=True)

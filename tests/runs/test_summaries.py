@@ -1,10 +1,12 @@
 import io
 import math
+import re
 import subprocess
 import sys
 import threading
 import wave
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,13 +16,16 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
+import trainers
 from tests.support.events import Clock, episode, gate, played, started, updated
 from trainers.envs.base import Statistic
 from trainers.events import Finished, LessonChanged
 from trainers.runs.metrics import read_metrics
 from trainers.runs.summaries import Summaries
 from trainers.runs.summaries.pictures import camera_grid, value_heat_map
+from trainers.runs.summaries.tags import statistic_tag
 from trainers.runs.summaries.tally import Tally
+from trainers.settings.behavior import RewardSignals
 from trainers.settings.run import RunSettings
 
 REWARD = "Environment/Cumulative Reward"
@@ -313,3 +318,23 @@ sys.exit("tensorflow" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, check=True)
     assert curve(read(tmp_path), REWARD) == [(1000, 1.0)]
+
+
+def test_a_statistic_with_the_name_of_one_of_our_tags_is_kept_apart(tmp_path):
+    names = REWARD, "Self-play/ELO", "Environment/Coins"
+    moment = replace(played(1000, [episode(1.0)]), statistics=[Statistic(n, 99.0) for n in names])
+    write(tmp_path, started(), moment, Finished("", complete=False))
+    board = read(tmp_path)
+    assert curve(board, REWARD) == [(1000, 1.0)]
+    assert curve(board, f"Game/{REWARD}") == curve(board, "Environment/Coins") == [(1000, 99.0)]
+    assert "Self-play/ELO" not in board.Tags()["scalars"]
+
+
+def test_no_statistic_can_take_a_tag_that_a_trainer_reports():
+    sources = Path(trainers.__file__).with_name("algorithms").rglob("*.py")
+    code = "".join(source.read_text(encoding="utf-8") for source in sources)
+    patterns = re.findall(r'"((?:Policy|Losses|Environment)/[^"]+)"', code)
+    signals = [name.title() for name in RewardSignals.model_fields]
+    tags = {pattern.format(signal) for pattern in patterns for signal in signals}
+    assert {"Losses/Q1 Loss", "Policy/Rnd Reward"} < tags
+    assert [tag for tag in tags if statistic_tag(tag) == tag] == []

@@ -47,6 +47,8 @@ class SavedBrain(BaseModel):
     step: int
     reward: float | None
     stage: int
+    requested: bool = True
+    rated: bool = True
     spec: BehaviorSpec
     values: Json
     arrays: list[str]  # the names of the `.npy` records in the arrays file, in order
@@ -83,7 +85,15 @@ class StoredCheckpoint:
             }
         model = self.model(behavior)
         return BrainState(
-            saved.step, saved.spec, arrays, saved.values, model, saved.reward, saved.stage
+            saved.step,
+            saved.spec,
+            arrays,
+            saved.values,
+            model,
+            saved.reward,
+            saved.stage,
+            saved.requested,
+            saved.rated,
         )
 
     def model(self, behavior: str) -> bytes | None:
@@ -201,6 +211,8 @@ def _write_brain(stem: Path, state: BrainState) -> SavedBrain:
         step=state.step,
         reward=state.reward if state.reward is not None and math.isfinite(state.reward) else None,
         stage=state.stage,
+        requested=state.requested,
+        rated=state.rated,
         spec=state.spec,
         values=state.values,
         arrays=list(state.arrays),

@@ -17,7 +17,7 @@ from trainers.events import Saved
 from trainers.runs import checkpoints, layout
 from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.durable import rename
-from trainers.runs.keeping import best_first, worth_keeping
+from trainers.runs.keeping import best_first, with_earlier_requests, worth_keeping
 from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path
 from trainers.runs.run import missing_run
 from trainers.runs.run_json import DamagedRecordError, read_record
@@ -97,6 +97,7 @@ class RunFolder:
             # The user may have deleted checkpoints to make room, or the whole run by mistake.
             self._stored = [each for each in self._stored if each.folder.exists()]
             (self.path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
+            checkpoint = with_earlier_requests(checkpoint, self._stored)
             newest = checkpoints.write_checkpoint(self.path, checkpoint)
         except OSError as error:
             raise OutputError(

@@ -20,6 +20,7 @@ from trainers.runs.names import brain_folder
 from trainers.runs.summaries.brain import BrainSummaries
 from trainers.runs.summaries.event_file import EventFile
 from trainers.runs.summaries.log import BrainLog
+from trainers.runs.summaries.tags import statistic_tag
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
@@ -98,8 +99,8 @@ class Summaries:
             for episode in event.episodes:
                 if episode.behavior == behavior:
                     brain.add_episode(episode)
-            for statistic in event.statistics:
-                brain.add(*statistic)
+            for name, value, aggregation in event.statistics:
+                brain.add(statistic_tag(name), value, aggregation)
             if behavior in event.ratings:
                 brain.add("Self-play/ELO", event.ratings[behavior], "most_recent")
             if brain.at_limit:
