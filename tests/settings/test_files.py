@@ -81,7 +81,7 @@ def test_a_repeated_key_warns_and_the_last_wins(load, caplog):
         ('env_settings:\n  env_path: "C:\\Users"\n', "c.yaml:2:", "single quotes"),
         ('env_settings:\n  env_path: "builds\\new"\n', "c.yaml:2:", "single quotes"),
         ("debug: true\n# größe\n".encode("cp1252"), "c.yaml:2:", "save it as UTF-8"),
-        ("behaviors:\xa0\n  A: {}\n", "c.yaml:2:", "no-break space"),
+        ("behaviors:\xa0\n  A: {}\n", "c.yaml:1:", "no-break space"),
         ("```yaml\ndebug: true\n", "c.yaml:1:", "found '```yaml'"),
         ("behaviors:\n\tA: {}\n".encode("utf-16"), "c.yaml:2:", "found '\\tA: {}'; indent"),
         ("<<<<<<< HEAD\na: 1\n".encode("utf-8-sig"), "c.yaml:1:", "conflict marker"),

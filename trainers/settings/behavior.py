@@ -1,5 +1,7 @@
 """The settings of one brain."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
@@ -13,8 +15,26 @@ Limit = Annotated[float | None, OURS, Field(gt=0)]
 
 ENSEMBLE_HORIZON = 20
 
-_WIDTH = TypeAdapter[int](Integer)
-_WIDTHS = TypeAdapter[tuple[int, ...]](tuple[Annotated[Integer, Field(gt=0)], ...])
+# Sizes past these limits would exhaust memory, or take hours to start, so they do not load.
+MAX_WIDTH = 8192
+MAX_LAYERS = 64
+MAX_WEIGHTS = 100_000_000
+MAX_BATCH = 1_000_000
+MAX_REPEATS = 10_000
+
+Batch = Annotated[Count, Field(le=MAX_BATCH)]
+Repeats = Annotated[Count, Field(le=MAX_REPEATS)]
+_Width = Annotated[Integer, Field(le=MAX_WIDTH)]
+
+_WIDTH = TypeAdapter[int](_Width)
+_WIDTHS = TypeAdapter[tuple[int, ...]](tuple[Annotated[_Width, Field(gt=0)], ...])
+
+
+def _check_weights(widths: Sequence[int], keys: str, networks: int = 1) -> None:
+    """Refuse dense layers whose sizes are each within their limit, but too large together."""
+    weights = networks * sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    if weights > MAX_WEIGHTS:
+        raise ValueError(f"{keys} make {weights:,} weights, and the limit is {MAX_WEIGHTS:,}")
 
 
 class MemorySettings(Section):
@@ -22,8 +42,8 @@ class MemorySettings(Section):
 
     lenient = True
 
-    sequence_length: Count = 64
-    memory_size: Annotated[Integer, Field(gt=0, multiple_of=2)] = 128
+    sequence_length: Repeats = 64
+    memory_size: Annotated[Integer, Field(gt=0, le=MAX_WIDTH, multiple_of=2)] = 128
 
 
 class NetworkSettings(Section):
@@ -33,7 +53,7 @@ class NetworkSettings(Section):
 
     normalize: bool = False
     hidden_units: Annotated[int | tuple[int, ...], Usable(1)] = 128
-    num_layers: Annotated[Integer, Usable(0)] = 2
+    num_layers: Annotated[Integer, Usable(0), Field(le=MAX_LAYERS)] = 2
     activation: Annotated[Literal["swish", "relu", "leaky_relu", "tanh"], OURS] = "swish"
     vis_encode_type: Encoder = "simple"
     memory: MemorySettings | None = None
@@ -61,19 +81,26 @@ class NetworkSettings(Section):
             return _WIDTH.validate_python(value)
         if not value:
             raise ValueError("should list at least one width")
+        if len(value) > MAX_LAYERS:
+            raise ValueError(f"should list at most {MAX_LAYERS} widths")
         return _WIDTHS.validate_python(value)
+
+    @model_validator(mode="after")
+    def _small_enough(self) -> Self:
+        _check_weights(self.widths, "hidden_units and num_layers")
+        return self
 
 
 class OnPolicyHyperparameters(Section):
     """POCA's hyperparameters, which PPO has too."""
 
-    batch_size: Count = 1024
+    batch_size: Batch = 1024
     buffer_size: Count = 10240
     learning_rate: Weight = 3e-4
     beta: float = 5e-3
     epsilon: Weight = 0.2
     lambd: Fraction = 0.95
-    num_epoch: Count = 3
+    num_epoch: Repeats = 3
     learning_rate_schedule: Schedule = "linear"
     beta_schedule: Schedule = Field(default_factory=lambda s: s.get("learning_rate_schedule"))
     epsilon_schedule: Schedule = Field(default_factory=lambda s: s.get("learning_rate_schedule"))
@@ -92,8 +119,8 @@ class PPOHyperparameters(OnPolicyHyperparameters):
 class EnsembleHyperparameters(PPOHyperparameters):
     """The model ensemble's hyperparameters. Those that PPO has too apply to imagined steps."""
 
-    batch_size: Count = 512
-    buffer_size: Count = 4096
+    batch_size: Batch = 512
+    buffer_size: Batch = 4096
     learning_rate: Weight = 1e-3
     learning_rate_schedule: Schedule = "constant"
     normalize_rewards: bool = True
@@ -105,29 +132,35 @@ class EnsembleHyperparameters(PPOHyperparameters):
     action_noise: Weight = 0.1
     parameter_noise: Weight = 0.5
 
-    num_models: Count = 5
-    model_hidden_units: Count = 64
-    model_num_layers: Count = 2
+    num_models: Annotated[Count, Field(le=100)] = 5
+    model_hidden_units: Annotated[Count, Field(le=MAX_WIDTH)] = 64
+    model_num_layers: Annotated[Count, Field(le=MAX_LAYERS)] = 2
     model_learning_rate: Weight = 3e-3
-    model_batch_size: Count = 64
+    model_batch_size: Batch = 64
     model_patience: Count = 250
     model_max_steps: Count = 2000
     model_restart_rounds: Annotated[Integer | None, Usable(1)] = None
 
     policy_optimizer: Literal["ppo", "trpo", "vpg", "bptt"] = "ppo"
-    rollout_length: Count = 20
+    rollout_length: Repeats = 20
     rollout_starts: Literal["anywhere", "episode_starts"] = "anywhere"
     max_updates: Count = 40
     updates_per_vote: Count = 4
-    vote_length: Count = 100
+    vote_length: Repeats = 100
     vote_share: Fraction = 0.7
     vote_patience: Count = 3
+
+    @model_validator(mode="after")
+    def _small_enough(self) -> Self:
+        widths = [self.model_hidden_units] * max(self.model_num_layers, 1)
+        _check_weights(widths, "num_models and their layers", self.num_models)
+        return self
 
 
 class SACHyperparameters(Section):
     """SAC's hyperparameters."""
 
-    batch_size: Count = 128
+    batch_size: Batch = 128
     buffer_size: Count = 50_000
     learning_rate: Weight = 3e-4
     learning_rate_schedule: Schedule = "constant"
@@ -170,7 +203,7 @@ class CuriositySettings(RewardSignalSettings):
     """A reward for surprise, from a model that learns beside the policy."""
 
     learning_rate: Weight = 3e-4
-    encoding_size: Integer | None = None
+    encoding_size: _Width | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -212,7 +245,7 @@ class SelfPlaySettings(Section):
     save_steps: Count = 20_000
     team_change: Count = Field(default_factory=lambda s: 5 * s.get("save_steps", 0))
     swap_steps: Count = 2000
-    window: Count = 10
+    window: Repeats = 10
     play_against_latest_model_ratio: Fraction = 0.5
     initial_elo: float = 1200.0
     hard_opponents: Annotated[float, OURS, Usable(0, 10)] = 0.0
@@ -227,8 +260,8 @@ class BehavioralCloningSettings(Section):
     steps: Annotated[Integer, Usable(0)] = 0
     strength: Weight = 1.0
     samples_per_update: Annotated[Integer, Usable(0)] = 0
-    num_epoch: Annotated[Integer | None, Usable(0)] = None
-    batch_size: Annotated[Integer | None, Usable(0)] = None
+    num_epoch: Annotated[Integer | None, Usable(0), Field(le=MAX_REPEATS)] = None
+    batch_size: Annotated[Integer | None, Usable(0), Field(le=MAX_BATCH)] = None
 
 
 class BehaviorSettings(Section):
@@ -299,7 +332,9 @@ class BehaviorSettings(Section):
     @field_validator("hyperparameters", mode="before")
     @classmethod
     def _match_the_trainer(cls, value: object, info: ValidationInfo) -> Hyperparameters:
-        kind = hyperparameters_of(info.data.get("trainer_type"))
+        if "trainer_type" not in info.data:  # it is wrong, so its keys are not known
+            return PPOHyperparameters()
+        kind = hyperparameters_of(info.data["trainer_type"])
         return kind.model_validate(value, context=info.context)
 
     @field_validator("checkpoint_interval")

@@ -20,6 +20,9 @@ _TAG = "tag:yaml.org,2002:"
 _CONSTRUCTED = {_TAG + name for name in ("null", "bool", "int", "float")}
 _AS_TEXT = {_TAG + name for name in ("str", "timestamp", "value")}
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_NO_BREAK = "\xa0\u2007\u202f"  # they come with text copied from a web page
+_MISREAD_SPACE = re.compile(f"^ *[{_NO_BREAK}]|^[^#'\"]*:[{_NO_BREAK}]")
+_NOT_A_SPACE = "a no-break space, which YAML does not count as a space; type an ordinary one"
 _CONFLICT = re.compile(rb"^(<{7}|>{7})(\s|$)", re.MULTILINE)
 
 
@@ -139,6 +142,9 @@ def _broken(error: yaml.MarkedYAMLError, content: bytes, source: str) -> str:
     if error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
     lines = content.decode().split("\n")
+    for number, one in enumerate(lines[: line + 1], 1):
+        if _MISREAD_SPACE.search(one):
+            return f"{source}:{number}: {_NOT_A_SPACE}, {found(one.strip(' '))}"
     text = "".join(lines[line : line + 1]).strip(" \r")
     cause += f", {found(text)}"
     if text.startswith("\t"):
@@ -167,7 +173,7 @@ class _Builder:
             items = enumerate(node.value)
             return [self.value(item, (*path, str(index)), depth + 1) for index, item in items]
         if isinstance(node, yaml.ScalarNode) and node.tag in _AS_TEXT:
-            return node.value
+            return self._text(node)
         if isinstance(node, yaml.ScalarNode) and node.tag in _CONSTRUCTED:
             try:
                 return self._scalars.construct_object(node)
@@ -186,9 +192,19 @@ class _Builder:
                 for parent in reversed(parents):
                     merged |= self._report.section(self._at(name), self.value(parent, path, depth))
             else:
-                key = Key(name.value, self._at(name), (*path, name.value))
+                text = self._text(name, is_key=True)
+                key = Key(text, self._at(name), (*path, text))
                 _add(own, key, self.value(item, key.path, depth), self._report)
         return {key: value for key, value in merged.items() if key not in own} | own
+
+    def _text(self, node: yaml.ScalarNode, *, is_key: bool = False) -> str:
+        """Return text, without no-break spaces around it unless it is quoted."""
+        text: str = node.value
+        if node.style:
+            return text
+        if _MISREAD_SPACE.search(text if is_key else text.lstrip(_NO_BREAK)):
+            raise SettingsError(f"{self._at(node)}: {_NOT_A_SPACE}, {found(text)}")
+        return text.strip(f" {_NO_BREAK}")
 
     def _at(self, node: yaml.Node) -> str:
         return f"{self._source}:{node.start_mark.line + 1}"

@@ -1,7 +1,7 @@
 """The flat files of ML-Agents 0.3 to 0.16, rewritten in today's layout."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import Field, PositiveFloat
 
@@ -43,6 +43,7 @@ _RENAMED = {"trainer": "trainer_type", "pretraining": "behavioral_cloning"}
 _CURIOSITY = {"curiosity_strength": "strength", "curiosity_enc_size": "encoding_size"}
 _CLONING = {"brain_to_imitate", "batches_per_epoch", "demo_path"}
 _HYPERPARAMETERS = {key for kind in HYPERPARAMETERS.values() for key in kind.model_fields}
+_TRAINERS = {"imitation", *get_args(BehaviorSettings.model_fields["trainer_type"].annotation)}
 _KEYS = {
     "gamma",
     *_RENAMED,
@@ -175,7 +176,8 @@ def _ignored(own: Data, flat: Data, kind: type[Section]) -> Iterator[tuple[str, 
         if key not in _KEYS:
             yield key, f"unknown key ignored, {found(value)}; {nearest(key, sorted(_KEYS))}"
         elif key in _HYPERPARAMETERS and key not in kind.model_fields:
-            yield key, f"ignored, {found(value)}; it is for another trainer"
+            if str(flat.get("trainer", "ppo")) in _TRAINERS:  # or else that is the mistake
+                yield key, f"ignored, {found(value)}; it is for another trainer"
         elif key in ("gamma", "use_curiosity") and "reward_signals" in flat:
             yield key, f"ignored, {found(value)}; it belongs under reward_signals"
 

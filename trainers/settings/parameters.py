@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
 
-from trainers.settings.base import OURS, Float32, Int32, Integer, Section, Text
+from trainers.settings.base import OURS, Float32, Int32, Section, Text
 
 EVERY_BEHAVIOR = "*"
 """Stands for all behaviors together, where a gate or an override names one."""
@@ -90,7 +90,7 @@ class CompletionCriteria(Section):
     measure: Literal["reward", "progress", "statistic", "elo"] = "reward"
     statistic: Annotated[Text | None, OURS] = None
     threshold: float = 0.0
-    min_lesson_length: Integer = 0
+    min_lesson_length: Int32 = 0
     signal_smoothing: bool = True
     require_reset: bool = False
     confidence: Annotated[float | None, OURS, Field(gt=0.5, lt=1)] = None

@@ -142,6 +142,8 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "literal_error":
         choices = re.findall(r"'(\w+)'", problem["ctx"]["expected"])
         return f"unknown choice, {found(value)}; {nearest(str(value), choices)}"
+    if problem["type"] == "less_than_equal":
+        return f"should be at most {problem['ctx']['le']:,}, {found(value)}"
     message = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
     if problem["type"] == "value_error" and isinstance(value, dict):
         return message

@@ -33,7 +33,7 @@ class EnvSettings(Section):
     env_args: tuple[Text, ...] | None = None
     base_port: Annotated[Integer, Field(ge=0, le=65535)] = 5005
     editor_port: Annotated[Integer, OURS, Field(ge=1, le=65535)] = 5004
-    num_envs: Annotated[Integer, Field(ge=1)] = 1
+    num_envs: Annotated[Integer, Field(ge=1, le=4096)] = 1
     num_areas: Annotated[Integer, Field(ge=1, lt=2**31)] = 1
     timeout_wait: Annotated[float, Field(gt=0)] = 60.0
     seed: Annotated[Integer, Field(ge=-1, lt=2**31)] = -1
