@@ -29,7 +29,7 @@ def test_train_resume_evaluate_export_and_repeat(brainyard):
     status, out, err = brainyard("balance --train --config 'my config.yaml' --annotate")
     assert status == 0, err
     assert "unused moves to lesson 1" in out
-    assert "--resume --run-id=balance" in out
+    assert "my config.yaml" in out[out.index("Resume") :]
     assert config.read_text().endswith(CONFIG)
     assert "Latest run: balance" in config.read_text()
     run = load_run("results/balance")

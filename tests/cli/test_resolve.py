@@ -10,7 +10,10 @@ import yaml
 
 from trainers import api
 from trainers.advice import program
+from trainers.cli.arguments import parse
+from trainers.cli.learn import USAGE
 from trainers.cli.paste import play_command, resume_command
+from trainers.runs.record import Recorder
 from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_settings
 from trainers.settings.shipped import shipped_path
@@ -275,12 +278,13 @@ def test_a_runs_configuration_repeats_it_under_a_new_id(launch):
     "game", ["", "--env 'My $Game'", "--env check", "--env=-x", "--env balance"]
 )
 def test_the_closing_commands_can_be_pasted(launch, game):
-    settings = keep(launch(f"{game} --run-id=\"-it's; here\" --results-dir 'my runs' --seed 4"))
+    line = f"{game} --run-id=\"-it's; here\" --results-dir 'my runs' --seed 4 --force"
+    settings, typed = keep(launch(line)), parse(USAGE, shlex.split(line)).command
 
     def paste(command):
         return launch(shlex.join(shlex.split(command)[len(program()) :]))
 
-    played, resumed = paste(play_command(settings)), paste(resume_command(settings))
+    played, resumed = paste(play_command(settings)), paste(resume_command(typed))
     assert (played.mode, played.settings.engine_settings.time_scale) == ("play", 1)
     assert (resumed.mode, resumed.start.resume) == ("train", True)
     for call in (played, resumed):
@@ -308,3 +312,90 @@ def test_check_warns_once_and_fails_on_standard_error(brainyard):
     write("bad.yaml", behaviors={"A": {"max_step": 1}})
     status, out, err = brainyard("check bad.yaml")
     assert (status, out, "max_steps" in err) == (1, "", True)
+
+
+@pytest.mark.parametrize("game", ["balance", "wall-jump", "gym:CartPole-v1", "Build"])
+def test_the_api_resolves_as_the_command_line_does(launch, game):
+    def from_api(*texts):
+        changes = [f"env_settings.env_path={game}", *texts]
+        return api.load_settings(overrides=[api.parse_override(text) for text in changes])
+
+    assert from_api() == launch(f"{game} --train").settings
+    keep(launch(f"{game} --train --num-envs 3"))
+    resumed = from_api("checkpoint_settings.resume=true")
+    assert (resumed, resumed.env_settings.num_envs) == (launch(f"{game} --resume").settings, 3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a: [", "model: {layers: 3}", "checkpoint_settings: {inference: true, results_dir: other}"],
+)
+def test_an_unrelated_trainer_config_does_not_touch_a_stored_run(launch, trained, text):
+    Path("config").mkdir()
+    Path("config/trainer_config.yaml").write_text(text)
+    for line, mode in [("--resume", "train"), ("evaluate", "evaluate"), ("Build", "play")]:
+        call = launch(f"{line} --run-id r")
+        assert (call.mode, call.settings.behaviors) == (mode, trained.behaviors)
+
+
+def test_a_run_is_found_where_the_local_trainer_config_put_it(launch):
+    keep(launch("Build --train"))
+    write("config/trainer_config.yaml", checkpoint_settings={"run_id": "mine"})
+    keep(launch("Other --train"))
+    assert launch("--resume").settings.env_settings.env_path == "Other"
+
+
+def write_lessons(path, parameter):
+    table = {"measure": "reward", "thresholds": [1], "parameters": {parameter: [1, 2]}}
+    Path(path).write_text(yaml.safe_dump({"A": table}))
+
+
+@pytest.fixture
+def taught(launch):
+    """A recorded run whose curriculum replaced one of its config's parameters."""
+    write("g.yaml", environment_parameters={"wall": 0, "gravity": 3, "wind": 1})
+    write_lessons("c.yaml", "wall")
+    line = "Build --train --config g.yaml --curriculum c.yaml --num-envs 2 --no-graphics"
+    call = launch(f"{line} --env-args -hard")
+    Path("results/ppo").mkdir(parents=True)
+    with Recorder(Path("results/ppo"), call.settings, command=(), sources=call.sources):
+        return call.settings
+
+
+def test_resuming_with_a_config_keeps_the_game_and_curriculum(launch, taught):
+    edited = {"wall": 0, "gravity": 9}
+    write("g.yaml", behaviors={"A": {"max_steps": 99}}, environment_parameters=edited)
+    for line in ("--resume", "./Build --resume", "evaluate"):
+        settings = launch(f"{line} --config g.yaml").settings
+        parameters = settings.environment_parameters
+        assert settings.env_settings.env_args == ("-hard",)
+        assert Path(settings.env_settings.env_path) == Path("Build")
+        assert (settings.env_settings.num_envs, settings.engine_settings.no_graphics) == (2, True)
+        assert settings.behaviors["A"].max_steps == 99
+        assert parameters["wall"] == taught.environment_parameters["wall"]
+        assert (parameters["gravity"].curriculum[0].value.value, "wind" in parameters) == (9, False)
+
+
+def test_what_is_named_replaces_the_runs_game_and_curriculum(launch, taught):
+    write_lessons("d.yaml", "gap")
+    settings = launch("Other --resume --config g.yaml --curriculum d.yaml").settings
+    assert (settings.env_settings.env_path, settings.env_settings.env_args) == ("Other", None)
+    lessons = {name: len(each.curriculum) for name, each in settings.environment_parameters.items()}
+    assert lessons == {"wall": 1, "gravity": 1, "wind": 1, "gap": 2}
+    write("g.yaml", environment_parameters={"wall": 5})
+    [lesson] = launch("--resume --config g.yaml").settings.environment_parameters["wall"].curriculum
+    assert lesson.value.value == 5
+
+
+def test_the_mlagents_form_means_the_editor_and_keeps_the_lessons(launch, taught):
+    write("bare.yaml")
+    call = launch("bare.yaml --resume")
+    assert (call.settings.env_settings.env_path, call.settings.env_settings.num_envs) == (None, 1)
+    assert call.settings.environment_parameters == {"wall": taught.environment_parameters["wall"]}
+    assert "trained on Build" in call.err
+    assert "--resume --config=bare.yaml\n" in call.err
+
+
+def test_an_edited_curriculum_comes_with_the_command_that_applies_it(launch, taught):
+    write_lessons("c.yaml", "gap")
+    assert f"--resume --curriculum={Path('c.yaml').absolute()}" in launch("--resume").err

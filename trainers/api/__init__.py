@@ -1,17 +1,33 @@
 """The Python API, which the command line uses too. Only `train` imports TensorFlow."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 import trainers.envs.unity.messages  # noqa: F401 (lets users import mlagents_envs)
-from trainers.api.models import export, load_policy
-from trainers.api.playing import evaluate, evaluate_against, inspect_game, play
-from trainers.api.training import train
-from trainers.control import Control
-from trainers.report.curves import load_curves
-from trainers.rivals.match import WinRate
+from trainers.api.resolve import load_settings
 from trainers.runs.run import Run, load_run
 from trainers.runs.stop import StopRequest
-from trainers.scoring import Score
-from trainers.settings.load import load_settings
 from trainers.settings.overrides import parse_override
+
+if TYPE_CHECKING:
+    from trainers.api.models import export, load_policy
+    from trainers.api.playing import evaluate, evaluate_against, inspect_game, play
+    from trainers.api.training import train
+    from trainers.control import Control
+    from trainers.report.curves import load_curves
+    from trainers.rivals.match import WinRate
+    from trainers.scoring import Score
+
+# These need ONNX Runtime or TensorBoard, which resolving settings should not wait for.
+_ON_FIRST_USE = {
+    "trainers.api.models": ("export", "load_policy"),
+    "trainers.api.playing": ("evaluate", "evaluate_against", "inspect_game", "play"),
+    "trainers.api.training": ("train",),
+    "trainers.control": ("Control",),
+    "trainers.report.curves": ("load_curves",),
+    "trainers.rivals.match": ("WinRate",),
+    "trainers.scoring": ("Score",),
+}
 
 __all__ = [
     "Control",
@@ -31,3 +47,10 @@ __all__ = [
     "play",
     "train",
 ]
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _ON_FIRST_USE.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -125,7 +125,7 @@ def _check_workers(settings: RunSettings, env: object, side_channels: Sequence[o
         return
     raise SettingsError(
         f"Workers start their games in other processes, and {obstacle}, or set --workers=0."
-    )
+    ).suggest("To train without workers", "--workers=0")
 
 
 def _as_trained(settings: RunSettings) -> RunSettings:

@@ -16,6 +16,7 @@ Number = TypeVar("Number", int, float)
 
 _OPTION = re.compile(r"^  (?:-h, )?(--[a-z-]+)(=\S+)?", re.MULTILINE)
 _DASHES = ("-", "\N{EN DASH}", "\N{EM DASH}")  # web pages and word processors swap them in
+_NO_COMMAND = Command((), (), (), None)
 
 
 class UsageError(BrainyardError):
@@ -25,7 +26,9 @@ class UsageError(BrainyardError):
 class Arguments(dict[str, Any]):
     """What docopt found, by name. An option that was not typed is None, False or empty."""
 
-    def __init__(self, found: Mapping[str, Any], words: Sequence[str], command: Command) -> None:
+    def __init__(
+        self, found: Mapping[str, Any], words: Sequence[str], command: Command = _NO_COMMAND
+    ) -> None:
         super().__init__(found)
         self.words = words
         self.command = command

@@ -7,6 +7,7 @@ from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.runs import names
 from trainers.settings.load import load_settings
+from trainers.settings.overrides import section
 
 USAGE = f"""\
 Write one .onnx file per behavior from a run's checkpoint. No game is started.
@@ -21,6 +22,8 @@ Options:
   --results-dir=<folder>      Where runs are kept (results).
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
   --output=<folder>           Where to write the files (the run's folder).
+  --package=<version>         The com.unity.ml-agents version that will load the files, which
+                              matters for buffer sensors (the one that the game had).
 
 {flags.GENERAL_OPTIONS}
 """
@@ -34,7 +37,8 @@ def run(arguments: Arguments) -> None:
     from trainers.runs.console.stream import SafeStream, printable
     from trainers.runs.run import load_run
 
-    models = api.export(load_run(folder), checkpoint=checkpoint, output=arguments.path("--output"))
+    output, package = arguments.path("--output"), arguments["--package"]
+    models = api.export(load_run(folder), checkpoint=checkpoint, output=output, package=package)
     SafeStream(sys.stdout).write("".join(f"{printable(path)}\n" for path in models.values()))
 
 
@@ -45,5 +49,5 @@ def _folder(arguments: Arguments) -> Path:
     if word and Path(word, names.RECORD).is_file():
         return Path(word)
     if word:
-        overrides += flags.section("checkpoint_settings", run_id=word)
+        overrides += section("checkpoint_settings", run_id=word)
     return names.run_path(load_settings(overrides=overrides))

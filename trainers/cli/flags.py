@@ -6,7 +6,7 @@ No option has a docopt default, which would override the config file.
 from typing import Literal
 
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.settings.overrides import Override, parse_override
+from trainers.settings.overrides import Override, parse_override, section
 
 REPEATED = "[--set=<key=value>]... [--model=<behavior=file>]..."
 
@@ -105,11 +105,6 @@ _SETTINGS: dict[str, tuple[str, type]] = {
     "--no-graphics-monitor": ("engine_settings.no_graphics_monitor", bool),
     "--debug": ("debug", bool),
 }
-
-
-def section(name: str, **values: object) -> list[Override]:
-    """Override several keys of one section."""
-    return [Override((name, key), value) for key, value in values.items()]
 
 
 def typed_overrides(arguments: Arguments, game: str | None) -> list[Override]:

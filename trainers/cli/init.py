@@ -54,7 +54,9 @@ def run(arguments: Arguments) -> None:
         raise UsageError(f"init takes a game. To write {str(config)!r}, name it with --output.")
     output = arguments.path("--output") or Path("config", f"{_short_name(game)}.yaml")
     if output.exists() and not arguments["--force"]:
-        raise OutputError(f"{output} exists. Choose another with --output, or add --force.")
+        raise OutputError(f"{output} exists. Choose another with --output.").suggest(
+            "To replace it", "--force"
+        )
     settings = load_settings(overrides=flags.typed_overrides(arguments, game))
 
     from trainers import api
@@ -69,9 +71,11 @@ def run(arguments: Arguments) -> None:
     except OSError as error:
         raise OutputError(f"Cannot write {output}: {error.strerror}") from error
 
-    words = ["--train", f"--config={output}", f"--run-id={output.stem}"]
-    words += [f"--env={game}"] if game else []
-    words += ["--env-args", *arguments["--env-args"]] if arguments["--env-args"] else []
+    options = ["--train", f"--config={output}", f"--run-id={output.stem}"]
+    options += [f"--env={game}"] if game else []
+    words = arguments.command._replace(name=(), targets=()).words(
+        *options, without=["--output", "--force"]
+    )
     logger.info("Wrote %s for %s. To train:", output, ", ".join(behaviors))
     logger.info("  %s", command_line(words))
 

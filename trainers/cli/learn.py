@@ -4,7 +4,7 @@ import contextlib
 import logging
 from pathlib import Path
 
-from trainers.advice import program
+from trainers.advice import program, suggestion
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.main import COMMANDS
@@ -13,6 +13,9 @@ from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import BrainyardError
 from trainers.runs.names import CONFIGURATION, run_path
+from trainers.settings.curricula import is_sampler_file
+from trainers.settings.files import read_file
+from trainers.settings.report import Report
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +52,7 @@ Playing:
 {flags.GENERAL_OPTIONS}
 """
 
+_ONLY_FOR_PLAYING = ("--inference", "--checkpoint", "--record")
 _ONLY_FOR_TRAINING = (
     "--force",
     "--comment",
@@ -69,12 +73,16 @@ def run(arguments: Arguments) -> None:
         if arguments[option]:
             logger.warning("%s was removed from ML-Agents, and does nothing.", option)
     if playing:
-        for option in filter(arguments.get, _ONLY_FOR_TRAINING):
-            logger.warning("%s does nothing while playing. To train, add --train.", option)
+        train = suggestion("To train", "--train", without=_ONLY_FOR_PLAYING)
+        if unused := list(filter(arguments.get, _ONLY_FOR_TRAINING)):
+            verb = "does" if len(unused) == 1 else "do"
+            logger.warning("%s %s nothing while playing.%s", ", ".join(unused), verb, train)
     elif checkpoint is not None:
         raise UsageError("--checkpoint is for playing. Training resumes from the latest one.")
     elif arguments["--record"]:
-        raise UsageError("--record is for playing. Leave out --train, or add --inference.")
+        raise UsageError("--record is for playing.").suggest(
+            "To play and record", "--inference", without=["--train"]
+        )
     elif arguments["--annotate"] and not _is_the_users(sources[0], arguments):
         raise UsageError("--annotate writes in a config file of yours. Name one with --config.")
     elif sources[0] == run_path(settings) / CONFIGURATION:
@@ -87,7 +95,9 @@ def run(arguments: Arguments) -> None:
 
     stop = StopRequest()
     view = ConsoleView(
-        settings, play_command=play_command(settings), resume_command=resume_command(settings)
+        settings,
+        play_command=play_command(settings),
+        resume_command=resume_command(arguments.command),
     )
     callbacks = [lambda event, _: view(event)]
     with stop_on_signals(stop), view:
@@ -131,17 +141,36 @@ def _warn_of_edits(configuration: Path) -> None:
 
     folder = configuration.parent
     copies: dict[Path, Path] = {}
+    options: dict[Path, str] = {}
     with contextlib.suppress(BrainyardError):  # resuming reports a damaged record
         for launch in read_record(folder).launches:
-            copies |= {Path(source): folder / copy for source, copy in launch.sources.items()}
+            for index, (name, kept) in enumerate(launch.sources.items()):
+                copies[Path(name)] = folder / kept
+                options[Path(name)] = _option_for(Path(name), Path(kept), is_first=index == 0)
     copies.pop(configuration.absolute(), None)
-    for source, copy in copies.items():
-        if source.is_file() and copy.is_file() and _substance(source) != _substance(copy):
-            logger.warning(
-                "%s has been edited, but the run keeps its own settings. To apply the edit, "
-                "name the config and any curriculum along with --resume, or use --set.",
-                source,
-            )
+    edited = [
+        source
+        for source, copy in copies.items()
+        if source.is_file() and copy.is_file() and _substance(source) != _substance(copy)
+    ]
+    latest = {options[source].partition("=")[0]: options[source] for source in edited}
+    for source in edited:
+        logger.warning(
+            "%s has been edited, but the run keeps its own settings.%s",
+            source,
+            suggestion("To apply the edits", *latest.values()) * (source == edited[-1]),
+        )
+
+
+def _option_for(source: Path, copy: Path, *, is_first: bool) -> str:
+    """Return the option that names one of a launch's files, of which the config is the first."""
+    if is_first:
+        return f"--config={source}"
+    if copy.parent.name != "files":  # it was copied with its folder
+        return f"--curriculum={source.parent}"
+    if is_sampler_file(read_file(source, Report())):
+        return f"--sampler={source}"
+    return f"--curriculum={source}"
 
 
 def _substance(file: Path) -> list[str]:

@@ -1,6 +1,6 @@
 """The commands that a run ends by printing."""
 
-from trainers.advice import command_line
+from trainers.advice import Command, command_line
 from trainers.cli.main import COMMANDS
 from trainers.cli.resolve import is_config
 from trainers.settings.run import CheckpointSettings, RunSettings
@@ -18,9 +18,9 @@ def play_command(settings: RunSettings) -> str:
     return command_line([*start, *_run_options(settings)])
 
 
-def resume_command(settings: RunSettings) -> str:
-    """Give the command that continues this run, which remembers its game and settings."""
-    return command_line(["--resume", *_run_options(settings)])
+def resume_command(command: Command) -> str:
+    """Return the command that continues the run which `command` trains."""
+    return command_line(command.words("--resume", without=["--force", "--initialize-from"]))
 
 
 def _run_options(settings: RunSettings) -> list[str]:

@@ -24,6 +24,7 @@ from trainers.runs.names import file_name
 from trainers.runs.stop import StopRequest, stop_on_signals
 from trainers.settings.compare import differences
 from trainers.settings.load import load_settings
+from trainers.settings.overrides import section
 from trainers.settings.run import RunSettings
 from trainers.sweeps.check import check_plan
 from trainers.sweeps.folder import LOGS, SweepFolder
@@ -87,7 +88,7 @@ def run(arguments: Arguments) -> None:
         raise UsageError("--resume continues a sweep and --force replaces it. Choose one.")
     if odd := [word for word in arguments.words if word != word.encode(errors="replace").decode()]:
         raise UsageError(f"A sweep's record holds only UTF-8 text, and {odd[0]!r} is not.")
-    typed_address = flags.section("env_settings", ray_address=arguments["--ray-address"])
+    typed_address = section("env_settings", ray_address=arguments["--ray-address"])
     address = load_settings(overrides=typed_address).env_settings.ray_address
     setup, results = None, results_folder(arguments)
     if arguments["--space"] or not arguments["--resume"] or _describes_runs(arguments):
@@ -151,7 +152,7 @@ def _read_recipe(arguments: Arguments) -> tuple[Recipe, RunSettings]:
     sampler = arguments.path("--sampler")
     curriculum = next((path for path in others if path != sampler), None)
     origin = initial_run(settings.checkpoint_settings)  # trials have another results folder
-    start = flags.section(
+    start = section(
         "checkpoint_settings",
         resume=False,
         force=False,

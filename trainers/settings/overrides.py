@@ -22,6 +22,11 @@ class Override(NamedTuple):
     value: object
 
 
+def section(name: str, **values: object) -> list[Override]:
+    """Return overrides for several keys of one section."""
+    return [Override((name, key), value) for key, value in values.items()]
+
+
 def parse_override(text: str) -> Override:
     """Parse `path.to.key=value`. A name that holds a dot goes in double quotes."""
     dotted, equals, value = (part.strip() for part in text.partition("="))
