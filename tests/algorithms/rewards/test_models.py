@@ -154,6 +154,28 @@ def test_normalize_makes_the_inputs_scale_matter_little(kind):
     assert rewards[2] > 1000 * rewards[0]
 
 
+def test_rnd_pays_at_once_for_the_first_change_of_an_input():
+    model = make(Distillation, network={"normalize": True})
+    table = np.full((128, 3), 0.1, np.float32)
+    steps = wander()._replace(observations=[table])
+    model.learn(steps, dealt(2))
+    before = model.arrays()
+    model.rewards(steps)
+    np.testing.assert_equal(model.arrays(), before)
+    table[0, 1] += 1e-4
+    rewards = model.rewards(steps)
+    assert rewards[0] > 100 * rewards[1:].max()
+
+
+def test_curiosity_sees_an_input_that_changes_only_as_an_episode_ends():
+    model, steps = make(Curiosity, network={"normalize": True}, strength=1e-9), wander()
+    (table,) = steps.observations
+    table[:64, 0] = 0
+    model.learn(steps, dealt(2))
+    hidden = steps._replace(observations=[table * np.float32([0, 1, 1])])
+    assert not np.allclose(model.rewards(steps), model.rewards(hidden))
+
+
 def test_rnds_first_rewards_are_already_normalized():
     far = wander()._replace(observations=[1000 + wander().observations[0]])
     assert make(Distillation, network={"normalize": True}).rewards(far).mean() < 100

@@ -12,7 +12,7 @@ from trainers.algorithms.sac.losses import (
     taken_weights,
     weighed,
 )
-from trainers.networks.actions import ActionDistribution
+from trainers.networks.actions import MASK_PENALTY, ActionDistribution
 
 LN2, LN3 = math.log(2), math.log(3)
 
@@ -36,12 +36,18 @@ def test_a_saturated_action_has_a_finite_entropy():
 
 
 def test_branches_share_the_value_and_aim_for_what_their_masks_allow():
-    branches = [floats([LN3, 0, -1e8]), floats([-1e8, 5])]
+    branches = [floats([LN3, 0, -MASK_PENALTY]), floats([-MASK_PENALTY, 5])]
     proposal = propose(ActionDistribution(floats([0]), floats([0]), branches), floats([0]))
     np.testing.assert_allclose(proposal.weights, [[3 / 8, 1 / 8, 0, 0, 1 / 2]], atol=1e-6)
     np.testing.assert_allclose(proposal.entropies, [[0.5623, 0, 0.9189]], atol=1e-4)
     np.testing.assert_allclose(proposal.targets, [[0.2 * LN2, 0, -1]], atol=1e-6)
     np.testing.assert_allclose(proposal.shares, [0.5, 0.5, 1])
+
+
+def test_an_unlikely_choice_is_not_taken_for_a_masked_one():
+    branches = [floats([1e12, -1e12, -MASK_PENALTY], [-MASK_PENALTY] * 3)]
+    proposal = propose(ActionDistribution(None, None, branches), tf.zeros([2, 0]))
+    np.testing.assert_allclose(proposal.targets, [[0.2 * LN2], [0.2 * LN3]], atol=1e-6)
 
 
 def test_a_stored_action_is_worth_the_mean_of_its_choices():

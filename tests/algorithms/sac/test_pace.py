@@ -19,17 +19,17 @@ def test_no_fraction_of_a_gradient_step_is_lost_between_updates(every, total):
 
 def test_updates_grow_with_the_run_and_stay_short_for_a_large_network():
     small, large = pace(steps_per_update=10), pace(2_000_000, steps_per_update=10)
-    assert [small.quota(stored) + 1 for stored in (0, 10_000, 10**6)] == [320, 1000, 2560]
-    assert large.quota(10**6) + 1 == 320
+    assert [small.quota(stored) for stored in (0, 10_000, 10**6)] == [320, 1000, 2560]
+    assert large.quota(10**6) == 320
 
 
 def test_new_steps_do_not_push_each_other_out_of_a_small_store():
-    assert pace(steps_per_update=10, buffer_size=5000).quota(10**6) + 1 == 500
-    assert pace(steps_per_update=1e9, buffer_size=5000).quota(0) + 1 == 2500
+    assert pace(steps_per_update=10, buffer_size=5000).quota(10**6) == 500
+    assert pace(steps_per_update=1e9, buffer_size=5000).quota(0) == 2500
 
 
 def test_the_first_update_waits_for_a_whole_batch():
-    assert [pace(batch_size=500).quota(stored) + 1 for stored in (0, 500)] == [500, 50]
+    assert [pace(batch_size=500).quota(stored) for stored in (0, 500)] == [500, 50]
 
 
 def test_a_store_that_was_lost_is_refilled_in_part():

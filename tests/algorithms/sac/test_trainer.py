@@ -59,7 +59,7 @@ def test_an_update_of_every_kind_of_network(monkeypatch):
     report, new = ledger.update(collect(ledger, 13, 7), 20), ledger.arrays
     assert (taken(ledger), len(traces)) == (1, 1)
     assert ledger.trainer.quota == pytest.approx(32 * 20 * 24 / 20, abs=1)  # 20 steps fill 24
-    assert report.scalars["Policy/Learning Rate"] == pytest.approx(0.0075)
+    assert report.scalars["Policy/Learning Rate"] == pytest.approx(0.01)
     assert report.scalars.keys() >= {
         *(f"Losses/{name} Loss" for name in ("Policy", "Value", "Q1", "Q2")),
         *(f"Policy/{kind} Entropy Coeff" for kind in ("Continuous", "Discrete")),
@@ -68,11 +68,13 @@ def test_an_update_of_every_kind_of_network(monkeypatch):
     assert np.isfinite(list(report.scalars.values())).all()
     for name in ledger.network.within("actor", "trunk", "q1", "q2", "value"):
         # Adam's first step is the learning rate. A branch of one choice has nothing to learn.
-        moved = 0 if "branch_1" in name else 0.0075
+        moved = 0 if "branch_1" in name else 0.01
         assert np.abs(new[name] - old[name]).max() == pytest.approx(moved, abs=4e-4), name
     for name in ledger.network.within("trunk", "value"):
         target = new[f"target_{name}"]
         np.testing.assert_allclose(target, 0.75 * old[name] + 0.25 * new[name], atol=1e-6)
+    second = ledger.update(collect(ledger, 13, 7), 40)
+    assert second.scalars["Policy/Learning Rate"] == pytest.approx(0.0075)  # as of step 20 of 80
 
 
 def test_gradient_steps_follow_the_settings_across_resumes_and_stops(caplog):

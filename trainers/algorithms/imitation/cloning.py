@@ -8,7 +8,7 @@ from trainers.algorithms.experience import Experience
 from trainers.algorithms.imitation.cloner import Cloner
 from trainers.algorithms.imitation.demonstrations import demonstrations
 from trainers.algorithms.report import Findings, report_update
-from trainers.algorithms.trainer import Brief, Part, Trainer
+from trainers.algorithms.trainer import Brief, Part, Trainer, first_step
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
@@ -48,16 +48,16 @@ class WithCloning:
         """Update, then clone."""
         report, settings = self._trainer.update(trajectories, step), self._settings
         hyper = self._brief.settings.hyperparameters
-        new = sum(trajectory.steps for trajectory in trajectories)
+        start = first_step(trajectories, step)
         # As in ML-Agents, the rate is that of the previous update's step, so the first is whole.
-        left = max(1 - (step - new) / settings.steps, 0) if settings.steps else 1
+        left = max(1 - start / settings.steps, 0) if settings.steps else 1
         if not (rate := hyper.learning_rate * settings.strength * left):
             return report
         per_pass = self._cloner.batches_in(settings.samples_per_update)
         count = per_pass * (settings.num_epoch or getattr(hyper, "num_epoch", DEFAULT_EPOCHS))
         if isinstance(hyper, SACHyperparameters):
             # Its updates are small and many, so cloning takes no more steps than they do.
-            count = min(count, math.ceil(new / hyper.steps_per_update))
+            count = min(count, math.ceil((step - start) / hyper.steps_per_update))
         return replace(report, scalars={**report.scalars, **self._cloner.learn(count, rate)})
 
 

@@ -95,15 +95,14 @@ class LearnedReward(ABC):
             raise SettingsError(f"in reward_signals.{self.name}, {error}") from error
 
     def adapt(self, transitions: Transitions, numbers: Array) -> None:
-        """Show the normalizer what these transitions saw."""
+        """Show the normalizer what these transitions saw, and what followed."""
         if self.normalizer.moments:
-            rows, tables = transitions.rows[np.unique(numbers)], transitions.observations
-            self.normalizer.update({i: tables[i][rows] for i in self.normalizer.moments})
+            self.normalizer.update(self._vectors(transitions, numbers))
 
     def rewards(self, transitions: Transitions) -> Array:
         """Give each transition's reward [N], before `strength`."""
         numbers = np.arange(len(transitions.rows))
-        if self.normalizer.is_blank:
+        if self.normalizer.is_blank or self._constant_changed(transitions, numbers):
             self.adapt(transitions, numbers)
         size = max(min(BLOCK_STEPS, BLOCK_INPUTS // self._inputs), 1)
         blocks = (numbers[start : start + size] for start in numbers[::size])
@@ -129,6 +128,21 @@ class LearnedReward(ABC):
         moments = {i: arrays[self._moments_name(i)] for i in self.normalizer.moments}
         self.normalizer.set_moments(moments)
         self._fitting.optimizer.assign(arrays)
+
+    def _vectors(self, transitions: Transitions, numbers: Array) -> dict[int, Array]:
+        rows = np.union1d(transitions.rows[numbers], transitions.next_rows[numbers])
+        return {i: transitions.observations[i][rows] for i in self.normalizer.moments}
+
+    def _constant_changed(self, transitions: Transitions, numbers: Array) -> bool:
+        """Tell whether an input changes that was constant so far, which the normalizer hides."""
+        moments = self.normalizer.moments
+        if all(variance.all() for _, _, variance in moments.values()):
+            return False
+        seen = self._vectors(transitions, numbers)
+        return any(
+            ((seen[i] != mean) & (variance == 0)).any()
+            for i, (_, mean, variance) in moments.items()
+        )
 
     def _moments_name(self, index: int) -> str:
         return f"{self.name}/normalizer/{sensor_name(index)}/moments"

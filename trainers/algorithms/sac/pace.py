@@ -25,7 +25,7 @@ class Pace:
         every, room = self._settings.steps_per_update, self._settings.buffer_size
         wanted = max(FRESH_SHARE * min(stored, room), FEWEST_STEPS * every)
         steps = min(wanted, self._most * every, room / 2)
-        return max(math.ceil(steps), self._settings.batch_size - stored) - 1
+        return max(math.ceil(steps), self._settings.batch_size - stored)
 
     def wait(self, lost: int) -> int:
         """Give the steps to store before learning, if `lost` steps were taken and never stored."""

@@ -16,7 +16,7 @@ from trainers.algorithms.sac.descent import Means, Minibatch, SoftDescent
 from trainers.algorithms.sac.losses import Losses
 from trainers.algorithms.sac.pace import Pace, steps_due
 from trainers.algorithms.sac.store import ReplayStore, Sample
-from trainers.algorithms.trainer import Brief, Part
+from trainers.algorithms.trainer import Brief, Part, first_step
 from trainers.arrays import Array
 from trainers.events import Updated
 from trainers.rollout.trajectory import Trajectory
@@ -56,7 +56,7 @@ class SACTrainer:
 
     @property
     def quota(self) -> int:
-        """Give the number of steps, padding included, that the next update needs more than."""
+        """Return the number of steps, padding included, at which the next update starts."""
         return round(self._pace.quota(self._store.steps) / self._real_share)
 
     def compile(self) -> None:
@@ -80,7 +80,8 @@ class SACTrainer:
                 self._brief.behavior,
                 f"{wait:,}",
             )
-        span, rate = (before - wait, store.steps - wait), self._learning_rate(step)
+        span = before - wait, store.steps - wait
+        rate = self._learning_rate(first_step(trajectories, step))
         findings = self._descend(steps_due(*span, sac.steps_per_update), rate)
         scalars = {**findings.scalars, "Policy/Learning Rate": rate}
         if signals.models:
