@@ -13,6 +13,10 @@ from trainers.specs import ActionSpec
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_SIGMA_RANGE = -20.0, 2.0
+# Logits are clipped, so that the lowest allowed one stays far above a masked one. The limit is
+# beyond the largest observation, and low enough for gradients not to overflow.
+LOGIT_LIMIT = 1e20
+MASK_PENALTY = 10 * LOGIT_LIMIT
 
 
 class ActionDistribution(NamedTuple):
@@ -84,9 +88,11 @@ class ActionHead:
 
     def __call__(self, features: Tensor, masks: Tensor) -> ActionDistribution:
         """Masks [N, choices] hold 1 for an allowed choice. A fully masked branch is uniform."""
-        allowed = split_branches(masks, self._sizes) if self._sizes else []
+        # An ensemble predicts masks, whose gradient would be as large as the penalty.
+        allowed = split_branches(tf.stop_gradient(masks), self._sizes) if self._sizes else []
         branches = [
-            branch(features) * mask - 1e8 * (1 - mask)
+            tf.clip_by_value(branch(features), -LOGIT_LIMIT, LOGIT_LIMIT) * mask
+            - MASK_PENALTY * (1 - mask)
             for branch, mask in zip(self._branches, allowed, strict=True)
         ]
         if self._mean is None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from trainers.networks.actions import MASK_PENALTY
 from trainers.networks.layers import ACTIVATIONS, Layers, Merge, Tensor
 
 WIDTH = 128
@@ -32,7 +33,7 @@ class AttentionPool:
 
         query, key, value = (by_head(f(embedded)) for f in (self._query, self._key, self._value))
         scores = tf.matmul(query, key, transpose_b=True) / width**0.5
-        weights = tf.nn.softmax(scores - 1e6 * tf.reshape(absent, [-1, 1, 1, count]))
+        weights = tf.nn.softmax(scores - MASK_PENALTY * tf.reshape(absent, [-1, 1, 1, count]))
         heard = tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, width])
         mixed = tf.reshape(_standardize(embedded + self._output(heard)), [-1, count, width])
         present = tf.reshape(1 - absent, [-1, count, 1])

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from trainers.networks.actions import LOG_SQRT_2PI, ActionDistribution
+from trainers.networks.actions import LOG_SQRT_2PI, MASK_PENALTY, ActionDistribution
 from trainers.networks.layers import Tensor
 
 BRANCH_TARGET = 0.2  # of the most entropy that a branch can have
-MASKED_BELOW = 1e7  # how far a logit must be under the best to be a masked one
+MASKED_BELOW = MASK_PENALTY / 2  # how far a logit must be under the best to be a masked one
 
 
 class Proposal(NamedTuple):
