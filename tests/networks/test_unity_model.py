@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -8,7 +10,9 @@ from trainers.errors import SettingsError
 from trainers.networks.convert import convert_policy
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.networks.unity_model import unity_model
+from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.policy import Snapshot, SnapshotPolicy, model_inputs, open_session
+from trainers.rollout.screen import LARGEST
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec
 from trainers.specs import ObservationSpec as Sensor
@@ -80,7 +84,9 @@ def test_names_types_and_constants_are_what_unity_expects(built):
     onnx.checker.check_model(model, full_check=True)
     assert [(o.domain, o.version) for o in model.opset_import] == [("", 9)]
     assert model.producer_name == "brainyard"
-    assert {entry.key: entry.value for entry in model.metadata_props} == {"step": "5"}
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    has_entities = any(sensor.kind == "entities" for sensor in network.spec.observations)
+    assert metadata == {"step": "5"} | ({"entity_layout": "plain"} if has_entities else {})
 
     real, index = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
     sensors = enumerate(network.spec.observations)
@@ -175,6 +181,27 @@ def test_the_file_and_the_actor_sample_from_the_networks_distribution(tmp_path):
         )
         assert 1 not in discrete[:, 0]
         assert discrete[:, 1].mean() == pytest.approx(0.5, abs=0.015)  # fully masked
+
+
+@pytest.mark.parametrize(
+    "sensors", [[Sensor((1,))], [Sensor((1,), is_goal=True)], [Sensor((2, 1)), Sensor((1,))]]
+)
+def test_no_accepted_observation_defeats_a_mask(sensors):
+    network, snapshot, content = build(sensors, ActionSpec(0, (2, 3)), {})
+    spec, rng = network.spec, np.random.default_rng(0)
+    values = rng.choice([-1, 1], 600) * rng.choice([1, 1e9, 1e12, 0.99 * LARGEST], 600)
+    seen = [np.multiply.outer(values, np.ones(each.shape)).astype(np.float32) for each in sensors]
+    only = np.stack([rng.integers(2, size=600), rng.integers(3, size=600)], 1)
+    masks = np.concatenate(
+        [np.eye(2, dtype=bool)[only[:, 0]], np.eye(3, dtype=bool)[only[:, 1]]], 1
+    )
+    memory = np.zeros((600, 0), np.float32)
+    files = [ModelPolicy(Path(), content=content, deterministic=each) for each in (False, True)]
+    for policy in (SnapshotPolicy(snapshot, spec, rng), *files):
+        np.testing.assert_array_equal(policy.decide(seen, masks, memory).actions.discrete, only)
+    distribution, _ = network.policy(seen, masks.astype(np.float32), memory)
+    np.testing.assert_array_equal(distribution.log_probs(None, only), 0)
+    np.testing.assert_array_equal(distribution.entropy(), 0)
 
 
 def test_a_squashed_file_samples_with_a_deviation_that_depends_on_the_state(tmp_path):

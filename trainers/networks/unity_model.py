@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from trainers.rollout.entity_layout import PACKAGE_KEY, lay_out_entities
 from trainers.rollout.model_policy import MODEL_VERSION
 from trainers.rollout.policy import Snapshot, open_session
 from trainers.specs import ActionSpec
@@ -17,7 +18,10 @@ NOISE = ("normal_noise", "gumbel_noise")
 
 
 def unity_model(snapshot: Snapshot, actions: ActionSpec, metadata: Mapping[str, str]) -> bytes:
-    """Have the graph sample for itself, fold its constants, and give it Unity's outputs."""
+    """Have the graph sample for itself, fold its constants, and give it Unity's outputs.
+
+    The model is for the Unity package that `metadata` names, or else for 3.0 and later.
+    """
     source = snapshot.bind().graph
     inputs = [value for value in source.input if value.name not in NOISE and not _is_empty(value)]
     memory = [v.type.tensor_type.shape.dim[2].dim_value for v in inputs if v.name == "recurrent_in"]
@@ -49,6 +53,7 @@ def unity_model(snapshot: Snapshot, actions: ActionSpec, metadata: Mapping[str, 
 
     model = _model(helper.make_graph(nodes, "policy", inputs, outputs, constants))
     helper.set_model_props(model, dict(metadata))
+    lay_out_entities(model, metadata.get(PACKAGE_KEY))
     return bytes(model.SerializeToString())
 
 

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from trainers.arrays import Array, BoolArray, FloatArray
 from trainers.envs.base import Actions
 from trainers.errors import ModelError
+from trainers.rollout.entity_layout import transpose_entities, transposed_inputs
 from trainers.rollout.policy import Decision, PackedPolicy, Policy, model_inputs, open_session
 from trainers.specs import ActionSpec, BehaviorSpec
 
@@ -42,6 +43,7 @@ class ModelPolicy:
         except DecodeError as error:
             raise ModelError(f"{path} is not an ONNX model.") from error
         self._rng, self._deterministic = np.random.default_rng(seed), deterministic
+        self._transposed = transposed_inputs(model)
         _seed_sampling(model, self._rng)
         if deterministic:
             _remove_sampling(model)
@@ -91,8 +93,10 @@ class ModelPolicy:
         """Choose actions from observations [N, *shape], masks [N, choices] and memory [N, M].
 
         Images are channels-last, as bytes or as floats from 0 to 1. True in a mask means allowed.
+        Entities are one to a row, whichever package the model is for.
         """
         offered = model_inputs(observations, masks, memory)
+        offered |= {name: transpose_entities(offered[name]) for name in self._transposed}
         if "epsilon" in self._inputs:
             noise = self._rng.standard_normal((len(masks), self.actions.continuous), np.float32)
             offered["epsilon"] = noise * (not self._deterministic)
