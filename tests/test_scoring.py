@@ -3,6 +3,7 @@ import math
 
 import pytest
 
+from tests.support.watchdogs import stopped_watchdog
 from trainers.confidence import student_quantile
 from trainers.events import Episode
 from trainers.rollout.harvest import EpisodeKey, Harvest
@@ -41,15 +42,18 @@ def game(lengths, *, respawn=False, leave_at=math.inf, abandon_at=None):
 
 @pytest.mark.parametrize("abandon_at", [None, 200])
 def test_short_episodes_are_not_over_counted(abandon_at):
-    score = score_behaviors(game([1, 100], abandon_at=abandon_at), ["A"], 10, 0)["A"]
+    score = score_behaviors(
+        game([1, 100], abandon_at=abandon_at), ["A"], 10, 0, stopped_watchdog()
+    )["A"]
     assert (score.episodes, score.mean) == (10, 50.5)
 
 
 @pytest.mark.parametrize("options", [{"respawn": True}, {"leave_at": 3}])
 def test_agents_that_leave_do_not_stall_the_count(options):
-    assert score_behaviors(game([2, 3], **options), ["A"], 30, patience=60)["A"].episodes == 30
+    scores = score_behaviors(game([2, 3], **options), ["A"], 30, 60, stopped_watchdog())
+    assert scores["A"].episodes == 30
 
 
 def test_a_behavior_that_never_shows_is_named(caplog):
-    assert list(score_behaviors(game([1]), ["A", "B"], 3, 0)) == ["A"]
+    assert list(score_behaviors(game([1]), ["A", "B"], 3, 0, stopped_watchdog())) == ["A"]
     assert "'B' played 0 of 3" in caplog.text

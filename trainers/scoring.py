@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from trainers.confidence import student_quantile
 from trainers.rollout.harvest import EpisodeKey, Harvest
+from trainers.watchdog import UnscorableError, Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -56,9 +57,9 @@ class Tally:
         return len(self.rewards) >= self._wanted
 
     @property
-    def playing(self) -> bool:
-        """Tell whether an episode that will count is under way."""
-        return bool(self._open)
+    def playing(self) -> Collection[EpisodeKey]:
+        """Return the episodes under way that will count."""
+        return self._open
 
     def begin(self, keys: Collection[EpisodeKey]) -> None:
         """Decide which of these new episodes will count."""
@@ -85,21 +86,37 @@ class Tally:
 
 
 def score_behaviors(
-    harvests: Iterable[Harvest], behaviors: Collection[str], episodes: int, patience: float
+    harvests: Iterable[Harvest],
+    behaviors: Collection[str],
+    episodes: int,
+    patience: float,
+    watchdog: Watchdog,
 ) -> dict[str, Score]:
-    """Score each behavior. One that is out of the game gets `patience` seconds to show up."""
+    """Score each behavior. One that is out of the game gets `patience` seconds to show up.
+
+    One whose episodes do not end gets an empty score, or raises if no other is left to score.
+    """
     tallies = {behavior: Tally(episodes) for behavior in behaviors}
     seen: set[str] = set()
     active_at = math.inf
     for harvest in harvests:
         beginning = {key.behavior for key in harvest.begun}
         seen |= beginning
-        for behavior in beginning:
+        for behavior in beginning & tallies.keys():
             tallies[behavior].begin([key for key in harvest.begun if key.behavior == behavior])
-        for key, episode in harvest.finished.items():
-            tallies[key.behavior].end(key, episode.reward + episode.group_reward)
-        for key in harvest.abandoned:
-            tallies[key.behavior].end(key, None)
+        awaited = {key for tally in tallies.values() for key in tally.playing}
+        ended = {key: each.reward + each.group_reward for key, each in harvest.finished.items()}
+        try:
+            lost = watchdog.vanished(harvest, awaited)
+        except UnscorableError as error:
+            del tallies[error.behavior]
+            if seen.isdisjoint(tallies):
+                raise
+            logger.warning("%s", error)
+            lost = []
+        for key in (*ended, *harvest.abandoned, *lost):
+            if key.behavior in tallies:
+                tallies[key.behavior].end(key, ended.get(key))
         waiting = [behavior for behavior, tally in tallies.items() if not tally.complete]
         if any(tallies[name].playing or name in beginning for name in waiting):
             active_at = time.monotonic()
@@ -108,4 +125,5 @@ def score_behaviors(
     for behavior, tally in tallies.items():
         if not tally.complete:
             logger.warning("%r played %d of %d episodes.", behavior, len(tally.rewards), episodes)
-    return {name: summarize(tally.rewards) for name, tally in tallies.items() if name in seen}
+    rewards = {name: tally.rewards for name, tally in tallies.items()}
+    return {name: summarize(rewards.get(name, ())) for name in behaviors if name in seen}

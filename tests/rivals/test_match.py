@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.contests import Auction
+from tests.support.watchdogs import stopped_watchdog
 from trainers.envs.base import Actions, BehaviorId
 from trainers.errors import GameError, ModelError
 from trainers.events import Episode
@@ -40,7 +41,7 @@ def match(game, theirs, matches=10, **ours):
                 collector.add_behavior(name, spec, models[name])
             yield harvest
 
-    return play_matches(harvests(), collector, models, theirs, matches)[:3]
+    return play_matches(harvests(), collector, models, theirs, matches, stopped_watchdog())[:3]
 
 
 def test_the_interval_is_wilsons_and_a_draw_counts_half():
@@ -113,11 +114,16 @@ def tables(periods, results):
 
 
 def test_short_matches_gain_nothing():
-    assert sorted(_results(tables([5, 1, 1], [0, 1, 1]), "A", 0, 4)) == [0, 0, 1, 1]
+    assert sorted(_results(tables([5, 1, 1], [0, 1, 1]), "A", 0, 4, stopped_watchdog())) == [
+        0,
+        0,
+        1,
+        1,
+    ]
 
 
 def test_a_table_that_falls_silent_is_made_up_for():
-    assert _results(tables([10**9, 1], [0, 1]), "A", 0, 4) == [1] * 4
+    assert _results(tables([10**9, 1], [0, 1]), "A", 0, 4, stopped_watchdog()) == [1] * 4
 
 
 def test_a_lost_match_is_made_up_for_where_each_has_a_new_agent():
@@ -128,9 +134,9 @@ def test_a_lost_match_is_made_up_for_where_each_has_a_new_agent():
             won = Episode("A", key.agent, 0, 0, 1, 0, result=1)
             yield Harvest(begun={key: 0}, finished={key: won})
 
-    assert _results(harvests(), "A", 0, 4) == [1] * 4
+    assert _results(harvests(), "A", 0, 4, stopped_watchdog()) == [1] * 4
 
 
 def test_groups_that_never_end_together_are_refused():
     with pytest.raises(GameError, match="EndGroupEpisode"):
-        _results(tables([1], [None]), "A", 0, 4)
+        _results(tables([1], [None]), "A", 0, 4, stopped_watchdog())

@@ -14,7 +14,7 @@ from trainers.errors import ModelError
 from trainers.events import Finished, Observer
 from trainers.playback import play_models
 from trainers.rivals.match import WinRate, play_matches
-from trainers.rollout.collector import Collector, LocalCollector
+from trainers.rollout.collector import LocalCollector
 from trainers.rollout.harvest import Harvest
 from trainers.rollout.idle import idle_actions
 from trainers.rollout.model_policy import ModelPolicy
@@ -25,6 +25,7 @@ from trainers.runs.stop import StopRequest
 from trainers.scoring import Score, score_behaviors
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
+from trainers.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
@@ -76,7 +77,8 @@ def evaluate(
         _playing(settings, checkpoint, lesson, env, side_channels, lambda _: None, stop) as playing,
     ):
         patience = settings.env_settings.timeout_wait
-        return score_behaviors(playing.harvests, playing.models, episodes, patience)
+        watchdog = Watchdog(playing.collector, patience)
+        return score_behaviors(playing.harvests, playing.models, episodes, patience, watchdog)
 
 
 def evaluate_against(
@@ -98,7 +100,8 @@ def evaluate_against(
         with _playing(
             settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
         ) as playing:
-            return play_matches(*playing, theirs, episodes)
+            watchdog = Watchdog(playing.collector, settings.env_settings.timeout_wait)
+            return play_matches(*playing, theirs, episodes, watchdog)
 
 
 def inspect_game(
@@ -121,7 +124,7 @@ def inspect_game(
 
 class _Playing(NamedTuple):
     harvests: Iterator[Harvest]
-    collector: Collector
+    collector: LocalCollector
     models: Mapping[str, ModelPolicy]
 
 

@@ -10,6 +10,7 @@ from trainers.errors import GameError, ModelError
 from trainers.rollout.collector import Collector
 from trainers.rollout.harvest import Arrival, EpisodeKey, Harvest
 from trainers.rollout.model_policy import ModelPolicy
+from trainers.watchdog import UnscorableError, Watchdog
 
 IDLE_MATCHES = 20  # per table, passed over while others still owe theirs, before quotas rise
 UNDECIDED = 1000  # episodes per table that may end before the first match does
@@ -42,9 +43,10 @@ def play_matches(
     ours: Mapping[str, ModelPolicy],
     theirs: Mapping[str, ModelPolicy] | ModelPolicy,
     matches: int,
+    watchdog: Watchdog,
 ) -> WinRate:
     """Score our models against theirs. A single model plays each behavior that it fits."""
-    arrivals = _lineup(harvests)
+    arrivals = _lineup(harvests, watchdog)
     if not arrivals:
         return win_rate(())
     rivals = _cast(theirs, arrivals)
@@ -72,20 +74,26 @@ def play_matches(
             seat(arrival.behavior, side)
         collector.reset()
         judged = next(each.behavior for each in arrivals if side in each.teams)
-        results += _results(seating_latecomers(side), judged, side, (matches + index) // len(sides))
+        wanted = (matches + index) // len(sides)
+        results += _results(seating_latecomers(side), judged, side, wanted, watchdog)
     return win_rate(results)
 
 
-def _lineup(harvests: Iterator[Harvest]) -> list[Arrival]:
+def _lineup(harvests: Iterator[Harvest], watchdog: Watchdog) -> list[Arrival]:
     """Play until an episode has ended, by when both sides must have shown themselves."""
     arrivals: dict[str, Arrival] = {}
+    playing: set[EpisodeKey] = set()
     for harvest in harvests:
         arrivals |= {arrival.behavior: arrival for arrival in harvest.arrivals}
         for key in harvest.begun:  # in a game of turns, the second team comes later
             known = arrivals[key.behavior]
             arrivals[key.behavior] = known._replace(teams=tuple({*known.teams, key.team}))
+        playing.update(harvest.begun)
+        playing.difference_update(harvest.abandoned, watchdog.vanished(harvest, playing))
         if harvest.finished:
             return list(arrivals.values())
+        if arrivals and watchdog.idle:
+            raise GameError("No match can be played: every agent left before an episode ended.")
     return []
 
 
@@ -111,7 +119,9 @@ def _cast(
     return cast
 
 
-def _results(harvests: Iterator[Harvest], behavior: str, team: int, wanted: int) -> list[float]:
+def _results(
+    harvests: Iterator[Harvest], behavior: str, team: int, wanted: int, watchdog: Watchdog
+) -> list[float]:
     """Take equally many matches from each group or lone agent, so that short ones gain nothing."""
 
     def table(key: EpisodeKey, group: int) -> object:
@@ -129,8 +139,10 @@ def _results(harvests: Iterator[Harvest], behavior: str, team: int, wanted: int)
                 playing[key] = table(key, group)
                 ranks.setdefault(playing[key], len(ranks))
         at_once = max(at_once, len(set(playing.values())))
-        for key in (*harvest.finished, *harvest.abandoned):
+        for key in (*harvest.finished, *harvest.abandoned, *watchdog.vanished(harvest, playing)):
             playing.pop(key, None)
+        if watchdog.idle:
+            raise UnscorableError(behavior, f"the game plays on with no agent of its team {team}.")
         for key, episode in harvest.finished.items():
             if (key.behavior, key.team) != (behavior, team):
                 continue
