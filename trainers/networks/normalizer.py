@@ -10,6 +10,9 @@ from trainers.networks.body import sensor_name
 from trainers.networks.layers import Layers, Tensor
 from trainers.specs import ObservationSpec
 
+RESOLUTION = float(np.finfo(np.float32).eps)  # of an observation, as a share of its size
+HUGE = 1e30  # far beyond any observation, and like its inverse, well within float32
+
 
 def new_moments(size: int) -> Array:
     """Start the rows count, mean and variance [3, size], so that they change nothing.
@@ -24,10 +27,21 @@ def merge_moments(moments: Array, values: Array) -> Array:
     count, mean, variance = moments
     added, total = len(values), count + len(values)
     shift = values.mean(0, dtype=np.float64) - mean
-    # The first variance counts once, which keeps a constant input from being divided by zero.
-    squares = np.maximum(count, 1) * variance + added * values.var(0, dtype=np.float64)
+    squares = count * variance + added * values.var(0, dtype=np.float64)
     squares += shift**2 * count * added / total
-    return np.stack([total, mean + shift * added / total, squares / total])
+    mean = mean + shift * added / total
+    # This floor keeps rounding errors from being magnified. A constant keeps a variance of 0.
+    floor = (RESOLUTION * mean) ** 2 * (squares > 0)
+    return np.stack([total, mean, np.maximum(squares / total, floor)])
+
+
+def deviations(variance: Array) -> Array:
+    """Return what to divide by, which turns an input that has never varied into 0.
+
+    Such an input has no scale, and the weights that read it have learned nothing.
+    """
+    deviation = np.sqrt(variance)
+    return np.where(deviation < 1 / HUGE, HUGE, deviation)
 
 
 class Normalizer:
@@ -58,7 +72,7 @@ class Normalizer:
         self.moments = moments
         for index, (mean, deviation) in self._variables.items():
             mean.assign(moments[index][1])
-            deviation.assign(np.sqrt(moments[index][2]))
+            deviation.assign(deviations(moments[index][2]))
 
     def __call__(self, observations: Sequence[Tensor]) -> list[Tensor]:
         """Standardize and clip vectors, and turn byte images into floats."""
