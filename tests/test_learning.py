@@ -44,6 +44,34 @@ def test_hybrid_actions_are_learned_from_badly_scaled_inputs_once_normalized(tmp
     assert learned_score(quiz_settings(tmp_path / "b"), game) < CHANCE
 
 
+def test_a_tiny_cue_is_learned_once_normalized(tmp_path):
+    def pose(rng):
+        sign = signs(rng)
+        return [[np.float32(1e-4) * (sign > 0)[:, None]]], lambda actions: says(actions, sign)
+
+    game = partial(Quiz, BehaviorSpec((ObservationSpec((1,)),), CHOICE), pose)
+    settings = partial(quiz_settings, max_steps=3000)
+    assert learned_score(settings(tmp_path / "a", network={"normalize": True}), game) > SOLVED
+    assert learned_score(settings(tmp_path / "b"), game) < CHANCE
+
+
+@pytest.mark.parametrize("options", [{}, {"threaded": True}, {"trainer_type": "poca"}])
+def test_a_run_shorter_than_its_buffer_learns_from_what_there_is(tmp_path, options):
+    hyper = {"buffer_size": 10_240, "epsilon": 0.8, "num_epoch": 5}
+    settings = quiz_settings(tmp_path, max_steps=1024, hyper=hyper, **options)
+    assert learned_score(settings, echo) > 0.75
+
+
+def test_endless_episodes_are_played_for_max_steps_and_learned_from_at_the_full_rate(tmp_path):
+    game, events = echo(), []
+    game.pose = lambda rng: ([[signs(rng, 1)]] * 2000, None)
+    settings = quiz_settings(tmp_path, max_steps=50 * AGENTS, time_horizon=1000)
+    api.train(settings, env=game, callbacks=[lambda event, _: events.append(event)])
+    (update,) = (event for event in events if isinstance(event, Updated))
+    assert (update.step, len(update.returns), len(game.shown)) == (1600, 1600, 2000 - 51)
+    assert update.scalars["Policy/Learning Rate"] == pytest.approx(3e-3)
+
+
 @pytest.mark.parametrize("shared_critic", [False, True])
 def test_a_cue_is_remembered_only_with_memory(tmp_path, shared_critic):
     def pose(rng):

@@ -5,6 +5,7 @@ from tests.support.batches import piece, played
 from trainers.algorithms.catalog import open_ledger
 from trainers.algorithms.descent import Descent
 from trainers.algorithms.experience import Experience
+from trainers.algorithms.ppo import RewardScale
 from trainers.algorithms.replay import Replay
 from trainers.algorithms.trainer import Brief
 from trainers.errors import GameError
@@ -81,13 +82,13 @@ def test_the_critics_memory_carries_across_cuts_and_updates():
 
 def test_padding_counts_towards_a_full_buffer():
     trainer = make(network=MEMORY)
-    *eight, ninth = collect(trainer, *[1] * 9)
-    for trajectory in eight:
+    *seven, eighth = collect(trainer, *[1] * 8)
+    for trajectory in seven:
         trainer.add(trajectory)
     assert not trainer.ready
-    trainer.add(ninth)
+    trainer.add(eighth)
     assert trainer.ready
-    assert len(trainer.take()) == 9
+    assert len(trainer.take()) == 8
     assert not trainer.ready
 
 
@@ -189,3 +190,46 @@ def test_only_a_threaded_update_keeps_momentum_from_carrying_an_action_far_past_
         return np.quantile(falls, 0.99)
 
     assert deepest_fall(threaded=True) < deepest_fall(threaded=False) / 1.5
+
+
+def test_target_kl_refuses_the_step_that_finds_it_passed():
+    trainer = make(target_kl=0.01, learning_rate=1e-9)
+    (fresh,) = collect(trainer, 32)
+    before = trainer.arrays
+    report = trainer.update([fresh._replace(log_probs=fresh.log_probs - 1)], 32)
+    assert report.scalars["Policy/Approximate KL"] > 0.015
+    for name in before.keys() - {"returns"}:
+        np.testing.assert_array_equal(trainer.arrays[name], before[name], err_msg=name)
+    trainer.update([fresh], 64)
+    assert trainer.arrays["adam/steps"] == 3 * 2
+
+
+def test_schedules_are_read_where_the_buffer_began_and_a_part_of_a_minibatch_counts_for_less():
+    trainer = make(learning_rate=1e-3, beta=1e-2, epsilon=0.3)
+    halfway = BehaviorSettings().max_steps // 2
+
+    def rates(steps, start):
+        scalars = trainer.update(collect(trainer, steps), start + steps).scalars
+        return [scalars[f"Policy/{name}"] for name in ("Learning Rate", "Beta", "Epsilon")]
+
+    assert rates(40, 0) == pytest.approx([1e-3, 1e-2, 0.3])
+    assert rates(40, halfway) == pytest.approx([5e-4, 5.005e-3, 0.2])
+    assert rates(4, 0) == pytest.approx([1e-3 / 4, 1e-2, 0.3])
+
+
+def test_a_first_update_of_a_few_steps_has_normalized_inputs():
+    trainer = make(network={"normalize": True})
+    trainer.add(*collect(trainer, 5))
+    assert trainer.network.normalizer.is_blank
+    trainer.take()
+    assert not trainer.network.normalizer.is_blank
+
+
+@pytest.mark.parametrize("rewards", [[0, 1, 0, 3], [2, 2, 2, 2], [0, 0, 0, 0]])
+def test_normalized_rewards_do_not_depend_on_their_unit(rewards):
+    large, small = (
+        RewardScale()(np.float32(rewards) * unit, 0.9, np.ones(4, bool)) for unit in (1e3, 1e-5)
+    )
+    np.testing.assert_allclose(small, large, rtol=1e-5)
+    assert (large.max() > 1) == any(rewards)
+    assert large.max() < 3

@@ -51,9 +51,9 @@ def message(decide=None, end=None, *, player=0, team=0, name="A", interrupted=Fa
 class Table:
     """A collector whose game is whatever the test deals."""
 
-    def __init__(self, horizon=100, mates=False):
-        self.mates = mates
-        self.collector, self.horizon = LocalCollector(self), horizon
+    def __init__(self, horizon=100, mates=False, steps_left=None):
+        self.storing = horizon and Storing(horizon, mates, steps_left)
+        self.collector = LocalCollector(self)
         self.queue, self.replies, self.resets = [], [], 0
         self.trajectories, self.episodes, self.abandoned, self.statistics = [], [], [], []
 
@@ -74,9 +74,7 @@ class Table:
         while True:
             harvest = self.collector.collect()
             for behavior, spec, *_ in harvest.arrivals:
-                self.collector.add_behavior(
-                    behavior, spec, Counting(), self.horizon and Storing(self.horizon, self.mates)
-                )
+                self.collector.add_behavior(behavior, spec, Counting(), self.storing)
             self.trajectories += harvest.trajectories
             self.episodes += harvest.finished.values()
             self.abandoned += harvest.abandoned
@@ -278,3 +276,13 @@ def test_a_game_may_reuse_its_arrays_once_it_is_answered():
 
     table.act = advance
     assert table.deal(step, step, message(end={0: 9})).pieces == [([1, 2, 9], [11, 9], "terminal")]
+
+
+def test_open_trajectories_are_cut_when_they_complete_the_steps_left_and_lose_nothing():
+    table = Table(steps_left=4).deal(message({0: 1, 1: 11}), message({0: 2, 1: 12}))
+    assert not table.deal(message({0: 3, 2: 21})).pieces
+    table.deal(message({0: 4}))
+    assert table.pieces == [([1, 2, 3, 4], [2, 3, 4], "horizon"), ([11, 12], [12], "horizon")]
+    table.deal(message(end={1: 13, 2: 22}))
+    assert table.pieces[2:] == [([12, 13], [13], "terminal"), ([21, 22], [22], "terminal")]
+    assert [each.continuous.item() for each in table.trajectories[2:]] == [-12, -21]

@@ -39,7 +39,7 @@ class Rates(NamedTuple):
 class Descended(NamedTuple):
     """What came of one stack."""
 
-    steps: int
+    steps: int  # with the one that `target_kl` refused, if any
     sums: Array  # over those steps: the fields of `Losses`
     halted: bool  # by `target_kl`
 
@@ -129,9 +129,13 @@ class Descent:
             minibatch = tf.nest.map_structure(lambda array: tf.gather(array, index), stack)
             losses, gradients = self._differentiate(minibatch, beta, epsilon)
             clipped = tf.clip_by_global_norm(gradients, limit)[0] if limit else gradients
-            self.optimizer.apply(clipped, learning_rate)
-            halt = losses.approximate_kl > KL_MARGIN * target_kl if target_kl else False
-            return index + 1, sums + tf.stack(losses), tf.convert_to_tensor(halt), gradients
+            if target_kl:
+                halt = losses.approximate_kl > KL_MARGIN * target_kl
+                tf.cond(halt, lambda: None, lambda: self.optimizer.apply(clipped, learning_rate))
+            else:
+                halt = tf.constant(False)
+                self.optimizer.apply(clipped, learning_rate)
+            return index + 1, sums + tf.stack(losses), halt, gradients
 
         sums = tf.zeros(len(Losses._fields))
         return tf.while_loop(

@@ -67,18 +67,22 @@ class Ledger:
         """Put a trajectory in the buffer. As in ML-Agents, its padding counts too."""
         self._trajectories.append(trajectory)
         self._held += math.ceil(trajectory.steps / self._length) * self._length
-        if self._needs_priming and self._held >= min(PRIMING_STEPS, self.trainer.quota):
-            # Otherwise the whole first update would learn from inputs of an unknown scale.
-            self._normalize(self._trajectories)
-            self._publish(self._current_arrays())
+        if self._held >= min(PRIMING_STEPS, self.trainer.quota):
+            self._prime()
 
     @property
     def ready(self) -> bool:
-        """Tell whether the buffer has passed the trainer's quota."""
-        return self._held > self.trainer.quota
+        """Tell whether the buffer has reached the trainer's quota."""
+        return self._held >= max(self.trainer.quota, 1)
+
+    @property
+    def is_empty(self) -> bool:
+        """Tell whether the buffer holds no steps."""
+        return not self._trajectories
 
     def take(self) -> list[Trajectory]:
         """Empty the buffer, for an update."""
+        self._prime()
         taken, self._trajectories, self._held = self._trajectories, [], 0
         return taken
 
@@ -113,6 +117,12 @@ class Ledger:
             )
         logger.warning("%s, and was rolled back.", problem)
         return None
+
+    def _prime(self) -> None:
+        """Start a blank normalizer, or the first update would learn from inputs of any scale."""
+        if self._needs_priming:
+            self._normalize(self._trajectories)
+            self._publish(self._current_arrays())
 
     def _normalize(self, trajectories: Sequence[Trajectory]) -> None:
         normalizer = self.network.normalizer

@@ -12,12 +12,12 @@ from trainers.algorithms.replay import Replay
 from trainers.algorithms.report import Findings, report_update
 from trainers.algorithms.returns import discounted_sums, explained_variance, generalized_advantages
 from trainers.algorithms.rewards.signals import Signals
-from trainers.algorithms.trainer import Brief, Part
+from trainers.algorithms.trainer import Brief, Part, first_step
 from trainers.arrays import Array
 from trainers.events import Updated
 from trainers.networks.actor_critic import ActorCritic, Sequences
 from trainers.networks.group_critic import GroupActorCritic
-from trainers.networks.normalizer import merge_moments, new_moments
+from trainers.networks.normalizer import deviations, merge_moments, new_moments
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import PPOHyperparameters
 
@@ -43,7 +43,9 @@ class RewardScale:
     def __call__(self, rewards: Array, gamma: float, last: Array) -> Array:
         """Take rewards [N] into account, and scale them."""
         self._moments = merge_moments(self._moments, discounted_sums(rewards, gamma, last)[:, None])
-        scaled: Array = rewards / np.sqrt(self._moments[2])
+        count, mean, variance = self._moments
+        # The mean counts as one more deviation, so that sums which never vary have a scale too.
+        scaled: Array = rewards / deviations(variance + mean**2 / count)
         return scaled
 
     def arrays(self) -> dict[str, Array]:
@@ -103,7 +105,11 @@ class PPOTrainer:
         log_probs, weights = self._anchor(experience)
         targets = Targets(log_probs, standardized[:, None] * weights, returns, real=None)
 
-        rates = scheduled_rates(self._ppo, step / self._brief.settings.max_steps)
+        progress = first_step(trajectories, step) / self._brief.settings.max_steps
+        rates = scheduled_rates(self._ppo, progress)
+        # The last few steps of a run must not move the policy as far as a whole minibatch would.
+        filled = min(len(experience.steps) / self._descent.sequences, 1)
+        rates = rates._replace(learning_rate=rates.learning_rate * filled)
         order = self._shuffled(len(experience.steps), self._descent.sequences)
         gather = partial(_gather, experience, targets, appraisal.memory)
         losses = self._descent.through(order, gather, rates)

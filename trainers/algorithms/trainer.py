@@ -56,7 +56,7 @@ class Trainer(Protocol):
 
     @property
     def quota(self) -> int:
-        """Give the number of steps, padding included, that the next update needs more than."""
+        """Return the number of steps, padding included, at which the next update starts."""
 
     @property
     def normalizes_first(self) -> bool:
@@ -70,4 +70,15 @@ class Trainer(Protocol):
         """Prepare for the first update while its data is collected. It changes nothing."""
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
-        """Learn from new trajectories. `step` counts all so far, these included."""
+        """Learn from new trajectories. `step` counts all so far, these included.
+
+        The last update, at `max_steps`, gets what is left, which may be a single step.
+        """
+
+
+def first_step(trajectories: Sequence[Trajectory], step: int) -> int:
+    """Return the step count before these trajectories, given the count after them.
+
+    Schedules are read there. At `step`, one that ends within the batch would waste all of it.
+    """
+    return max(step - sum(trajectory.steps for trajectory in trajectories), 0)

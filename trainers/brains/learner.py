@@ -92,9 +92,12 @@ class Learner:
             self._rewards.append(episode.reward + episode.group_reward)
 
     def learn(self) -> list[Updated]:
-        """Start an update if the buffer is full. Return the reports of updates that have ended."""
+        """Start an update on a full buffer, or on what is left at `max_steps`.
+
+        Return the reports of updates that have ended.
+        """
         reports = []
-        if self.ledger.ready:
+        if self.ledger.ready or (self.done and not self.ledger.is_empty):
             reports += self.finish_update()
             self._job = self._thread.submit(self.ledger.update, self.ledger.take(), self.step)
             if not self.settings.threaded:

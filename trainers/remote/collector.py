@@ -1,5 +1,6 @@
 """The collector that a learner sees in place of many workers."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -48,6 +49,8 @@ class RemoteCollector:
         if own and own.trainer_type in ("ppo", "poca"):
             self._versions[behavior], in_flight = policy.version, own.hyperparameters.buffer_size
         batch = in_flight // (ROUNDS_AHEAD * self._workers)
+        if storing and storing.steps_left:
+            storing = storing._replace(steps_left=math.ceil(storing.steps_left / self._workers))
         self._crew.order(Orders(roles={behavior: Role(spec, _shared(policy), storing, batch)}))
 
     def set_policy(self, behavior: str, policy: Policy, team: int | None = None) -> None:

@@ -56,6 +56,8 @@ class Actor:
         self._buffer = AgentBuffer(spec, policy.memory_size, storing.horizon) if storing else None
         self._groups = Groups(spec, self._roster) if storing and storing.mates else None
         self._episode_numbers = itertools.count()
+        self._limit = storing.steps_left if storing else None
+        self._steps_cut = 0
 
     def set_policy(self, policy: Policy, team: int | None) -> None:
         """Change one team's policy, or that of all teams which have none of their own."""
@@ -101,6 +103,7 @@ class Actor:
             self._buffer.answer(slots, turn.entries.masks, turn.memory, turn.decision, turn.version)
             if turn.bad is not None:
                 self._buffer.discard(slots[turn.bad])
+            self._cut_at_limit(self._buffer.open_steps)
 
     def forget(self, player: int | None = None) -> None:
         """Give up the agents of one player, or of all. Their trajectories bootstrap."""
@@ -109,6 +112,12 @@ class Actor:
                 if self._roster.seats["playing"][slot]:
                     self._abandon(slot)
                 self._roster.release(slot)
+
+    def open_episodes(self) -> dict[EpisodeKey, int]:
+        """Return the episodes in play, each with its decisions so far."""
+        seats = self._roster.seats
+        slots = np.flatnonzero(seats["playing"]).tolist()
+        return {self._key(slot): int(seats["decisions"][slot]) for slot in slots}
 
     def _playing(
         self, player: int, team: int, entries: Entries | None
@@ -194,7 +203,18 @@ class Actor:
             origin = Origin(behavior, int(seat["episode"]), int(seat["stage"]))
             if trajectory := self._buffer.cut(slot, origin, ending):
                 self._harvest().trajectories.append(trajectory)
+                self._steps_cut += trajectory.steps
                 self.screen.count(kept=trajectory.steps + (ending != "horizon"))
+
+    def _cut_at_limit(self, open_steps: Array) -> None:
+        """Cut all open trajectories once they complete the steps that the brain has left.
+
+        The count then starts again, since some of those steps may have been an opponent's.
+        """
+        if self._limit and self._steps_cut + open_steps.sum() >= self._limit:
+            for slot in np.flatnonzero(open_steps).tolist():
+                self._cut(slot, "horizon")
+            self._steps_cut = 0
 
     def _finish(self, slot: int, interrupted: bool, result: float | None) -> None:
         key, seat = self._key(slot), self._roster.seats[slot]

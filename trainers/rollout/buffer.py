@@ -40,6 +40,11 @@ class AgentBuffer:
         self._places = 0  # for group-mates
         self._lengths: Array = np.zeros(0, np.intp)
 
+    @property
+    def open_steps(self) -> Array:
+        """Return the number of steps with a known outcome in each slot."""
+        return np.maximum(self._lengths - 1, 0)
+
     def reserve(self, slots: int) -> None:
         """Make room for this many agents."""
         if slots > len(self._lengths):

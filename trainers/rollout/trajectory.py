@@ -37,6 +37,7 @@ class Storing(NamedTuple):
 
     horizon: int
     mates: bool = False
+    steps_left: int | None = None  # open trajectories are cut once this many have been played
 
 
 class Trajectory(NamedTuple):

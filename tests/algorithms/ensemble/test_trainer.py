@@ -243,3 +243,14 @@ def test_other_sensors_are_refused_with_the_reason(shape, reason):
     spec = BehaviorSpec((ObservationSpec((2,)), ObservationSpec(shape, "Eye")), ActionSpec(1))
     with pytest.raises(SettingsError, match=f"only vector observations.*'Eye'.*{reason}"):
         EnsembleTrainer(brief_for(spec))
+
+
+def test_a_run_shorter_than_a_round_still_learns(fresh, monkeypatch):
+    learner, _, _ = fresh
+    short = learner.settings.model_copy(update={"max_steps": 40})
+    trainer = learner.ledger.trainer
+    monkeypatch.setattr(learner, "settings", short)
+    monkeypatch.setattr(trainer, "_brief", trainer._brief._replace(settings=short))
+    figures = play_round(learner, *[0] * 4)
+    assert figures["Updates Tried"]
+    assert figures["Policy/Learning Rate"] == pytest.approx(short.ensemble.learning_rate)

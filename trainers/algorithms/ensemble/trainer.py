@@ -22,7 +22,7 @@ from trainers.algorithms.ensemble.vote import Vote
 from trainers.algorithms.experience import Experience
 from trainers.algorithms.ppo import scheduled_rates
 from trainers.algorithms.report import Findings, report_update
-from trainers.algorithms.trainer import Brief, Part
+from trainers.algorithms.trainer import Brief, Part, first_step
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.actor_critic import ActorCritic
@@ -94,10 +94,11 @@ class EnsembleTrainer:
         store.add(current)
         figures["Stored Steps"] = len(store)
         split = 0 < store.steps.held_out.sum() < len(store)
-        enough = split and len(store) >= self._settings.steps_per_round
+        max_steps = self._brief.settings.max_steps
+        enough = split and (len(store) >= self._settings.steps_per_round or step >= max_steps)
         if current and enough and not stopping():
             figures |= self._fit()
-            rates = scheduled_rates(self._settings, step / self._brief.settings.max_steps)
+            rates = scheduled_rates(self._settings, first_step(trajectories, step) / max_steps)
             with self._normalized_as_it_will_be(trajectories):
                 counts, scalars = self._improve(rates)
             figures |= counts
