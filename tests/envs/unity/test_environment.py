@@ -108,6 +108,11 @@ def test_old_protocols_are_refused(open_editor, api):
         open_editor().unreported(wire.hello(api=api))
 
 
+def test_a_connection_is_accepted_while_the_trainer_is_busy(open_editor):
+    """A player stops connecting after 20 seconds, and loading TensorFlow may take longer."""
+    grpc.channel_ready_future(open_editor().client.channel).result(PATIENCE)
+
+
 def test_late_behaviors_teams_and_actions_in_order(editor):
     editor.send(wire.step({NAME: [wire.entry(0, wire.floats([0]))], "Kick?team=1": []}, BRAINS))
     assert [part.behavior for part in next_step(editor.players).behaviors] == [("Walker", 0)]
