@@ -1,5 +1,6 @@
 """Importing TensorFlow without its banners."""
 
+import contextlib
 import importlib
 import os
 import subprocess
@@ -35,8 +36,11 @@ def load_tensorflow() -> None:
             start_new_session=True,
         )
         os.dup2(written.fileno(), STDERR)
+        # On a Windows console `sys.stderr` cannot write to a file. Log handlers keep this stream.
+        stream = os.fdopen(STDERR, "w", 1, "utf-8", "backslashreplace", closefd=False)
         try:
-            importlib.import_module("tensorflow")
+            with contextlib.redirect_stderr(stream):
+                importlib.import_module("tensorflow")
         finally:
             os.dup2(stderr.fileno(), STDERR)
             relay.communicate(b"\n")
