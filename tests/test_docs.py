@@ -20,6 +20,7 @@ def test_the_api_examples_run(tmp_path, monkeypatch):
     names = {}
     exec(examples("python-api.md"), names)
     assert names["score"].episodes == 24
+    assert names["score"].mean > 15  # random play scores 1.66, and the most is 30
     assert names["decision"].actions.continuous.shape == (1, 2)
     assert "Mine/Length" in (tmp_path / "results/second/metrics.jsonl").read_text()
 
@@ -36,10 +37,13 @@ def test_links_lead_somewhere(page):
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = re.findall(
-        r"^python3 .*pytest$", PAGES[0].read_text(encoding="utf-8"), re.MULTILINE
-    )
+    (command,) = re.findall(r"```sh\n([^`]*pytest\n)```", PAGES[0].read_text(encoding="utf-8"))
     assert command in (ROOT / ".ci/run").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_command_needs_the_operator_that_windows_powershell_lacks(page):
+    assert "&&" not in page.read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
