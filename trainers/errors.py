@@ -31,5 +31,9 @@ class ModelError(BrainyardError):
     """A model or checkpoint is missing, unreadable, or does not fit the behavior."""
 
 
+class ChangedNetworkError(ModelError):
+    """A run cannot resume, since the game or the settings now call for another network."""
+
+
 class OutputError(BrainyardError):
     """The run folder cannot be used or written."""

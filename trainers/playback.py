@@ -31,7 +31,7 @@ def play_models(
                     raise ModelError(
                         f"There is no saved model for the behavior {behavior!r}, only for "
                         f"{', '.join(map(repr, models))}. Train it, or give it one with --model."
-                    )
+                    ).suggest("With your own FILE", f"--model={behavior}=FILE.onnx")
                 models[behavior].check_fits(behavior, spec)
                 collector.add_behavior(behavior, spec, models[behavior])
                 steps[behavior] = 0

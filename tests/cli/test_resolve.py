@@ -13,6 +13,7 @@ from trainers.advice import program
 from trainers.cli.arguments import parse
 from trainers.cli.learn import USAGE
 from trainers.cli.paste import play_command, resume_command
+from trainers.errors import ChangedNetworkError
 from trainers.runs.record import Recorder
 from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_settings
@@ -399,3 +400,20 @@ def test_the_mlagents_form_means_the_editor_and_keeps_the_lessons(launch, taught
 def test_an_edited_curriculum_comes_with_the_command_that_applies_it(launch, taught):
     write_lessons("c.yaml", "gap")
     assert f"--resume --curriculum={Path('c.yaml').absolute()}" in launch("--resume").err
+
+
+@pytest.mark.skipif(os.name == "nt", reason="reads the commands as a POSIX shell does")
+@pytest.mark.parametrize("line", ["--resume", "Build --resume", "--load --config g.yaml"])
+def test_the_advice_to_start_afresh_keeps_the_setup(launch, brainyard, taught, monkeypatch, line):
+    def refuse(*_, **__):
+        raise ChangedNetworkError("Cannot resume.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(api, "train", refuse)
+        advised = shlex.split(brainyard(line).err.splitlines()[-1])[len(program()) :]
+    call = launch(shlex.join(advised))
+    assert (call.mode, call.start.resume) == ("train", False)
+    assert (call.start.run_id, call.start.initialize_from) == ("ppo-2", "ppo")
+    assert call.settings.environment_parameters == taught.environment_parameters
+    game = call.settings.env_settings
+    assert (game.env_path, game.env_args) == ("Build", ("-hard",))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from trainers.advice import command_line
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
 from trainers.brains.given import load_models, load_rival
 from trainers.control import Callback, Control
@@ -148,7 +149,10 @@ def _playing(
         if lesson is None:
             curriculum.restore(run.checkpoint(checkpoint).curriculum)
     if not (models := load_models(settings, saved)):
-        raise ModelError(f"{path} has no model to play. `export` makes them from a checkpoint.")
+        export = command_line(["export", str(path)])
+        raise ModelError(
+            f"{path} has no model to play. To make them from a checkpoint:\n  {export}"
+        )
     with (
         open_game(settings, env, side_channels, None) as game,
         _recorded(game, record) as played,

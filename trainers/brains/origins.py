@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from trainers.errors import ModelError
+from trainers.errors import ChangedNetworkError, ModelError
 from trainers.runs.names import brain_folder, file_name, is_run
 from trainers.runs.run import load_run
 from trainers.settings.behavior import BehaviorSettings, NetworkSettings
@@ -62,7 +62,7 @@ def check_resumable(
         lines = changes(saved, spec, settings)
     if lines:
         listed = "".join(f"\n  {line}" for line in lines)
-        raise ModelError(
+        raise ChangedNetworkError(
             f"Cannot resume {behavior!r}, whose network no longer fits:{listed}\n{_START_AFRESH}"
         )
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trainers.advice import suggestion
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.resolve import resolve
@@ -72,7 +73,10 @@ def run(arguments: Arguments) -> None:
             text = as_json(scores) if arguments["--json"] else as_text(scores)
             own = (settings.behaviors.get(name, settings.default_settings) for name in scores)
             if any(each and each.self_play for each in own):
-                logger.warning("This run played both sides. To measure its skill, use --against.")
+                logger.warning(
+                    "This run played both sides, so its rewards do not measure its skill.%s",
+                    suggestion("To play it against a RIVAL model, run or step", "--against=RIVAL"),
+                )
     SafeStream(sys.stdout).write(text)
     if stop.reason:
         raise KeyboardInterrupt  # a script must not take partial scores for whole ones

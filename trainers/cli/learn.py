@@ -1,21 +1,19 @@
 """The command without a name: train, or play a run's models."""
 
-import contextlib
 import logging
 from pathlib import Path
 
-from trainers.advice import program, suggestion
+from trainers.advice import program, running, suggestion
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.main import COMMANDS
-from trainers.cli.paste import play_command, resume_command
+from trainers.cli.paste import play_command, recorded_files, resume_command, spelled_out, successor
 from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
-from trainers.errors import BrainyardError
+from trainers.errors import ChangedNetworkError
+from trainers.runs.masking import masked_copy
 from trainers.runs.names import CONFIGURATION, run_path
-from trainers.settings.curricula import is_sampler_file
-from trainers.settings.files import read_file
-from trainers.settings.report import Report
+from trainers.settings.secrets import Secrets
 
 logger = logging.getLogger(__name__)
 
@@ -114,9 +112,16 @@ def run(arguments: Arguments) -> None:
             )
             return
         command = [*program(), *arguments.words]
-        trained = api.train(
-            settings, callbacks=callbacks, stop=stop, command=command, sources=sources
-        )
+        afresh = spelled_out(arguments, settings, sources[0])
+        with running(arguments.command._replace(afresh=afresh)):
+            try:
+                trained = api.train(
+                    settings, callbacks=callbacks, stop=stop, command=command, sources=sources
+                )
+            except ChangedNetworkError as error:
+                raise error.suggest(
+                    "To do so", *successor(settings), without=["--resume"]
+                ) from None
     if arguments["--annotate"]:
         annotate_config(sources[0], trained)
 
@@ -137,21 +142,16 @@ def _is_the_users(config: Path, arguments: Arguments) -> bool:
 
 def _warn_of_edits(configuration: Path) -> None:
     """Say so if a run goes on with its own settings while the files that made them have changed."""
-    from trainers.runs.run_json import read_record
-
-    folder = configuration.parent
-    copies: dict[Path, Path] = {}
-    options: dict[Path, str] = {}
-    with contextlib.suppress(BrainyardError):  # resuming reports a damaged record
-        for launch in read_record(folder).launches:
-            for index, (name, kept) in enumerate(launch.sources.items()):
-                copies[Path(name)] = folder / kept
-                options[Path(name)] = _option_for(Path(name), Path(kept), is_first=index == 0)
+    files = recorded_files(configuration.parent)
+    copies = {file.source: file.copy for file in files}
+    options = {file.source: file.option for file in files}
     copies.pop(configuration.absolute(), None)
     edited = [
         source
         for source, copy in copies.items()
-        if source.is_file() and copy.is_file() and _substance(source) != _substance(copy)
+        if source.is_file()
+        and copy.is_file()
+        and _substance(source, folder) != _substance(copy, folder)
     ]
     latest = {options[source].partition("=")[0]: options[source] for source in edited}
     for source in edited:
@@ -162,18 +162,7 @@ def _warn_of_edits(configuration: Path) -> None:
         )
 
 
-def _option_for(source: Path, copy: Path, *, is_first: bool) -> str:
-    """Return the option that names one of a launch's files, of which the config is the first."""
-    if is_first:
-        return f"--config={source}"
-    if copy.parent.name != "files":  # it was copied with its folder
-        return f"--curriculum={source.parent}"
-    if is_sampler_file(read_file(source, Report())):
-        return f"--sampler={source}"
-    return f"--curriculum={source}"
-
-
-def _substance(file: Path) -> list[str]:
-    """Read a file without its comment lines, which `--annotate` changes."""
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+def _substance(file: Path, run: Path) -> list[str]:
+    """Read a file as a run copies it, and without its comment lines, which `--annotate` changes."""
+    lines = masked_copy(file, Secrets.read(run)).decode("utf-8-sig", "replace").splitlines()
     return [line for line in lines if not line.lstrip().startswith("#")]
