@@ -9,7 +9,7 @@ from typing import Protocol
 from trainers.envs.base import Environment, PlayerLost, PlayerStep
 from trainers.errors import GameError
 from trainers.rollout.actor import Actor
-from trainers.rollout.harvest import Arrival, Harvest
+from trainers.rollout.harvest import Arrival, EpisodeKey, Harvest
 from trainers.rollout.policy import Policy
 from trainers.rollout.trajectory import Storing
 from trainers.settings.parameters import Sampler
@@ -56,6 +56,7 @@ class LocalCollector:
 
     def __init__(self, environment: Environment) -> None:
         self.seconds = {"game": 0.0, "acting": 0.0}
+        self.messages = 0  # answered so far
         self._environment = environment
         self._actors: dict[str, Actor] = {}
         self._waiting: deque[PlayerStep | PlayerLost] = deque()
@@ -120,6 +121,10 @@ class LocalCollector:
         """Log how many of each behavior's entries held a NaN or an infinity."""
         log_bad_entries(self.bad_entries)
 
+    def open_episodes(self) -> dict[EpisodeKey, int]:
+        """Return the episodes in play, each with its decisions so far."""
+        return {k: n for actor in self._actors.values() for k, n in actor.open_episodes().items()}
+
     def _find_arrivals(self, step: PlayerStep | PlayerLost) -> bool:
         """Report the behaviors in this step that have no policy yet; it must wait for them."""
         if isinstance(step, PlayerLost):
@@ -146,6 +151,7 @@ class LocalCollector:
         # New parameters travel with a reply, so this step was played under the previous ones.
         stage = self._player_stages.get(player, self._stage)
         self._player_stages[player] = self._stage
+        self.messages += 1
         turns, actions = [], {}
         for part in step.behaviors:
             if part.behavior.name not in self._actors:
