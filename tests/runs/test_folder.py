@@ -151,3 +151,33 @@ def test_a_run_saves_again_after_its_files_are_deleted(tmp_path, caplog, deleted
     assert restored(tmp_path).brains["Walker"].step == 20
     assert load_run(folder.path).models("best")["Walker"].name == "Walker-best.onnx"
     assert "damaged" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "demos/good.demo", "run_logs/Player-0 (copy).log"])
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_users_file_outlives_any_number_of_failed_starts(tmp_path, name, resume):
+    file = fail_to_start(settings_for(tmp_path), GameError("no such build")).path / name
+    file.parent.mkdir(exist_ok=True)
+    file.write_text("mine")
+    for _ in range(3):
+        fail_to_start(settings_for(tmp_path, resume=resume), GameError("no such build"))
+    assert len(load_run(train(tmp_path, brain_at(10))).record.launches) == 1
+    assert file.read_text() == "mine"
+
+
+def test_a_users_file_beside_a_failed_resumes_logs_is_kept(tmp_path):
+    train(tmp_path, brain_at(10))
+    logs = fail_to_start(settings_for(tmp_path, resume=True), GameError("exited")).log_dir
+    (logs / "notes.txt").write_text("mine")
+    fail_to_start(settings_for(tmp_path, resume=True), ModelError("does not fit"))
+    assert contents(logs) == {"notes.txt": b"mine"}
+
+
+def test_a_file_added_during_a_forced_start_that_fails_is_kept(tmp_path):
+    path = train(tmp_path, brain_at(10))
+    before = contents(path)
+    with launch(settings_for(tmp_path, force=True)):
+        (path / "notes.txt").write_text("mine")
+    fail_to_start(settings_for(tmp_path, force=True), GameError("no such build"))
+    assert contents(path) == before
+    assert [contents(kept) for kept in tmp_path.glob("ppo.failed-*")] == [{"notes.txt": b"mine"}]

@@ -102,9 +102,8 @@ def test_timed_saves_fill_the_places_that_are_left(tmp_path):
 
 def test_the_best_follows_the_reward_once_self_play_is_off(tmp_path):
     def state(step):
-        reward, rating = {10: (9, 1200), 20: (0, 1400), 30: (1, 1400), 40: (3, 1400)}.get(
-            step, (2, 1400)
-        )
+        reward = {10: 9, 20: 0, 30: 1, 40: 3, 50: 2}[step]
+        rating = 1200 if step == 10 else 1400
         return replace(brain_at(step, reward), values={"self_play": {"rating": rating}})
 
     rival = Counter("Walker", max_steps=20, checkpoint_interval=10, self_play={})

@@ -1,6 +1,7 @@
 import json
 import logging
 import platform
+import random
 import subprocess
 import sys
 import threading
@@ -148,6 +149,72 @@ def test_a_model_traces_back_to_the_commit_and_diff_of_the_configs_project(proje
     assert (project / "Agent.cs").read_text() == "reward = 2;\n"
 
 
+def recorded_diff(project, before, after, **options):
+    """Commit some files and change them. Record a run, undo the changes, and apply its diff."""
+    for files in (before, after):
+        run_git(project, "add", ".")
+        run_git(project, "commit", "-qm", "Files", "--allow-empty")
+        for name, content in files.items():
+            (project / name).write_bytes(content)
+    settings = settings_for(project.parent / "results").changed("env_settings", **options)
+    with launch(settings, sources=[project / "walker.yaml"]) as (folder, _):
+        facts = load_run(folder.path).record.latest.git
+    run_git(project, "checkout", "-q", ".")
+    run_git(project, "apply", "--allow-empty", str(folder.path / facts.diff))
+    return facts, (folder.path / facts.diff).read_bytes()
+
+
+def test_the_diff_restores_binary_files_and_leaves_out_only_what_cannot_fit(project, monkeypatch):
+    monkeypatch.setattr(git, "MAX_DIFF_BYTES", 5000)
+    noise = b"\0" + random.Random(0).randbytes(6000)
+    after = {"Agent.cs": b"2;", "a wall.png": noise[:900], "big.fbx": noise[:4500], "huge": noise}
+    facts, _ = recorded_diff(project, dict.fromkeys(after, b"\0"), after)
+    assert facts.left_out == ["big.fbx", "huge"]
+    restored = [name for name in after if (project / name).read_bytes() == after[name]]
+    assert restored == ["Agent.cs", "a wall.png"]
+
+
+@pytest.mark.parametrize("others", [[], ["SecretDoor.cs", "Token.prefab", "Key.mat", "env.py"]])
+def test_the_diff_names_but_leaves_out_files_that_usually_hold_secrets(project, others):
+    private = [".env.local", "client_secret.json", "clé.pem", "secrets.env", "user.keystore"]
+    after = dict.fromkeys(private, b"made-up") | dict.fromkeys(others, b"public")
+    facts, diff = recorded_diff(project, dict.fromkeys(after, b"old"), after)
+    assert (facts.dirty, facts.left_out) == (True, private)
+    assert b"made-up" not in diff and all(name.encode() in diff for name in private)
+    assert all((project / name).read_bytes() == b"public" for name in others)
+
+
+def test_the_diff_deletes_and_renames_binary_files(project):
+    noise = b"\0" + random.Random(0).randbytes(3000)
+    (project / "gone.png").write_bytes(noise[:99])
+    (project / "old.png").write_bytes(noise)
+    run_git(project, "add", ".")
+    run_git(project, "commit", "-qm", "Pictures")
+    (project / "gone.png").unlink()
+    run_git(project, "mv", "old.png", "new.png")
+    (project / "new.png").write_bytes(noise + b"!")
+    (project.parent / "a.diff").write_bytes(git.describe_project([project], project.parent)[1])
+    run_git(project, "reset", "-q", "--hard")
+    run_git(project, "apply", "../a.diff")
+    assert {file.name: file.read_bytes() for file in project.glob("*.png")} == {
+        "new.png": noise + b"!"
+    }
+
+
+def test_a_secret_that_a_player_logged_is_masked(tmp_path):
+    settings = settings_for(tmp_path).changed("env_settings", env_args=("--token", "made-up-value"))
+    with launch(settings) as (folder, _):
+        (folder.log_dir / "Player-0.log").write_bytes(b"caf\xe9 --token made-up-value\r\n")
+    assert (folder.log_dir / "Player-0.log").read_bytes() == b"caf\xe9 --token <secret-1>\r\n"
+
+
+def test_the_diff_leaves_out_a_file_that_holds_a_secret_argument(project):
+    after = {"train.sh": b"--token made-up-value", "Agent.cs": b"2;"}
+    arguments = "--token", "made-up-value"
+    facts, diff = recorded_diff(project, {"train.sh": b""}, after, env_args=arguments)
+    assert facts.left_out == ["train.sh"] and b"made-up" not in diff
+
+
 def test_results_never_make_the_project_dirty(project):
     sources = [project / "walker.yaml"]
     train(project / "results", brain_at(10), sources=sources)
@@ -183,7 +250,8 @@ def test_missing_git_facts_are_explained(tmp_path, project, monkeypatch):
     (project / "Agent.cs").write_text("reward = 2;\n")
     monkeypatch.setattr(git, "MAX_DIFF_BYTES", 10)
     facts, diff = git.describe_project([project], tmp_path)
-    assert (facts.dirty, diff) == (True, b"") and "not kept" in facts.note
+    assert (facts.dirty, diff) == (True, b"# Changed, but left out: 'Agent.cs'\n")
+    assert "too large" in facts.note
 
     run_git(tmp_path, "init", "-q")
     assert "no commit yet" in git.describe_project([tmp_path], tmp_path)[0].note

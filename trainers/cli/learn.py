@@ -151,7 +151,7 @@ def _warn_of_edits(configuration: Path) -> None:
         for source, copy in copies.items()
         if source.is_file()
         and copy.is_file()
-        and _substance(source, folder) != _substance(copy, folder)
+        and _substance(source, configuration.parent) != _substance(copy, configuration.parent)
     ]
     latest = {options[source].partition("=")[0]: options[source] for source in edited}
     for source in edited:

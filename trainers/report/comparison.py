@@ -10,13 +10,16 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from trainers.runs.masking import masked_record
 from trainers.runs.names import RECORD
 from trainers.runs.run import Run
 from trainers.runs.run_json import DamagedRecordError, Launch
 from trainers.settings.compare import differences
 from trainers.settings.run import RunSettings
+from trainers.settings.secrets import Secrets
 
 SEED = "env_settings.seed"
+ENV_ARGS = "env_settings.env_args"
 SHORT_HASH = 10
 # These say where and how a run was launched, and have no bearing on what it learns.
 _INCIDENTAL = {
@@ -59,6 +62,9 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
         for key in facts[0][0]
         if key not in _INCIDENTAL
     }
+    if ENV_ARGS in table:
+        row = masked_record({ENV_ARGS: table[ENV_ARGS]}, Secrets())[ENV_ARGS]
+        table[ENV_ARGS] = list(map(tuple, row))
     return {key: row for key, row in table.items() if any(cell != row[0] for cell in row)}
 
 
@@ -94,7 +100,7 @@ def word_history(history: History) -> str:
 def read_settings(run: Run, launch: Launch) -> RunSettings:
     """Read what a launch trained with. Unlike `configuration.yaml`, users do not edit this."""
     try:
-        return RunSettings.model_validate(launch.settings)
+        return RunSettings.model_validate(Secrets.read(run.path).reveal(launch.settings))
     except ValidationError as error:
         raise DamagedRecordError(f"The settings in {run.path / RECORD} cannot be read") from error
 
@@ -118,7 +124,7 @@ def _uncommitted(run: Run, launch: Launch) -> str | None:
         return None
     if launch.git.diff is None or not (run.path / launch.git.diff).is_file():
         return "not kept"
-    edits = []
+    edits = [name.encode(errors="replace") for name in launch.git.left_out]
     for file in re.split(rb"(?m)^diff --git ", (run.path / launch.git.diff).read_bytes())[1:]:
         header, _, hunks = file.partition(b"\n@@")
         lines = [line for line in re.findall(rb"(?m)^[+-].*", hunks) if _ANNOTATION not in line]

@@ -12,6 +12,7 @@ from trainers.report.curves import run_curves
 from trainers.runs.names import CONFIGURATION, RECORD, is_run
 from trainers.runs.run import Run
 from trainers.runs.run_json import Status
+from trainers.settings.secrets import Secrets
 
 
 class BrainOverview(BaseModel):
@@ -68,11 +69,13 @@ def _read(run: Run, found: Overview) -> None:
     latest = record.latest
     found.started, found.seed = record.launches[0].started, latest.seed
     found.commit, found.dirty, found.comment = latest.git.commit, latest.git.dirty, record.comment
+    secrets = Secrets()
     for launch in record.launches:
-        read_settings(run, launch)
+        secrets.hide_arguments(read_settings(run, launch).env_settings.env_args or ())
         for behavior, brain in launch.brains.items():
             if brain.settings is not None:
                 found.brains[behavior] = BrainOverview(steps=brain.saved_step)
+    found.comment = found.comment and secrets.hide_in(found.comment)
     for curve in run_curves(run, run.id, run.id):
         saved = found.brains.get(curve.behavior, BrainOverview(steps=0))
         steps = max(saved.steps, int(curve.steps[-1]))

@@ -1,5 +1,6 @@
 """The report: one HTML page that has no script and loads nothing."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,15 @@ import jinja2
 from markupsafe import Markup
 
 from trainers.errors import ModelError
-from trainers.report.comparison import SEED, SHORT_HASH, compare_runs, group_runs, word_history
+from trainers.report.comparison import (
+    ENV_ARGS,
+    SEED,
+    SHORT_HASH,
+    History,
+    compare_runs,
+    group_runs,
+    word_history,
+)
 from trainers.report.curves import group_curves
 from trainers.report.listing import overview
 from trainers.report.section import Entry, Section
@@ -35,6 +44,10 @@ def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
             entries.setdefault(behavior, []).append(Entry(group.name, colors[group.name], own))
     differences = compare_runs([next(iter(group.runs.values())) for group in groups])
     differences.pop(SEED, None)
+    if ENV_ARGS in differences:
+        differences[ENV_ARGS] = _numbered(differences[ENV_ARGS])
+    for each in overviews.values():  # a sweep lists a trial's values in its runs' comments
+        each.comment = each.comment and re.sub(r"(?<=env_args=)\[.*\]", "(not shown)", each.comment)
     runs = {
         group.name: {name: overviews[run.path] for name, run in group.runs.items()}
         for group in groups
@@ -51,6 +64,15 @@ def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
         short_hash=SHORT_HASH,
     )
     return page, problems
+
+
+def _numbered(row: Sequence[History]) -> list[History]:
+    """Tell lists of game arguments apart by number. Any may be private, and pages are shared."""
+    seen = list(dict.fromkeys(repr(words) for cell in row for words in cell if words))
+    return [
+        tuple(f"set {seen.index(repr(words)) + 1} (not shown)" if words else None for words in cell)
+        for cell in row
+    ]
 
 
 def _template() -> jinja2.Template:

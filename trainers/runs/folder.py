@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import logging
-import shutil
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +16,7 @@ from trainers.events import Saved
 from trainers.runs import checkpoints, layout
 from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.durable import rename
+from trainers.runs.false_start import delete_own_files, move_own_files
 from trainers.runs.keeping import best_first, with_earlier_requests, worth_keeping
 from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path
 from trainers.runs.run import missing_run
@@ -198,12 +198,8 @@ class RunFolder:
         if not _has_begun(self.path):
             self._set_aside_false_start()
         elif self._settings.force:
-            stem = f"{self.path.name}.replaced-{datetime.now():%Y%m%d-%H%M%S}"
-            names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-            aside = next(path for path in map(self.path.with_name, names) if not path.exists())
-            self._move_to(aside)
-            self._replaced = aside
-            logger.info("Moved the earlier run to %s", aside)
+            self._replaced = self._move_aside("replaced")
+            logger.info("Moved the earlier run to %s", self._replaced)
         else:
             raise OutputError(
                 f"{self.path} already holds a run. Continue it with --resume, choose another "
@@ -212,6 +208,12 @@ class RunFolder:
 
     def _put_back(self, replaced: Path) -> None:
         false_start = self._set_aside_false_start()
+        self._moving.touch()
+        with contextlib.suppress(OSError):  # it holds a user's files
+            (self.path / CHECKPOINTS).rmdir()
+            self.path.rmdir()
+        if self.path.exists():
+            logger.warning("The files added meanwhile have moved to %s", self._move_aside("failed"))
         rename(replaced, self.path)
         self._moving.unlink()
         logger.warning("Training never began, so the earlier run is back in %s", self.path)
@@ -220,18 +222,21 @@ class RunFolder:
 
     def _set_aside_false_start(self) -> Path:
         aside = self._locks / f"{self.path.name}.false-start"
-        shutil.rmtree(aside, ignore_errors=True)
-        self._move_to(aside)
+        move_own_files(self.path, aside)
         return aside
 
-    def _move_to(self, aside: Path) -> None:
+    def _move_aside(self, why: str) -> Path:
+        stem = f"{self.path.name}.{why}-{datetime.now():%Y%m%d-%H%M%S}"
+        names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+        aside = next(path for path in map(self.path.with_name, names) if not path.exists())
         self._moving.touch()
         rename(self.path, aside)
+        return aside
 
     def _drop_logs(self, error: BaseException | None) -> None:
         """Leave no trace of a resume that never began, but for logs that explain a game's fault."""
         if not isinstance(error, GameError) or not any(self.log_dir.iterdir()):
-            shutil.rmtree(self.log_dir)
+            delete_own_files(self.path, self.log_dir)
 
 
 def _count_launches(run: Path) -> int:

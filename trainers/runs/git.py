@@ -1,11 +1,14 @@
 """Which commit of the user's project a run began from, and what was not yet committed."""
 
+import itertools
 import os
+import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trainers.runs.run_json import Git
+from trainers.settings.secrets import DISTINCTIVE
 
 MAX_DIFF_BYTES = 20 * 2**20
 _MAX_UNTRACKED = 200
@@ -13,20 +16,34 @@ _TIMEOUT_SECONDS = 20
 # Whatever the user's git config says, give a plain patch that `git apply` takes.
 _DIFF = (
     *("diff", "HEAD", "--no-color", "--no-ext-diff", "--no-textconv"),
-    *("--src-prefix=a/", "--dst-prefix=b/"),
+    *("--src-prefix=a/", "--dst-prefix=b/", "--unified=3", "--submodule=short", "--full-index"),
 )
+_SECRET_FILE = re.compile(
+    r"\.(env|envrc|pem|key|p8|p12|pfx|ppk|keystore|jks|ulf|tfvars|netrc|npmrc|pypirc)$"
+    r"|/\.env[.-][^/]*$|/id_(rsa|dsa|ecdsa|ed25519)[^/]*$|/\.?(secrets|credentials)[/.]"
+    r"|/(_netrc|\.upmconfig\.toml|google-services\.json|googleservice-info\.plist)$"
+    r"|(secret|credential|password|token|api[-_]?key|service[-_]?account)s?([-_.][^/]*)?"
+    r"\.(json|ya?ml|toml|ini|cfg|conf|config|txt|xml|properties)$"
+    r"|[/._-](secret|credential|password|token)s?$",
+    re.IGNORECASE,
+)
+_BINARY = re.compile(rb"\nBinary files .*(?<! /dev/null) differ\n\Z")  # a deletion needs no data
+_BATCH = 50  # files to a command, whose length Windows limits
 
 
-def describe_project(candidates: Sequence[Path], results: Path) -> tuple[Git, bytes]:
+def describe_project(
+    candidates: Sequence[Path], results: Path, secrets: Sequence[str] = ()
+) -> tuple[Git, bytes]:
     """Describe the repository around the first candidate folder in one, and give its diff.
 
     Files under `results` are no change to the project. Remotes are never read, as their URLs
-    can hold passwords.
+    can hold passwords. The diff names but leaves out the files that usually hold secrets, those
+    that hold one of `secrets`, and the largest if it would be too long.
     """
     try:
         for folder in candidates:
             if root := _line(folder, "rev-parse", "--show-toplevel"):
-                return _describe(Path(root), results.resolve())
+                return _describe(Path(root), results.resolve(), secrets)
     except OSError as error:
         return Git(note=f"git could not be run ({error.strerror})"), b""
     except subprocess.TimeoutExpired:
@@ -34,7 +51,7 @@ def describe_project(candidates: Sequence[Path], results: Path) -> tuple[Git, by
     return Git(note="not in a git repository"), b""
 
 
-def _describe(root: Path, results: Path) -> tuple[Git, bytes]:
+def _describe(root: Path, results: Path, secrets: Sequence[str]) -> tuple[Git, bytes]:
     git = Git(folder=str(root), commit=_line(root, "rev-parse", "--verify", "--quiet", "HEAD"))
     if git.commit is None:
         git.note = "the repository has no commit yet"
@@ -51,10 +68,61 @@ def _describe(root: Path, results: Path) -> tuple[Git, bytes]:
         git.note = "git diff failed"
         return git, b""
     git.dirty = bool(diff)
-    if len(diff) > MAX_DIFF_BYTES:
-        git.note = f"the diff is over {MAX_DIFF_BYTES // 2**20} MB, so it was not kept"
-        return git, b""
-    return git, diff
+    patches = _split(diff)
+    public = [patch for patch in patches if not _is_secret(patch, secrets)]
+    text = _smallest(
+        {patch: len(patch) for patch in public if not _BINARY.search(patch)}, MAX_DIFF_BYTES
+    )
+    binary = _with_data(root, [patch for patch in public if _BINARY.search(patch)])
+    room = MAX_DIFF_BYTES - sum(map(len, text))
+    kept = [*text, *_smallest({patch: len(patch) for patch in binary}, room)]
+    git.left_out = sorted({_paths(x)[1] for x in patches} - {_paths(x)[1] for x in kept})
+    if git.left_out:
+        git.note = (
+            "the diff names but leaves out changed files that may hold secrets or are too large"
+        )
+    # `git apply` skips any text before the first patch.
+    names = os.fsencode("".join(f"# Changed, but left out: {name!r}\n" for name in git.left_out))
+    return git, names + b"".join(kept)
+
+
+def _split(diff: bytes) -> list[bytes]:
+    return re.split(rb"(?m)^(?=diff --git )", diff)[1:]
+
+
+def _smallest(sizes: Mapping[bytes, int], room: int) -> list[bytes]:
+    """Choose as many patches as there is room for, and keep their order."""
+    rising = sorted(sizes, key=sizes.__getitem__)
+    totals = dict(zip(rising, itertools.accumulate(map(sizes.__getitem__, rising)), strict=True))
+    return [patch for patch in sizes if totals[patch] <= room]
+
+
+def _with_data(root: Path, patches: Sequence[bytes]) -> list[bytes]:
+    """Make binary files' patches again with their data, but spend no time on what cannot fit."""
+    files = {patch: root / _paths(patch)[1] for patch in patches}
+    sizes = {patch: file.stat().st_size for patch, file in files.items() if file.is_file()}
+    chosen, diff = _smallest(sizes, MAX_DIFF_BYTES), b""
+    for start in range(0, len(chosen), _BATCH):
+        paths = {f":(literal){path}" for x in chosen[start : start + _BATCH] for path in _paths(x)}
+        diff += _git(root, *_DIFF, "--binary", "--", *paths) or b""
+    return _split(diff)
+
+
+def _paths(patch: bytes) -> tuple[str, str]:
+    """Return a patched file's old and new paths."""
+    header = os.fsdecode(patch[: patch.index(b"\n")]).replace('"', "")
+    old, _, new = header.removeprefix("diff --git a/").rpartition(" b/")
+    return old, new
+
+
+def _is_secret(patch: bytes, secrets: Sequence[str]) -> bool:
+    paths = _paths(patch)
+    is_config = paths[1].lower().endswith((".yaml", ".yml"))
+    return any(_SECRET_FILE.search(f"/{path}") for path in paths) or any(
+        secret.encode(errors="replace") in patch
+        for secret in secrets
+        if is_config or len(secret) >= DISTINCTIVE
+    )
 
 
 def _line(folder: Path, *arguments: str) -> str | None:
@@ -63,7 +131,7 @@ def _line(folder: Path, *arguments: str) -> str | None:
 
 def _git(folder: Path, *arguments: str) -> bytes | None:
     done = subprocess.run(
-        ["git", "--no-optional-locks", "-C", str(folder), *arguments],
+        ["git", "--no-optional-locks", "-c", "core.quotePath=false", "-C", str(folder), *arguments],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=_TIMEOUT_SECONDS,

@@ -9,11 +9,13 @@ from typing import Self
 
 from trainers.errors import BrainyardError, OutputError, SettingsError
 from trainers.events import BrainStarted, Event, Finished, Saved
+from trainers.rollout.entity_layout import PACKAGE_KEY
 from trainers.runs import machine
 from trainers.runs.build import BuildHash, find_build
 from trainers.runs.durable import rename, write_atomically
 from trainers.runs.git import describe_project
-from trainers.runs.names import CONFIGURATION, RECORD, SOURCES
+from trainers.runs.masking import mask_log, masked_copy, masked_record, masked_yaml, store_secrets
+from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
 from trainers.runs.run_json import (
     Brain,
     DamagedRecordError,
@@ -25,9 +27,9 @@ from trainers.runs.run_json import (
     write_record,
 )
 from trainers.settings.compare import differences
-from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_settings
 from trainers.settings.run import RunSettings
+from trainers.settings.secrets import Secrets
 from trainers.settings.shipped import shipped_path
 
 logger = logging.getLogger(__name__)
@@ -62,7 +64,11 @@ class Recorder:
 
         previous = self._previous_settings()
         repeatable = _repeatable(settings, previous)
-        git, diff = describe_project(self._project_folders(sources), path.parent)
+        self._secrets = Secrets.read(path)
+        self._configuration = masked_yaml(repeatable, self._secrets).encode()
+        git, diff = describe_project(
+            self._project_folders(sources), path.parent, self._secrets.values
+        )
         self._launch = Launch(
             started=now(),
             updated=now(),
@@ -77,7 +83,6 @@ class Recorder:
             hardware=machine.hardware(),
             process=machine.this_process(),
         )
-        self._configuration = dump_settings(repeatable).encode()
         self._copies = {CONFIGURATION: self._configuration}
         if diff:
             git.diff = f"{self._folder}/{_DIFF}"
@@ -107,6 +112,11 @@ class Recorder:
         elif launch.status == "running":
             launch.status, launch.reason = "stopped", "interrupted"
         self._update()
+        for log in (self._path / LOGS).rglob("Player-*.log"):
+            try:
+                mask_log(log, self._secrets)
+            except OSError as failure:
+                logger.warning("Could not mask secret arguments in %s: %s", log, failure)
 
     def __call__(self, event: Event) -> None:
         """Note what an event adds to the record."""
@@ -134,9 +144,11 @@ class Recorder:
         self._update()
 
     def model_metadata(self) -> dict[str, str]:
-        """Give what traces a model back to this run: its id and, within git, the commit."""
+        """Give what traces a model back to this run: its id, Unity package and git commit."""
         git = self._launch.git
         metadata = {"run_id": self._run_id}
+        if package := self._launch.game.package_version:
+            metadata[PACKAGE_KEY] = package
         if git.commit:
             metadata |= {"commit": git.commit, "dirty": str(bool(git.dirty)).lower()}
         return metadata
@@ -146,6 +158,7 @@ class Recorder:
         try:
             if not self._earlier and (self._path / RECORD).exists():
                 self._keep_damaged()
+            store_secrets(self._path, self._secrets)
             shutil.rmtree(folder, ignore_errors=True)  # of a launch killed just here
             for name, content in self._copies.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -158,7 +171,7 @@ class Recorder:
         self._copies.clear()
         if note := self._launch.git.note:
             logger.info("The record lacks git details: %s.", note)
-        if changes := self._launch.changes:
+        if changes := masked_record(self._launch.changes, self._secrets):
             lines = (f"\n  {key}: {old!r} -> {new!r}" for key, (old, new) in changes.items())
             logger.info("Settings changed since the last launch:%s", "".join(lines))
 
@@ -182,7 +195,7 @@ class Recorder:
         self._launch.updated = now()
         self._launch.game.build_sha256 = self._hash.value if self._hash else None
         launches = [*self._earlier, self._launch]
-        write_record(self._path, Record(run_id=self._run_id, launches=launches))
+        write_record(self._path, Record(run_id=self._run_id, launches=launches), self._secrets)
 
     def _previous_settings(self) -> RunSettings | None:
         """Read the last launch's own copy, since users edit `configuration.yaml` to resume."""
@@ -210,7 +223,7 @@ class Recorder:
             if name in self._copies:
                 name = f"files/{len(self._copies)}-{file.name}"
             try:
-                self._copies[name] = file.read_bytes()
+                self._copies[name] = masked_copy(file, self._secrets)
             except OSError as error:
                 logger.warning("The record will have no copy of %s: %s", file, error.strerror)
             else:

@@ -9,7 +9,9 @@ from pydantic import BaseModel, Field
 
 from trainers.errors import ModelError, OutputError
 from trainers.runs.durable import write_atomically
+from trainers.runs.masking import masked_record, store_secrets
 from trainers.runs.names import RECORD
+from trainers.settings.secrets import Secrets
 from trainers.specs import ActionSpec, ObservationSpec
 from trainers.state import Json
 
@@ -32,6 +34,7 @@ class Git(BaseModel):
     dirty: bool | None = None  # whether tracked files differ from the commit
     untracked: list[str] = Field(default_factory=list)
     diff: str | None = None  # a path within the run folder
+    left_out: list[str] = Field(default_factory=list)  # changed files that the diff only names
     note: str | None = None  # why something above is missing
 
 
@@ -122,10 +125,11 @@ def read_record(run: Path) -> Record:
         raise DamagedRecordError(f"{path} is damaged: it is not a whole run record") from error
 
 
-def write_record(run: Path, record: Record) -> None:
+def write_record(run: Path, record: Record, secrets: Secrets) -> None:
     """Replace a run's record, as strict JSON: an infinite setting is written as a string."""
     lenient = json.dumps(record.model_dump(), default=_plain)
-    strict = json.loads(lenient, parse_constant=str)
+    strict = masked_record(json.loads(lenient, parse_constant=str), secrets)
+    store_secrets(run, secrets)
     write_atomically(run / RECORD, json.dumps(strict, indent=2).encode() + b"\n")
 
 

@@ -13,6 +13,7 @@ from trainers.settings.overrides import Override, apply_override
 from trainers.settings.report import Report
 from trainers.settings.resolve import resolve_behaviors, resolve_parameters
 from trainers.settings.run import RunSettings
+from trainers.settings.secrets import Secrets
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +56,9 @@ def load_settings(
             logger.warning("%s", warning)
     if settings is None or report.errors:
         raise report.failure()
+    if config and (words := settings.env_settings.env_args):
+        real = tuple(Secrets.around(config).reveal(words))
+        settings = settings.changed("env_settings", env_args=real)
     return settings
 
 

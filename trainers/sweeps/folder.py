@@ -12,8 +12,9 @@ from filelock import FileLock, Timeout
 from trainers.errors import OutputError
 from trainers.runs.console.stream import printable
 from trainers.runs.durable import rename, write_atomically
+from trainers.runs.masking import masked_copy, masked_yaml, store_secrets
 from trainers.runs.run import list_runs
-from trainers.settings.dump import dump_settings
+from trainers.settings.secrets import Secrets
 from trainers.sweeps.record import FILE_NAME, Record, Setup, Trial, read_record, write_record
 from trainers.sweeps.wording import word_values
 
@@ -85,8 +86,11 @@ class SweepFolder:
         settings = setup.recipe.settings(self.path, winner.values | run_id)
         heading = printable(f"# The best of its sweep, {winner.name}: {word_values(winner.values)}")
         path = self.path / BEST
+        secrets = Secrets.read(self.path)
+        config = masked_yaml(settings, secrets)
         try:
-            write_atomically(path, f"{heading}\n{dump_settings(settings)}".encode())
+            store_secrets(self.path, secrets)
+            write_atomically(path, f"{heading}\n{config}".encode())
         except OSError as error:
             raise OutputError(f"Cannot write {path}: {error.strerror}") from error
         return path
@@ -125,6 +129,9 @@ def _with_copies(setup: Setup, folder: Path) -> Setup:
 
     plan, recipe = setup.plan, setup.recipe
     copies = {role: copy(role, source) for role, source in recipe.sources(Path()).items()}
+    secrets = Secrets()
+    (folder / copies["config"]).write_bytes(masked_copy(Path(recipe.config), secrets))
+    store_secrets(folder, secrets)
     if plan.rival:
         plan = plan.model_copy(update={"rival": copy("rival", Path(plan.rival))})
     return setup.model_copy(update={"plan": plan, "recipe": recipe.model_copy(update=copies)})

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from trainers.errors import OutputError
 from trainers.runs.durable import write_atomically
+from trainers.runs.masking import masked_record, store_secrets
+from trainers.settings.secrets import Secrets
 from trainers.sweeps.plan import Plan, Values
 from trainers.sweeps.recipe import Recipe
 
@@ -89,7 +91,7 @@ def read_record(folder: Path) -> Record:
                 f"{path} has format {content['format']}, and this version of Brainyard reads "
                 f"formats up to {FORMAT}. Upgrade Brainyard to use this sweep."
             )
-        return Record.model_validate(content)
+        return Record.model_validate(Secrets.read(folder).reveal(content))
     except OSError as error:
         raise OutputError(f"Cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError) as error:
@@ -98,4 +100,7 @@ def read_record(folder: Path) -> Record:
 
 def write_record(folder: Path, record: Record) -> None:
     """Replace a sweep's record."""
-    write_atomically(folder / FILE_NAME, record.model_dump_json(indent=2).encode() + b"\n")
+    secrets = Secrets.read(folder)
+    content = masked_record(json.loads(record.model_dump_json()), secrets)
+    store_secrets(folder, secrets)
+    write_atomically(folder / FILE_NAME, json.dumps(content, indent=2).encode() + b"\n")

@@ -6,6 +6,8 @@ from statistics import fmean
 
 from trainers.report.estimates import estimate, lead
 from trainers.runs.console.wording import figure
+from trainers.runs.masking import masked_record
+from trainers.settings.secrets import Secrets
 from trainers.sweeps.plan import Plan, Values
 from trainers.sweeps.ranking import Standing
 from trainers.sweeps.record import Result
@@ -33,6 +35,7 @@ def word_value(value: object) -> str:
 
 def word_values(values: Values) -> str:
     """Word a trial's values on one line."""
+    values = masked_record(values, Secrets())
     pairs = (f"{short}={word_value(values[key])}" for key, short in short_keys(values).items())
     return ", ".join(pairs) or UNCHANGED
 
@@ -48,8 +51,9 @@ def table_rows(table: Sequence[Standing], plan: Plan) -> list[list[str]]:
     """Lay out the ranking, with its headings as the first row."""
     measure, keys = _measure(plan), short_keys(plan.space)
     rows = [["Rank", "Trial", "Status", f"Fresh {measure}", f"Search {measure}", *keys.values()]]
+    secrets = Secrets()
     for rank, row in enumerate(table, 1):
-        trial, values = row.trial, row.trial.values
+        trial, values = row.trial, masked_record(row.trial.values, secrets)
         status = f"stopped at {trial.percent}%" if trial.status == "stopped" else trial.status
         if any(final.status == "failed" for final in row.finals):
             status = "failed on a fresh seed"

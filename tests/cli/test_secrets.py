@@ -1,0 +1,128 @@
+"""Secret `--env-args` reach the game, and no file that is shared."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.experiments import make_run
+from tests.support.saved_runs import contents
+from trainers.cli import sweep
+from trainers.envs import launch
+from trainers.errors import GameError
+from trainers.remote.cluster import ClusterError
+from trainers.runs.masking import masked_copy
+from trainers.settings.load import load_settings
+from trainers.settings.secrets import Secrets
+from trainers.sweeps.folder import SweepFolder
+from trainers.sweeps.record import Trial, read_record
+
+SECRET = "made-up-value"
+IN_CONFIG = f"env_settings:\n  env_args:  # for the server\n  - --token\n  - {SECRET}\n"
+
+
+def holding(text, folder="results"):
+    files = contents(Path(folder)).items()
+    return [name for name, content in files if text.encode() in (content or b"")]
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The arguments that each game was started with. The game fails, and quotes them."""
+    seen = []
+
+    def start(game, env):
+        seen.append(env.env_args)
+        raise GameError(f"Cannot start with {' '.join(env.env_args)}")
+
+    monkeypatch.setattr(launch, "_open_adapter", start)
+    return seen
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        f"--env-args --token {SECRET}",
+        f"--env-a --token {SECRET}",
+        f"--set 'env_settings.env_args=[--token, {SECRET}]'",
+        "--config mine.yaml",
+    ],
+)
+def test_a_secret_is_stored_in_one_file_and_a_resume_gets_it(brainyard, launches, options):
+    Path("mine.yaml").write_text(IN_CONFIG)
+    brainyard(f"gym:Game --train {options}")
+    assert holding(SECRET) == ["ppo/run_secrets/env_args.json"]
+    Path("results/ppo").rename("results/moved")
+    assert "edited" not in brainyard("--resume --run-id moved").err
+    brainyard("results/moved/run_sources/1/configuration.yaml --run-id again")
+    assert launches == [("--token", SECRET)] * 3
+    assert {Path(name).parent.name for name in holding(SECRET)} == {"run_secrets"}
+
+
+def test_a_run_without_its_secrets_never_starts_the_game_on_a_placeholder(brainyard, launches):
+    brainyard(f"gym:Game --train --env-args token={SECRET}")
+    shutil.rmtree("results/ppo/run_secrets")
+    assert "again with --env-args" in brainyard("--resume").err
+    brainyard("--resume --env-args token=new")
+    assert launches == [(f"token={SECRET}",), ("token=new",)]
+
+
+def test_a_changed_secret_is_reported_without_its_values(caplog):
+    caplog.set_level("INFO")
+    make_run("a", sets=[f"env_settings.env_args=[--token, {SECRET}-1]"])
+    make_run("a", sets=[f"env_settings.env_args=[--token, {SECRET}-2]"], resume=True)
+    assert "['--token', '<secret-1>'] -> ['--token', '<secret-2>']" in caplog.text
+    assert holding(SECRET) == ["a/run_secrets/env_args.json"]
+
+
+@pytest.mark.parametrize("unmasked", [False, True])
+def test_the_report_tells_arguments_apart_and_shows_none(brainyard, unmasked):
+    for name in "ab":
+        words = json.dumps(["--token", f"{SECRET}-{name}", "--server", "private-host"])
+        run = make_run(name, sets=[f"env_settings.env_args={words}"], comment=f"env_args={words}")
+        if unmasked:  # as the first release stored it
+            record = Secrets.read(run).reveal(json.loads((run / "run.json").read_text()))
+            (run / "run.json").write_text(json.dumps(record))
+            shutil.rmtree(run / "run_secrets")
+    assert brainyard("report a b").status == 0
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "set 1 (not shown)" in page and "set 2 (not shown)" in page
+    assert SECRET not in page and "private-host" not in page
+    compared = brainyard("runs a b").out
+    assert "<secret-2>" in compared and "private-host" in compared
+    assert SECRET not in compared + brainyard("runs --json").out
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_configs_copy_differs_only_in_the_secret(encoding):
+    text = f"# café\n{IN_CONFIG}  seed: 3\n".replace("\n", "\r\n")
+    Path("mine.yaml").write_bytes(text.encode(encoding))
+    expected = text.replace(SECRET, '"<secret-1>"').encode(encoding)
+    assert masked_copy(Path("mine.yaml"), Secrets()) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "space"),
+    [
+        (f"--env-args --token {SECRET}", "env_settings.num_envs: [1, 2]"),
+        ("--config mine.yaml", "env_settings.num_envs: [1, 2]"),
+        ("", f"env_settings.env_args: [[--token, {SECRET}], [--other]]"),
+    ],
+)
+def test_a_sweep_stores_a_secret_in_one_file(brainyard, monkeypatch, options, space):
+    def refuse(address):
+        raise ClusterError("Ray would start here.")
+
+    monkeypatch.setattr(sweep, "ray_session", refuse)
+    Path("mine.yaml").write_text(IN_CONFIG)
+    Path("space.yaml").write_text(f"space:\n  {space}")
+    for resume in ("", "--resume"):
+        line = f"sweep gym:Game --space space.yaml {resume} {options}"
+        assert "Ray would start" in brainyard(line).err
+    folder = Path("results/sweep")
+    setup = read_record(folder).setup
+    values = {key: choices[0] for key, choices in setup.plan.space.items()}
+    best = SweepFolder(folder).write_best(setup, Trial(number=1, values=values, seeds=[1]))
+    assert load_settings(best).env_settings.env_args == ("--token", SECRET)
+    assert holding(SECRET) == ["sweep/run_secrets/env_args.json"]
