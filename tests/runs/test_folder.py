@@ -13,6 +13,7 @@ from tests.support.saved_runs import (
     started,
     train,
 )
+from trainers.advice import Command, command_line, running
 from trainers.errors import GameError, ModelError, OutputError
 from trainers.runs.folder import RunFolder
 from trainers.runs.run import list_runs, load_run
@@ -181,3 +182,15 @@ def test_a_file_added_during_a_forced_start_that_fails_is_kept(tmp_path):
     fail_to_start(settings_for(tmp_path, force=True), GameError("no such build"))
     assert contents(path) == before
     assert [contents(kept) for kept in tmp_path.glob("ppo.failed-*")] == [{"notes.txt": b"mine"}]
+
+
+def test_the_advice_on_an_existing_run_is_the_users_whole_command(tmp_path):
+    train(tmp_path, brain_at(10))
+    train(tmp_path, brain_at(10), run_id="ppo-2")
+    typed = Command([], ["Build"], ["--train", "--config=a.yaml", "--curriculum=b"], ["-x"])
+    with running(typed), pytest.raises(OutputError) as caught:
+        train(tmp_path)
+    assert [note.split("\n  ")[1] for note in caught.value.__notes__] == [
+        command_line([*typed.targets, *typed.options, option, "--env-args", "-x"])
+        for option in ("--resume", "--run-id=ppo-3", "--force")
+    ]

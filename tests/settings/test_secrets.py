@@ -20,7 +20,7 @@ from trainers.settings.secrets import Secrets
             "'--token <secret-1>' 'Authorization: <secret-2>'",
         ),
         ("--use ghp_madeupmadeupmadeup", "--use <secret-1>"),
-        ("--keyboard us max_tokens=5 --passes 2 --author me --token", None),
+        ("--keyboard us spin=1 --monkey 2 max_tokens=5 --passes 2 --author me --token", None),
     ],
 )
 def test_secret_looking_values_are_masked_and_come_back(line, masked):

@@ -159,3 +159,9 @@ def test_results_of_earlier_launches_set_the_bar_for_early_stopping(finished):
 
     finished.trials = [make_trial(n, n, percent=25) for n in (1, 5, 9)]
     assert (decide(4), decide(6)) == ("STOP", "CONTINUE")
+
+
+def test_the_advice_on_an_existing_sweep_is_the_whole_command(brainyard, finished):
+    commands = [line for line in brainyard(START).err.splitlines() if " sweep wall-jump " in line]
+    assert [line.split()[-1] for line in commands] == ["--resume", "--run-id=sweep-2", "--force"]
+    assert all("--space=space.yaml --config=mine.yaml" in line for line in commands)

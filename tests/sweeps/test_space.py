@@ -58,7 +58,7 @@ def test_the_search_follows_the_space_unless_it_is_named():
         (f"seeds: 2.5\n{CLEAN}", "seeds: should be a whole number"),
         (f"search: bayes\n{CLEAN}", "expected one of grid, random, optuna"),
         (f"search: grid\ntrials: 3\n{CLEAN}", "a grid tries every combination"),
-        (f"trials: 1e6\n{CLEAN}", "less than or equal to 500"),
+        (f"trials: 1e6\n{CLEAN}", "at most 500"),
         (f"search: grid\nspace:\n  {RATE}: {{min: 0, max: 1}}", "a grid needs a list"),
         (f"space:\n  {RATE}: 0.1", "should be a list such as"),
         (f"space:\n  {RATE}: 1e-4, 1e-3", "should be a list such as"),

@@ -20,7 +20,7 @@ from trainers.errors import BrainyardError, SettingsError
 from trainers.paths import typed_path
 from trainers.remote.cluster import LOCAL, ClusterError, ray_session, require_ray
 from trainers.runs.console.stream import open_console, printable
-from trainers.runs.names import file_name
+from trainers.runs.names import file_name, unused_id_option
 from trainers.runs.stop import StopRequest, stop_on_signals
 from trainers.settings.compare import differences
 from trainers.settings.load import load_settings
@@ -96,18 +96,19 @@ def run(arguments: Arguments) -> None:
     _require_extra()
 
     folder = SweepFolder(results / file_name(arguments["--run-id"] or _NAME))
+    resume = _resume_command(arguments, folder.path)
     with folder.held():
         if setup and not arguments["--resume"]:
             record = folder.create(setup, force=arguments["--force"])
         else:
             record = folder.read()
             if setup:
-                _refuse_changes(setup, record.setup, folder.path)
+                _refuse_changes(setup, record.setup, folder.path, resume)
         if _search(record, folder, address, parallel):
-            _conclude(record, folder)
+            _conclude(record, folder, resume)
         else:
             logger.info("The sweep is saved. To continue it:")
-            logger.info("  %s", _resume_command(arguments, folder.path))
+            logger.info("  %s", resume)
 
 
 def _describes_runs(arguments: Arguments) -> bool:
@@ -190,7 +191,7 @@ def _require_extra() -> None:
         )
 
 
-def _refuse_changes(typed: Setup, stored: Setup, folder: Path) -> None:
+def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> None:
     """Let the first command line be repeated with `--resume`, as long as it means the same."""
     settings = stored.recipe.settings(folder, {}), typed.recipe.settings(Path(), {})
     changed = [key for key in differences(*settings) if key != "checkpoint_settings.results_dir"]
@@ -202,9 +203,9 @@ def _refuse_changes(typed: Setup, stored: Setup, folder: Path) -> None:
     if changed:
         raise SettingsError(
             f"The sweep in {folder} began with another {', '.join(changed)}, and its trials would "
-            "not compare with new ones. Continue it with --resume and --run-id alone, or start "
-            "another."
-        )
+            "not compare with new ones. "
+            f"To continue it with --resume and --run-id alone:\n  {resume}"
+        ).suggest("To start another", unused_id_option(folder), without=["--resume"])
 
 
 def _search(record: Record, folder: SweepFolder, address: str | None, parallel: int | None) -> bool:
@@ -235,7 +236,7 @@ def _search(record: Record, folder: SweepFolder, address: str | None, parallel: 
     return not agenda.running and agenda.upcoming() is None
 
 
-def _conclude(record: Record, folder: SweepFolder) -> None:
+def _conclude(record: Record, folder: SweepFolder, resume: str) -> None:
     ranking = standings(record)
     headings, *rows = table_rows(ranking, record.setup.plan)
     table = Table(*map(printable, headings), box=None, pad_edge=False)
@@ -250,7 +251,7 @@ def _conclude(record: Record, folder: SweepFolder) -> None:
     if not ranking[0].confirmed:
         raise BrainyardError(
             f"No trial came through, so there is no best config. See {folder.path / LOGS}. "
-            "Once the cause is put right, --resume tries the failed ones again."
+            f"Once the cause is put right, this tries the failed ones again:\n  {resume}"
         )
     best = folder.write_best(record.setup, ranking[0].trial)
     console.print(f"\n{printable(word_verdict(ranking))}")

@@ -11,20 +11,22 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from trainers.errors import GameError, ModelError, OutputError
+from trainers.errors import BrainyardError, GameError, ModelError, OutputError
 from trainers.events import Saved
 from trainers.runs import checkpoints, layout
 from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.durable import rename
 from trainers.runs.false_start import delete_own_files, move_own_files
 from trainers.runs.keeping import best_first, with_earlier_requests, worth_keeping
-from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path
+from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path, unused_id_option
 from trainers.runs.run import missing_run
 from trainers.runs.run_json import DamagedRecordError, read_record
 from trainers.settings.run import RunSettings
 from trainers.state import Checkpoint
 
 logger = logging.getLogger(__name__)
+
+_ONLY_AT_THE_START = ("--force", "--initialize-from")
 
 
 class RunFolder:
@@ -65,9 +67,8 @@ class RunFolder:
                 self._moving.unlink(missing_ok=True)
                 stack.pop_all()
         except Timeout:
-            raise OutputError(
-                f"Another trainer is using {self.path}. Stop it, or choose another --run-id"
-            ) from None
+            busy = f"Another trainer is using {self.path}. Stop it, or choose another --run-id"
+            raise self._or_another_run(OutputError(busy)) from None
         except OSError as error:
             raise OutputError(f"Cannot use {self.path} for the run: {error}") from error
         return self
@@ -104,7 +105,7 @@ class RunFolder:
                 f"Cannot save a checkpoint in {self.path}: {error.strerror or error}. "
                 "Earlier checkpoints and models are intact; once that is put right, "
                 "continue with --resume"
-            ) from error
+            ).suggest("To continue", "--resume", without=_ONLY_AT_THE_START) from error
         self._stored.insert(0, newest)
         try:
             self._prune(keep)
@@ -165,10 +166,15 @@ class RunFolder:
         if not self.path.exists() or is_run(self.path):
             return
         if self.path.is_file() or any(self.path.iterdir()):
-            raise OutputError(
+            foreign = OutputError(
                 f"{self.path} was written by mlagents-learn or another program, so Brainyard "
                 "will not resume, replace or change it. Choose another --run-id, or move it away"
             )
+            raise self._or_another_run(foreign)
+
+    def _or_another_run(self, error: BrainyardError) -> BrainyardError:
+        option = unused_id_option(self.path)
+        return error.suggest("To start another run", option, without=["--resume", "--force"])
 
     def _resume(self) -> None:
         self._launches = _count_launches(self.path)
@@ -186,10 +192,11 @@ class RunFolder:
                 logger.info("Resuming %s: %s", self.path, ", ".join(steps))
                 return
         if _has_saved(self.path):
-            raise ModelError(
+            lost = ModelError(
                 f"Cannot resume {self.path}: every checkpoint is damaged or missing. "
                 "Restore them from a backup, or start again with --force or another --run-id"
             )
+            raise self._or_another_run(lost)
         logger.warning("%s has no checkpoint yet, so training starts at step 0.", self.path)
 
     def _make_way(self) -> None:
@@ -201,10 +208,12 @@ class RunFolder:
             self._replaced = self._move_aside("replaced")
             logger.info("Moved the earlier run to %s", self._replaced)
         else:
-            raise OutputError(
+            taken = OutputError(
                 f"{self.path} already holds a run. Continue it with --resume, choose another "
                 "--run-id, or pass --force to move it aside and start again"
             )
+            taken.suggest("To continue it", "--resume", without=_ONLY_AT_THE_START)
+            raise self._or_another_run(taken).suggest("To move it aside", "--force")
 
     def _put_back(self, replaced: Path) -> None:
         false_start = self._set_aside_false_start()

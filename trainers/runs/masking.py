@@ -64,7 +64,7 @@ def masked_copy(file: Path, secrets: Secrets) -> bytes:
 
 
 def mask_log(log: Path, secrets: Secrets) -> None:
-    """Put placeholders in the log of a player that has ended, which may quote its arguments."""
+    """Put placeholders in a closed log, which may quote the game's arguments."""
     numbered = [(n, each) for n, each in enumerate(secrets.values, 1) if len(each) >= DISTINCTIVE]
     masked = content = log.read_bytes() if numbered else b""
     for number, value in sorted(numbered, key=lambda each: -len(each[1])):

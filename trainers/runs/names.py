@@ -1,6 +1,7 @@
 """The names in a run folder, and how a user's text safely becomes one."""
 
 import hashlib
+import itertools
 import re
 import unicodedata
 from pathlib import Path
@@ -32,6 +33,12 @@ def run_path(settings: RunSettings) -> Path:
     """Return the folder of the run that the settings name."""
     where = settings.checkpoint_settings
     return typed_path(where.results_dir) / file_name(where.run_id)
+
+
+def unused_id_option(taken: Path) -> str:
+    """Return the `--run-id` option of a free folder beside one that is taken."""
+    names = (f"{taken.name}-{number}" for number in itertools.count(2))
+    return f"--run-id={next(name for name in names if not taken.with_name(name).exists())}"
 
 
 def is_run(path: Path) -> bool:

@@ -15,7 +15,9 @@ DISTINCTIVE = 8  # characters; a shorter secret may be any word or number in a p
 
 _NAME = (
     r"(?:token(?!s)|secret|passw|passphrase|pwd|credential|cookie|bearer|webhook|signature|jwt"
-    r"|authoriz|licen[cs]e|(?:key|auth|pass|pin|dsn|serial|session)(?![a-z]))[\w.-]*"
+    r"|authoriz|licen[cs]e|(?:api|access|app|auth|private)key"
+    # These count only as whole words, as in `api_key` or `apiKey` but not `monkey`.
+    r"|(?:(?<![a-z])|(?-i:(?=[A-Z])))(?:key|auth|pass|pin|dsn|serial|session)(?![a-z]))[\w.-]*"
 )
 _FLAG = re.compile(rf"(?:[-+/][\w.-]*?)?{_NAME}", re.IGNORECASE)
 _INSIDE = re.compile(

@@ -13,6 +13,7 @@ from trainers.errors import OutputError
 from trainers.runs.console.stream import printable
 from trainers.runs.durable import rename, write_atomically
 from trainers.runs.masking import masked_copy, masked_yaml, store_secrets
+from trainers.runs.names import unused_id_option
 from trainers.runs.run import list_runs
 from trainers.settings.secrets import Secrets
 from trainers.sweeps.record import FILE_NAME, Record, Setup, Trial, read_record, write_record
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 BEST = "best.yaml"
 LOGS = "logs"
 _SOURCES = "sources"
+_ANOTHER = "To use another folder"
 
 
 class SweepFolder:
@@ -40,9 +42,8 @@ class SweepFolder:
             self._private.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except Timeout:
-            raise OutputError(
-                f"Another sweep is using {self.path}. Stop it, or choose another --run-id."
-            ) from None
+            busy = f"Another sweep is using {self.path}. Stop it, or choose another --run-id."
+            raise OutputError(busy).suggest(_ANOTHER, unused_id_option(self.path)) from None
         except OSError as error:
             raise OutputError(f"Cannot use {self.path} for the sweep: {error}") from error
         try:
@@ -100,7 +101,9 @@ class SweepFolder:
             return
         if not (self.path / FILE_NAME).exists():
             if self.path.is_file() or any(self.path.iterdir()):
-                raise OutputError(f"{self.path} exists and is no sweep. Choose another --run-id.")
+                raise OutputError(
+                    f"{self.path} exists and is no sweep. Choose another --run-id."
+                ).suggest(_ANOTHER, unused_id_option(self.path))
             self.path.rmdir()
         elif force or not (list_runs(self.path) or read_record(self.path).trials):
             stamp = f"{datetime.now():%Y%m%d-%H%M%S-%f}"
@@ -108,10 +111,13 @@ class SweepFolder:
             rename(self.path, aside)
             logger.info("Moved the earlier sweep to %s", aside)
         else:
-            raise OutputError(
+            taken = OutputError(
                 f"{self.path} already holds a sweep. Continue it with --resume, choose another "
                 "--run-id, or pass --force to move it aside and start again."
             )
+            taken.suggest("To continue it", "--resume")
+            taken.suggest(_ANOTHER, unused_id_option(self.path))
+            raise taken.suggest("To move it aside", "--force")
 
 
 def _with_copies(setup: Setup, folder: Path) -> Setup:

@@ -18,7 +18,9 @@ from pydantic import TypeAdapter
 from ray import tune
 
 from trainers.errors import BrainyardError
+from trainers.runs.masking import mask_log
 from trainers.runs.stop import StopRequest
+from trainers.settings.secrets import Secrets
 from trainers.sweeps.agenda import Agenda
 from trainers.sweeps.folder import LOGS
 from trainers.sweeps.nodes import Allotment
@@ -153,7 +155,9 @@ def _messages(job: Job, stop: StopRequest) -> Iterator[Message]:
     stages = train_stages(job, stop)
     while not stop.reason:
         try:
-            with _logging_to(job.folder / LOGS / f"{job.trial.label}.log"):
+            with _logging_to(
+                job.folder / LOGS / f"{job.trial.label}.log", Secrets.read(job.folder)
+            ):
                 with contextlib.suppress(OSError):  # a cluster's node need not have it
                     os.chdir(job.directory)
                 stage = next(stages, None)
@@ -168,7 +172,7 @@ def _messages(job: Job, stop: StopRequest) -> Iterator[Message]:
 
 
 @contextlib.contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
+def _logging_to(path: Path, secrets: Secrets) -> Iterator[None]:
     """Keep what a run would have said on the console, and the traceback of any failure."""
     path.parent.mkdir(exist_ok=True)
     root, handler = logging.getLogger("trainers"), logging.FileHandler(path, encoding="utf-8")
@@ -182,3 +186,5 @@ def _logging_to(path: Path) -> Iterator[None]:
     finally:
         root.removeHandler(handler)
         handler.close()
+        with contextlib.suppress(OSError):
+            mask_log(path, secrets)

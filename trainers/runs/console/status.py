@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from math import isfinite
 from statistics import fmean
 
+from trainers.advice import suggestion
 from trainers.envs.scenes.catalog import SCENES
 from trainers.events import BrainStarted, Episode, Gate, Played
 from trainers.settings.parameters import EVERY_BEHAVIOR
@@ -167,5 +168,10 @@ class RunStatus:
             or env.num_envs >= cores
         ):
             return None
-        remedy = f"{'' if game else 'a build with '}--num-envs={min(2 * env.num_envs, cores)}"
-        return f"Training mostly waits for the game. Try {remedy}."
+        option = f"--num-envs={min(2 * env.num_envs, cores)}"
+        if not game:
+            return f"Training mostly waits for the game. Try a build with {option}."
+        command = suggestion(
+            "After Ctrl-C", "--resume", option, without=["--force", "--initialize-from"]
+        )
+        return f"Training mostly waits for the game. Try {option}.{command}"

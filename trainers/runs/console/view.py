@@ -130,7 +130,8 @@ class ConsoleView:
             self._lines_due = status.elapsed + pause
             if not self._hinted and (hint := status.hint):
                 self._hinted = True
-                self._print(f"Time: {wording.shares(status)}. {hint}")
+                for line in f"Time: {wording.shares(status)}. {hint}".split("\n"):
+                    self._print(printable(line))
 
     def _end(self, finished: Finished | None) -> None:
         if self._ended:
