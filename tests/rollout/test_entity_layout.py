@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from tests.support.quizzes import AGENTS, Quiz, quiz_settings, says, signs
 from trainers import api
+from trainers.cli.main import main
 from trainers.errors import ModelError
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.policy import open_session
@@ -104,3 +106,16 @@ def test_a_file_that_does_not_state_its_layout_is_fed_by_its_graph(run):
 def test_a_package_that_loads_no_model_is_refused(run, package):
     with pytest.raises(ModelError, match=r"from 2\.0 on"):
         api.export(run, package=package)
+
+
+def test_the_command_line_names_a_package(run, tmp_path):
+    main(["export", str(run.path), "--package=4.0.0", f"--output={tmp_path}"])
+    assert marks(tmp_path / "Quiz.onnx") == ("4.0.0", "plain")
+
+
+def test_a_resume_with_a_game_that_reports_no_package_keeps_the_brains(run, tmp_path):
+    shutil.copytree(run.path, tmp_path / "ppo")
+    settings = quiz_settings(tmp_path, max_steps=3050, run={"resume": True})
+    resumed = api.train(settings, env=game(None))
+    assert resumed.brains["Quiz"].step > run.brains["Quiz"].step
+    assert marks(resumed.path / "Quiz.onnx") == ("2.3.0-exp.3", "transposed")

@@ -1,6 +1,7 @@
 """A brain in training: its trainer, its step count, and the thread that its updates run on."""
 
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -25,6 +26,8 @@ from trainers.state import BrainState
 logger = logging.getLogger(__name__)
 
 RECENT_EPISODES = 100
+# A compilation cannot be interrupted, so a stop waits for all that have begun.
+_COMPILING = threading.Semaphore(2)
 
 
 class Learner:
@@ -57,6 +60,7 @@ class Learner:
         self._acting = -1, False  # the version, and whether it explores
         self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._lesson_start = 0
+        self._stopping, self._compile_skipped = stopping, False
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
         self._job: Future[Updated | None] | None = None
 
@@ -78,7 +82,7 @@ class Learner:
 
     def warm_up(self) -> None:
         """Compile the update while the first buffer fills."""
-        self._job = self._thread.submit(self.ledger.compile)
+        self._job = self._thread.submit(self._compile)
 
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory. As in ML-Agents, steps are counted here and not as they are taken."""
@@ -99,6 +103,8 @@ class Learner:
         reports = []
         if self.ledger.ready or (self.done and not self.ledger.is_empty):
             reports += self.finish_update()
+            if self._compile_skipped and not self.done:
+                return reports
             self._job = self._thread.submit(self.ledger.update, self.ledger.take(), self.step)
             if not self.settings.threaded:
                 reports += self.finish_update()
@@ -157,6 +163,19 @@ class Learner:
     @property
     def _explores(self) -> bool:
         return self._exploration is not None and not self.done
+
+    def _compile(self) -> None:
+        queued = not _COMPILING.acquire(blocking=False)
+        if queued:
+            _COMPILING.acquire()
+        try:
+            self._compile_skipped = self._stopping()
+            if not self._compile_skipped:
+                if queued:
+                    logger.info("Compiling the update of %r.", self.behavior)
+                self.ledger.compile()
+        finally:
+            _COMPILING.release()
 
     def _enter_lesson(self, lesson_start: int) -> None:
         if lesson_start != self._lesson_start:

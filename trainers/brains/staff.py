@@ -13,6 +13,7 @@ from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
 from trainers.networks.transfer import transfer
+from trainers.rollout.entity_layout import PACKAGE_KEY
 from trainers.rollout.harvest import Arrival
 from trainers.rollout.policy import Policy
 from trainers.rollout.trajectory import Storing
@@ -51,6 +52,11 @@ class Staff:
         self._settings, self._stopping = settings, stopping
         self._reward_functions = reward_functions
         self._absent = dict(saved)  # these keep their state until they reappear
+        self._packages = {  # for a resume with a game that reports none
+            name: {PACKAGE_KEY: package}
+            for name, state in saved.items()
+            if (package := state.values.get("metadata", {}).get(PACKAGE_KEY))
+        }
         self._seen: set[str] = set()
         self._models = load_models(settings, {})
         self._initial_run = None
@@ -71,9 +77,27 @@ class Staff:
         self._check_recordings()
 
     def start(self, arrivals: Collection[Arrival]) -> list[Started]:
-        """Give each new behavior a brain."""
+        """Give each new behavior a brain, or only the first few if a stop is requested."""
         self._seen.update(arrival.behavior for arrival in arrivals)
-        return [self._start(arrival) for arrival in arrivals]
+        started: list[Started] = []
+        for number, arrival in enumerate(arrivals, 1):
+            if started and self._stopping():
+                break
+            if len(arrivals) > 1:
+                logger.info("Starting %r (%d of %d).", arrival.behavior, number, len(arrivals))
+            started.append(self._start(arrival))
+        names = [each.event.behavior for each in started]
+        for each in started:  # only now, as compiling would slow down building the others
+            if each.storing:
+                self.learners[each.event.behavior].warm_up()
+        defaulted = self.learners.keys() & set(names) - self._settings.behaviors.keys()
+        if defaulted and (sections := self._unmatched_sections()):
+            logger.warning(
+                "The config has no section for %s, so default_settings apply. These sections "
+                "match no behavior so far: %s.",
+                *(_listed(defaulted), _listed(sections)),
+            )
+        return started
 
     def awaited(self) -> list[str]:
         """List the saved brains that have training left and have not reappeared."""
@@ -90,17 +114,28 @@ class Staff:
         self, metadata: Mapping[str, str], lesson_start: Callable[[str], int]
     ) -> dict[str, BrainState]:
         """Give the state of every brain that has trained in this run."""
-        present = {n: each.state(metadata, lesson_start(n)) for n, each in self.learners.items()}
+        present = {
+            name: each.state({**self._packages.get(name, {}), **metadata}, lesson_start(name))
+            for name, each in self.learners.items()
+        }
         return self._absent | present
 
     def close(self) -> None:
-        """End the learners' threads, and point out a model that was given in vain."""
+        """End the learners' threads, and point out sections and models that were given in vain."""
         for learner in self.learners.values():
             learner.close()
+        if self._seen and (sections := self._unmatched_sections()):
+            logger.warning(
+                "These sections of the config matched no behavior: %s. The game showed %s.",
+                *(_listed(sections), _listed(self._seen)),
+            )
         if self._seen and (unused := self._models.keys() - self._seen):
             logger.warning(
                 "--model names %s, but the game only showed %s.", sorted(unused), sorted(self._seen)
             )
+
+    def _unmatched_sections(self) -> set[str]:
+        return self._settings.behaviors.keys() - self._seen - self._absent.keys()
 
     def _check_recordings(self) -> None:
         """Refuse a run whose saved brains, or all of whose sections, lack their recordings.
@@ -138,8 +173,8 @@ class Staff:
         )
         if learner.done:
             return Started(event, learner.policy(), None)
-        learner.warm_up()
-        storing = Storing(learner.settings.horizon, learner.settings.trainer_type == "poca")
+        own = learner.settings
+        storing = Storing(own.horizon, own.trainer_type == "poca", own.max_steps - learner.step)
         return Started(event, learner.policy(), storing)
 
     def _learner(self, arrival: Arrival) -> "Learner":
@@ -183,6 +218,10 @@ class Staff:
             logger.warning("%s has no brain %r, which starts afresh.", self._initial_run, behavior)
         self.learners[behavior] = learner
         return learner
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(names)))
 
 
 def _missing_recordings(label: str, settings: BehaviorSettings) -> str | None:
