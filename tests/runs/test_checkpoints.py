@@ -219,7 +219,8 @@ def test_failed_exports_save_the_state_and_leave_earlier_models(tmp_path, caplog
     assert (path / "Walker" / "Walker-10.onnx").read_bytes() == model_at(10)
 
 
-@pytest.mark.parametrize("room", range(12))
+# A save flushes fewer times on Windows, which cannot flush a folder.
+@pytest.mark.parametrize("room", range(7 if os.name == "nt" else 12))
 def test_a_disk_that_fills_at_any_write_leaves_files_whole_and_says_so(
     tmp_path, monkeypatch, caplog, room
 ):

@@ -2,6 +2,7 @@ import json
 import logging
 import platform
 import random
+import shutil
 import subprocess
 import sys
 import threading
@@ -24,6 +25,8 @@ def outside_git(tmp_path, monkeypatch):
 
 
 def run_git(folder, *arguments):
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
     return subprocess.check_output(command, cwd=folder, text=True).strip()
@@ -61,7 +64,10 @@ def test_the_record_is_there_from_the_start(tmp_path):
         assert first["settings"]["default_settings"]["hyperparameters"]["lambd"] == 0.95
         assert first["versions"]["python"] == platform.python_version()
         assert first["hardware"]["memory_bytes"] > 0
-        assert first["git"]["note"] == "not in a git repository"
+        if shutil.which("git"):
+            assert first["git"]["note"] == "not in a git repository"
+        else:
+            assert "git could not be run" in first["git"]["note"]
         assert recorder.model_metadata() == {"run_id": "ppo"}
 
         recorder(started())

@@ -1,8 +1,10 @@
 """Runs with given curves and settings, written by the real writers but with no training."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from onnx import helper
 
 from tests.support.saved_runs import SPEC, checkpoint_of, launch, started
@@ -14,6 +16,8 @@ from trainers.state import BrainState
 
 
 def git(*words):
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     done = subprocess.run(["git", *identity, *words], check=True, capture_output=True, text=True)
     return done.stdout.strip()
