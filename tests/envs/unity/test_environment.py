@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.driving import PATIENCE, next_step, wait_until, zero_actions
+from tests.support.wine import needs_large_sends, needs_socket_owners
 from trainers.envs.base import Actions, BehaviorId, GameClosed, PlayerLost, Statistic
 from trainers.envs.unity import environment, messages, server
 from trainers.envs.unity.channels import STATISTICS, engine_records, parameter_records
@@ -192,11 +193,13 @@ def large_step():
     return wire.step({NAME: [wire.entry(0, wire.floats([0.5] * 1_200_000))]}, BRAINS)
 
 
+@needs_large_sends
 def test_message_above_4_mib(editor):
     editor.send(large_step())
     assert next_step(editor.players).behaviors[0].decisions.observations[0].sum() == 600_000
 
 
+@needs_large_sends
 def test_message_above_the_limit_is_refused(open_editor, monkeypatch):
     monkeypatch.setattr(server, "MAX_MESSAGE_BYTES", 2**20)
     editor = open_editor()
@@ -238,6 +241,7 @@ def test_the_editor_has_no_time_limit_and_gets_one_hint(open_editor, caplog, mon
     assert editor.players.poll(0.25) == []
 
 
+@needs_socket_owners
 def test_a_port_serves_one_player(editor, open_editor):
     stranger = open_editor(editor.players, editor.port)
     for request in (wire.hello(), wire.step({}), wire.request(messages.CLOSING), b"\xff"):
@@ -280,6 +284,7 @@ def test_a_player_may_renew_a_connection_that_went_idle(editor, open_editor):
     assert open_editor(editor.players, editor.port).walk(brains=[]).player == 0
 
 
+@needs_socket_owners
 def test_listens_on_loopback_only(editor):
     hosts = {link.laddr.ip.removeprefix("::ffff:") for link in links(editor.port) if not link.raddr}
     assert {"127.0.0.1"} <= hosts <= {"127.0.0.1", "::1"}
