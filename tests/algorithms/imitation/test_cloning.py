@@ -80,7 +80,7 @@ def test_an_offline_bc_file_trains_and_says_what_a_resume_lacks(tmp_path, demos)
     assert settings.default_settings.behavioral_cloning.samples_per_update == 320
     assert learned_score(settings, aim) > SOLVED
     arrays = api.load_run(tmp_path / "ppo").checkpoint().brains["Quiz"].arrays
-    assert arrays["cloning/adam/steps"] == 100 * 3 * 5  # an update per 3 exchanges, of 3 passes
+    assert arrays["cloning/adam/steps"] == 150 * 3 * 5  # an update per 2 exchanges, of 3 passes
 
     shutil.rmtree(tmp_path / "demos")
     resume = api.parse_override("checkpoint_settings.resume=true")
