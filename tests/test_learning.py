@@ -68,7 +68,7 @@ def test_endless_episodes_are_played_for_max_steps_and_learned_from_at_the_full_
     settings = quiz_settings(tmp_path, max_steps=50 * AGENTS, time_horizon=1000)
     api.train(settings, env=game, callbacks=[lambda event, _: events.append(event)])
     (update,) = (event for event in events if isinstance(event, Updated))
-    assert (update.step, len(update.returns), len(game.shown)) == (1600, 1600, 2000 - 51)
+    assert (update.step, len(update.returns), len(game.shown)) == (1600, 1600, 2000 - 50)
     assert update.scalars["Policy/Learning Rate"] == pytest.approx(3e-3)
 
 

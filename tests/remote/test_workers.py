@@ -228,6 +228,7 @@ def test_self_play_on_workers_changes_sides_and_learns_from_no_opponent(tmp_path
 @pytest.mark.parametrize(
     ("game", "trainer", "hyper"),
     [
+        ("balance", "ppo", {"buffer_size": 10_240}),  # more than the run has
         ("dungeon", "poca", {"batch_size": 64, "buffer_size": 512}),
         ("balance", "sac", {"steps_per_update": 20}),
         ("balance", "ensemble", {"steps_per_round": 1000, "max_updates": 1}),
