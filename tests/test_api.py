@@ -62,7 +62,8 @@ def test_a_resume_goes_on_with_the_saved_state_and_seed(tmp_path):
     seed, before = first.settings.env_settings.seed, weights(first)
     settings = quiz_settings(tmp_path, seed=-1, max_steps=864, run={"resume": True})
     after = weights(api.train(settings, env=echo()))
-    assert (before["adam/steps"], after["adam/steps"]) == (24, 36)
+    # A full buffer takes 12 steps, and what is left at max_steps takes 3.
+    assert (before["adam/steps"], after["adam/steps"]) == (27, 42)
     assert (first.brains["Quiz"].step, first.settings.env_settings.seed) == (864, seed)
 
 
