@@ -17,7 +17,7 @@ from trainers.envs.standin.academy import Academy
 from trainers.envs.standin.encoding import wire_name
 from trainers.envs.standin.options import parse_options
 from trainers.envs.unity import messages
-from trainers.envs.unity.server import Call, Switchboard
+from trainers.envs.unity.server import GrpcCall, GrpcServer
 from trainers.errors import GameError
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
@@ -41,19 +41,19 @@ def player_limit(game: Game, decisions: int, folder: Path) -> Bound:
     replies = scripted_replies(game, decisions // game.players)
     player, ports = game.write(folder), free_ports(game.players)
     left = {port: iter(replies) for port in ports}
-    with contextlib.ExitStack() as players, contextlib.closing(Switchboard()) as board:
+    with contextlib.ExitStack() as players, contextlib.closing(GrpcServer()) as board:
         for port in ports:
             if not board.listen(port):
                 raise GameError(f"Port {port} was taken. Try again.")
             command = [str(player), "--mlagents-port", str(port)]
             players.enter_context(running(command, stderr=subprocess.DEVNULL))
 
-        def receive() -> list[Call]:
+        def receive() -> list[GrpcCall]:
             if calls := board.receive(PATIENCE_SECONDS):
                 return calls
             raise GameError(f"A player of {player} went silent.")
 
-        calls: list[Call] = []
+        calls: list[GrpcCall] = []
         while len(calls) < len(ports):  # so that they start together
             calls += receive()
         unsent = len(ports) * len(replies)

@@ -27,8 +27,8 @@ import psutil
 from runner import ROOT, Game, every_brain, family, free_ports, scene_settings, verdict
 
 from trainers import api
+from trainers.distributed.cluster import ray_session
 from trainers.events import Event, LessonChanged, Played, Updated
-from trainers.remote.cluster import ray_session
 from trainers.settings.run import RunSettings
 
 sys.path.append(str(ROOT))
@@ -171,7 +171,7 @@ def cost_of_a_decision(folder: Path, scene: str, steps: int) -> None:
         if isinstance(event, Updated):
             marks.append((event.step, time.process_time()))
 
-    with mock.patch("trainers.remote.link.pickle", loads=loads):
+    with mock.patch("trainers.distributed.handle.pickle", loads=loads):
         api.train(in_folder(settings, folder, env_path=scene, workers=1, seed=1), callbacks=[watch])
     received = sum(len(call.args[0]) for call in loads.call_args_list)
     (first, began), (last, ended) = marks[1], marks[-1]

@@ -178,7 +178,9 @@ def main() -> None:
     if unknown := [task for task in options.tasks if task not in known]:
         parser.error(f"unknown task {', '.join(unknown)}; choose from {', '.join(known)}")
 
-    importlib.import_module("trainers.brains.learner")  # or the first run would pay for TensorFlow
+    importlib.import_module(
+        "trainers.training.learner"
+    )  # or the first run would pay for TensorFlow
     with tempfile.TemporaryDirectory() as temporary:
         try:
             sys.exit(0 if run(options, (options.results or Path(temporary)).resolve()) else 1)

@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 
 from tests.support.batches import piece
-from trainers.algorithms.experience import Experience
-from trainers.algorithms.imitation.cloner import Cloner
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.imitation.cloner import CloningOptimizer
 from trainers.algorithms.imitation.demonstrations import recorded_episodes
-from trainers.algorithms.trainer import Brief
-from trainers.envs.unity.demo import read_demo
-from trainers.envs.unity.demo_table import recorded_spec
+from trainers.demos.reader import read_demo
+from trainers.demos.table import recorded_spec
 from trainers.errors import BrainyardError
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
@@ -42,22 +42,22 @@ def split(episodes: Sequence[Trajectory]) -> tuple[Sequence[Trajectory], Sequenc
 
 def cloned(spec: BehaviorSpec, episodes: Sequence[Trajectory], seed: int) -> PolicyNetwork:
     """Fit a new policy to most of the episodes, and keep the weights that suit the others best."""
-    shown, checked = (Experience(part, 1) for part in split(episodes))
+    shown, checked = (RolloutBatch(part, 1) for part in split(episodes))
     settings = BehaviorSettings(network_settings=NetworkSettings(normalize=True))
-    brief = Brief("clone", spec, settings, np.random.default_rng(seed))
-    network = PolicyNetwork(spec, settings.network_settings, brief.rng)
+    context = TrainerContext("clone", spec, settings, np.random.default_rng(seed))
+    network = PolicyNetwork(spec, settings.network_settings, context.rng)
     network.normalizer.update(dict(enumerate(shown.observations)))
-    cloner, candidates = Cloner(brief, network, shown, BATCH_SIZE), []
+    cloner, candidates = CloningOptimizer(context, network, shown, BATCH_SIZE), []
     for _ in range(ROUNDS):
         cloner.learn(STEPS, LEARNING_RATE)
         figures = {name: ours for name, (ours, _) in measure(network, checked).items()}
         merit = figures.get("Accuracy", 0) - figures.get("Squared error", 0)
-        candidates.append((merit, network.arrays()))
-    network.assign(max(candidates, key=lambda candidate: candidate[0])[1])
+        candidates.append((merit, network.state_dict()))
+    network.load_state_dict(max(candidates, key=lambda candidate: candidate[0])[1])
     return network
 
 
-def measure(network: PolicyNetwork, held: Experience) -> dict[str, tuple[float, float]]:
+def measure(network: PolicyNetwork, held: RolloutBatch) -> dict[str, tuple[float, float]]:
     """Give the policy's figure and the best constant's, for each kind of action."""
     policy, _ = network.policy(held.observed(np.arange(len(held.rows))), held.masks, None)
     figures = {}
@@ -85,7 +85,7 @@ def main() -> None:
         demo = read_demo(path)
         spec = recorded_spec(demo)
         shown, rest = split(recorded_episodes(demo, spec))
-        held, steps = Experience(rest, 1), sum(episode.steps for episode in shown)
+        held, steps = RolloutBatch(rest, 1), sum(episode.steps for episode in shown)
         runs = [measure(cloned(spec, shown, seed), held) for seed in range(options.seeds)]
         for name, (_, constant) in runs[0].items():
             ours = [run[name][0] for run in runs]

@@ -18,7 +18,6 @@ import numpy as np
 import psutil
 from pydantic import BaseModel
 
-from trainers.arrays import Array
 from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.standin.executable import write_player
 from trainers.errors import BrainyardError
@@ -27,6 +26,7 @@ from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings
+from trainers.specs import Array
 
 ROOT = Path(__file__).resolve().parents[1]
 BRAINYARD = (sys.executable, str(ROOT / "learn.py"))

@@ -22,11 +22,11 @@ from published import EVALUATION_SEEDS, TARGETS, print_table, score_cells
 from runner import ROOT, every_brain, verdict
 
 from trainers import api
-from trainers.algorithms.ledger import Ledger
 from trainers.algorithms.sac.trainer import SACTrainer
-from trainers.brains.learner import Learner
+from trainers.algorithms.state import TrainerState
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings
+from trainers.training.learner import Learner
 
 LARGEST_SHARE = 0.05
 PENDULUM, BALANCE = "gym:Pendulum-v1", "balance"
@@ -96,9 +96,9 @@ def publishing(folder: Path, seeds: Sequence[int]) -> bool:
     for index, (name, (game, changes)) in enumerate(WORK.items()):
         overrides = map(every_brain, changes, changes.values())
         with (
-            timed(Ledger, "update") as updates,
+            timed(TrainerState, "update") as updates,
             timed(SACTrainer, "update") as learning,
-            timed(Ledger, "_normalize") as normalizing,
+            timed(TrainerState, "_normalize") as normalizing,
             timed(Learner, "policy") as sessions,
         ):
             api.train(load(game, seeds[0], folder / str(index), *overrides))

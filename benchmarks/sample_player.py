@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from runner import free_ports
 
-from trainers.arrays import Array, BoolArray
+from trainers.demos.recorder import DemoRecorder
 from trainers.envs.base import Actions, Decisions
 from trainers.envs.launch import open_environment
 from trainers.envs.scenes.catalog import SCENES
@@ -17,11 +17,10 @@ from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script
 from trainers.envs.standin.options import parse_options
 from trainers.envs.standin.player import play
-from trainers.envs.unity.recorder import DemoRecorder
 from trainers.networks.vision import DESIGNS
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
-from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, ObservationSpec
 
 ACTIONS = ActionSpec(2, (3, 2))
 CAMERA_WORDS = ("Grid", "Visual")  # in Unity's behaviors that look through the default encoder

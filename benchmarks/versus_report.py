@@ -14,8 +14,8 @@ from PIL import Image
 from published import print_table
 from runner import ACTIVITIES, WINDOW, Game, Result, verdict
 
-from trainers.confidence import student_quantile
 from trainers.envs.scenes.scores import measure_scores
+from trainers.runs.confidence import student_quantile
 
 OF_BOUND = 0.7  # stands in for a ratio that the players or the arithmetic rule out
 OF_RATIO = 0.75  # of a row's ratio, for the time to reward in a long run

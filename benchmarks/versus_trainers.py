@@ -27,7 +27,7 @@ from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scores import mean_rewards
 from trainers.errors import BrainyardError
-from trainers.report.estimates import lead
+from trainers.experiments.report.estimates import lead
 
 RATIO = 3
 SCORING_SEED, SCORING_AGENTS = 1000, 1200

@@ -186,7 +186,7 @@ def test_an_update_that_fails_on_its_thread_does_not_cost_the_save(tmp_path, mon
         time.sleep(0.2)
         raise MemoryError
 
-    monkeypatch.setattr("trainers.algorithms.ppo.PPOTrainer.update", fail)
+    monkeypatch.setattr("trainers.algorithms.ppo.trainer.PPOTrainer.update", fail)
     with pytest.raises(MemoryError):
         api.train(quiz_settings(tmp_path, threaded=True), env=echo(), stop=stop)
     assert api.load_run(tmp_path / "ppo").brains["Quiz"].step >= 256

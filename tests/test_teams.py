@@ -10,15 +10,15 @@ from tests.support.batches import played
 from tests.support.contests import ANSWER
 from tests.support.quizzes import quiz_settings
 from trainers import api
-from trainers.algorithms.catalog import open_ledger
-from trainers.algorithms.trainer import Brief
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.state import build_trainer
 from trainers.cli.main import main
 from trainers.envs.scenes.catalog import SCENES, load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scores import mean_rewards
 from trainers.events import BrainStarted, LessonChanged, Played, Updated
 from trainers.rollout.policy import SnapshotPolicy
-from trainers.rollout.trajectory import Mates
+from trainers.rollout.trajectory import GroupmateSteps
 from trainers.settings.shipped import shipped_path
 
 
@@ -176,7 +176,7 @@ def test_poca_in_self_play_learns_from_group_rewards_what_only_memory_holds(
     contest, memory, monkeypatch
 ):
     if memory:  # a long run's path, which no other test takes
-        monkeypatch.setattr("trainers.algorithms.poca.STEPS_WORTH_COMPILING", 0)
+        monkeypatch.setattr("trainers.algorithms.poca.trainer.STEPS_WORTH_COMPILING", 0)
     network = BRAIN["network_settings"] | {"memory": memory}
     brain = BRAIN | {"trainer_type": "poca", "network_settings": network, "max_steps": 10_000}
     (rate,) = contest("Recall", Recall=brain)
@@ -193,16 +193,16 @@ def test_ppo_and_sac_learn_in_turns_under_two_names(contest):
 def test_poca_learns_on_when_groups_grow_and_shrink(tmp_path):
     settings = quiz_settings(tmp_path, trainer_type="poca").for_behavior("A")
     rng = np.random.default_rng(0)
-    ledger = open_ledger(Brief("A", ANSWER, settings, rng))
-    policy = SnapshotPolicy(ledger.snapshot, ANSWER, rng)
+    trainer_state = build_trainer(TrainerContext("A", ANSWER, settings, rng))
+    policy = SnapshotPolicy(trainer_state.snapshot, ANSWER, rng)
 
     def with_mates(count):
         shape = (41, count)
         seen, nothing = np.ones((*shape, 1), np.float32), np.zeros((*shape, 0), np.float32)
         chosen, present = np.zeros((*shape, 1), np.int32), rng.random(shape) < 0.5
-        mates = Mates([seen], nothing, chosen, present, np.ones(40, np.float32))
+        mates = GroupmateSteps([seen], nothing, chosen, present, np.ones(40, np.float32))
         return played(policy, ANSWER, 40, rng)._replace(mates=mates)
 
     for counts in ([1, 1], [1, 4], [2, 2]):
-        report = ledger.update([with_mates(count) for count in counts], 100)
+        report = trainer_state.update([with_mates(count) for count in counts], 100)
         assert report.scalars["Losses/Baseline Loss"] > 0

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from trainers.arrays import Array, FloatArray
 from trainers.envs.base import Statistic
 from trainers.settings.behavior import BehaviorSettings
-from trainers.specs import BehaviorSpec
+from trainers.specs import Array, BehaviorSpec, FloatArray
 
 
 class Episode(NamedTuple):

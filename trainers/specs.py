@@ -1,7 +1,10 @@
 """What a behavior observes and how it acts."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -63,3 +66,17 @@ class BehaviorSpec:
 
     def __str__(self) -> str:
         return f"observations: {', '.join(map(str, self.observations))}; actions: {self.actions}"
+
+
+Array = NDArray[Any]
+FloatArray = NDArray[np.float32]
+IntArray = NDArray[np.int32]
+BoolArray = NDArray[np.bool_]
+
+
+def widened(table: Array, record: np.dtype[np.void]) -> Array:
+    """Copy a table into records that have more fields, or larger ones. What is new is zero."""
+    wider = np.zeros(table.shape, record)
+    for name in table.dtype.names or ():
+        wider[name][tuple(map(slice, table[name].shape))] = table[name]
+    return wider

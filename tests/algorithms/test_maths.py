@@ -2,9 +2,9 @@ import keras
 import numpy as np
 import pytest
 
-from trainers.algorithms.adam import Adam
-from trainers.algorithms.losses import Targets, overshoot, ppo_losses
-from trainers.algorithms.ppo import scheduled_rates
+from trainers.algorithms.optimize import Adam
+from trainers.algorithms.ppo.losses import PPOTargets, overshoot, ppo_losses
+from trainers.algorithms.ppo.trainer import scheduled_rates
 from trainers.algorithms.returns import discounted_sums, explained_variance, generalized_advantages
 from trainers.networks.actions import ActionDistribution
 from trainers.settings.behavior import PPOHyperparameters
@@ -42,7 +42,7 @@ def test_explained_variance():
 
 def losses(ratios, advantages, errors, real):
     ratios, advantages, errors, real = map(np.float32, (ratios, advantages, errors, real))
-    targets = Targets(0 * ratios, advantages[:, None], 0 * errors[:, None], real)
+    targets = PPOTargets(0 * ratios, advantages[:, None], 0 * errors[:, None], real)
     return np.array(ppo_losses(np.log(ratios), 2 + 0 * errors, errors[:, None, None], targets, 0.2))
 
 
@@ -56,7 +56,7 @@ def test_each_component_is_clipped_by_itself():
 @pytest.mark.parametrize(("epsilon", "expected"), [(0.5, np.log(2) / 4), (1.0, 0), (2.0, 0)])
 def test_only_a_fall_beyond_twice_the_clip_range_is_an_overshoot(epsilon, expected):
     ratios = np.float32([[0.125, 0.25], [0.5, 9], [1e-30, 1]])  # the last row is padding
-    targets = Targets(0 * ratios, None, None, np.float32([1, 1, 0]))
+    targets = PPOTargets(0 * ratios, None, None, np.float32([1, 1, 0]))
     assert overshoot(np.log(ratios), targets, epsilon).numpy() == pytest.approx(expected, abs=1e-6)
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from tests.support.batches import piece, played
-from trainers.algorithms.catalog import open_ledger
-from trainers.algorithms.descent import Descent
-from trainers.algorithms.experience import Experience
-from trainers.algorithms.ppo import RewardScale
-from trainers.algorithms.replay import Replay
-from trainers.algorithms.trainer import Brief
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.evaluator import RolloutEvaluator
+from trainers.algorithms.ppo.optimizer import PPOOptimizer
+from trainers.algorithms.ppo.trainer import RewardNormalizer
+from trainers.algorithms.state import build_trainer
 from trainers.errors import GameError
 from trainers.rollout.policy import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
@@ -29,7 +29,7 @@ def make(spec=PLAIN, network=None, threaded=False, **hyperparameters):
             "threaded": threaded,
         }
     )
-    return open_ledger(Brief("A", spec, settings, np.random.default_rng(0)))
+    return build_trainer(TrainerContext("A", spec, settings, np.random.default_rng(0)))
 
 
 def collect(trainer, *sizes, seed=0):
@@ -39,7 +39,7 @@ def collect(trainer, *sizes, seed=0):
 
 
 def test_sequences_point_at_steps_and_repeat_the_last_as_padding():
-    experience = Experience(collect(make(), 5, 2), 3)
+    experience = RolloutBatch(collect(make(), 5, 2), 3)
     assert experience.steps.tolist() == [[0, 1, 2], [3, 4, 4], [5, 6, 6]]
     assert experience.real.sum(1).tolist() == [3, 2, 2]
     assert experience.rows.tolist() == [0, 1, 2, 3, 4, 6, 7]
@@ -49,9 +49,9 @@ def test_sequences_point_at_steps_and_repeat_the_last_as_padding():
 def test_replayed_log_probabilities_equal_those_collected(spec, network):
     trainer = make(spec, network | {"normalize": True}, learning_rate=1e-2)
     length = 4 if network else 1
-    replay, old = Replay(trainer.network, length), collect(trainer, 9, 30)
+    replay, old = RolloutEvaluator(trainer.network, length), collect(trainer, 9, 30)
     trainer.update(old, 0)
-    new, old = Experience(collect(trainer, 7, 10, seed=1), length), Experience(old, length)
+    new, old = RolloutBatch(collect(trainer, 7, 10, seed=1), length), RolloutBatch(old, length)
     np.testing.assert_allclose(replay.log_probs(new), new.log_probs, atol=2e-5)
     assert not np.allclose(replay.log_probs(old), old.log_probs, atol=1e-3)
 
@@ -67,16 +67,21 @@ def test_the_critics_memory_carries_across_cuts_and_updates():
     trainer = make(network=MEMORY)
     (whole,) = collect(trainer, 17)
     whole = whole._replace(ending="interrupted")
-    expected = Replay(trainer.network, 17).appraise(Experience([whole], 17), FINITE)
+    expected = RolloutEvaluator(trainer.network, 17).evaluate_rollout(
+        RolloutBatch([whole], 17), FINITE
+    )
     cuts = [(0, 5, "horizon"), (5, 11, "horizon"), (11, 17, "interrupted")]
     first, second, third = (piece(whole, *cut) for cut in cuts)
 
-    replay = Replay(trainer.network, 4)
-    found = [replay.appraise(Experience(each, 4), FINITE) for each in ([first, second], [third])]
+    replay = RolloutEvaluator(trainer.network, 4)
+    found = [
+        replay.evaluate_rollout(RolloutBatch(each, 4), FINITE)
+        for each in ([first, second], [third])
+    ]
     for field in ("estimates", "next_values"):
         joined = np.concatenate([getattr(each, field) for each in found])
         np.testing.assert_allclose(joined, getattr(expected, field), atol=1e-6)
-    forgetful = replay.appraise(Experience([third], 4), FINITE)
+    forgetful = replay.evaluate_rollout(RolloutBatch([third], 4), FINITE)
     assert not np.allclose(forgetful.estimates, expected.estimates[11:], atol=1e-3)
 
 
@@ -94,12 +99,14 @@ def test_padding_counts_towards_a_full_buffer():
 
 def test_any_amount_of_data_uses_one_compiled_update(monkeypatch):
     traces = []
-    differentiate = Descent._differentiate
-    monkeypatch.setattr(Descent, "_differentiate", lambda *a: traces.append(1) or differentiate(*a))
+    differentiate = PPOOptimizer._differentiate
+    monkeypatch.setattr(
+        PPOOptimizer, "_differentiate", lambda *a: traces.append(1) or differentiate(*a)
+    )
     trainer = make()
-    before = trainer.network.arrays()
+    before = trainer.network.state_dict()
     trainer.compile()
-    np.testing.assert_equal(trainer.network.arrays(), before)
+    np.testing.assert_equal(trainer.network.state_dict(), before)
     for size in (33, 50, 200):
         trainer.update(collect(trainer, size), 0)
     assert len(traces) == 1
@@ -127,7 +134,7 @@ def test_an_update_that_overflows_is_rolled_back_and_five_stop_the_run(caplog):
     assert "rolled back" in caplog.text
     assert trainer.snapshot is snapshot
     np.testing.assert_equal(
-        trainer.network.arrays(), {n: arrays[n] for n in trainer.network.arrays()}
+        trainer.network.state_dict(), {n: arrays[n] for n in trainer.network.state_dict()}
     )
     assert trainer.update([good], 0) is not None
     for _ in range(4):
@@ -176,7 +183,7 @@ def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_polic
     trainer = make(threaded=threaded)
     (fresh,) = collect(trainer, 3)
     stale = fresh._replace(log_probs=fresh.log_probs - np.log(np.float32([[0.5], [1.5], [9]])))
-    anchor, weights = trainer.trainer._anchor(Experience([stale], 1))
+    anchor, weights = trainer.trainer._anchor(RolloutBatch([stale], 1))
     np.testing.assert_allclose(anchor, (fresh if threaded else stale).log_probs, atol=1e-5)
     np.testing.assert_allclose(weights[:, 0], [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)
 
@@ -184,9 +191,9 @@ def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_polic
 def test_only_a_threaded_update_keeps_momentum_from_carrying_an_action_far_past_the_clip():
     def deepest_fall(threaded):
         trainer = make(threaded=threaded, learning_rate=3e-2, num_epoch=10)
-        experience = Experience(data := collect(trainer, 160), 1)
+        experience = RolloutBatch(data := collect(trainer, 160), 1)
         trainer.update(data, 0)
-        falls = experience.log_probs - Replay(trainer.network, 1).log_probs(experience)
+        falls = experience.log_probs - RolloutEvaluator(trainer.network, 1).log_probs(experience)
         return np.quantile(falls, 0.99)
 
     assert deepest_fall(threaded=True) < deepest_fall(threaded=False) / 1.5
@@ -228,7 +235,8 @@ def test_a_first_update_of_a_few_steps_has_normalized_inputs():
 @pytest.mark.parametrize("rewards", [[0, 1, 0, 3], [2, 2, 2, 2], [0, 0, 0, 0]])
 def test_normalized_rewards_do_not_depend_on_their_unit(rewards):
     large, small = (
-        RewardScale()(np.float32(rewards) * unit, 0.9, np.ones(4, bool)) for unit in (1e3, 1e-5)
+        RewardNormalizer()(np.float32(rewards) * unit, 0.9, np.ones(4, bool))
+        for unit in (1e3, 1e-5)
     )
     np.testing.assert_allclose(small, large, rtol=1e-5)
     assert (large.max() > 1) == any(rewards)

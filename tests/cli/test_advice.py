@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from trainers import advice
 from trainers.cli import evaluate, learn
 from trainers.cli.arguments import parse
-from trainers.errors import OutputError
+from trainers.errors import OutputError, advice
 
 
 def pasted(text):

@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from trainers import api
-from trainers.advice import program
 from trainers.cli.arguments import parse
 from trainers.cli.learn import USAGE
 from trainers.cli.paste import play_command, resume_command
 from trainers.errors import ChangedNetworkError
+from trainers.errors.advice import program
 from trainers.runs.record import Recorder
 from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_settings

@@ -9,14 +9,14 @@ import pytest
 from tests.support.experiments import make_run
 from tests.support.saved_runs import contents
 from trainers.cli import sweep
+from trainers.distributed.cluster import ClusterError
 from trainers.envs import launch
 from trainers.errors import GameError
-from trainers.remote.cluster import ClusterError
+from trainers.experiments.sweeps.folder import SweepFolder
+from trainers.experiments.sweeps.record import Trial, read_record
 from trainers.runs.masking import masked_copy
 from trainers.settings.load import load_settings
 from trainers.settings.secrets import Secrets
-from trainers.sweeps.folder import SweepFolder
-from trainers.sweeps.record import Trial, read_record
 
 SECRET = "made-up-value"
 IN_CONFIG = f"env_settings:\n  env_args:  # for the server\n  - --token\n  - {SECRET}\n"

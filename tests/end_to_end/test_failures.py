@@ -76,7 +76,7 @@ def test_a_game_that_turns_to_nan_is_saved_and_stopped(brainyard):
 
 
 def test_a_failed_export_keeps_the_checkpoint_and_export_rebuilds_the_model(brainyard, monkeypatch):
-    from trainers.brains.learner import Learner
+    from trainers.training.learner import Learner
 
     export, unwritten = Learner.model, {}
 

@@ -11,7 +11,7 @@ from tests.support.saved_runs import contents, settings_for
 from trainers.api import load_run
 from trainers.runs.folder import RunFolder
 from trainers.runs.metrics import read_metrics
-from trainers.state import Checkpoint
+from trainers.runs.state import Checkpoint
 
 LESSONS = """\
 environment_parameters:

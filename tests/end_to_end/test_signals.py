@@ -17,7 +17,7 @@ from trainers.runs.metrics import read_metrics
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
-ENDLESS = ["--set=behaviors.*.max_steps=1e9", "--set=behaviors.*.checkpoint_interval=1e9"]
+IGNORE_DONE = ["--set=behaviors.*.max_steps=1e9", "--set=behaviors.*.checkpoint_interval=1e9"]
 # Makes standard input the controlling terminal, then runs the rest of the command line.
 LOGIN = """
 import os, signal, sys
@@ -30,7 +30,7 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 @pytest.fixture
 def training(project):
     game = write_player(project / "game", "balance", "--sleep-ms", "2")
-    return ["config.yaml", "--env", game, "--num-envs=2", "--base-port", free_port(), *ENDLESS]
+    return ["config.yaml", "--env", game, "--num-envs=2", "--base-port", free_port(), *IGNORE_DONE]
 
 
 def await_learning(trainer, project, meanwhile=lambda: None):

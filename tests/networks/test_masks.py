@@ -3,12 +3,12 @@ import tensorflow as tf
 
 from trainers.networks.actions import ActionHead
 from trainers.networks.attention import AttentionPool
-from trainers.networks.layers import Layers
+from trainers.networks.layers import LayerBuilder
 from trainers.specs import ActionSpec
 
 
 def head():
-    return ActionHead(Layers(np.random.default_rng(0)), 1, ActionSpec(0, (2,)), 0, False)
+    return ActionHead(LayerBuilder(np.random.default_rng(0)), 1, ActionSpec(0, (2,)), 0, False)
 
 
 def test_the_largest_features_do_not_defeat_a_mask():
@@ -26,7 +26,7 @@ def test_no_gradient_flows_into_predicted_masks():
 
 def test_absent_entities_are_not_attended_to_however_large_the_scores():
     rng = np.random.default_rng(0)
-    layers = Layers(rng)
+    layers = LayerBuilder(rng)
     pool = AttentionPool(layers, 8)
     for name, variable in layers.variables.items():
         if name.startswith(("query", "key")):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trainers.networks.layers import Layers
+from trainers.networks.layers import LayerBuilder
 from trainers.networks.normalizer import Normalizer
 from trainers.specs import ObservationSpec
 
@@ -11,7 +11,7 @@ def column(values):
 
 
 def having_seen(*batches):
-    normalizer = Normalizer(Layers(np.random.default_rng(0)), [ObservationSpec((1,))], True)
+    normalizer = Normalizer(LayerBuilder(np.random.default_rng(0)), [ObservationSpec((1,))], True)
     for batch in batches:
         normalizer.update({0: column(batch)})
     return normalizer

@@ -6,8 +6,8 @@ from tests.support.batches import random_observations
 from trainers.errors import SettingsError
 from trainers.networks import device
 from trainers.networks.actor_critic import ActorCritic
+from trainers.networks.lstm import lstm_sequence, lstm_step
 from trainers.networks.normalizer import merge_moments, new_moments
-from trainers.networks.recurrent import lstm_sequence, lstm_step
 from trainers.networks.transfer import match_sensors, transfer
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec
@@ -41,7 +41,7 @@ def test_attention_ignores_order_and_absent_rows():
 
 
 def test_a_shared_critic_has_only_a_head_of_its_own():
-    names = [name for name in make([Sensor((3,))], shared=True).arrays() if "critic" in name]
+    names = [name for name in make([Sensor((3,))], shared=True).state_dict() if "critic" in name]
     assert names == ["critic/value/kernel", "critic/value/bias"]
 
 
@@ -57,8 +57,8 @@ def test_added_sensors_inputs_and_actions_leave_the_old_outputs_unchanged():
         Sensor((15,), stacked(3, 5)),
     ]
     new = make(sensors, ActionSpec(3, (4, 2)), seed=1, normalize=True)
-    result = transfer(old.arrays(), old.spec.observations, new.arrays(), sensors)
-    new.assign(result.arrays)
+    result = transfer(old.state_dict(), old.spec.observations, new.state_dict(), sensors)
+    new.load_state_dict(result.arrays)
 
     seen = random_observations(new.spec, 5, rng)
     newest = seen[3].reshape(5, 3, 5)[:, 1:, :3].reshape(5, 6)
@@ -74,7 +74,9 @@ def test_added_sensors_inputs_and_actions_leave_the_old_outputs_unchanged():
 
 def test_a_network_of_another_width_starts_afresh_and_not_at_zero():
     old, new = make([Sensor((4,))]), make([Sensor((4,)), Sensor((2,))], hidden_units=16)
-    result = transfer(old.arrays(), old.spec.observations, new.arrays(), new.spec.observations)
+    result = transfer(
+        old.state_dict(), old.spec.observations, new.state_dict(), new.spec.observations
+    )
     for name in ("actor/dense_0/from_sensor_0/kernel", "actor/dense_1/kernel"):
         assert name in result.fresh
         assert result.arrays[name].all()
@@ -125,7 +127,9 @@ def test_an_added_goal_and_image_channel_leave_the_old_outputs_unchanged(layers)
     old = make([Sensor((20, 20, 2))], num_layers=layers)
     sensors = [Sensor((20, 20, 3)), Sensor((2,), is_goal=True)]
     new = make(sensors, seed=1, num_layers=layers)
-    new.assign(transfer(old.arrays(), old.spec.observations, new.arrays(), sensors).arrays)
+    new.load_state_dict(
+        transfer(old.state_dict(), old.spec.observations, new.state_dict(), sensors).arrays
+    )
     seen = random_observations(new.spec, 5, np.random.default_rng(0))
     for found, expected in zip(outputs(new, seen), outputs(old, [seen[0][..., :2]]), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -7,12 +7,12 @@ import pytest
 from tests.support.batches import random_masks, random_observations
 from trainers.api import load_policy
 from trainers.errors import SettingsError
-from trainers.networks.convert import convert_policy
+from trainers.networks.export.convert import convert_policy
+from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.networks.unity_model import unity_model
 from trainers.rollout.model_policy import ModelPolicy
+from trainers.rollout.nan_guard import LARGEST
 from trainers.rollout.policy import Snapshot, SnapshotPolicy, model_inputs, open_session
-from trainers.rollout.screen import LARGEST
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec
 from trainers.specs import ObservationSpec as Sensor

@@ -15,11 +15,11 @@ from trainers.envs.base import (
     PlayerStep,
 )
 from trainers.errors import GameError
-from trainers.rollout import roster
+from trainers.rollout import agent_table
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.idle import idle_actions
 from trainers.rollout.policy import Decision
-from trainers.rollout.trajectory import Storing
+from trainers.rollout.trajectory import TrajectorySpec
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SPEC = BehaviorSpec((ObservationSpec((1,), "Eye"),), ActionSpec(1, (2,)))
@@ -52,7 +52,7 @@ class Table:
     """A collector whose game is whatever the test deals."""
 
     def __init__(self, horizon=100, mates=False, steps_left=None):
-        self.storing = horizon and Storing(horizon, mates, steps_left)
+        self.trajectory_spec = horizon and TrajectorySpec(horizon, mates, steps_left)
         self.collector = LocalCollector(self)
         self.queue, self.replies, self.resets = [], [], 0
         self.trajectories, self.episodes, self.abandoned, self.statistics = [], [], [], []
@@ -72,14 +72,14 @@ class Table:
     def deal(self, *steps):
         self.queue += steps
         while True:
-            harvest = self.collector.collect()
-            for behavior, spec, *_ in harvest.arrivals:
-                self.collector.add_behavior(behavior, spec, Counting(), self.storing)
-            self.trajectories += harvest.trajectories
-            self.episodes += harvest.finished.values()
-            self.abandoned += harvest.abandoned
-            self.statistics += harvest.statistics
-            if not (self.queue or harvest.arrivals):
+            collected = self.collector.collect()
+            for behavior, spec, *_ in collected.new_behaviors:
+                self.collector.add_behavior(behavior, spec, Counting(), self.trajectory_spec)
+            self.trajectories += collected.trajectories
+            self.episodes += collected.finished.values()
+            self.abandoned += collected.abandoned
+            self.statistics += collected.statistics
+            if not (self.queue or collected.new_behaviors):
                 return self
 
     @property
@@ -205,8 +205,8 @@ def test_a_run_stops_when_most_of_its_data_is_lost(period, stops):
 
 
 def test_agents_that_vanish_are_given_up_but_one_that_waits_is_not(monkeypatch):
-    monkeypatch.setattr(roster, "CROWDED", 16)
-    monkeypatch.setattr(roster, "PATIENCE", 20)
+    monkeypatch.setattr(agent_table, "CROWDED", 16)
+    monkeypatch.setattr(agent_table, "PATIENCE", 20)
     steps = [message({n: 1, n + 1: 1} | ({-1: 1} if n % 15 == 0 else {})) for n in range(600)]
     table = Table().deal(*steps, message(end={-1: 1}))
     assert len(table.abandoned) > 500

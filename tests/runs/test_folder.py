@@ -13,8 +13,8 @@ from tests.support.saved_runs import (
     started,
     train,
 )
-from trainers.advice import Command, command_line, running
 from trainers.errors import GameError, ModelError, OutputError
+from trainers.errors.advice import Command, command_line, running
 from trainers.runs.folder import RunFolder
 from trainers.runs.run import list_runs, load_run
 

@@ -23,8 +23,8 @@ from trainers.events import Finished, LessonChanged
 from trainers.runs.metrics import read_metrics
 from trainers.runs.summaries import Summaries
 from trainers.runs.summaries.pictures import camera_grid, value_heat_map
+from trainers.runs.summaries.statistics import RunningStats
 from trainers.runs.summaries.tags import statistic_tag
-from trainers.runs.summaries.tally import Tally
 from trainers.settings.behavior import RewardSignals
 from trainers.settings.run import RunSettings
 
@@ -290,7 +290,7 @@ def test_a_wrong_argument_is_named(tmp_path, kind, arguments, message):
 
 
 def test_a_tally_keeps_exact_moments_and_a_bounded_fair_sample():
-    tally = Tally("histogram")
+    tally = RunningStats("histogram")
     for value in range(50_000):
         tally.add(value)
     assert (tally.value, tally.std) == pytest.approx((24_999.5, np.arange(50_000).std()))

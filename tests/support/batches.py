@@ -3,7 +3,7 @@
 import numpy as np
 
 from trainers.envs.base import BehaviorId
-from trainers.rollout.trajectory import Origin, Trajectory
+from trainers.rollout.trajectory import EpisodeInfo, Trajectory
 
 
 def random_observations(spec, count, rng):
@@ -33,7 +33,7 @@ def played(policy, spec, steps, rng, *, episode=0, ending="terminal"):
         decisions.append(policy.decide(seen, masks[t : t + 1], memories[-1]))
         memories.append(decisions[-1].memory)
     return Trajectory(
-        Origin(BehaviorId("A"), episode, 0),
+        EpisodeInfo(BehaviorId("A"), episode, 0),
         ending,
         observations,
         masks,

@@ -10,9 +10,9 @@ from onnx import helper
 from tests.support.saved_runs import SPEC, checkpoint_of, launch, started
 from trainers.events import Finished
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
+from trainers.runs.state import BrainState
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Override, parse_override
-from trainers.state import BrainState
 
 
 def git(*words):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tests.support.quizzes import AGENTS, Quiz, says, signs
+from trainers.demos.recorder import DemoRecorder
 from trainers.envs.base import Actions
-from trainers.envs.unity.recorder import DemoRecorder
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 

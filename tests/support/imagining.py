@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from trainers.algorithms.ensemble.imagination import Imagination
+from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.ensemble.models import Prediction
-from trainers.algorithms.trainer import Brief
+from trainers.algorithms.ensemble.simulator import ModelSimulator
 from trainers.envs.base import BehaviorId
 from trainers.networks.actor_critic import ActorCritic
-from trainers.rollout.trajectory import Origin, Trajectory
+from trainers.rollout.trajectory import EpisodeInfo, Trajectory
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -24,11 +24,13 @@ def brief_for(spec, *, network=None, gamma=0.9, reward_function=None, **hyperpar
             "reward_signals": {"extrinsic": {"gamma": gamma}},
         }
     )
-    return Brief("A", spec, settings, np.random.default_rng(0), reward_function=reward_function)
+    return TrainerContext(
+        "A", spec, settings, np.random.default_rng(0), reward_function=reward_function
+    )
 
 
-def network_for(brief):
-    return ActorCritic(brief.spec, brief.settings.network_settings, False, brief.rng)
+def network_for(context):
+    return ActorCritic(context.spec, context.settings.network_settings, False, context.rng)
 
 
 class Known:
@@ -41,8 +43,10 @@ class Known:
         return Prediction(*self.rules(states, actions))
 
 
-def imagination_for(brief, rules):
-    return Imagination(brief, network_for(brief), Known(rules, brief.settings.ensemble.num_models))
+def imagination_for(context, rules):
+    return ModelSimulator(
+        context, network_for(context), Known(rules, context.settings.ensemble.num_models)
+    )
 
 
 def trajectory_of(seen, *, ending="horizon", episode=0, stage=0, spec=LINE, **fields):
@@ -60,5 +64,5 @@ def trajectory_of(seen, *, ending="horizon", episode=0, stage=0, spec=LINE, **fi
     }
     observations = [np.float32(seen).reshape(steps + 1, -1)]
     return Trajectory(
-        Origin(BehaviorId("A"), episode, stage), ending, observations, **blank | fields
+        EpisodeInfo(BehaviorId("A"), episode, stage), ending, observations, **blank | fields
     )

@@ -16,8 +16,8 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 import trainers
+from trainers.distributed.cluster import confined
 from trainers.envs.standin.executable import shell_script
-from trainers.remote.cluster import confined
 
 
 def serve(cpus, head):

@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 
 from tests.support.wire import Client, write_launcher
-from trainers.envs.unity.demo import read_demo
+from trainers.demos.reader import read_demo
 from trainers.envs.unity.messages import RESET, AgentInfoProto
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from trainers.events import BrainStarted, Finished
 from trainers.runs.folder import RunFolder
 from trainers.runs.record import Recorder
+from trainers.runs.state import BrainState, Checkpoint
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import CheckpointSettings, EnvSettings, RunSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from trainers.state import BrainState, Checkpoint
 
 SPEC = BehaviorSpec(
     (ObservationSpec((8,), "body"), ObservationSpec((20, 20, 3), "eye", "uint8")),

@@ -1,7 +1,7 @@
 """A watchdog for tests whose harvests come from no game."""
 
+from trainers.evaluation.watchdog import Watchdog
 from trainers.rollout.collector import LocalCollector
-from trainers.watchdog import Watchdog
 
 
 def stopped_watchdog():

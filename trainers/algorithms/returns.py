@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trainers.arrays import Array, BoolArray
+from trainers.specs import Array, BoolArray
 
 
 def discounted_sums(values: Array, discount: float, last: BoolArray) -> Array:

@@ -10,23 +10,23 @@ from trainers.runs.stop import StopRequest
 from trainers.settings.overrides import parse_override
 
 if TYPE_CHECKING:
+    from trainers.api.callbacks import Control
     from trainers.api.models import export, load_policy
     from trainers.api.playing import evaluate, evaluate_against, inspect_game, play
     from trainers.api.training import train
-    from trainers.control import Control
-    from trainers.report.curves import load_curves
-    from trainers.rivals.match import WinRate
-    from trainers.scoring import Score
+    from trainers.evaluation.match import WinRate
+    from trainers.evaluation.scoring import Score
+    from trainers.experiments.report.curves import load_curves
 
 # These need ONNX Runtime or TensorBoard, which resolving settings should not wait for.
 _ON_FIRST_USE = {
     "trainers.api.models": ("export", "load_policy"),
     "trainers.api.playing": ("evaluate", "evaluate_against", "inspect_game", "play"),
     "trainers.api.training": ("train",),
-    "trainers.control": ("Control",),
-    "trainers.report.curves": ("load_curves",),
-    "trainers.rivals.match": ("WinRate",),
-    "trainers.scoring": ("Score",),
+    "trainers.api.callbacks": ("Control",),
+    "trainers.experiments.report.curves": ("load_curves",),
+    "trainers.evaluation.match": ("WinRate",),
+    "trainers.evaluation.scoring": ("Score",),
 }
 
 __all__ = [

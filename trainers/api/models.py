@@ -12,7 +12,7 @@ from trainers.runs.layout import Which
 from trainers.runs.names import brain_folder
 from trainers.runs.run import Run
 from trainers.runs.run_json import DamagedRecordError
-from trainers.state import BrainState
+from trainers.runs.state import BrainState
 
 
 def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0) -> ModelPolicy:
@@ -37,7 +37,7 @@ def export(
     for behavior, state in run.checkpoint(checkpoint).brains.items():
         model = state.model
         if model is None:  # exporting failed in training
-            from trainers.brains.learner import rebuild_model
+            from trainers.training.learner import rebuild_model
 
             model = rebuild_model(behavior, state)
         if any(sensor.kind == "entities" for sensor in state.spec.observations):

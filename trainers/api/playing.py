@@ -6,27 +6,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from trainers.advice import command_line
+from trainers.api.callbacks import Callback, Control
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
-from trainers.brains.given import load_models, load_rival
-from trainers.control import Callback, Control
 from trainers.envs.base import Environment, GameClosed, PlayerStep
 from trainers.errors import ModelError
+from trainers.errors.advice import command_line
+from trainers.evaluation.match import WinRate, play_matches
+from trainers.evaluation.playback import play_models
+from trainers.evaluation.scoring import Score, score_behaviors
+from trainers.evaluation.watchdog import Watchdog
 from trainers.events import Finished, Observer
-from trainers.playback import play_models
-from trainers.rivals.match import WinRate, play_matches
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.harvest import Harvest
 from trainers.rollout.idle import idle_actions
+from trainers.rollout.model_files import load_models, load_rival
 from trainers.rollout.model_policy import ModelPolicy
+from trainers.rollout.trajectory import CollectResult
 from trainers.runs.layout import Which
 from trainers.runs.names import is_run, run_path
 from trainers.runs.run import load_run
 from trainers.runs.stop import StopRequest
-from trainers.scoring import Score, score_behaviors
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
-from trainers.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
@@ -56,7 +56,7 @@ def play(
         closing_game(env),
         _playing(settings, checkpoint, lesson, env, side_channels, emit, stop, record) as playing,
     ):
-        for _harvest in playing.harvests:
+        for _collected in playing.harvests:
             pass
     emit(Finished(stop.reason or "", complete=True))
 
@@ -124,7 +124,7 @@ def inspect_game(
 
 
 class _Playing(NamedTuple):
-    harvests: Iterator[Harvest]
+    harvests: Iterator[CollectResult]
     collector: LocalCollector
     models: Mapping[str, ModelPolicy]
 
@@ -166,6 +166,6 @@ def _recorded(
 ) -> contextlib.AbstractContextManager[Environment]:
     if folder is None:
         return contextlib.nullcontext(game)
-    from trainers.envs.unity.recorder import DemoRecorder
+    from trainers.demos.recorder import DemoRecorder
 
     return DemoRecorder(game, folder)

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from trainers.advice import TARGET, suggestion
 from trainers.errors import BrainyardError, SettingsError
+from trainers.errors.advice import TARGET, suggestion
 from trainers.runs.names import CONFIGURATION
 from trainers.runs.run import Run
 from trainers.settings.load import load_settings

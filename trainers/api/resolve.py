@@ -12,9 +12,9 @@ from trainers.errors import SettingsError
 from trainers.runs import names
 from trainers.runs.run import Run
 from trainers.settings import load
+from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import read_file
 from trainers.settings.overrides import Override, section
-from trainers.settings.report import Report
 from trainers.settings.run import RunSettings
 from trainers.settings.shipped import shipped_path
 
@@ -125,7 +125,7 @@ def _find_run_to_continue(default: Path, overrides: Sequence[Override]) -> RunSe
 
     The default config may be another project's. It is read only for where it keeps its runs.
     """
-    data = read_file(default, Report())
+    data = read_file(default, Diagnostics())
     place = [
         Override((part, key), data[part][key])
         for part, key in _NAMES_THE_RUN

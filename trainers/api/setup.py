@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainers.control import Callback, Control
-from trainers.curriculum import Curriculum
+from trainers.api.callbacks import Callback, Control
 from trainers.envs.base import Environment
 from trainers.envs.launch import open_environment
 from trainers.events import Event, Observer
 from trainers.settings.run import RunSettings
+from trainers.training.curriculum import Curriculum
 
 if TYPE_CHECKING:
     from mlagents_envs.side_channel import SideChannel

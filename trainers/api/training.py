@@ -7,32 +7,32 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trainers.api.callbacks import Callback, Control
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
-from trainers.brains.staff import Staff
-from trainers.control import Callback, Control
-from trainers.controller import Controller
+from trainers.distributed.cluster import ray_session, require_ray
 from trainers.envs.base import Environment
 from trainers.errors import SettingsError
 from trainers.events import Observer
-from trainers.remote.cluster import ray_session, require_ray
-from trainers.rivals.league import League
 from trainers.rollout.collector import LocalCollector
 from trainers.runs.early_stop import EarlyStop
 from trainers.runs.folder import RunFolder
 from trainers.runs.names import CONFIGURATION, is_run, run_path
 from trainers.runs.record import Recorder
 from trainers.runs.run import Run
+from trainers.runs.state import Checkpoint
 from trainers.runs.stop import StopRequest
 from trainers.runs.summaries import Summaries
+from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
-from trainers.state import Checkpoint
+from trainers.training.controller import Controller
+from trainers.training.factory import TrainerFactory
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
     from mlagents_envs.side_channel import SideChannel
 
-    from trainers.remote.collector import RemoteCollector
+    from trainers.distributed.collector import RemoteCollector
 
 logger = logging.getLogger(__name__)
 
@@ -60,10 +60,10 @@ def train(
         _check_workers(settings, env, side_channels)
         folder = stack.enter_context(RunFolder(settings))
         saved = folder.restored.brains if folder.restored else {}
-        staff = Staff(
+        factory = TrainerFactory(
             _as_trained(settings), saved, lambda: bool(stop.reason), reward_functions or {}
         )
-        stack.callback(staff.close)
+        stack.callback(factory.close)
         curriculum = open_curriculum(settings, settings.checkpoint_settings.lesson)
         if folder.restored:
             curriculum.restore(folder.restored.curriculum)
@@ -77,18 +77,18 @@ def train(
         stack.enter_context(record)
         summaries = stack.enter_context(Summaries(folder.path, settings))
         collector = stack.enter_context(_collector(settings, env, side_channels, folder.log_dir))
-        importlib.import_module("trainers.brains.learner")  # TensorFlow loads while players start
+        importlib.import_module("trainers.training.learner")  # TensorFlow loads while players start
 
         observers: list[Observer] = [record, summaries, EarlyStop(settings, stop)]
         emit = broadcast(observers, callbacks, Control(stop, summaries))
-        league = League(collector, settings, saved)
+        self_play = SelfPlayCollector(collector, settings, saved)
         folder.restored, saved = None, {}  # or a replay buffer would be held twice
 
         def checkpoint() -> Checkpoint:
-            brains = staff.states(record.model_metadata(), curriculum.lesson_start)
-            return Checkpoint(league.add_to(brains), curriculum.state())
+            brains = factory.states(record.model_metadata(), curriculum.lesson_start)
+            return Checkpoint(self_play.add_to(brains), curriculum.state())
 
-        Controller(settings, league, staff, curriculum, folder, emit, checkpoint).run(stop)
+        Controller(settings, self_play, factory, curriculum, folder, emit, checkpoint).run(stop)
     return Run(folder.path)
 
 
@@ -159,7 +159,7 @@ def _collector(
             yield LocalCollector(game)
         return
     with ray_session(settings.env_settings.ray_address):
-        from trainers.remote.collector import RemoteCollector  # needs Ray
+        from trainers.distributed.collector import RemoteCollector  # needs Ray
 
         with contextlib.closing(RemoteCollector(settings, log_dir)) as collector:
             yield collector

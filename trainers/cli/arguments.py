@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from docopt import DocoptExit, docopt
 
-from trainers.advice import Command
 from trainers.errors import BrainyardError
-from trainers.paths import typed_path
+from trainers.errors.advice import Command
+from trainers.settings.paths import typed_path
 
 Number = TypeVar("Number", int, float)
 

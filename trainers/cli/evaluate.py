@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainers.advice import suggestion
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.resolve import resolve
+from trainers.errors.advice import suggestion
 from trainers.runs.names import file_name, is_run, run_path
 from trainers.settings.run import RunSettings
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import yaml
 
-from trainers.advice import command_line
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.resolve import game_and_config
 from trainers.errors import GameError, OutputError
+from trainers.errors.advice import command_line
 from trainers.runs.names import file_name
 from trainers.settings.load import load_settings
 from trainers.specs import BehaviorSpec

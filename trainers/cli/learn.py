@@ -3,7 +3,6 @@
 import logging
 from pathlib import Path
 
-from trainers.advice import program, running, suggestion
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.main import COMMANDS
@@ -11,6 +10,7 @@ from trainers.cli.paste import play_command, recorded_files, resume_command, spe
 from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import ChangedNetworkError
+from trainers.errors.advice import program, running, suggestion
 from trainers.runs.masking import masked_copy
 from trainers.runs.names import CONFIGURATION, run_path
 from trainers.settings.secrets import Secrets

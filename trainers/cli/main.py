@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from trainers.advice import running
 from trainers.cli.arguments import UsageError, parse
 from trainers.errors import BrainyardError
+from trainers.errors.advice import running
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from trainers.cli.arguments import Arguments
 from trainers.errors import ModelError
-from trainers.paths import typed_path
-from trainers.report.listing import run_folders
+from trainers.experiments.report.listing import run_folders
 from trainers.runs import names
 from trainers.runs.run import missing_run
+from trainers.settings.paths import typed_path
 from trainers.settings.run import CheckpointSettings
 
 RUN_HELP = 'A run is a run id, a pattern of ids such as "wide-*", or a run\'s folder.'

@@ -5,15 +5,15 @@ import itertools
 from pathlib import Path
 from typing import NamedTuple
 
-from trainers.advice import Command, command_line
 from trainers.cli.arguments import Arguments
 from trainers.cli.main import COMMANDS
 from trainers.cli.resolve import game_and_config, is_config
 from trainers.errors import BrainyardError
+from trainers.errors.advice import Command, command_line
 from trainers.runs.names import CONFIGURATION, run_path
-from trainers.settings.curricula import is_sampler_file
+from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import read_file
-from trainers.settings.report import Report
+from trainers.settings.legacy.curricula import is_sampler_file
 from trainers.settings.run import CheckpointSettings, RunSettings
 
 
@@ -92,7 +92,7 @@ def _option_for(source: Path, copy: Path, *, is_first: bool) -> str:
         return f"--config={source}"
     if copy.parent.name != "files":  # it was copied with its folder
         return f"--curriculum={source.parent}"
-    if is_sampler_file(read_file(source, Report())):
+    if is_sampler_file(read_file(source, Diagnostics())):
         return f"--sampler={source}"
     return f"--curriculum={source}"
 

@@ -8,7 +8,7 @@ from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders
 from trainers.errors import OutputError
-from trainers.report.page import render_report
+from trainers.experiments.report.page import render_report
 from trainers.runs.console.stream import SafeStream, printable
 from trainers.runs.durable import write_atomically
 

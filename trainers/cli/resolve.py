@@ -10,8 +10,8 @@ from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.flags import typed_overrides
 from trainers.cli.main import COMMANDS
 from trainers.envs.scenes.catalog import SCENES
-from trainers.paths import typed_path
 from trainers.settings.overrides import section
+from trainers.settings.paths import typed_path
 
 if TYPE_CHECKING:
     from trainers.api.resolve import Resolved

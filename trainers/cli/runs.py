@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
-from trainers.advice import command_line
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
-from trainers.paths import typed_path
-from trainers.report.comparison import SHORT_HASH, compare_runs, name_runs, word_history
-from trainers.report.listing import Overview, overview, run_folders
+from trainers.errors.advice import command_line
+from trainers.experiments.report.comparison import SHORT_HASH, compare_runs, name_runs, word_history
+from trainers.experiments.report.listing import Overview, overview, run_folders
+from trainers.experiments.sweeps.record import FILE_NAME as SWEEP_RECORD
 from trainers.runs import names
 from trainers.runs.console.stream import SafeStream, printable
 from trainers.runs.console.wording import figure
 from trainers.runs.run import load_run
-from trainers.sweeps.record import FILE_NAME as SWEEP_RECORD
+from trainers.settings.paths import typed_path
 
 if TYPE_CHECKING:
-    from trainers.report.trace import Source
+    from trainers.experiments.report.provenance import Source
 
 logger = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ def _comparison(folders: Sequence[Path]) -> Answer:
 
 
 def _trace(model: Path, results: Path) -> Answer:
-    from trainers.report.trace import trace_model
+    from trainers.experiments.report.provenance import trace_model
 
     trace = trace_model(model, results)
     sources = [_source_facts(source) for source in trace.sources]

@@ -8,32 +8,32 @@ from pathlib import Path
 
 from rich.table import Table
 
-from trainers.advice import command_line, program
-from trainers.brains.origins import initial_run
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, results_folder
 from trainers.cli.resolve import game_and_config, resolve
+from trainers.distributed.cluster import LOCAL, ClusterError, ray_session, require_ray
 from trainers.envs.launch import is_unity
 from trainers.envs.unity.process import find_executable
 from trainers.errors import BrainyardError, SettingsError
-from trainers.paths import typed_path
-from trainers.remote.cluster import LOCAL, ClusterError, ray_session, require_ray
+from trainers.errors.advice import command_line, program
+from trainers.experiments.sweeps.base_config import BaseConfig
+from trainers.experiments.sweeps.check import check_plan
+from trainers.experiments.sweeps.folder import LOGS, SweepFolder
+from trainers.experiments.sweeps.nodes import allot, check_nodes, live_nodes
+from trainers.experiments.sweeps.ranking import standings
+from trainers.experiments.sweeps.record import Setup, SweepRecord
+from trainers.experiments.sweeps.space import MAX_TRIALS, read_plan
+from trainers.experiments.sweeps.wording import table_rows, word_verdict
 from trainers.runs.console.stream import open_console, printable
 from trainers.runs.names import file_name, unused_id_option
 from trainers.runs.stop import StopRequest, stop_on_signals
 from trainers.settings.compare import differences
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import section
+from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
-from trainers.sweeps.check import check_plan
-from trainers.sweeps.folder import LOGS, SweepFolder
-from trainers.sweeps.nodes import allot, check_nodes, live_nodes
-from trainers.sweeps.plan import MAX_TRIALS, read_plan
-from trainers.sweeps.ranking import standings
-from trainers.sweeps.recipe import Recipe
-from trainers.sweeps.record import Record, Setup
-from trainers.sweeps.wording import table_rows, word_verdict
+from trainers.training.restore import initial_run
 
 logger = logging.getLogger(__name__)
 
@@ -141,7 +141,7 @@ def _read_setup(arguments: Arguments) -> tuple[Setup, Path]:
     return setup, typed_path(settings.checkpoint_settings.results_dir)
 
 
-def _read_recipe(arguments: Arguments) -> tuple[Recipe, RunSettings]:
+def _read_recipe(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
     settings, (config, *others) = resolve(arguments)
     if settings.env_settings.env_path is None:
         raise UsageError("Name a game to sweep on. The Editor cannot be started for each run.")
@@ -160,7 +160,7 @@ def _read_recipe(arguments: Arguments) -> tuple[Recipe, RunSettings]:
         inference=False,
         initialize_from=origin and origin.absolute().as_posix(),
     )
-    recipe = Recipe(
+    recipe = BaseConfig(
         config=str(config),
         curriculum=str(curriculum) if curriculum else None,
         sampler=str(sampler) if sampler else None,
@@ -208,11 +208,13 @@ def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> N
         ).suggest("To start another", unused_id_option(folder), without=["--resume"])
 
 
-def _search(record: Record, folder: SweepFolder, address: str | None, parallel: int | None) -> bool:
+def _search(
+    record: SweepRecord, folder: SweepFolder, address: str | None, parallel: int | None
+) -> bool:
     """Train what is left to train, and tell whether that is all done."""
-    from trainers.sweeps.agenda import Agenda
+    from trainers.experiments.sweeps.queue import TrialQueue
 
-    agenda, stop = Agenda(record, folder.save), StopRequest()
+    agenda, stop = TrialQueue(record, folder.save), StopRequest()
     if agenda.upcoming() is None:
         return True
     settings = record.setup.recipe.settings(folder.path, {})
@@ -220,7 +222,7 @@ def _search(record: Record, folder: SweepFolder, address: str | None, parallel: 
     cores = 1 + (settings.env_settings.num_envs if build else 0)
     gpu = (settings.torch_settings.device or "").lower().startswith(("cuda", "gpu"))
     with ray_session(address):
-        from trainers.sweeps.tuning import run_agenda
+        from trainers.experiments.sweeps.tuning import run_agenda
 
         if address not in (None, LOCAL):
             check_nodes(folder.path.absolute(), build)
@@ -236,7 +238,7 @@ def _search(record: Record, folder: SweepFolder, address: str | None, parallel: 
     return not agenda.running and agenda.upcoming() is None
 
 
-def _conclude(record: Record, folder: SweepFolder, resume: str) -> None:
+def _conclude(record: SweepRecord, folder: SweepFolder, resume: str) -> None:
     ranking = standings(record)
     headings, *rows = table_rows(ranking, record.setup.plan)
     table = Table(*map(printable, headings), box=None, pad_edge=False)

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from trainers.arrays import Array, BoolArray, FloatArray, IntArray
 from trainers.settings.parameters import Sampler
-from trainers.specs import BehaviorSpec
+from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray, IntArray
 
 
 class BehaviorId(NamedTuple):

@@ -12,7 +12,6 @@ from mlagents_envs.exception import UnityCommunicatorStoppedException
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
-from trainers.arrays import Array
 from trainers.envs.base import (
     Actions,
     BehaviorId,
@@ -28,7 +27,7 @@ from trainers.envs.unity.channels import queue_parameter
 from trainers.envs.unity.decoder import behavior_id
 from trainers.errors import SettingsError
 from trainers.settings.parameters import Sampler
-from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 _CHANNELS_FIRST = (1, 2, 2)  # dimension properties: no structure, then two translational axes
 

@@ -7,10 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TransformObservation
 
-from trainers.arrays import Array, BoolArray, FloatArray
 from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Decisions, Endings, PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment, first_seeds
 from trainers.envs.spaces import MASK_KEY, SpaceCodec
+from trainers.specs import Array, BoolArray, FloatArray
 
 
 class GymEnvironment(LockstepEnvironment):

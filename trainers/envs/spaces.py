@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from trainers.arrays import Array, BoolArray
 from trainers.envs.base import Actions
 from trainers.errors import GameError
-from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, ObservationSpec
 
 MASK_KEY = "action_mask"
 _SMALLEST_IMAGE = 20  # pixels a side: the least that the default visual encoder can read

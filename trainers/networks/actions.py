@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.errors import SettingsError
-from trainers.networks.layers import Layers, Tensor
+from trainers.networks.layers import LayerBuilder, Tensor
 from trainers.specs import ActionSpec
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -68,7 +68,12 @@ class ActionHead:
     """
 
     def __init__(
-        self, layers: Layers, inputs: int, spec: ActionSpec, log_sigma: float, varying_sigma: bool
+        self,
+        layers: LayerBuilder,
+        inputs: int,
+        spec: ActionSpec,
+        log_sigma: float,
+        varying_sigma: bool,
     ) -> None:
         if not (spec.continuous or spec.branches):
             raise SettingsError("it has no actions to learn.")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from trainers.networks.actions import ActionDistribution
 from trainers.networks.body import Body
-from trainers.networks.layers import Layers, Tensor
+from trainers.networks.layers import LayerBuilder, Tensor
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import BehaviorSpec
@@ -26,7 +26,7 @@ class Sequences(NamedTuple):
 class ValueHeads:
     """One linear estimate for each reward signal."""
 
-    def __init__(self, layers: Layers, inputs: int, signals: Sequence[str]) -> None:
+    def __init__(self, layers: LayerBuilder, inputs: int, signals: Sequence[str]) -> None:
         names = ("value" if signal == "extrinsic" else f"value_{signal}" for signal in signals)
         self._heads = [layers.dense(name, inputs, 1) for name in names]
 

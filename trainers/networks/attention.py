@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from trainers.networks.actions import MASK_PENALTY
-from trainers.networks.layers import ACTIVATIONS, Layers, Merge, Tensor
+from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense, Tensor
 
 WIDTH = 128
 HEADS = 4
@@ -15,7 +15,7 @@ ABSENT_BELOW = 0.01  # a row whose squares sum to less is padding
 class AttentionPool:
     """One residual self-attention block, then a mean over the entities that are present."""
 
-    def __init__(self, layers: Layers, width: int) -> None:
+    def __init__(self, layers: LayerBuilder, width: int) -> None:
         self._width = width
         # Small weights start the block near the identity (Huang et al., 2020, "T-Fixup").
         self._query, self._key, self._value, self._output = (
@@ -47,12 +47,14 @@ class EntityEncoder:
     """
 
     def __init__(
-        self, layers: Layers, features: Mapping[str, int], context: Mapping[str, int]
+        self, layers: LayerBuilder, features: Mapping[str, int], context: Mapping[str, int]
     ) -> None:
         self._embeddings = {
             name: layers.dense(f"from_{name}", size, WIDTH) for name, size in features.items()
         }
-        self._context = Merge(layers.within("context"), context, WIDTH) if context else None
+        self._context = (
+            MultiInputDense(layers.within("context"), context, WIDTH) if context else None
+        )
         self._pool = AttentionPool(layers, WIDTH)
 
     def __call__(self, entities: Mapping[str, Tensor], context: Mapping[str, Tensor]) -> Tensor:

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from trainers.errors import SettingsError
 from trainers.networks import attention
-from trainers.networks.layers import ACTIVATIONS, Layers, Merge, Tensor
-from trainers.networks.recurrent import RecurrentEncoder
+from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense, Tensor
+from trainers.networks.lstm import LSTM
 from trainers.networks.vision import ImageEncoder
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import ObservationSpec
@@ -29,8 +29,8 @@ class GoalConditioning:
     goals. Mixing the matrices' outputs gives the same result without building any weights.
     """
 
-    def __init__(self, layers: Layers, goals: Mapping[str, int], units: int) -> None:
-        self._hidden = Merge(layers.within("hidden"), goals, GOAL_UNITS)
+    def __init__(self, layers: LayerBuilder, goals: Mapping[str, int], units: int) -> None:
+        self._hidden = MultiInputDense(layers.within("hidden"), goals, GOAL_UNITS)
         self._mixture = layers.dense("mixture", GOAL_UNITS, GOAL_WIDTH)
         self._units = units
 
@@ -45,7 +45,7 @@ class Body:
     """Turns prepared observations into the `size` features that heads read."""
 
     def __init__(
-        self, layers: Layers, sensors: Sequence[ObservationSpec], settings: NetworkSettings
+        self, layers: LayerBuilder, sensors: Sequence[ObservationSpec], settings: NetworkSettings
     ) -> None:
         widths = settings.widths
         used = {sensor_name(i): sensor for i, sensor in enumerate(sensors) if all(sensor.shape)}
@@ -74,7 +74,7 @@ class Body:
         if goals and settings.goal_conditioning_type == "hyper":
             self._conditioning = GoalConditioning(layers.within("goal"), goals, widths[-1])
             outputs[-1] *= GOAL_WIDTH
-        self._first = Merge(layers.within("dense_0"), sizes, outputs[0])
+        self._first = MultiInputDense(layers.within("dense_0"), sizes, outputs[0])
         self._others = [
             layers.dense(f"dense_{index}", inputs, units)
             for index, (inputs, units) in enumerate(pairwise(outputs), 1)
@@ -84,7 +84,7 @@ class Body:
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self._recurrent = None
         if self.memory_size:
-            self._recurrent = RecurrentEncoder(layers.within("lstm"), widths[-1], self.memory_size)
+            self._recurrent = LSTM(layers.within("lstm"), widths[-1], self.memory_size)
         self.size = self._recurrent.units if self._recurrent else widths[-1]
 
     def __call__(

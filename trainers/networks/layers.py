@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.arrays import Array
+from trainers.specs import Array
 
 Tensor = Any  # TensorFlow ships no types
 Function = Callable[[Tensor], Tensor]
@@ -27,7 +27,7 @@ ACTIVATIONS: dict[str, Function] = {
 }
 
 
-class Layers:
+class LayerBuilder:
     """Builds one network's layers and lists their variables, under names that checkpoints keep."""
 
     def __init__(
@@ -36,9 +36,9 @@ class Layers:
         self.variables: dict[str, keras.Variable] = {} if variables is None else variables
         self._rng, self._prefix = rng, prefix
 
-    def within(self, name: str) -> "Layers":
+    def within(self, name: str) -> "LayerBuilder":
         """Return a builder for one part of the network."""
-        return Layers(self._rng, f"{self._prefix}{name}/", self.variables)
+        return LayerBuilder(self._rng, f"{self._prefix}{name}/", self.variables)
 
     def variable(self, name: str, value: Array, *, trainable: bool = True) -> keras.Variable:
         """Add a plain variable."""
@@ -77,13 +77,13 @@ class Layers:
         return function
 
 
-class Merge:
+class MultiInputDense:
     """A linear layer over several named inputs, as if they were joined end to end.
 
     Each input has a kernel of its own, so that sensors can be added to a trained network.
     """
 
-    def __init__(self, layers: Layers, sizes: Mapping[str, int], units: int) -> None:
+    def __init__(self, layers: LayerBuilder, sizes: Mapping[str, int], units: int) -> None:
         total = sum(sizes.values())
         self._parts = {
             name: layers.dense(f"from_{name}", size, units, gain=(size / total) ** 0.5, bias=False)
@@ -95,3 +95,37 @@ class Merge:
         """Map inputs [N, size] to [N, units]."""
         first, *others = (part(inputs[name]) for name, part in self._parts.items())
         return sum(others, first + self._bias)
+
+
+class VariableReader:
+    """Reads many variables in one call, which costs as much as reading a few one by one."""
+
+    def __init__(self, variables: Mapping[str, Tensor]) -> None:
+        self._names = list(variables)
+        self._read = tf.function(
+            lambda: [tf.convert_to_tensor(each) for each in variables.values()], autograph=False
+        )
+
+    def __call__(self) -> dict[str, Array]:
+        """Give a copy of each variable, by name."""
+        named = zip(self._names, self._read(), strict=True)
+        return {name: np.asarray(tensor.numpy()) for name, tensor in named}
+
+
+class AnyBatch:
+    """Traces a function of arrays once for all lengths of their first axis."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._traced: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Take arrays or nests of them, and return the function's results as arrays."""
+        kinds = tuple((array.shape[1:], array.dtype) for array in tf.nest.flatten(arguments))
+        if kinds not in self._traced:
+            specs = [tf.TensorSpec((None, *shape), dtype) for shape, dtype in kinds]
+            signature = tf.nest.pack_sequence_as(arguments, specs)
+            self._traced[kinds] = tf.function(
+                lambda *tensors: self._function(*tensors), signature, autograph=False
+            )
+        return tf.nest.map_structure(lambda tensor: tensor.numpy(), self._traced[kinds](*arguments))

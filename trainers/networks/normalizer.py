@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from trainers.arrays import Array
 from trainers.networks.body import sensor_name
-from trainers.networks.layers import Layers, Tensor
-from trainers.specs import ObservationSpec
+from trainers.networks.layers import LayerBuilder, Tensor
+from trainers.specs import Array, ObservationSpec
 
 RESOLUTION = float(np.finfo(np.float32).eps)  # of an observation, as a share of its size
 HUGE = 1e30  # far beyond any observation, and like its inverse, well within float32
@@ -47,7 +46,9 @@ def deviations(variance: Array) -> Array:
 class Normalizer:
     """Prepares raw observations for a body. NumPy keeps the moments; the graph applies them."""
 
-    def __init__(self, layers: Layers, sensors: Sequence[ObservationSpec], enabled: bool) -> None:
+    def __init__(
+        self, layers: LayerBuilder, sensors: Sequence[ObservationSpec], enabled: bool
+    ) -> None:
         sizes = {i: s.shape[0] for i, s in enumerate(sensors) if s.kind == "vector" and s.shape[0]}
         self.moments = {index: new_moments(size) for index, size in sizes.items() if enabled}
         self._variables = {

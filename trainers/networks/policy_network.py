@@ -7,14 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.arrays import Array
 from trainers.networks.actions import ActionDistribution, ActionHead, scale_for_game
 from trainers.networks.body import Body, sensor_name
-from trainers.networks.layers import Layers, Tensor
+from trainers.networks.layers import LayerBuilder, Tensor, VariableReader
 from trainers.networks.normalizer import Normalizer
-from trainers.networks.reader import Reader
 from trainers.settings.behavior import NetworkSettings
-from trainers.specs import BehaviorSpec
+from trainers.specs import Array, BehaviorSpec
 
 
 class PolicyNetwork:
@@ -32,7 +30,7 @@ class PolicyNetwork:
         squashed: bool = False,
     ) -> None:
         self.spec, self.settings, self.squashed = spec, settings, squashed
-        self.layers = Layers(rng)
+        self.layers = LayerBuilder(rng)
         actor, sensors = self.layers.within("actor"), spec.observations
         self.normalizer = Normalizer(self.layers.within("normalizer"), sensors, settings.normalize)
         self.body = Body(actor, sensors, settings)
@@ -66,17 +64,17 @@ class PolicyNetwork:
         return tf.concat([played, *(tf.one_hot(discrete[..., i], n) for i, n in branches)], -1)
 
     @cached_property
-    def read_weights(self) -> Reader:
+    def read_weights(self) -> VariableReader:
         """Give a function that copies out `trainable`, to which nothing may be added afterwards."""
-        return Reader(self.trainable)
+        return VariableReader(self.trainable)
 
-    def arrays(self) -> dict[str, Array]:
+    def state_dict(self) -> dict[str, Array]:
         """Copy out the weights and the normalizer's moments, by name."""
         moments = {_moments_name(i): m for i, m in self.normalizer.moments.items()}
         return self.read_weights() | moments
 
-    def assign(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `arrays` gave."""
+    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
+        """Take back what `state_dict` returned."""
         for name, variable in self.trainable.items():
             variable.assign(arrays[name])
         self.normalizer.set_moments({i: arrays[_moments_name(i)] for i in self.normalizer.moments})

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.arrays import Array
-from trainers.specs import ObservationSpec
+from trainers.specs import Array, ObservationSpec
 
 SENSOR = re.compile(r"sensor_(\d+)")
 STACKED = re.compile(r"StackingSensor_size(\d+)_")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from trainers.errors import SettingsError
-from trainers.networks.layers import ACTIVATIONS, Function, Layers, Tensor, leaky_relu
+from trainers.networks.layers import ACTIVATIONS, Function, LayerBuilder, Tensor, leaky_relu
 
 
-class Design(NamedTuple):
+class ConvNetLayout(NamedTuple):
     """An encoder's unpadded convolutions, each as (filters, kernel, stride)."""
 
     convolutions: Sequence[tuple[int, int, int]]
@@ -17,11 +17,11 @@ class Design(NamedTuple):
 
 
 DESIGNS = {
-    "simple": Design([(16, 8, 4), (32, 4, 2)], 20),
-    "nature_cnn": Design([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 36),
-    "match3": Design([(35, 3, 1), (144, 3, 1)], 5),
-    "resnet": Design([], 15),
-    "fully_connected": Design([], 1),
+    "simple": ConvNetLayout([(16, 8, 4), (32, 4, 2)], 20),
+    "nature_cnn": ConvNetLayout([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 36),
+    "match3": ConvNetLayout([(35, 3, 1), (144, 3, 1)], 5),
+    "resnet": ConvNetLayout([], 15),
+    "fully_connected": ConvNetLayout([], 1),
 }
 RESNET_STAGES = (16, 32, 32)
 
@@ -29,7 +29,7 @@ RESNET_STAGES = (16, 32, 32)
 class ImageEncoder:
     """Maps images [N, H, W, C] to features [N, units]."""
 
-    def __init__(self, layers: Layers, kind: str, shape: Sequence[int], units: int) -> None:
+    def __init__(self, layers: LayerBuilder, kind: str, shape: Sequence[int], units: int) -> None:
         height, width, channels = shape
         _check_size(kind, height, width)
         self._stack: list[Function] = []
@@ -56,7 +56,7 @@ class ImageEncoder:
         return self._activation(self._dense(flat))
 
 
-def _resnet_stage(layers: Layers, channels: int, filters: int) -> list[Function]:
+def _resnet_stage(layers: LayerBuilder, channels: int, filters: int) -> list[Function]:
     def block(name: str) -> Function:
         swish = ACTIVATIONS["swish"]
         first, second = (layers.conv(f"{name}_{i}", filters, filters, 3, 1, "same") for i in (0, 1))

@@ -7,21 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.arrays import Array, BoolArray, FloatArray
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.events import Episode
+from trainers.rollout.agent_table import AgentTable
 from trainers.rollout.buffer import AgentBuffer
 from trainers.rollout.entries import Entries, select
 from trainers.rollout.groups import Groups
-from trainers.rollout.harvest import EpisodeKey, Harvest
+from trainers.rollout.nan_guard import NanGuard
 from trainers.rollout.policy import Decision, Policy
-from trainers.rollout.roster import Roster
-from trainers.rollout.screen import Screen
-from trainers.rollout.trajectory import Ending, Origin, Storing
-from trainers.specs import BehaviorSpec
+from trainers.rollout.trajectory import (
+    CollectResult,
+    Ending,
+    EpisodeInfo,
+    EpisodeKey,
+    TrajectorySpec,
+)
+from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
 
 
-class Turn(NamedTuple):
+class PendingDecisions(NamedTuple):
     """Decisions that have been made and are still to be recorded."""
 
     slots: Array
@@ -36,7 +40,7 @@ class Actor:
     """Plays one behavior, for all teams and players.
 
     `answer` does only what the player is waiting for. `record` does the rest, while the game
-    runs. Unless it is `storing`, the actor cuts no trajectories.
+    runs. Unless it is `trajectory_spec`, the actor cuts no trajectories.
     """
 
     def __init__(
@@ -44,19 +48,25 @@ class Actor:
         behavior: str,
         spec: BehaviorSpec,
         policy: Policy,
-        storing: Storing | None,
-        harvest: Callable[[], Harvest],
+        trajectory_spec: TrajectorySpec | None,
+        collected: Callable[[], CollectResult],
     ) -> None:
         self.spec = spec
         self._policy = policy
         self._team_policies: dict[int, Policy] = {}
-        self.screen = Screen(behavior, spec)
-        self._behavior, self._harvest = behavior, harvest
-        self._roster = Roster(policy.memory_size, self._abandon)
-        self._buffer = AgentBuffer(spec, policy.memory_size, storing.horizon) if storing else None
-        self._groups = Groups(spec, self._roster) if storing and storing.mates else None
+        self.screen = NanGuard(behavior, spec)
+        self._behavior, self._collected = behavior, collected
+        self._agent_table = AgentTable(policy.memory_size, self._abandon)
+        self._buffer = (
+            AgentBuffer(spec, policy.memory_size, trajectory_spec.horizon)
+            if trajectory_spec
+            else None
+        )
+        self._groups = (
+            Groups(spec, self._agent_table) if trajectory_spec and trajectory_spec.mates else None
+        )
         self._episode_numbers = itertools.count()
-        self._limit = storing.steps_left if storing else None
+        self._limit = trajectory_spec.steps_left if trajectory_spec else None
         self._steps_cut = 0
 
     def set_policy(self, policy: Policy, team: int | None) -> None:
@@ -65,13 +75,13 @@ class Actor:
             self._policy = policy
         else:
             self._team_policies[team] = policy
-        self._roster.make_room_for_memory(policy.memory_size)
+        self._agent_table.make_room_for_memory(policy.memory_size)
 
     def stop_storing(self) -> None:
         """Go on acting and reporting episodes, but cut no more trajectories."""
         self._buffer = self._groups = None
 
-    def answer(self, player: int, step: BehaviorStep, stage: int) -> Turn | None:
+    def answer(self, player: int, step: BehaviorStep, stage: int) -> PendingDecisions | None:
         """Close episodes and choose actions. `stage` is the curriculum's as the player knows it."""
         team, decisions, bad = step.behavior.team, step.decisions, None
         if decisions and len(decisions.ids):
@@ -89,9 +99,9 @@ class Actor:
             self._end(*ending, spoiled, stage)
         return self._decide(player, team, decisions, bad, stage) if decisions else None
 
-    def record(self, turn: Turn) -> None:
+    def record(self, turn: PendingDecisions) -> None:
         """Store a turn's outcome: memory, episode totals and trajectory rows."""
-        slots, seats = turn.slots, self._roster.seats
+        slots, seats = turn.slots, self._agent_table.seats
         seats["decisions"][slots] += 1
         if turn.memory.size:
             seats["memory"][slots, : turn.memory.shape[1]] = turn.decision.memory
@@ -107,15 +117,15 @@ class Actor:
 
     def forget(self, player: int | None = None) -> None:
         """Give up the agents of one player, or of all. Their trajectories bootstrap."""
-        for slot, agent in list(self._roster.agents.items()):
+        for slot, agent in list(self._agent_table.agents.items()):
             if player in (None, agent.player):
-                if self._roster.seats["playing"][slot]:
+                if self._agent_table.seats["playing"][slot]:
                     self._abandon(slot)
-                self._roster.release(slot)
+                self._agent_table.release(slot)
 
     def open_episodes(self) -> dict[EpisodeKey, int]:
         """Return the episodes in play, each with its decisions so far."""
-        seats = self._roster.seats
+        seats = self._agent_table.seats
         slots = np.flatnonzero(seats["playing"]).tolist()
         return {self._key(slot): int(seats["decisions"][slot]) for slot in slots}
 
@@ -125,7 +135,10 @@ class Actor:
         """Pick the entries of agents that are in an episode, and give their slots."""
         if entries is None:
             return None
-        playing, found = self._roster.seats["playing"], self._roster.find(player, team, entries.ids)
+        playing, found = (
+            self._agent_table.seats["playing"],
+            self._agent_table.find(player, team, entries.ids),
+        )
         rows = [row for row, slot in enumerate(found) if slot is not None and playing[slot]]
         if not rows:
             return None
@@ -133,7 +146,7 @@ class Actor:
         return slots, entries if len(rows) == len(found) else select(entries, rows)
 
     def _end(self, slots: Array, endings: Endings, bad: BoolArray | None, stage: int) -> None:
-        seats = self._roster.seats
+        seats = self._agent_table.seats
         self._observe(slots, endings, bad)
         results = (1 + np.sign(endings.rewards + endings.group_rewards)) / 2
         for slot, interrupted, result in zip(
@@ -141,16 +154,16 @@ class Actor:
         ):
             self._cut(slot, "interrupted" if interrupted else "terminal")
             seats["playing"][slot] = False
-            self._finish(slot, interrupted, None if self._roster.has_mates(slot) else result)
+            self._finish(slot, interrupted, None if self._agent_table.has_mates(slot) else result)
         # The next episode has begun in the game already, however late its first decision comes.
         seats["stage"][slots] = stage
 
     def _decide(
         self, player: int, team: int, decisions: Decisions, bad: BoolArray | None, stage: int
-    ) -> Turn:
-        slots = self._roster.seat(player, team, decisions.ids, stage)
-        self._roster.join(player, team, slots, decisions.groups)
-        seats = self._roster.seats
+    ) -> PendingDecisions:
+        slots = self._agent_table.seat(player, team, decisions.ids, stage)
+        self._agent_table.join(player, team, slots, decisions.groups)
+        seats = self._agent_table.seats
         playing = seats["playing"][slots]
         if not playing.all():
             self._begin(slots[~playing])
@@ -166,28 +179,28 @@ class Actor:
         policy = self._team_policies.get(team, self._policy)
         memory = seats["memory"][slots, : policy.memory_size]
         decision = policy.decide(decisions.observations, decisions.masks, memory)
-        return Turn(slots, decisions, bad, memory, decision, policy.version)
+        return PendingDecisions(slots, decisions, bad, memory, decision, policy.version)
 
     def _begin(self, slots: Array) -> None:
-        seats = self._roster.seats
+        seats = self._agent_table.seats
         for name in ("reward", "group_reward", "decisions", "memory"):
             seats[name][slots] = 0
         seats["playing"][slots] = True
         for slot in slots.tolist():
             seats["episode"][slot] = next(self._episode_numbers)
-            self._harvest().begun[self._key(slot)] = int(seats["group"][slot])
+            self._collected().begun[self._key(slot)] = int(seats["group"][slot])
         if self._buffer:
             self._buffer.reserve(len(seats))
 
     def _observe(self, slots: Array, entries: Decisions | Endings, bad: BoolArray | None) -> Array:
         """Credit the previous actions, and return the slots that have reached the horizon."""
-        seats = self._roster.seats
+        seats = self._agent_table.seats
         seats["reward"][slots] += entries.rewards
         seats["group_reward"][slots] += entries.group_rewards
         lost = 0 if bad is None else int(bad.sum())
         if lost:
             tag = f"Environment/Bad Values/{self._behavior}"
-            self._harvest().statistics.append(Statistic(tag, lost, "sum"))
+            self._collected().statistics.append(Statistic(tag, lost, "sum"))
         if not self._buffer:
             self.screen.count(kept=len(slots) - lost, lost=lost)
             return slots[:0]
@@ -198,11 +211,11 @@ class Actor:
 
     def _cut(self, slot: int, ending: Ending) -> None:
         if self._buffer:
-            seat = self._roster.seats[slot]
-            behavior = BehaviorId(self._behavior, self._roster.agents[slot].team)
-            origin = Origin(behavior, int(seat["episode"]), int(seat["stage"]))
+            seat = self._agent_table.seats[slot]
+            behavior = BehaviorId(self._behavior, self._agent_table.agents[slot].team)
+            origin = EpisodeInfo(behavior, int(seat["episode"]), int(seat["stage"]))
             if trajectory := self._buffer.cut(slot, origin, ending):
-                self._harvest().trajectories.append(trajectory)
+                self._collected().trajectories.append(trajectory)
                 self._steps_cut += trajectory.steps
                 self.screen.count(kept=trajectory.steps + (ending != "horizon"))
 
@@ -217,20 +230,23 @@ class Actor:
             self._steps_cut = 0
 
     def _finish(self, slot: int, interrupted: bool, result: float | None) -> None:
-        key, seat = self._key(slot), self._roster.seats[slot]
+        key, seat = self._key(slot), self._agent_table.seats[slot]
         reward, group_reward = float(seat["reward"]), float(seat["group_reward"])
         if math.isnan(reward + group_reward):
-            self._harvest().abandoned.append(key)
+            self._collected().abandoned.append(key)
             return
         totals = reward, group_reward, int(seat["decisions"]), int(seat["stage"])
-        self._harvest().finished[key] = Episode(
+        self._collected().finished[key] = Episode(
             self._behavior, key.agent, *totals, interrupted, int(seat["group"]), result
         )
 
     def _abandon(self, slot: int) -> None:
         self._cut(slot, "interrupted")
-        self._harvest().abandoned.append(self._key(slot))
+        self._collected().abandoned.append(self._key(slot))
 
     def _key(self, slot: int) -> EpisodeKey:
-        agent, episode = self._roster.agents[slot], int(self._roster.seats["episode"][slot])
+        agent, episode = (
+            self._agent_table.agents[slot],
+            int(self._agent_table.seats["episode"][slot]),
+        )
         return EpisodeKey(self._behavior, (agent.player, agent.id), episode, agent.team)

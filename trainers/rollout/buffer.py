@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from trainers.arrays import Array, FloatArray, widened
 from trainers.envs.base import Decisions, Endings
-from trainers.rollout.groups import Company, read_mates
+from trainers.rollout.groups import Groupmates, read_mates
 from trainers.rollout.policy import Decision
-from trainers.rollout.trajectory import Ending, Origin, Trajectory
-from trainers.specs import BehaviorSpec
+from trainers.rollout.trajectory import Ending, EpisodeInfo, Trajectory
+from trainers.specs import Array, BehaviorSpec, FloatArray, widened
 
 
 class AgentBuffer:
@@ -43,7 +42,8 @@ class AgentBuffer:
     @property
     def open_steps(self) -> Array:
         """Return the number of steps with a known outcome in each slot."""
-        return np.maximum(self._lengths - 1, 0)
+        steps: Array = np.maximum(self._lengths - 1, 0)
+        return steps
 
     def reserve(self, slots: int) -> None:
         """Make room for this many agents."""
@@ -51,7 +51,7 @@ class AgentBuffer:
             self._resize(slots, self._rows.shape[1])
 
     def observe(
-        self, slots: Array, entries: Decisions | Endings, company: Company | None = None
+        self, slots: Array, entries: Decisions | Endings, company: Groupmates | None = None
     ) -> Array:
         """Open a row for each of these agents. Return the slots that reached the horizon."""
         times = self._lengths[slots]
@@ -83,7 +83,7 @@ class AgentBuffer:
             rows["mask"][where] = masks
             rows["discrete"][where] = decision.actions.discrete
 
-    def cut(self, slot: int, origin: Origin, ending: Ending) -> Trajectory | None:
+    def cut(self, slot: int, origin: EpisodeInfo, ending: Ending) -> Trajectory | None:
         """Take out an agent's trajectory, if it has one step whose outcome is known.
 
         At the horizon, the final observation stays behind to start the next trajectory.
@@ -118,7 +118,7 @@ class AgentBuffer:
         self._lengths[slots] = 0
         return rows
 
-    def _accompany(self, slots: Array, times: Array, company: Company) -> None:
+    def _accompany(self, slots: Array, times: Array, company: Groupmates) -> None:
         places = company.mates.shape[1]
         if places != self._places:
             fields = [("mates", company.mates.dtype, (places,)), ("mates_reward", "float32", ())]

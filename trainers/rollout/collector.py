@@ -9,9 +9,8 @@ from typing import Protocol
 from trainers.envs.base import Environment, PlayerLost, PlayerStep
 from trainers.errors import GameError
 from trainers.rollout.actor import Actor
-from trainers.rollout.harvest import Arrival, EpisodeKey, Harvest
 from trainers.rollout.policy import Policy
-from trainers.rollout.trajectory import Storing
+from trainers.rollout.trajectory import CollectResult, EpisodeKey, NewBehavior, TrajectorySpec
 from trainers.settings.parameters import Sampler
 from trainers.specs import BehaviorSpec
 
@@ -28,9 +27,13 @@ class Collector(Protocol):
         """Give the time spent so far on "game" and on "acting"."""
 
     def add_behavior(
-        self, behavior: str, spec: BehaviorSpec, policy: Policy, storing: Storing | None = None
+        self,
+        behavior: str,
+        spec: BehaviorSpec,
+        policy: Policy,
+        trajectory_spec: TrajectorySpec | None = None,
     ) -> None:
-        """Answer an `Arrival`. With `storing`, the behavior's trajectories are collected."""
+        """Answer a `NewBehavior`. With a `trajectory_spec`, its trajectories are collected."""
 
     def set_policy(self, behavior: str, policy: Policy, team: int | None = None) -> None:
         """Change one team's policy, or that of all teams which have none of their own."""
@@ -44,7 +47,7 @@ class Collector(Protocol):
     def reset(self) -> None:
         """Restart all episodes. Open trajectories bootstrap and count as no episode."""
 
-    def collect(self) -> Harvest:
+    def collect(self) -> CollectResult:
         """Play until there is something to report, or for a moment at most."""
 
     def report_bad_values(self) -> None:
@@ -60,7 +63,7 @@ class LocalCollector:
         self._environment = environment
         self._actors: dict[str, Actor] = {}
         self._waiting: deque[PlayerStep | PlayerLost] = deque()
-        self._harvest = Harvest()
+        self._collected = CollectResult()
         self._stage = 0
         self._player_stages: dict[int, int] = {}
 
@@ -75,10 +78,16 @@ class LocalCollector:
         return {behavior: actor.screen.bad_entries for behavior, actor in self._actors.items()}
 
     def add_behavior(
-        self, behavior: str, spec: BehaviorSpec, policy: Policy, storing: Storing | None = None
+        self,
+        behavior: str,
+        spec: BehaviorSpec,
+        policy: Policy,
+        trajectory_spec: TrajectorySpec | None = None,
     ) -> None:
         """Give a behavior its actor."""
-        self._actors[behavior] = Actor(behavior, spec, policy, storing, lambda: self._harvest)
+        self._actors[behavior] = Actor(
+            behavior, spec, policy, trajectory_spec, lambda: self._collected
+        )
 
     def set_policy(self, behavior: str, policy: Policy, team: int | None = None) -> None:
         """Have a behavior, or one team of it, act with another policy."""
@@ -101,7 +110,7 @@ class LocalCollector:
         for actor in self._actors.values():
             actor.forget()
 
-    def collect(self) -> Harvest:
+    def collect(self) -> CollectResult:
         """Play until there is something to report, or for a moment at most."""
         deadline = time.perf_counter() + LONGEST_WAIT
         while True:
@@ -113,9 +122,9 @@ class LocalCollector:
             while self._waiting and not self._find_arrivals(self._waiting[0]):
                 self._serve(self._waiting.popleft())
             self.seconds["acting"] += time.perf_counter() - polled
-            if self._harvest or polled >= deadline:
-                harvest, self._harvest = self._harvest, Harvest()
-                return harvest
+            if self._collected or polled >= deadline:
+                collected, self._collected = self._collected, CollectResult()
+                return collected
 
     def report_bad_values(self) -> None:
         """Log how many of each behavior's entries held a NaN or an infinity."""
@@ -138,7 +147,9 @@ class LocalCollector:
                 for part in new
                 if part.decisions and part.behavior.name == name
             }
-            self._harvest.arrivals.append(Arrival(name, spec, sum(teams.values()), tuple(teams)))
+            self._collected.new_behaviors.append(
+                NewBehavior(name, spec, sum(teams.values()), tuple(teams))
+            )
         return True
 
     def _serve(self, step: PlayerStep | PlayerLost) -> None:
@@ -163,8 +174,8 @@ class LocalCollector:
             if turn := actor.answer(player, part, stage):
                 turns.append((actor, turn))
                 actions[part.behavior] = turn.decision.actions
-                self._harvest.decisions[part.behavior] += len(turn.slots)
-                self._harvest.requests[part.behavior] += 1
+                self._collected.decisions[part.behavior] += len(turn.slots)
+                self._collected.requests[part.behavior] += 1
         started = time.perf_counter()
         self._environment.act(player, actions)
         in_game = time.perf_counter() - started  # a game in this process steps here
@@ -172,7 +183,7 @@ class LocalCollector:
         self.seconds["acting"] -= in_game
         for actor, turn in turns:
             actor.record(turn)
-        self._harvest.statistics += step.statistics
+        self._collected.statistics += step.statistics
 
 
 def log_bad_entries(counts: Mapping[str, int]) -> None:

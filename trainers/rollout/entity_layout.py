@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from trainers.arrays import Array
+from trainers.specs import Array
 
 PACKAGE_KEY = "package_version"  # in a model's metadata, as is the next
 LAYOUT_KEY = "entity_layout"

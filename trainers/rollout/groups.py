@@ -4,18 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.arrays import Array, FloatArray
 from trainers.envs.base import Decisions, Endings
+from trainers.rollout.agent_table import AgentTable
 from trainers.rollout.entries import select
 from trainers.rollout.policy import Decision
-from trainers.rollout.roster import Roster
-from trainers.rollout.trajectory import Mates
-from trainers.specs import BehaviorSpec
+from trainers.rollout.trajectory import GroupmateSteps
+from trainers.specs import Array, BehaviorSpec, FloatArray
 
 NOBODY = -1  # the slot in a place that no mate fills; the table's last record, which stays blank
 
 
-class Company(NamedTuple):
+class Groupmates(NamedTuple):
     """The group-mates of N agents."""
 
     mates: Array  # [N, G] records
@@ -25,8 +24,8 @@ class Company(NamedTuple):
 class Groups:
     """Keeps each agent's latest observation and action, since mates may decide at other times."""
 
-    def __init__(self, spec: BehaviorSpec, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, spec: BehaviorSpec, agent_table: AgentTable) -> None:
+        self._agent_table = agent_table
         self._sensors = [f"sensor_{index}" for index in range(len(spec.observations))]
         sensors = zip(self._sensors, spec.observations, strict=True)
         record = [
@@ -57,7 +56,7 @@ class Groups:
 
     def act(self, slots: Array, decisions: Decisions, decision: Decision) -> None:
         """Note what these agents chose. Those that have just begun are seen for the first time."""
-        if missing := len(self._roster.seats) + 1 - len(self._latest):
+        if missing := len(self._agent_table.seats) + 1 - len(self._latest):
             self._latest = np.concatenate([self._latest, np.zeros(missing, self._latest.dtype)])
             self._owed = np.pad(self._owed, (0, missing))
         self._see(slots, decisions)
@@ -65,10 +64,10 @@ class Groups:
         self._latest["discrete"][slots] = decision.actions.discrete
         self._latest["present"][slots] = True
 
-    def company(self, slots: Array) -> Company:
+    def company(self, slots: Array) -> Groupmates:
         """Give these agents' mates, and hand over the rewards that have built up."""
         rewards, self._owed[slots] = self._owed[slots], 0
-        return Company(self._latest[self._mates(slots)], rewards)
+        return Groupmates(self._latest[self._mates(slots)], rewards)
 
     def _see(self, slots: Array, entries: Decisions | Endings) -> None:
         for name, values in zip(self._sensors, entries.observations, strict=True):
@@ -81,7 +80,7 @@ class Groups:
 
     def _mates(self, slots: Array) -> Array:
         """Give the slots [N, G] of the others who are playing in each agent's group."""
-        seats = self._roster.seats
+        seats = self._agent_table.seats
         groups = seats["group"] * seats["playing"]
         order = groups.argsort(kind="stable")
         own, ordered = groups[slots], groups[order]
@@ -93,7 +92,7 @@ class Groups:
         return np.where(ranks < end[:, None], order.take(ranks, mode="clip"), NOBODY)
 
 
-def read_mates(records: Array, rewards: FloatArray) -> Mates:
+def read_mates(records: Array, rewards: FloatArray) -> GroupmateSteps:
     """Copy one agent's records [T + 1, G] of its mates out of a buffer."""
     *sensors, continuous, discrete, present = (records[n].copy() for n in records.dtype.names or ())
-    return Mates(sensors, continuous, discrete, present, rewards.copy())
+    return GroupmateSteps(sensors, continuous, discrete, present, rewards.copy())

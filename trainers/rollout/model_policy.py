@@ -8,12 +8,11 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from trainers.arrays import Array, BoolArray, FloatArray
 from trainers.envs.base import Actions
 from trainers.errors import ModelError
 from trainers.rollout.entity_layout import transpose_entities, transposed_inputs
 from trainers.rollout.policy import Decision, PackedPolicy, Policy, model_inputs, open_session
-from trainers.specs import ActionSpec, BehaviorSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
 MODEL_VERSION = 3
 

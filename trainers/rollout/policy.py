@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from trainers.arrays import Array, BoolArray, FloatArray
 from trainers.envs.base import Actions
-from trainers.specs import BehaviorSpec
+from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
 
 
 class Decision(NamedTuple):

@@ -1,17 +1,20 @@
 """The unit of experience that a collector hands to a trainer."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from trainers.arrays import Array, BoolArray, FloatArray, IntArray
-from trainers.envs.base import BehaviorId
+from trainers.envs.base import BehaviorId, Statistic
+from trainers.events import Episode
+from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray, IntArray
 
 # "terminal" has no future. "interrupted" had one that will not be played (a time limit, a reset,
 # a lost player). "horizon" goes on in the next trajectory of the same episode.
 Ending = Literal["terminal", "interrupted", "horizon"]
 
 
-class Origin(NamedTuple):
+class EpisodeInfo(NamedTuple):
     """The episode that a trajectory is a piece of."""
 
     behavior: BehaviorId
@@ -19,7 +22,7 @@ class Origin(NamedTuple):
     stage: int  # the curriculum's stage when the episode began
 
 
-class Mates(NamedTuple):
+class GroupmateSteps(NamedTuple):
     """The others of an agent's group and behavior, as they last were at each of its steps.
 
     They fill G places in no order. G is at least the most that were present at once.
@@ -32,7 +35,7 @@ class Mates(NamedTuple):
     rewards: FloatArray  # [T], their own rewards, summed
 
 
-class Storing(NamedTuple):
+class TrajectorySpec(NamedTuple):
     """What a trainer needs of its behavior's trajectories."""
 
     horizon: int
@@ -43,7 +46,7 @@ class Storing(NamedTuple):
 class Trajectory(NamedTuple):
     """T consecutive decisions of one agent, within one episode."""
 
-    origin: Origin
+    origin: EpisodeInfo
     ending: Ending
     observations: Sequence[Array]  # per sensor, [T + 1, *shape], raw; the last follows action T
     masks: BoolArray  # [T, sum of branch sizes]
@@ -54,9 +57,57 @@ class Trajectory(NamedTuple):
     versions: IntArray  # [T], the snapshot that made each decision
     rewards: FloatArray  # [T], earned by each action
     group_rewards: FloatArray  # [T]
-    mates: Mates | None = None  # if they were asked for
+    mates: GroupmateSteps | None = None  # if they were asked for
 
     @property
     def steps(self) -> int:
         """Give T, the number of decisions."""
         return len(self.rewards)
+
+
+class NewBehavior(NamedTuple):
+    """A behavior that has asked for its first decisions, and waits for a policy."""
+
+    behavior: str
+    spec: BehaviorSpec
+    agents: int  # in that first message
+    teams: tuple[int, ...]  # likewise
+
+
+class EpisodeKey(NamedTuple):
+    """Names an episode while it is being played."""
+
+    behavior: str
+    agent: tuple[int, int]  # player and id
+    episode: int
+    team: int = 0
+
+
+@dataclass
+class CollectResult:
+    """All that happened since the previous harvest."""
+
+    new_behaviors: list[NewBehavior] = field(default_factory=list)
+    trajectories: list[Trajectory] = field(default_factory=list)
+    statistics: list[Statistic] = field(default_factory=list)
+    begun: dict[EpisodeKey, int] = field(default_factory=dict)  # to the agent's group
+    finished: dict[EpisodeKey, Episode] = field(default_factory=dict)
+    abandoned: list[EpisodeKey] = field(default_factory=list)  # these will never finish
+    ratings: dict[str, float] = field(default_factory=dict)  # by behavior, under self-play
+    decisions: Counter[BehaviorId] = field(default_factory=Counter)
+    requests: Counter[BehaviorId] = field(default_factory=Counter)  # messages that asked for any
+
+    def extend(self, later: "CollectResult") -> None:
+        """Add another harvest's contents to this one."""
+        self.new_behaviors += later.new_behaviors
+        self.trajectories += later.trajectories
+        self.statistics += later.statistics
+        self.begun |= later.begun
+        self.finished |= later.finished
+        self.abandoned += later.abandoned
+        self.ratings |= later.ratings
+        self.decisions.update(later.decisions)
+        self.requests.update(later.requests)
+
+    def __bool__(self) -> bool:
+        return bool(self.new_behaviors or self.trajectories or self.finished or self.statistics)

@@ -24,8 +24,8 @@ from pydantic import BaseModel
 from trainers.errors import ModelError
 from trainers.runs.durable import PARTIAL, rename, sync_folder, synced
 from trainers.runs.names import CHECKPOINTS
+from trainers.runs.state import BrainState, Checkpoint, Json
 from trainers.specs import BehaviorSpec
-from trainers.state import BrainState, Checkpoint, Json
 
 logger = logging.getLogger(__name__)
 

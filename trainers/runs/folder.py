@@ -17,12 +17,12 @@ from trainers.runs import checkpoints, layout
 from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.durable import rename
 from trainers.runs.false_start import delete_own_files, move_own_files
-from trainers.runs.keeping import best_first, with_earlier_requests, worth_keeping
 from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path, unused_id_option
+from trainers.runs.retention import best_first, with_earlier_requests, worth_keeping
 from trainers.runs.run import missing_run
 from trainers.runs.run_json import DamagedRecordError, read_record
+from trainers.runs.state import Checkpoint
 from trainers.settings.run import RunSettings
-from trainers.state import Checkpoint
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import Literal
 
 from trainers.runs.checkpoints import StoredCheckpoint
 from trainers.runs.durable import PARTIAL, write_atomically
-from trainers.runs.keeping import behaviors_in, recent_steps
 from trainers.runs.names import LOGS, brain_folder
-from trainers.state import Json
+from trainers.runs.retention import behaviors_in, recent_steps
+from trainers.runs.state import Json
 
 Which = int | Literal["best"] | None  # a step, each brain's best, or the newest
 _STATUS_FORMAT = "0.3.0"  # ML-Agents' own number for this file

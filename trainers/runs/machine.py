@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from trainers.runs.run_json import Process
-from trainers.state import Json
+from trainers.runs.state import Json
 
 _PACKAGES = (
     *("brainyard", "tensorflow", "keras", "numpy", "onnx", "onnxruntime", "tf2onnx"),

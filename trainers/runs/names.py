@@ -6,7 +6,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from trainers.paths import typed_path
+from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 
 RECORD = "run.json"

@@ -21,7 +21,7 @@ from trainers.runs.run_json import (
     DamagedRecordError,
     Game,
     Launch,
-    Record,
+    RunRecord,
     now,
     read_record,
     write_record,
@@ -195,7 +195,7 @@ class Recorder:
         self._launch.updated = now()
         self._launch.game.build_sha256 = self._hash.value if self._hash else None
         launches = [*self._earlier, self._launch]
-        write_record(self._path, Record(run_id=self._run_id, launches=launches), self._secrets)
+        write_record(self._path, RunRecord(run_id=self._run_id, launches=launches), self._secrets)
 
     def _previous_settings(self) -> RunSettings | None:
         """Read the last launch's own copy, since users edit `configuration.yaml` to resume."""

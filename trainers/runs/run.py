@@ -12,7 +12,6 @@ from typing import TypeVar
 import psutil
 
 from trainers.errors import ModelError
-from trainers.paths import typed_path
 from trainers.runs.checkpoints import (
     DamagedCheckpointError,
     SavedBrain,
@@ -20,13 +19,14 @@ from trainers.runs.checkpoints import (
     read_checkpoints,
     warn_skipped,
 )
-from trainers.runs.keeping import behaviors_in, best_first, with_model
 from trainers.runs.layout import Which, holds, model_path
 from trainers.runs.names import CONFIGURATION, RECORD, is_run
-from trainers.runs.run_json import Launch, Record, Status, now, read_record
+from trainers.runs.retention import behaviors_in, best_first, with_model
+from trainers.runs.run_json import Launch, RunRecord, Status, now, read_record
+from trainers.runs.state import BrainState, Checkpoint
 from trainers.settings.load import load_settings
+from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
-from trainers.state import BrainState, Checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Run:
         return self.path.name
 
     @property
-    def record(self) -> Record:
+    def record(self) -> RunRecord:
         """Read `run.json`."""
         return read_record(self.path)
 

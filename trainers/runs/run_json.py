@@ -11,9 +11,9 @@ from trainers.errors import ModelError, OutputError
 from trainers.runs.durable import write_atomically
 from trainers.runs.masking import masked_record, store_secrets
 from trainers.runs.names import RECORD
+from trainers.runs.state import Json
 from trainers.settings.secrets import Secrets
 from trainers.specs import ActionSpec, ObservationSpec
-from trainers.state import Json
 
 FORMAT = 1
 
@@ -85,7 +85,7 @@ class Launch(BaseModel):
     process: Process
 
 
-class Record(BaseModel):
+class RunRecord(BaseModel):
     """A run's launches, oldest first."""
 
     format: int = FORMAT
@@ -108,7 +108,7 @@ def now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
 
 
-def read_record(run: Path) -> Record:
+def read_record(run: Path) -> RunRecord:
     """Read a run's record."""
     path = run / RECORD
     try:
@@ -118,14 +118,14 @@ def read_record(run: Path) -> Record:
                 f"{path} has format {content['format']}, and this version of Brainyard reads "
                 f"formats up to {FORMAT}. Upgrade Brainyard to use this run"
             )
-        return Record.model_validate(content)
+        return RunRecord.model_validate(content)
     except OSError as error:
         raise DamagedRecordError(f"Cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError) as error:
         raise DamagedRecordError(f"{path} is damaged: it is not a whole run record") from error
 
 
-def write_record(run: Path, record: Record, secrets: Secrets) -> None:
+def write_record(run: Path, record: RunRecord, secrets: Secrets) -> None:
     """Replace a run's record, as strict JSON: an infinite setting is written as a string."""
     lenient = json.dumps(record.model_dump(), default=_plain)
     strict = masked_record(json.loads(lenient, parse_constant=str), secrets)

@@ -21,7 +21,7 @@ OURS = object()
 
 
 @dataclass(frozen=True)
-class Usable:
+class ValidRange:
     """Marks the range that a setting can train in. A value outside it still loads."""
 
     least: float
@@ -59,9 +59,9 @@ Int32 = Annotated[Integer, Field(ge=-(2**31), lt=2**31)]
 Float32 = Annotated[float, AfterValidator(_single)]
 Text = Annotated[str, BeforeValidator(_text)]
 PathText = Annotated[Text, AfterValidator(_portable)]
-Count = Annotated[Integer, Usable(1)]
-Weight = Annotated[float, Usable(0)]
-Fraction = Annotated[float, Usable(0, 1)]
+Count = Annotated[Integer, ValidRange(1)]
+Weight = Annotated[float, ValidRange(0)]
+Fraction = Annotated[float, ValidRange(0, 1)]
 
 
 class Section(BaseModel):

@@ -7,7 +7,16 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from trainers.errors import SettingsError
-from trainers.settings.base import OURS, Count, Fraction, Integer, PathText, Section, Usable, Weight
+from trainers.settings.base import (
+    OURS,
+    Count,
+    Fraction,
+    Integer,
+    PathText,
+    Section,
+    ValidRange,
+    Weight,
+)
 
 Schedule = Literal["linear", "constant"]
 Encoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
@@ -52,8 +61,8 @@ class NetworkSettings(Section):
     lenient = True
 
     normalize: bool = False
-    hidden_units: Annotated[int | tuple[int, ...], Usable(1)] = 128
-    num_layers: Annotated[Integer, Usable(0), Field(le=MAX_LAYERS)] = 2
+    hidden_units: Annotated[int | tuple[int, ...], ValidRange(1)] = 128
+    num_layers: Annotated[Integer, ValidRange(0), Field(le=MAX_LAYERS)] = 2
     activation: Annotated[Literal["swish", "relu", "leaky_relu", "tanh"], OURS] = "swish"
     vis_encode_type: Encoder = "simple"
     memory: MemorySettings | None = None
@@ -128,7 +137,7 @@ class EnsembleHyperparameters(PPOHyperparameters):
     steps_per_round: Count = 250
     round_growth: Fraction = 0.1
     store_size: Count = 100_000
-    validation_share: Annotated[float, Usable(0.01, 0.5)] = 0.2
+    validation_share: Annotated[float, ValidRange(0.01, 0.5)] = 0.2
     action_noise: Weight = 0.1
     parameter_noise: Weight = 0.5
 
@@ -139,7 +148,7 @@ class EnsembleHyperparameters(PPOHyperparameters):
     model_batch_size: Batch = 64
     model_patience: Count = 250
     model_max_steps: Count = 2000
-    model_restart_rounds: Annotated[Integer | None, Usable(1)] = None
+    model_restart_rounds: Annotated[Integer | None, ValidRange(1)] = None
 
     policy_optimizer: Literal["ppo", "trpo", "vpg", "bptt"] = "ppo"
     rollout_length: Repeats = 20
@@ -248,7 +257,7 @@ class SelfPlaySettings(Section):
     window: Repeats = 10
     play_against_latest_model_ratio: Fraction = 0.5
     initial_elo: float = 1200.0
-    hard_opponents: Annotated[float, OURS, Usable(0, 10)] = 0.0
+    hard_opponents: Annotated[float, OURS, ValidRange(0, 10)] = 0.0
 
 
 class BehavioralCloningSettings(Section):
@@ -257,11 +266,11 @@ class BehavioralCloningSettings(Section):
     lenient = True
 
     demo_path: PathText
-    steps: Annotated[Integer, Usable(0)] = 0
+    steps: Annotated[Integer, ValidRange(0)] = 0
     strength: Weight = 1.0
-    samples_per_update: Annotated[Integer, Usable(0)] = 0
-    num_epoch: Annotated[Integer | None, Usable(0), Field(le=MAX_REPEATS)] = None
-    batch_size: Annotated[Integer | None, Usable(0), Field(le=MAX_BATCH)] = None
+    samples_per_update: Annotated[Integer, ValidRange(0)] = 0
+    num_epoch: Annotated[Integer | None, ValidRange(0), Field(le=MAX_REPEATS)] = None
+    batch_size: Annotated[Integer | None, ValidRange(0), Field(le=MAX_BATCH)] = None
 
 
 class BehaviorSettings(Section):
@@ -285,7 +294,7 @@ class BehaviorSettings(Section):
     behavioral_cloning: BehavioralCloningSettings | None = None
     step_unit: Annotated[Literal["decisions", "exchanges"], OURS] = "decisions"
     stop_reward: Annotated[float | None, OURS] = None
-    stop_plateau: Annotated[Integer | None, OURS, Usable(1)] = None
+    stop_plateau: Annotated[Integer | None, OURS, ValidRange(1)] = None
 
     @property
     def signals(self) -> dict[str, RewardSignalSettings]:

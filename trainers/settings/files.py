@@ -9,8 +9,8 @@ from yaml.constructor import SafeConstructor
 from yaml.reader import ReaderError
 
 from trainers.errors import SettingsError
+from trainers.settings.diagnostics import Diagnostics, found
 from trainers.settings.keys import Data, Key
-from trainers.settings.report import Report, found
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -26,7 +26,7 @@ _NOT_A_SPACE = "a no-break space, which YAML does not count as a space; type an 
 _CONFLICT = re.compile(rb"^(<{7}|>{7})(\s|$)", re.MULTILINE)
 
 
-def read_file(path: Path, report: Report) -> Data:
+def read_file(path: Path, report: Diagnostics) -> Data:
     """Read a file's top-level mapping. One that cannot be read is reported, and is empty."""
     try:
         content = _read_utf8(path)
@@ -66,7 +66,7 @@ def _line_at(content: bytes, offset: int) -> int:
     return content.count(b"\n", 0, offset) + 1
 
 
-def _parse_json(content: bytes, source: str, report: Report) -> object:
+def _parse_json(content: bytes, source: str, report: Diagnostics) -> object:
     def locate(value: object, path: tuple[str, ...]) -> object:
         if len(path) > MAX_DEPTH:
             raise RecursionError
@@ -93,14 +93,14 @@ def _parse_json(content: bytes, source: str, report: Report) -> object:
         raise SettingsError(f"{source}: holds a number with too many digits") from error
 
 
-def _add(data: Data, key: Key, value: object, report: Report) -> None:
+def _add(data: Data, key: Key, value: object, report: Diagnostics) -> None:
     if key in data:
         report.warn(key, f"repeated key; this one wins, {found(value)}")
         del data[key]
     data[key] = value
 
 
-def parse_yaml(content: bytes, source: str, report: Report) -> object:
+def parse_yaml(content: bytes, source: str, report: Diagnostics) -> object:
     """Parse one YAML document, within the limits. Raises `SettingsError` if it is broken."""
     try:
         _check_size(content, source)
@@ -159,7 +159,7 @@ def _broken(error: yaml.MarkedYAMLError, content: bytes, source: str) -> str:
 class _Builder:
     """Turns YAML nodes into dicts, lists and scalars, giving every alias its own copy."""
 
-    def __init__(self, source: str, report: Report) -> None:
+    def __init__(self, source: str, report: Diagnostics) -> None:
         self._source = source
         self._report = report
         self._scalars = SafeConstructor()

@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 from pathlib import Path
 
-from trainers.settings import curricula
+from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import read_file
-from trainers.settings.flat import convert_flat, is_flat
 from trainers.settings.keys import Data, place, written
+from trainers.settings.legacy import curricula
+from trainers.settings.legacy.flat import convert_flat, is_flat
 from trainers.settings.overrides import Override, apply_override
-from trainers.settings.report import Report
 from trainers.settings.resolve import resolve_behaviors, resolve_parameters
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
@@ -30,7 +30,7 @@ def load_settings(
 
     Warnings are logged unless `quiet`. One `SettingsError` lists every error.
     """
-    report = Report()
+    report = Diagnostics()
     data = read_file(Path(config), report) if config else {}
     if data.keys().isdisjoint(RunSettings.model_fields):  # perhaps no trainer config at all
         if curriculum is None and curricula.is_curriculum(data):
@@ -62,13 +62,13 @@ def load_settings(
     return settings
 
 
-def _take(data: Data, name: str, report: Report) -> Data:
+def _take(data: Data, name: str, report: Diagnostics) -> Data:
     """Remove a top-level section from the data and return it."""
     return report.section(written(data, name), data.pop(name)) if name in data else {}
 
 
 def _gather_parameters(
-    data: Data, curriculum: Path | None, sampler: Path | None, report: Report
+    data: Data, curriculum: Path | None, sampler: Path | None, report: Diagnostics
 ) -> Data:
     """Join the parameters of all sources. A file named apart wins, and then a curriculum."""
     samplers = read_file(Path(sampler), report) if sampler else {}
@@ -90,7 +90,7 @@ def _gather_parameters(
     return parameters
 
 
-def _build(data: Data, complete: Collection[str], report: Report) -> RunSettings | None:
+def _build(data: Data, complete: Collection[str], report: Diagnostics) -> RunSettings | None:
     for name in ("behaviors", "environment_parameters"):  # an override can replace either whole
         data[name] = _take(data, name, report)
     default, behaviors = resolve_behaviors(data, complete, report)
@@ -106,7 +106,7 @@ def _build(data: Data, complete: Collection[str], report: Report) -> RunSettings
 
 
 def _settle_start(
-    settings: RunSettings, overrides: Sequence[Override], report: Report
+    settings: RunSettings, overrides: Sequence[Override], report: Diagnostics
 ) -> RunSettings:
     """Choose between `resume` and `initialize_from`: a flag beats the file, and a tie resumes."""
     start = settings.checkpoint_settings

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
+from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import MAX_DEPTH, parse_yaml
 from trainers.settings.hints import nearest
 from trainers.settings.keys import COMMAND_LINE, Data, Key, written
 from trainers.settings.parameters import EVERY_BEHAVIOR
-from trainers.settings.report import Report
 
 
 class Override(NamedTuple):
@@ -35,12 +35,12 @@ def parse_override(text: str) -> Override:
         raise SettingsError(f"--set takes path.to.key=value, found {text!r}")
     if value.startswith(("[", "{", '"', "'")) or value in ("", "~", "null"):
         content = value.encode(errors="replace")
-        return Override(path, parse_yaml(content, f"--set {dotted}", Report()))
+        return Override(path, parse_yaml(content, f"--set {dotted}", Diagnostics()))
     # The setting's own type reads the text, so `1.10` is a number or a run id as need be.
     return Override(path, value)
 
 
-def apply_override(data: Data, override: Override, report: Report) -> Data:
+def apply_override(data: Data, override: Override, report: Diagnostics) -> Data:
     """Return settings in today's layout with one override written into them."""
     path = override.path
     keys = [Key(name, COMMAND_LINE, path[: depth + 1]) for depth, name in enumerate(path)]
@@ -62,7 +62,7 @@ def apply_override(data: Data, override: Override, report: Report) -> Data:
     return data
 
 
-def _with(parent: object, keys: Sequence[str], value: object, report: Report) -> Any:
+def _with(parent: object, keys: Sequence[str], value: object, report: Diagnostics) -> Any:
     """Copy `parent` with a value at the end of `keys`, making sections as needed."""
     if not keys:
         return value

@@ -4,18 +4,18 @@ from collections.abc import Collection
 
 from trainers.settings.base import Section
 from trainers.settings.behavior import BehaviorSettings, RewardSignals, hyperparameters_of
+from trainers.settings.diagnostics import Diagnostics, found
 from trainers.settings.hints import nearest
 from trainers.settings.keys import Data, renamed, trace, written
-from trainers.settings.obstacles import Obstacle, obstacles
 from trainers.settings.parameters import EVERY_BEHAVIOR, ParameterSettings, WrittenSampler
-from trainers.settings.report import Report, found
+from trainers.settings.validation import Obstacle, obstacles
 
 SWITCHED_OFF = {"strength": 0}
 """How a behavior drops a reward signal that it inherits, in words that ML-Agents accepts."""
 
 
 def resolve_behaviors(
-    data: Data, complete: Collection[str], report: Report
+    data: Data, complete: Collection[str], report: Diagnostics
 ) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
     """Build the defaults, and each behavior over them unless it is `complete` as it stands."""
     default, has_default = None, data.get("default_settings") is not None
@@ -76,7 +76,7 @@ def _merge(parent: Section, data: Data) -> Data:
     return merged
 
 
-def resolve_parameters(data: Data, report: Report) -> dict[str, ParameterSettings]:
+def resolve_parameters(data: Data, report: Diagnostics) -> dict[str, ParameterSettings]:
     """Build each environment parameter, and warn of gates that will never open."""
     parameters = {}
     for name, entry in data["environment_parameters"].items():
@@ -94,7 +94,7 @@ def resolve_parameters(data: Data, report: Report) -> dict[str, ParameterSetting
 
 
 def _check_gates(
-    name: str, entry: Data, parameter: ParameterSettings, data: Data, report: Report
+    name: str, entry: Data, parameter: ParameterSettings, data: Data, report: Diagnostics
 ) -> None:
     behaviors = data["behaviors"]
     strangers: set[str] = set()

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field
 from trainers.errors import SettingsError
 from trainers.settings.base import OURS, Float32, Int32, Integer, PathText, Section, Text
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.obstacles import obstacles
 from trainers.settings.parameters import ParameterSettings
+from trainers.settings.validation import obstacles
 
 
 def _utf8(text: str) -> str:

@@ -3,10 +3,10 @@ import pytest
 import tensorflow as tf
 
 from tests.support.imagining import LINE, brief_for, imagination_for, network_for, trajectory_of
-from trainers.algorithms.ensemble.audit import Audit, overestimates
+from trainers.algorithms.ensemble.dataset import TransitionDataset
 from trainers.algorithms.ensemble.exploration import LOG_SIGMA, Exploration
-from trainers.algorithms.ensemble.models import Models
-from trainers.algorithms.ensemble.store import Store
+from trainers.algorithms.ensemble.models import DynamicsEnsemble
+from trainers.algorithms.ensemble.validation import ModelValidation, overestimates
 from trainers.algorithms.ensemble.vote import Vote
 from trainers.rollout.policy import Snapshot
 
@@ -71,7 +71,7 @@ def test_only_a_large_and_steady_gap_is_an_overestimate():
 def test_returns_are_compared_over_the_newest_policys_steps_and_a_lasting_gap_warns(caplog):
     brief = brief_for(LINE, num_models=2, vote_length=20)
     imagination = imagination_for(brief, lambda s, _: (s, s[..., 0], tf.zeros_like(s[..., 0])))
-    audit, versions = Audit(brief, None, imagination), np.int32([0, 1, 1, 1])
+    audit, versions = ModelValidation(brief, None, imagination), np.int32([0, 1, 1, 1])
     honest = trajectory_of([9, 2, 2, 2, 2], versions=versions, rewards=np.float32([9, 2, 2, 2]))
     assert audit.returns([honest, trajectory_of([5, 5])]) == {
         "Predicted Return": 6,
@@ -87,14 +87,16 @@ def test_returns_are_compared_over_the_newest_policys_steps_and_a_lasting_gap_wa
 
 def test_errors_add_up_over_a_trajectory_and_disagreement_is_between_models():
     brief = brief_for(LINE, num_models=2)
-    store = Store(network_for(brief), 100, 0.5, brief.rng)
+    store = TransitionDataset(network_for(brief), 100, 0.5, brief.rng)
     store.add([trajectory_of([0.5, 0.5, 0.5]), trajectory_of([-90.5, 90.5])])
     steps = store.steps._replace(held_out=np.array([True, False, False]))
-    models = Models(1, 1, 0, brief.settings.ensemble, brief.rng)
+    models = DynamicsEnsemble(1, 1, 0, brief.settings.ensemble, brief.rng)
     models.rescale(steps)
     *_, kernel, bias = models.branches[0]
     kernel.assign(np.zeros(kernel.shape))
     bias.assign(np.float32([[[1, 0, 0]], [[7, 0, 0]]]) / models.scales.change.numpy())
-    errors = Audit(brief, models, None).errors(steps)  # after two steps, they are 2 and 14 off
+    errors = ModelValidation(brief, models, None).errors(
+        steps
+    )  # after two steps, they are 2 and 14 off
     expected = np.array([10, 6]) / steps.states.std()
     np.testing.assert_allclose(list(errors.values()), expected, rtol=1e-4)

@@ -3,13 +3,13 @@ import numpy as np
 import pytest
 
 from tests.support.imagining import HYBRID, LINE, brief_for, network_for, trajectory_of
-from trainers.algorithms.ensemble.fitting import EarlyStopping, Fitter
-from trainers.algorithms.ensemble.models import Models
-from trainers.algorithms.ensemble.store import Store
+from trainers.algorithms.ensemble.dataset import TransitionDataset
+from trainers.algorithms.ensemble.fitting import DynamicsOptimizer, EarlyStopping
+from trainers.algorithms.ensemble.models import DynamicsEnsemble
 
 
 def store_for(spec, capacity=10_000):
-    return Store(network_for(brief_for(spec)), capacity, 0.2, np.random.default_rng(0))
+    return TransitionDataset(network_for(brief_for(spec)), capacity, 0.2, np.random.default_rng(0))
 
 
 def test_a_stored_step_has_the_games_actions_and_only_real_endings():
@@ -88,8 +88,8 @@ def fitted():
     rng, store = np.random.default_rng(0), store_for(HYBRID)
     store.add([drift(rng, episode) for episode in range(200)])
     settings = brief_for(HYBRID, num_models=3, model_hidden_units=32).settings.ensemble
-    models = Models(3, 3, 2, settings, rng)
-    fitter = Fitter(models, settings, rng)
+    models = DynamicsEnsemble(3, 3, 2, settings, rng)
+    fitter = DynamicsOptimizer(models, settings, rng)
     return models, fitter, store.steps, fitter.fit(store.steps, lambda: False)
 
 
@@ -127,7 +127,7 @@ def test_predictions_stay_within_the_range_seen(fitted):
 
 def test_a_stop_ends_a_fit_after_the_stretch_in_progress(fitted):
     models, fitter, steps, _ = fitted
-    before, answers = models.arrays(), iter([False, True])
+    before, answers = models.state_dict(), iter([False, True])
     fitter.restart()
     assert fitter.fit(steps, lambda: next(answers)).steps == 50
-    models.assign(before)
+    models.load_state_dict(before)

@@ -3,15 +3,20 @@ import pytest
 import tensorflow as tf
 
 from tests.support.imagining import HYBRID, LINE, brief_for, imagination_for
-from trainers.algorithms.descent import Rates
-from trainers.algorithms.ensemble.imagination import lambda_returns
-from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, Ascent, actor_variables, resample
+from trainers.algorithms.ensemble.optimizers import (
+    OPTIMIZERS,
+    GradientAscent,
+    actor_variables,
+    resample,
+)
+from trainers.algorithms.ensemble.simulator import lambda_returns
 from trainers.algorithms.ensemble.trust_region import (
     conjugate_gradient,
     fisher_product,
     mean_kl,
     trust_region_step,
 )
+from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.errors import SettingsError
 from trainers.networks.actions import ActionDistribution
 
@@ -79,7 +84,7 @@ def test_bptt_gives_the_known_gradient_of_a_linear_system():
 
     draw = imagination.draw(np.float32([[start]]), 3)
     draw = tf.nest.map_structure(tf.constant, draw._replace(normal=0 * draw.normal))
-    gradients, _, _ = Ascent(brief, imagination).policy_gradient(draw, 0.0)
+    gradients, _, _ = GradientAscent(brief, imagination).policy_gradient(draw, 0.0)
     slope = sum(0.9 ** (t - 1) * start**2 * 2 * t * (1 + k) ** (2 * t - 1) for t in (1, 2, 3))
     found = dict(zip(weights, gradients, strict=False))
     np.testing.assert_allclose(found["actor/head/mean/kernel"], [[slope]], rtol=1e-5)
@@ -166,12 +171,12 @@ def test_each_optimizer_learns_hybrid_actions_and_their_value(name):
     def score():
         return imagination.roll_out(imagination.draw(SIGNS, 2000)).rewards[0].numpy().mean()
 
-    untrained = network.arrays() | optimizer.adam.arrays()
+    untrained = network.state_dict() | optimizer.adam.state_dict()
     optimizer.compile(SIGNS)
-    np.testing.assert_equal(network.arrays() | optimizer.adam.arrays(), untrained)
+    np.testing.assert_equal(network.state_dict() | optimizer.adam.state_dict(), untrained)
     assert score() < 0.5
     for _ in range(30):
-        optimizer.update(SIGNS, Rates(0.03, 0, 0.2))
+        optimizer.update(SIGNS, ScheduledValues(0.03, 0, 0.2))
     assert score() > 1.8
     np.testing.assert_allclose(imagination.values(SIGNS), score(), atol=0.15)
 
@@ -188,7 +193,7 @@ def test_compiling_keeps_what_the_normalizer_learns_meanwhile():
     brief = brief_for(LINE, network={"normalize": True}, policy_optimizer="vpg", **options)
     imagination = imagination_for(brief, priming)
     normalizer = imagination.network.normalizer
-    Ascent(brief, imagination).compile(np.zeros((1, 1), np.float32))
+    GradientAscent(brief, imagination).compile(np.zeros((1, 1), np.float32))
     np.testing.assert_equal(normalizer.moments[0], primed)
 
 

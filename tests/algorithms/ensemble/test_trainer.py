@@ -6,12 +6,12 @@ from tests.support.quizzes import echo, quiz_settings
 from trainers import api
 from trainers.algorithms.ensemble.optimizers import Progress
 from trainers.algorithms.ensemble.trainer import EnsembleTrainer
-from trainers.brains.learner import Learner
 from trainers.envs.base import PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.training.learner import Learner
 
 SMALL = {
     "batch_size": 64,
@@ -107,7 +107,7 @@ def learner_for(stopping=lambda: False):
 def shared():
     stops = []
     learner = learner_for(lambda: bool(stops))
-    yield learner, Scripted(learner.ledger.trainer), learner.ledger.saved(), stops
+    yield learner, Scripted(learner.trainer_state.trainer), learner.trainer_state.saved(), stops
     learner.close()
 
 
@@ -115,7 +115,7 @@ def shared():
 def fresh(shared):
     """A learner as new, its script, and a list which stops the run unless it is empty."""
     learner, scripted, blank, stops = shared
-    learner.ledger.load(blank)
+    learner.trainer_state.load(blank)
     learner.step = 0
     stops.clear()
     return learner, scripted, stops
@@ -134,7 +134,7 @@ def test_when_patience_runs_out_the_best_policy_returns_and_the_critic_goes_on(f
     scripted.script = iter([0, 1, 2, 1, 1])
     figures = play_round(learner)
     assert (figures["Updates Accepted"], figures["Updates Tried"]) == (4, 8)
-    arrays = learner.ledger.arrays
+    arrays = learner.trainer_state.arrays
     assert (arrays["actor/head/mean/bias"], arrays["critic/value/bias"]) == (4, 8)
 
 
@@ -142,7 +142,7 @@ def test_the_policy_is_judged_with_the_normalizer_that_it_will_play_with(fresh):
     learner, scripted, _ = fresh
     play_round(learner)
     play_round(learner, level=100)
-    np.testing.assert_equal(scripted.moments, learner.ledger.network.normalizer.moments)
+    np.testing.assert_equal(scripted.moments, learner.trainer_state.network.normalizer.moments)
 
 
 def test_only_the_acting_policy_is_noisy_and_only_while_it_trains(fresh):
@@ -163,11 +163,11 @@ def test_a_new_lesson_forgets_the_old_steps_and_what_the_models_made_of_them(fre
     learner, _, _ = fresh
     name = "ensemble/models/change/dense_0/bias"
     play_round(learner)
-    assert learner.ledger.arrays[name].any()
+    assert learner.trainer_state.arrays[name].any()
     figures = play_round(learner, 0, 0, 0, 1, 1, 0, 0)
     assert figures["Stored Steps"] == 20
     assert "Updates Tried" not in figures
-    assert not learner.ledger.arrays[name].any()
+    assert not learner.trainer_state.arrays[name].any()
     figures = play_round(learner, 1, 1, 1, 0, 1, 1, 1)
     assert figures["Stored Steps"] == 80
     assert figures["Updates Tried"]
@@ -188,7 +188,7 @@ def test_a_rollback_does_not_bring_back_the_models_of_an_old_lesson(fresh, monke
     monkeypatch.undo()
     figures = play_round(learner, *[1] * 7)
     assert "Predicted Return" not in figures
-    assert learner.ledger.arrays["ensemble/models/fits"] == 1
+    assert learner.trainer_state.arrays["ensemble/models/fits"] == 1
 
 
 def test_the_models_start_afresh_every_few_rounds_and_rounds_grow(fresh):
@@ -196,9 +196,9 @@ def test_the_models_start_afresh_every_few_rounds_and_rounds_grow(fresh):
     fits = []
     for _ in range(3):
         play_round(learner, *[0] * 30)
-        fits.append(learner.ledger.arrays["ensemble/models/fits"])
+        fits.append(learner.trainer_state.arrays["ensemble/models/fits"])
     assert fits == [1, 2, 1]
-    assert learner.ledger.trainer.quota == 90
+    assert learner.trainer_state.trainer.update_interval == 90
 
 
 def test_a_stop_skips_the_work_and_keeps_the_steps(fresh):
@@ -219,7 +219,7 @@ def test_a_stop_between_updates_goes_back_to_the_last_policy_that_passed(fresh):
 
     scripted.script = script()
     assert play_round(learner)["Updates Tried"] == 2
-    assert learner.ledger.arrays["actor/head/mean/bias"] == 0
+    assert learner.trainer_state.arrays["actor/head/mean/bias"] == 0
 
 
 def test_the_store_and_the_models_survive_a_resume(fresh):
@@ -227,7 +227,7 @@ def test_the_store_and_the_models_survive_a_resume(fresh):
     play_round(learner, *[3] * 7)
     state, resumed = learner.state({}, 3), learner_for()
     resumed.restore(state)
-    np.testing.assert_equal(resumed.ledger.saved(), state.arrays)
+    np.testing.assert_equal(resumed.trainer_state.saved(), state.arrays)
     assert len(state.arrays["ensemble/store/rewards"]) == 70
 
 
@@ -248,7 +248,7 @@ def test_other_sensors_are_refused_with_the_reason(shape, reason):
 def test_a_run_shorter_than_a_round_still_learns(fresh, monkeypatch):
     learner, _, _ = fresh
     short = learner.settings.model_copy(update={"max_steps": 40})
-    trainer = learner.ledger.trainer
+    trainer = learner.trainer_state.trainer
     monkeypatch.setattr(learner, "settings", short)
     monkeypatch.setattr(trainer, "_brief", trainer._brief._replace(settings=short))
     figures = play_round(learner, *[0] * 4)

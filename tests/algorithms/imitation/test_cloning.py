@@ -11,20 +11,20 @@ from tests.support.experts import aim, marksman, record
 from tests.support.quizzes import echo, learned_score, quiz_settings
 from tests.support.wire import brain, entry, floats
 from trainers import api
-from trainers.algorithms.experience import Experience
-from trainers.algorithms.imitation.cloner import TAG, Cloner, cloning_loss
-from trainers.algorithms.imitation.cloning import Unrewarded, WithCloning
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.imitation.cloner import TAG, CloningOptimizer, cloning_loss
+from trainers.algorithms.imitation.cloning import CloningOnlyTrainer, WithCloning
 from trainers.algorithms.imitation.demonstrations import recorded_episodes
-from trainers.algorithms.trainer import Brief
-from trainers.brains.staff import Staff
+from trainers.demos.reader import Demo, DemoError
 from trainers.envs.unity import messages
-from trainers.envs.unity.demo import Demo, DemoError
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.training.factory import TrainerFactory
 
 SOLVED, CHANCE = 0.9, 0.6
 
@@ -46,15 +46,17 @@ def test_the_loss_is_worked_out_by_hand():
 @pytest.mark.parametrize("allowed", [2, 5])
 def test_only_the_choices_that_the_recorded_mask_allowed_compete(allowed):
     spec = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(0, (5,)))
-    brief = Brief("Quiz", spec, BehaviorSettings(), np.random.default_rng(0), use_xla=False)
-    network = PolicyNetwork(spec, brief.settings.network_settings, brief.rng)
+    context = TrainerContext(
+        "Quiz", spec, BehaviorSettings(), np.random.default_rng(0), use_xla=False
+    )
+    network = PolicyNetwork(spec, context.settings.network_settings, context.rng)
     blank = floats([0])  # which makes every logit 0
     step = messages.AgentInfoActionPairProto(
         agent_info=entry(1, blank, action_mask=[choice >= allowed for choice in range(5)]),
         action_info={"vector_actions_deprecated": [0]},
     )
     demo = Demo(Path("a.demo"), None, brain("Quiz", branches=(5,)), [step, step], True)
-    cloner = Cloner(brief, network, Experience(recorded_episodes(demo, spec), 1), 1)
+    cloner = CloningOptimizer(context, network, RolloutBatch(recorded_episodes(demo, spec), 1), 1)
     assert cloner.learn(1, 0.0)[TAG] == pytest.approx(np.log(allowed))
 
 
@@ -117,31 +119,33 @@ def test_cloning_beside_sac_teaches_a_squashed_policy_whom_no_reward_guides(tmp_
 )
 def test_the_settings_give_the_count_and_the_rate(demos, monkeypatch, trainer, cloning, expected):
     calls = []
-    monkeypatch.setattr(Cloner, "learn", lambda _, *given: calls.append(given) or {TAG: 1.0})
+    monkeypatch.setattr(
+        CloningOptimizer, "learn", lambda _, *given: calls.append(given) or {TAG: 1.0}
+    )
     settings = BehaviorSettings(
         trainer_type=trainer,
         hyperparameters={"batch_size": 64, "learning_rate": 0.01},
         behavioral_cloning={"demo_path": demos} | cloning,
     )
-    brief = Brief("Quiz", aim().spec, settings, np.random.default_rng(0))
-    inner = Unrewarded(brief)
+    context = TrainerContext("Quiz", aim().spec, settings, np.random.default_rng(0))
+    inner = CloningOnlyTrainer(context)
     inner.update = lambda _, step: Updated("Quiz", step, {}, *[None] * 8)
-    report = WithCloning(brief, inner).update([SimpleNamespace(steps=7)], step=107)
+    report = WithCloning(context, inner).update([SimpleNamespace(steps=7)], step=107)
     assert calls == ([pytest.approx(expected)] if expected else [])
     assert (TAG in report.scalars) == bool(expected)
 
 
 def test_the_first_update_clones_at_the_whole_rate_however_few_the_steps(demos, monkeypatch):
     rates = []
-    monkeypatch.setattr(Cloner, "learn", lambda _, count, rate: rates.append(rate) or {})
+    monkeypatch.setattr(CloningOptimizer, "learn", lambda _, count, rate: rates.append(rate) or {})
     settings = BehaviorSettings(
         hyperparameters={"learning_rate": 0.01},
         behavioral_cloning={"demo_path": demos, "steps": 5000},
     )
-    brief = Brief("Quiz", aim().spec, settings, np.random.default_rng(0))
-    inner = Unrewarded(brief)
+    context = TrainerContext("Quiz", aim().spec, settings, np.random.default_rng(0))
+    inner = CloningOnlyTrainer(context)
     inner.update = lambda _, step: Updated("Quiz", step, {}, *[None] * 8)
-    trainer = WithCloning(brief, inner)
+    trainer = WithCloning(context, inner)
     for step in (10_240, 20_480):
         trainer.update([SimpleNamespace(steps=10_240)], step)
     assert rates == [0.01]
@@ -156,17 +160,17 @@ def test_recordings_of_another_game_are_refused(tmp_path, demos):
 def test_offline_bc_needs_recordings():
     settings = BehaviorSettings(trainer_type="offline_bc")
     with pytest.raises(SettingsError, match="needs a demo_path"):
-        Unrewarded(Brief("Quiz", aim().spec, settings, np.random.default_rng(0)))
+        CloningOnlyTrainer(TrainerContext("Quiz", aim().spec, settings, np.random.default_rng(0)))
 
 
 def test_a_missing_path_is_refused_at_once_unless_another_section_can_train(tmp_path, caplog):
-    def staff(**behaviors):
-        return Staff(RunSettings(behaviors=behaviors), {}, lambda: False, {})
+    def factory(**behaviors):
+        return TrainerFactory(RunSettings(behaviors=behaviors), {}, lambda: False, {})
 
     gone = {"demo_path": str(tmp_path / "gone.demo")}
-    staff(A={"reward_signals": {"extrinsic": {}, "gail": gone | {"strength": 0}}})
+    factory(A={"reward_signals": {"extrinsic": {}, "gail": gone | {"strength": 0}}})
     assert not caplog.messages
     with pytest.raises(DemoError, match=r"'A' .*gail\.demo_path: .*gone\.demo does not exist"):
-        staff(A={"reward_signals": {"gail": gone}})
-    staff(A={"behavioral_cloning": gone}, B={})
+        factory(A={"reward_signals": {"gail": gone}})
+    factory(A={"behavioral_cloning": gone}, B={})
     assert "behavioral_cloning.demo_path" in caplog.text

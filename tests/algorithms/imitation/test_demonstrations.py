@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.wire import brain, entry, floats, png_file
 from trainers.algorithms.imitation.demonstrations import NO_CHOICE, recorded_episodes
+from trainers.demos.reader import Demo, DemoError, read_demo
+from trainers.demos.table import recorded_spec
 from trainers.envs.unity import messages
-from trainers.envs.unity.demo import Demo, DemoError, read_demo
-from trainers.envs.unity.demo_table import recorded_spec
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 ONE = ObservationSpec((1,))

@@ -9,9 +9,9 @@ from tests.support.batches import random_observations
 from tests.support.experts import Track, aim, marksman, record
 from tests.support.quizzes import AGENTS, Quiz, learned_score, quiz_settings
 from trainers import api
+from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.imitation.demonstrations import demonstrations
 from trainers.algorithms.rewards import gail
-from trainers.algorithms.trainer import Brief
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.behavior import BehaviorSettings
@@ -50,9 +50,11 @@ def test_a_normalized_discriminators_penalty_does_not_depend_on_units(tmp_path):
         folder = tmp_path / f"{unit}-{normalize}"
         demos = record(game, lambda _: (np.ones((AGENTS, 1)), None), folder, steps=2)
         signal = {"demo_path": demos, "network_settings": {"normalize": normalize}}
-        brief = Brief("Quiz", spec, BehaviorSettings(reward_signals={"gail": signal}), rng)
-        model = gail.Discriminator(brief, PolicyNetwork(spec, brief.settings.network_settings, rng))
-        steps, batches = demonstrations(brief, demos).transitions(), np.arange(AGENTS)[None]
+        context = TrainerContext(
+            "Quiz", spec, BehaviorSettings(reward_signals={"gail": signal}), rng
+        )
+        model = gail.GAIL(context, PolicyNetwork(spec, context.settings.network_settings, rng))
+        steps, batches = demonstrations(context, demos).transitions(), np.arange(AGENTS)[None]
         model.adapt(steps, batches)
         minibatch = tf.nest.map_structure(
             lambda stack: tf.constant(stack[0]), model.minibatches(steps, batches)
@@ -108,15 +110,15 @@ def test_every_kind_of_sensor_is_told_apart_and_the_state_restored(tmp_path):
     demos = record(game, lambda _: (None, np.ones((AGENTS, 1))), tmp_path, steps=2)
     shape = {"hidden_units": 16, "normalize": True}
     signal = {"demo_path": demos, "learning_rate": 1e-3, "network_settings": shape}
-    brief = Brief("Quiz", spec, BehaviorSettings(reward_signals={"gail": signal}), rng)
-    model = gail.Discriminator(brief, PolicyNetwork(spec, brief.settings.network_settings, rng))
-    expert = demonstrations(brief, demos).transitions()
+    context = TrainerContext("Quiz", spec, BehaviorSettings(reward_signals={"gail": signal}), rng)
+    model = gail.GAIL(context, PolicyNetwork(spec, context.settings.network_settings, rng))
+    expert = demonstrations(context, demos).transitions()
     policy = expert._replace(observations=[table // 4 + 3 for table in expert.observations])
     model.learn(policy, rng.integers(AGENTS, size=(20, 16)))
-    saved, earned = model.arrays(), model.rewards(policy)
+    saved, earned = model.state_dict(), model.rewards(policy)
     assert model.rewards(expert).mean() > 1.5 * earned.mean()
     model.learn(policy, rng.integers(AGENTS, size=(1, 16)))
-    model.assign(saved)
+    model.load_state_dict(saved)
     np.testing.assert_array_equal(model.rewards(policy), earned)
 
 
@@ -128,7 +130,7 @@ def test_an_action_beyond_the_policys_reach_does_not_give_the_expert_away(tmp_pa
         reward_signals={"gail": {"demo_path": demos, "use_actions": True}},
     )
     spec, rng = aim().spec, np.random.default_rng(0)
-    brief = Brief("Quiz", spec, settings, rng)
-    model = gail.Discriminator(brief, PolicyNetwork(spec, settings.network_settings, rng))
-    shown = model.minibatches(demonstrations(brief, demos).transitions(), np.zeros((1, 4), int))
+    context = TrainerContext("Quiz", spec, settings, rng)
+    model = gail.GAIL(context, PolicyNetwork(spec, settings.network_settings, rng))
+    shown = model.minibatches(demonstrations(context, demos).transitions(), np.zeros((1, 4), int))
     assert shown.expert.continuous.ravel().tolist() == [reach] * 4

@@ -28,13 +28,13 @@ def learned_score(folder, signal):
 
 
 def test_the_goal_is_24_moves_away_and_random_play_all_but_never_gets_there():
-    chance, arrivals = np.eye(len(LEADS_TO))[START], []
+    chance, new_behaviors = np.eye(len(LEADS_TO))[START], []
     for _ in range(Maze.time_limit):
         chance = np.bincount(LEADS_TO.ravel(), chance.repeat(4) / 4)
-        arrivals.append(chance[GOAL])
+        new_behaviors.append(chance[GOAL])
         chance[GOAL] = 0
-    assert np.flatnonzero(arrivals)[0] + 1 == 24
-    assert sum(arrivals) < 1e-6
+    assert np.flatnonzero(new_behaviors)[0] + 1 == 24
+    assert sum(new_behaviors) < 1e-6
 
 
 @pytest.mark.parametrize("signal", ["curiosity", "rnd"])

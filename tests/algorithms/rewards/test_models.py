@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests.support.batches import random_observations
-from trainers.algorithms.experience import Transitions
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import Transitions
 from trainers.algorithms.rewards import learned
 from trainers.algorithms.rewards.curiosity import Curiosity, forward_errors, inverse_errors
-from trainers.algorithms.rewards.rnd import Distillation
-from trainers.algorithms.trainer import Brief
+from trainers.algorithms.rewards.rnd import RND
 from trainers.errors import SettingsError
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.behavior import BehaviorSettings, NetworkSettings
@@ -26,7 +26,7 @@ SENSORS = (
     ObservationSpec((20, 22, 3), dtype="uint8"),
 )
 FORWARD, INVERSE = Curiosity.tags
-both = pytest.mark.parametrize("kind", [Curiosity, Distillation])
+both = pytest.mark.parametrize("kind", [Curiosity, RND])
 
 
 def make(kind, spec=PLAIN, *, seed=0, squashed=False, network=None, **signal):
@@ -35,7 +35,7 @@ def make(kind, spec=PLAIN, *, seed=0, squashed=False, network=None, **signal):
     settings = BehaviorSettings.model_validate({"reward_signals": {kind.name: signal}})
     rng = np.random.default_rng(seed)
     policy = PolicyNetwork(spec, NetworkSettings(hidden_units=1), rng, squashed=squashed)
-    return kind(Brief("A", spec, settings, rng, use_xla=False), policy)
+    return kind(TrainerContext("A", spec, settings, rng, use_xla=False), policy)
 
 
 def wander(spec=PLAIN, count=64, *, seed=0):
@@ -91,14 +91,14 @@ def test_curiosity_learns_what_actions_do_and_is_surprised_when_they_do_not(acti
 
 def test_curiosity_sees_a_squashed_policys_actions_as_the_game_does():
     plain, squashed, steps = make(Curiosity), make(Curiosity, squashed=True), wander()
-    plain.assign(squashed.arrays())
+    plain.load_state_dict(squashed.state_dict())
     played = steps._replace(continuous=np.tanh(steps.continuous))
     assert squashed.learn(steps, dealt(1)) == pytest.approx(plain.learn(played, dealt(1)), 1e-5)
 
 
 def test_rnd_pays_the_summed_squared_error_against_a_network_that_stays_fixed():
-    model, steps = make(Distillation), wander()
-    before = model.arrays()
+    model, steps = make(RND), wander()
+    before = model.state_dict()
 
     def features(name):
         layer = f"rnd/{name}/dense_0"
@@ -109,13 +109,13 @@ def test_rnd_pays_the_summed_squared_error_against_a_network_that_stays_fixed():
     np.testing.assert_allclose(model.rewards(steps), expected, rtol=1e-4)
     figures = model.learn(steps, np.arange(64)[None])
     assert figures == {"Losses/RND Loss": pytest.approx(expected.mean(), 1e-4)}
-    for name, array in model.arrays().items():
+    for name, array in model.state_dict().items():
         assert np.array_equal(array, before[name]) == name.startswith("rnd/target/")
 
 
 def test_rnd_tires_only_of_the_rows_that_it_was_given():
     spec = BehaviorSpec((ObservationSpec((8,)),), HYBRID)
-    model = make(Distillation, spec, learning_rate=1e-2)
+    model = make(RND, spec, learning_rate=1e-2)
     steps = wander(spec, 8)._replace(observations=[np.eye(8, dtype="f4")], rows=np.arange(8)[::-1])
     model.learn(steps, dealt(200, 4))
     rewards = model.rewards(steps)
@@ -135,10 +135,10 @@ def test_every_kind_of_sensor_counts_and_the_state_carries_to_another_model(kind
         tables = [t[::-1] if i == index else t for i, t in enumerate(steps.observations)]
         assert not np.allclose(model.rewards(steps._replace(observations=tables)), rewards)
 
-    assert all(name.startswith(f"{kind.name}/") for name in model.arrays())
-    other.assign(model.arrays())
+    assert all(name.startswith(f"{kind.name}/") for name in model.state_dict())
+    other.load_state_dict(model.state_dict())
     np.testing.assert_array_equal(other.rewards(steps), rewards)
-    np.testing.assert_equal(other.arrays(), model.arrays())
+    np.testing.assert_equal(other.state_dict(), model.state_dict())
 
 
 @both
@@ -155,13 +155,13 @@ def test_normalize_makes_the_inputs_scale_matter_little(kind):
 
 
 def test_rnd_pays_at_once_for_the_first_change_of_an_input():
-    model = make(Distillation, network={"normalize": True})
+    model = make(RND, network={"normalize": True})
     table = np.full((128, 3), 0.1, np.float32)
     steps = wander()._replace(observations=[table])
     model.learn(steps, dealt(2))
-    before = model.arrays()
+    before = model.state_dict()
     model.rewards(steps)
-    np.testing.assert_equal(model.arrays(), before)
+    np.testing.assert_equal(model.state_dict(), before)
     table[0, 1] += 1e-4
     rewards = model.rewards(steps)
     assert rewards[0] > 100 * rewards[1:].max()
@@ -178,7 +178,7 @@ def test_curiosity_sees_an_input_that_changes_only_as_an_episode_ends():
 
 def test_rnds_first_rewards_are_already_normalized():
     far = wander()._replace(observations=[1000 + wander().observations[0]])
-    assert make(Distillation, network={"normalize": True}).rewards(far).mean() < 100
+    assert make(RND, network={"normalize": True}).rewards(far).mean() < 100
 
 
 @both
@@ -189,7 +189,7 @@ def test_blocks_and_stacks_change_no_result_and_are_traced_once(kind, monkeypatc
     monkeypatch.setattr(learned, "BLOCK_STEPS", 10)
     assert split.learn(steps, dealt(7)) == pytest.approx(figures, 1e-5)
     np.testing.assert_allclose(split.rewards(steps), rewards, rtol=1e-4)
-    assert split.arrays()[f"{kind.name}/adam/steps"] == 7
+    assert split.state_dict()[f"{kind.name}/adam/steps"] == 7
     assert split._fitting._run.experimental_get_tracing_count() == 1
 
 
@@ -198,4 +198,4 @@ def test_an_image_too_small_for_the_signals_encoder_is_blamed_on_the_signal():
     policy = PolicyNetwork(spec, NetworkSettings(vis_encode_type="match3"), np.random.default_rng())
     settings = BehaviorSettings.model_validate({"reward_signals": {"rnd": {}}})
     with pytest.raises(SettingsError, match=r"reward_signals\.rnd.*simple"):
-        Distillation(Brief("A", spec, settings, np.random.default_rng(0)), policy)
+        RND(TrainerContext("A", spec, settings, np.random.default_rng(0)), policy)

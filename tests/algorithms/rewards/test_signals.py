@@ -11,13 +11,13 @@ import pytest
 
 from tests.support.quizzes import AGENTS, Quiz, quiz_settings
 from trainers import api
-from trainers.algorithms.experience import Experience
-from trainers.algorithms.rewards.signals import Signals
-from trainers.algorithms.trainer import Brief
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.envs.base import BehaviorId
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.rollout.trajectory import Origin, Trajectory
+from trainers.rollout.trajectory import EpisodeInfo, Trajectory
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -62,8 +62,8 @@ def test_each_head_learns_its_own_value_and_only_the_games_stops_at_an_ending(st
     assert last["Policy/Rnd Reward"] == pytest.approx(0.5 * last["Losses/RND Loss"], 1e-4)
     assert last["Policy/Extrinsic Value Estimate"] == pytest.approx(3, 0.02)
     assert last["Policy/Curiosity Value Estimate"] == pytest.approx(1 / (1 - 0.5), 0.02)
-    endless = last["Policy/Rnd Reward"] / (1 - 0.75)
-    assert last["Policy/Rnd Value Estimate"] == pytest.approx(endless, 0.02)
+    ignore_done = last["Policy/Rnd Reward"] / (1 - 0.75)
+    assert last["Policy/Rnd Value Estimate"] == pytest.approx(ignore_done, 0.02)
 
 
 def test_a_resume_that_adds_a_signal_keeps_the_others_models_and_values(stints):
@@ -81,15 +81,17 @@ def test_an_episodes_reward_adds_up_across_cuts_and_updates():
     settings = BehaviorSettings.model_validate({"reward_signals": {"extrinsic": {}, "rnd": {}}})
     rng = np.random.default_rng(0)
     network = PolicyNetwork(SPEC, settings.network_settings, rng)
-    signals = Signals(Brief("A", SPEC, settings, rng), network)
+    signals = RewardProviders(TrainerContext("A", SPEC, settings, rng), network)
 
     def report(*pieces):
         trajectories = [
-            Trajectory(Origin(BehaviorId("A"), episode, 0), ending, [], *np.zeros((8, len(paid))))
+            Trajectory(
+                EpisodeInfo(BehaviorId("A"), episode, 0), ending, [], *np.zeros((8, len(paid)))
+            )
             for episode, ending, paid in pieces
         ]
         rewards = np.concatenate([paid for *_, paid in pieces])[:, None] * [100, 1]
-        return signals.episode_rewards(Experience(trajectories, 1), rewards)
+        return signals.episode_rewards(RolloutBatch(trajectories, 1), rewards)
 
     assert report((1, "horizon", [1, 2]), (2, "horizon", [10]), (1, "horizon", [4])) == {}
     ended = report((2, "interrupted", [20]), (3, "horizon", [99]), (1, "terminal", [1, 2]))

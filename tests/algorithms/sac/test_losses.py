@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from trainers.algorithms.sac.losses import (
-    Estimates,
-    Proposal,
+    CriticEstimates,
+    PolicySample,
     propose,
     sac_losses,
     taken_weights,
@@ -58,13 +58,15 @@ def test_a_stored_action_is_worth_the_mean_of_its_choices():
 
 def test_losses_match_those_worked_out_by_hand_and_ignore_padding():
     junk = [99, -99]
-    estimates = Estimates(
+    estimates = CriticEstimates(
         taken=[floats([1, 2], junk), floats([3, 0], junk)],
         proposed=[floats([4, 1], junk), floats([2, 5], junk)],
         values=floats([1, 4], junk),
         backups=floats([2, 4], [0, 0]),
     )
-    proposal = Proposal(None, None, floats([1, 2], junk), floats([0.5, -1], junk), floats(0.5, 1))
+    proposal = PolicySample(
+        None, None, floats([1, 2], junk), floats([0.5, -1], junk), floats(0.5, 1)
+    )
     logs = tf.Variable([LN2, -LN2])  # a bonus of 2 * 0.5 * 1 + 0.5 * 1 * 2 = 2
     with tf.GradientTape() as tape:
         losses = sac_losses(estimates, proposal, logs, real=floats(1, 0))

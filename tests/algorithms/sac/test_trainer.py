@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tests.support.batches import played
-from trainers.algorithms.catalog import open_ledger
-from trainers.algorithms.rewards import signals
-from trainers.algorithms.sac.descent import EntropyCoefficients, SoftDescent
-from trainers.algorithms.trainer import Brief
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.rewards import providers as signals
+from trainers.algorithms.sac.optimizer import EntropyCoefficients, SACOptimizer
+from trainers.algorithms.state import build_trainer
 from trainers.networks.transfer import transfer
 from trainers.rollout.policy import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
@@ -31,34 +31,42 @@ def make(spec=PLAIN, network=None, stopping=lambda: False, seed=0, top=None, **h
         }
         | (top or {})
     )
-    return open_ledger(Brief("A", spec, settings, np.random.default_rng(seed), stopping=stopping))
+    return build_trainer(
+        TrainerContext("A", spec, settings, np.random.default_rng(seed), stopping=stopping)
+    )
 
 
-def collect(ledger, *sizes, ending="terminal"):
-    rng, spec = np.random.default_rng(0), ledger.network.spec
-    policy = SnapshotPolicy(ledger.snapshot, spec, rng)
+def collect(trainer_state, *sizes, ending="terminal"):
+    rng, spec = np.random.default_rng(0), trainer_state.network.spec
+    policy = SnapshotPolicy(trainer_state.snapshot, spec, rng)
     return [played(policy, spec, n, rng, episode=i, ending=ending) for i, n in enumerate(sizes)]
 
 
-def taken(ledger):
-    return ledger.arrays["adam/steps"]
+def taken(trainer_state):
+    return trainer_state.arrays["adam/steps"]
 
 
 def test_an_update_of_every_kind_of_network(monkeypatch):
-    traces, differentiate = [], SoftDescent._differentiate
+    traces, differentiate = [], SACOptimizer._differentiate
     monkeypatch.setattr(
-        SoftDescent, "_differentiate", lambda *given: traces.append(1) or differentiate(*given)
+        SACOptimizer, "_differentiate", lambda *given: traces.append(1) or differentiate(*given)
     )
     network = {"memory": {"sequence_length": 4, "memory_size": 8}, "vis_encode_type": "match3"}
     schedule = {"learning_rate": 0.01, "learning_rate_schedule": "linear"}
-    ledger = make(MIXED, network, top={"max_steps": 80}, steps_per_update=20, tau=0.25, **schedule)
-    old = ledger.arrays
-    ledger.compile()
-    np.testing.assert_equal(ledger.network.arrays(), {n: old[n] for n in ledger.network.trainable})
+    trainer_state = make(
+        MIXED, network, top={"max_steps": 80}, steps_per_update=20, tau=0.25, **schedule
+    )
+    old = trainer_state.arrays
+    trainer_state.compile()
+    np.testing.assert_equal(
+        trainer_state.network.state_dict(), {n: old[n] for n in trainer_state.network.trainable}
+    )
 
-    report, new = ledger.update(collect(ledger, 13, 7), 20), ledger.arrays
-    assert (taken(ledger), len(traces)) == (1, 1)
-    assert ledger.trainer.quota == pytest.approx(32 * 20 * 24 / 20, abs=1)  # 20 steps fill 24
+    report, new = trainer_state.update(collect(trainer_state, 13, 7), 20), trainer_state.arrays
+    assert (taken(trainer_state), len(traces)) == (1, 1)
+    assert trainer_state.trainer.update_interval == pytest.approx(
+        32 * 20 * 24 / 20, abs=1
+    )  # 20 steps fill 24
     assert report.scalars["Policy/Learning Rate"] == pytest.approx(0.01)
     assert report.scalars.keys() >= {
         *(f"Losses/{name} Loss" for name in ("Policy", "Value", "Q1", "Q2")),
@@ -66,14 +74,14 @@ def test_an_update_of_every_kind_of_network(monkeypatch):
         *("Policy/Entropy", "Policy/Extrinsic Value"),
     }
     assert np.isfinite(list(report.scalars.values())).all()
-    for name in ledger.network.within("actor", "trunk", "q1", "q2", "value"):
+    for name in trainer_state.network.within("actor", "trunk", "q1", "q2", "value"):
         # Adam's first step is the learning rate. A branch of one choice has nothing to learn.
         moved = 0 if "branch_1" in name else 0.01
         assert np.abs(new[name] - old[name]).max() == pytest.approx(moved, abs=4e-4), name
-    for name in ledger.network.within("trunk", "value"):
+    for name in trainer_state.network.within("trunk", "value"):
         target = new[f"target_{name}"]
         np.testing.assert_allclose(target, 0.75 * old[name] + 0.25 * new[name], atol=1e-6)
-    second = ledger.update(collect(ledger, 13, 7), 40)
+    second = trainer_state.update(collect(trainer_state, 13, 7), 40)
     assert second.scalars["Policy/Learning Rate"] == pytest.approx(0.0075)  # as of step 20 of 80
 
 
@@ -110,16 +118,18 @@ def test_gradient_steps_follow_the_settings_across_resumes_and_stops(caplog):
 
 
 def test_a_policy_plays_with_the_statistics_that_it_was_trained_with(monkeypatch):
-    ledger, trained_with = make(network={"normalize": True}), []
-    descend, normalizer = SoftDescent.__call__, ledger.network.normalizer
+    trainer_state, trained_with = make(network={"normalize": True}), []
+    descend, normalizer = SACOptimizer.__call__, trainer_state.network.normalizer
     monkeypatch.setattr(
-        SoftDescent,
+        SACOptimizer,
         "__call__",
         lambda *given: trained_with.append(normalizer.moments[0].copy()) or descend(*given),
     )
-    (steps,) = collect(ledger, 16)
+    (steps,) = collect(trainer_state, 16)
     for step, seen in ((16, 10), (32, 30)):
-        ledger.update([steps._replace(observations=[np.full((17, 1), seen, np.float32)])], step)
+        trainer_state.update(
+            [steps._replace(observations=[np.full((17, 1), seen, np.float32)])], step
+        )
         np.testing.assert_array_equal(trained_with[-1], normalizer.moments[0])
     assert [mean.item() for _, mean, _ in trained_with] == pytest.approx([10, 20])
 
@@ -127,7 +137,7 @@ def test_a_policy_plays_with_the_statistics_that_it_was_trained_with(monkeypatch
 class Allowance:
     """A reward model that pays 1 for every step, and counts its minibatches."""
 
-    def __init__(self, brief, network):
+    def __init__(self, context, network):
         self.batches = 0
 
     def rewards(self, transitions):
@@ -138,14 +148,14 @@ class Allowance:
         self.batches += len(batches)
         return {"Losses/RND Loss": 7.0}
 
-    def arrays(self):
+    def state_dict(self):
         return {"batches": np.array(self.batches)}
 
 
 def test_each_signal_has_its_own_value_and_only_real_endings_stop_the_games(monkeypatch):
     monkeypatch.setattr(signals, "resolve_name", lambda _: Allowance)
     rewards = {"extrinsic": {"gamma": 0.5}, "rnd": {"gamma": 0.25, "strength": 3}}
-    ledger = make(
+    trainer_state = make(
         top={"reward_signals": rewards, "max_steps": 160},
         learning_rate=0.1,
         learning_rate_schedule="linear",
@@ -157,15 +167,15 @@ def test_each_signal_has_its_own_value_and_only_real_endings_stop_the_games(monk
 
     def paying(ending, sign):
         seen, paid = [np.full((2, 1), sign, np.float32)], np.ones(1, np.float32)
-        steps = collect(ledger, *[1] * 8, ending=ending)
+        steps = collect(trainer_state, *[1] * 8, ending=ending)
         return [step._replace(observations=seen, rewards=paid) for step in steps]
 
     steps = paying("terminal", -1) + paying("interrupted", 1)
     for step in range(16, 160, 16):
-        report = ledger.update(steps, step)
-    values = ledger.network.value({"sensor_0": np.float32([[-1], [1]])})[..., 0]
+        report = trainer_state.update(steps, step)
+    values = trainer_state.network.value({"sensor_0": np.float32([[-1], [1]])})[..., 0]
     np.testing.assert_allclose(values, [[1, 3 / 0.75], [1 / 0.5, 3 / 0.75]], atol=0.1)
-    assert ledger.arrays["batches"] == 144 / 4
+    assert trainer_state.arrays["batches"] == 144 / 4
     assert report.scalars["Policy/Rnd Value"] == pytest.approx(4, abs=0.1)
     assert (report.scalars["Policy/Rnd Reward"], report.scalars["Losses/RND Loss"]) == (3, 7)
     assert report.scalars["Policy/Continuous Entropy Coeff"] == 0
@@ -177,7 +187,7 @@ def test_a_run_that_ends_before_it_learns_draws_a_warning(caplog):
 
 
 def test_another_run_starts_from_every_critic_but_with_its_own_entropy_coefficient():
-    old, new = (make(seed=seed).network.arrays() for seed in (0, 1))
+    old, new = (make(seed=seed).network.state_dict() for seed in (0, 1))
     result = transfer(old, PLAIN.observations, new, PLAIN.observations)
     np.testing.assert_equal(result.arrays, old)
     assert {name.split("/")[0] for name in old} == {"actor", "q1", "q2", "value", "target_value"}

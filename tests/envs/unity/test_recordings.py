@@ -14,7 +14,7 @@ from tests.support.replay_player import (
     write_replay_player,
 )
 from tests.support.wire import brain, demo_file, entry, floats, free_port
-from trainers.envs.unity.demo import read_demo
+from trainers.demos.reader import read_demo
 from trainers.specs import ActionSpec
 
 RECORDINGS = {

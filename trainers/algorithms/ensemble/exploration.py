@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from trainers.arrays import Array
 from trainers.rollout.policy import Snapshot
 from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import Array
 
 LOG_SIGMA = "actor/head/log_sigma"
 SAMPLES_PER_UNIT = 3  # with `scale_actions`, the game gets a third of a sample

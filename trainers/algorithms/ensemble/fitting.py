@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.adam import Adam
-from trainers.algorithms.ensemble.models import Models
-from trainers.algorithms.ensemble.store import Steps
-from trainers.arrays import Array
+from trainers.algorithms.ensemble.dataset import RealSteps
+from trainers.algorithms.ensemble.models import DynamicsEnsemble
+from trainers.algorithms.optimize import Adam
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import EnsembleHyperparameters
+from trainers.specs import Array
 
 STRETCH = 50  # gradient steps in one compiled call, after which the models are validated
 VALIDATION_STEPS = 1024
@@ -20,7 +20,7 @@ VALIDATION_STEPS = 1024
 PROGRESS, MARGIN = 0.01, 2e-4
 
 
-class Fit(NamedTuple):
+class FitResult(NamedTuple):
     """How a fit ended."""
 
     losses: Array  # [K], on held-out steps
@@ -57,11 +57,11 @@ class EarlyStopping:
             variable.assign(best)
 
 
-class Fitter:
+class DynamicsOptimizer:
     """Owns the models' optimizer. Every stretch has the same shapes, so it compiles once."""
 
     def __init__(
-        self, models: Models, settings: EnsembleHyperparameters, rng: np.random.Generator
+        self, models: DynamicsEnsemble, settings: EnsembleHyperparameters, rng: np.random.Generator
     ) -> None:
         self._models, self._settings, self._rng = models, settings, rng
         self._variables = list(models.weights.values())
@@ -72,15 +72,17 @@ class Fitter:
     def restart(self) -> None:
         """Make the models and their optimizer as new."""
         self._models.restart()
-        self.optimizer.assign({n: np.zeros_like(a) for n, a in self.optimizer.arrays().items()})
+        self.optimizer.load_state_dict(
+            {n: np.zeros_like(a) for n, a in self.optimizer.state_dict().items()}
+        )
 
-    def compile(self, like: Steps) -> None:
+    def compile(self, like: RealSteps) -> None:
         """Trace and compile, by taking no steps on blank data."""
-        blank = Steps(*(np.zeros((1, *field.shape[1:]), field.dtype) for field in like))
+        blank = RealSteps(*(np.zeros((1, *field.shape[1:]), field.dtype) for field in like))
         stack, held = (blank.at(np.zeros(shape, int)) for shape in (self._shape, VALIDATION_STEPS))
         self._run(stack, np.array(0, np.int32), held)
 
-    def fit(self, steps: Steps, stopping: Callable[[], bool]) -> Fit:
+    def fit(self, steps: RealSteps, stopping: Callable[[], bool]) -> FitResult:
         """Train on the steps that are not held out, and leave each model at its best."""
         settings, rng = self._settings, self._rng
         self._models.rescale(steps)
@@ -108,13 +110,13 @@ class Fitter:
             branch.restore()
         self._models.fits += 1
         idle = self._models.idle_losses(held).numpy().mean(1).sum()
-        return Fit(np.sum([branch.losses for branch in branches], 0), float(idle), taken)
+        return FitResult(np.sum([branch.losses for branch in branches], 0), float(idle), taken)
 
-    def _stretch(self, stack: Steps, count: Tensor, held: Steps) -> Tensor:
+    def _stretch(self, stack: RealSteps, count: Tensor, held: RealSteps) -> Tensor:
         """Step on the first `count` minibatches [STRETCH, K, B], and give the losses [2, K]."""
 
         def step(index: Tensor) -> Tensor:
-            minibatch = Steps(*(tf.gather(field, index) for field in stack))
+            minibatch = RealSteps(*(tf.gather(field, index) for field in stack))
             with tf.GradientTape() as tape:
                 loss = tf.reduce_sum(tf.reduce_mean(self._models.losses(minibatch), 2))
             gradients = tape.gradient(loss, self._variables)
@@ -122,5 +124,5 @@ class Fitter:
             return [index + 1]
 
         tf.while_loop(lambda index: index < count, step, [0], parallel_iterations=1)
-        shared = Steps(*(tf.stack([field] * self._models.count) for field in held))
+        shared = RealSteps(*(tf.stack([field] * self._models.count) for field in held))
         return tf.reduce_mean(self._models.losses(shared), 2)

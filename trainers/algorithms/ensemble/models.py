@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.ensemble.store import Steps
-from trainers.arrays import Array
-from trainers.networks.layers import ACTIVATIONS, Layers, Tensor
+from trainers.algorithms.ensemble.dataset import RealSteps
+from trainers.networks.layers import ACTIVATIONS, LayerBuilder, Tensor
 from trainers.settings.behavior import EnsembleHyperparameters
+from trainers.specs import Array
 
 PREFIX = "ensemble/models/"
 REWARDS = 2  # outputs after the change: the reward if play goes on, and if it ends
@@ -45,7 +45,7 @@ class Scales(NamedTuple):
     ending_odds: Tensor  # their logarithm
 
 
-def measure_scales(steps: Steps) -> Scales:
+def measure_scales(steps: RealSteps) -> Scales:
     """Describe steps, of which at least one is not held out."""
     used = ~steps.held_out
     alive = np.concatenate([steps.states[used], steps.next_states[used & ~steps.ended]])
@@ -71,10 +71,10 @@ def measure_scales(steps: Steps) -> Scales:
     )
 
 
-class Perceptrons:
+class EnsembleMLP:
     """K dense networks of one shape, each with weights of its own."""
 
-    def __init__(self, layers: Layers, count: int, widths: Sequence[int]) -> None:
+    def __init__(self, layers: LayerBuilder, count: int, widths: Sequence[int]) -> None:
         self._layers = [
             (
                 layers.variable(f"dense_{index}/kernel", np.zeros((count, inputs, units))),
@@ -98,7 +98,7 @@ class Perceptrons:
         return values
 
 
-class Models:
+class DynamicsEnsemble:
     """Maps a normalized state and action to the change of state, the reward and the ending.
 
     Endings are rare, so they are overfitted long before the rest is learned. Each model therefore
@@ -121,9 +121,9 @@ class Models:
         self._states, self._rng = states, rng
         self._is_mask = (np.arange(states) >= states - masks).astype(np.float32)
         inputs, hidden = states + actions, [settings.model_hidden_units] * settings.model_num_layers
-        layers = Layers(rng, PREFIX)
+        layers = LayerBuilder(rng, PREFIX)
         self._change, self._ending, self._edges = (
-            Perceptrons(layers.within(name), self.count, widths)
+            EnsembleMLP(layers.within(name), self.count, widths)
             for name, widths in (
                 ("change", [inputs, *hidden, states + REWARDS]),
                 ("ending", [inputs, ENDING_UNITS, 1]),
@@ -144,7 +144,7 @@ class Models:
         for network in self._change, self._ending, self._edges:
             network.randomize(self._rng)
 
-    def rescale(self, steps: Steps) -> None:
+    def rescale(self, steps: RealSteps) -> None:
         """Take the scales and ranges from these steps."""
         for variable, value in zip(self.scales, measure_scales(steps), strict=True):
             variable.assign(np.float32(value))
@@ -164,23 +164,23 @@ class Models:
             endings,
         )
 
-    def losses(self, steps: Steps) -> Tensor:
+    def losses(self, steps: RealSteps) -> Tensor:
         """Give each branch's loss [2, K, N], each model on steps [K, N] of its own."""
         inputs = self._normalized(steps.states, steps.actions)
         return self._losses(self._change(inputs), self._odds(inputs, steps.next_states), steps)
 
-    def idle_losses(self, steps: Steps) -> Tensor:
+    def idle_losses(self, steps: RealSteps) -> Tensor:
         """Give each branch's loss [2, N] for predicting no change."""
         return self._losses(tf.zeros([1, self._states + REWARDS]), tf.zeros(1), steps)
 
-    def arrays(self) -> dict[str, Array]:
+    def state_dict(self) -> dict[str, Array]:
         """Copy out the weights, the scales, the stage and the fits since the last restart."""
         variables = {name: np.asarray(v.numpy()) for name, v in self._variables.items()}
         counts = {f"{PREFIX}fits": np.array(self.fits), f"{PREFIX}stage": np.array(self.stage)}
         return variables | counts
 
-    def assign(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `arrays` gave."""
+    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
+        """Take back what `state_dict` returned."""
         for name, variable in self._variables.items():
             variable.assign(arrays[name])
         self.fits, self.stage = arrays[f"{PREFIX}fits"].item(), arrays[f"{PREFIX}stage"].item()
@@ -196,7 +196,7 @@ class Models:
         outside = EDGE_GAIN * tf.tanh(beyond / (EDGE * scales.change))
         return tf.squeeze(self._ending(inputs) + self._edges(outside), -1)
 
-    def _losses(self, outputs: Tensor, odds: Tensor, steps: Steps) -> Tensor:
+    def _losses(self, outputs: Tensor, odds: Tensor, steps: RealSteps) -> Tensor:
         """Give the squared errors of the change and the reward, and the ending's cross-entropy."""
         scales = self.scales
         change, rewards = tf.split(outputs, [self._states, REWARDS], -1)

@@ -6,15 +6,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.adam import Adam
-from trainers.algorithms.descent import Descent, Minibatch, Rates
-from trainers.algorithms.ensemble.imagination import Draw, Imagination, Imagined
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.ensemble.simulator import ImaginedSteps, ModelSimulator, RolloutNoise
 from trainers.algorithms.ensemble.trust_region import mean_kl, trust_region_step
-from trainers.algorithms.losses import VALUE_WEIGHT, Losses, Targets
-from trainers.algorithms.trainer import Brief
-from trainers.arrays import Array
+from trainers.algorithms.optimize import Adam
+from trainers.algorithms.ppo.losses import VALUE_WEIGHT, PPOLosses, PPOTargets
+from trainers.algorithms.ppo.optimizer import PPOMinibatch, PPOOptimizer, ScheduledValues
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.specs import Array
 
 KL_BOUND = 0.01  # TRPO's, without `target_kl`
 FISHER_SHARE = 8  # one state in this many gives TRPO its curvature
@@ -37,7 +37,7 @@ class PolicyOptimizer(Protocol):
     def compile(self, states: Array) -> None:
         """Trace and compile, changing nothing."""
 
-    def update(self, states: Array, rates: Rates) -> Progress:
+    def update(self, states: Array, rates: ScheduledValues) -> Progress:
         """Learn from new rollouts, which start from some of these states [N, S]."""
 
 
@@ -53,79 +53,81 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
     return rng.permutation(np.searchsorted(totals[:-1], marks, side="right"))
 
 
-class Proximal:
+class ImaginedPPO:
     """PPO's epochs of clipped minibatch steps."""
 
-    def __init__(self, brief: Brief, imagination: Imagination) -> None:
-        self._settings, self._rng = brief.settings.ensemble, brief.rng
+    def __init__(self, context: TrainerContext, imagination: ModelSimulator) -> None:
+        self._settings, self._rng = context.settings.ensemble, context.rng
         self._imagination = imagination
-        self._descent = Descent(imagination.network, self._settings, 1, use_xla=True)
-        self.adam = self._descent.optimizer
+        self._optimizer = PPOOptimizer(imagination.network, self._settings, 1, use_xla=True)
+        self.adam = self._optimizer.optimizer
         self._imagine = tf.function(imagination.imagine, jit_compile=True, autograph=False)
 
     def compile(self, states: Array) -> None:
         """Trace and compile, changing nothing."""
         self._collect(states)
-        self._descent.compile()
+        self._optimizer.compile()
 
-    def update(self, states: Array, rates: Rates) -> Progress:
+    def update(self, states: Array, rates: ScheduledValues) -> Progress:
         """Learn from new rollouts."""
         steps, batch, advantages = self._collect(states)
-        losses = self._descend(batch, advantages, rates)
+        losses = self._minimize(batch, advantages, rates)
         return Progress(steps, losses.value, losses.entropy)
 
-    def _collect(self, states: Array) -> tuple[int, Imagined, Array]:
+    def _collect(self, states: Array) -> tuple[int, ImaginedSteps, Array]:
         """Imagine steps, and keep each as often as it would be reached."""
         size = self._settings.buffer_size
         imagined = [each.numpy() for each in self._imagine(self._imagination.draw(states, size))]
-        reached = Imagined(*imagined).reached
+        reached = ImaginedSteps(*imagined).reached
         chosen = resample(reached, size, self._rng)
-        batch = Imagined(*(field[chosen] for field in imagined))
+        batch = ImaginedSteps(*(field[chosen] for field in imagined))
         advantages = batch.returns - batch.values
         return len(reached), batch, (advantages - advantages.mean()) / (advantages.std() + 1e-10)
 
-    def _descend(self, batch: Imagined, advantages: Array, rates: Rates) -> Losses:
+    def _minimize(
+        self, batch: ImaginedSteps, advantages: Array, rates: ScheduledValues
+    ) -> PPOLosses:
         settings, log_probs = self._settings, batch.log_probs
         if settings.joint_ratio:
             log_probs = log_probs.sum(1, keepdims=True)
         advantages = np.broadcast_to(advantages[:, None], log_probs.shape)
-        targets = Targets(
+        targets = PPOTargets(
             log_probs, advantages, batch.returns[:, None], np.ones_like(batch.returns)
         )
         inputs = tf.nest.map_structure(np.asarray, self._imagination.inputs(batch.states))
-        whole = Minibatch(inputs, batch.continuous, batch.discrete, targets)
+        whole = PPOMinibatch(inputs, batch.continuous, batch.discrete, targets)
 
-        def stack(rows: Array) -> Minibatch:
-            gathered: Minibatch = tf.nest.map_structure(lambda field: field.take(rows, 0), whole)
+        def stack(rows: Array) -> PPOMinibatch:
+            gathered: PPOMinibatch = tf.nest.map_structure(lambda field: field.take(rows, 0), whole)
             return gathered
 
         used = settings.buffer_size - settings.buffer_size % settings.batch_size
         epochs = [self._rng.permutation(settings.buffer_size) for _ in range(settings.num_epoch)]
         order = np.array(epochs)[:, :used].reshape(-1, settings.batch_size)
-        return self._descent.through(order, stack, rates)
+        return self._optimizer.run_epochs(order, stack, rates)
 
 
-class TrustRegion(Proximal):
+class ImaginedTRPO(ImaginedPPO):
     """TRPO's one step for the policy. PPO's epochs, given no advantages, train the critic alone."""
 
-    def __init__(self, brief: Brief, imagination: Imagination) -> None:
-        super().__init__(brief, imagination)
+    def __init__(self, context: TrainerContext, imagination: ModelSimulator) -> None:
+        super().__init__(context, imagination)
         self._step = tf.function(self._natural_step, jit_compile=True, autograph=False)
 
     def compile(self, states: Array) -> None:
         """Trace and compile. With no advantages and no bonus, the line search finds no step."""
         _, batch, advantages = self._collect(states)
         self._step(batch, np.zeros_like(advantages), np.array(0, np.float32))
-        self._descent.compile()
+        self._optimizer.compile()
 
-    def update(self, states: Array, rates: Rates) -> Progress:
+    def update(self, states: Array, rates: ScheduledValues) -> Progress:
         """Learn from new rollouts."""
         steps, batch, advantages = self._collect(states)
-        losses = self._descend(batch, np.zeros_like(advantages), rates._replace(beta=0))
+        losses = self._minimize(batch, np.zeros_like(advantages), rates._replace(beta=0))
         self._step(batch, advantages, np.array(rates.beta, np.float32))
         return Progress(steps, losses.value, losses.entropy)
 
-    def _natural_step(self, batch: Imagined, advantages: Tensor, beta: Tensor) -> None:
+    def _natural_step(self, batch: ImaginedSteps, advantages: Tensor, beta: Tensor) -> None:
         policy, sample = self._imagination.policy, batch.states[::FISHER_SHARE]
         old, old_sample = policy(batch.states), policy(sample)
 
@@ -144,23 +146,25 @@ class TrustRegion(Proximal):
         )
 
 
-class Ascent:
+class GradientAscent:
     """One Adam step on each `batch_size` of new steps, along a gradient of the return.
 
     `vpg` estimates that from log-probabilities, and `bptt` takes it through the models.
     """
 
-    def __init__(self, brief: Brief, imagination: Imagination) -> None:
-        self._settings, self._imagination = brief.settings.ensemble, imagination
+    def __init__(self, context: TrainerContext, imagination: ModelSimulator) -> None:
+        self._settings, self._imagination = context.settings.ensemble, imagination
         self._through_models = self._settings.policy_optimizer == "bptt"
         self.adam = Adam(imagination.network.trainable)
         self._step = tf.function(self._ascend, jit_compile=True, autograph=False)
 
     def compile(self, states: Array) -> None:
         """Trace and compile, by finding a step and not taking it."""
-        self._step(self._draw(states), np.zeros(len(Rates._fields), np.float32), np.array(False))
+        self._step(
+            self._draw(states), np.zeros(len(ScheduledValues._fields), np.float32), np.array(False)
+        )
 
-    def update(self, states: Array, rates: Rates) -> Progress:
+    def update(self, states: Array, rates: ScheduledValues) -> Progress:
         """Learn from new rollouts."""
         steps, figures = 0, []
         while steps < self._settings.buffer_size:
@@ -169,12 +173,14 @@ class Ascent:
             steps += draw.seats.size
         return Progress(steps, *np.mean(figures, 0).tolist())
 
-    def policy_gradient(self, draw: Draw, beta: Tensor) -> tuple[list[Tensor], Imagined, Tensor]:
+    def policy_gradient(
+        self, draw: RolloutNoise, beta: Tensor
+    ) -> tuple[list[Tensor], ImaginedSteps, Tensor]:
         """Give the gradient that the policy descends, with the steps and their mean entropy."""
         imagination = self._imagination
         with tf.GradientTape() as tape:
             imagined = imagination.imagine(draw)
-            fixed = Imagined(*map(tf.stop_gradient, imagined))
+            fixed = ImaginedSteps(*map(tf.stop_gradient, imagined))
             policy = imagination.policy(fixed.states)
             if self._through_models:
                 gain = tf.reduce_mean(imagined.returns[: draw.starts.shape[0]])
@@ -188,10 +194,10 @@ class Ascent:
             loss = -gain - beta * entropy
         return tape.gradient(loss, actor_variables(imagination.network)), fixed, entropy
 
-    def _draw(self, states: Array) -> Draw:
+    def _draw(self, states: Array) -> RolloutNoise:
         return self._imagination.draw(states, self._settings.batch_size)
 
-    def _ascend(self, draw: Draw, rates: Tensor, taken: Tensor) -> Tensor:
+    def _ascend(self, draw: RolloutNoise, rates: Tensor, taken: Tensor) -> Tensor:
         learning_rate, beta, _ = tf.unstack(rates)
         of_actor, imagined, entropy = self.policy_gradient(draw, beta)
         if limit := self._settings.max_grad_norm or (self._through_models and BPTT_NORM):
@@ -206,14 +212,14 @@ class Ascent:
         return tf.stack([value_loss, entropy])
 
 
-def _mean(values: Tensor, steps: Imagined) -> Tensor:
+def _mean(values: Tensor, steps: ImaginedSteps) -> Tensor:
     """Average values [N], each as far as its step is reached."""
     return tf.reduce_sum(values * steps.reached) / tf.reduce_sum(steps.reached)
 
 
-OPTIMIZERS: dict[str, type[Proximal | Ascent]] = {
-    "ppo": Proximal,
-    "trpo": TrustRegion,
-    "vpg": Ascent,
-    "bptt": Ascent,
+OPTIMIZERS: dict[str, type[ImaginedPPO | GradientAscent]] = {
+    "ppo": ImaginedPPO,
+    "trpo": ImaginedTRPO,
+    "vpg": GradientAscent,
+    "bptt": GradientAscent,
 }

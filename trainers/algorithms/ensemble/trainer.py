@@ -6,23 +6,23 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from trainers.algorithms.descent import Rates
-from trainers.algorithms.ensemble.audit import STARTS, Audit
-from trainers.algorithms.ensemble.fitting import Fitter
-from trainers.algorithms.ensemble.imagination import Imagination
-from trainers.algorithms.ensemble.models import Models
+from trainers.algorithms.base import Stateful, TrainerContext, first_step
+from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.ensemble.dataset import TransitionDataset
+from trainers.algorithms.ensemble.fitting import DynamicsOptimizer
+from trainers.algorithms.ensemble.models import DynamicsEnsemble
 from trainers.algorithms.ensemble.optimizers import (
     OPTIMIZERS,
     PolicyOptimizer,
     Progress,
     actor_variables,
 )
-from trainers.algorithms.ensemble.store import Store
+from trainers.algorithms.ensemble.simulator import ModelSimulator
+from trainers.algorithms.ensemble.validation import STARTS, ModelValidation
 from trainers.algorithms.ensemble.vote import Vote
-from trainers.algorithms.experience import Experience
-from trainers.algorithms.ppo import scheduled_rates
-from trainers.algorithms.report import Findings, report_update
-from trainers.algorithms.trainer import Brief, Part, first_step
+from trainers.algorithms.metrics import UpdateMetrics, report_update
+from trainers.algorithms.ppo.optimizer import ScheduledValues
+from trainers.algorithms.ppo.trainer import scheduled_rates
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.actor_critic import ActorCritic
@@ -42,26 +42,30 @@ class EnsembleTrainer:
 
     normalizes_first = False
 
-    def __init__(self, brief: Brief) -> None:
-        _check_sensors(brief.spec)
-        self._brief, self._settings = brief, brief.settings.ensemble
-        settings, rng = self._settings, brief.rng
-        self.network = ActorCritic(brief.spec, brief.settings.network_settings, False, rng)
-        self._store = store = Store(
+    def __init__(self, context: TrainerContext) -> None:
+        _check_sensors(context.spec)
+        self._context, self._settings = context, context.settings.ensemble
+        settings, rng = self._settings, context.rng
+        self.network = ActorCritic(context.spec, context.settings.network_settings, False, rng)
+        self._store = store = TransitionDataset(
             self.network, settings.store_size, settings.validation_share, rng
         )
-        masks = sum(brief.spec.actions.branches)
-        self._models = Models(store.state_size, store.action_size, masks, settings, rng)
-        self._fitter = Fitter(self._models, settings, rng)
-        self._imagination = Imagination(brief, self.network, self._models)
-        self._audit = Audit(brief, self._models, self._imagination)
+        masks = sum(context.spec.actions.branches)
+        self._models = DynamicsEnsemble(store.state_size, store.action_size, masks, settings, rng)
+        self._fitter = DynamicsOptimizer(self._models, settings, rng)
+        self._imagination = ModelSimulator(context, self.network, self._models)
+        self._audit = ModelValidation(context, self._models, self._imagination)
         optimizer = OPTIMIZERS[settings.policy_optimizer]
-        self._optimizer: PolicyOptimizer = optimizer(brief, self._imagination)
-        self.parts: Sequence[Part] = [self._models, self._fitter.optimizer, self._optimizer.adam]
-        self.stores: Sequence[Part] = [store]
+        self._optimizer: PolicyOptimizer = optimizer(context, self._imagination)
+        self.parts: Sequence[Stateful] = [
+            self._models,
+            self._fitter.optimizer,
+            self._optimizer.adam,
+        ]
+        self.stores: Sequence[Stateful] = [store]
 
     @property
-    def quota(self) -> int:
+    def update_interval(self) -> int:
         """Give a round's size. It grows, since a few steps say little beside a large store."""
         settings = self._settings
         return max(settings.steps_per_round, int(settings.round_growth * len(self._store)))
@@ -75,12 +79,16 @@ class EnsembleTrainer:
             lambda: self._optimizer.compile(states),
             lambda: imagination.scores(imagination.draw_for_each_model(states)),
         ):
-            if not self._brief.stopping():
+            if not self._context.stopping():
                 stage()
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Run one round. When stopping, or just after a lesson change, it only stores steps."""
-        experience, store, stopping = Experience(trajectories, 1), self._store, self._brief.stopping
+        experience, store, stopping = (
+            RolloutBatch(trajectories, 1),
+            self._store,
+            self._context.stopping,
+        )
         figures: dict[str, float] = {"Real Steps": len(experience.rewards)}
         scalars: dict[str, float] = {}
         if (stage := max(each.origin.stage for each in trajectories)) > store.stage:
@@ -94,7 +102,7 @@ class EnsembleTrainer:
         store.add(current)
         figures["Stored Steps"] = len(store)
         split = 0 < store.steps.held_out.sum() < len(store)
-        max_steps = self._brief.settings.max_steps
+        max_steps = self._context.settings.max_steps
         enough = split and (len(store) >= self._settings.steps_per_round or step >= max_steps)
         if current and enough and not stopping():
             figures |= self._fit()
@@ -104,27 +112,29 @@ class EnsembleTrainer:
             figures |= counts
             self._log(step, figures)
         scalars |= {f"Ensemble/{name}": float(value) for name, value in figures.items()}
-        return report_update(self._brief, self.network, experience, step, Findings(scalars))
+        return report_update(self._context, self.network, experience, step, UpdateMetrics(scalars))
 
     def _fit(self) -> dict[str, float]:
         steps, period = self._store.steps, self._settings.model_restart_rounds
         if period and self._models.fits >= period:
             self._fitter.restart()
-        fit = self._fitter.fit(steps, self._brief.stopping)
+        fit = self._fitter.fit(steps, self._context.stopping)
         self._imagination.rescale(steps.rewards)
         losses = {f"Validation Loss {k}": loss for k, loss in enumerate(fit.losses.tolist(), 1)}
         summary = {"No-Change Loss": fit.idle_loss, "Fit Steps": fit.steps}
         return losses | summary | self._audit.errors(steps)
 
-    def _improve(self, rates: Rates) -> tuple[dict[str, float], dict[str, float]]:
+    def _improve(self, rates: ScheduledValues) -> tuple[dict[str, float], dict[str, float]]:
         """Update until the models stop agreeing, then go back to the last policy that they chose.
 
         Returns the counts of updates and steps, and the figures that PPO reports too.
         """
-        settings, imagination, stopping = self._settings, self._imagination, self._brief.stopping
+        settings, imagination, stopping = self._settings, self._imagination, self._context.stopping
         whole = settings.rollout_starts == "episode_starts"
         starts = self._store.starts(held_out=False, of_episodes=whole)
-        held_out = self._brief.rng.permutation(self._store.starts(held_out=True, of_episodes=whole))
+        held_out = self._context.rng.permutation(
+            self._store.starts(held_out=True, of_episodes=whole)
+        )
         trial = imagination.draw_for_each_model(np.resize(held_out, (STARTS, starts.shape[1])))
         vote = Vote(lambda: imagination.scores(trial), settings.vote_share, settings.vote_patience)
 
@@ -165,7 +175,7 @@ class EnsembleTrainer:
     def _log(self, step: int, figures: dict[str, float]) -> None:
         losses = (figures[f"Validation Loss {k + 1}"] for k in range(self._models.count))
         line = (
-            f"{self._brief.behavior} at {step:,}: model losses "
+            f"{self._context.behavior} at {step:,}: model losses "
             f"{' '.join(f'{loss:.2g}' for loss in losses)} "
             f"(no change: {figures['No-Change Loss']:.2g}); kept {figures['Updates Accepted']} of "
             f"{figures['Updates Tried']} updates on {figures['Imagined Steps']:,} imagined steps"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trainers.arrays import Array
+from trainers.specs import Array
 
 
 class Vote:

@@ -7,20 +7,20 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.descent import STACK_BYTES
-from trainers.algorithms.experience import Experience
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.imitation.demonstrations import within_reach
-from trainers.algorithms.rewards.fitting import Fitting, Objective
+from trainers.algorithms.optimize import Objective, SupervisedOptimizer
+from trainers.algorithms.ppo.optimizer import STACK_BYTES
 from trainers.algorithms.rewards.learned import LARGEST_STACK
-from trainers.algorithms.trainer import Brief
-from trainers.arrays import Array
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.specs import Array
 
 TAG = "Losses/Pretraining Loss"
 
 
-class Examples(NamedTuple):
+class CloningMinibatch(NamedTuple):
     """A minibatch of B sequences of T steps, laid end to end."""
 
     sequences: Tensor  # [B], their numbers
@@ -42,7 +42,7 @@ def cloning_loss(errors: Tensor, log_probs: Tensor, real: Tensor) -> Tensor:
     return tf.reduce_sum(per_step * real) / tf.reduce_sum(real)
 
 
-class Cloner:
+class CloningOptimizer:
     """Fits a network's actor to an expert's sequences, with an optimizer of its own.
 
     A sequence begins with the memory that its predecessor last ended with. So an LSTM meets the
@@ -50,16 +50,16 @@ class Cloner:
     """
 
     def __init__(
-        self, brief: Brief, network: PolicyNetwork, expert: Experience, batch_size: int
+        self, context: TrainerContext, network: PolicyNetwork, expert: RolloutBatch, batch_size: int
     ) -> None:
-        self._network, self._expert, self._rng = network, expert, brief.rng
+        self._network, self._expert, self._rng = network, expert, context.rng
         self._length, sequences = network.settings.sequence_length, len(expert.steps)
         self._sequences = min(max(batch_size // self._length, 1), sequences)
         inputs = sum(math.prod(sensor.shape) for sensor in network.spec.observations)
         fitting = STACK_BYTES // (4 * inputs * self._sequences * self._length)
         self._capacity = max(min(fitting, LARGEST_STACK), 1)
 
-        self._targets = within_reach(expert.continuous, network, brief.behavior)
+        self._targets = within_reach(expert.continuous, network, context.behavior)
         # Row i + 1 is the memory after sequence i. Row 0 stays blank, for an episode's first.
         self._memory = tf.Variable(tf.zeros((sequences + 1, network.memory_size)), trainable=False)
         follows = np.diff(expert.owners, prepend=-1) == 0
@@ -68,7 +68,7 @@ class Cloner:
         self._rate = tf.Variable(0.0)
         actor = {name: v for name, v in network.trainable.items() if name.startswith("actor/")}
         aim = Objective(self._loss, [TAG], self._rate)
-        self._fitting = Fitting("cloning", actor, aim, brief.use_xla)
+        self._fitting = SupervisedOptimizer("cloning", actor, aim, context.use_xla)
         self.optimizer = self._fitting.optimizer
 
     def batches_in(self, samples: int) -> int:
@@ -87,11 +87,11 @@ class Cloner:
         self._rate.assign(learning_rate)
         return self._fitting(self._gather, np.concatenate(passes), self._capacity)
 
-    def _gather(self, sequences: Array) -> Examples:
+    def _gather(self, sequences: Array) -> CloningMinibatch:
         expert = self._expert
         steps = expert.steps[sequences].reshape(len(sequences), -1)
         targets = self._targets[steps]
-        return Examples(
+        return CloningMinibatch(
             sequences.astype(np.int32),
             expert.observed(steps),
             expert.masks[steps],
@@ -101,7 +101,7 @@ class Cloner:
             self._rng.standard_normal(targets.shape, np.float32),
         )
 
-    def _loss(self, examples: Examples) -> tuple[Tensor, Sequence[Tensor]]:
+    def _loss(self, examples: CloningMinibatch) -> tuple[Tensor, Sequence[Tensor]]:
         network = self._network
         before = tf.gather(self._before, examples.sequences)
         memory = tf.gather(self._memory, before) if network.memory_size else None

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trainers.algorithms.experience import Experience
-from trainers.algorithms.imitation.cloner import Cloner
+from trainers.algorithms.base import Stateful, Trainer, TrainerContext, first_step
+from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.imitation.cloner import CloningOptimizer
 from trainers.algorithms.imitation.demonstrations import demonstrations
-from trainers.algorithms.report import Findings, report_update
-from trainers.algorithms.trainer import Brief, Part, Trainer, first_step
+from trainers.algorithms.metrics import UpdateMetrics, report_update
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
@@ -25,20 +25,20 @@ DEFAULT_EPOCHS = 3  # beside a trainer that has no `num_epoch`
 class WithCloning:
     """Follows each of a trainer's updates with passes over the recordings."""
 
-    def __init__(self, brief: Brief, trainer: Trainer) -> None:
-        self._brief, self._trainer = brief, trainer
-        self._settings = settings = _cloning_settings(brief.settings)
+    def __init__(self, context: TrainerContext, trainer: Trainer) -> None:
+        self._context, self._trainer = context, trainer
+        self._settings = settings = _cloning_settings(context.settings)
         self.network, self.stores = trainer.network, trainer.stores
         self.normalizes_first = trainer.normalizes_first
-        batch_size = settings.batch_size or brief.settings.hyperparameters.batch_size
-        expert = demonstrations(brief, settings.demo_path)
-        self._cloner = Cloner(brief, self.network, expert, batch_size)
-        self.parts: Sequence[Part] = [*trainer.parts, self._cloner.optimizer]
+        batch_size = settings.batch_size or context.settings.hyperparameters.batch_size
+        expert = demonstrations(context, settings.demo_path)
+        self._cloner = CloningOptimizer(context, self.network, expert, batch_size)
+        self.parts: Sequence[Stateful] = [*trainer.parts, self._cloner.optimizer]
 
     @property
-    def quota(self) -> int:
+    def update_interval(self) -> int:
         """Give the trainer's."""
-        return self._trainer.quota
+        return self._trainer.update_interval
 
     def compile(self) -> None:
         """Compile the trainer's update."""
@@ -47,7 +47,7 @@ class WithCloning:
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Update, then clone."""
         report, settings = self._trainer.update(trajectories, step), self._settings
-        hyper = self._brief.settings.hyperparameters
+        hyper = self._context.settings.hyperparameters
         start = first_step(trajectories, step)
         # As in ML-Agents, the rate is that of the previous update's step, so the first is whole.
         left = max(1 - start / settings.steps, 0) if settings.steps else 1
@@ -61,29 +61,29 @@ class WithCloning:
         return replace(report, scalars={**report.scalars, **self._cloner.learn(count, rate)})
 
 
-class Unrewarded:
+class CloningOnlyTrainer:
     """A policy with no critic and nothing of its own to learn, for `WithCloning` to wrap."""
 
-    parts: Sequence[Part] = ()
-    stores: Sequence[Part] = ()
+    parts: Sequence[Stateful] = ()
+    stores: Sequence[Stateful] = ()
     normalizes_first = True
 
-    def __init__(self, brief: Brief) -> None:
-        self._brief, hyper = brief, brief.settings.hyperparameters
-        _cloning_settings(brief.settings)
+    def __init__(self, context: TrainerContext) -> None:
+        self._context, hyper = context, context.settings.hyperparameters
+        _cloning_settings(context.settings)
         is_sac = isinstance(hyper, SACHyperparameters)
         self.network = PolicyNetwork(
-            brief.spec, brief.settings.network_settings, brief.rng, squashed=is_sac
+            context.spec, context.settings.network_settings, context.rng, squashed=is_sac
         )
-        self.quota = hyper.batch_size if is_sac else hyper.buffer_size
+        self.update_interval = hyper.batch_size if is_sac else hyper.buffer_size
 
     def compile(self) -> None:
         """Do nothing, as there is no update to compile."""
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Report how the policy has been acting."""
-        experience = Experience(trajectories, 1)
-        return report_update(self._brief, self.network, experience, step, Findings({}))
+        experience = RolloutBatch(trajectories, 1)
+        return report_update(self._context, self.network, experience, step, UpdateMetrics({}))
 
 
 def _cloning_settings(settings: BehaviorSettings) -> BehavioralCloningSettings:

@@ -6,39 +6,38 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from trainers.algorithms.experience import Experience
-from trainers.algorithms.trainer import Brief
-from trainers.arrays import Array
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import RolloutBatch
+from trainers.demos.files import load_demos
+from trainers.demos.reader import Demo, DemoError
+from trainers.demos.table import DemoTable, tabulate
 from trainers.envs.base import BehaviorId
 from trainers.envs.unity.decoder import behavior_id
-from trainers.envs.unity.demo import Demo, DemoError
-from trainers.envs.unity.demo_files import load_demos
-from trainers.envs.unity.demo_table import DemoTable, tabulate
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.rollout.screen import LARGEST
-from trainers.rollout.trajectory import Ending, Origin, Trajectory
-from trainers.specs import BehaviorSpec
+from trainers.rollout.nan_guard import LARGEST
+from trainers.rollout.trajectory import Ending, EpisodeInfo, Trajectory
+from trainers.specs import Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
 NO_CHOICE = -1  # stands for a recorded choice that its branch does not have
 
 # A brain, known by its generator, holds one copy of the recordings for cloning and GAIL.
-_LOADED: WeakValueDictionary[tuple[np.random.Generator, str], Experience] = WeakValueDictionary()
+_LOADED: WeakValueDictionary[tuple[np.random.Generator, str], RolloutBatch] = WeakValueDictionary()
 
 
-def demonstrations(brief: Brief, demo_path: str) -> Experience:
+def demonstrations(context: TrainerContext, demo_path: str) -> RolloutBatch:
     """Load a file or a folder. Its continuous actions are in the game's units, not as sampled."""
-    if loaded := _LOADED.get((brief.rng, demo_path)):
+    if loaded := _LOADED.get((context.rng, demo_path)):
         return loaded
-    files = load_demos(demo_path, partial(recorded_episodes, spec=brief.spec))
+    files = load_demos(demo_path, partial(recorded_episodes, spec=context.spec))
     episodes = [episode for file in files for episode in file]
-    expert = Experience(episodes, brief.settings.network_settings.sequence_length)
+    expert = RolloutBatch(episodes, context.settings.network_settings.sequence_length)
     report = f"{len(expert.rows):,} steps in {len(episodes):,} episodes from {demo_path}"
-    logger.info("%s imitates %s.", brief.behavior, report)
+    logger.info("%s imitates %s.", context.behavior, report)
     if len(names := sorted({episode.origin.behavior.name for episode in episodes})) > 1:
-        logger.warning("%s imitates recordings of several behaviors: %s.", brief.behavior, names)
-    _LOADED[brief.rng, demo_path] = expert
+        logger.warning("%s imitates recordings of several behaviors: %s.", context.behavior, names)
+    _LOADED[context.rng, demo_path] = expert
     return expert
 
 
@@ -95,7 +94,7 @@ def _episode(
     ending: Ending = "terminal" if ended else "interrupted"
     nothing = np.zeros((steps, 0), np.float32)
     return Trajectory(
-        Origin(behavior, start, 0),
+        EpisodeInfo(behavior, start, 0),
         ending,
         [values[start : stop + 1] for values in table.observations],
         masks,

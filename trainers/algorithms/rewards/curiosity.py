@@ -6,17 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.experience import Transitions
+from trainers.algorithms.batch import Transitions
 from trainers.algorithms.rewards.learned import LearnedReward, observed
-from trainers.arrays import Array
-from trainers.networks.layers import ACTIVATIONS, Function, Layers, Tensor
-from trainers.specs import ActionSpec
+from trainers.networks.layers import ACTIVATIONS, Function, LayerBuilder, Tensor
+from trainers.specs import ActionSpec, Array
 
 HIDDEN_UNITS = 256
 FORWARD_WEIGHT, INVERSE_WEIGHT = 2.0, 8.0
 
 
-class Moves(NamedTuple):
+class CuriosityMinibatch(NamedTuple):
     """N steps, with what came of them."""
 
     observations: Sequence[Tensor]  # per sensor, [2 * N, *shape]: all before, then all after
@@ -53,30 +52,30 @@ class Curiosity(LearnedReward):
     def build(self) -> None:
         """Add the encoder and the two models."""
         self._encoder = self.encoder("encoder")
-        spec, size = self.brief.spec.actions, self._encoder.size
+        spec, size = self.context.spec.actions, self._encoder.size
         actions = spec.continuous + sum(spec.branches)
         self._forward = _two_layers(self.layers.within("forward"), size + actions, size)
         self._inverse = _two_layers(self.layers.within("inverse"), 2 * size, actions)
         self._trained = self.layers.variable("trained", np.zeros(()), trainable=False)
 
-    def gather(self, transitions: Transitions, numbers: Array) -> Moves:
+    def gather(self, transitions: Transitions, numbers: Array) -> CuriosityMinibatch:
         """Give the steps' actions, and the observations on both sides of them."""
         rows = np.concatenate([transitions.rows[numbers], transitions.next_rows[numbers]], -1)
         actions = transitions.continuous[numbers], transitions.discrete[numbers]
-        return Moves(observed(transitions, rows), *actions)
+        return CuriosityMinibatch(observed(transitions, rows), *actions)
 
-    def reward(self, steps: Moves) -> Tensor:
+    def reward(self, steps: CuriosityMinibatch) -> Tensor:
         """Give the forward errors [N], capped at 1 / `strength`. An untrained model gives 0."""
         errors, _ = self._errors(steps)
         return tf.minimum(errors, 1 / abs(self.settings.strength)) * self._trained
 
-    def loss(self, minibatch: Moves) -> tuple[Tensor, Sequence[Tensor]]:
+    def loss(self, minibatch: CuriosityMinibatch) -> tuple[Tensor, Sequence[Tensor]]:
         """Weigh the two models' mean errors as ML-Agents does."""
         self._trained.assign(1.0)
         forward, inverse = map(tf.reduce_mean, self._errors(minibatch))
         return FORWARD_WEIGHT * forward + INVERSE_WEIGHT * inverse, [forward, inverse]
 
-    def _errors(self, moves: Moves) -> tuple[Tensor, Tensor]:
+    def _errors(self, moves: CuriosityMinibatch) -> tuple[Tensor, Tensor]:
         features, _ = self._encoder(self.normalizer(moves.observations), None)
         before, after = tf.split(features, 2)
         # As in ML-Agents: SAC's actions count after their tanh, and PPO's before their clip.
@@ -89,7 +88,7 @@ class Curiosity(LearnedReward):
         return forward_errors(predicted, after), inverse_errors(guessed, taken, spec)
 
 
-def _two_layers(layers: Layers, inputs: int, outputs: int) -> Function:
+def _two_layers(layers: LayerBuilder, inputs: int, outputs: int) -> Function:
     hidden = layers.dense("hidden", inputs, HIDDEN_UNITS)
     # The variance of Glorot's initialization, which ML-Agents gives its plain linear layers.
     gain = (2 * HIDDEN_UNITS / (HIDDEN_UNITS + outputs)) ** 0.5

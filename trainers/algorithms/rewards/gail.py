@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.experience import Transitions
+from trainers.algorithms.batch import Transitions
 from trainers.algorithms.imitation.demonstrations import demonstrations, within_reach
 from trainers.algorithms.rewards.learned import LearnedReward, observed
-from trainers.arrays import Array
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import GAILSettings
-from trainers.specs import ObservationSpec
+from trainers.specs import Array, ObservationSpec
 
 EPSILON = 1e-7
 PENALTY_WEIGHT = 10.0
@@ -30,7 +29,7 @@ TAGS = (
 VAIL_TAGS = ("Losses/GAIL KL Loss", "Policy/GAIL Beta")
 
 
-class Steps(NamedTuple):
+class DiscriminatorInputs(NamedTuple):
     """What the discriminator may see of N steps."""
 
     observations: Sequence[Tensor]  # per sensor, [N, *shape], raw
@@ -39,11 +38,11 @@ class Steps(NamedTuple):
     ended: Tensor  # [N, 1], 1.0 for a real ending
 
 
-class Comparison(NamedTuple):
+class GAILMinibatch(NamedTuple):
     """A minibatch: as many of the expert's steps as of the policy's."""
 
-    policy: Steps
-    expert: Steps
+    policy: DiscriminatorInputs
+    expert: DiscriminatorInputs
     shares: Tensor  # [N], how far from each of the policy's steps the penalty is taken
     noise: Tensor  # [3, N, CODE_SIZE], for the policy's, the expert's and the mixed codes
 
@@ -70,7 +69,7 @@ def information(means: Tensor, log_sigma: Tensor) -> Tensor:
     return 0.5 * tf.reduce_mean(tf.reduce_sum(terms, 1))
 
 
-class Discriminator(LearnedReward):
+class GAIL(LearnedReward):
     """Learns to tell the expert's steps from the policy's, which earns by being mistaken."""
 
     name = "gail"
@@ -78,11 +77,11 @@ class Discriminator(LearnedReward):
 
     def build(self) -> None:
         """Load the recordings, and add an encoder, VAIL's bottleneck and the judgement."""
-        settings, actions = self.settings, self.brief.spec.actions
-        self._demonstrations = demonstrations(self.brief, settings.demo_path)
+        settings, actions = self.settings, self.context.spec.actions
+        self._demonstrations = demonstrations(self.context, settings.demo_path)
         self._expert = self._demonstrations.transitions()
         if settings.use_actions:
-            played = within_reach(self._expert.continuous, self.network, self.brief.behavior)
+            played = within_reach(self._expert.continuous, self.network, self.context.behavior)
             self._expert = self._expert._replace(continuous=played)
         acted = ObservationSpec((actions.continuous + sum(actions.branches) + 1,))
         self._encoder = self.encoder("encoder", *([acted] if settings.use_actions else []))
@@ -94,35 +93,35 @@ class Discriminator(LearnedReward):
             size, self.tags = CODE_SIZE, TAGS + VAIL_TAGS
         self._judge = self.layers.dense("judge", size, 1, gain=0.2)
 
-    def gather(self, transitions: Transitions, numbers: Array) -> Steps:
+    def gather(self, transitions: Transitions, numbers: Array) -> DiscriminatorInputs:
         """Give what the steps saw and did."""
-        return Steps(
+        return DiscriminatorInputs(
             observed(transitions, transitions.rows[numbers]),
             transitions.continuous[numbers],
             transitions.discrete[numbers],
             transitions.ended[numbers][..., None].astype(np.float32),
         )
 
-    def minibatches(self, transitions: Transitions, batches: Array) -> Comparison:
+    def minibatches(self, transitions: Transitions, batches: Array) -> GAILMinibatch:
         """Set a random step of the expert's beside each of the policy's."""
-        rng, (count, size) = self.brief.rng, batches.shape
+        rng, (count, size) = self.context.rng, batches.shape
         shares = rng.random(batches.shape, np.float32)
         code_size = CODE_SIZE if self.settings.use_vail else 0
         noise = rng.standard_normal((count, 3, size, code_size), np.float32)
         expert = self.gather(self._expert, self._draw(batches))
-        return Comparison(self.gather(transitions, batches), expert, shares, noise)
+        return GAILMinibatch(self.gather(transitions, batches), expert, shares, noise)
 
     def adapt(self, transitions: Transitions, numbers: Array) -> None:
         """Show the normalizer both sides, so that neither falls outside its range."""
         super().adapt(transitions, numbers)
         super().adapt(self._expert, self._draw(numbers))
 
-    def reward(self, steps: Steps) -> Tensor:
+    def reward(self, steps: DiscriminatorInputs) -> Tensor:
         """Give more [N] to a step the more it looks like the expert's."""
         inputs = self._inputs_of(steps, self.network.to_game(steps.continuous))
         return imitation_reward(self._logits(self._encode(inputs)))
 
-    def loss(self, minibatch: Comparison) -> tuple[Tensor, Sequence[Tensor]]:
+    def loss(self, minibatch: GAILMinibatch) -> tuple[Tensor, Sequence[Tensor]]:
         """Add the cross-entropy, the gradient penalty and VAIL's price for information."""
         policy, expert, shares, noise = minibatch
         ours = self._inputs_of(policy, self.network.to_game(policy.continuous))
@@ -142,9 +141,9 @@ class Discriminator(LearnedReward):
         return entropy + penalty + beta * excess, [*figures, divergence, beta]
 
     def _draw(self, like: Array) -> Array:
-        return self.brief.rng.integers(len(self._expert.rows), size=like.shape)
+        return self.context.rng.integers(len(self._expert.rows), size=like.shape)
 
-    def _inputs_of(self, steps: Steps, played: Tensor) -> list[Tensor]:
+    def _inputs_of(self, steps: DiscriminatorInputs, played: Tensor) -> list[Tensor]:
         """List the encoder's inputs. `played` holds the continuous actions in the game's units."""
         inputs = self.normalizer(steps.observations)
         if self.settings.use_actions:
@@ -176,5 +175,5 @@ class Discriminator(LearnedReward):
         with tf.GradientTape() as tape:
             tape.watch(mixed)
             beliefs = tf.sigmoid(self._logits(self._encode(mixed), noise))
-        seen = mixed[: len(self.brief.spec.observations)]
+        seen = mixed[: len(self.context.spec.observations)]
         return list(tape.gradient(beliefs, seen, unconnected_gradients="zero"))

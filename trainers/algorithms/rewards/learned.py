@@ -9,20 +9,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from trainers.algorithms.descent import STACK_BYTES
-from trainers.algorithms.experience import Transitions
-from trainers.algorithms.replay import BLOCK_INPUTS, BLOCK_STEPS
-from trainers.algorithms.rewards.fitting import Fitting, Nest, Objective
-from trainers.algorithms.trainer import Brief
-from trainers.arrays import Array
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import Transitions
+from trainers.algorithms.evaluator import BLOCK_INPUTS, BLOCK_STEPS
+from trainers.algorithms.optimize import Nest, Objective, SupervisedOptimizer
+from trainers.algorithms.ppo.optimizer import STACK_BYTES
 from trainers.errors import SettingsError
-from trainers.networks.any_batch import AnyBatch
 from trainers.networks.body import Body, sensor_name
-from trainers.networks.layers import Layers, Tensor
+from trainers.networks.layers import AnyBatch, LayerBuilder, Tensor
 from trainers.networks.normalizer import Normalizer
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.behavior import CuriositySettings
-from trainers.specs import ObservationSpec
+from trainers.specs import Array, ObservationSpec
 
 logger = logging.getLogger(__name__)
 
@@ -44,24 +42,24 @@ class LearnedReward(ABC):
     name: ClassVar[str]  # its key in `reward_signals`
     tags: Sequence[str]  # of the figures that `loss` gives
 
-    def __init__(self, brief: Brief, network: PolicyNetwork) -> None:
-        self.brief, self.network = brief, network
-        self.settings: CuriositySettings = getattr(brief.settings.reward_signals, self.name)
-        shape, sensors = self.settings.network_settings, brief.spec.observations
+    def __init__(self, context: TrainerContext, network: PolicyNetwork) -> None:
+        self.context, self.network = context, network
+        self.settings: CuriositySettings = getattr(context.settings.reward_signals, self.name)
+        shape, sensors = self.settings.network_settings, context.spec.observations
         if shape.memory:
-            logger.warning("%s: the %s signal has no use for memory.", brief.behavior, self.name)
-        self.layers = Layers(brief.rng, f"{self.name}/")
-        self.normalizer = Normalizer(Layers(brief.rng), sensors, shape.normalize)
+            logger.warning("%s: the %s signal has no use for memory.", context.behavior, self.name)
+        self.layers = LayerBuilder(context.rng, f"{self.name}/")
+        self.normalizer = Normalizer(LayerBuilder(context.rng), sensors, shape.normalize)
         self.build()
 
-        # The brief speaks for the policy's image encoder, which need not be of this kind.
+        # The context speaks for the policy's image encoder, which need not be of this kind.
         has_images = any(sensor.kind == "image" for sensor in sensors)
         convolves = has_images and shape.vis_encode_type != "fully_connected"
-        self._fitting = Fitting(
+        self._fitting = SupervisedOptimizer(
             self.name,
             {name: each for name, each in self.layers.variables.items() if each.trainable},
             Objective(self.loss, self.tags, self.settings.learning_rate),
-            brief.use_xla and not convolves,
+            context.use_xla and not convolves,
         )
         self._reward = AnyBatch(self.reward)
         self._inputs = sum(math.prod(sensor.shape) for sensor in sensors)
@@ -90,7 +88,7 @@ class LearnedReward(ABC):
         """Add a body for the sensors and any `extra` inputs. It takes None for its memory."""
         shape = self.settings.network_settings.model_copy(update={"memory": None})
         try:
-            return Body(self.layers.within(name), (*self.brief.spec.observations, *extra), shape)
+            return Body(self.layers.within(name), (*self.context.spec.observations, *extra), shape)
         except SettingsError as error:
             raise SettingsError(f"in reward_signals.{self.name}, {error}") from error
 
@@ -115,19 +113,19 @@ class LearnedReward(ABC):
         capacity = max(min(room, LARGEST_STACK), 1)
         return self._fitting(partial(self.minibatches, transitions), batches, capacity)
 
-    def arrays(self) -> dict[str, Array]:
+    def state_dict(self) -> dict[str, Array]:
         """Copy out the variables, the normalizer's moments and the optimizer's state."""
         moments = {self._moments_name(i): m for i, m in self.normalizer.moments.items()}
         values = {name: np.asarray(each.numpy()) for name, each in self.layers.variables.items()}
-        return values | moments | self._fitting.optimizer.arrays()
+        return values | moments | self._fitting.optimizer.state_dict()
 
-    def assign(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `arrays` gave."""
+    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
+        """Take back what `state_dict` returned."""
         for name, variable in self.layers.variables.items():
             variable.assign(arrays[name])
         moments = {i: arrays[self._moments_name(i)] for i in self.normalizer.moments}
         self.normalizer.set_moments(moments)
-        self._fitting.optimizer.assign(arrays)
+        self._fitting.optimizer.load_state_dict(arrays)
 
     def _vectors(self, transitions: Transitions, numbers: Array) -> dict[int, Array]:
         rows = np.union1d(transitions.rows[numbers], transitions.next_rows[numbers])

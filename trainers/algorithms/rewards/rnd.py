@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from trainers.algorithms.experience import Transitions
+from trainers.algorithms.batch import Transitions
 from trainers.algorithms.rewards.learned import LearnedReward, observed
-from trainers.arrays import Array
 from trainers.networks.layers import Tensor
+from trainers.specs import Array
 
 
-class Distillation(LearnedReward):
+class RND(LearnedReward):
     """A predictor learns to copy a fixed random network, and errs most where it has seen least."""
 
     name = "rnd"

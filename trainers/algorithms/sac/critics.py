@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.networks.body import Body, sensor_name
-from trainers.networks.layers import ACTIVATIONS, Layers, Merge, Tensor
+from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense, Tensor
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.behavior import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -23,7 +23,7 @@ class Trunk:
     """
 
     def __init__(
-        self, layers: Layers, sensors: Sequence[ObservationSpec], settings: NetworkSettings
+        self, layers: LayerBuilder, sensors: Sequence[ObservationSpec], settings: NetworkSettings
     ) -> None:
         plain = not settings.memory and all(s.kind == "vector" and not s.is_goal for s in sensors)
         self._body = None if plain else Body(layers, sensors, settings)
@@ -44,11 +44,11 @@ class Critic:
     """Values steps for each signal and discrete choice. With no actions, it values states."""
 
     def __init__(
-        self, layers: Layers, trunk: Trunk, actions: ActionSpec, signals: Sequence[str]
+        self, layers: LayerBuilder, trunk: Trunk, actions: ActionSpec, signals: Sequence[str]
     ) -> None:
         widths, outputs = trunk.widths, sum(actions.branches) or 1
         sizes = trunk.sizes | ({"actions": actions.continuous} if actions.continuous else {})
-        self._first = Merge(layers.within("dense_0"), sizes, widths[0])
+        self._first = MultiInputDense(layers.within("dense_0"), sizes, widths[0])
         self._others = [
             layers.dense(f"dense_{index}", inputs, units)
             for index, (inputs, units) in enumerate(pairwise(widths), 1)

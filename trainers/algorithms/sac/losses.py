@@ -17,7 +17,7 @@ BRANCH_TARGET = 0.2  # of the most entropy that a branch can have
 MASKED_BELOW = MASK_PENALTY / 2  # how far a logit must be under the best to be a masked one
 
 
-class Proposal(NamedTuple):
+class PolicySample(NamedTuple):
     """What the current policy would do in place of the stored actions."""
 
     continuous: Tensor  # [N, continuous], one squashed sample; None without such actions
@@ -27,16 +27,16 @@ class Proposal(NamedTuple):
     shares: Tensor  # [E], of the entropy bonus
 
 
-class Estimates(NamedTuple):
+class CriticEstimates(NamedTuple):
     """The critics' outputs, each [N, S]."""
 
     taken: Sequence[Tensor]  # both Q-functions, for the stored actions
-    proposed: Sequence[Tensor]  # both, for the `Proposal`
+    proposed: Sequence[Tensor]  # both, for the `PolicySample`
     values: Tensor
     backups: Tensor  # the reward, plus the target's discounted value of what followed
 
 
-class Losses(NamedTuple):
+class SACLosses(NamedTuple):
     """Each is a mean over real steps."""
 
     policy: Tensor
@@ -46,7 +46,7 @@ class Losses(NamedTuple):
     coefficients: Tensor
 
 
-def propose(distribution: ActionDistribution, noise: Tensor) -> Proposal:
+def propose(distribution: ActionDistribution, noise: Tensor) -> PolicySample:
     """Sample continuous actions with `noise` [N, continuous], and weigh all discrete ones.
 
     As in ML-Agents, a step's value is the mean of its branches' values and entropy bonuses.
@@ -68,7 +68,7 @@ def propose(distribution: ActionDistribution, noise: Tensor) -> Proposal:
         targets.append(-size * tf.ones(steps))
         shares.append(1.0)
     weights = _over_branches([tf.nn.softmax(logits) for logits in branches], steps)
-    return Proposal(
+    return PolicySample(
         continuous, weights, tf.stack(entropies, 1), tf.stack(targets, 1), tf.constant(shares)
     )
 
@@ -90,8 +90,8 @@ def real_mean(values: Tensor, real: Tensor) -> Tensor:
 
 
 def sac_losses(
-    estimates: Estimates, proposal: Proposal, log_coefficients: Tensor, real: Tensor
-) -> Losses:
+    estimates: CriticEstimates, proposal: PolicySample, log_coefficients: Tensor, real: Tensor
+) -> SACLosses:
     """Compute the losses of Haarnoja et al., 2018, with entropy coefficients [E] that are tuned.
 
     `policy` is to be minimized by the actor's weights only.
@@ -106,7 +106,7 @@ def sac_losses(
     worth = tf.stop_gradient(tf.exp(log_coefficients)) * proposal.shares
     bonus = tf.reduce_sum(worth * proposal.entropies, 1, keepdims=True)
     surplus = tf.stop_gradient(proposal.entropies - proposal.targets)
-    return Losses(
+    return SACLosses(
         policy=-mean(estimates.proposed[0] + bonus),
         q1=error(estimates.taken[0], estimates.backups),
         q2=error(estimates.taken[1], estimates.backups),

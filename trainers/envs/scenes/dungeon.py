@@ -5,11 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from trainers.arrays import Array
 from trainers.envs.base import Actions, Decisions
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
-from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 STAND, TO_DOOR, TO_DRAGON = range(3)
 STRIDES = np.array([0, 1, -1])  # of those three moves

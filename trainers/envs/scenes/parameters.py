@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trainers.arrays import Array
 from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Sampler, Uniform
+from trainers.specs import Array
 
 
 class Parameters:

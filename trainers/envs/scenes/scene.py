@@ -7,10 +7,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from trainers.arrays import Array, BoolArray
 from trainers.envs.base import Actions, BehaviorId, Decisions, Statistic
 from trainers.envs.scenes.parameters import Parameters
-from trainers.specs import BehaviorSpec
+from trainers.specs import Array, BehaviorSpec, BoolArray
 
 Script = Callable[[str, Decisions], Actions]
 """A hand-written policy. It gets a behavior's name and only what a brain would get."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.arrays import Array, BoolArray
 from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Scene
+from trainers.specs import Array, BoolArray
 
 
 class Frame(NamedTuple):

@@ -12,12 +12,11 @@ from itertools import repeat
 
 import numpy as np
 
-from trainers.arrays import Array
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings
 from trainers.envs.standin.package import Package
 from trainers.envs.unity import messages
 from trainers.errors import GameError
-from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 _HEADER: bytes = messages.UnityMessageProto(header={"status": messages.OK}).SerializeToString()
 _DONE = messages.AgentInfoProto(done=True).SerializeToString()

@@ -16,8 +16,8 @@ from trainers.envs.standin.encoding import Encoder
 from trainers.envs.standin.options import Options
 from trainers.envs.standin.package import Package
 from trainers.envs.standin.replies import read_actions
+from trainers.envs.standin.reward_log import RewardLog
 from trainers.envs.standin.side_channels import read_records, write_statistics
-from trainers.envs.standin.trace import Trace
 from trainers.envs.unity import messages
 from trainers.errors import GameError
 
@@ -43,7 +43,7 @@ def play(options: Options) -> None:
             trainer, records = _shake_hands(exchange, options.package)
         except grpc.RpcError as error:
             _run_alone(f"port {options.port} gave {error.code().name}")
-        trace = Trace(options.trace / f"{options.port}.jsonl") if options.trace else None
+        trace = RewardLog(options.trace / f"{options.port}.jsonl") if options.trace else None
         try:
             _serve(exchange, options, trainer, records, trace)
         except grpc.RpcError as error:
@@ -79,7 +79,7 @@ def _shake_hands(exchange: Exchange, package: Package) -> tuple[Any, bytes]:
 
 
 def _serve(
-    exchange: Exchange, options: Options, trainer: Any, records: bytes, trace: Trace | None
+    exchange: Exchange, options: Options, trainer: Any, records: bytes, trace: RewardLog | None
 ) -> None:
     scene, package, pause = load_scene(options.scene), options.package, options.pause
     periods = ODD_PERIODS if options.odd_timing else (1,)

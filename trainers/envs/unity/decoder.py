@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from trainers.arrays import Array, BoolArray, IntArray
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings
 from trainers.envs.unity import views
 from trainers.envs.unity.messages import CONTINUOUS
 from trainers.envs.unity.sensor import ImageLayout, Sensor
 from trainers.errors import GameError
-from trainers.specs import ActionSpec, BehaviorSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, IntArray
 
 MAX_ACTIONS = 2**20  # continuous actions plus the sizes of all branches
 

@@ -20,7 +20,7 @@ from trainers.envs.unity.player import NO_AGENT_ADVICE, Player, Stage
 from trainers.envs.unity.process import PlayerProcess, find_executable
 from trainers.envs.unity.restarts import RestartBudget
 from trainers.envs.unity.sensor import ImageLayout
-from trainers.envs.unity.server import MAX_MESSAGE_BYTES, Call, Switchboard
+from trainers.envs.unity.server import MAX_MESSAGE_BYTES, GrpcCall, GrpcServer
 from trainers.errors import GameError, SettingsError
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import EngineSettings, EnvSettings
@@ -70,7 +70,7 @@ class UnityPlayers:
         self._players: list[Player] = []
         self._numbers: dict[int, int] = {}  # by port
 
-        self._switchboard = Switchboard()
+        self._switchboard = GrpcServer()
         with ExitStack() as stack:
             self._log_dir = Path(
                 log_dir
@@ -164,7 +164,7 @@ class UnityPlayers:
         label = self._first_player + number
         return Player(number, label, port, process, outbox, answered_at=time.monotonic())
 
-    def _take(self, call: Call) -> PlayerStep | PlayerLost | None:
+    def _take(self, call: GrpcCall) -> PlayerStep | PlayerLost | None:
         """Deal with one request, from whoever made it."""
         player = self._players[self._numbers[call.port]]
         if player.peer not in (None, call.peer) and self._switchboard.is_connected(
@@ -187,7 +187,7 @@ class UnityPlayers:
                 return None
             raise GameError(f"{player} sent bytes that are not an ML-Agents message.") from error
 
-    def _read(self, player: Player, call: Call, request: Any) -> PlayerStep | PlayerLost | None:
+    def _read(self, player: Player, call: GrpcCall, request: Any) -> PlayerStep | PlayerLost | None:
         output = request.output
         if output.HasField("initialization") and not output.HasField("step"):
             return self._greet(player, call, output.initialization)
@@ -207,7 +207,7 @@ class UnityPlayers:
         player.call = call
         return self._step(player, call, output)
 
-    def _greet(self, player: Player, call: Call, serialized: bytes) -> PlayerLost | None:
+    def _greet(self, player: Player, call: GrpcCall, serialized: bytes) -> PlayerLost | None:
         hello = messages.UnityRLInitializationOutputProto.FromString(serialized)
         if _release(hello.communication_version)[:1] != _release(messages.API_VERSION)[:1]:
             raise GameError(
@@ -242,7 +242,7 @@ class UnityPlayers:
                 package_version,
             )
 
-    def _step(self, player: Player, call: Call, output: Any) -> PlayerStep | None:
+    def _step(self, player: Player, call: GrpcCall, output: Any) -> PlayerStep | None:
         player.stage, self._has_played = Stage.PLAYING, True
         if declared := output.initialization:
             brains = messages.UnityRLInitializationOutputProto.FromString(declared)
@@ -258,7 +258,7 @@ class UnityPlayers:
         statistics, player.statistics = player.statistics, []
         return PlayerStep(player.number, steps, statistics)
 
-    def _reply(self, player: Player, call: Call, response: bytes) -> None:
+    def _reply(self, player: Player, call: GrpcCall, response: bytes) -> None:
         self._switchboard.reply(call, response)
         player.call, player.answered_at = None, time.monotonic()
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from trainers.envs.base import BehaviorId, Statistic
 from trainers.envs.unity.process import PlayerProcess, describe_exit
-from trainers.envs.unity.server import Call
+from trainers.envs.unity.server import GrpcCall
 
 
 class Stage(Enum):
@@ -29,7 +29,7 @@ class Player:
     answered_at: float  # by `time.monotonic`
     stage: Stage = Stage.LAUNCHED
     peer: str | None = None
-    call: Call | None = None  # the request that waits for actions
+    call: GrpcCall | None = None  # the request that waits for actions
     deciding: dict[BehaviorId, int] = field(default_factory=dict)  # agents in that request
     reset_due: bool = False
     statistics: list[Statistic] = field(default_factory=list)  # not yet handed on

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from trainers.envs.unity.tether import Tether
+from trainers.envs.unity.process_group import Tether
 from trainers.errors import GameError
-from trainers.paths import typed_path
+from trainers.settings.paths import typed_path
 
 _SUFFIXES = (".app", ".exe", ".x86_64", ".x86")
 _TAIL_BYTES = 4096

@@ -5,10 +5,10 @@ from importlib.metadata import version
 
 import numpy as np
 
-from trainers.arrays import Array
 from trainers.envs.base import Actions
 from trainers.envs.unity import messages
 from trainers.errors import GameError
+from trainers.specs import Array
 
 MAX_REPLY_BYTES = 4 * 2**20  # gRPC's default, which the player does not raise
 

@@ -6,10 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from trainers.arrays import Array
 from trainers.envs.unity import png, views
 from trainers.envs.unity.messages import GOAL_SIGNAL, NONE, PNG
-from trainers.specs import ObservationSpec
+from trainers.specs import Array, ObservationSpec
 
 MAX_OBSERVATION_VALUES = 2**26  # a 4096 x 4096 RGBA image
 MAX_BATCH_VALUES = 2**28  # of one sensor, over all the agents in a message

@@ -23,7 +23,7 @@ _PATH = f"/{SERVICE}/{METHOD}".encode()
 _SHUTDOWN_SECONDS = 5.0
 
 
-class Call(NamedTuple):
+class GrpcCall(NamedTuple):
     """A request that waits for its reply."""
 
     port: int
@@ -39,7 +39,7 @@ class _Event(Enum):
     SHUT_DOWN = auto()
 
 
-class Switchboard:
+class GrpcServer:
     """Takes the calls of any number of ports. It is not thread-safe."""
 
     def __init__(self) -> None:
@@ -73,9 +73,9 @@ class Switchboard:
         self._expect_call(port)
         return True
 
-    def receive(self, timeout: float) -> list[Call]:
+    def receive(self, timeout: float) -> list[GrpcCall]:
         """Return the requests that have arrived, waiting up to `timeout` seconds for the first."""
-        calls: list[Call] = []
+        calls: list[GrpcCall] = []
         deadline = time.time() + timeout
         while len(calls) < len(self._servers):
             event = self._queue.poll(0 if calls else deadline)
@@ -85,11 +85,11 @@ class Switchboard:
                 calls.append(call)
         return calls
 
-    def reply(self, call: Call, response: bytes) -> None:
+    def reply(self, call: GrpcCall, response: bytes) -> None:
         """Send the response, without waiting for it to arrive."""
         self._finish(call.ticket, cygrpc.StatusCode.ok, b"", response)
 
-    def refuse(self, call: Call, reason: str) -> None:
+    def refuse(self, call: GrpcCall, reason: str) -> None:
         """End the call with a gRPC error."""
         self._finish(call.ticket, cygrpc.StatusCode.failed_precondition, reason.encode(), None)
 
@@ -121,7 +121,7 @@ class Switchboard:
             self._handles.clear()
             self._advance(self._queue.poll(deadline))
 
-    def _advance(self, event: Any) -> Call | None:
+    def _advance(self, event: Any) -> GrpcCall | None:
         """Take a call one stage further, and return it when its request is complete."""
         match event.tag:
             case (_Event.CALLED, port) if port in self._servers:
@@ -134,7 +134,7 @@ class Switchboard:
                 else:
                     self._finish(ticket, cygrpc.StatusCode.unimplemented, b"", None)
             case (_Event.RECEIVED, port, peer, ticket):
-                return Call(port, peer, event.batch_operations[0].message(), ticket)
+                return GrpcCall(port, peer, event.batch_operations[0].message(), ticket)
             case (_Event.ANSWERED,):
                 self._answers_in_flight -= 1
             case (_Event.SHUT_DOWN, server):

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from math import isfinite
 from statistics import fmean
 
-from trainers.advice import suggestion
 from trainers.envs.scenes.catalog import SCENES
+from trainers.errors.advice import suggestion
 from trainers.events import BrainStarted, Episode, Gate, Played
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings

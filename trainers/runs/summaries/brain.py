@@ -13,7 +13,7 @@ from trainers.runs.summaries import values
 from trainers.runs.summaries.details import details
 from trainers.runs.summaries.event_file import EventFile
 from trainers.runs.summaries.graph import graph_def
-from trainers.runs.summaries.tally import Aggregation, Tally, is_plottable
+from trainers.runs.summaries.statistics import Aggregation, RunningStats, is_plottable
 from trainers.settings.behavior import BehaviorSettings
 
 # Details wait this many seconds, and long enough to take no more than this share of the time.
@@ -43,10 +43,10 @@ class BrainSummaries:
         self._events, self._metrics, self._clock = events, metrics, clock
         extrinsic = settings.reward_signals.extrinsic
         self._strength = extrinsic.strength if extrinsic else None
-        self._tallies: dict[str, Tally] = {}
+        self._tallies: dict[str, RunningStats] = {}
         self._summary_step = self._rewards_step = started.step
         self._previous = started.step, clock(), dict(sections)
-        self._rewards = Tally("histogram")
+        self._rewards = RunningStats("histogram")
         self._update: Updated | None = None
         self._details_due = 0.0
 
@@ -64,7 +64,7 @@ class BrainSummaries:
     def add(self, tag: str, value: float, aggregation: Aggregation = "average") -> None:
         """Count a reading toward the next summary."""
         if tag not in self._tallies:
-            self._tallies[tag] = Tally(aggregation)
+            self._tallies[tag] = RunningStats(aggregation)
         self._tallies[tag].add(value)
 
     def add_episode(self, episode: Episode) -> None:
@@ -193,4 +193,4 @@ class BrainSummaries:
                 percentiles=dict(zip(PERCENTILES, percentiles, strict=True)),
             )
         )
-        self._rewards, self._rewards_step = Tally("histogram"), self.step
+        self._rewards, self._rewards_step = RunningStats("histogram"), self.step

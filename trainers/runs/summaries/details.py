@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trainers.arrays import Array
 from trainers.events import Updated
 from trainers.runs.summaries import pictures, values
+from trainers.specs import Array
 
 _MOST_ACTIONS, _MOST_NUMBERS = 32, 20_000
 

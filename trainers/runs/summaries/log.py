@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from trainers.runs.summaries import values
 from trainers.runs.summaries.brain import BrainSummaries
 from trainers.runs.summaries.pictures import to_picture
-from trainers.runs.summaries.tally import is_plottable
+from trainers.runs.summaries.statistics import is_plottable
 
 logger = logging.getLogger(__name__)
 

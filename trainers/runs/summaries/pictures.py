@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageOps
 
-from trainers.arrays import Array, FloatArray
+from trainers.specs import Array, FloatArray
 
 _TILE, _GAP, _MOST_FRAMES, _MOST_ROWS = 96, 2, 6, 6
 _CELLS, _SIDE, _LEFT, _TOP, _BOTTOM = 48, 288, 64, 12, 36

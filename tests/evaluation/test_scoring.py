@@ -1,0 +1,59 @@
+import itertools
+import math
+
+import pytest
+
+from tests.support.watchdogs import stopped_watchdog
+from trainers.evaluation.scoring import score_behaviors, summarize
+from trainers.events import Episode
+from trainers.rollout.trajectory import CollectResult, EpisodeKey
+from trainers.runs.confidence import student_quantile
+
+
+@pytest.mark.parametrize(("freedom", "t"), [(1, 12.706), (2, 4.303), (5, 2.571), (120, 1.980)])
+def test_quantiles_match_the_tables(freedom, t):
+    assert student_quantile(0.975, freedom) == pytest.approx(t, abs=5e-4)
+
+
+def test_a_score_has_a_t_interval():
+    margin = 4.303 / math.sqrt(3)
+    assert summarize([1, 2, 3]) == pytest.approx((3, 2, 1, 2 - margin, 2 + margin), abs=1e-3)
+    assert math.isnan(summarize([1]).std)
+
+
+def game(lengths, *, respawn=False, leave_at=math.inf, abandon_at=None):
+    """Agent i plays episodes of `lengths[i]` steps that pay their length. The last may leave."""
+    numbers, playing = itertools.count(), {}
+    for clock in range(10_000):
+        collected = CollectResult()
+        for agent, length in enumerate(lengths):
+            if clock % length:
+                continue
+            if (key := playing.pop(agent, None)) and clock == abandon_at:
+                collected.abandoned.append(key)
+            elif key:
+                collected.finished[key] = Episode("A", key.agent, length, 0, length, 0)
+            if agent < len(lengths) - 1 or clock < leave_at:
+                number = next(numbers)
+                playing[agent] = EpisodeKey("A", (0, number if respawn else agent), number)
+                collected.begun[playing[agent]] = 0
+        yield collected
+
+
+@pytest.mark.parametrize("abandon_at", [None, 200])
+def test_short_episodes_are_not_over_counted(abandon_at):
+    score = score_behaviors(
+        game([1, 100], abandon_at=abandon_at), ["A"], 10, 0, stopped_watchdog()
+    )["A"]
+    assert (score.episodes, score.mean) == (10, 50.5)
+
+
+@pytest.mark.parametrize("options", [{"respawn": True}, {"leave_at": 3}])
+def test_agents_that_leave_do_not_stall_the_count(options):
+    scores = score_behaviors(game([2, 3], **options), ["A"], 30, 60, stopped_watchdog())
+    assert scores["A"].episodes == 30
+
+
+def test_a_behavior_that_never_shows_is_named(caplog):
+    assert list(score_behaviors(game([1]), ["A", "B"], 3, 0, stopped_watchdog())) == ["A"]
+    assert "'B' played 0 of 3" in caplog.text

@@ -1,0 +1,44 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from trainers.self_play.opponents import Opponent, OpponentPool, rate
+from trainers.settings.behavior import SelfPlaySettings
+
+
+@pytest.mark.parametrize(("result", "change"), [(1, 10 / 11), (0.5, 9 / 22), (0, -1 / 11)])
+def test_400_points_are_odds_of_ten_to_one(result, change):
+    learner, opponent = Opponent({}, 1000), Opponent({}, 1400)
+    rate(learner, [[opponent]], result)
+    assert (learner.rating, opponent.rating) == pytest.approx((1000 + change, 1400 - change))
+
+
+def test_the_teams_of_one_brain_share_its_change():
+    learner, first, second, other = (Opponent({}, 1000) for _ in range(4))
+    rate(learner, [[first, second], [other]], 1)
+    changes = [each.rating - 1000 for each in (learner, first, second, other)]
+    assert changes == [0.5, -0.25, -0.25, -0.5]
+
+
+@pytest.mark.parametrize(("power", "share"), [(0, 1 / 2), (1, 3 / 4), (2, 9 / 10)])
+def test_hard_opponents_are_met_more_often(power, share):
+    settings = SelfPlaySettings(play_against_latest_model_ratio=0, hard_opponents=power)
+    pool, rng = OpponentPool(settings, {}), np.random.default_rng(0)
+    pool.save()
+    easy, hard = pool.past
+    for result in [1, 1, 0, 1] * 100:
+        rate(pool.latest, [[easy]], result)
+        rate(pool.latest, [[hard]], 1 - result)
+    drawn = Counter(pool.draw(rng) is hard for _ in range(2000))
+    assert drawn[True] / 2000 == pytest.approx(share, abs=0.03)
+
+
+def test_a_window_that_has_shrunk_keeps_the_newest():
+    pool = OpponentPool(SelfPlaySettings(window=5), {"w": np.zeros(1)})
+    for weight in (1, 2, 3):
+        pool.latest.arrays = {"w": np.full(1, weight)}
+        pool.save()
+    smaller = OpponentPool(SelfPlaySettings(window=2), {"w": np.zeros(1)})
+    smaller.restore(*pool.state())
+    assert [each.arrays["w"].item() for each in smaller.past] == [2, 3]

@@ -1,0 +1,81 @@
+import logging
+import threading
+
+import pytest
+
+from tests.support.quizzes import echo, quiz_settings
+from trainers import api
+from trainers.envs.base import PlayerStep
+from trainers.envs.lockstep import LockstepEnvironment
+from trainers.events import BrainStarted, Played
+
+
+class Quizzes(LockstepEnvironment):
+    def __init__(self, count):
+        super().__init__("quizzes")
+        self.quizzes = [echo(name=f"B{index}") for index in range(count)]
+
+    def _restart(self):
+        return PlayerStep(0, [quiz._restart().behaviors[0] for quiz in self.quizzes])
+
+    def _advance(self, actions):
+        return PlayerStep(0, [quiz._advance(actions).behaviors[0] for quiz in self.quizzes])
+
+
+def test_a_stop_ends_the_start_of_twenty_behaviors(tmp_path, caplog, monkeypatch):
+    caplog.set_level("INFO")
+    stop = api.StopRequest()
+
+    def stop_at_the_second(record):
+        if record.getMessage() == "Starting 'B1' (2 of 20).":
+            stop.request()
+        return True
+
+    monkeypatch.setattr(
+        logging.getLogger("trainers.training.factory"), "filters", [stop_at_the_second]
+    )
+    monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", pytest.fail)
+    run = api.train(quiz_settings(tmp_path), env=Quizzes(20), stop=stop)
+    assert (run.status, list(run.brains)) == ("stopped", ["B0", "B1"])
+
+
+def test_a_stop_waits_only_for_the_compilations_that_have_begun(tmp_path, monkeypatch):
+    stop, stopped, both = api.StopRequest(), threading.Event(), threading.Barrier(3)
+    compiled, updates = [], []
+
+    def compile_until_stopped(trainer_state):
+        compiled.append(trainer_state)
+        both.wait(60)
+        stopped.wait(60)
+
+    def callback(event, _):
+        if isinstance(event, Played) and event.steps["B2"] >= 255 and not stop.reason:
+            both.wait(60)
+            stop.request()
+            stopped.set()
+
+    monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", compile_until_stopped)
+    monkeypatch.setattr(
+        "trainers.algorithms.state.TrainerState.update", lambda *call: updates.append(call[0])
+    )
+    api.train(quiz_settings(tmp_path), env=Quizzes(3), stop=stop, callbacks=[callback])
+    assert len(compiled) == 2
+    assert set(updates) == set(compiled)
+
+
+def test_each_section_that_matches_no_behavior_is_named(tmp_path, caplog):
+    sections = {"B0?team=0": {}, "Bo": {}, "B1": {}}
+    at_start = []
+
+    def callback(event, control):
+        if isinstance(event, BrainStarted):
+            at_start[:] = caplog.messages
+            control.stop()
+
+    settings = quiz_settings(tmp_path, top={"behaviors": sections})
+    api.train(settings, env=Quizzes(2), callbacks=[callback])
+    assert (
+        "The config has no section for 'B0', so default_settings apply. "
+        "These sections match no behavior so far: 'B0?team=0', 'Bo'."
+    ) in at_start
+    assert "matched no behavior: 'B0?team=0', 'Bo'. The game showed 'B0', 'B1'." in caplog.text

@@ -1,0 +1,73 @@
+"""One update's trajectories, joined into flat arrays and divided into sequences."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trainers.rollout.trajectory import Trajectory
+from trainers.specs import Array
+
+OPEN_EPISODES = 2**14  # an episode can vanish between two pieces, so the oldest are forgotten
+
+
+class Transitions(NamedTuple):
+    """N steps in any order. Observations stay in their tables, so that images are not copied."""
+
+    observations: Sequence[Array]  # per sensor, [rows, *shape], raw
+    rows: Array  # [N], what each step saw
+    next_rows: Array  # [N], what followed
+    continuous: Array  # [N, continuous], as sampled
+    discrete: Array  # [N, branches]
+    ended: Array  # [N], true for a real ending
+    rewards: Array  # [N], from the game
+
+
+class RolloutBatch:
+    """N steps from P trajectories, in S sequences of up to T steps.
+
+    Nothing is stored padded. `steps` [S, T] points to each sequence's steps, repeating the last
+    where `real` [S, T] is false. Observations have N + P rows, since each trajectory has a final
+    one: `rows` [N] gives the row that a step saw, and the next row is what followed.
+    """
+
+    def __init__(self, trajectories: Sequence[Trajectory], length: int) -> None:
+        def joined(field: str) -> Array:
+            return np.concatenate([getattr(trajectory, field) for trajectory in trajectories])
+
+        by_sensor = zip(*(trajectory.observations for trajectory in trajectories), strict=True)
+        self.observations = [np.concatenate(pieces) for pieces in by_sensor]
+        self.masks = joined("masks").astype(np.float32)
+        self.continuous, self.discrete = joined("continuous"), joined("discrete")
+        self.log_probs, self.versions = joined("log_probs"), joined("versions")
+        self.rewards = joined("rewards") + joined("group_rewards")
+
+        self.episodes = [trajectory.origin.episode for trajectory in trajectories]
+        self.endings = np.array([trajectory.ending for trajectory in trajectories])
+        sizes = np.array([trajectory.steps for trajectory in trajectories])
+        ends = sizes.cumsum()
+        self.last_steps = ends - 1  # [P]
+        self.last = np.zeros(ends[-1], bool)
+        self.last[self.last_steps] = True
+        self.rows = np.arange(ends[-1]) + np.arange(len(sizes)).repeat(sizes)
+
+        counts = np.ceil(sizes / length).astype(np.intp)
+        self.owners = np.arange(len(sizes)).repeat(counts)  # [S], each sequence's trajectory
+        place = np.arange(counts.sum()) - (counts.cumsum() - counts)[self.owners]
+        starts = (ends - sizes)[self.owners] + place * length
+        steps = starts[:, None] + np.arange(length)
+        self.real = steps < ends[self.owners, None]
+        self.steps = np.minimum(steps, self.last_steps[self.owners, None])
+        self.memory = joined("memory")[starts]  # [S, M]
+
+    def transitions(self, sensors: int | None = None) -> Transitions:
+        """List the steps one by one, with the observations of the first `sensors` sensors."""
+        ended = np.zeros_like(self.last)
+        ended[self.last_steps] = self.endings == "terminal"
+        seen = self.observations[:sensors], self.rows, self.rows + 1
+        return Transitions(*seen, self.continuous, self.discrete, ended, self.rewards)
+
+    def observed(self, steps: Array) -> list[Array]:
+        """Gather each sensor's observations for an array of steps."""
+        rows = self.rows[steps]
+        return [values.take(rows, axis=0) for values in self.observations]

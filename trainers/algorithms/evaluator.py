@@ -1,0 +1,117 @@
+"""Running the current networks over collected experience, with no gradients."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch
+from trainers.algorithms.poca.critic import GroupActorCritic
+from trainers.networks.actor_critic import ActorCritic
+from trainers.networks.layers import AnyBatch, Tensor
+from trainers.specs import Array
+
+BLOCK_STEPS = 2048  # per call: enough to hide its cost, few enough to keep activations small
+BLOCK_INPUTS = 2**21
+
+
+class ValueEstimates(NamedTuple):
+    """The critic's view of some experience."""
+
+    estimates: Array  # [N, 1 or 2, S signals]: the values, then any baselines
+    next_values: Array  # [N, S], 0 after a real ending
+    memory: Array  # [sequences, M], the critic's before each sequence
+
+
+class RolloutEvaluator:
+    """Computes values and log-probabilities in large batches, once per update.
+
+    The critic takes no part in acting, so its memory is kept here, by episode.
+    """
+
+    def __init__(self, network: ActorCritic | GroupActorCritic, length: int) -> None:
+        self._network, self._length = network, length
+        self._carried: OrderedDict[int, Array] = OrderedDict()
+        inputs = sum(int(np.prod(sensor.shape)) for sensor in network.spec.observations)
+        self._block = max(min(BLOCK_STEPS, BLOCK_INPUTS // inputs) // length, 1)
+
+        def log_probs(seen: Sequence[Tensor], memory: Tensor, taken: Sequence[Tensor]) -> Tensor:
+            masks, continuous, discrete = taken
+            return network.policy(seen, masks, memory, length)[0].log_probs(continuous, discrete)
+
+        self._log_probs = AnyBatch(log_probs)
+        self._estimates = AnyBatch(partial(network.estimates, length=length))
+        self._final_estimates = AnyBatch(network.estimates) if length > 1 else self._estimates
+
+    def log_probs(self, experience: RolloutBatch) -> Array:
+        """Give the current policy's log-probabilities [N, components] of the actions taken."""
+        found = np.empty_like(experience.log_probs)
+        for block in self._blocks(np.arange(len(experience.steps))):
+            steps, real = experience.steps[block].ravel(), experience.real[block].ravel()
+            seen = experience.observed(steps)[: len(self._network.spec.observations)]
+            taken = [
+                a[steps] for a in (experience.masks, experience.continuous, experience.discrete)
+            ]
+            found[steps[real]] = self._log_probs(seen, experience.memory[block], taken)[real]
+        return found
+
+    def evaluate_rollout(self, experience: RolloutBatch, ignore_done: Array) -> ValueEstimates:
+        """Value every step and the next. `ignore_done` [S] signals outlive an episode."""
+        before, after = np.zeros(
+            (2, len(experience.steps), self._network.critic_memory_size), np.float32
+        )
+        previous, depth = self._link(experience, before)
+        places, pieces = [], []
+        # A sequence needs the memory that its predecessor ends with, so they run in waves.
+        for wave in range(depth.max() + 1):
+            for block in self._blocks(np.flatnonzero(depth == wave)):
+                if wave:
+                    before[block] = after[previous[block]]
+                steps, real = experience.steps[block].ravel(), experience.real[block]
+                found, memory = self._estimates(experience.observed(steps), before[block])
+                places.append(steps[real.ravel()])
+                pieces.append(found[real.ravel()])
+                after[block] = memory[np.arange(len(block)) * self._length + real.sum(1) - 1]
+        estimates = np.concatenate(pieces)[np.concatenate(places).argsort()]
+
+        closing = after[np.flatnonzero(np.diff(experience.owners, append=-1))]  # [P, M]
+        continues = (experience.endings != "terminal")[:, None] | ignore_done  # [P, S]
+        next_values = np.roll(estimates[:, 0], -1, axis=0)
+        next_values[experience.last_steps] = 0
+        for block in self._blocks(np.flatnonzero(continues.any(1))):
+            steps = experience.last_steps[block]
+            finals = [seen[experience.rows[steps] + 1] for seen in experience.observations]
+            found, _ = self._final_estimates(finals, closing[block])
+            next_values[steps] = found[:, 0] * continues[block]
+        self._carry(experience, closing)
+        return ValueEstimates(estimates, next_values, before)
+
+    def _link(self, experience: RolloutBatch, before: Array) -> tuple[Array, Array]:
+        """Find each sequence's predecessor and depth. The first of a chain gets carried memory."""
+        previous, depth = np.zeros((2, len(before)), np.intp)
+        if self._network.memory_size:
+            latest: dict[int, int] = {}
+            for sequence, owner in enumerate(experience.owners.tolist()):
+                episode = experience.episodes[owner]
+                if episode in latest:
+                    previous[sequence] = latest[episode]
+                    depth[sequence] = depth[latest[episode]] + 1
+                elif episode in self._carried:
+                    before[sequence] = self._carried.pop(episode)
+                latest[episode] = sequence
+        return previous, depth
+
+    def _carry(self, experience: RolloutBatch, closing: Array) -> None:
+        if not self._network.memory_size:
+            return
+        latest = {episode: index for index, episode in enumerate(experience.episodes)}
+        for episode, index in latest.items():
+            if experience.endings[index] == "horizon" and np.isfinite(closing[index]).all():
+                self._carried[episode] = closing[index].copy()
+        while len(self._carried) > OPEN_EPISODES:
+            self._carried.popitem(last=False)
+
+    def _blocks(self, indices: Array) -> Iterator[Array]:
+        return (indices[at : at + self._block] for at in range(0, len(indices), self._block))

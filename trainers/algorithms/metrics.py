@@ -1,0 +1,56 @@
+"""The report of an update, for the summaries and for users' callbacks."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import RolloutBatch
+from trainers.events import Updated
+from trainers.networks.policy_network import PolicyNetwork
+from trainers.specs import Array
+
+FRAMES = 8  # of each camera
+_NONE = np.zeros(0, np.float32)
+
+
+class UpdateMetrics(NamedTuple):
+    """What an update found. A trainer leaves out the arrays that it does not have."""
+
+    scalars: Mapping[str, float]
+    gradients: Mapping[str, Array] = {}
+    advantages: Array = _NONE
+    values: Array = _NONE
+    returns: Array = _NONE
+
+
+def report_update(
+    context: TrainerContext,
+    network: PolicyNetwork,
+    experience: RolloutBatch,
+    step: int,
+    findings: UpdateMetrics,
+) -> Updated:
+    """Add the weights, the actions and a few camera frames to an update's findings."""
+    scalars = dict(findings.scalars)
+    if findings.gradients:
+        scalars["Policy/Gradient Norm"] = math.hypot(
+            *map(np.linalg.norm, findings.gradients.values())
+        )
+    sample = experience.observed(np.linspace(0, len(experience.rewards) - 1, FRAMES, dtype=int))
+    sensors = enumerate(context.spec.observations)
+    return Updated(
+        context.behavior,
+        step,
+        scalars,
+        weights=network.read_weights(),
+        gradients=findings.gradients,
+        continuous_actions=experience.continuous,
+        discrete_actions=experience.discrete,
+        advantages=findings.advantages,
+        values=findings.values,
+        returns=findings.returns,
+        images={s.name or f"sensor_{i}": sample[i] for i, s in sensors if s.kind == "image"},
+    )

@@ -1,0 +1,1 @@
+"""MA-POCA, for agents that cooperate in groups."""

@@ -1,0 +1,75 @@
+"""PPO's loss, as pure functions of tensors. N counts steps, padding included."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from trainers.networks.layers import Tensor
+
+VALUE_WEIGHT = 0.5
+BASELINE_WEIGHT = 0.25
+
+
+class PPOTargets(NamedTuple):
+    """What the loss compares the networks' outputs with."""
+
+    log_probs: Tensor  # [N, components], of the policy that the update must stay close to
+    advantages: Tensor  # [N, components], or [N, 1] if they are all the same
+    returns: Tensor  # [N, signals]
+    real: Tensor  # [N], 1.0 for a step and 0.0 for padding
+
+
+class PPOLosses(NamedTuple):
+    """The parts of the loss and its diagnostics, each a mean over real steps."""
+
+    policy: Tensor
+    value: Tensor
+    entropy: Tensor
+    approximate_kl: Tensor
+    clip_fraction: Tensor
+    baseline: Tensor
+
+    def total(self, beta: Tensor) -> Tensor:
+        """Weigh the parts as ML-Agents does."""
+        critic = VALUE_WEIGHT * self.value + BASELINE_WEIGHT * self.baseline
+        return self.policy + critic - beta * self.entropy
+
+
+def ppo_losses(
+    log_probs: Tensor, entropy: Tensor, estimates: Tensor, targets: PPOTargets, epsilon: Tensor
+) -> PPOLosses:
+    """Compute the clipped objective (Schulman et al., 2017) and the value error.
+
+    Each component of `log_probs` [N, components] has a ratio of its own, clipped separately.
+    `estimates` [N, 1 or 2, signals] holds the values and, for POCA, then the baselines.
+    """
+
+    def mean(per_step: Tensor) -> Tensor:
+        return tf.reduce_sum(per_step * targets.real) / tf.reduce_sum(targets.real)
+
+    # Zeroing the padding here keeps an overflow in it from reaching the sum as inf * 0.
+    log_ratio = (log_probs - targets.log_probs) * targets.real[:, None]
+    ratio = tf.exp(log_ratio)
+    clipped = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)
+    objective = tf.minimum(ratio * targets.advantages, clipped * targets.advantages)
+    errors = tf.reduce_mean(tf.square(estimates - targets.returns[:, None]), 2)
+    return PPOLosses(
+        policy=-mean(tf.reduce_mean(objective, 1)),
+        value=mean(errors[:, 0]),
+        entropy=mean(entropy),
+        approximate_kl=mean(tf.reduce_sum(ratio - 1 - log_ratio, 1)),
+        clip_fraction=mean(tf.reduce_mean(tf.cast(ratio != clipped, tf.float32), 1)),
+        baseline=mean(tf.reduce_sum(errors[:, 1:], 1)),
+    )
+
+
+def overshoot(log_probs: Tensor, targets: PPOTargets, epsilon: Tensor) -> Tensor:
+    """Measure how far actions' log-probabilities have fallen beyond twice the clip range.
+
+    The clip only withdraws a gradient, so momentum can carry a good action's probability on to
+    nothing. Fresh data repairs that at once, but stale data cannot. As a loss, this pushes back
+    (after the rollback of Wang et al., 2019, "Truly proximal policy optimization").
+    """
+    floor = targets.log_probs + 2 * tf.math.log(tf.nn.relu(1 - epsilon))
+    fallen = tf.reduce_mean(tf.nn.relu(floor - log_probs), 1)
+    return tf.reduce_sum(fallen * targets.real) / tf.reduce_sum(targets.real)

@@ -1,0 +1,184 @@
+"""The bookkeeping that every trainer needs: its buffer, its snapshots and its last good state."""
+
+import contextlib
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pkgutil import resolve_name
+
+import numpy as np
+import tensorflow as tf
+
+from trainers.algorithms.base import Trainer, TrainerContext
+from trainers.errors import GameError
+from trainers.events import Updated
+from trainers.networks.device import CPU, WIDE, choose_device
+from trainers.networks.export.convert import convert_policy
+from trainers.rollout.policy import Snapshot
+from trainers.rollout.trajectory import Trajectory
+from trainers.specs import Array
+
+logger = logging.getLogger(__name__)
+
+FAILURES_IN_A_ROW = 5
+PRIMING_STEPS = 256
+
+
+class TrainerState:
+    """Takes trajectories, has a trainer learn from each full buffer, and publishes snapshots.
+
+    `add` and `take` may run during an `update` on another thread. `snapshot` and `arrays` are
+    replaced whole, and only by finite values.
+    """
+
+    def __init__(self, behavior: str, trainer: Trainer, device: str) -> None:
+        self.trainer, self.network = trainer, trainer.network
+        self._behavior, self._device = behavior, device
+        self._parts = [trainer.network, *trainer.parts]
+        self._length = self.network.settings.sequence_length
+        self._trajectories: list[Trajectory] = []
+        self._held = self._failures = 0
+        self.snapshot = Snapshot(-1, convert_policy(self.network), {})
+        self._publish(self._current_arrays())
+
+    def load(self, arrays: Mapping[str, Array]) -> None:
+        """Replace these of `arrays`, such as all from a checkpoint, or only the network's.
+
+        A part whose settings have since given it other shapes starts afresh.
+        """
+        for part in self._parts:
+            own = part.state_dict()
+            found = {name: arrays.get(name, array) for name, array in own.items()}
+            if misfits := [name for name in own if found[name].shape != own[name].shape]:
+                logger.warning(
+                    "%s: %s no longer fits, and starts afresh.", self._behavior, misfits[0]
+                )
+            else:
+                part.load_state_dict(found)
+        for store in self.trainer.stores:
+            if store.state_dict().keys() <= arrays.keys():
+                store.load_state_dict(arrays)
+        self._publish(self._current_arrays())
+
+    def saved(self) -> dict[str, Array]:
+        """Give all that a checkpoint must hold. No update may be running."""
+        stored = (store.state_dict().items() for store in self.trainer.stores)
+        return self.arrays | {name: array for items in stored for name, array in items}
+
+    def add(self, trajectory: Trajectory) -> None:
+        """Put a trajectory in the buffer. As in ML-Agents, its padding counts too."""
+        self._trajectories.append(trajectory)
+        self._held += math.ceil(trajectory.steps / self._length) * self._length
+        if self._held >= min(PRIMING_STEPS, self.trainer.update_interval):
+            self._prime()
+
+    @property
+    def ready(self) -> bool:
+        """Tell whether the buffer has reached the trainer's quota."""
+        return self._held >= max(self.trainer.update_interval, 1)
+
+    @property
+    def is_empty(self) -> bool:
+        """Tell whether the buffer holds no steps."""
+        return not self._trajectories
+
+    def take(self) -> list[Trajectory]:
+        """Empty the buffer, for an update."""
+        self._prime()
+        taken, self._trajectories, self._held = self._trajectories, [], 0
+        return taken
+
+    def compile(self) -> None:
+        """Compile the update ahead of time. It changes nothing."""
+        with tf.device(self._device):
+            self.trainer.compile()
+
+    def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated | None:
+        """Learn from a buffer. If that yields a non-finite value, undo it and return None."""
+        versions = np.concatenate([trajectory.versions for trajectory in trajectories])
+        lag = {"Policy/Lag": float(self.snapshot.version - versions.mean())}
+        with tf.device(self._device), np.errstate(all="ignore"):
+            if self.trainer.normalizes_first:
+                self._normalize(trajectories)
+            report = self.trainer.update(trajectories, step)
+            if not self.trainer.normalizes_first:
+                self._normalize(trajectories)
+        arrays = self._current_arrays()
+        if all(np.isfinite(array).all() for array in arrays.values()):
+            self._failures = 0
+            self._publish(arrays)
+            return replace(report, scalars={**report.scalars, **lag})
+        for part in self._parts:
+            part.load_state_dict(self.arrays)
+        self._failures += 1
+        problem = f"The update of {self._behavior!r} at step {step} gave NaN or infinite values"
+        if self._failures == FAILURES_IN_A_ROW:
+            raise GameError(
+                f"{problem}, the {FAILURES_IN_A_ROW}th in a row. Lower the learning rate or the "
+                "size of the rewards, or set normalize, then resume."
+            )
+        logger.warning("%s, and was rolled back.", problem)
+        return None
+
+    def _prime(self) -> None:
+        """Start a blank normalizer, or the first update would learn from inputs of any scale."""
+        if self._needs_priming:
+            self._normalize(self._trajectories)
+            self._publish(self._current_arrays())
+
+    def _normalize(self, trajectories: Sequence[Trajectory]) -> None:
+        normalizer = self.network.normalizer
+        normalizer.update(
+            {
+                index: np.concatenate([each.observations[index] for each in trajectories])
+                for index in normalizer.moments
+            }
+        )
+
+    def _current_arrays(self) -> dict[str, Array]:
+        return {name: array for part in self._parts for name, array in part.state_dict().items()}
+
+    def _publish(self, arrays: dict[str, Array]) -> None:
+        self.arrays = arrays
+        self._needs_priming = self.network.normalizer.is_blank
+        variables = self.network.policy_variables
+        policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
+        self.snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
+
+
+TRAINERS = {
+    "ppo": "trainers.algorithms.ppo.trainer:PPOTrainer",
+    "poca": "trainers.algorithms.poca.trainer:POCATrainer",
+    "sac": "trainers.algorithms.sac.trainer:SACTrainer",
+    "ensemble": "trainers.algorithms.ensemble.trainer:EnsembleTrainer",
+}
+CLONING = "trainers.algorithms.imitation.cloning:WithCloning"
+NO_REWARDS = "trainers.algorithms.imitation.cloning:CloningOnlyTrainer"
+
+
+def build_trainer(context: TrainerContext, requested_device: str | None = None) -> TrainerState:
+    """Build a trainer and its ledger."""
+    settings, network = context.settings, context.settings.network_settings
+    if settings.threaded and max(network.widths) < WIDE:
+        _leave_a_core_to_the_game()
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    device = choose_device(requested_device, gpus, context.spec, network)
+    has_images = any(sensor.kind == "image" for sensor in context.spec.observations)
+    # On a CPU, XLA's convolutions are several times slower than TensorFlow's.
+    convolves = has_images and network.vis_encode_type != "fully_connected"
+    context = context._replace(use_xla=not (convolves and device == CPU))
+    rewarded = settings.signals and settings.trainer_type in TRAINERS
+    kind = resolve_name(TRAINERS[settings.trainer_type] if rewarded else NO_REWARDS)
+    with tf.device(device):
+        trainer: Trainer = kind(context)
+        if settings.behavioral_cloning:
+            trainer = resolve_name(CLONING)(context, trainer)
+    return TrainerState(context.behavior, trainer, device)
+
+
+def _leave_a_core_to_the_game() -> None:
+    """Keep small updates from crowding out the game. Only a process's first brain can choose."""
+    with contextlib.suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(max((os.cpu_count() or 1) - 1, 1))

@@ -1,1 +1,0 @@
-"""A run's brains: where each one comes from, and the thread on which it learns."""

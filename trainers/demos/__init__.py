@@ -1,0 +1,1 @@
+"""Reading and writing Unity's `.demo` files of demonstrations."""

@@ -1,0 +1,39 @@
+"""Failures that the user can act on. The command line prints them without a traceback."""
+
+from collections.abc import Collection
+from typing import Self
+
+from trainers.errors.advice import suggestion
+
+
+class BrainyardError(Exception):
+    """Base of every error whose message is written for the user."""
+
+    def suggest(self, purpose: str, *options: str, without: Collection[str] = ()) -> Self:
+        """Add the running command, with other options, for the command line to print.
+
+        It is a note and no part of the message, which records store: `--env-args` may be secret.
+        """
+        if text := suggestion(purpose, *options, without=without):
+            self.add_note(text)
+        return self
+
+
+class SettingsError(BrainyardError):
+    """A config, curriculum or flag is wrong, or does not fit the game."""
+
+
+class GameError(BrainyardError):
+    """The game could not be started, broke the protocol, or cannot go on."""
+
+
+class ModelError(BrainyardError):
+    """A model or checkpoint is missing, unreadable, or does not fit the behavior."""
+
+
+class ChangedNetworkError(ModelError):
+    """A run cannot resume, since the game or the settings now call for another network."""
+
+
+class OutputError(BrainyardError):
+    """The run folder cannot be used or written."""

@@ -1,0 +1,1 @@
+"""Playing saved models, scoring them and matching them against each other."""

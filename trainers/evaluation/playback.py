@@ -1,0 +1,47 @@
+"""Playing saved models. Nothing here imports TensorFlow or writes to a run."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from trainers.envs.base import GameClosed
+from trainers.errors import ModelError
+from trainers.events import BrainStarted, Observer, Played
+from trainers.rollout.collector import Collector
+from trainers.rollout.model_policy import ModelPolicy
+from trainers.rollout.trajectory import CollectResult
+from trainers.runs.stop import StopRequest
+from trainers.training.curriculum import Curriculum
+
+
+def play_models(
+    collector: Collector,
+    models: Mapping[str, ModelPolicy],
+    curriculum: Curriculum,
+    emit: Observer,
+    stop: StopRequest,
+) -> Iterator[CollectResult]:
+    """Play in the curriculum's current lessons, yielding each harvest until told to stop."""
+    collector.set_parameters(curriculum.parameters(), curriculum.stage)
+    steps: Counter[str] = Counter()
+    try:
+        while not stop.reason:
+            collected = collector.collect()
+            for behavior, spec, *_ in collected.new_behaviors:
+                if behavior not in models:
+                    raise ModelError(
+                        f"There is no saved model for the behavior {behavior!r}, only for "
+                        f"{', '.join(map(repr, models))}. Train it, or give it one with --model."
+                    ).suggest("With your own FILE", f"--model={behavior}=FILE.onnx")
+                models[behavior].check_fits(behavior, spec)
+                collector.add_behavior(behavior, spec, models[behavior])
+                steps[behavior] = 0
+                emit(BrainStarted(behavior, spec, 0, None, models[behavior].graph))
+            episodes = list(collected.finished.values())
+            for episode in episodes:
+                steps[episode.behavior] += episode.decisions
+            seconds = {**collector.seconds, "learning": 0.0, "saving": 0.0}
+            emit(Played(dict(steps), episodes, collected.statistics, seconds, curriculum.gates))
+            yield collected
+    except GameClosed as closed:
+        stop.request(str(closed) or "the game was closed")
+    collector.report_bad_values()

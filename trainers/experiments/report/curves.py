@@ -1,0 +1,83 @@
+"""Reward curves as arrays, for the report and for notebooks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from trainers.experiments.report.comparison import Group, group_runs
+from trainers.runs.metrics import PERCENTILES, BrainMetrics, LessonRow, Point, read_metrics
+from trainers.runs.run import Run, load_run
+from trainers.specs import Array
+
+_FINAL_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One brain's rewards in one run. Each point covers the episodes since the one before."""
+
+    run: str
+    group: str  # shared by runs that differ only in seed
+    behavior: str
+    steps: Array = field(repr=False)
+    seconds: Array = field(repr=False)  # of training, over all launches
+    episodes: Array = field(repr=False)
+    reward: Array = field(repr=False)  # the mean
+    percentiles: Mapping[int, Array] = field(repr=False)
+    lessons: Sequence[LessonRow] = field(repr=False)
+    scalars: Mapping[str, Sequence[Point]] = field(repr=False)  # by TensorBoard tag
+
+    @property
+    def final(self) -> float:
+        """Give the mean reward of the episodes in the last tenth of the steps."""
+        late = self.steps > self.steps[-1] * (1 - _FINAL_SHARE)
+        return float(np.average(self.reward[late], weights=self.episodes[late]))
+
+    @property
+    def overall(self) -> float:
+        """Give the curve's mean height over all its steps, which is higher for a fast learner."""
+        return float(np.average(self.reward, weights=np.diff(self.steps, prepend=0)))
+
+
+def load_curves(*runs: Run | str | Path) -> list[Curve]:
+    """Read a curve for each brain of each run, or run's folder, that has finished an episode."""
+    opened = [run if isinstance(run, Run) else load_run(run) for run in runs]
+    return [curve for group in group_runs(opened) for curve in group_curves(group)]
+
+
+def group_curves(group: Group) -> list[Curve]:
+    """Read the curves of a group's runs."""
+    return [
+        curve for name, run in group.runs.items() for curve in run_curves(run, name, group.name)
+    ]
+
+
+def run_curves(run: Run, name: str, group: str) -> list[Curve]:
+    """Read one run's curves, which needs nothing but its metrics file."""
+    brains = read_metrics(run.path).items()
+    curves = (_curve(name, group, behavior, metrics) for behavior, metrics in brains)
+    return [curve for curve in curves if curve.steps.size]
+
+
+def _curve(run: str, group: str, behavior: str, metrics: BrainMetrics) -> Curve:
+    rows = [
+        (row.step, row.seconds, row.episodes, row.mean, *map(row.percentiles.get, PERCENTILES))
+        for row in metrics.rewards
+        if row.step > 0 and row.episodes > 0
+    ]
+    table = np.array(rows, float).reshape(-1, 4 + len(PERCENTILES))
+    steps, seconds, episodes, reward, *ranks = table[np.isfinite(table).all(axis=1)].T
+    return Curve(
+        run=run,
+        group=group,
+        behavior=behavior,
+        steps=steps.astype(np.int64),
+        seconds=seconds,
+        episodes=episodes.astype(np.int64),
+        reward=reward,
+        percentiles=dict(zip(PERCENTILES, ranks, strict=True)),
+        lessons=metrics.lessons,
+        scalars=metrics.scalars,
+    )

@@ -1,0 +1,90 @@
+"""The report: one HTML page that has no script and loads nothing."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from trainers.errors import ModelError
+from trainers.experiments.report.comparison import (
+    ENV_ARGS,
+    SEED,
+    SHORT_HASH,
+    History,
+    compare_runs,
+    group_runs,
+    word_history,
+)
+from trainers.experiments.report.curves import group_curves
+from trainers.experiments.report.listing import overview
+from trainers.experiments.report.section import BehaviorSection, Entry
+from trainers.runs.console import wording
+from trainers.runs.console.stream import printable
+from trainers.runs.run import Run
+
+_COLORS = 8  # in `page.css`
+
+
+def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
+    """Give the page for these runs, and the reason for each one that it leaves out."""
+    overviews = {folder: overview(folder) for folder in folders}
+    problems = [each.problem for each in overviews.values() if each.problem]
+    groups = group_runs(Run(folder) for folder, each in overviews.items() if not each.problem)
+    if not groups:
+        raise ModelError(f"No run can be reported on: {'; '.join(problems)}")
+
+    colors = {group.name: index % _COLORS for index, group in enumerate(groups)}
+    entries: dict[str, list[Entry]] = {}
+    for group in groups:
+        curves = group_curves(group)
+        for behavior in sorted({curve.behavior for curve in curves}):
+            own = [curve for curve in curves if curve.behavior == behavior]
+            entries.setdefault(behavior, []).append(Entry(group.name, colors[group.name], own))
+    differences = compare_runs([next(iter(group.runs.values())) for group in groups])
+    differences.pop(SEED, None)
+    if ENV_ARGS in differences:
+        differences[ENV_ARGS] = _numbered(differences[ENV_ARGS])
+    for each in overviews.values():  # a sweep lists a trial's values in its runs' comments
+        each.comment = each.comment and re.sub(r"(?<=env_args=)\[.*\]", "(not shown)", each.comment)
+    runs = {
+        group.name: {name: overviews[run.path] for name, run in group.runs.items()}
+        for group in groups
+    }
+    page = _template().render(
+        runs=runs,
+        colors=colors,
+        sections=[BehaviorSection(behavior, own) for behavior, own in entries.items()],
+        differences=differences,
+        repeats=[
+            name for name, own in runs.items() if len({x.seed for x in own.values()}) < len(own)
+        ],
+        problems=problems,
+        short_hash=SHORT_HASH,
+    )
+    return page, problems
+
+
+def _numbered(row: Sequence[History]) -> list[History]:
+    """Tell lists of game arguments apart by number. Any may be private, and pages are shared."""
+    seen = list(dict.fromkeys(repr(words) for cell in row for words in cell if words))
+    return [
+        tuple(f"set {seen.index(repr(words)) + 1} (not shown)" if words else None for words in cell)
+        for cell in row
+    ]
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("trainers.experiments.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        figure=wording.figure, short=wording.count, duration=wording.duration, history=word_history
+    )
+    return environment.get_template("page.html")

@@ -1,0 +1,162 @@
+"""One brain's part of the report: its scores, what they show, and its charts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from statistics import fmean
+
+import numpy as np
+
+from trainers.experiments.report.chart import Chart, reward_axis, step_axis, time_axis
+from trainers.experiments.report.curves import Curve
+from trainers.experiments.report.estimates import (
+    Band,
+    Estimate,
+    Line,
+    across_seeds,
+    estimate,
+    lead,
+    pooled_percentiles,
+    smoothed,
+)
+from trainers.runs.console.wording import figure
+from trainers.runs.metrics import LessonRow
+
+_PLUS_MINUS = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
+_ELO = "Self-play/ELO"
+_SAME_LENGTH = 0.9  # runs count as equally long if the shortest has this share of the longest
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One group's curves of one brain."""
+
+    name: str
+    color: int
+    curves: Sequence[Curve]
+
+    @property
+    def final(self) -> Estimate:
+        """Estimate the reward at the end."""
+        return estimate([curve.final for curve in self.curves])
+
+    @property
+    def overall(self) -> Estimate:
+        """Estimate the reward over the whole of training."""
+        return estimate([curve.overall for curve in self.curves])
+
+    @property
+    def steps(self) -> float:
+        """Give a run's mean length in steps."""
+        return fmean(curve.steps[-1] for curve in self.curves)
+
+    @property
+    def seconds(self) -> float:
+        """Give a run's mean length in seconds."""
+        return fmean(curve.seconds[-1] for curve in self.curves)
+
+
+@dataclass(frozen=True)
+class BehaviorSection:
+    """Every group's curves of one brain."""
+
+    behavior: str
+    entries: Sequence[Entry]
+
+    @property
+    def curves(self) -> list[Curve]:
+        """List the curves of all the groups."""
+        return [curve for entry in self.entries for curve in entry.curves]
+
+    def findings(self) -> list[str]:
+        """Say which group leads the next best, and whether chance could explain it."""
+        if len(self.entries) < 2:
+            return []
+        return [
+            self._finding("At the end", attrgetter("final")),
+            self._finding("Over all of training", attrgetter("overall")),
+        ]
+
+    def cautions(self) -> list[str]:
+        """Say what makes the scores unfair to compare."""
+        lengths = [curve.steps[-1] for curve in self.curves]
+        lessons = [{row.parameter: row.lesson for row in curve.lessons} for curve in self.curves]
+        cautions = []
+        if min(lengths) < _SAME_LENGTH * max(lengths):
+            cautions.append(
+                f"These runs are from {min(lengths):,} to {max(lengths):,} steps long, "
+                "and each is scored on its own length."
+            )
+        if any(reached != lessons[0] for reached in lessons):
+            cautions.append("These runs ended in different lessons, and an easy one may pay more.")
+        if any(_ELO in curve.scalars for curve in self.curves):
+            cautions.append(
+                "In self-play, reward and ELO are earned against a run's own past, so neither "
+                "ranks two runs. Play one against the other with evaluate --against."
+            )
+        return cautions
+
+    def reward_charts(self) -> list[Chart]:
+        """Chart the mean reward against steps and against time, and any ELO against steps."""
+        curves = self.curves
+        by_step = {each: smoothed(each.steps, each.reward, each.episodes) for each in curves}
+        by_time = {each: smoothed(each.seconds, each.reward, each.episodes) for each in curves}
+        y = reward_axis([*by_step.values(), *by_time.values()])
+        steps = step_axis(max(curve.steps[-1] for curve in curves))
+        time = time_axis(max(curve.seconds.max() for curve in curves))
+        charts = [
+            self._draw(Chart("Reward against steps", steps, y), by_step, attrgetter("step")),
+            self._draw(Chart("Reward against wall time", time, y), by_time, attrgetter("seconds")),
+        ]
+        if ratings := {each: _rating(each) for each in curves if _ELO in each.scalars}:
+            chart = Chart("ELO against steps", steps, reward_axis([*ratings.values()]))
+            charts.append(self._draw(chart, ratings, attrgetter("step")))
+        return charts
+
+    def spread_charts(self) -> list[Chart]:
+        """Chart each group's percentiles of episode reward, on shared axes."""
+        spreads = [pooled_percentiles(entry.curves) for entry in self.entries]
+        x = step_axis(max(curve.steps[-1] for curve in self.curves))
+        y = reward_axis([line for spread in spreads for line in spread.values()])
+        charts = []
+        for entry, spread in zip(self.entries, spreads, strict=True):
+            chart = Chart(entry.name, x, y)
+            for low, high in ((5, 95), (25, 75)):
+                band = Band(spread[low].x, spread[low].y, spread[high].y)
+                chart.add_band(band, entry.color, f"Percentiles {low} to {high}")
+            chart.add_line(spread[50], "mean", entry.color, "Median")
+            charts.append(chart)
+        return charts
+
+    def _finding(self, when: str, score: Callable[[Curve], float]) -> str:
+        scores = {entry.name: list(map(score, entry.curves)) for entry in self.entries}
+        best, second, *_ = sorted(scores, key=lambda name: -fmean(scores[name]))
+        if figure(fmean(scores[best])) == figure(fmean(scores[second])):
+            return f"{when}, {best} and {second} are level."
+        gap = lead(scores[best], scores[second])
+        ahead = f"{when}, {best} leads {second} by {_PLUS_MINUS.join(gap.words())}"
+        if gap.margin is None:
+            return f"{ahead}. It takes two seeds of each to tell that from chance."
+        return f"{ahead}, which {'is unlikely to' if gap.mean > gap.margin else 'could'} be chance."
+
+    def _draw(
+        self, chart: Chart, lines: Mapping[Curve, Line], when: Callable[[LessonRow], float]
+    ) -> Chart:
+        for entry in self.entries:
+            drawn = [curve for curve in entry.curves if curve in lines]
+            average = across_seeds([lines[curve] for curve in drawn]) if drawn else None
+            for curve in drawn:
+                chart.add_line(lines[curve], "seed" if average else "mean", entry.color, curve.run)
+                for row in curve.lessons:
+                    change = f"{curve.run}: {row.parameter} moves to lesson {row.lesson}"
+                    chart.add_mark(lines[curve], when(row), entry.color, change)
+            if average:
+                mean, interval = average
+                chart.add_band(interval, entry.color, f"{entry.name}: 95% interval")
+                chart.add_line(mean, "mean", entry.color, entry.name)
+        return chart
+
+
+def _rating(curve: Curve) -> Line:
+    steps, _, ratings = np.array(curve.scalars[_ELO]).T
+    return Line(steps, ratings)

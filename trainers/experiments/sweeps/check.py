@@ -1,0 +1,175 @@
+"""Trying a space against its config, so that no mistake waits for its trial to show."""
+
+import itertools
+import logging
+import math
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainers.errors import SettingsError
+from trainers.experiments.sweeps.base_config import BaseConfig
+from trainers.experiments.sweeps.space import MAX_TRIALS, Range, SearchSpace, Values, setting_path
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.compare import differences
+from trainers.settings.diagnostics import Diagnostics
+from trainers.settings.hints import nearest
+from trainers.settings.keys import COMMAND_LINE
+from trainers.settings.parameters import EVERY_BEHAVIOR
+from trainers.settings.run import RunSettings
+from trainers.settings.validation import obstacles
+
+logger = logging.getLogger(__name__)
+
+_MOST_PROBLEMS = 8
+
+
+class CheckedSpace(NamedTuple):
+    """What the config says about a space."""
+
+    whole: list[str]  # the keys whose ranges are of whole numbers
+    unchanged: Values  # the values that leave the config as it is, or none if no list has them
+
+
+def check_plan(plan: SearchSpace, recipe: BaseConfig, source: str) -> CheckedSpace:
+    """Resolve every combination of values and ends of ranges, or `MAX_TRIALS` if there are more.
+
+    Raises a `SettingsError` that lists the problems as those of the file `source`.
+    """
+    checker = _Checker(plan, recipe, source)
+    checker.check_names()
+    checker.check_scoring(checker.base)
+    checker.raise_problems()
+    unchanged: Values = {}
+    for values in _corners(plan):
+        if checker.resolve(values) == checker.base:
+            unchanged = values
+        if len(checker.report.errors) >= _MOST_PROBLEMS:
+            break
+    checker.raise_problems()
+    for key in plan.space:
+        checker.check_effect(key)
+    checker.raise_problems()
+    whole = [
+        key
+        for key, dimension in plan.space.items()
+        if isinstance(dimension, Range) and checker.is_whole(key, dimension)
+    ]
+    checker.raise_problems()
+    return CheckedSpace(whole, unchanged)
+
+
+class _Checker:
+    def __init__(self, plan: SearchSpace, recipe: BaseConfig, source: str) -> None:
+        self._plan, self._recipe, self._source = plan, recipe, source
+        self.base = recipe.settings(Path(), {})
+        self._known = set(_obstacles(self.base))  # perhaps of behaviors that this game lacks
+        self.report = Diagnostics()
+
+    def raise_problems(self) -> None:
+        if self.report.errors:
+            raise self.report.failure()
+
+    def check_names(self) -> None:
+        """Look for behaviors that the config lacks, which `--set` would add to no effect."""
+        named = [("judge", name) for name in self._plan.judge]
+        for key in self._plan.space:
+            section, *rest = setting_path(key)
+            if section == "behaviors" and rest and rest[0] != EVERY_BEHAVIOR:
+                named.append((key, rest[0]))
+            if section == "environment_parameters":
+                logger.warning("%s changes the game, so an easier game may win the sweep.", key)
+        behaviors = self.base.behaviors
+        for key, name in named:
+            if behaviors and name not in behaviors:
+                problem = f"{key}: the config has no behavior {name!r}; {nearest(name, behaviors)}"
+                if self.base.default_settings is None:
+                    self._error(problem)
+                else:
+                    logger.warning("%s: %s", self._source, problem)
+
+    def check_scoring(self, settings: RunSettings) -> None:
+        plan = self._plan
+        if plan.early_stopping and settings.checkpoint_settings.max_seconds is not None:
+            self._error("with max_seconds, runs cannot be paused; add early_stopping: false")
+        judged = {n: settings.behaviors.get(n, settings.default_settings) for n in plan.judge}
+        for name, behavior in judged.items() or _sections(settings):
+            if behavior and behavior.self_play and not plan.rival:
+                self._error(
+                    f"{name} trains by self-play, where reward and ELO do not compare between "
+                    "runs; name a model for all to play against, as in rival: old.onnx, or other "
+                    "brains to judge"
+                )
+
+    def resolve(self, values: Values) -> RunSettings | None:
+        try:
+            settings = self._recipe.settings(Path(), values)
+        except SettingsError as error:
+            first, *listed = str(error).split("\n  ")
+            for line in listed or [first]:
+                self._error(line.removeprefix(f"{COMMAND_LINE}: "))
+            return None
+        for problem in _obstacles(settings):
+            if problem not in self._known:
+                self._error(problem)
+        self.check_scoring(settings)
+        return settings
+
+    def check_effect(self, key: str) -> None:
+        """Look for a key whose values all train alike, so that its trials would be wasted."""
+        first, *others = _options(self._plan.space[key])
+        only_defaults = False
+        for values in (each for each in _corners(self._plan) if each[key] != first):
+            ours, theirs = self.resolve(values), self.resolve(values | {key: first})
+            if ours is None or theirs is None:
+                return
+            changed = differences(ours, theirs)
+            if any(not (ours.behaviors and n.startswith("default_settings.")) for n in changed):
+                return
+            only_defaults |= bool(changed)
+        if only_defaults:
+            logger.warning("%s changes no behavior that the config names; try behaviors.*", key)
+        elif others:
+            self._error(f"{key}: changes nothing; it is ignored, or another setting overrides it")
+
+    def is_whole(self, key: str, span: Range) -> bool:
+        """Ask the setting's own type, since `{min: 0, max: 1}` does not say."""
+        start = next(_corners(self._plan))
+        low, high = (self._recipe.settings(Path(), start | {key: end}) for end in _options(span))
+        if not all(isinstance(new, int) for _, new in differences(low, high).values()):
+            return False
+        if span.min.is_integer() and span.max.is_integer():
+            self.resolve(start | {key: span.min + 1})  # some settings must be even
+        else:
+            self._error(f"{key}: min and max should be whole numbers, as this setting is")
+        return True
+
+    def _error(self, problem: str) -> None:
+        self.report.error(self._source, problem)
+
+
+def _sections(settings: RunSettings) -> Iterator[tuple[str, BehaviorSettings]]:
+    yield from settings.behaviors.items()
+    if settings.default_settings:
+        yield "default_settings", settings.default_settings
+
+
+def _obstacles(settings: RunSettings) -> Iterator[str]:
+    for name, behavior in _sections(settings):
+        for path, reason in obstacles(behavior):
+            yield f"{name}.{'.'.join(path)}: {reason}"
+
+
+def _options(dimension: Range | list[Any]) -> list[Any]:
+    return [dimension.min, dimension.max] if isinstance(dimension, Range) else dimension
+
+
+def _corners(plan: SearchSpace) -> Iterator[Values]:
+    options = [_options(dimension) for dimension in plan.space.values()]
+    combinations: Iterator[tuple[Any, ...]] = itertools.product(*options)
+    if math.prod(map(len, options)) > MAX_TRIALS:  # then a sample, which has every value in it
+        shuffle = random.Random(0).sample
+        columns = (itertools.islice(itertools.cycle(each), MAX_TRIALS) for each in options)
+        combinations = zip(*(shuffle(list(column), MAX_TRIALS) for column in columns), strict=True)
+    return (dict(zip(plan.space, each, strict=True)) for each in combinations)

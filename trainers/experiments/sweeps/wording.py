@@ -1,0 +1,92 @@
+"""Values and results as a sweep words them."""
+
+import json
+from collections.abc import Collection, Sequence
+from statistics import fmean
+
+from trainers.experiments.report.estimates import estimate, lead
+from trainers.experiments.sweeps.ranking import Standing
+from trainers.experiments.sweeps.record import Result
+from trainers.experiments.sweeps.space import SearchSpace, Values
+from trainers.runs.console.wording import figure
+from trainers.runs.masking import masked_record
+from trainers.settings.secrets import Secrets
+
+UNCHANGED = "the config as it stands"
+
+
+def short_keys(keys: Collection[str]) -> dict[str, str]:
+    """Shorten each dotted key to the shortest ending that no other key has."""
+
+    def shorten(key: str) -> str:
+        parts, others = key.split("."), [f".{other}" for other in keys if other != key]
+        endings = (".".join(parts[start:]) for start in reversed(range(len(parts))))
+        return next((e for e in endings if not any(o.endswith(f".{e}") for o in others)), key)
+
+    return {key: shorten(key) for key in keys}
+
+
+def word_value(value: object) -> str:
+    """Word a value as a config would."""
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def word_values(values: Values) -> str:
+    """Word a trial's values on one line."""
+    values = masked_record(values, Secrets())
+    pairs = (f"{short}={word_value(values[key])}" for key, short in short_keys(values).items())
+    return ", ".join(pairs) or UNCHANGED
+
+
+def word_results(results: Sequence[Result], plan: SearchSpace) -> str:
+    """Word the results of some seeds for a line of progress."""
+    mean = figure(fmean(result.reward for result in results))
+    seeds = f" (seeds: {', '.join(figure(r.reward) for r in results)})" * (len(results) > 1)
+    return f"{_lessons(results)}{_measure(plan)} {mean}{seeds}"
+
+
+def table_rows(table: Sequence[Standing], plan: SearchSpace) -> list[list[str]]:
+    """Lay out the ranking, with its headings as the first row."""
+    measure, keys = _measure(plan), short_keys(plan.space)
+    rows = [["Rank", "Trial", "Status", f"Fresh {measure}", f"Search {measure}", *keys.values()]]
+    secrets = Secrets()
+    for rank, row in enumerate(table, 1):
+        trial, values = row.trial, masked_record(row.trial.values, secrets)
+        status = f"stopped at {trial.percent}%" if trial.status == "stopped" else trial.status
+        if any(final.status == "failed" for final in row.finals):
+            status = "failed on a fresh seed"
+        cells = [word_value(values[key]) if values else "unchanged" for key in keys]
+        rows.append([str(rank), trial.name, status, _cell(row.fresh), _cell(trial.latest), *cells])
+    return rows
+
+
+def word_verdict(table: Sequence[Standing]) -> str:
+    """Name the winner, and say whether its lead on fresh seeds could be chance."""
+    winner, *others = (row for row in table if row.confirmed)
+    verdict = f"The best is {winner.trial.name}: {word_values(winner.trial.values)}."
+    if not others:
+        return verdict
+    pair, second = (winner.fresh, others[0].fresh), others[0].trial.name
+    ours, theirs = (sum(result.lessons for result in each) for each in pair)
+    if ours != theirs:
+        return f"{verdict} On fresh seeds it passed more lessons than {second}."
+    gap = lead(*([result.reward for result in each] for each in pair))
+    doubt = ", which could be chance" * (gap.margin is None or gap.mean <= gap.margin)
+    return f"{verdict} On fresh seeds it leads {second} by {' ± '.join(gap.words())}{doubt}."
+
+
+def _measure(plan: SearchSpace) -> str:
+    return "win rate" if plan.rival else "reward"
+
+
+def _lessons(results: Sequence[Result]) -> str:
+    passed = fmean(result.lessons for result in results)
+    return f"{passed:.3g} lesson{'s' * (passed != 1)}, " if passed else ""
+
+
+def _cell(results: Sequence[Result]) -> str:
+    if not results:
+        return "-"
+    return _lessons(results) + " ± ".join(estimate([each.reward for each in results]).words())

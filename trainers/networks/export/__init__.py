@@ -1,0 +1,1 @@
+"""Exporting a policy to ONNX, for acting and for Unity."""

@@ -1,0 +1,150 @@
+"""Everything that is wrong with the settings, gathered so that it can be told at once."""
+
+import math
+import re
+import reprlib
+from typing import TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from trainers.errors import SettingsError
+from trainers.settings.base import Section
+from trainers.settings.behavior import HYPERPARAMETERS
+from trainers.settings.hints import advice, nearest
+from trainers.settings.keys import COMMAND_LINE, Data, Key, place, trace
+from trainers.settings.run import RunSettings
+
+S = TypeVar("S", bound=Section)
+
+_EXPECTED = {
+    "model_type": "should be a section of keys and values",
+    "dict_type": "should be a section of keys and values",
+    "tuple_type": "should be a list",
+    "string_type": "should be text",
+    "bool_type": "should be true or false",
+    "bool_parsing": "should be true or false",
+    "int_type": "should be a whole number",
+    "int_parsing": "should be a whole number",
+    "int_from_float": "should be a whole number",
+    "int_parsing_size": "is too large",
+    "float_type": "should be a number",
+    "float_parsing": "should be a number",
+}
+
+_short = reprlib.Repr()
+_short.maxstring, _short.maxlevel = 80, 1
+
+
+def found(value: object) -> str:
+    """Quote the value that a message is about, cut short if it is long."""
+    return f"found {_short.repr(value)}"
+
+
+class Diagnostics:
+    """The errors and warnings of one load, in order and without repeats."""
+
+    def __init__(self) -> None:
+        self.errors: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+
+    def error(self, key: str, message: str) -> None:
+        """Record a problem that stops the load."""
+        self.errors[_line(key, message)] = None
+
+    def warn(self, key: str, message: str) -> None:
+        """Record a problem that does not."""
+        self.warnings[_line(key, message)] = None
+
+    def failure(self) -> SettingsError:
+        """Make the one error that lists all the problems."""
+        if len(self.errors) == 1:
+            return SettingsError(*self.errors)
+        lines = "".join(f"\n  {line}" for line in self.errors)
+        return SettingsError(f"The settings have {len(self.errors)} problems:{lines}")
+
+    def section(self, key: str, value: object) -> Data:
+        """Return a value that has to be a mapping. An empty or wrong one counts as `{}`."""
+        if isinstance(value, dict):
+            return value
+        if value is not None:
+            self.error(key, f"{_EXPECTED['dict_type']}, {found(value)}")
+        return {}
+
+    def without(self, data: Data, *deprecated: str) -> Data:
+        """Drop keys that ML-Agents still accepts but does nothing with, warning if one is on."""
+        for key, value in data.items():
+            if key in deprecated and value:
+                self.warn(key, f"deprecated and ignored, {found(value)}")
+        return {key: value for key, value in data.items() if key not in deprecated}
+
+    def build(self, kind: type[S], key: str, data: object, *, partial: bool = False) -> S | None:
+        """Check the data under `key` against a section. `partial` data may lack required keys."""
+        try:
+            return kind.model_validate(data, context=self)
+        except ValidationError as error:
+            for problem in error.errors():
+                where = trace(data, problem["loc"], key)
+                if problem["type"] == "missing":
+                    if not partial:
+                        self.error(where, _missing(where, problem))
+                elif problem["type"] != "default_factory_not_called":  # follows from another
+                    self.error(where, _explain(problem))
+            return None
+
+    def screen(self, kind: type[Section], data: Data) -> Data:
+        """Report and remove a section's stray keys, and round down counts as ML-Agents does."""
+        kept = {}
+        for key, value in data.items():
+            field = kind.model_fields.get(key)
+            if field is None:
+                self._stray(kind, key, value)
+            elif field.annotation is int and _fractional(value):
+                self.warn(key, f"should be a whole number, {found(value)}; using {int(value)}")
+                kept[key] = int(value)
+            else:
+                kept[key] = value
+        return kept
+
+    def _stray(self, kind: type[Section], key: str, value: object) -> None:
+        hint = advice(key, kind.model_fields)
+        trainers = [name for name, other in HYPERPARAMETERS.items() if key in other.model_fields]
+        if trainers and kind in HYPERPARAMETERS.values():
+            hint = f"it is for trainer_type {' or '.join(trainers)}"
+        if kind is RunSettings and isinstance(value, dict) and "hyperparameters" in value:
+            hint = "a behavior's section belongs under behaviors"
+        if kind.lenient and not (isinstance(key, Key) and key.source == COMMAND_LINE):
+            self.warn(key, f"unknown key ignored, {found(value)}; {hint}")
+        else:
+            self.error(key, f"unknown key, {found(value)}; {hint}")
+
+
+def _line(key: str, message: str) -> str:
+    """Write one line of the report, with any control character in a name spelled out."""
+    line = f"{place(key)}: {message}"
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)
+
+
+def _fractional(value: object) -> bool:
+    return isinstance(value, float) and math.isfinite(value) and not value.is_integer()
+
+
+def _missing(where: str, problem: ErrorDetails) -> str:
+    name = problem["loc"][-1]
+    if name == where:
+        return "needs a value"
+    return f"needs {name}" if isinstance(name, str) else f"too short, {found(problem['input'])}"
+
+
+def _explain(problem: ErrorDetails) -> str:
+    """Put one of pydantic's errors in the words of a config file."""
+    value = problem["input"]
+    if problem["type"] == "literal_error":
+        choices = re.findall(r"'(\w+)'", problem["ctx"]["expected"])
+        return f"unknown choice, {found(value)}; {nearest(str(value), choices)}"
+    if problem["type"] == "less_than_equal":
+        return f"should be at most {problem['ctx']['le']:,}, {found(value)}"
+    message = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    if problem["type"] == "value_error" and isinstance(value, dict):
+        return message
+    return f"{_EXPECTED.get(problem['type'], message)}, {found(value)}"

@@ -1,0 +1,1 @@
+"""Converters from the config formats of older ML-Agents releases."""

@@ -1,0 +1,1 @@
+"""The training loop, its learners and its curriculum."""

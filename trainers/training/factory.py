@@ -1,0 +1,256 @@
+"""All the brains of a training run, each made when its behavior first appears."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from trainers.demos.files import check_demos
+from trainers.demos.reader import DemoError
+from trainers.errors import BrainyardError, SettingsError
+from trainers.events import BrainStarted
+from trainers.networks.device import gpu_index
+from trainers.networks.transfer import transfer
+from trainers.rollout.entity_layout import PACKAGE_KEY
+from trainers.rollout.model_files import brain_seeds, load_models
+from trainers.rollout.policy import Policy
+from trainers.rollout.trajectory import NewBehavior, TrajectorySpec
+from trainers.runs.state import BrainState
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.run import RunSettings
+from trainers.training.restore import changes, check_resumable, initial_brain, initial_run
+
+if TYPE_CHECKING:
+    from trainers.training.learner import Learner
+
+logger = logging.getLogger(__name__)
+
+
+class StartedBehavior(NamedTuple):
+    """A brain that is ready to play."""
+
+    event: BrainStarted
+    policy: Policy
+    trajectory_spec: TrajectorySpec | None  # None if it stores no trajectories
+
+
+class TrainerFactory:
+    """Makes learners afresh, from a checkpoint or from another run, and opens given models.
+
+    What can be checked without the game is checked at once, before any player starts.
+    """
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        saved: Mapping[str, BrainState],
+        stopping: Callable[[], bool],
+        reward_functions: Mapping[str, Callable[..., object]],
+    ) -> None:
+        self.learners: dict[str, Learner] = {}
+        self._settings, self._stopping = settings, stopping
+        self._reward_functions = reward_functions
+        self._absent = dict(saved)  # these keep their state until they reappear
+        self._packages = {  # for a resume with a game that reports none
+            name: {PACKAGE_KEY: package}
+            for name, state in saved.items()
+            if (package := state.values.get("metadata", {}).get(PACKAGE_KEY))
+        }
+        self._seen: set[str] = set()
+        self._models = load_models(settings, {})
+        self._initial_run = None
+        # A run that has brains of its own must not be held up because its origin is gone.
+        with contextlib.suppress(BrainyardError) if saved else contextlib.nullcontext():
+            self._initial_run = initial_run(settings.checkpoint_settings)
+        for behavior, state in saved.items():
+            if behavior in settings.behaviors and behavior not in self._models:
+                check_resumable(behavior, state, state.spec, settings.for_behavior(behavior))
+        if settings.torch_settings.device is not None:
+            gpu_index(settings.torch_settings.device)
+        for behavior, own in settings.behaviors.items():
+            try:
+                if own.init_path and behavior not in saved:
+                    initial_brain(behavior, own.init_path, self._initial_run)
+            except BrainyardError as error:  # it blocks the run only if the behavior appears
+                logger.warning("%s", error)
+        self._check_recordings()
+
+    def start(self, new_behaviors: Collection[NewBehavior]) -> list[StartedBehavior]:
+        """Give each new behavior a brain, or only the first few if a stop is requested."""
+        self._seen.update(new_behavior.behavior for new_behavior in new_behaviors)
+        started: list[StartedBehavior] = []
+        for number, new_behavior in enumerate(new_behaviors, 1):
+            if started and self._stopping():
+                break
+            if len(new_behaviors) > 1:
+                logger.info(
+                    "Starting %r (%d of %d).", new_behavior.behavior, number, len(new_behaviors)
+                )
+            started.append(self._start(new_behavior))
+        names = [each.event.behavior for each in started]
+        for each in started:  # only now, as compiling would slow down building the others
+            if each.trajectory_spec:
+                self.learners[each.event.behavior].warm_up()
+        defaulted = self.learners.keys() & set(names) - self._settings.behaviors.keys()
+        if defaulted and (sections := self._unmatched_sections()):
+            logger.warning(
+                "The config has no section for %s, so default_settings apply. These sections "
+                "match no behavior so far: %s.",
+                *(_listed(defaulted), _listed(sections)),
+            )
+        return started
+
+    def awaited(self) -> list[str]:
+        """List the saved brains that have training left and have not reappeared."""
+        settings = self._settings
+        return [
+            behavior
+            for behavior, state in self._absent.items()
+            if behavior not in self._models
+            and (own := settings.behaviors.get(behavior, settings.default_settings))
+            and state.step < own.in_decisions(state.values["step_factor"]).max_steps
+        ]
+
+    def states(
+        self, metadata: Mapping[str, str], lesson_start: Callable[[str], int]
+    ) -> dict[str, BrainState]:
+        """Give the state of every brain that has trained in this run."""
+        present = {
+            name: each.state({**self._packages.get(name, {}), **metadata}, lesson_start(name))
+            for name, each in self.learners.items()
+        }
+        return self._absent | present
+
+    def close(self) -> None:
+        """End the learners' threads, and point out sections and models that were given in vain."""
+        for learner in self.learners.values():
+            learner.close()
+        if self._seen and (sections := self._unmatched_sections()):
+            logger.warning(
+                "These sections of the config matched no behavior: %s. The game showed %s.",
+                *(_listed(sections), _listed(self._seen)),
+            )
+        if self._seen and (unused := self._models.keys() - self._seen):
+            logger.warning(
+                "--model names %s, but the game only showed %s.", sorted(unused), sorted(self._seen)
+            )
+
+    def _unmatched_sections(self) -> set[str]:
+        return self._settings.behaviors.keys() - self._seen - self._absent.keys()
+
+    def _check_recordings(self) -> None:
+        """Refuse a run whose saved brains, or all of whose sections, lack their recordings.
+
+        A config may describe more behaviors than the game has, so any other lack only warns.
+        """
+        run, problems = self._settings, []
+        sections = {name: own for name, own in run.behaviors.items() if name not in self._models}
+        for behavior in sorted(self._absent.keys() - self._models.keys()):
+            own = sections.get(behavior, run.default_settings)
+            if own and (problem := _missing_recordings(repr(behavior), own)):
+                raise DemoError(
+                    f"{problem}\nA run keeps no copy of its recordings. To resume, put them back "
+                    "or give their new place in the config or with --set."
+                )
+        labeled = {repr(name): own for name, own in sections.items()}
+        if run.default_settings:
+            labeled["default_settings"] = run.default_settings
+        for label, own in labeled.items():
+            if problem := _missing_recordings(label, own):
+                problems.append(problem)
+        if problems and len(problems) == len(labeled):
+            raise DemoError("\n".join(problems))
+        for problem in problems:
+            logger.warning("%s", problem)
+
+    def _start(self, new_behavior: NewBehavior) -> StartedBehavior:
+        behavior, spec = new_behavior.behavior, new_behavior.spec
+        if model := self._models.get(behavior):
+            model.check_fits(behavior, spec)
+            return StartedBehavior(BrainStarted(behavior, spec, 0, None, model.graph), model, None)
+        learner = self._learner(new_behavior)
+        event = BrainStarted(
+            behavior, spec, learner.step, learner.settings, learner.model({}), learner.step_factor
+        )
+        if learner.done:
+            return StartedBehavior(event, learner.policy(), None)
+        own = learner.settings
+        trajectory_spec = TrajectorySpec(
+            own.horizon, own.trainer_type == "poca", own.max_steps - learner.step
+        )
+        return StartedBehavior(event, learner.policy(), trajectory_spec)
+
+    def _learner(self, new_behavior: NewBehavior) -> "Learner":
+        behavior, spec, run = new_behavior.behavior, new_behavior.spec, self._settings
+        settings, saved = run.for_behavior(behavior, self._seen), self._absent.get(behavior)
+        if behavior in self._reward_functions and settings.trainer_type != "ensemble":
+            raise SettingsError(f"{behavior!r} has a reward function, which only ensemble can use.")
+        factor, initial = 1, None
+        if saved:
+            check_resumable(behavior, saved, spec, settings)
+        else:
+            initial = initial_brain(behavior, settings.init_path, self._initial_run)
+        if settings.step_unit == "exchanges":
+            factor = saved.values["step_factor"] if saved else new_behavior.agents
+            logger.info("%s: its settings count exchanges, of %d decisions each.", behavior, factor)
+
+        from trainers.training.learner import Learner  # needs TensorFlow
+
+        seeds, device = (
+            brain_seeds(run, behavior, saved.step if saved else 0),
+            run.torch_settings.device,
+        )
+        try:
+            learner = Learner(
+                behavior,
+                spec,
+                settings.in_decisions(factor),
+                seeds,
+                device=device,
+                step_factor=factor,
+                stopping=self._stopping,
+                reward_function=self._reward_functions.get(behavior),
+            )
+        except (SettingsError, DemoError) as error:
+            raise type(error)(f"{behavior!r} cannot train: {error}") from error
+        if saved:
+            learner.restore(self._absent.pop(behavior))
+        elif initial:
+            _initialize(learner, *initial)
+        elif self._initial_run:
+            logger.warning("%s has no brain %r, which starts afresh.", self._initial_run, behavior)
+        self.learners[behavior] = learner
+        return learner
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(map(repr, sorted(names)))
+
+
+def _missing_recordings(label: str, settings: BehaviorSettings) -> str | None:
+    """Say why a section's recordings cannot be read, if it has any and they cannot."""
+    users = {
+        "behavioral_cloning": settings.behavioral_cloning,
+        "reward_signals.gail": settings.reward_signals.gail if "gail" in settings.signals else None,
+    }
+    for key, user in users.items():
+        try:
+            if user:
+                check_demos(user.demo_path)
+        except DemoError as error:
+            return f"{label} cannot learn from its {key}.demo_path: {error}"
+    return None
+
+
+def _initialize(learner: "Learner", source: BrainState, description: str) -> None:
+    network = learner.trainer_state.network
+    result = transfer(
+        source.arrays, source.spec.observations, network.state_dict(), learner.spec.observations
+    )
+    learner.trainer_state.load(result.arrays)
+    report = f"kept {len(result.kept)} of {len(result.arrays)} arrays whole"
+    for label, names in (("kept in part", result.widened), ("new", result.fresh)):
+        report += f"; {label}: {', '.join(names)}" if names else ""
+    logger.info("%s starts from %s: %s.", learner.behavior, description, report)
+    for change in changes(source, learner.spec, learner.settings):
+        logger.warning("%s: %s, so it may not begin by acting as it did.", learner.behavior, change)

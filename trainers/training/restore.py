@@ -1,0 +1,128 @@
+"""The saved brains that a run resumes or starts from, and whether they still fit."""
+
+import re
+from pathlib import Path
+
+from trainers.errors import ChangedNetworkError, ModelError
+from trainers.runs.names import brain_folder, file_name, is_run
+from trainers.runs.run import load_run
+from trainers.runs.state import BrainState, Json
+from trainers.settings.behavior import BehaviorSettings, NetworkSettings
+from trainers.settings.run import CheckpointSettings
+from trainers.specs import BehaviorSpec
+
+_OLDEST: Json = {"trainer_type": "ppo"}  # what a checkpoint means by leaving these out
+_START_AFRESH = "To keep the weights that still fit, start a new run with --initialize-from."
+
+
+def describe_network(spec: BehaviorSpec, settings: BehaviorSettings) -> Json:
+    """List the settings without which this behavior's weights would mean something else."""
+    network = settings.network_settings
+    described: Json = {
+        "normalize": network.normalize,
+        "hidden_units": list(network.widths),
+        "activation": network.activation,
+        "memory_size": network.memory.memory_size if network.memory else 0,
+        "shared_critic": getattr(settings.hyperparameters, "shared_critic", False),
+        "trainer_type": settings.trainer_type,
+    }
+    if spec.actions.continuous:
+        described["scale_actions"] = network.scale_actions
+    if any(sensor.kind == "image" for sensor in spec.observations):
+        described["vis_encode_type"] = network.vis_encode_type
+    if any(sensor.is_goal for sensor in spec.observations):
+        described["goal_conditioning_type"] = network.goal_conditioning_type
+    return described
+
+
+def described_policy(described: Json) -> tuple[NetworkSettings, bool]:
+    """Give the settings of the policy that `describe_network` described, and if it is squashed."""
+    network = _OLDEST | described
+    del network["shared_critic"]
+    if memory_size := network.pop("memory_size"):
+        network["memory"] = {"memory_size": memory_size}
+    squashed = network.pop("trainer_type") == "sac"
+    return NetworkSettings.model_validate(network), squashed
+
+
+def changes(saved: BrainState, spec: BehaviorSpec, settings: BehaviorSettings) -> list[str]:
+    """Word each setting in which a saved network differs from the one that would be built."""
+    was, now = _OLDEST | saved.values["network"], describe_network(spec, settings)
+    changed = [key for key in was if key in now and was[key] != now[key]]
+    return [f"{key} was {was[key]} and is now {now[key]}" for key in changed]
+
+
+def check_resumable(
+    behavior: str, saved: BrainState, spec: BehaviorSpec, settings: BehaviorSettings
+) -> None:
+    """Raise `ModelError`, naming the difference, unless the saved brain can simply go on."""
+    if not saved.spec.matches(spec):
+        lines = [f"saved with {saved.spec}", f"the game now has {spec}"]
+    else:
+        lines = changes(saved, spec, settings)
+    if lines:
+        listed = "".join(f"\n  {line}" for line in lines)
+        raise ChangedNetworkError(
+            f"Cannot resume {behavior!r}, whose network no longer fits:{listed}\n{_START_AFRESH}"
+        )
+
+
+def initial_run(start: CheckpointSettings) -> Path | None:
+    """Find the run that `initialize_from` names, by its id or its folder."""
+    if start.initialize_from is None:
+        return None
+    by_id, by_path = (
+        Path(start.results_dir, file_name(start.initialize_from)),
+        Path(start.initialize_from),
+    )
+    folder = by_path if by_path.is_dir() and not by_id.is_dir() else by_id
+    if by_path.suffix == ".pt" or (not is_run(folder) and any(folder.glob("*/*.pt"))):
+        raise _pytorch_refusal(start.initialize_from)
+    return load_run(folder).path
+
+
+def initial_brain(
+    behavior: str, init_path: str | None, run: Path | None
+) -> tuple[BrainState, str] | None:
+    """Find the brain to take weights from, and say which it is. None if `run` has no such brain.
+
+    `init_path` is a run's folder, or any brain's folder or model file in one. A bare file name
+    is looked up in `run`.
+    """
+    if init_path is None:
+        state = load_run(run).checkpoint().brains.get(behavior) if run else None
+        return (state, f"{run} at step {state.step:,}") if state else None
+    path = Path(init_path)
+    if path.suffix == ".pt":
+        raise _pytorch_refusal(init_path)
+    if run and len(path.parts) == 1 and not path.is_dir():
+        path = brain_folder(run, behavior) / path
+    folder = next((each for each in (path, *path.parents) if is_run(each)), None)
+    if folder is None:
+        raise ModelError(
+            f"The init_path of {behavior!r}, {init_path}, is not in a Brainyard run. "
+            "To have a brain play from an .onnx file, use --model BEHAVIOR=FILE.onnx."
+        )
+    if not path.exists():
+        raise ModelError(f"The init_path of {behavior!r}, {path}, does not exist.")
+    inside = path.relative_to(folder).parts
+    mark = re.search(r"-(\d+|best)\.onnx$", path.name) if len(inside) > 1 else None
+    source = load_run(folder)
+    brains = source.checkpoint("best" if mark and mark[1] == "best" else None).brains
+    wanted = inside[0].removesuffix(".onnx") if inside else brain_folder(folder, behavior).name
+    for name, state in brains.items():
+        if brain_folder(folder, name).name == wanted or (not inside and len(brains) == 1):
+            if mark and mark[1] not in ("best", str(state.step)):
+                state = source.brain(name, int(mark[1]))
+            return state, f"{name!r} of {folder} at step {state.step:,}"
+    raise ModelError(
+        f"The init_path of {behavior!r}, {init_path}, names no brain. "
+        f"That run has {', '.join(map(repr, brains))}."
+    )
+
+
+def _pytorch_refusal(name: str) -> ModelError:
+    return ModelError(
+        f"{name} is from mlagents-learn, whose .pt checkpoints Brainyard cannot read. "
+        "To have a brain play from the .onnx file of that run, use --model BEHAVIOR=FILE.onnx."
+    )
