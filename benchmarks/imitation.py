@@ -25,7 +25,8 @@ from trainers.demos.table import recorded_spec
 from trainers.errors import BrainyardError
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
-from trainers.settings.behavior import BehaviorSettings, NetworkSettings
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import BehaviorSpec
 
 BATCH_SIZE, LEARNING_RATE = 64, 3e-4

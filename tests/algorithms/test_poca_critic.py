@@ -3,7 +3,7 @@ import pytest
 
 from tests.support.batches import random_observations
 from trainers.algorithms.poca.critic import GroupActorCritic
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SENSORS = (

@@ -9,7 +9,7 @@ from trainers.networks.actor_critic import ActorCritic
 from trainers.networks.lstm import lstm_sequence, lstm_step
 from trainers.networks.normalizer import merge_moments, new_moments
 from trainers.networks.transfer import match_sensors, transfer
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec
 from trainers.specs import ObservationSpec as Sensor
 

@@ -13,7 +13,7 @@ from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.nan_guard import LARGEST
 from trainers.rollout.policy import Snapshot, SnapshotPolicy, model_inputs, open_session
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec
 from trainers.specs import ObservationSpec as Sensor
 

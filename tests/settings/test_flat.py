@@ -1,7 +1,7 @@
 import pytest
 
 from trainers.errors import SettingsError
-from trainers.settings.behavior import MemorySettings
+from trainers.settings.network import MemorySettings
 
 OLD = """\
 default:

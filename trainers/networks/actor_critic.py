@@ -10,7 +10,7 @@ from trainers.networks.actions import ActionDistribution
 from trainers.networks.body import Body
 from trainers.networks.layers import LayerBuilder, Tensor
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import BehaviorSpec
 
 

@@ -10,7 +10,7 @@ from trainers.networks import attention
 from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense, Tensor
 from trainers.networks.lstm import LSTM
 from trainers.networks.vision import ImageEncoder
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import ObservationSpec
 
 GOAL_UNITS = 64

@@ -4,7 +4,7 @@ import logging
 import re
 
 from trainers.errors import SettingsError
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)

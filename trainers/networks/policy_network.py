@@ -11,7 +11,7 @@ from trainers.networks.actions import ActionDistribution, ActionHead, scale_for_
 from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import LayerBuilder, Tensor, VariableReader
 from trainers.networks.normalizer import Normalizer
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import Array, BehaviorSpec
 
 

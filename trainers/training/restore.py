@@ -7,7 +7,8 @@ from trainers.errors import ChangedNetworkError, ModelError
 from trainers.runs.names import brain_folder, file_name, is_run
 from trainers.runs.run import load_run
 from trainers.runs.state import BrainState, Json
-from trainers.settings.behavior import BehaviorSettings, NetworkSettings
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import NetworkSettings
 from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec
 

@@ -13,7 +13,8 @@ from trainers.algorithms.rewards.curiosity import Curiosity, forward_errors, inv
 from trainers.algorithms.rewards.rnd import RND
 from trainers.errors import SettingsError
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.settings.behavior import BehaviorSettings, NetworkSettings
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 HYBRID = ActionSpec(2, (3, 2))

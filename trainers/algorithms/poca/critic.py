@@ -12,7 +12,7 @@ from trainers.networks.attention import HEADS, AttentionPool
 from trainers.networks.body import Body
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import BehaviorSpec, ObservationSpec
 
 

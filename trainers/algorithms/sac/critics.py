@@ -10,7 +10,7 @@ import tensorflow as tf
 from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense, Tensor
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.settings.behavior import NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 

@@ -9,8 +9,6 @@ from trainers.settings.base import Count, Integer, Section
 from trainers.settings.behavior import (
     HYPERPARAMETERS,
     BehaviorSettings,
-    MemorySettings,
-    NetworkSettings,
     PPOHyperparameters,
     SACHyperparameters,
     hyperparameters_of,
@@ -18,6 +16,7 @@ from trainers.settings.behavior import (
 from trainers.settings.diagnostics import Diagnostics, found
 from trainers.settings.hints import nearest
 from trainers.settings.keys import Data, renamed, written
+from trainers.settings.network import MemorySettings, NetworkSettings
 from trainers.settings.run import RunSettings
 from trainers.settings.validation import LIVE_CLONING
 
