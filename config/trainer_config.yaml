@@ -1,5 +1,5 @@
 # The settings that train any behavior when no other config is given.
-# Copy this file to start your own; docs/settings.md describes every key.
+# Copy this file to start your own; docs/reference/settings.md describes every key.
 
 default_settings:
   trainer_type: ppo

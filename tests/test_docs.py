@@ -7,7 +7,7 @@ from trainers import api
 from trainers.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples(name):
@@ -18,7 +18,7 @@ def examples(name):
 def test_the_api_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(examples("python-api.md"), names)
+    exec(examples("reference/python-api.md"), names)
     assert names["score"].episodes == 24
     assert names["score"].mean > 15  # random play scores 1.66, and the most is 30
     assert names["decision"].actions.continuous.shape == (1, 2)
@@ -26,7 +26,7 @@ def test_the_api_examples_run(tmp_path, monkeypatch):
 
 
 def test_every_public_name_is_documented():
-    page = (ROOT / "docs/python-api.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/python-api.md").read_text(encoding="utf-8")
     assert [name for name in api.__all__ if f"`{name}" not in page] == []
 
 
@@ -54,7 +54,7 @@ def balance_results(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["runs.md", "monitoring.md"])
+@pytest.mark.parametrize("name", ["reference/runs.md", "guides/monitoring.md"])
 def test_the_examples_that_read_a_run(name, balance_results, monkeypatch, capsys):
     monkeypatch.chdir(balance_results)
     exec(examples(name), {})
@@ -62,8 +62,8 @@ def test_the_examples_that_read_a_run(name, balance_results, monkeypatch, capsys
 
 
 def test_the_scenes_page_shows_what_its_example_prints(capsys):
-    exec(examples("scenes.md"), {})
-    page = (ROOT / "docs/scenes.md").read_text(encoding="utf-8")
+    exec(examples("start/scenes.md"), {})
+    page = (ROOT / "docs/start/scenes.md").read_text(encoding="utf-8")
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert len(rows) == 9
     assert [row for row in rows if f"| `{row[0]}` | {' | '.join(row[1:])} |" not in page] == []

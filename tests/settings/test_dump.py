@@ -119,14 +119,14 @@ def test_any_value_anywhere_is_read_back_or_refused_by_file_name(load, text, slo
 
 
 def test_the_reference_describes_every_key(load):
-    page = shipped_path("docs/settings.md").read_text(encoding="utf-8")
+    page = shipped_path("docs/reference/settings.md").read_text(encoding="utf-8")
     sections = RunSettings.model_json_schema()["$defs"].values()
     keys = {key for section in sections for key in section["properties"]}
     assert {key for key in keys | set(RunSettings.model_fields) if f"`{key}`" not in page} == set()
 
 
 def test_the_examples_in_the_reference_load_cleanly(load, caplog):
-    page = shipped_path("docs/settings.md").read_text(encoding="utf-8")
+    page = shipped_path("docs/reference/settings.md").read_text(encoding="utf-8")
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert examples
     for example in examples:

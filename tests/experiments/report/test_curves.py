@@ -7,7 +7,7 @@ from trainers.experiments.report.curves import load_curves
 from trainers.runs.run import load_run
 
 LONGER = ["default_settings.time_horizon=128"]
-DOC = Path(__file__).parents[3] / "docs" / "experiments.md"
+DOC = Path(__file__).parents[3] / "docs/guides/experiments.md"
 
 
 def groups(*runs):
