@@ -3,7 +3,8 @@
 import math
 import re
 import reprlib
-from typing import TypeVar
+from collections.abc import Collection, Iterator
+from typing import TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -11,7 +12,7 @@ from pydantic_core import ErrorDetails
 from trainers.errors import SettingsError
 from trainers.settings.base import Section
 from trainers.settings.behavior import HYPERPARAMETERS
-from trainers.settings.hints import advice, nearest
+from trainers.settings.hints import nearest
 from trainers.settings.keys import COMMAND_LINE, Data, Key, place, trace
 from trainers.settings.run import RunSettings
 
@@ -30,6 +31,16 @@ _EXPECTED = {
     "int_parsing_size": "is too large",
     "float_type": "should be a number",
     "float_parsing": "should be a number",
+}
+
+SUCCESSORS = {
+    "trainer": "trainer_type",
+    "use_recurrent": "network_settings.memory",
+    "use_curiosity": "reward_signals.curiosity",
+    "curiosity_strength": "reward_signals.curiosity.strength",
+    "curiosity_enc_size": "reward_signals.curiosity.network_settings.hidden_units",
+    "pretraining": "behavioral_cloning",
+    "play_against_current_self_ratio": "self_play.play_against_latest_model_ratio",
 }
 
 _short = reprlib.Repr()
@@ -148,3 +159,35 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error" and isinstance(value, dict):
         return message
     return f"{_EXPECTED.get(problem['type'], message)}, {found(value)}"
+
+
+def advice(key: str, valid: Collection[str]) -> str:
+    """Say where a stray key belongs, what replaced it, or which key it resembles."""
+    if key in SUCCESSORS:
+        return f"it is an old key; today's is {SUCCESSORS[key]}"
+    if key in _HOMES:
+        return f"it belongs {_HOMES[key]}"
+    return nearest(key, valid)
+
+
+def _sections(annotation: object) -> Iterator[type[Section]]:
+    """Yield the sections that a type is made of."""
+    for part in get_args(annotation):
+        yield from _sections(part)
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+
+
+def _homes(section: type[Section], path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Yield every key with the place that it is valid in."""
+    for key in section.model_fields:
+        yield key, f"under {'.'.join(path)}" if path else "at the top level"
+    for key, field in section.model_fields.items():
+        if key != "default_settings":
+            named = ("NAME",) if key in ("behaviors", "environment_parameters") else ()
+            for inner in _sections(field.annotation):
+                yield from _homes(inner, (*path, key, *named))
+
+
+# Where a key is valid in several places, the first is named.
+_HOMES = dict(reversed(list(_homes(RunSettings, ()))))
