@@ -5,6 +5,7 @@ numbered folder that does not match its manifest was damaged afterwards, never l
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -25,6 +26,7 @@ from trainers.errors import ModelError
 from trainers.runs.durable import PARTIAL, rename, sync_folder, synced
 from trainers.runs.names import CHECKPOINTS
 from trainers.runs.state import BrainState, Checkpoint, Json
+from trainers.runs.storage import read_versioned
 from trainers.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -234,20 +236,13 @@ def _write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def _read_manifest(folder: Path) -> Manifest:
-    try:
-        sealed = json.loads((folder / _MANIFEST).read_bytes())
-        if sealed["format"] > FORMAT:
-            raise ModelError(
-                f"The checkpoint {folder} has format {sealed['format']}, and this version of "
-                f"Brainyard reads formats up to {FORMAT}. Upgrade Brainyard to use it"
-            )
+    def parse(sealed: Json) -> Manifest:
         if sealed["sha256"] != _checksum(sealed["checkpoint"]):
             raise DamagedCheckpointError(folder, f"{_MANIFEST} does not match its checksum")
         return Manifest.model_validate(sealed["checkpoint"])
-    except OSError as error:
-        raise DamagedCheckpointError(folder, f"{_MANIFEST}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedCheckpointError(folder, f"{_MANIFEST} is cut short or garbled") from error
+
+    damaged = functools.partial(DamagedCheckpointError, folder)
+    return read_versioned(folder / _MANIFEST, FORMAT, parse, damaged)
 
 
 def _checksum(content: Json) -> str:

@@ -9,19 +9,18 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from filelock import FileLock, Timeout
-
-from trainers.errors import BrainyardError, GameError, ModelError, OutputError
+from trainers.errors import GameError, ModelError, OutputError
 from trainers.events import Saved
 from trainers.runs import checkpoints, layout
 from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.durable import rename
 from trainers.runs.false_start import delete_own_files, move_own_files
-from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path, unused_id_option
+from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path
 from trainers.runs.retention import best_first, with_earlier_requests, worth_keeping
 from trainers.runs.run import missing_run
 from trainers.runs.run_json import DamagedRecordError, read_record
 from trainers.runs.state import Checkpoint
+from trainers.runs.storage import locked, private_path, suggest_another_id
 from trainers.settings.run import RunSettings
 
 logger = logging.getLogger(__name__)
@@ -41,11 +40,9 @@ class RunFolder:
         self.log_dir = self.path / LOGS
         self.restored: Checkpoint | None = None
         self._settings = settings.checkpoint_settings
-        # Locks live outside the folder, which Windows could not move with one open inside.
-        self._locks = self.path.parent / ".brainyard"
-        self._lock = FileLock(self._locks / f"{self.path.name}.lock", thread_local=False)
+        self._lock = contextlib.ExitStack()
         # Present while the folder is being swapped, when a kill would leave none at all.
-        self._moving = self._locks / f"{self.path.name}.moving"
+        self._moving = private_path(self.path, "moving")
         self._stored: list[StoredCheckpoint] = []
         self._replaced: Path | None = None
         self._launches = 0
@@ -56,8 +53,7 @@ class RunFolder:
             raise OutputError(f"Cannot resume. {missing_run(self.path)}")
         try:
             with contextlib.ExitStack() as stack:
-                self._locks.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(self._lock.acquire(blocking=False))
+                stack.enter_context(locked(self.path, "trainer"))
                 if self._settings.resume:
                     self._resume()
                 else:
@@ -65,10 +61,7 @@ class RunFolder:
                 (self.path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
                 self.log_dir.mkdir(parents=True, exist_ok=True)
                 self._moving.unlink(missing_ok=True)
-                stack.pop_all()
-        except Timeout:
-            busy = f"Another trainer is using {self.path}. Stop it, or choose another --run-id"
-            raise self._or_another_run(OutputError(busy)) from None
+                self._lock = stack.pop_all()
         except OSError as error:
             raise OutputError(f"Cannot use {self.path} for the run: {error}") from error
         return self
@@ -87,7 +80,7 @@ class RunFolder:
         except OSError as failure:
             logger.warning("Could not tidy %s: %s", self.path, failure)
         finally:
-            self._lock.release()
+            self._lock.close()
 
     def save(self, checkpoint: Checkpoint, keep: Mapping[str, int]) -> Saved:
         """Commit a checkpoint, copy out its models, and prune to `keep` steps for each brain.
@@ -170,11 +163,7 @@ class RunFolder:
                 f"{self.path} was written by mlagents-learn or another program, so Brainyard "
                 "will not resume, replace or change it. Choose another --run-id, or move it away"
             )
-            raise self._or_another_run(foreign)
-
-    def _or_another_run(self, error: BrainyardError) -> BrainyardError:
-        option = unused_id_option(self.path)
-        return error.suggest("To start another run", option, without=["--resume", "--force"])
+            raise suggest_another_id(foreign, self.path)
 
     def _resume(self) -> None:
         self._launches = _count_launches(self.path)
@@ -196,7 +185,7 @@ class RunFolder:
                 f"Cannot resume {self.path}: every checkpoint is damaged or missing. "
                 "Restore them from a backup, or start again with --force or another --run-id"
             )
-            raise self._or_another_run(lost)
+            raise suggest_another_id(lost, self.path)
         logger.warning("%s has no checkpoint yet, so training starts at step 0.", self.path)
 
     def _make_way(self) -> None:
@@ -213,7 +202,7 @@ class RunFolder:
                 "--run-id, or pass --force to move it aside and start again"
             )
             taken.suggest("To continue it", "--resume", without=_ONLY_AT_THE_START)
-            raise self._or_another_run(taken).suggest("To move it aside", "--force")
+            raise suggest_another_id(taken, self.path).suggest("To move it aside", "--force")
 
     def _put_back(self, replaced: Path) -> None:
         false_start = self._set_aside_false_start()
@@ -230,7 +219,7 @@ class RunFolder:
             logger.warning("This attempt's logs have moved to %s", false_start / LOGS)
 
     def _set_aside_false_start(self) -> Path:
-        aside = self._locks / f"{self.path.name}.false-start"
+        aside = private_path(self.path, "false-start")
         move_own_files(self.path, aside)
         return aside
 

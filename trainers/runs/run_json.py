@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from trainers.errors import ModelError, OutputError
+from trainers.errors import OutputError
 from trainers.runs.durable import write_atomically
 from trainers.runs.masking import masked_record, store_secrets
 from trainers.runs.names import RECORD
 from trainers.runs.state import Json
+from trainers.runs.storage import read_versioned
 from trainers.settings.secrets import Secrets
 from trainers.specs import ActionSpec, ObservationSpec
 
@@ -110,19 +111,7 @@ def now() -> datetime:
 
 def read_record(run: Path) -> RunRecord:
     """Read a run's record."""
-    path = run / RECORD
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
-            raise ModelError(
-                f"{path} has format {content['format']}, and this version of Brainyard reads "
-                f"formats up to {FORMAT}. Upgrade Brainyard to use this run"
-            )
-        return RunRecord.model_validate(content)
-    except OSError as error:
-        raise DamagedRecordError(f"Cannot read {path}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedRecordError(f"{path} is damaged: it is not a whole run record") from error
+    return read_versioned(run / RECORD, FORMAT, RunRecord.model_validate, DamagedRecordError)
 
 
 def write_record(run: Path, record: RunRecord, secrets: Secrets) -> None:
