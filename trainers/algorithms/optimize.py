@@ -1,5 +1,10 @@
-"""Adam, with its state as named arrays."""
+"""Adam, and the compiled loop that takes a gradient step on each minibatch of a stack.
 
+A stack is K minibatches, as arrays with a leading axis K. It is padded to a fixed `capacity`, so
+that its loop is compiled only once. F counts metrics.
+"""
+
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,9 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.networks.layers import Tensor, VariableReader
-from trainers.specs import Array
+from trainers.specs import Array, BehaviorSpec
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+STACK_BYTES = 2**22
+SUPERVISED_CAPACITY = 32  # minibatches: enough to hide the cost of a call, and cheap to pad
+
+Nest = Any  # arrays or tensors in tuples, lists and records, as `tf.nest` takes them
 
 
 class Adam:
@@ -47,20 +56,85 @@ class Adam:
             )
 
     def state_dict(self) -> dict[str, Array]:
-        """Copy out the state, by name."""
+        """Return a copy of the moments and the step count."""
         return self._read()
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `state_dict` returned."""
+        """Restore what `state_dict` returned."""
         for name, variable in self._state.items():
             variable.assign(arrays[name])
 
 
-Nest = Any  # arrays or tensors in tuples, lists and records, as `tf.nest` takes them
+class StepResult(NamedTuple):
+    """The outputs of one gradient step."""
+
+    metrics: Tensor  # [F]
+    extras: Nest = ()  # kept from the last step only, such as its gradients
+    halt: Tensor = False  # true to skip the remaining minibatches
+
+
+class LoopResult(NamedTuple):
+    """The outputs of a loop of gradient steps."""
+
+    steps: Tensor  # including one that halted
+    sums: Tensor  # [F], of the steps' metrics
+    extras: Nest  # of the last step
+    halted: Tensor
+
+
+def minibatch_loop(
+    step: Callable[[Nest], StepResult], stack: Nest, count: Tensor, metrics: int, extras: Nest = ()
+) -> LoopResult:
+    """Inside a `tf.function`, call `step` on the first `count` minibatches, or until it halts.
+
+    `metrics` is F. `extras` are zeros in the shape of a step's, and are returned if `count` is 0.
+    """
+
+    def body(done: LoopResult) -> list[LoopResult]:
+        result = step(tf.nest.map_structure(lambda array: tf.gather(array, done.steps), stack))
+        return [LoopResult(done.steps + 1, done.sums + result.metrics, result.extras, result.halt)]
+
+    start = LoopResult(0, tf.zeros(metrics), extras, False)
+    result: LoopResult = tf.while_loop(
+        lambda done: (done.steps < count) & ~done.halted, body, [start], parallel_iterations=1
+    )[0]
+    return result
+
+
+def stack_capacity(spec: BehaviorSpec, minibatch_size: int, limit: int) -> int:
+    """Return how many minibatches' observations fit in `STACK_BYTES`, from 1 to `limit`."""
+    inputs = sum(math.prod(sensor.shape) for sensor in spec.observations)
+    return max(min(STACK_BYTES // (4 * inputs * minibatch_size), limit), 1)
+
+
+def run_stacks(
+    loop: Callable[[Nest, Array], LoopResult],
+    gather: Callable[[Array], Nest],
+    batches: Array,
+    capacity: int,
+) -> tuple[list[float], Nest]:
+    """Step on each row of indices `batches` [K, B]. Return the mean metrics and the last extras.
+
+    `gather` maps up to `capacity` rows to a stack, which is padded here. `loop(stack, count)` is a
+    compiled `minibatch_loop`.
+    """
+
+    def pad(array: Array) -> Array:
+        blank = np.zeros((capacity - len(array), *array.shape[1:]), array.dtype)
+        return np.concatenate([array, blank]) if len(blank) else array
+
+    sums, steps = np.zeros(1), 0
+    for start in range(0, len(batches), capacity):
+        rows = batches[start : start + capacity]
+        result = loop(tf.nest.map_structure(pad, gather(rows)), np.array(len(rows), np.int32))
+        sums, steps = sums + result.sums.numpy(), steps + int(result.steps)
+        if result.halted:
+            break
+    return (sums / steps).tolist(), result.extras
 
 
 class Objective(NamedTuple):
-    """What to minimize. `loss` maps a minibatch to the total, and a figure for each of `tags`."""
+    """What to minimize. `loss` maps a minibatch to the total, and a metric for each of `tags`."""
 
     loss: Callable[[Nest], tuple[Tensor, Sequence[Tensor]]]
     tags: Sequence[str]
@@ -68,43 +142,33 @@ class Objective(NamedTuple):
 
 
 class SupervisedOptimizer:
-    """Owns the optimizer. Stacks of minibatches are padded to one shape, to compile only once."""
+    """Minimizes one loss with Adam, for reward models and behavioral cloning."""
 
     def __init__(
-        self, name: str, variables: Mapping[str, keras.Variable], aim: Objective, use_xla: bool
+        self,
+        name: str,
+        variables: Mapping[str, keras.Variable],
+        objective: Objective,
+        use_xla: bool,
     ) -> None:
-        self.optimizer = Adam(variables, f"{name}/adam")
-        self._loss, self._tags, self._learning_rate = aim
+        self.adam = Adam(variables, f"{name}/adam")
+        self._loss, self._tags, self._learning_rate = objective
         self._variables = list(variables.values())
-        self._run = tf.function(self._minimize, jit_compile=use_xla, autograph=False)
+        self._loop = tf.function(self._minimize, jit_compile=use_xla, autograph=False)
 
     def __call__(
         self, gather: Callable[[Array], Nest], batches: Array, capacity: int
     ) -> dict[str, float]:
-        """Take a step on each row of `batches` [K, B], and give the figures' means by tag.
+        """Take the steps of `run_stacks`, and return the mean metrics by tag."""
+        means, _ = run_stacks(self._loop, gather, batches, capacity)
+        return dict(zip(self._tags, means, strict=True))
 
-        `gather` maps up to `capacity` rows to arrays whose first axis counts those rows.
-        """
-
-        def pad(array: Array) -> Array:
-            blank = np.zeros((capacity - len(array), *array.shape[1:]), array.dtype)
-            return np.concatenate([array, blank]) if len(blank) else array
-
-        sums = np.zeros(len(self._tags))
-        for start in range(0, len(batches), capacity):
-            rows = batches[start : start + capacity]
-            stack = tf.nest.map_structure(pad, gather(rows))
-            sums += self._run(stack, np.array(len(rows), np.int32)).numpy()
-        return dict(zip(self._tags, (sums / len(batches)).tolist(), strict=True))
-
-    def _minimize(self, stack: Nest, count: Tensor) -> Tensor:
-        def step(index: Tensor, sums: Tensor) -> Tensor:
-            minibatch = tf.nest.map_structure(lambda array: tf.gather(array, index), stack)
+    def _minimize(self, stack: Nest, count: Tensor) -> LoopResult:
+        def step(minibatch: Nest) -> StepResult:
             with tf.GradientTape() as tape:
-                total, figures = self._loss(minibatch)
-            gradients = tape.gradient(total, self._variables, unconnected_gradients="zero")
-            self.optimizer.apply(gradients, tf.convert_to_tensor(self._learning_rate, tf.float32))
-            return index + 1, sums + tf.stack(list(figures))
+                loss, metrics = self._loss(minibatch)
+            gradients = tape.gradient(loss, self._variables, unconnected_gradients="zero")
+            self.adam.apply(gradients, tf.convert_to_tensor(self._learning_rate, tf.float32))
+            return StepResult(tf.stack(list(metrics)))
 
-        start = 0, tf.zeros(len(self._tags))
-        return tf.while_loop(lambda index, _: index < count, step, start, parallel_iterations=1)[1]
+        return minibatch_loop(step, stack, count, len(self._tags))

@@ -69,7 +69,7 @@ class CloningOptimizer:
         actor = {name: v for name, v in network.trainable.items() if name.startswith("actor/")}
         aim = Objective(self._loss, [TAG], self._rate)
         self._fitting = SupervisedOptimizer("cloning", actor, aim, context.use_xla)
-        self.optimizer = self._fitting.optimizer
+        self.optimizer = self._fitting.adam
 
     def batches_in(self, samples: int) -> int:
         """Count the minibatches in a pass over at most `samples` steps; 0 means all."""

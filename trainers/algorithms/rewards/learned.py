@@ -117,7 +117,7 @@ class LearnedReward(ABC):
         """Copy out the variables, the normalizer's moments and the optimizer's state."""
         moments = {self._moments_name(i): m for i, m in self.normalizer.moments.items()}
         values = {name: np.asarray(each.numpy()) for name, each in self.layers.variables.items()}
-        return values | moments | self._fitting.optimizer.state_dict()
+        return values | moments | self._fitting.adam.state_dict()
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
         """Take back what `state_dict` returned."""
@@ -125,7 +125,7 @@ class LearnedReward(ABC):
             variable.assign(arrays[name])
         moments = {i: arrays[self._moments_name(i)] for i in self.normalizer.moments}
         self.normalizer.set_moments(moments)
-        self._fitting.optimizer.load_state_dict(arrays)
+        self._fitting.adam.load_state_dict(arrays)
 
     def _vectors(self, transitions: Transitions, numbers: Array) -> dict[int, Array]:
         rows = np.union1d(transitions.rows[numbers], transitions.next_rows[numbers])

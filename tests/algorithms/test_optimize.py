@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from trainers.algorithms.optimize import (
+    STACK_BYTES,
+    StepResult,
+    minibatch_loop,
+    run_stacks,
+    stack_capacity,
+)
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+
+@pytest.mark.parametrize(("halt_at", "last"), [(99, 7), (5, 5), (3, 3)])
+def test_the_loop_compiles_once_skips_padding_and_halts_early(halt_at, last):
+    def step(minibatch):
+        return StepResult(minibatch, {"double": 2 * minibatch[0]}, minibatch[0] == halt_at)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def loop(stack, count):
+        return minibatch_loop(step, stack, count, 1, {"double": tf.zeros(())})
+
+    means, extras = run_stacks(loop, np.float32, np.arange(1, 8)[:, None], capacity=3)
+    assert means == [(1 + last) / 2]
+    assert float(extras["double"]) == 2 * last
+    assert loop.experimental_get_tracing_count() == 1
+
+
+@pytest.mark.parametrize(("inputs", "capacity"), [(1, 32), (STACK_BYTES // 160, 4), (10**7, 1)])
+def test_a_stack_holds_as_many_minibatches_as_fit(inputs, capacity):
+    spec = BehaviorSpec((ObservationSpec((inputs,)),), ActionSpec(1))
+    assert stack_capacity(spec, minibatch_size=10, limit=32) == capacity
