@@ -12,8 +12,8 @@ class ObservationSpec:
     """One sensor. Its shape is (size,), (entities, features) or (height, width, channels).
 
     Images are channels-last here whatever the wire said. A `uint8` image stands for its
-    value divided by 255. An `interleaved` one is of a Unity game that writes its floats pixel by
-    pixel, which its recordings do not say.
+    value divided by 255. An `interleaved` image comes from a Unity game that writes its floats
+    pixel by pixel, which `.demo` files do not record.
     """
 
     shape: tuple[int, ...]
@@ -24,14 +24,14 @@ class ObservationSpec:
 
     @property
     def kind(self) -> Literal["vector", "entities", "image"]:
-        """Tell which family of encoder reads this sensor."""
+        """The kind of sensor, by its rank. A buffer sensor holds entities."""
         if len(self.shape) == 1:
             return "vector"
         return "entities" if len(self.shape) == 2 else "image"
 
     @property
     def model_shape(self) -> tuple[int, ...]:
-        """Give the shape of this sensor's ONNX input, in which images are channels-first."""
+        """The shape of this sensor's ONNX input, in which images are channels-first."""
         return (self.shape[2], *self.shape[:2]) if self.kind == "image" else self.shape
 
     def __str__(self) -> str:
@@ -60,7 +60,7 @@ class BehaviorSpec:
     actions: ActionSpec
 
     def matches(self, other: "BehaviorSpec") -> bool:
-        """Tell whether one network can serve both. Sensors' names don't matter."""
+        """Return whether one network can serve both. Sensors' names don't matter."""
         mine, theirs = ([(s.shape, s.is_goal) for s in spec.observations] for spec in (self, other))
         return mine == theirs and self.actions == other.actions
 
@@ -72,11 +72,3 @@ Array = NDArray[Any]
 FloatArray = NDArray[np.float32]
 IntArray = NDArray[np.int32]
 BoolArray = NDArray[np.bool_]
-
-
-def widened(table: Array, record: np.dtype[np.void]) -> Array:
-    """Copy a table into records that have more fields, or larger ones. What is new is zero."""
-    wider = np.zeros(table.shape, record)
-    for name in table.dtype.names or ():
-        wider[name][tuple(map(slice, table[name].shape))] = table[name]
-    return wider

@@ -25,7 +25,7 @@ from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 SPEC = BehaviorSpec((ObservationSpec((1,), "Eye"),), ActionSpec(1, (2,)))
 
 
-class Counting:
+class CountingPolicy:
     """Acts with minus its observation, and remembers how many decisions it has made."""
 
     version, memory_size = 7, 1
@@ -48,8 +48,8 @@ def message(decide=None, end=None, *, player=0, team=0, name="A", interrupted=Fa
     return PlayerStep(player, [BehaviorStep(BehaviorId(name, team), spec, decisions, endings)])
 
 
-class Table:
-    """A collector whose game is whatever the test deals."""
+class ScriptedRollout:
+    """A collector whose environment sends the messages that the test gives it."""
 
     def __init__(self, horizon=100, mates=False, steps_left=None):
         self.trajectory_spec = horizon and TrajectorySpec(horizon, mates, steps_left)
@@ -69,12 +69,12 @@ class Table:
     def reset(self):
         self.resets += 1
 
-    def deal(self, *steps):
+    def send(self, *steps):
         self.queue += steps
         while True:
             collected = self.collector.collect()
             for behavior, spec, *_ in collected.new_behaviors:
-                self.collector.add_behavior(behavior, spec, Counting(), self.trajectory_spec)
+                self.collector.add_behavior(behavior, spec, CountingPolicy(), self.trajectory_spec)
             self.trajectories += collected.trajectories
             self.episodes += collected.finished.values()
             self.abandoned += collected.abandoned
@@ -83,7 +83,7 @@ class Table:
                 return self
 
     @property
-    def pieces(self):
+    def summaries(self):
         return [
             (t.observations[0][:, 0].tolist(), t.rewards.tolist(), t.ending)
             for t in self.trajectories
@@ -98,95 +98,99 @@ def no_waiting():
 
 
 def test_a_reward_belongs_to_the_previous_action_and_the_first_is_dropped():
-    table = Table().deal(message({5: (1, 99)}), message({5: (2, 10)}), message(end={5: (3, 20)}))
-    assert table.pieces == [([1, 2, 3], [10, 20], "terminal")]
-    (trajectory,), (episode,) = table.trajectories, table.episodes
+    rollout = ScriptedRollout().send(
+        message({5: (1, 99)}), message({5: (2, 10)}), message(end={5: (3, 20)})
+    )
+    assert rollout.summaries == [([1, 2, 3], [10, 20], "terminal")]
+    (trajectory,), (episode,) = rollout.trajectories, rollout.episodes
     assert trajectory.continuous.tolist() == [[-1], [-2]]
     assert trajectory.versions.tolist() == [7, 7]
     assert (episode.reward, episode.decisions, episode.agent) == (30, 2, (0, 5))
-    assert table.replies[-1] == {}
+    assert rollout.replies[-1] == {}
 
 
 def test_memory_crosses_a_horizon_and_is_zeroed_by_an_ending_in_the_same_message():
     steps = [message({0: 1}), message({0: 2}), message({0: 3})]
     steps += [message({0: 5}, end={0: 4}, interrupted=True), message(end={0: 6})]
-    table = Table(horizon=2).deal(*steps)
-    assert table.pieces == [
+    rollout = ScriptedRollout(horizon=2).send(*steps)
+    assert rollout.summaries == [
         ([1, 2, 3], [2, 3], "horizon"),
         ([3, 4], [4], "interrupted"),
         ([5, 6], [6], "terminal"),
     ]
-    assert [t.memory[:, 0].tolist() for t in table.trajectories] == [[0, 1], [2], [0]]
-    first, second, third = (t.origin.episode for t in table.trajectories)
+    assert [t.memory[:, 0].tolist() for t in rollout.trajectories] == [[0, 1], [2], [0]]
+    first, second, third = (t.origin.episode for t in rollout.trajectories)
     assert first == second != third
 
 
 def test_an_ending_with_no_decision_before_it_is_ignored():
-    table = Table().deal(message(end={9: 1}), message({0: 1}), message(end={9: 1, 0: 2}))
-    table.deal(message(end={0: 3}))
-    assert table.pieces == [([1, 2], [2], "terminal")]
-    assert len(table.episodes) == 1
+    rollout = ScriptedRollout().send(
+        message(end={9: 1}), message({0: 1}), message(end={9: 1, 0: 2})
+    )
+    rollout.send(message(end={0: 3}))
+    assert rollout.summaries == [([1, 2], [2], "terminal")]
+    assert len(rollout.episodes) == 1
 
 
 def test_a_lost_player_bootstraps_and_leaves_the_others_alone():
     steps = [message({0: n + 10 * player}, player=player) for n in (1, 2) for player in (0, 1)]
-    table = Table().deal(*steps, PlayerLost(1, "crashed"), message({0: 50}, player=1))
-    table.deal(message(end={0: 3}), message(end={0: 51}, player=1))
-    assert table.pieces == [
+    rollout = ScriptedRollout().send(*steps, PlayerLost(1, "crashed"), message({0: 50}, player=1))
+    rollout.send(message(end={0: 3}), message(end={0: 51}, player=1))
+    assert rollout.summaries == [
         ([11, 12], [12], "interrupted"),
         ([1, 2, 3], [2, 3], "terminal"),
         ([50, 51], [51], "terminal"),
     ]
-    assert [episode.reward for episode in table.episodes] == [5, 51]
+    assert [episode.reward for episode in rollout.episodes] == [5, 51]
 
 
 def test_a_reset_closes_trajectories_without_finishing_episodes():
-    table = Table().deal(message({0: 1}), message({0: 2}))
-    table.collector.reset()
-    table.deal(message({0: 7}), message(end={0: 8}))
-    assert table.pieces == [([1, 2], [2], "interrupted"), ([7, 8], [8], "terminal")]
-    assert (table.resets, len(table.episodes)) == (1, 1)
+    rollout = ScriptedRollout().send(message({0: 1}), message({0: 2}))
+    rollout.collector.reset()
+    rollout.send(message({0: 7}), message(end={0: 8}))
+    assert rollout.summaries == [([1, 2], [2], "interrupted"), ([7, 8], [8], "terminal")]
+    assert (rollout.resets, len(rollout.episodes)) == (1, 1)
 
 
 def test_an_episode_belongs_to_the_lesson_that_its_player_knew_when_it_began():
-    table = Table().deal(message({0: 0, 1: 0}))
-    table.collector.set_parameters({}, stage=1)
-    table.deal(message(end={0: 0}))  # restarts before the reply that carries the new lesson
-    table.deal(message({0: 0}, end={1: 0}), message({1: 0}), message(end={0: 0, 1: 0}))
-    assert [(e.agent[1], e.stage) for e in table.episodes] == [(0, 0), (1, 0), (0, 0), (1, 1)]
+    rollout = ScriptedRollout().send(message({0: 0, 1: 0}))
+    rollout.collector.set_parameters({}, stage=1)
+    rollout.send(message(end={0: 0}))  # restarts before the reply that carries the new lesson
+    rollout.send(message({0: 0}, end={1: 0}), message({1: 0}), message(end={0: 0, 1: 0}))
+    assert [(e.agent[1], e.stage) for e in rollout.episodes] == [(0, 0), (1, 0), (0, 0), (1, 1)]
 
 
-def test_a_finished_brain_acts_and_reports_but_stores_nothing():
-    table = Table().deal(message({0: 1}))
-    table.collector.stop_storing("A")
-    table.deal(message({0: 2}), message(end={0: 3}))
-    assert table.replies[1][BehaviorId("A")].continuous.tolist() == [[-2]]
-    assert (table.trajectories, len(table.episodes)) == ([], 1)
+def test_a_finished_behavior_acts_and_reports_but_stores_nothing():
+    rollout = ScriptedRollout().send(message({0: 1}))
+    rollout.collector.stop_storing("A")
+    rollout.send(message({0: 2}), message(end={0: 3}))
+    assert rollout.replies[1][BehaviorId("A")].continuous.tolist() == [[-2]]
+    assert (rollout.trajectories, len(rollout.episodes)) == ([], 1)
 
 
 def test_teams_whose_sensors_differ_are_refused():
     other = BehaviorSpec((ObservationSpec((2,)),), SPEC.actions)
     with pytest.raises(GameError, match=r"(?s)'A'.*vector 1.*vector 2"):
-        Table().deal(message({0: 1}), message({1: 1}, team=1, spec=other))
+        ScriptedRollout().send(message({0: 1}), message({1: 1}, team=1, spec=other))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf, 3e38])
 def test_a_bad_observation_drops_that_trajectory_alone_and_is_reported_once(bad, caplog):
     steps = [message({3: 1, 4: 1}), message({3: (bad, 0), 4: 2}), message({3: (bad, 0), 4: 3})]
-    table = Table().deal(*steps, message({3: 4, 4: 4}), message(end={3: 5, 4: 5}))
-    assert [piece[0] for piece in table.pieces] == [[4, 5], [1, 2, 3, 4, 5]]
-    assert table.replies[1][BehaviorId("A")].continuous.tolist() == [[0], [-2]]
+    rollout = ScriptedRollout().send(*steps, message({3: 4, 4: 4}), message(end={3: 5, 4: 5}))
+    assert [piece[0] for piece in rollout.summaries] == [[4, 5], [1, 2, 3, 4, 5]]
+    assert rollout.replies[1][BehaviorId("A")].continuous.tolist() == [[0], [-2]]
     (warning,) = (r.getMessage() for r in caplog.records if r.levelno == logging.WARNING)
     assert "A: agent 3 of player 0" in warning
     assert "Eye" in warning
-    assert sum(statistic.value for statistic in table.statistics) == 2
+    assert sum(statistic.value for statistic in rollout.statistics) == 2
 
 
 def test_an_episode_with_a_bad_reward_is_not_counted():
-    table = Table().deal(message({0: 1, 1: 1}), message(end={0: (2, np.inf), 1: 2}))
-    assert [episode.agent for episode in table.episodes] == [(0, 1)]
-    assert [key.agent for key in table.abandoned] == [(0, 0)]
-    assert len(table.trajectories) == 1
+    rollout = ScriptedRollout().send(message({0: 1, 1: 1}), message(end={0: (2, np.inf), 1: 2}))
+    assert [episode.agent for episode in rollout.episodes] == [(0, 1)]
+    assert [key.agent for key in rollout.abandoned] == [(0, 0)]
+    assert len(rollout.trajectories) == 1
 
 
 @pytest.mark.parametrize(("period", "stops"), [(1, True), (5, True), (1000, False)])
@@ -199,19 +203,19 @@ def test_a_run_stops_when_most_of_its_data_is_lost(period, stops):
     ]
     if stops:
         with pytest.raises(GameError, match=r"Most of the data of 'A'.*Eye"):
-            Table(horizon=16).deal(*steps)
+            ScriptedRollout(horizon=16).send(*steps)
     else:
-        assert len(Table(horizon=16).deal(*steps).trajectories) > 300
+        assert len(ScriptedRollout(horizon=16).send(*steps).trajectories) > 300
 
 
-def test_agents_that_vanish_are_given_up_but_one_that_waits_is_not(monkeypatch):
-    monkeypatch.setattr(agent_table, "CROWDED", 16)
-    monkeypatch.setattr(agent_table, "PATIENCE", 20)
+def test_agents_that_vanish_are_dropped_but_one_that_waits_is_not(monkeypatch):
+    monkeypatch.setattr(agent_table, "LARGE_TABLE", 16)
+    monkeypatch.setattr(agent_table, "MAX_SILENCE", 20)
     steps = [message({n: 1, n + 1: 1} | ({-1: 1} if n % 15 == 0 else {})) for n in range(600)]
-    table = Table().deal(*steps, message(end={-1: 1}))
-    assert len(table.abandoned) > 500
-    assert table.episodes[0].decisions == 40
-    assert {t.ending for t in table.trajectories[:-1]} == {"interrupted"}
+    rollout = ScriptedRollout().send(*steps, message(end={-1: 1}))
+    assert len(rollout.abandoned) > 500
+    assert rollout.episodes[0].decisions == 40
+    assert {t.ending for t in rollout.trajectories[:-1]} == {"interrupted"}
 
 
 def test_idle_actions_respect_masks():
@@ -254,35 +258,37 @@ def test_random_comings_and_goings_match_a_list_per_agent(script, horizon):
                 close(key, "horizon")
                 open_[key] = [number]
 
-    table = Table(horizon).deal(*steps)
-    assert sorted(table.pieces) == sorted(expected)
-    for trajectory in table.trajectories:
+    rollout = ScriptedRollout(horizon).send(*steps)
+    assert sorted(rollout.summaries) == sorted(expected)
+    for trajectory in rollout.trajectories:
         assert (trajectory.continuous == -trajectory.observations[0][:-1]).all()
 
 
 def test_a_run_stops_when_every_episode_ends_in_a_bad_number():
     playing, ending = (dict.fromkeys(range(20), value) for value in (1, (np.nan, 0)))
     with pytest.raises(GameError, match="Most of the data"):
-        Table(horizon=1000).deal(*([message(playing)] * 100 + [message(end=ending)]) * 4)
+        ScriptedRollout(horizon=1000).send(*([message(playing)] * 100 + [message(end=ending)]) * 4)
 
 
 def test_a_game_may_reuse_its_arrays_once_it_is_answered():
-    table, step = Table(), message({0: 1})
+    rollout, step = ScriptedRollout(), message({0: 1})
 
     def advance(player, actions):
         decisions = step.behaviors[0].decisions
         decisions.observations[0][:] += 1
         decisions.rewards[:] += 10
 
-    table.act = advance
-    assert table.deal(step, step, message(end={0: 9})).pieces == [([1, 2, 9], [11, 9], "terminal")]
+    rollout.act = advance
+    assert rollout.send(step, step, message(end={0: 9})).summaries == [
+        ([1, 2, 9], [11, 9], "terminal")
+    ]
 
 
 def test_open_trajectories_are_cut_when_they_complete_the_steps_left_and_lose_nothing():
-    table = Table(steps_left=4).deal(message({0: 1, 1: 11}), message({0: 2, 1: 12}))
-    assert not table.deal(message({0: 3, 2: 21})).pieces
-    table.deal(message({0: 4}))
-    assert table.pieces == [([1, 2, 3, 4], [2, 3, 4], "horizon"), ([11, 12], [12], "horizon")]
-    table.deal(message(end={1: 13, 2: 22}))
-    assert table.pieces[2:] == [([12, 13], [13], "terminal"), ([21, 22], [22], "terminal")]
-    assert [each.continuous.item() for each in table.trajectories[2:]] == [-12, -21]
+    rollout = ScriptedRollout(steps_left=4).send(message({0: 1, 1: 11}), message({0: 2, 1: 12}))
+    assert not rollout.send(message({0: 3, 2: 21})).summaries
+    rollout.send(message({0: 4}))
+    assert rollout.summaries == [([1, 2, 3, 4], [2, 3, 4], "horizon"), ([11, 12], [12], "horizon")]
+    rollout.send(message(end={1: 13, 2: 22}))
+    assert rollout.summaries[2:] == [([12, 13], [13], "terminal"), ([21, 22], [22], "terminal")]
+    assert [each.continuous.item() for each in rollout.trajectories[2:]] == [-12, -21]

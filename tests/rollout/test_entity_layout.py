@@ -52,7 +52,7 @@ def scores_in_unity(path):
     return np.mean(scores, 0)
 
 
-def marks(path):
+def layout_metadata(path):
     metadata = {entry.key: entry.value for entry in onnx.load(path).metadata_props}
     return metadata["package_version"], metadata["entity_layout"]
 
@@ -62,7 +62,7 @@ def test_a_run_exports_for_the_package_of_its_game(run):
     old, new = scores_in_unity(path)
     assert old == 1
     assert new < 0.8
-    assert marks(path) == ("2.3.0-exp.3", "transposed")
+    assert layout_metadata(path) == ("2.3.0-exp.3", "transposed")
     onnx.checker.check_model(model := onnx.load(path), full_check=True)
     assert [node.op_type for node in model.graph.node if "obs_0" in node.input] == ["Transpose"]
 
@@ -72,7 +72,7 @@ def test_export_names_another_package_and_both_files_play(run, tmp_path):
     old, new = scores_in_unity(later)
     assert new == 1
     assert old < 0.8
-    assert marks(later) == ("3.0.0", "plain")
+    assert layout_metadata(later) == ("3.0.0", "plain")
     same = api.export(run, output=tmp_path)["Quiz"]
     assert same.read_bytes() == (run.path / "Quiz.onnx").read_bytes()
     for path in (same, later):
@@ -80,7 +80,7 @@ def test_export_names_another_package_and_both_files_play(run, tmp_path):
         assert api.evaluate(settings, env=game(None))["Quiz"].mean > 0.95
 
 
-def test_a_brain_that_kept_no_package_takes_it_from_the_record(run, tmp_path, monkeypatch):
+def test_a_checkpoint_that_kept_no_package_takes_it_from_the_record(run, tmp_path, monkeypatch):
     plain = onnx.load(api.export(run, output=tmp_path, package="3")["Quiz"])
     del plain.metadata_props[:]
     saved = run.checkpoint()
@@ -110,12 +110,12 @@ def test_a_package_that_loads_no_model_is_refused(run, package):
 
 def test_the_command_line_names_a_package(run, tmp_path):
     main(["export", str(run.path), "--package=4.0.0", f"--output={tmp_path}"])
-    assert marks(tmp_path / "Quiz.onnx") == ("4.0.0", "plain")
+    assert layout_metadata(tmp_path / "Quiz.onnx") == ("4.0.0", "plain")
 
 
-def test_a_resume_with_a_game_that_reports_no_package_keeps_the_brains(run, tmp_path):
+def test_a_resume_with_a_game_that_reports_no_package_keeps_the_saved_one(run, tmp_path):
     shutil.copytree(run.path, tmp_path / "ppo")
     settings = quiz_settings(tmp_path, max_steps=3050, run={"resume": True})
     resumed = api.train(settings, env=game(None))
     assert resumed.brains["Quiz"].step > run.brains["Quiz"].step
-    assert marks(resumed.path / "Quiz.onnx") == ("2.3.0-exp.3", "transposed")
+    assert layout_metadata(resumed.path / "Quiz.onnx") == ("2.3.0-exp.3", "transposed")

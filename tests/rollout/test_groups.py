@@ -1,11 +1,11 @@
-"""An agent observes a number and acts with minus that number, so mates can be told by either."""
+"""An agent observes a number and acts with minus that number, so either identifies a groupmate."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.rollout.test_collector import Table, message, no_waiting  # noqa: F401
+from tests.rollout.test_collector import ScriptedRollout, message, no_waiting  # noqa: F401
 from trainers.algorithms.poca.trainer import as_group
 
 
@@ -31,9 +31,9 @@ def test_grouped_decisions_unpack_into_five_and_keep_their_groups_when_changed()
 
 
 def play(*steps, horizon=100):
-    """Give the table, and its trajectories by their first observation."""
-    table = Table(horizon, mates=True).deal(*steps)
-    return table, {each.observations[0][0, 0]: each for each in table.trajectories}
+    """Return the rollout, and its trajectories by their first observation."""
+    rollout = ScriptedRollout(horizon, mates=True).send(*steps)
+    return rollout, {each.observations[0][0, 0]: each for each in rollout.trajectories}
 
 
 def seen(trajectory):
@@ -42,7 +42,7 @@ def seen(trajectory):
     return [sorted(values[present].tolist()) for values, present in rows]
 
 
-def test_mates_are_seen_with_the_actions_and_rewards_of_the_same_step():
+def test_groupmates_are_seen_with_the_actions_and_rewards_of_the_same_step():
     _, by_start = play(
         grouped({0: 10, 1: 20, 2: 30}),
         grouped({0: (11, 1), 1: (21, 2), 2: (31, 4)}),
@@ -53,13 +53,13 @@ def test_mates_are_seen_with_the_actions_and_rewards_of_the_same_step():
     assert middle.mates.continuous[:2, :, 0].tolist() == [[-10, -30], [-11, -31]]
     assert middle.mates.rewards.tolist() == [5, 40]
     assert (middle.rewards.tolist(), middle.group_rewards.tolist()) == ([2, 16], [0, 5])
-    whole = as_group(middle, middle.mates, places=3)
+    whole = as_group(middle, middle.mates, 3)
     assert (whole.ending, whole.rewards.tolist()) == ("terminal", [7, 56])
     assert whole.observations[-1].tolist() == [[1, 1, 1, 0], [1, 1, 1, 0], [1, 0, 0, 0]]
 
 
 def test_an_agent_that_leaves_has_the_future_of_those_who_stay():
-    table, by_start = play(
+    rollout, by_start = play(
         grouped({0: 10, 1: 20}),
         grouped({1: (21, 2)}, end={0: (11, -1)}),
         grouped(end={1: (22, 0)}, paid=1),
@@ -67,10 +67,10 @@ def test_an_agent_that_leaves_has_the_future_of_those_who_stay():
     left, stayed = by_start[10], by_start[20]
     assert (seen(left), seen(stayed)) == ([[20], [21]], [[10], [], []])
     assert stayed.mates.rewards.tolist() == [-1, 0]
-    whole = as_group(left, left.mates, places=1)
+    whole = as_group(left, left.mates, 1)
     assert (whole.ending, whole.rewards.tolist()) == ("interrupted", [1])
     assert whole.observations[-1].tolist() == [[1, 1], [0, 1]]
-    assert [(each.group_reward, each.result) for each in table.episodes] == [(0, None), (1, 1)]
+    assert [(each.group_reward, each.result) for each in rollout.episodes] == [(0, None), (1, 1)]
 
 
 @pytest.mark.parametrize(("interrupted", "last"), [(False, []), (True, [21])])
@@ -82,7 +82,7 @@ def test_a_groups_next_episode_is_no_future_of_its_last(interrupted, last):
     assert by_start[50].mates.rewards.tolist() == [61]
 
 
-def test_a_mate_that_decides_at_other_times_is_seen_as_it_last_was():
+def test_a_groupmate_that_decides_at_other_times_is_seen_as_it_last_was():
     _, by_start = play(
         grouped({0: 10}),
         grouped({1: (20, 99)}),
@@ -98,13 +98,13 @@ def test_a_mate_that_decides_at_other_times_is_seen_as_it_last_was():
 
 
 def test_a_group_grows_across_a_horizon():
-    crowds = [{agent: 10 * agent + t for agent in range(t + 1)} for t in range(5)]
-    _, by_start = play(*map(grouped, crowds), horizon=2)
+    groups = [{agent: 10 * agent + t for agent in range(t + 1)} for t in range(5)]
+    _, by_start = play(*map(grouped, groups), horizon=2)
     assert seen(by_start[0]) == [[], [11], [12, 22]]
     assert seen(by_start[2]) == [[12, 22], [13, 23, 33], [14, 24, 34, 44]]
 
 
-def test_other_groups_players_and_teams_are_strangers_and_so_are_agents_in_no_group():
+def test_other_groups_players_teams_and_agents_in_no_group_are_not_groupmates():
     groups, ids = {2: 2, 3: 0, 4: 0}, range(5)
     _, by_start = play(
         grouped({7: 70}, player=1),
@@ -115,7 +115,7 @@ def test_other_groups_players_and_teams_are_strangers_and_so_are_agents_in_no_gr
     assert [seen(by_start[10 * agent])[0] for agent in ids] == [[10], [0], [], [], []]
 
 
-def test_a_mates_bad_reward_spoils_nothing_of_the_others():
+def test_a_groupmates_bad_reward_leaves_the_others_intact():
     _, by_start = play(grouped({0: 10, 1: 20}), grouped(end={0: (11, 1), 1: (21, np.nan)}))
     assert list(by_start) == [10]
     assert by_start[10].mates.rewards.tolist() == [0]
@@ -123,7 +123,7 @@ def test_a_mates_bad_reward_spoils_nothing_of_the_others():
 
 @settings(deadline=None, derandomize=True, max_examples=60)
 @given(st.lists(st.dictionaries(st.integers(0, 7), st.booleans(), min_size=1), max_size=12))
-def test_any_comings_and_goings_give_each_agent_the_mates_that_are_playing(rounds):
+def test_any_comings_and_goings_give_each_agent_the_groupmates_that_are_playing(rounds):
     """In each round, an agent decides, ends or is silent."""
     steps, latest, expected = [], {}, {}
     for time, moves in enumerate(rounds):
@@ -135,10 +135,10 @@ def test_any_comings_and_goings_give_each_agent_the_mates_that_are_playing(round
             expected[value] = sorted(
                 v for a, v in latest.items() if a != agent and (a - agent) % 2 == 0
             )
-    table, _ = play(*steps, grouped(end=dict.fromkeys(range(8), -1)), horizon=3)
+    rollout, _ = play(*steps, grouped(end=dict.fromkeys(range(8), -1)), horizon=3)
     found = {
         own: mates
-        for each in table.trajectories
+        for each in rollout.trajectories
         for own, mates in zip(each.observations[0][:-1, 0].tolist(), seen(each), strict=False)
     }
     assert found == expected

@@ -1,4 +1,4 @@
-"""One brain's side of the game: it answers that brain's agents and keeps their books."""
+"""The actor: it chooses one behavior's actions, and records its episodes and trajectories."""
 
 import itertools
 import math
@@ -10,9 +10,8 @@ import numpy as np
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.events import Episode
 from trainers.rollout.agent_table import AgentTable
-from trainers.rollout.buffer import AgentBuffer
+from trainers.rollout.buffer import AgentBuffer, GroupTracker
 from trainers.rollout.entries import Entries, select
-from trainers.rollout.groups import Groups
 from trainers.rollout.nan_guard import NanGuard
 from trainers.rollout.policy import Decision, Policy
 from trainers.rollout.trajectory import (
@@ -29,7 +28,7 @@ class PendingDecisions(NamedTuple):
     """Decisions that have been made and are still to be recorded."""
 
     slots: Array
-    entries: Decisions
+    decisions: Decisions
     bad: BoolArray | None
     memory: FloatArray
     decision: Decision
@@ -39,8 +38,8 @@ class PendingDecisions(NamedTuple):
 class Actor:
     """Plays one behavior, for all teams and players.
 
-    `answer` does only what the player is waiting for. `record` does the rest, while the game
-    runs. Unless it is `trajectory_spec`, the actor cuts no trajectories.
+    `act` does only what the player is waiting for. `record` does the rest, while the game
+    runs. Without a `trajectory_spec`, the actor stores no trajectories.
     """
 
     def __init__(
@@ -54,20 +53,17 @@ class Actor:
         self.spec = spec
         self._policy = policy
         self._team_policies: dict[int, Policy] = {}
-        self.screen = NanGuard(behavior, spec)
+        self.nan_guard = NanGuard(behavior, spec)
         self._behavior, self._collected = behavior, collected
-        self._agent_table = AgentTable(policy.memory_size, self._abandon)
-        self._buffer = (
-            AgentBuffer(spec, policy.memory_size, trajectory_spec.horizon)
-            if trajectory_spec
-            else None
-        )
-        self._groups = (
-            Groups(spec, self._agent_table) if trajectory_spec and trajectory_spec.mates else None
-        )
+        self._table = AgentTable(policy.memory_size, self._abandon)
         self._episode_numbers = itertools.count()
-        self._limit = trajectory_spec.steps_left if trajectory_spec else None
-        self._steps_cut = 0
+        self._buffer: AgentBuffer | None = None
+        self._groups: GroupTracker | None = None
+        self._limit, self._steps_cut = None, 0
+        if trajectory_spec:
+            self._buffer = AgentBuffer(spec, policy.memory_size, trajectory_spec.horizon)
+            self._groups = GroupTracker(spec, self._table) if trajectory_spec.mates else None
+            self._limit = trajectory_spec.steps_left
 
     def set_policy(self, policy: Policy, team: int | None) -> None:
         """Change one team's policy, or that of all teams which have none of their own."""
@@ -75,70 +71,70 @@ class Actor:
             self._policy = policy
         else:
             self._team_policies[team] = policy
-        self._agent_table.make_room_for_memory(policy.memory_size)
+        self._table.reserve_memory(policy.memory_size)
 
     def stop_storing(self) -> None:
         """Go on acting and reporting episodes, but cut no more trajectories."""
         self._buffer = self._groups = None
 
-    def answer(self, player: int, step: BehaviorStep, stage: int) -> PendingDecisions | None:
+    def act(self, player: int, step: BehaviorStep, stage: int) -> PendingDecisions | None:
         """Close episodes and choose actions. `stage` is the curriculum's as the player knows it."""
         team, decisions, bad = step.behavior.team, step.decisions, None
         if decisions and len(decisions.ids):
-            decisions, bad = self.screen.clean(player, decisions)
+            decisions, bad = self.nan_guard.clean(player, decisions)
         else:
             decisions = None
         # An ending with no decision before it is ignored.
-        ending, spoiled = self._playing(player, team, step.endings), None
+        ending, bad_endings = self._playing(player, team, step.endings), None
         if ending:
-            endings, spoiled = self.screen.clean(player, ending[1])
+            endings, bad_endings = self.nan_guard.clean(player, ending[1])
             ending = ending[0], endings
         if self._groups:
-            self._groups.hear(ending, self._playing(player, team, decisions))
+            self._groups.observe(ending, self._playing(player, team, decisions))
         if ending:
-            self._end(*ending, spoiled, stage)
+            self._end(*ending, bad_endings, stage)
         return self._decide(player, team, decisions, bad, stage) if decisions else None
 
-    def record(self, turn: PendingDecisions) -> None:
-        """Store a turn's outcome: memory, episode totals and trajectory rows."""
-        slots, seats = turn.slots, self._agent_table.seats
-        seats["decisions"][slots] += 1
-        if turn.memory.size:
-            seats["memory"][slots, : turn.memory.shape[1]] = turn.decision.memory
+    def record(self, pending: PendingDecisions) -> None:
+        """Store what `act` decided: memory, episode totals and trajectory rows."""
+        slots, states = pending.slots, self._table.states
+        states["decisions"][slots] += 1
+        if pending.memory.size:
+            states["memory"][slots, : pending.memory.shape[1]] = pending.decision.memory
         if self._groups:
-            self._groups.act(slots, turn.entries, turn.decision)
-        for slot in self._observe(slots, turn.entries, turn.bad).tolist():
+            self._groups.record_actions(slots, pending.decisions, pending.decision)
+        for slot in self._observe(slots, pending.decisions, pending.bad).tolist():
             self._cut(slot, "horizon")
         if self._buffer:
-            self._buffer.answer(slots, turn.entries.masks, turn.memory, turn.decision, turn.version)
-            if turn.bad is not None:
-                self._buffer.discard(slots[turn.bad])
+            masks = pending.decisions.masks
+            self._buffer.record_actions(
+                slots, masks, pending.memory, pending.decision, pending.version
+            )
+            if pending.bad is not None:
+                self._buffer.discard(slots[pending.bad])
             self._cut_at_limit(self._buffer.open_steps)
 
-    def forget(self, player: int | None = None) -> None:
-        """Give up the agents of one player, or of all. Their trajectories bootstrap."""
-        for slot, agent in list(self._agent_table.agents.items()):
+    def drop_agents(self, player: int | None = None) -> None:
+        """Drop the agents of one player, or of all. Their trajectories bootstrap."""
+        for slot, agent in list(self._table.agents.items()):
             if player in (None, agent.player):
-                if self._agent_table.seats["playing"][slot]:
+                if self._table.states["playing"][slot]:
                     self._abandon(slot)
-                self._agent_table.release(slot)
+                self._table.release(slot)
 
     def open_episodes(self) -> dict[EpisodeKey, int]:
         """Return the episodes in play, each with its decisions so far."""
-        seats = self._agent_table.seats
-        slots = np.flatnonzero(seats["playing"]).tolist()
-        return {self._key(slot): int(seats["decisions"][slot]) for slot in slots}
+        states = self._table.states
+        slots = np.flatnonzero(states["playing"]).tolist()
+        return {self._key(slot): int(states["decisions"][slot]) for slot in slots}
 
     def _playing(
         self, player: int, team: int, entries: Entries | None
     ) -> tuple[Array, Entries] | None:
-        """Pick the entries of agents that are in an episode, and give their slots."""
+        """Pick the entries of agents that are in an episode, and return their slots."""
         if entries is None:
             return None
-        playing, found = (
-            self._agent_table.seats["playing"],
-            self._agent_table.find(player, team, entries.ids),
-        )
+        playing, found = self._table.states["playing"], self._table.find(player, team, entries.ids)
         rows = [row for row, slot in enumerate(found) if slot is not None and playing[slot]]
         if not rows:
             return None
@@ -146,25 +142,25 @@ class Actor:
         return slots, entries if len(rows) == len(found) else select(entries, rows)
 
     def _end(self, slots: Array, endings: Endings, bad: BoolArray | None, stage: int) -> None:
-        seats = self._agent_table.seats
+        states = self._table.states
         self._observe(slots, endings, bad)
         results = (1 + np.sign(endings.rewards + endings.group_rewards)) / 2
         for slot, interrupted, result in zip(
             slots.tolist(), endings.interrupted.tolist(), results.tolist(), strict=True
         ):
             self._cut(slot, "interrupted" if interrupted else "terminal")
-            seats["playing"][slot] = False
-            self._finish(slot, interrupted, None if self._agent_table.has_mates(slot) else result)
+            states["playing"][slot] = False
+            self._finish(slot, interrupted, None if self._table.has_groupmates(slot) else result)
         # The next episode has begun in the game already, however late its first decision comes.
-        seats["stage"][slots] = stage
+        states["stage"][slots] = stage
 
     def _decide(
         self, player: int, team: int, decisions: Decisions, bad: BoolArray | None, stage: int
     ) -> PendingDecisions:
-        slots = self._agent_table.seat(player, team, decisions.ids, stage)
-        self._agent_table.join(player, team, slots, decisions.groups)
-        seats = self._agent_table.seats
-        playing = seats["playing"][slots]
+        slots = self._table.assign(player, team, decisions.ids, stage)
+        self._table.set_groups(player, team, slots, decisions.groups)
+        states = self._table.states
+        playing = states["playing"][slots]
         if not playing.all():
             self._begin(slots[~playing])
         # These are copies, since the game may reuse its arrays as soon as it has been answered.
@@ -177,50 +173,50 @@ class Actor:
             decisions.masks.copy(),
         )
         policy = self._team_policies.get(team, self._policy)
-        memory = seats["memory"][slots, : policy.memory_size]
+        memory = states["memory"][slots, : policy.memory_size]
         decision = policy.decide(decisions.observations, decisions.masks, memory)
         return PendingDecisions(slots, decisions, bad, memory, decision, policy.version)
 
     def _begin(self, slots: Array) -> None:
-        seats = self._agent_table.seats
+        states = self._table.states
         for name in ("reward", "group_reward", "decisions", "memory"):
-            seats[name][slots] = 0
-        seats["playing"][slots] = True
+            states[name][slots] = 0
+        states["playing"][slots] = True
         for slot in slots.tolist():
-            seats["episode"][slot] = next(self._episode_numbers)
-            self._collected().begun[self._key(slot)] = int(seats["group"][slot])
+            states["episode"][slot] = next(self._episode_numbers)
+            self._collected().begun[self._key(slot)] = int(states["group"][slot])
         if self._buffer:
-            self._buffer.reserve(len(seats))
+            self._buffer.reserve(len(states))
 
     def _observe(self, slots: Array, entries: Decisions | Endings, bad: BoolArray | None) -> Array:
         """Credit the previous actions, and return the slots that have reached the horizon."""
-        seats = self._agent_table.seats
-        seats["reward"][slots] += entries.rewards
-        seats["group_reward"][slots] += entries.group_rewards
+        states = self._table.states
+        states["reward"][slots] += entries.rewards
+        states["group_reward"][slots] += entries.group_rewards
         lost = 0 if bad is None else int(bad.sum())
         if lost:
             tag = f"Environment/Bad Values/{self._behavior}"
             self._collected().statistics.append(Statistic(tag, lost, "sum"))
         if not self._buffer:
-            self.screen.count(kept=len(slots) - lost, lost=lost)
+            self.nan_guard.count(kept=len(slots) - lost, lost=lost)
             return slots[:0]
         if lost:
-            self.screen.count(lost=lost + self._buffer.discard(slots[bad]))
-        company = self._groups.company(slots) if self._groups else None
-        return self._buffer.observe(slots, entries, company)
+            self.nan_guard.count(lost=lost + self._buffer.discard(slots[bad]))
+        groupmates = self._groups.take_groupmates(slots) if self._groups else None
+        return self._buffer.observe(slots, entries, groupmates)
 
     def _cut(self, slot: int, ending: Ending) -> None:
         if self._buffer:
-            seat = self._agent_table.seats[slot]
-            behavior = BehaviorId(self._behavior, self._agent_table.agents[slot].team)
-            origin = EpisodeInfo(behavior, int(seat["episode"]), int(seat["stage"]))
+            state = self._table.states[slot]
+            behavior = BehaviorId(self._behavior, self._table.agents[slot].team)
+            origin = EpisodeInfo(behavior, int(state["episode"]), int(state["stage"]))
             if trajectory := self._buffer.cut(slot, origin, ending):
                 self._collected().trajectories.append(trajectory)
                 self._steps_cut += trajectory.steps
-                self.screen.count(kept=trajectory.steps + (ending != "horizon"))
+                self.nan_guard.count(kept=trajectory.steps + (ending != "horizon"))
 
     def _cut_at_limit(self, open_steps: Array) -> None:
-        """Cut all open trajectories once they complete the steps that the brain has left.
+        """Cut all open trajectories once they complete the steps that the behavior has left.
 
         The count then starts again, since some of those steps may have been an opponent's.
         """
@@ -230,14 +226,14 @@ class Actor:
             self._steps_cut = 0
 
     def _finish(self, slot: int, interrupted: bool, result: float | None) -> None:
-        key, seat = self._key(slot), self._agent_table.seats[slot]
-        reward, group_reward = float(seat["reward"]), float(seat["group_reward"])
+        key, state = self._key(slot), self._table.states[slot]
+        reward, group_reward = float(state["reward"]), float(state["group_reward"])
         if math.isnan(reward + group_reward):
             self._collected().abandoned.append(key)
             return
-        totals = reward, group_reward, int(seat["decisions"]), int(seat["stage"])
+        totals = reward, group_reward, int(state["decisions"]), int(state["stage"])
         self._collected().finished[key] = Episode(
-            self._behavior, key.agent, *totals, interrupted, int(seat["group"]), result
+            self._behavior, key.agent, *totals, interrupted, int(state["group"]), result
         )
 
     def _abandon(self, slot: int) -> None:
@@ -245,8 +241,5 @@ class Actor:
         self._collected().abandoned.append(self._key(slot))
 
     def _key(self, slot: int) -> EpisodeKey:
-        agent, episode = (
-            self._agent_table.agents[slot],
-            int(self._agent_table.seats["episode"][slot]),
-        )
+        agent, episode = self._table.agents[slot], int(self._table.states["episode"][slot])
         return EpisodeKey(self._behavior, (agent.player, agent.id), episode, agent.team)

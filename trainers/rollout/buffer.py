@@ -1,15 +1,92 @@
-"""A brain's agent buffer: the open trajectory of each of its agents."""
+"""The open trajectory of each of a behavior's agents, with its groupmates' steps for MA-POCA."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainers.envs.base import Decisions, Endings
-from trainers.rollout.groups import Groupmates, read_mates
+from trainers.rollout.agent_table import AgentTable, widened
+from trainers.rollout.entries import select
 from trainers.rollout.policy import Decision
-from trainers.rollout.trajectory import Ending, EpisodeInfo, Trajectory
-from trainers.specs import Array, BehaviorSpec, FloatArray, widened
+from trainers.rollout.trajectory import Ending, EpisodeInfo, GroupmateSteps, Trajectory
+from trainers.specs import Array, BehaviorSpec, FloatArray
+
+PADDING = -1  # the slot that stands for no groupmate: the last record, which stays blank
+
+
+class Groupmates(NamedTuple):
+    """The groupmates of N agents."""
+
+    records: Array  # [N, G]
+    rewards: FloatArray  # [N], what they have earned since each agent's previous entry
+
+
+class GroupTracker:
+    """Keeps each agent's latest observation and action, since groupmates decide at other times."""
+
+    def __init__(self, spec: BehaviorSpec, agent_table: AgentTable) -> None:
+        self._table = agent_table
+        self._sensors, fields = _step_fields(spec)
+        record = [*fields, ("present", "bool", ())]
+        self._latest: Array = np.zeros(1, np.dtype(record, align=True))
+        self._rewards: Array = np.zeros(1, np.float32)
+        self._max_groupmates = 1
+
+    def observe(
+        self, ending: tuple[Array, Endings] | None, deciding: tuple[Array, Decisions] | None
+    ) -> None:
+        """Take in a message's slots and entries before any of its episodes is closed.
+
+        An agent that leaves thus sees where the others are, and is credited with what they earned.
+        """
+        if ending:
+            self._store(*ending)
+            self._latest["present"][ending[0]] = ending[1].interrupted
+        if deciding and ending:  # an agent that ends and decides at once is in a new episode
+            rows = np.flatnonzero(~np.isin(deciding[0], ending[0]))
+            deciding = deciding[0][rows], select(deciding[1], rows.tolist())
+        if deciding:
+            self._store(*deciding)
+
+    def record_actions(self, slots: Array, decisions: Decisions, decision: Decision) -> None:
+        """Note what these agents chose. Those that have just begun are seen for the first time."""
+        if missing := len(self._table.states) + 1 - len(self._latest):
+            self._latest = np.concatenate([self._latest, np.zeros(missing, self._latest.dtype)])
+            self._rewards = np.pad(self._rewards, (0, missing))
+        self._store_observations(slots, decisions)
+        self._latest["continuous"][slots] = decision.sampled
+        self._latest["discrete"][slots] = decision.actions.discrete
+        self._latest["present"][slots] = True
+
+    def take_groupmates(self, slots: Array) -> Groupmates:
+        """Return these agents' groupmates, and clear the rewards that have built up."""
+        rewards, self._rewards[slots] = self._rewards[slots], 0
+        return Groupmates(self._latest[self._groupmate_slots(slots)], rewards)
+
+    def _store_observations(self, slots: Array, entries: Decisions | Endings) -> None:
+        for name, values in zip(self._sensors, entries.observations, strict=True):
+            self._latest[name][slots] = values
+
+    def _store(self, slots: Array, entries: Decisions | Endings) -> None:
+        self._store_observations(slots, entries)
+        if entries.rewards.any():
+            np.add.at(
+                self._rewards, self._groupmate_slots(slots), np.nan_to_num(entries.rewards)[:, None]
+            )
+
+    def _groupmate_slots(self, slots: Array) -> Array:
+        """Return the slots [N, G] of the others who are playing in each agent's group."""
+        states = self._table.states
+        groups = states["group"] * states["playing"]
+        order = groups.argsort(kind="stable")
+        own, ordered = groups[slots], groups[order]
+        first = ordered.searchsorted(own)
+        end = np.where(own, ordered.searchsorted(own, side="right"), first)
+        self._max_groupmates = max(self._max_groupmates, int((end - first).max(initial=0)) - 1)
+        ranks = first[:, None] + np.arange(self._max_groupmates)
+        ranks += order.take(ranks, mode="clip") >= slots[:, None]  # skip the agent itself
+        return np.where(ranks < end[:, None], order.take(ranks, mode="clip"), PADDING)
 
 
 class AgentBuffer:
@@ -22,26 +99,23 @@ class AgentBuffer:
     def __init__(self, spec: BehaviorSpec, memory_size: int, horizon: int) -> None:
         actions = spec.actions
         self._horizon = horizon
-        self._sensors = [f"sensor_{index}" for index in range(len(spec.observations))]
-        sensors = zip(self._sensors, spec.observations, strict=True)
+        self._sensors, fields = _step_fields(spec)
         self._row: list[Any] = [
-            *((name, sensor.dtype, sensor.shape) for name, sensor in sensors),
+            *fields,
             ("reward", "float32", ()),
             ("group_reward", "float32", ()),
             ("mask", "bool", (sum(actions.branches),)),
             ("memory", "float32", (memory_size,)),
-            ("continuous", "float32", (actions.continuous,)),
-            ("discrete", "int32", (len(actions.branches),)),
             ("log_probs", "float32", (actions.continuous + len(actions.branches),)),
             ("version", "int32", ()),
         ]
         self._rows: Array = np.zeros((0, min(horizon + 1, 16)), np.dtype(self._row, align=True))
-        self._places = 0  # for group-mates
+        self._max_groupmates = 0
         self._lengths: Array = np.zeros(0, np.intp)
 
     @property
     def open_steps(self) -> Array:
-        """Return the number of steps with a known outcome in each slot."""
+        """The number of steps with a known outcome in each slot."""
         steps: Array = np.maximum(self._lengths - 1, 0)
         return steps
 
@@ -51,15 +125,15 @@ class AgentBuffer:
             self._resize(slots, self._rows.shape[1])
 
     def observe(
-        self, slots: Array, entries: Decisions | Endings, company: Groupmates | None = None
+        self, slots: Array, entries: Decisions | Endings, groupmates: Groupmates | None = None
     ) -> Array:
         """Open a row for each of these agents. Return the slots that reached the horizon."""
         times = self._lengths[slots]
         latest = times.max()
         if latest == self._rows.shape[1]:
             self._resize(len(self._lengths), min(2 * latest, self._horizon + 1))
-        if company:
-            self._accompany(slots, times, company)
+        if groupmates:
+            self._store_groupmates(slots, times, groupmates)
         rows = self._rows
         for name, values in zip(self._sensors, entries.observations, strict=True):
             rows[name][slots, times] = values
@@ -68,7 +142,7 @@ class AgentBuffer:
         self._lengths[slots] = times + 1
         return slots[times == self._horizon] if latest == self._horizon else slots[:0]
 
-    def answer(
+    def record_actions(
         self, slots: Array, masks: Array, memory: FloatArray, decision: Decision, version: int
     ) -> None:
         """Complete the rows that `observe` opened. `memory` is from before the decision."""
@@ -105,7 +179,7 @@ class AgentBuffer:
             versions=steps["version"].copy(),
             rewards=outcomes["reward"].copy(),
             group_rewards=outcomes["group_reward"].copy(),
-            mates=read_mates(rows["mates"], outcomes["mates_reward"]) if self._places else None,
+            mates=_groupmate_steps(rows) if self._max_groupmates else None,
         )
         self._lengths[slot] = ending == "horizon"
         if ending == "horizon":
@@ -118,14 +192,17 @@ class AgentBuffer:
         self._lengths[slots] = 0
         return rows
 
-    def _accompany(self, slots: Array, times: Array, company: Groupmates) -> None:
-        places = company.mates.shape[1]
-        if places != self._places:
-            fields = [("mates", company.mates.dtype, (places,)), ("mates_reward", "float32", ())]
+    def _store_groupmates(self, slots: Array, times: Array, groupmates: Groupmates) -> None:
+        count = groupmates.records.shape[1]
+        if count != self._max_groupmates:
+            fields = [
+                ("groupmates", groupmates.records.dtype, (count,)),
+                ("groupmate_reward", "float32", ()),
+            ]
             self._rows = widened(self._rows, np.dtype(self._row + fields, align=True))
-            self._places = places
-        self._rows["mates"][slots, times] = company.mates
-        self._rows["mates_reward"][slots, times] = company.rewards
+            self._max_groupmates = count
+        self._rows["groupmates"][slots, times] = groupmates.records
+        self._rows["groupmate_reward"][slots, times] = groupmates.rewards
 
     def _resize(self, slots: int, times: int) -> None:
         # Only rows in use are copied, so the pages of the others are never touched.
@@ -134,3 +211,21 @@ class AgentBuffer:
             rows[slot, :length] = self._rows[slot, :length]
         self._rows = rows
         self._lengths = np.pad(self._lengths, (0, slots - len(self._lengths)))
+
+
+def _step_fields(spec: BehaviorSpec) -> tuple[list[str], list[Any]]:
+    """Return the sensors' field names, and the record fields of an observation and its action."""
+    sensors = {f"sensor_{index}": sensor for index, sensor in enumerate(spec.observations)}
+    return list(sensors), [
+        *((name, sensor.dtype, sensor.shape) for name, sensor in sensors.items()),
+        ("continuous", "float32", (spec.actions.continuous,)),
+        ("discrete", "int32", (len(spec.actions.branches),)),
+    ]
+
+
+def _groupmate_steps(rows: Array) -> GroupmateSteps:
+    """Copy the groupmates out of one agent's T + 1 rows."""
+    records = rows["groupmates"]
+    *sensors, continuous, discrete, present = (records[n].copy() for n in records.dtype.names or ())
+    rewards = rows["groupmate_reward"][1:].copy()
+    return GroupmateSteps(sensors, continuous, discrete, present, rewards)

@@ -1,4 +1,4 @@
-"""The collector: all that the rest of the trainer sees of the game."""
+"""The rollout collector: all that the rest of the trainer sees of the environment."""
 
 import logging
 import time
@@ -24,7 +24,7 @@ class Collector(Protocol):
 
     @property
     def seconds(self) -> Mapping[str, float]:
-        """Give the time spent so far on "game" and on "acting"."""
+        """The time spent so far on "game" and on "acting"."""
 
     def add_behavior(
         self,
@@ -69,13 +69,13 @@ class LocalCollector:
 
     @property
     def package_version(self) -> str | None:
-        """Give the version of the game's Unity package, if it has one and has connected."""
+        """The version of the game's Unity package, if it has one and has connected."""
         return getattr(self._environment, "package_version", None)
 
     @property
     def bad_entries(self) -> dict[str, int]:
-        """Count each behavior's entries that held a NaN or an infinity."""
-        return {behavior: actor.screen.bad_entries for behavior, actor in self._actors.items()}
+        """How many of each behavior's entries held a NaN or an infinity."""
+        return {behavior: actor.nan_guard.bad_entries for behavior, actor in self._actors.items()}
 
     def add_behavior(
         self,
@@ -84,7 +84,7 @@ class LocalCollector:
         policy: Policy,
         trajectory_spec: TrajectorySpec | None = None,
     ) -> None:
-        """Give a behavior its actor."""
+        """Create a behavior's actor."""
         self._actors[behavior] = Actor(
             behavior, spec, policy, trajectory_spec, lambda: self._collected
         )
@@ -108,7 +108,7 @@ class LocalCollector:
         self._waiting.clear()
         self._player_stages.clear()
         for actor in self._actors.values():
-            actor.forget()
+            actor.drop_agents()
 
     def collect(self) -> CollectResult:
         """Play until there is something to report, or for a moment at most."""
@@ -119,8 +119,8 @@ class LocalCollector:
                 self._waiting.extend(self._environment.poll(max(deadline - started, 0)))
             polled = time.perf_counter()
             self.seconds["game"] += polled - started
-            while self._waiting and not self._find_arrivals(self._waiting[0]):
-                self._serve(self._waiting.popleft())
+            while self._waiting and not self._report_new_behaviors(self._waiting[0]):
+                self._answer(self._waiting.popleft())
             self.seconds["acting"] += time.perf_counter() - polled
             if self._collected or polled >= deadline:
                 collected, self._collected = self._collected, CollectResult()
@@ -134,7 +134,7 @@ class LocalCollector:
         """Return the episodes in play, each with its decisions so far."""
         return {k: n for actor in self._actors.values() for k, n in actor.open_episodes().items()}
 
-    def _find_arrivals(self, step: PlayerStep | PlayerLost) -> bool:
+    def _report_new_behaviors(self, step: PlayerStep | PlayerLost) -> bool:
         """Report the behaviors in this step that have no policy yet; it must wait for them."""
         if isinstance(step, PlayerLost):
             return False
@@ -152,18 +152,18 @@ class LocalCollector:
             )
         return True
 
-    def _serve(self, step: PlayerStep | PlayerLost) -> None:
+    def _answer(self, step: PlayerStep | PlayerLost) -> None:
         player = step.player
         if isinstance(step, PlayerLost):
             self._player_stages.pop(player, None)
             for actor in self._actors.values():
-                actor.forget(player)
+                actor.drop_agents(player)
             return
         # New parameters travel with a reply, so this step was played under the previous ones.
         stage = self._player_stages.get(player, self._stage)
         self._player_stages[player] = self._stage
         self.messages += 1
-        turns, actions = [], {}
+        to_record, actions = [], {}
         for part in step.behaviors:
             if part.behavior.name not in self._actors:
                 continue  # nothing but endings so far
@@ -171,18 +171,18 @@ class LocalCollector:
             if part.spec is not actor.spec:
                 _check_same(part.behavior.name, actor.spec, part.spec)
                 actor.spec = part.spec  # which spares the next step this check
-            if turn := actor.answer(player, part, stage):
-                turns.append((actor, turn))
-                actions[part.behavior] = turn.decision.actions
-                self._collected.decisions[part.behavior] += len(turn.slots)
+            if pending := actor.act(player, part, stage):
+                to_record.append((actor, pending))
+                actions[part.behavior] = pending.decision.actions
+                self._collected.decisions[part.behavior] += len(pending.slots)
                 self._collected.requests[part.behavior] += 1
         started = time.perf_counter()
         self._environment.act(player, actions)
         in_game = time.perf_counter() - started  # a game in this process steps here
         self.seconds["game"] += in_game
         self.seconds["acting"] -= in_game
-        for actor, turn in turns:
-            actor.record(turn)
+        for actor, pending in to_record:
+            actor.record(pending)
         self._collected.statistics += step.statistics
 
 

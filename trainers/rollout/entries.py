@@ -9,7 +9,7 @@ Entries = TypeVar("Entries", Decisions, Endings)
 
 
 def select(entries: Entries, rows: Sequence[int]) -> Entries:
-    """Keep some agents' rows. Their groups are left out, as the roster has those."""
+    """Keep some agents' rows. Their groups are left out, as the `AgentTable` has those."""
     columns: list[Any] = [column[rows] for column in entries[2:]]
     return type(entries)(
         [entries.ids[row] for row in rows],

@@ -1,4 +1,4 @@
-"""Brains that only play, from `.onnx` files."""
+"""Inference-only behaviors, from `.onnx` files."""
 
 import zlib
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from trainers.settings.run import RunSettings
 
 
 def brain_seeds(settings: RunSettings, behavior: str, step: int = 0) -> np.random.SeedSequence:
-    """Derive a brain's seeds, which depend neither on the other brains nor on when it appears."""
+    """Derive a behavior's seeds, which depend neither on the others nor on when it appears."""
     return np.random.SeedSequence([settings.env_settings.seed, zlib.crc32(behavior.encode()), step])
 
 
@@ -22,12 +22,12 @@ def load_models(settings: RunSettings, saved: Mapping[str, Path]) -> dict[str, M
 
 
 def load_rival(
-    settings: RunSettings, rival: Path | Mapping[str, Path]
+    settings: RunSettings, opponent: Path | Mapping[str, Path]
 ) -> ModelPolicy | dict[str, ModelPolicy]:
-    """Open the other side of a match, with noise of its own."""
-    if isinstance(rival, Mapping):
-        return {name: _open(settings, name, path, stream=1) for name, path in rival.items()}
-    return _open(settings, next(iter(settings.behaviors), ""), rival, stream=1)
+    """Open the opponent in a match, with noise of its own."""
+    if isinstance(opponent, Mapping):
+        return {name: _open(settings, name, path, stream=1) for name, path in opponent.items()}
+    return _open(settings, next(iter(settings.behaviors), ""), opponent, stream=1)
 
 
 def _open(settings: RunSettings, behavior: str, path: Path, stream: int = 0) -> ModelPolicy:

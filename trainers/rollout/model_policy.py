@@ -94,12 +94,12 @@ class ModelPolicy:
         Images are channels-last, as bytes or as floats from 0 to 1. True in a mask means allowed.
         Entities are one to a row, whichever package the model is for.
         """
-        offered = model_inputs(observations, masks, memory)
-        offered |= {name: transpose_entities(offered[name]) for name in self._transposed}
+        feed = model_inputs(observations, masks, memory)
+        feed |= {name: transpose_entities(feed[name]) for name in self._transposed}
         if "epsilon" in self._inputs:
             noise = self._rng.standard_normal((len(masks), self.actions.continuous), np.float32)
-            offered["epsilon"] = noise * (not self._deterministic)
-        results = self._session.run(self._outputs, {name: offered[name] for name in self._inputs})
+            feed["epsilon"] = noise * (not self._deterministic)
+        results = self._session.run(self._outputs, {name: feed[name] for name in self._inputs})
         found = dict(zip(self._outputs, results, strict=True))
         absent = np.empty((len(masks), 0), np.float32)
         continuous = found.get("continuous_actions", absent)

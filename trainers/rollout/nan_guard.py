@@ -1,4 +1,4 @@
-"""Keeping the game's NaNs and infinities away from the policy and the trainer."""
+"""Keeping the environment's NaNs and infinities away from the policy and the trainer."""
 
 import logging
 
@@ -30,28 +30,28 @@ class NanGuard:
         self._seen = self._lost = self._kept = self._bad_windows = 0
 
     def clean(self, player: int, entries: Entries) -> tuple[Entries, BoolArray | None]:
-        """Return the entries made harmless, and which of them were bad, if any.
+        """Return the entries with bad values replaced, and which entries were bad, if any.
 
-        A bad observation becomes 0. A bad reward becomes NaN, which spoils the episode's total.
+        A bad observation becomes 0. A bad reward becomes NaN, so that its episode is not counted.
         """
         self._seen += len(entries.ids)
-        # An entry's fate is known only when its trajectory is cut or dropped.
+        # Whether an entry is kept is known only when its trajectory is cut or dropped.
         if self._seen >= WINDOW and 2 * (self._lost + self._kept) >= self._seen:
-            self._judge()
+            self._check_window()
         columns = [*entries.observations, entries.rewards, entries.group_rewards]
-        if all(map(_surely_sound, columns)):
+        if all(map(_surely_finite, columns)):
             return entries, None
         bad = np.zeros(len(entries.ids), bool)
         for index, values in enumerate(columns):
-            if _surely_sound(values):
+            if _surely_finite(values):
                 continue
-            sound = np.abs(values) < LARGEST
-            rows = ~sound.reshape(len(bad), -1).all(axis=1)
+            finite = np.abs(values) < LARGEST
+            rows = ~finite.reshape(len(bad), -1).all(axis=1)
             if rows.any():
                 where = f"agent {entries.ids[rows.argmax()]} of player {player}"
-                self._report(self._sources[index], where, values[~sound][0])
+                self._report(self._sources[index], where, values[~finite][0])
                 filler = 0 if index < len(entries.observations) else np.nan
-                columns[index] = np.where(sound, values, np.float32(filler))
+                columns[index] = np.where(finite, values, np.float32(filler))
                 bad |= rows
         self.bad_entries += int(bad.sum())
         *observations, rewards, group_rewards = columns
@@ -61,7 +61,7 @@ class NanGuard:
         return cleaned, bad
 
     def count(self, *, kept: int = 0, lost: int = 0) -> None:
-        """Note how many entries have turned out fit, or unfit, to learn from."""
+        """Note how many entries went into trajectories, and how many were dropped."""
         self._kept += kept
         self._lost += lost
 
@@ -73,7 +73,7 @@ class NanGuard:
                 *(self._behavior, where, value, source),
             )
 
-    def _judge(self) -> None:
+    def _check_window(self) -> None:
         # One long trajectory can fill a window by itself, so it takes several bad ones in a row.
         self._bad_windows = self._bad_windows + 1 if self._lost > self._kept else 0
         if self._bad_windows == BAD_WINDOWS:
@@ -84,6 +84,6 @@ class NanGuard:
         self._seen = self._lost = self._kept = 0
 
 
-def _surely_sound(values: Array) -> bool:
+def _surely_finite(values: Array) -> bool:
     """Test a whole array in one quick call. NaN fails the comparison too."""
     return values.dtype == np.uint8 or bool(np.vdot(values, values) < LARGEST**2)

@@ -23,9 +23,9 @@ class EpisodeInfo(NamedTuple):
 
 
 class GroupmateSteps(NamedTuple):
-    """The others of an agent's group and behavior, as they last were at each of its steps.
+    """An agent's groupmates of the same behavior, as they last were at each of its steps.
 
-    They fill G places in no order. G is at least the most that were present at once.
+    They are in no order, and padded to G, which is at least the most that were present at once.
     """
 
     observations: Sequence[Array]  # per sensor, [T + 1, G, *shape]
@@ -39,7 +39,7 @@ class TrajectorySpec(NamedTuple):
     """What a trainer needs of its behavior's trajectories."""
 
     horizon: int
-    mates: bool = False
+    mates: bool = False  # whether to store the groupmates' steps
     steps_left: int | None = None  # open trajectories are cut once this many have been played
 
 
@@ -61,7 +61,7 @@ class Trajectory(NamedTuple):
 
     @property
     def steps(self) -> int:
-        """Give T, the number of decisions."""
+        """The number of decisions, T."""
         return len(self.rewards)
 
 
@@ -85,7 +85,7 @@ class EpisodeKey(NamedTuple):
 
 @dataclass
 class CollectResult:
-    """All that happened since the previous harvest."""
+    """All that happened since the previous call of `collect`."""
 
     new_behaviors: list[NewBehavior] = field(default_factory=list)
     trajectories: list[Trajectory] = field(default_factory=list)
@@ -98,7 +98,7 @@ class CollectResult:
     requests: Counter[BehaviorId] = field(default_factory=Counter)  # messages that asked for any
 
     def extend(self, later: "CollectResult") -> None:
-        """Add another harvest's contents to this one."""
+        """Add a later result's contents to this one."""
         self.new_behaviors += later.new_behaviors
         self.trajectories += later.trajectories
         self.statistics += later.statistics
