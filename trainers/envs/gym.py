@@ -1,6 +1,6 @@
 """Gymnasium tasks: `gym:ID`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium
@@ -17,11 +17,17 @@ class GymEnvironment(LockstepEnvironment):
     """Copies of a task as the agents of one player, so that one policy call serves them all."""
 
     def __init__(
-        self, env_id: str, seed: int, copies: int = 1, arguments: Mapping[str, Any] | None = None
+        self,
+        env_id: str,
+        seed: int,
+        copies: int = 1,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        first_id: int = 0,
     ) -> None:
         super().__init__(f"gym:{env_id}")
         self._behavior = BehaviorId(behavior_name(env_id))
-        self._ids = range(copies)
+        self._ids = range(first_id, first_id + copies)
         self._seeds = first_seeds(seed, copies)
         with self._starting():
             self._copies = [
@@ -37,7 +43,7 @@ class GymEnvironment(LockstepEnvironment):
         ]
 
     def _restart(self) -> PlayerStep:
-        observations, masks = self._begin_episodes(list(self._ids))
+        observations, masks = self._begin_episodes(range(len(self._ids)))
         return self._message(observations, np.zeros(len(self._ids), np.float32), masks, None)
 
     def _advance(self, actions: Mapping[BehaviorId, Actions]) -> PlayerStep:
@@ -50,15 +56,15 @@ class GymEnvironment(LockstepEnvironment):
             infos = tuple({MASK_KEY: method()} for method in self._mask_methods)
         masks = self._codec.masks(seen, infos)
 
-        ended = [agent for agent in self._ids if terminated[agent] or truncated[agent]]
+        ended = [row for row in range(len(results)) if terminated[row] or truncated[row]]
         if not ended:
             return self._message(observations, rewards, masks, None)
         endings = Endings(
-            ended,
+            [self._ids[row] for row in ended],
             [sensor[ended] for sensor in observations],
             rewards[ended],
             np.zeros(len(ended), np.float32),
-            interrupted=np.array([not terminated[agent] for agent in ended]),
+            interrupted=np.array([not terminated[row] for row in ended]),
         )
         fresh, masks[ended] = self._begin_episodes(ended)
         for sensor, first in zip(observations, fresh, strict=True):
@@ -66,14 +72,14 @@ class GymEnvironment(LockstepEnvironment):
         rewards[ended] = 0
         return self._message(observations, rewards, masks, endings)
 
-    def _begin_episodes(self, agents: list[int]) -> tuple[list[Array], BoolArray]:
+    def _begin_episodes(self, rows: Iterable[int]) -> tuple[list[Array], BoolArray]:
         """Reset these copies, and return their first observations and masks."""
         seen, infos = [], []
-        for agent in agents:
-            observation, info = self._copies[agent].reset(seed=self._seeds[agent])
-            self._seeds[agent] = None  # later episodes continue the copy's random stream
+        for row in rows:
+            observation, info = self._copies[row].reset(seed=self._seeds[row])
+            self._seeds[row] = None  # later episodes continue the copy's random stream
             seen.append(observation)
-            infos.append({MASK_KEY: self._mask_methods[agent]()} if self._mask_methods else info)
+            infos.append({MASK_KEY: self._mask_methods[row]()} if self._mask_methods else info)
         return self._codec.observations(seen), self._codec.masks(seen, infos)
 
     def _message(

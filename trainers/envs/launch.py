@@ -74,17 +74,18 @@ def _open_adapter(game: str, env: EnvSettings) -> Environment:
     extra, _, name = game.partition(":")
     arguments = parse_arguments(env.env_args or ())
     if extra == "gym":
-        _require("gymnasium", extra)
+        require_package("gymnasium", extra)
         from trainers.envs.gym import GymEnvironment
 
         return GymEnvironment(name, env.seed, env.num_envs, arguments)
-    _require("pettingzoo", extra)
+    require_package("pettingzoo", extra)
     from trainers.envs.pettingzoo import PettingZooEnvironment
 
     return PettingZooEnvironment(name, env.seed, env.num_envs, arguments)
 
 
-def _require(package: str, extra: str) -> None:
+def require_package(package: str, extra: str) -> None:
+    """Raise `GameError`, with the command that installs it, if an optional package is missing."""
     if find_spec(package) is None:
         raise GameError(
             f"{extra}: games need {package}, which is not installed. "

@@ -12,7 +12,7 @@ COMMAND = [sys.executable, "-m", "trainers.envs.standin"]
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("ballance", "invalid choice: 'ballance'"),
+        ("ballance", "There is no scene 'ballance'"),
         ("balance --agent 3", "no option --agent 3"),
         ("balance --agents 0", "--agents must be from 1 to 100000"),
         ("balance --agents many", "invalid int value: 'many'"),

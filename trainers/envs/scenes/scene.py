@@ -39,7 +39,7 @@ class Scene(ABC):
         self.random = random
 
     @classmethod
-    def sides(cls) -> list[BehaviorId]:
+    def behavior_ids(cls) -> list[BehaviorId]:
         """List each behavior once for each team."""
         return [BehaviorId(name, team) for name in cls.behaviors for team in sorted({*cls.teams})]
 

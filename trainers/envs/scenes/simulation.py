@@ -115,7 +115,7 @@ class Simulation:
         specs = self._scene.behaviors
         return [
             BehaviorStep(side, specs[side.name], decisions.get(side), endings.get(side))
-            for side in self._scene.sides()
+            for side in self._scene.behavior_ids()
             if side in decisions or side in endings
         ]
 

@@ -1,1 +1,1 @@
-"""A stand-in for a Unity build: any built-in scene, served over the real protocol."""
+"""A stand-in for a Unity build: a scene or Gymnasium task, served over the ML-Agents protocol."""

@@ -9,13 +9,14 @@ from trainers.envs.base import Actions, BehaviorId, BehaviorStep
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Scene
 from trainers.envs.scenes.simulation import Counters, Frame, Simulation
+from trainers.envs.standin.games import GymSimulation, GymTask
 
 
 @dataclass
 class _Shift:
     """Agents that share a decision period."""
 
-    simulation: Simulation
+    simulation: Simulation | GymSimulation
     period: int
     waiting: Sequence[BehaviorStep] = field(default_factory=list)
 
@@ -27,12 +28,20 @@ class Academy:
     agent's turn. With a period of 1 both are in one message.
     """
 
-    def __init__(self, scene: type[Scene], agents: int, periods: Sequence[int], seed: int) -> None:
+    def __init__(
+        self, game: type[Scene] | GymTask, agents: int, periods: Sequence[int], seed: int
+    ) -> None:
         random = np.random.default_rng(seed % 2**32)
-        self.parameters = Parameters(scene.default_parameters, random)
+        self.parameters = Parameters(game.default_parameters, random)
         counters, shares = Counters(), np.array_split(range(agents), len(periods))
+
+        def simulate(count: int, first: int) -> Simulation | GymSimulation:
+            if isinstance(game, GymTask):
+                return GymSimulation(game.env_id, count, (seed + first) % 2**32, first)
+            return Simulation(game(count, random), self.parameters, counters)
+
         self._shifts = [
-            _Shift(Simulation(scene(len(share), random), self.parameters, counters), period)
+            _Shift(simulate(len(share), int(share[0])), period)
             for share, period in zip(shares, periods, strict=True)
             if len(share)
         ]

@@ -132,7 +132,8 @@ class _Sensor:
 
     def __init__(self, spec: ObservationSpec, package: Package, uncompressed: bool) -> None:
         self._is_image = spec.kind == "image"
-        self._png = self._is_image and not uncompressed
+        self._is_bytes = spec.dtype == "uint8"
+        self._png = self._is_bytes and spec.shape[-1] == 3 and not uncompressed
         self._channels_first = package.floats_are_channels_first
         self._before: bytes = messages.ObservationProto(
             shape=package.shape(spec.shape),
@@ -148,8 +149,10 @@ class _Sensor:
         before, after = self._before, self._after
         if self._png:
             return [_field(13, before + _field(3, png) + after) for png in _png_files(values)]
-        if self._is_image:
-            values = (values.transpose(0, 3, 1, 2) if self._channels_first else values) / 255
+        if self._is_image and self._channels_first:
+            values = values.transpose(0, 3, 1, 2)
+        if self._is_bytes:
+            values = values / 255
         rows = _rows(values.astype("<f4", copy=False))
         first = _field(13, before + _field(4, _field(1, rows[0])) + after)
         before = first[: -len(rows[0]) - len(after)]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from trainers.envs.scenes.catalog import SCENES, load_scene
+from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.standin.games import load_game
 from trainers.envs.standin.package import Package
 from trainers.errors import SettingsError
 
@@ -47,15 +48,20 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="python -m trainers.envs.standin",
-        description="Serve a built-in scene to a trainer, as a Unity build would.",
+        description="Serve a scene or a Gymnasium task to a trainer, as a Unity build would.",
         allow_abbrev=False,
         add_help=False,  # -h would swallow arguments that are meant for Unity, such as -headless
     )
     add = parser.add_argument
-    add("scene", choices=list(SCENES))
+    add("scene", help=f"{', '.join(SCENES)}, or gym:ID")
     add("--help", action="help", help="show this text")
     add("--write", type=Path, metavar="PATH", help="write an executable with these options")
-    add("--agents", type=int, metavar="N", help="the number of agents, if not the scene's own")
+    add(
+        "--agents",
+        type=int,
+        metavar="N",
+        help="the number of agents, if not the scene's own (a task has 1)",
+    )
     add("--sleep-ms", type=float, default=0, metavar="MS", help="sleep this long in each step")
     add("--slow-player", type=int, metavar="N", help="the one player that sleeps for --slow-ms")
     add("--slow-ms", type=float, metavar="MS", help="that player's sleep in each step")
@@ -96,10 +102,10 @@ def parse_options(arguments: Sequence[str]) -> tuple[Options, list[str]]:
             parser.error(f"{flag} must not be negative")
     if (options.slow_player is None) != (options.slow_ms is None):
         parser.error("--slow-player and --slow-ms go together")
-    scene = load_scene(options.scene)
-    if scene.grouped and not options.package.has_groups:
+    game = load_game(options.scene)
+    if game.grouped and not options.package.has_groups:
         parser.error(f"{options.scene} has groups, which need --package-version 1.9.0 or later")
-    for name, spec in scene.behaviors.items():
+    for name, spec in game.behaviors.items():
         hybrid = spec.actions.continuous and spec.actions.branches
         if hybrid and not options.package.has_hybrid_actions:
             parser.error(f"{name} has hybrid actions, which need --package-version 1.7.0 or later")

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import grpc
 
-from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.standin.academy import Academy
 from trainers.envs.standin.encoding import Encoder
+from trainers.envs.standin.games import load_game
 from trainers.envs.standin.options import Options
 from trainers.envs.standin.package import Package
 from trainers.envs.standin.replies import read_actions
@@ -81,11 +81,11 @@ def _shake_hands(exchange: Exchange, package: Package) -> tuple[Any, bytes]:
 def _serve(
     exchange: Exchange, options: Options, trainer: Any, records: bytes, trace: RewardLog | None
 ) -> None:
-    scene, package, pause = load_scene(options.scene), options.package, options.pause
+    game, package, pause = load_game(options.scene), options.package, options.pause
     periods = ODD_PERIODS if options.odd_timing else (1,)
-    academy = Academy(scene, options.agents or scene.default_agents, periods, trainer.seed)
+    academy = Academy(game, options.agents or game.default_agents, periods, trainer.seed)
     encoder = Encoder(
-        {side: scene.behaviors[side.name] for side in scene.sides()},
+        {behavior: game.behaviors[behavior.name] for behavior in game.behavior_ids()},
         package,
         uncompressed=options.uncompressed,
         trainer_has_hybrid_actions=trainer.capabilities.hybridActions,
