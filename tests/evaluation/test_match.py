@@ -34,14 +34,14 @@ class Bidder(ModelPolicy):
 def match(game, theirs, matches=10, **ours):
     collector, models = LocalCollector(game), {name: Bidder(bid) for name, bid in ours.items()}
 
-    def harvests():
+    def steps():
         while True:
             collected = collector.collect()
             for name, spec, *_ in collected.new_behaviors:
                 collector.add_behavior(name, spec, models[name])
             yield collected
 
-    return play_matches(harvests(), collector, models, theirs, matches, stopped_watchdog())[:3]
+    return play_matches(steps(), collector, models, theirs, matches, stopped_watchdog())[:3]
 
 
 def test_the_interval_is_wilsons_and_a_draw_counts_half():
@@ -61,7 +61,7 @@ def test_a_time_limit_is_a_draw():
     assert match(Auction(*SYMMETRIC, interrupted=True), Bidder(1), A=2) == (0, 10, 0)
 
 
-def test_two_runs_of_an_uneven_game_swap_roles():
+def test_two_runs_of_an_asymmetric_game_swap_roles():
     theirs = {"A": Bidder(5), "B": Bidder(1)}
     assert match(Auction(*ASYMMETRIC), theirs, A=5, B=1) == (5, 0, 5)
 
@@ -98,8 +98,8 @@ def test_a_behavior_or_team_that_comes_late_plays_for_its_side(late):
     assert game.bids[1:] == [[2, 1, 1]] * 2 + [[1, 2, 2 if late == ("B", 1) else 1]] * 2
 
 
-def tables(periods, results):
-    """Table i ends a match every `periods[i]` harvests."""
+def arenas(periods, results):
+    """Arena i ends a match every `periods[i]` steps."""
     keys = [EpisodeKey("A", (0, i), 0) for i in range(len(periods))]
     yield CollectResult(begun=dict.fromkeys(keys, 0))
     for time in itertools.count(1):
@@ -113,30 +113,29 @@ def tables(periods, results):
         )
 
 
+def four_results(steps):
+    return _results(steps, "A", 0, 4, stopped_watchdog())
+
+
 def test_short_matches_gain_nothing():
-    assert sorted(_results(tables([5, 1, 1], [0, 1, 1]), "A", 0, 4, stopped_watchdog())) == [
-        0,
-        0,
-        1,
-        1,
-    ]
+    assert sorted(four_results(arenas([5, 1, 1], [0, 1, 1]))) == [0, 0, 1, 1]
 
 
-def test_a_table_that_falls_silent_is_made_up_for():
-    assert _results(tables([10**9, 1], [0, 1]), "A", 0, 4, stopped_watchdog()) == [1] * 4
+def test_an_arena_that_falls_silent_is_made_up_for():
+    assert four_results(arenas([10**9, 1], [0, 1])) == [1] * 4
 
 
 def test_a_lost_match_is_made_up_for_where_each_has_a_new_agent():
-    def harvests():
+    def steps():
         keys = [EpisodeKey("A", (0, agent), agent) for agent in range(200)]
         yield CollectResult(begun={keys[0]: 0}, abandoned=[keys[0]])
         for key in keys[1:]:
             won = Episode("A", key.agent, 0, 0, 1, 0, result=1)
             yield CollectResult(begun={key: 0}, finished={key: won})
 
-    assert _results(harvests(), "A", 0, 4, stopped_watchdog()) == [1] * 4
+    assert four_results(steps()) == [1] * 4
 
 
 def test_groups_that_never_end_together_are_refused():
     with pytest.raises(GameError, match="EndGroupEpisode"):
-        _results(tables([1], [None]), "A", 0, 4, stopped_watchdog())
+        four_results(arenas([1], [None]))

@@ -42,10 +42,14 @@ def game(lengths, *, respawn=False, leave_at=math.inf, abandon_at=None):
 
 @pytest.mark.parametrize("abandon_at", [None, 200])
 def test_short_episodes_are_not_over_counted(abandon_at):
-    score = score_behaviors(
-        game([1, 100], abandon_at=abandon_at), ["A"], 10, 0, stopped_watchdog()
-    )["A"]
+    steps = game([1, 100], abandon_at=abandon_at)
+    score = score_behaviors(steps, ["A"], 10, 0, stopped_watchdog())["A"]
     assert (score.episodes, score.mean) == (10, 50.5)
+
+
+@pytest.mark.parametrize(("lengths", "mean"), [([1, 100], 34), ([100, 1], 67)])
+def test_an_odd_episode_goes_to_the_first_agent_and_not_the_fastest(lengths, mean):
+    assert score_behaviors(game(lengths), ["A"], 3, 0, stopped_watchdog())["A"].mean == mean
 
 
 @pytest.mark.parametrize("options", [{"respawn": True}, {"leave_at": 3}])

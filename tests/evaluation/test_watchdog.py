@@ -13,17 +13,17 @@ from trainers.rollout.trajectory import CollectResult
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SPEC = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1))
-PATIENCE = 10
+TIMEOUT = 10
 
 
-class Timetable(LockstepEnvironment):
+class ScriptedGame(LockstepEnvironment):
     """Each side is (behavior, team, rule). `rule(time)` gives the ids that decide and that end.
 
     An ending pays 1, and each step takes a second.
     """
 
     def __init__(self, *sides):
-        super().__init__("timetable")
+        super().__init__("scripted")
         self.sides, self.time = sides, -1
 
     def _restart(self):
@@ -46,7 +46,7 @@ class Timetable(LockstepEnvironment):
         return PlayerStep(0, parts)
 
 
-class Still:
+class IdlePolicy:
     version = memory_size = 0
 
     def check_fits(self, behavior, spec):
@@ -63,27 +63,27 @@ def _small_limits(monkeypatch):
 
 
 def playing(*sides):
-    game = Timetable(*sides)
+    game = ScriptedGame(*sides)
     collector = LocalCollector(game)
 
-    def harvests():
+    def steps():
         while True:
             collected = collector.collect()
             for name, spec, *_ in collected.new_behaviors:
-                collector.add_behavior(name, spec, Still())
+                collector.add_behavior(name, spec, IdlePolicy())
             yield collected
 
-    return harvests(), collector, Watchdog(collector, PATIENCE, lambda: game.time)
+    return steps(), collector, Watchdog(collector, TIMEOUT, lambda: game.time)
 
 
 def score(episodes=4, **rules):
-    harvests, _, watchdog = playing(*((name, 0, rule) for name, rule in rules.items()))
-    return score_behaviors(harvests, rules, episodes, 60, watchdog)
+    steps, _, watchdog = playing(*((name, 0, rule) for name, rule in rules.items()))
+    return score_behaviors(steps, rules, episodes, 60, watchdog)
 
 
 def match(first, second):
-    harvests, collector, watchdog = playing(("A", 0, first), ("A", 1, second))
-    return play_matches(harvests, collector, {"A": Still()}, {"A": Still()}, 4, watchdog)
+    steps, collector, watchdog = playing(("A", 0, first), ("A", 1, second))
+    return play_matches(steps, collector, {"A": IdlePolicy()}, {"A": IdlePolicy()}, 4, watchdog)
 
 
 def every(length):
@@ -104,7 +104,7 @@ def test_an_agent_that_vanishes_is_named_and_made_up_for(caplog):
     assert "An agent of 'A' asked for no decision in 10 s" in caplog.text
 
 
-def test_a_long_episode_and_a_slow_agent_are_waited_for_aloud(caplog):
+def test_a_long_episode_and_a_slow_agent_are_waited_for_with_a_notice(caplog):
     caplog.set_level("INFO")
     scores = score(1, A=every(90), B=lambda time: ([], []) if time % 8 else every(40)(time))
     assert [each.episodes for each in scores.values()] == [1, 1]
@@ -113,9 +113,9 @@ def test_a_long_episode_and_a_slow_agent_are_waited_for_aloud(caplog):
 
 
 def test_a_paused_game_loses_no_episode():
-    harvests, collector, _ = playing(("A", 0, endless))
-    awaited = next(collected.begun for collected in harvests if collected.begun)
-    watchdog = Watchdog(collector, PATIENCE, iter(range(1000)).__next__)
+    steps, collector, _ = playing(("A", 0, endless))
+    awaited = next(collected.begun for collected in steps if collected.begun)
+    watchdog = Watchdog(collector, TIMEOUT, iter(range(1000)).__next__)
     assert not any(watchdog.vanished(CollectResult(), awaited) for _ in range(500))
 
 

@@ -1,4 +1,4 @@
-"""A watchdog for tests whose harvests come from no game."""
+"""A watchdog for tests whose episodes come from no game."""
 
 from trainers.evaluation.watchdog import Watchdog
 from trainers.rollout.collector import LocalCollector

@@ -2,22 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from trainers.errors import GameError, ModelError
+from trainers.evaluation.sampler import EpisodeSampler
 from trainers.evaluation.watchdog import UnscorableError, Watchdog
 from trainers.rollout.collector import Collector
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.trajectory import CollectResult, EpisodeKey, NewBehavior
 from trainers.runs.confidence import share_interval
 
-IDLE_MATCHES = 20  # per table, passed over while others still owe theirs, before quotas rise
-UNDECIDED = 1000  # episodes per table that may end before the first match does
+MAX_WITHOUT_RESULT = 1000  # episodes per group that may end before the first match does
 
 
 class WinRate(NamedTuple):
-    """How matches went. In `rate` a draw counts half; `low` and `high` bound it at 95%."""
+    """Match results. In `rate` a draw counts half; `low` and `high` are Wilson's 95% interval."""
 
     wins: int
     draws: int
@@ -28,7 +28,7 @@ class WinRate(NamedTuple):
 
 
 def win_rate(results: Iterable[float]) -> WinRate:
-    """Sum up results of 1, 0.5 and 0. Without any, the figures are NaN."""
+    """Summarize results of 1, 0.5 and 0. Without any, the figures are NaN."""
     counts = Counter(results)
     wins, draws, losses = counts[1], counts[0.5], counts[0]
     if not (played := counts.total()):
@@ -38,7 +38,7 @@ def win_rate(results: Iterable[float]) -> WinRate:
 
 
 def play_matches(
-    harvests: Iterator[CollectResult],
+    steps: Iterator[CollectResult],
     collector: Collector,
     ours: Mapping[str, ModelPolicy],
     theirs: Mapping[str, ModelPolicy] | ModelPolicy,
@@ -46,106 +46,96 @@ def play_matches(
     watchdog: Watchdog,
 ) -> WinRate:
     """Score our models against theirs. A single model plays each behavior that it fits."""
-    new_behaviors = _lineup(harvests, watchdog)
-    if not new_behaviors:
+    behaviors = _find_behaviors(steps, watchdog)
+    if not behaviors:
         return win_rate(())
-    rivals = _cast(theirs, new_behaviors)
-    teams = sorted({team for new_behavior in new_behaviors for team in new_behavior.teams})
-    rival_teams = {team for each in new_behaviors if each.behavior in rivals for team in each.teams}
-    if not (sides := [team for team in teams if rival_teams - {team}]):
+    opponents = _opponent_models(theirs, behaviors)
+    teams = sorted({team for each in behaviors for team in each.teams})
+    their_teams = {team for each in behaviors if each.behavior in opponents for team in each.teams}
+    if not (sides := [team for team in teams if their_teams - {team}]):
         raise GameError(f"A match needs two teams, and the game has only team {teams[0]}.")
 
-    def seat(behavior: str, side: int) -> None:
+    def set_policies(behavior: str, side: int) -> None:
         for team in (None, *teams):  # None stands for any team that has not appeared yet
-            models = ours if team == side else {**ours, **rivals}
+            models = ours if team == side else {**ours, **opponents}
             collector.set_policy(behavior, models[behavior], team)
 
-    def seating_latecomers(side: int) -> Iterator[CollectResult]:
-        for collected in harvests:
-            new_behaviors.extend(collected.new_behaviors)
-            for new_behavior in collected.new_behaviors:
-                rivals.update(_cast(theirs, new_behaviors))
-                seat(new_behavior.behavior, side)
+    def with_late_behaviors(side: int) -> Iterator[CollectResult]:
+        for collected in steps:
+            behaviors.extend(collected.new_behaviors)
+            for each in collected.new_behaviors:
+                opponents.update(_opponent_models(theirs, behaviors))
+                set_policies(each.behavior, side)
             yield collected
 
     results: list[float] = []
     for index, side in enumerate(sides):
-        for new_behavior in new_behaviors:
-            seat(new_behavior.behavior, side)
+        for each in behaviors:
+            set_policies(each.behavior, side)
         collector.reset()
-        judged = next(each.behavior for each in new_behaviors if side in each.teams)
-        wanted = (matches + index) // len(sides)
-        results += _results(seating_latecomers(side), judged, side, wanted, watchdog)
+        scored = next(each.behavior for each in behaviors if side in each.teams)
+        share = (matches + index) // len(sides)
+        results += _results(with_late_behaviors(side), scored, side, share, watchdog)
     return win_rate(results)
 
 
-def _lineup(harvests: Iterator[CollectResult], watchdog: Watchdog) -> list[NewBehavior]:
-    """Play until an episode has ended, by when both sides must have shown themselves."""
-    new_behaviors: dict[str, NewBehavior] = {}
+def _find_behaviors(steps: Iterator[CollectResult], watchdog: Watchdog) -> list[NewBehavior]:
+    """Play until an episode has ended, by when both sides must have appeared."""
+    behaviors: dict[str, NewBehavior] = {}
     playing: set[EpisodeKey] = set()
-    for collected in harvests:
-        new_behaviors |= {
-            new_behavior.behavior: new_behavior for new_behavior in collected.new_behaviors
-        }
+    for collected in steps:
+        behaviors |= {each.behavior: each for each in collected.new_behaviors}
         for key in collected.begun:  # in a game of turns, the second team comes later
-            known = new_behaviors[key.behavior]
-            new_behaviors[key.behavior] = known._replace(teams=tuple({*known.teams, key.team}))
+            known = behaviors[key.behavior]
+            behaviors[key.behavior] = known._replace(teams=tuple({*known.teams, key.team}))
         playing.update(collected.begun)
         playing.difference_update(collected.abandoned, watchdog.vanished(collected, playing))
         if collected.finished:
-            return list(new_behaviors.values())
-        if new_behaviors and watchdog.idle:
+            return list(behaviors.values())
+        if behaviors and watchdog.idle:
             raise GameError("No match can be played: every agent left before an episode ended.")
     return []
 
 
-def _cast(
-    theirs: Mapping[str, ModelPolicy] | ModelPolicy, new_behaviors: Iterable[NewBehavior]
+def _opponent_models(
+    theirs: Mapping[str, ModelPolicy] | ModelPolicy, behaviors: Iterable[NewBehavior]
 ) -> dict[str, ModelPolicy]:
-    """Give the rival's model for each behavior that has one. One given by name must fit."""
-    cast, problems = {}, []
-    for behavior, spec, *_ in new_behaviors:
+    """Return the opponent's model for each behavior that has one. One given by name must fit."""
+    models, problems = {}, []
+    for behavior, spec, *_ in behaviors:
         if isinstance(theirs, ModelPolicy):
             try:
                 theirs.check_fits(behavior, spec)
-                cast[behavior] = theirs
+                models[behavior] = theirs
             except ModelError as error:
                 problems.append(str(error))
         elif behavior in theirs:
             theirs[behavior].check_fits(behavior, spec)
-            cast[behavior] = theirs[behavior]
+            models[behavior] = theirs[behavior]
         else:
-            problems.append(f"The rival has no model for the behavior {behavior!r}.")
-    if not cast:
+            problems.append(f"The opponent has no model for the behavior {behavior!r}.")
+    if not models:
         raise ModelError("\n".join(problems))
-    return cast
+    return models
 
 
 def _results(
-    harvests: Iterator[CollectResult], behavior: str, team: int, wanted: int, watchdog: Watchdog
+    steps: Iterator[CollectResult], behavior: str, team: int, matches: int, watchdog: Watchdog
 ) -> list[float]:
-    """Take equally many matches from each group or lone agent, so that short ones gain nothing."""
+    """Return the results of a team's matches, equally many from each group or ungrouped agent.
 
-    def table(key: EpisodeKey, group: int) -> object:
-        return group or key.agent
-
-    results: list[float] = []
-    taken: Counter[object] = Counter()
-    ranks: dict[object, int] = {}
-    playing: dict[EpisodeKey, object] = {}
-    passed_over = undecided = 0
-    at_once = 1  # the most tables in play, since a game may make new agents for each match
-    while len(results) < wanted and (collected := next(harvests, None)) is not None:
+    Only the last agent of a group to end has a result, so matches are picked as they end.
+    """
+    sampler = EpisodeSampler(matches)
+    playing: dict[EpisodeKey, Hashable] = {}
+    without_result = 0
+    while not sampler.complete and (collected := next(steps, None)) is not None:
         for key, group in collected.begun.items():
             if (key.behavior, key.team) == (behavior, team):
-                playing[key] = table(key, group)
-                ranks.setdefault(playing[key], len(ranks))
-        at_once = max(at_once, len(set(playing.values())))
-        for key in (
-            *collected.finished,
-            *collected.abandoned,
-            *watchdog.vanished(collected, playing),
-        ):
+                playing[key] = group or key.agent
+        sampler.add_sources(playing.values())
+        vanished = watchdog.vanished(collected, playing)
+        for key in (*collected.finished, *collected.abandoned, *vanished):
             playing.pop(key, None)
         if watchdog.idle:
             raise UnscorableError(behavior, f"the game plays on with no agent of its team {team}.")
@@ -153,21 +143,13 @@ def _results(
             if (key.behavior, key.team) != (behavior, team):
                 continue
             if episode.result is None:
-                undecided += 1
-                continue
-            own = table(key, episode.group)
-            rank, tables = ranks.setdefault(own, len(ranks)), len(ranks)
-            update_interval = math.ceil((wanted - rank) / tables) + passed_over // (
-                IDLE_MATCHES * at_once
-            )
-            if taken[own] < update_interval and len(results) < wanted:
-                taken[own] += 1
-                results.append(0.5 if episode.interrupted else episode.result)
+                without_result += 1
             else:
-                passed_over += 1
-        if not results and undecided > UNDECIDED * at_once:
+                sampler.offer(key, episode.group or key.agent)
+                sampler.end(key, 0.5 if episode.interrupted else episode.result)
+        if not sampler.values and without_result > MAX_WITHOUT_RESULT * sampler.concurrent:
             raise GameError(
-                f"{undecided} episodes of {behavior!r} have ended, but no match has. A group's "
-                "match ends when all its agents have, as after EndGroupEpisode()."
+                f"{without_result} episodes of {behavior!r} have ended, but no match has. A "
+                "group's match ends when all its agents have, as after EndGroupEpisode()."
             )
-    return results
+    return sampler.values

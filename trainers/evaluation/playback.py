@@ -20,7 +20,7 @@ def play_models(
     emit: Observer,
     stop: StopRequest,
 ) -> Iterator[CollectResult]:
-    """Play in the curriculum's current lessons, yielding each harvest until told to stop."""
+    """Play in the curriculum's current lessons, yielding each collector step until stopped."""
     collector.set_parameters(curriculum.parameters(), curriculum.stage)
     steps: Counter[str] = Counter()
     try:

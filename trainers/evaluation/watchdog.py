@@ -1,4 +1,4 @@
-"""Noticing, while scoring, the episodes that will never end."""
+"""Detecting, during evaluation, the episodes that will never end."""
 
 import logging
 import time
@@ -25,38 +25,38 @@ class UnscorableError(GameError):
 
 
 @dataclass
-class _Watched:
+class _AwaitedEpisode:
     decisions: int
     found_at: float
     decided_at: float
 
 
 class Watchdog:
-    """Follows the episodes that a score waits for, and says so when the wait is long.
+    """Follows the episodes that a score waits for, and logs when the wait is long.
 
-    An agent has vanished if the game plays on for `patience` seconds without it. Time in which
+    An agent has vanished if the game plays on for `timeout` seconds without it. Time in which
     the game sends nothing, as at a breakpoint, does not count.
     """
 
     def __init__(
         self,
         collector: LocalCollector,
-        patience: float,
+        timeout: float,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._collector, self._patience, self._clock = collector, patience, clock
+        self._collector, self._timeout, self._clock = collector, timeout, clock
         self._checked_at = self._waiting_since = clock()
         self._notice_after = NOTICE_SECONDS
         self._messages = 0
-        self._played = self._awaited_at = 0.0  # in seconds of play, like the times in `_Watched`
-        self._watched: dict[EpisodeKey, _Watched] = {}
+        self._played = self._awaited_at = 0.0  # in seconds of play, as in `_AwaitedEpisode`
+        self._watched: dict[EpisodeKey, _AwaitedEpisode] = {}
         self._lost_at: dict[str, float] = {}  # by behavior, since its last finished episode
         self._warned: set[str] = set()
 
     @property
     def idle(self) -> bool:
-        """Tell whether the game has played on for `patience` seconds with no awaited episode."""
-        return self._played - self._awaited_at > self._patience
+        """Whether the game has played on for `timeout` seconds with no awaited episode."""
+        return self._played - self._awaited_at > self._timeout
 
     def vanished(
         self, collected: CollectResult, awaited: Collection[EpisodeKey]
@@ -81,7 +81,7 @@ class Watchdog:
         if now - self._waiting_since > self._notice_after:
             self._notice_after *= 2
             self._report(now - self._waiting_since)
-        silent_since = self._played - self._patience
+        silent_since = self._played - self._timeout
         lost = [key for key, each in self._watched.items() if each.decided_at < silent_since]
         for key in lost:
             self._give_up(key)
@@ -98,7 +98,7 @@ class Watchdog:
                     f"an episode has passed the limit of {LONGEST_EPISODE:,} decisions. "
                     "Give its agents a Max Step, or end their episodes in the game.",
                 )
-            watched = earlier.get(key) or _Watched(decisions, self._played, self._played)
+            watched = earlier.get(key) or _AwaitedEpisode(decisions, self._played, self._played)
             if decisions != watched.decisions:
                 watched.decisions, watched.decided_at = decisions, self._played
             self._watched[key] = watched
@@ -115,7 +115,7 @@ class Watchdog:
         )
 
     def _give_up(self, key: EpisodeKey) -> None:
-        silence = f"asked for no decision in {self._patience:g} s (--timeout-wait)"
+        silence = f"asked for no decision in {self._timeout:g} s (--timeout-wait)"
         if self._watched[key].found_at > self._lost_at.setdefault(key.behavior, self._played):
             raise UnscorableError(
                 key.behavior, f"one agent after another {silence}, and no episode has ended."
