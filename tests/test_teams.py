@@ -55,9 +55,9 @@ def reward_of(path, scene):
 @pytest.fixture(scope="module")
 def tennis(tmp_path_factory):
     """A run whose rackets shrink once its ELO passes 1250."""
-    gate = {"behavior": "Tennis", "measure": "elo", "threshold": 1250}
+    criteria = {"behavior": "Tennis", "measure": "elo", "threshold": 1250}
     lessons = [
-        {"name": "Wide", "value": 0.35, "completion_criteria": gate},
+        {"name": "Wide", "value": 0.35, "completion_criteria": criteria},
         {"name": "Narrow", "value": 0.3},
     ]
     settings = scene_settings(
@@ -79,22 +79,22 @@ def test_self_play_beats_a_script_that_it_never_met_and_that_beats_its_early_sel
     assert reward_of(run.models(early)["Tennis"], "tennis") < -0.3
 
 
-def test_self_play_beats_its_early_self_and_is_level_with_its_present_self(tennis, capsys):
+def test_self_play_beats_its_early_self_and_ties_with_its_present_self(tennis, capsys):
     run, _, early = tennis
 
-    def against(rival, *more):
+    def against(opponent, *more):
         where = f"--results-dir={run.path.parent}", "--run-id=tennis", "--seed=2"
-        main(["evaluate", *where, "--episodes=300", f"--against={rival}", *more])
+        main(["evaluate", *where, "--episodes=300", f"--against={opponent}", *more])
         return capsys.readouterr().out
 
     assert json.loads(against(early, "--json"))["low"] > 0.8
-    level = json.loads(against("tennis", "--json"))
-    assert level["wins"] + level["draws"] + level["losses"] == 300
-    assert 0.4 < level["rate"] < 0.6
+    tied = json.loads(against("tennis", "--json"))
+    assert tied["wins"] + tied["draws"] + tied["losses"] == 300
+    assert 0.4 < tied["rate"] < 0.6
     assert "Win rate, with a draw as half" in against(run.path / "Tennis.onnx")
 
 
-def test_the_rating_rises_opens_a_gate_and_reaches_tensorboard(tennis):
+def test_the_rating_rises_ends_a_lesson_and_reaches_tensorboard(tennis):
     run, events, _ = tennis
     (change,) = only(LessonChanged, events)
     assert change.explanation.startswith("The ELO of Tennis is 125")
@@ -144,7 +144,7 @@ def test_poca_makes_the_sacrifice_and_ppo_with_the_same_settings_does_not(tmp_pa
 
 @pytest.fixture
 def contest(monkeypatch, tmp_path):
-    """Train on a game of `contests.py`, and give the win rates over the untrained models."""
+    """Train on a game of `contests.py`, and return the win rates over the untrained models."""
 
     def contest(game, **behaviors):
         monkeypatch.setitem(SCENES, "contest", f"tests.support.contests:{game}")
@@ -163,7 +163,7 @@ def contest(monkeypatch, tmp_path):
     return contest
 
 
-BRAIN = {
+BEHAVIOR = {
     "hyperparameters": {"batch_size": 96, "buffer_size": 383, "learning_rate": 3e-3},
     "network_settings": {"hidden_units": 16, "num_layers": 1},
     "self_play": {"save_steps": 1000, "team_change": 2000, "swap_steps": 500},
@@ -177,16 +177,16 @@ def test_poca_in_self_play_learns_from_group_rewards_what_only_memory_holds(
 ):
     if memory:  # a long run's path, which no other test takes
         monkeypatch.setattr("trainers.algorithms.poca.trainer.STEPS_WORTH_COMPILING", 0)
-    network = BRAIN["network_settings"] | {"memory": memory}
-    brain = BRAIN | {"trainer_type": "poca", "network_settings": network, "max_steps": 10_000}
-    (rate,) = contest("Recall", Recall=brain)
+    network = BEHAVIOR["network_settings"] | {"memory": memory}
+    behavior = BEHAVIOR | {"trainer_type": "poca", "network_settings": network, "max_steps": 10_000}
+    (rate,) = contest("Recall", Recall=behavior)
     assert rate > SURE if memory else rate < CHANCE
 
 
 def test_ppo_and_sac_learn_in_turns_under_two_names(contest):
     sac = {"batch_size": 64, "learning_rate": 3e-3, "steps_per_update": 8, "init_entcoef": 0.05}
-    red = BRAIN | {"max_steps": 5000}
-    blue = BRAIN | {"max_steps": 5000, "trainer_type": "sac", "hyperparameters": sac}
+    red = BEHAVIOR | {"max_steps": 5000}
+    blue = BEHAVIOR | {"max_steps": 5000, "trainer_type": "sac", "hyperparameters": sac}
     assert min(contest("RedAndBlue", Red=red, Blue=blue)) > SURE
 
 
@@ -196,7 +196,7 @@ def test_poca_learns_on_when_groups_grow_and_shrink(tmp_path):
     trainer_state = build_trainer(TrainerContext("A", ANSWER, settings, rng))
     policy = SnapshotPolicy(trainer_state.snapshot, ANSWER, rng)
 
-    def with_mates(count):
+    def with_groupmates(count):
         shape = (41, count)
         seen, nothing = np.ones((*shape, 1), np.float32), np.zeros((*shape, 0), np.float32)
         chosen, present = np.zeros((*shape, 1), np.int32), rng.random(shape) < 0.5
@@ -204,5 +204,5 @@ def test_poca_learns_on_when_groups_grow_and_shrink(tmp_path):
         return played(policy, ANSWER, 40, rng)._replace(mates=mates)
 
     for counts in ([1, 1], [1, 4], [2, 2]):
-        report = trainer_state.update([with_mates(count) for count in counts], 100)
+        report = trainer_state.update([with_groupmates(count) for count in counts], 100)
         assert report.scalars["Losses/Baseline Loss"] > 0

@@ -1,4 +1,4 @@
-"""Self-play's books, with policies that bid a fixed number and so can be told apart."""
+"""Self-play, with policies that bid a fixed number and so can be told apart."""
 
 import json
 
@@ -39,8 +39,8 @@ def bidder(bid):
     return SnapshotPolicy(Snapshot(bid, GRAPH, {"bid": np.float32([[bid]])}), BID, None)
 
 
-class Season:
-    """Does a controller's part. Every brain starts by bidding `bid`."""
+class Training:
+    """Stands in for the controller. Every behavior starts by bidding `bid`."""
 
     def __init__(self, game, *, saved=None, bid=0, finished=(), plain=(), **self_play):
         options = {"save_steps": NEVER, "swap_steps": NEVER, "play_against_latest_model_ratio": 0}
@@ -75,15 +75,15 @@ class Season:
 
 def test_only_the_learning_team_is_learned_from_reported_and_given_new_policies():
     game = Auction(*SYMMETRIC)
-    season = Season(game).improve(1).play(5)
-    assert season.learned == season.episodes == [("A", 0)] * 5
+    training = Training(game).improve(1).play(5)
+    assert training.learned == training.episodes == [("A", 0)] * 5
     assert game.bids == [[1, 0]] * 5
 
 
 def test_teams_take_turns_with_a_reset_between():
     game = Auction(*SYMMETRIC)
-    season = Season(game, team_change=3).improve(1).play(9)
-    assert [team for _, team in season.learned] == [0, 0, 0, 1, 1, 1, 0, 0, 0]
+    training = Training(game, team_change=3).improve(1).play(9)
+    assert [team for _, team in training.learned] == [0, 0, 0, 1, 1, 1, 0, 0, 0]
     assert game.bids == [[1, 0]] * 3 + [[0, 1]] * 3 + [[1, 0]] * 3
     assert game.restarts == 3
 
@@ -92,66 +92,66 @@ def test_teams_take_turns_with_a_reset_between():
 def test_opponents_come_from_the_window_or_are_the_latest(ratio, met):
     game = Auction(*SYMMETRIC)
     options = {"save_steps": 100, "window": 2, "play_against_latest_model_ratio": ratio}
-    season = Season(game, swap_steps=4, team_change=NEVER, **options)
+    training = Training(game, swap_steps=4, team_change=NEVER, **options)
     for bid in (1, 2, 3):
-        season.improve(bid).play(100)
-    season.improve(9).play(96)
+        training.improve(bid).play(100)
+    training.improve(9).play(96)
     opponents = [theirs for _, theirs in game.bids]
     assert set(opponents[-88:]) == met
     assert {at % 4 for at in np.flatnonzero(np.diff(opponents))} == {0}  # every fourth match
 
 
-def test_a_win_moves_the_rating_by_the_surprise_and_a_win_over_oneself_does_not():
-    season = Season(Auction(*SYMMETRIC)).improve(1)
-    assert season.play(1).ratings == {"A": 1200.5}
-    assert season.play(1).ratings["A"] == pytest.approx(1200.5 + 1 - 1 / (1 + 10 ** (-1 / 400)))
-    mirror = Season(Auction(*SYMMETRIC), play_against_latest_model_ratio=1).improve(1)
+def test_a_win_moves_the_rating_by_elos_rule_and_a_win_over_oneself_does_not():
+    training = Training(Auction(*SYMMETRIC)).improve(1)
+    assert training.play(1).ratings == {"A": 1200.5}
+    assert training.play(1).ratings["A"] == pytest.approx(1200.5 + 1 - 1 / (1 + 10 ** (-1 / 400)))
+    mirror = Training(Auction(*SYMMETRIC), play_against_latest_model_ratio=1).improve(1)
     assert mirror.play(5).ratings == {"A": 1200}
 
 
-def test_a_team_of_two_brains_rates_each_against_its_own_past():
+def test_a_team_of_two_behaviors_rates_each_against_its_own_past():
     game = Auction(("A", 0), ("B", 0), ("A", 1), ("B", 1))
-    season = Season(game, play_against_latest_model_ratio=1).improve(1).improve(1, "B")
-    assert season.play(5).ratings == {"A": 1200, "B": 1200}
+    training = Training(game, play_against_latest_model_ratio=1).improve(1).improve(1, "B")
+    assert training.play(5).ratings == {"A": 1200, "B": 1200}
 
 
-def test_two_brains_take_turns_and_trade_rating():
+def test_two_behaviors_take_turns_and_trade_rating():
     game = Auction(*ASYMMETRIC)
-    season = Season(game, team_change=2, play_against_latest_model_ratio=1)
-    season.improve(5).improve(1, "B").play(6)
-    assert "".join(name for name, _ in season.learned) == "AABBAA"
+    training = Training(game, team_change=2, play_against_latest_model_ratio=1)
+    training.improve(5).improve(1, "B").play(6)
+    assert "".join(name for name, _ in training.learned) == "AABBAA"
     assert game.bids[2:] == [[5, 1]] * 4
-    assert season.ratings["A"] - 1200 == pytest.approx(1200 - season.ratings["B"])
-    assert season.ratings["A"] > 1202.9
+    assert training.ratings["A"] - 1200 == pytest.approx(1200 - training.ratings["B"])
+    assert training.ratings["A"] > 1202.9
 
 
-def test_a_brain_that_has_finished_gives_up_its_turns():
-    season = Season(Auction(*ASYMMETRIC), team_change=2).play(1)
-    season.self_play.stop_storing("A")
-    assert "".join(name for name, _ in season.play(6).learned) == "AABBBBB"
+def test_a_behavior_that_has_finished_gives_up_its_turns():
+    training = Training(Auction(*ASYMMETRIC), team_change=2).play(1)
+    training.self_play.stop_storing("A")
+    assert "".join(name for name, _ in training.play(6).learned) == "AABBBBB"
 
 
-def test_a_brain_that_had_finished_before_a_resume_is_still_a_rated_opponent():
-    season = Season(Auction(*ASYMMETRIC), finished="A").improve(1, "B").play(4)
-    assert season.learned[1:] == [("B", 1)] * 3
-    assert season.ratings["B"] > 1201
+def test_a_behavior_that_had_finished_before_a_resume_is_still_a_rated_opponent():
+    training = Training(Auction(*ASYMMETRIC), finished="A").improve(1, "B").play(4)
+    assert training.learned[1:] == [("B", 1)] * 3
+    assert training.ratings["B"] > 1201
 
 
-def test_a_brain_without_self_play_learns_all_the_time():
-    season = Season(Auction(*SYMMETRIC, ("B", 1)), plain="B", team_change=2).play(4)
-    assert season.learned.count(("B", 1)) == 4
-    assert season.ratings.keys() == {"A"}
+def test_a_behavior_without_self_play_learns_all_the_time():
+    training = Training(Auction(*SYMMETRIC, ("B", 1)), plain="B", team_change=2).play(4)
+    assert training.learned.count(("B", 1)) == 4
+    assert training.ratings.keys() == {"A"}
 
 
 def test_the_turn_passes_on_when_the_learning_team_is_gone():
-    saved = Season(Auction(*SYMMETRIC), team_change=2).play(2).saved()
-    season = Season(Auction(("A", 0), ("A", 2)), saved=saved, team_change=2).play(4)
-    assert season.learned == [("A", 2)] * 2
+    saved = Training(Auction(*SYMMETRIC), team_change=2).play(2).saved()
+    training = Training(Auction(("A", 0), ("A", 2)), saved=saved, team_change=2).play(4)
+    assert training.learned == [("A", 2)] * 2
 
 
 def test_a_team_that_is_outnumbered_keeps_its_whole_turn():
     game = Auction(("A", 0), ("B", 1), ("B", 2), ("B", 3))
-    assert Season(game, team_change=2).play(3).learned == [("A", 0), ("A", 0), ("B", 1)]
+    assert Training(game, team_change=2).play(3).learned == [("A", 0), ("A", 0), ("B", 1)]
 
 
 class Siege(LockstepEnvironment):
@@ -183,27 +183,27 @@ class Siege(LockstepEnvironment):
 
 @pytest.mark.parametrize(("minions", "period"), [(32, 1), (64, 3)])
 def test_a_side_with_long_episodes_keeps_its_turn_against_a_crowd(minions, period):
-    season = Season(Siege(minions, period), team_change=120)
-    while ("B", 1) not in season.learned:
-        season.play(1)
-    assert season.episodes[:3] == [("A", 0), ("A", 0), ("B", 1)]
+    training = Training(Siege(minions, period), team_change=120)
+    while ("B", 1) not in training.learned:
+        training.play(1)
+    assert training.episodes[:3] == [("A", 0), ("A", 0), ("B", 1)]
 
 
 def test_the_turn_passes_on_from_a_side_that_falls_silent_in_an_episode():
     game = Siege(4, period=NEVER)
-    season = Season(game, team_change=20).play(15)
-    assert not season.learned
-    assert ("B", 1) in season.play(10).learned
+    training = Training(game, team_change=20).play(15)
+    assert not training.learned
+    assert ("B", 1) in training.play(10).learned
 
 
 def test_each_other_team_draws_its_own_opponent_and_is_rated_as_it():
     game = Auction(("A", 0), ("A", 1), ("A", 2))
     options = {"swap_steps": 8, "team_change": NEVER, "play_against_latest_model_ratio": 0.5}
-    season = Season(game, **options).improve(1).play(4)
+    training = Training(game, **options).improve(1).play(4)
     gains = {}
     for _ in range(20):  # one of the four matches between swaps. The snapshot bids 0, the latest 1.
-        before = season.play(3).ratings["A"]
-        gain = season.play(1).ratings["A"] - before
+        before = training.play(3).ratings["A"]
+        gain = training.play(1).ratings["A"] - before
         gains.setdefault(tuple(game.bids[-1][1:]), gain)
     assert gains == pytest.approx({(0, 0): 0.5, (0, 1): 0.25, (1, 0): 0.25, (1, 1): 0}, abs=0.02)
 
@@ -222,17 +222,17 @@ def test_the_steps_that_a_reset_cuts_off_do_not_shorten_the_next_turn(sides):
         def _advance(self, actions):
             return self._show(np.zeros(2, np.float32))
 
-    season = Season(Crowded(*sides), team_change=3).play(12 + 3)  # each reset takes one
-    assert [team for _, team in season.episodes] == [0, 0, 0, 1, 1, 1] * 2
+    training = Training(Crowded(*sides), team_change=3).play(12 + 3)  # each reset takes one
+    assert [team for _, team in training.episodes] == [0, 0, 0, 1, 1, 1] * 2
 
 
 def test_the_rating_the_pool_and_the_turn_survive_a_resume():
     options = {"save_steps": 2, "team_change": 5, "window": 2}
-    first = Season(Auction(*SYMMETRIC), **options)
+    first = Training(Auction(*SYMMETRIC), **options)
     for bid in (1, 2, 3, 4):
         first.improve(bid).play(2)
     saved, game = first.saved(), Auction(*SYMMETRIC)
-    second = Season(game, saved=saved, bid=9, **options)
+    second = Training(game, saved=saved, bid=9, **options)
     assert second.saved()["A"].values == saved["A"].values
     assert [array.item() for array in second.saved()["A"].arrays.values()] == [3, 4]
     assert [team for _, team in second.play(3).learned] == [1, 1, 0]
@@ -240,9 +240,9 @@ def test_the_rating_the_pool_and_the_turn_survive_a_resume():
     assert 1 < second.ratings["A"] - first.ratings["A"] < 1.5
 
 
-def test_the_pool_of_a_brain_that_sits_out_a_run_is_kept():
-    saved = Season(Auction(*ASYMMETRIC)).improve(1).play(3).saved("AB")
-    later = Season(Auction(("A", 0)), saved=saved).play(1).saved("AB")
+def test_the_pool_of_a_behavior_that_sits_out_a_run_is_kept():
+    saved = Training(Auction(*ASYMMETRIC)).improve(1).play(3).saved("AB")
+    later = Training(Auction(("A", 0)), saved=saved).play(1).saved("AB")
     assert later["B"].values == saved["B"].values
     assert later["B"].arrays.keys() == saved["B"].arrays.keys() != set()
 
@@ -257,6 +257,6 @@ def test_the_pool_of_a_brain_that_sits_out_a_run_is_kept():
 )
 def test_a_rating_that_cannot_move_is_explained_once(caplog, sides, interrupted, cause):
     game = Auction(*sides, interrupted=interrupted)
-    season = Season(game, plain="B").improve(1).play(self_play_collector.PATIENCE + 5)
-    assert (season.ratings["A"] == 1200) == bool(cause)
+    training = Training(game, plain="B").improve(1).play(self_play_collector.UNRATED_EPISODES + 5)
+    assert (training.ratings["A"] == 1200) == bool(cause)
     assert [cause in message for message in caplog.messages] == [True] * bool(cause)

@@ -3,20 +3,20 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from trainers.self_play.opponents import Opponent, OpponentPool, rate
+from trainers.self_play.opponents import Opponent, OpponentPool, update_elo
 from trainers.settings.behavior import SelfPlaySettings
 
 
 @pytest.mark.parametrize(("result", "change"), [(1, 10 / 11), (0.5, 9 / 22), (0, -1 / 11)])
 def test_400_points_are_odds_of_ten_to_one(result, change):
     learner, opponent = Opponent({}, 1000), Opponent({}, 1400)
-    rate(learner, [[opponent]], result)
+    update_elo(learner, [[opponent]], result)
     assert (learner.rating, opponent.rating) == pytest.approx((1000 + change, 1400 - change))
 
 
-def test_the_teams_of_one_brain_share_its_change():
+def test_the_teams_of_one_behavior_share_its_change():
     learner, first, second, other = (Opponent({}, 1000) for _ in range(4))
-    rate(learner, [[first, second], [other]], 1)
+    update_elo(learner, [[first, second], [other]], 1)
     changes = [each.rating - 1000 for each in (learner, first, second, other)]
     assert changes == [0.5, -0.25, -0.25, -0.5]
 
@@ -28,9 +28,9 @@ def test_hard_opponents_are_met_more_often(power, share):
     pool.save()
     easy, hard = pool.past
     for result in [1, 1, 0, 1] * 100:
-        rate(pool.latest, [[easy]], result)
-        rate(pool.latest, [[hard]], 1 - result)
-    drawn = Counter(pool.draw(rng) is hard for _ in range(2000))
+        update_elo(pool.latest, [[easy]], result)
+        update_elo(pool.latest, [[hard]], 1 - result)
+    drawn = Counter(pool.sample(rng) is hard for _ in range(2000))
     assert drawn[True] / 2000 == pytest.approx(share, abs=0.03)
 
 
@@ -40,5 +40,5 @@ def test_a_window_that_has_shrunk_keeps_the_newest():
         pool.latest.arrays = {"w": np.full(1, weight)}
         pool.save()
     smaller = OpponentPool(SelfPlaySettings(window=2), {"w": np.zeros(1)})
-    smaller.restore(*pool.state())
+    smaller.load_state_dict(*pool.state_dict())
     assert [each.arrays["w"].item() for each in smaller.past] == [2, 3]

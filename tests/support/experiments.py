@@ -24,7 +24,7 @@ def git(*words):
 
 
 def commit(text):
-    """Commit `game.txt` in the current folder, and give the hash."""
+    """Commit `game.txt` in the current folder, and return the hash."""
     git("init", "-q")
     Path("game.txt").write_text(text)
     git("add", "game.txt")

@@ -1,1 +1,1 @@
-"""Brains that play against each other: self-play in training, and matches between models."""
+"""Self-play: training a behavior against snapshots of its own policy, with ELO ratings."""

@@ -13,7 +13,7 @@ from trainers.rollout.collector import Collector
 from trainers.rollout.policy import Policy, SnapshotPolicy
 from trainers.rollout.trajectory import CollectResult, Trajectory, TrajectorySpec
 from trainers.runs.state import BrainState
-from trainers.self_play.opponents import PREFIX, Opponent, OpponentPool, rate
+from trainers.self_play.opponents import PREFIX, Opponent, OpponentPool, update_elo
 from trainers.settings.behavior import SelfPlaySettings
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import RunSettings
@@ -22,15 +22,15 @@ from trainers.specs import BehaviorSpec
 logger = logging.getLogger(__name__)
 
 OPPONENT = -1  # an opponent's snapshot version, by which its trajectories are known
-PATIENCE = 500  # episodes, after which a brain that has had no rated match draws a warning
-SILENCE = 1000  # messages from each player, within which a team that is playing decides
-_NO_OPPONENT = "no other team has a brain with self_play. Give each side its own Team Id"
+UNRATED_EPISODES = 500  # a behavior that has had no rated match by then gets a warning
+MAX_SILENT_MESSAGES = 1000  # from each player; a team that is playing decides within these
+_NO_OPPONENT = "no other team has a behavior with self_play. Give each side its own Team Id"
 _NO_RESULT = "no match has ended but by a time limit. A group's match ends with its last agent"
 
 
 @dataclass
 class SelfPlayBehavior:
-    """A brain in self-play."""
+    """The self-play state of one behavior."""
 
     settings: SelfPlaySettings
     spec: BehaviorSpec
@@ -39,16 +39,16 @@ class SelfPlayBehavior:
     teams: set[int]
     learning: bool  # false once it has reached `max_steps`
     opponents: dict[int | None, Opponent] = field(init=False)  # by team; None is any new one
-    patience: float = PATIENCE
+    episodes_to_warning: float = UNRATED_EPISODES
     since_save: int = 0
     since_change: int = 0
     since_swap: int = 0  # of its opponents' steps, as the others are of its own
 
 
 class SelfPlayCollector:
-    """A `Collector` that passes on only the learning team's experience of brains in self-play.
+    """A `Collector` that passes on only the learning team's trajectories.
 
-    Other brains pass through untouched.
+    This is ML-Agents' `GhostTrainer`. Behaviors without `self_play` pass through untouched.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class SelfPlayCollector:
             for name, state in saved.items()
             if "self_play" in state.values
         }
-        self._members: dict[str, SelfPlayBehavior] = {}
+        self._behaviors: dict[str, SelfPlayBehavior] = {}
         self._first_teams: dict[str, tuple[int, ...]] = {}
         self._team: int | None = None
         # The opponents' decisions and requests since the learning team last decided.
@@ -73,7 +73,7 @@ class SelfPlayCollector:
 
     @property
     def seconds(self) -> Mapping[str, float]:
-        """Give the collector's times."""
+        """The wrapped collector's times."""
         return self._collector.seconds
 
     def add_behavior(
@@ -83,43 +83,39 @@ class SelfPlayCollector:
         policy: Policy,
         trajectory_spec: TrajectorySpec | None = None,
     ) -> None:
-        """Enroll a brain that trains with self-play. The lowest team of the first learns first."""
+        """Add a behavior. The lowest team of the first one with self-play learns first."""
         own = self._settings.behaviors.get(behavior, self._settings.default_settings)
         if not (own and own.self_play and isinstance(policy, SnapshotPolicy)):
             self._collector.add_behavior(behavior, spec, policy, trajectory_spec)
             return
-        # A brain that has finished is still an opponent, whose trajectories time its swaps.
+        # A behavior that has finished is still an opponent, whose trajectories time its swaps.
         self._collector.add_behavior(
             behavior, spec, policy, trajectory_spec or TrajectorySpec(own.time_horizon)
         )
-        teams, pool = (
-            self._first_teams[behavior],
-            OpponentPool(own.self_play, policy.snapshot.arrays),
-        )
-        member = SelfPlayBehavior(
-            own.self_play, spec, policy, pool, set(teams), trajectory_spec is not None
-        )
+        teams, learning = set(self._first_teams[behavior]), trajectory_spec is not None
+        pool = OpponentPool(own.self_play, policy.snapshot.arrays)
+        state = SelfPlayBehavior(own.self_play, spec, policy, pool, teams, learning)
         first = min(teams)
         if behavior in self._saved:
             arrays, values = self._saved.pop(behavior)
-            member.pool.restore(arrays, values)
-            member.since_save, member.since_change = values["since_save"], values["since_change"]
+            state.pool.load_state_dict(arrays, values)
+            state.since_save, state.since_change = values["since_save"], values["since_change"]
             first = values["learning_team"]
-        self._members[behavior] = member
+        self._behaviors[behavior] = state
         self._team = first if self._team is None else self._team
-        self._swap(behavior)
+        self._swap_opponents(behavior)
 
     def set_policy(self, behavior: str, policy: Policy, team: int | None = None) -> None:
-        """Give a new policy to the learning team. Opponents keep theirs until they are swapped."""
-        if (member := self._members.get(behavior)) and isinstance(policy, SnapshotPolicy):
-            member.policy, member.pool.latest.arrays = policy, policy.snapshot.arrays
+        """Set the learning team's policy. Opponents keep theirs until they are swapped."""
+        if (state := self._behaviors.get(behavior)) and isinstance(policy, SnapshotPolicy):
+            state.policy, state.pool.latest.arrays = policy, policy.snapshot.arrays
             team = self._team
         self._collector.set_policy(behavior, policy, team)
 
     def stop_storing(self, behavior: str) -> None:
-        """Take a brain out of the turns to learn. It stays an opponent."""
-        if member := self._members.get(behavior):
-            member.learning = False
+        """Stop a behavior from learning. It stays an opponent."""
+        if state := self._behaviors.get(behavior):
+            state.learning = False
         else:
             self._collector.stop_storing(behavior)
 
@@ -138,26 +134,25 @@ class SelfPlayCollector:
     def collect(self) -> CollectResult:
         """Play, rate the matches that ended, and change snapshots, opponents and teams when due."""
         collected = self._collector.collect()
-        for new_behavior in collected.new_behaviors:
-            self._first_teams[new_behavior.behavior] = new_behavior.teams
-        if self._members:
+        self._first_teams |= {each.behavior: each.teams for each in collected.new_behaviors}
+        if self._behaviors:
             for key in collected.begun:
-                if member := self._members.get(key.behavior):
-                    member.teams.add(key.team)
-            self._rate(collected)  # before any swap, so that the right opponent answers for a match
-            self._time_turn(collected)
-            self._time_silence(collected)
-            collected.trajectories = list(filter(self._count, collected.trajectories))
+                if state := self._behaviors.get(key.behavior):
+                    state.teams.add(key.team)
+            self._update_ratings(collected)  # before any swap, so that the right opponent is rated
+            self._count_team_steps(collected)
+            self._count_silence(collected)
+            collected.trajectories = list(filter(self._count_and_keep, collected.trajectories))
             if self._turn_is_over():
                 self._change_team()
         return collected
 
     def add_to(self, states: Mapping[str, BrainState]) -> dict[str, BrainState]:
-        """Put each pool, with its ratings and the learning team, into its brain's state."""
+        """Put each pool, with its ratings and the learning team, into its behavior's state."""
         own = dict(self._saved)
-        for name, member in self._members.items():
-            arrays, values = member.pool.state()
-            counts = {"since_save": member.since_save, "since_change": member.since_change}
+        for name, state in self._behaviors.items():
+            arrays, values = state.pool.state_dict()
+            counts = {"since_save": state.since_save, "since_change": state.since_change}
             own[name] = arrays, values | counts | {"learning_team": self._team}
         return dict(states) | {
             name: replace(
@@ -168,18 +163,18 @@ class SelfPlayCollector:
             for name, (arrays, values) in own.items()
         }
 
-    def _time_turn(self, collected: CollectResult) -> None:
+    def _count_team_steps(self, collected: CollectResult) -> None:
         """Count this turn's steps. Those that a reset cut off may be of the turn before."""
         cut_off = {(key.behavior, key.episode) for key in collected.abandoned}
         for trajectory in collected.trajectories:
             (behavior, _), episode, _ = trajectory.origin
-            member = self._members.get(behavior)
-            if member and (behavior, episode) not in cut_off and not _is_opponents(trajectory):
-                member.since_change += trajectory.steps
+            state = self._behaviors.get(behavior)
+            if state and (behavior, episode) not in cut_off and not _is_from_opponent(trajectory):
+                state.since_change += trajectory.steps
 
-    def _time_silence(self, collected: CollectResult) -> None:
+    def _count_silence(self, collected: CollectResult) -> None:
         """Count how long the opponents have played without the learning team."""
-        sides = [side for side in collected.decisions if side.name in self._members]
+        sides = [side for side in collected.decisions if side.name in self._behaviors]
         if any(side.team == self._team for side in sides):
             self._decisions.clear()
             self._requests.clear()
@@ -188,103 +183,105 @@ class SelfPlayCollector:
             self._decisions[side] += collected.decisions[side]
             self._requests[side] += collected.requests[side]
 
-    def _count(self, trajectory: Trajectory) -> bool:
-        """Count a trajectory's steps, and tell whether it is one to learn from."""
+    def _count_and_keep(self, trajectory: Trajectory) -> bool:
+        """Count a trajectory's steps, and return whether it is one to learn from."""
         behavior = trajectory.origin.behavior.name
-        if not (member := self._members.get(behavior)):
+        if not (state := self._behaviors.get(behavior)):
             return True
-        if _is_opponents(trajectory):
-            member.since_swap += trajectory.steps
-            if member.since_swap >= member.settings.swap_steps:
-                self._swap(behavior)
+        if _is_from_opponent(trajectory):
+            state.since_swap += trajectory.steps
+            if state.since_swap >= state.settings.swap_steps:
+                self._swap_opponents(behavior)
             return False
-        member.since_save += trajectory.steps
-        if member.since_save >= member.settings.save_steps:
-            member.since_save %= member.settings.save_steps
-            member.pool.save()
+        state.since_save += trajectory.steps
+        if state.since_save >= state.settings.save_steps:
+            state.since_save %= state.settings.save_steps
+            state.pool.save()
         return True
 
-    def _rate(self, collected: CollectResult) -> None:
+    def _update_ratings(self, collected: CollectResult) -> None:
         """Rate the learning team's matches, and drop its opponents' episodes."""
         for key, episode in list(collected.finished.items()):
-            if not (member := self._members.get(key.behavior)):
+            if not (state := self._behaviors.get(key.behavior)):
                 continue
             if key.team != self._team:
                 del collected.finished[key]
                 continue
-            opponents = self._opponents(member)
+            opponents = self._opponents(state)
             if opponents and episode.result is not None and not episode.interrupted:
-                rate(member.pool.latest, opponents, episode.result)
-                member.patience = math.inf
-            member.patience -= 1
-            if member.patience == 0:
+                update_elo(state.pool.latest, opponents, episode.result)
+                state.episodes_to_warning = math.inf
+            state.episodes_to_warning -= 1
+            if state.episodes_to_warning == 0:
                 cause = _NO_RESULT if opponents else _NO_OPPONENT
                 logger.warning("%s: its ELO cannot move, since %s.", key.behavior, cause)
-        collected.ratings = {name: each.pool.latest.rating for name, each in self._members.items()}
+        collected.ratings = {
+            name: each.pool.latest.rating for name, each in self._behaviors.items()
+        }
 
-    def _opponents(self, member: SelfPlayBehavior) -> list[list[Opponent]]:
-        """List whom a brain is measured against: itself if it can be, or else the other brains."""
-        brains = [member] if member.teams - {self._team} else self._members.values()
+    def _opponents(self, state: SelfPlayBehavior) -> list[list[Opponent]]:
+        """List a behavior's own snapshots on other teams or, if none, the other behaviors'."""
+        opposing = [state] if state.teams - {self._team} else self._behaviors.values()
         return [
             [each.opponents.get(team, each.opponents[None]) for team in sorted(others)]
-            for each in brains
+            for each in opposing
             if (others := each.teams - {self._team})
         ]
 
     def _team_is_gone(self) -> bool:
-        """Tell whether the learning team has left the game, or never came back after a resume.
+        """Return whether the learning team has left the game, or never came back after a resume.
 
-        A crowd of opponents makes a turn's worth of decisions in a few messages, so both count.
+        Many opponents make `team_change` decisions in a few messages, so messages count too.
         """
-        turn = max(each.settings.team_change for each in self._members.values())
+        turn = max(each.settings.team_change for each in self._behaviors.values())
         env = self._settings.env_settings
-        longest = min(turn, SILENCE) * env.num_envs * max(env.workers, 1)
+        longest = min(turn, MAX_SILENT_MESSAGES) * env.num_envs * max(env.workers, 1)
         return self._decisions.total() > turn and max(self._requests.values()) > longest
 
     def _turn_is_over(self) -> bool:
         if self._team_is_gone():
             return True
-        learners = [each for each in self._members.values() if self._team in each.teams]
+        learners = [each for each in self._behaviors.values() if self._team in each.teams]
         return bool(learners) and (
             not any(each.learning for each in learners)
             or any(each.since_change >= each.settings.team_change for each in learners)
         )
 
     def _change_team(self) -> None:
-        members, current = self._members.values(), self._team or 0
+        behaviors, current = self._behaviors.values(), self._team or 0
         self._decisions.clear()
         self._requests.clear()
-        for member in members:
-            member.since_change = 0
-        learners = {team for each in members if each.learning for team in each.teams}
+        for state in behaviors:
+            state.since_change = 0
+        learners = {team for each in behaviors if each.learning for team in each.teams}
         if waiting := learners - {current}:
             self._team = min(waiting, key=lambda team: (team < current, team))
             logger.debug("Team %d learns now.", self._team)
-            for behavior in self._members:
-                self._swap(behavior)
+            for behavior in self._behaviors:
+                self._swap_opponents(behavior)
             self._collector.reset()
 
-    def _swap(self, behavior: str) -> None:
-        """Draw an opponent for each of a behavior's other teams, and hand out the policies."""
-        member = self._members[behavior]
-        # The first of the other teams shares its draw with any that has yet to appear.
-        drawing = None, *sorted(member.teams - {self._team})[1:]
-        member.opponents = {team: member.pool.draw(self._rng) for team in drawing}
-        member.since_swap = 0
+    def _swap_opponents(self, behavior: str) -> None:
+        """Sample an opponent for each of a behavior's other teams, and set all its policies."""
+        state = self._behaviors[behavior]
+        # The first of the other teams shares its opponent with any that has yet to appear.
+        sampled_teams = None, *sorted(state.teams - {self._team})[1:]
+        state.opponents = {team: state.pool.sample(self._rng) for team in sampled_teams}
+        state.since_swap = 0
         noisy = not self._settings.for_behavior(behavior).network_settings.deterministic
         policies = {
             team: SnapshotPolicy(
-                member.policy.snapshot._replace(version=OPPONENT, arrays=opponent.arrays),
-                member.spec,
+                state.policy.snapshot._replace(version=OPPONENT, arrays=opponent.arrays),
+                state.spec,
                 self._rng if noisy else None,
             )
-            for team, opponent in member.opponents.items()
+            for team, opponent in state.opponents.items()
         }
-        teams = {team for each in self._members.values() for team in each.teams}
+        teams = {team for each in self._behaviors.values() for team in each.teams}
         for team in (None, *sorted(teams - {self._team})):
             self._collector.set_policy(behavior, policies.get(team, policies[None]), team)
-        self._collector.set_policy(behavior, member.policy, self._team)
+        self._collector.set_policy(behavior, state.policy, self._team)
 
 
-def _is_opponents(trajectory: Trajectory) -> bool:
+def _is_from_opponent(trajectory: Trajectory) -> bool:
     return bool(trajectory.versions.min() == OPPONENT)
