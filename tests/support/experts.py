@@ -9,7 +9,7 @@ from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 
 def record(game, expert, folder, steps):
-    """Play `expert(decisions) -> (continuous, discrete)`, and give the folder as a `demo_path`."""
+    """Play `expert(decisions) -> (continuous, discrete)`. Return the folder as a `demo_path`."""
     with DemoRecorder(game, folder) as recorder:
         for _ in range(steps):
             (step,) = recorder.poll(0)

@@ -1,4 +1,4 @@
-"""Small parts for the tests of the model ensemble."""
+"""Contexts, stand-in models and trajectories for the tests of the model ensemble."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ LINE = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1))
 HYBRID = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, (2,)))
 
 
-def brief_for(spec, *, network=None, gamma=0.9, reward_function=None, **hyperparameters):
+def context_for(spec, *, network=None, gamma=0.9, reward_function=None, **hyperparameters):
     settings = BehaviorSettings.model_validate(
         {
             "trainer_type": "ensemble",
@@ -33,7 +33,7 @@ def network_for(context):
     return ActorCritic(context.spec, context.settings.network_settings, False, context.rng)
 
 
-class Known:
+class KnownModels:
     """Stands in for the models: `rules(states, actions)` gives the fields of a `Prediction`."""
 
     def __init__(self, rules, count):
@@ -43,15 +43,15 @@ class Known:
         return Prediction(*self.rules(states, actions))
 
 
-def imagination_for(context, rules):
+def simulator_for(context, rules):
     return ModelSimulator(
-        context, network_for(context), Known(rules, context.settings.ensemble.num_models)
+        context, network_for(context), KnownModels(rules, context.settings.ensemble.num_models)
     )
 
 
-def trajectory_of(seen, *, ending="horizon", episode=0, stage=0, spec=LINE, **fields):
+def trajectory_of(values, *, ending="horizon", episode=0, stage=0, spec=LINE, **fields):
     """A trajectory through the values of a single sensor. Fields not given are blank."""
-    steps, actions = len(seen) - 1, spec.actions
+    steps, actions = len(values) - 1, spec.actions
     blank = {
         "masks": np.ones((steps, sum(actions.branches)), bool),
         "memory": np.zeros((steps, 0), np.float32),
@@ -62,7 +62,7 @@ def trajectory_of(seen, *, ending="horizon", episode=0, stage=0, spec=LINE, **fi
         "rewards": np.zeros(steps, np.float32),
         "group_rewards": np.zeros(steps, np.float32),
     }
-    observations = [np.float32(seen).reshape(steps + 1, -1)]
+    observations = [np.float32(values).reshape(steps + 1, -1)]
     return Trajectory(
         EpisodeInfo(BehaviorId("A"), episode, stage), ending, observations, **blank | fields
     )

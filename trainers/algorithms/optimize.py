@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.networks.layers import Tensor, VariableReader
+from trainers.networks.policy_network import PolicyNetwork
 from trainers.specs import Array, BehaviorSpec
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
@@ -20,6 +21,23 @@ STACK_BYTES = 2**22
 SUPERVISED_CAPACITY = 32  # minibatches: enough to hide the cost of a call, and cheap to pad
 
 Nest = Any  # arrays or tensors in tuples, lists and records, as `tf.nest` takes them
+
+
+def variables_in(network: PolicyNetwork, *scopes: str) -> dict[str, keras.Variable]:
+    """Return the trainable variables whose names begin with one of `scopes`, such as "actor"."""
+    return {name: v for name, v in network.trainable.items() if name.split("/")[0] in scopes}
+
+
+def masked_mean(values: Tensor, loss_mask: Tensor) -> Tensor:
+    """Average values [N, ...] over N steps, weighted by `loss_mask` [N]."""
+    weights = tf.reshape(loss_mask, [-1] + [1] * (len(values.shape) - 1))
+    return tf.reduce_sum(values * weights, 0) / tf.reduce_sum(loss_mask)
+
+
+def flatten_steps(values: Tensor) -> Tensor:
+    """Reshape [B, T, ...] to [B * T, ...]."""
+    first, second, *rest = values.shape
+    return tf.reshape(values, [first * second, *rest])
 
 
 class Adam:

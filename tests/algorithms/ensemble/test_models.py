@@ -2,18 +2,20 @@ import keras
 import numpy as np
 import pytest
 
-from tests.support.imagining import HYBRID, LINE, brief_for, network_for, trajectory_of
+from tests.support.imagining import HYBRID, LINE, context_for, network_for, trajectory_of
 from trainers.algorithms.ensemble.dataset import TransitionDataset
 from trainers.algorithms.ensemble.fitting import DynamicsOptimizer, EarlyStopping
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
 
 
-def store_for(spec, capacity=10_000):
-    return TransitionDataset(network_for(brief_for(spec)), capacity, 0.2, np.random.default_rng(0))
+def dataset_for(spec, capacity=10_000):
+    return TransitionDataset(
+        network_for(context_for(spec)), capacity, 0.2, np.random.default_rng(0)
+    )
 
 
-def test_a_stored_step_has_the_games_actions_and_only_real_endings():
-    store = store_for(HYBRID)
+def test_a_stored_step_has_the_games_actions_and_only_terminal_endings():
+    dataset = dataset_for(HYBRID)
     played = {
         "continuous": np.float32([[1.5], [-9]]),
         "discrete": np.int32([[1], [0]]),
@@ -21,14 +23,14 @@ def test_a_stored_step_has_the_games_actions_and_only_real_endings():
         "rewards": np.float32([1, 2]),
         "group_rewards": np.float32([0, 10]),
     }
-    store.add(
+    dataset.add(
         [
             trajectory_of([5, 6, 7], spec=HYBRID, **played),
             trajectory_of([7, 8], spec=HYBRID, ending="interrupted"),
             trajectory_of([0, 1], spec=HYBRID, ending="terminal", episode=1),
         ]
     )
-    steps = store.steps
+    steps = dataset.steps
     np.testing.assert_equal(steps.states[:2], [[5, 1, 1], [6, 1, 0]])
     np.testing.assert_equal(steps.next_states[:, 0], [6, 7, 8, 1])
     np.testing.assert_allclose(steps.actions[:2], [[0.5, 0, 1], [-1, 1, 0]])
@@ -37,17 +39,17 @@ def test_a_stored_step_has_the_games_actions_and_only_real_endings():
     np.testing.assert_equal(steps.first, [True, False, False, True])
 
 
-def test_the_store_holds_out_whole_trajectories_and_keeps_the_newest():
-    store = store_for(LINE, capacity=200)
+def test_the_dataset_holds_out_whole_trajectories_and_keeps_the_newest():
+    dataset = dataset_for(LINE, capacity=200)
     for first in range(0, 60, 10):
-        store.add([trajectory_of([n] * 6, episode=n) for n in range(first, first + 10)])
+        dataset.add([trajectory_of([n] * 6, episode=n) for n in range(first, first + 10)])
     held, used = (
-        set(store.starts(held_out=part, of_episodes=False)[:, 0]) for part in (True, False)
+        set(dataset.starts(held_out=part, of_episodes=False)[:, 0]) for part in (True, False)
     )
     assert held | used == set(range(20, 60))
     assert not held & used
     assert 6 <= len(held) <= 10
-    assert len(store.starts(held_out=False, of_episodes=True)) == len(used)
+    assert len(dataset.starts(held_out=False, of_episodes=True)) == len(used)
 
 
 def test_each_network_stops_by_itself_and_goes_back_to_its_own_best():
@@ -85,12 +87,12 @@ def drift(rng, episode):
 
 @pytest.fixture(scope="module")
 def fitted():
-    rng, store = np.random.default_rng(0), store_for(HYBRID)
-    store.add([drift(rng, episode) for episode in range(200)])
-    settings = brief_for(HYBRID, num_models=3, model_hidden_units=32).settings.ensemble
+    rng, dataset = np.random.default_rng(0), dataset_for(HYBRID)
+    dataset.add([drift(rng, episode) for episode in range(200)])
+    settings = context_for(HYBRID, num_models=3, model_hidden_units=32).settings.ensemble
     models = DynamicsEnsemble(3, 3, 2, settings, rng)
-    fitter = DynamicsOptimizer(models, settings, rng)
-    return models, fitter, store.steps, fitter.fit(store.steps, lambda: False)
+    optimizer = DynamicsOptimizer(models, settings, rng)
+    return models, optimizer, dataset.steps, optimizer.fit(dataset.steps, lambda: False)
 
 
 def predict(models, position, push):
@@ -101,7 +103,7 @@ def predict(models, position, push):
 
 def test_the_models_learn_the_change_the_masks_the_reward_and_the_ending(fitted):
     models, _, _, fit = fitted
-    assert (fit.losses < 0.4 * fit.idle_loss).all()
+    assert (fit.losses < 0.4 * fit.no_change_loss).all()
     assert len(set(fit.losses)) == 3
     states, rewards, endings = predict(models, 0.1, -0.3)
     np.testing.assert_allclose(states[:, 0], -0.2, atol=0.03)
@@ -125,9 +127,9 @@ def test_predictions_stay_within_the_range_seen(fitted):
     np.testing.assert_equal(predict(models, 50, 9)[0][:, 0], steps.next_states[:, 0].max())
 
 
-def test_a_stop_ends_a_fit_after_the_stretch_in_progress(fitted):
-    models, fitter, steps, _ = fitted
+def test_a_stop_ends_a_fit_after_the_stack_in_progress(fitted):
+    models, optimizer, steps, _ = fitted
     before, answers = models.state_dict(), iter([False, True])
-    fitter.restart()
-    assert fitter.fit(steps, lambda: next(answers)).steps == 50
+    optimizer.restart()
+    assert optimizer.fit(steps, lambda: next(answers)).steps == 50
     models.load_state_dict(before)

@@ -2,20 +2,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.imagining import HYBRID, LINE, brief_for, imagination_for
-from trainers.algorithms.ensemble.optimizers import (
-    OPTIMIZERS,
-    GradientAscent,
-    actor_variables,
-    resample,
-)
+from tests.support.imagining import HYBRID, LINE, context_for, simulator_for
+from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, GradientAscent, resample
 from trainers.algorithms.ensemble.simulator import lambda_returns
 from trainers.algorithms.ensemble.trust_region import (
     conjugate_gradient,
-    fisher_product,
+    fisher_vector_product,
     mean_kl,
     trust_region_step,
 )
+from trainers.algorithms.optimize import variables_in
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.errors import SettingsError
 from trainers.networks.actions import ActionDistribution
@@ -51,22 +47,22 @@ def test_training_mixes_the_models_at_every_step_and_a_vote_keeps_them_apart():
         number = tf.range(3.0)[:, None] + tf.zeros_like(states[..., 0])
         return states + 100, number, tf.fill(number.shape, 0.5)
 
-    brief = brief_for(LINE, num_models=3, rollout_length=30, vote_length=2, gamma=0.5)
-    imagination = imagination_for(brief, counting)
-    draw = imagination.draw(np.float32(np.arange(50))[:, None], 6 * 30)
-    rollouts = imagination.roll_out(draw)
+    context = context_for(LINE, num_models=3, rollout_length=30, vote_length=2, gamma=0.5)
+    simulator = simulator_for(context, counting)
+    noise = simulator.sample_noise(np.float32(np.arange(50))[:, None], 6 * 30)
+    rollouts = simulator.roll_out(noise)
     assert [set(each) for each in rollouts.rewards.numpy().T] == [{0, 1, 2}] * 6
-    np.testing.assert_equal(rollouts.next_states[-1].numpy(), draw.starts + 3000)
-    scores = imagination.scores(imagination.draw_for_each_model(np.zeros((4, 1), np.float32)))
+    np.testing.assert_equal(rollouts.next_states[-1].numpy(), noise.starts + 3000)
+    scores = simulator.scores(simulator.sample_noise_per_model(np.zeros((4, 1), np.float32)))
     np.testing.assert_allclose(scores, [0, 1.25, 2.5])  # k, then k if it goes on, discounted
 
 
-def test_no_value_is_believed_that_the_rewards_could_not_add_up_to():
-    brief = brief_for(LINE, num_models=1, rollout_length=1, normalize_rewards=False)
-    imagination = imagination_for(brief, lambda s, _: (s, 0 * s[..., 0], 0 * s[..., 0]))
-    imagination.rescale(np.float32([1, 2]))
-    imagination.network.trainable["critic/value/bias"].assign([1e6])
-    imagined = imagination.imagine(imagination.draw(np.zeros((1, 1), np.float32), 1))
+def test_values_are_clipped_to_what_the_rewards_could_add_up_to():
+    context = context_for(LINE, num_models=1, rollout_length=1, normalize_rewards=False)
+    simulator = simulator_for(context, lambda s, _: (s, 0 * s[..., 0], 0 * s[..., 0]))
+    simulator.rescale(np.float32([1, 2]))
+    simulator.network.trainable["critic/value/bias"].assign([1e6])
+    imagined = simulator.imagine(simulator.sample_noise(np.zeros((1, 1), np.float32), 1))
     np.testing.assert_allclose(imagined.returns, [0.9 * 2 / (1 - 0.9)], rtol=1e-5)
 
 
@@ -74,17 +70,17 @@ def test_bptt_gives_the_known_gradient_of_a_linear_system():
     """With a = kx and x' = x + a, the return of -x'² is -Σ gamma^(t-1) x² (1 + k)^2t."""
     shape = {"hidden_units": 1, "activation": "relu", "scale_actions": False}
     options = {"num_models": 1, "rollout_length": 3, "lambd": 1, "policy_optimizer": "bptt"}
-    brief = brief_for(LINE, network=shape, **options)
-    imagination, start, k = imagination_for(brief, linear), 2.0, -0.25
-    weights = imagination.network.trainable
+    context = context_for(LINE, network=shape, **options)
+    simulator, start, k = simulator_for(context, linear), 2.0, -0.25
+    weights = simulator.network.trainable
     for variable in weights.values():
         variable.assign(np.zeros(variable.shape))
     weights["actor/dense_0/from_sensor_0/kernel"].assign([[1]])
     weights["actor/head/mean/kernel"].assign([[k]])
 
-    draw = imagination.draw(np.float32([[start]]), 3)
-    draw = tf.nest.map_structure(tf.constant, draw._replace(normal=0 * draw.normal))
-    gradients, _, _ = GradientAscent(brief, imagination).policy_gradient(draw, 0.0)
+    noise = simulator.sample_noise(np.float32([[start]]), 3)
+    noise = tf.nest.map_structure(tf.constant, noise._replace(normal=0 * noise.normal))
+    gradients, _, _ = GradientAscent(context, simulator).policy_gradient(noise, 0.0)
     slope = sum(0.9 ** (t - 1) * start**2 * 2 * t * (1 + k) ** (2 * t - 1) for t in (1, 2, 3))
     found = dict(zip(weights, gradients, strict=False))
     np.testing.assert_allclose(found["actor/head/mean/kernel"], [[slope]], rtol=1e-5)
@@ -105,8 +101,10 @@ def test_conjugate_gradient_solves_a_small_system():
 
 @pytest.fixture
 def policy():
-    imagination = imagination_for(brief_for(HYBRID, network={"hidden_units": 3}), quiz)
-    return (lambda: imagination.policy(SIGNS)), actor_variables(imagination.network)
+    simulator = simulator_for(context_for(HYBRID, network={"hidden_units": 3}), quiz)
+    return (lambda: simulator.policy(SIGNS)), list(
+        variables_in(simulator.network, "actor").values()
+    )
 
 
 def test_the_fisher_product_agrees_with_the_dense_matrix(policy):
@@ -125,7 +123,7 @@ def test_the_fisher_product_agrees_with_the_dense_matrix(policy):
         own[2:, 2:] -= np.outer(chances, chances)
         dense += jacobian.T @ own @ jacobian / len(SIGNS)
     vector = np.random.default_rng(0).standard_normal(len(dense), np.float32)
-    product = fisher_product(lambda: mean_kl(old, distribution()), variables, vector)
+    product = fisher_vector_product(lambda: mean_kl(old, distribution()), variables, vector)
     np.testing.assert_allclose(product, dense @ vector, atol=1e-5)
 
 
@@ -164,12 +162,12 @@ def test_a_trust_region_step_that_finds_no_gain_changes_nothing(policy):
 @pytest.mark.parametrize("name", ["trpo", "vpg", "bptt"])
 def test_each_optimizer_learns_hybrid_actions_and_their_value(name):
     sizes = {"batch_size": 128, "buffer_size": 512, "rollout_length": 2, "num_models": 1}
-    brief = brief_for(HYBRID, policy_optimizer=name, target_kl=0.05, **sizes)
-    imagination = imagination_for(brief, quiz)
-    optimizer, network = OPTIMIZERS[name](brief, imagination), imagination.network
+    context = context_for(HYBRID, policy_optimizer=name, target_kl=0.05, **sizes)
+    simulator = simulator_for(context, quiz)
+    optimizer, network = OPTIMIZERS[name](context, simulator), simulator.network
 
     def score():
-        return imagination.roll_out(imagination.draw(SIGNS, 2000)).rewards[0].numpy().mean()
+        return simulator.roll_out(simulator.sample_noise(SIGNS, 2000)).rewards[0].numpy().mean()
 
     untrained = network.state_dict() | optimizer.adam.state_dict()
     optimizer.compile(SIGNS)
@@ -178,7 +176,7 @@ def test_each_optimizer_learns_hybrid_actions_and_their_value(name):
     for _ in range(30):
         optimizer.update(SIGNS, ScheduledValues(0.03, 0, 0.2))
     assert score() > 1.8
-    np.testing.assert_allclose(imagination.values(SIGNS), score(), atol=0.15)
+    np.testing.assert_allclose(simulator.values(SIGNS), score(), atol=0.15)
 
 
 def test_compiling_keeps_what_the_normalizer_learns_meanwhile():
@@ -190,10 +188,10 @@ def test_compiling_keeps_what_the_normalizer_learns_meanwhile():
         return linear(states, actions)
 
     primed, options = np.array([[9.0], [5], [4]]), {"num_models": 1, "rollout_length": 1}
-    brief = brief_for(LINE, network={"normalize": True}, policy_optimizer="vpg", **options)
-    imagination = imagination_for(brief, priming)
-    normalizer = imagination.network.normalizer
-    GradientAscent(brief, imagination).compile(np.zeros((1, 1), np.float32))
+    context = context_for(LINE, network={"normalize": True}, policy_optimizer="vpg", **options)
+    simulator = simulator_for(context, priming)
+    normalizer = simulator.network.normalizer
+    GradientAscent(context, simulator).compile(np.zeros((1, 1), np.float32))
     np.testing.assert_equal(normalizer.moments[0], primed)
 
 
@@ -204,10 +202,10 @@ def test_a_reward_function_sees_sensors_and_the_games_actions():
             100 * moved + actions.continuous[:, 0] + 10 * tf.cast(actions.discrete[:, 0], "float")
         )
 
-    brief = brief_for(HYBRID, reward_function=reward, num_models=1, rollout_length=1)
-    imagination = imagination_for(brief, lambda s, a: (s + 1, *quiz(s, a)[1:]))
-    draw = imagination.draw(np.float32([[0, 0, 1]]), 1)  # only the second choice is allowed
-    rollouts = imagination.roll_out(draw._replace(normal=np.float32([[[50]]])))
+    context = context_for(HYBRID, reward_function=reward, num_models=1, rollout_length=1)
+    simulator = simulator_for(context, lambda s, a: (s + 1, *quiz(s, a)[1:]))
+    noise = simulator.sample_noise(np.float32([[0, 0, 1]]), 1)  # only the second choice is allowed
+    rollouts = simulator.roll_out(noise._replace(normal=np.float32([[[50]]])))
     np.testing.assert_allclose(rollouts.rewards, [[100 + 1 + 10]])
 
 
@@ -221,4 +219,4 @@ def test_a_reward_function_sees_sensors_and_the_games_actions():
 )
 def test_a_faulty_reward_function_is_refused_at_once(reward, hint):
     with pytest.raises(SettingsError, match=hint):
-        imagination_for(brief_for(LINE, reward_function=reward), linear)
+        simulator_for(context_for(LINE, reward_function=reward), linear)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from tests.support.imagining import LINE, brief_for, trajectory_of
+from tests.support.imagining import LINE, context_for, trajectory_of
 from tests.support.quizzes import echo, quiz_settings
 from trainers import api
-from trainers.algorithms.ensemble.optimizers import Progress
+from trainers.algorithms.ensemble.optimizers import PolicyUpdate
 from trainers.algorithms.ensemble.trainer import EnsembleTrainer
 from trainers.envs.base import PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
@@ -27,7 +27,7 @@ SMALL = {
 
 
 class Quizzes(LockstepEnvironment):
-    """The same quiz for two brains."""
+    """The same quiz for two behaviors."""
 
     def __init__(self, seed):
         super().__init__("quizzes")
@@ -61,7 +61,7 @@ def test_an_ensemble_learns_from_steps_too_few_for_ppo(run):
     assert 0.4 < scores["PPO"].mean < 0.9
 
 
-def test_the_api_hands_a_reward_function_to_its_brain(tmp_path):
+def test_the_api_hands_a_reward_function_to_its_behavior(tmp_path):
     settings = quiz_settings(tmp_path, trainer_type="ensemble")
     with pytest.raises(
         SettingsError, match=r"'Quiz' cannot train: its reward function .* \(7, 1\)"
@@ -85,7 +85,7 @@ class Scripted:
 
     def __init__(self, trainer):
         self.network, self.script, self.moments = trainer.network, iter(()), None
-        trainer._optimizer, trainer._imagination.scores = self, self.scores
+        trainer._optimizer, trainer._simulator.scores = self, self.scores
 
     def scores(self, _):
         return np.full(3, next(self.script, 0))
@@ -94,13 +94,13 @@ class Scripted:
         self.moments = self.network.normalizer.moments
         for variable in self.network.trainable.values():
             variable.assign_add(np.ones(variable.shape))
-        return Progress(1, 0, 0)
+        return PolicyUpdate(1, 0, 0)
 
 
 def learner_for(stopping=lambda: False):
     options = SMALL | {"updates_per_vote": 2, "vote_patience": 2, "model_restart_rounds": 2}
-    brief = brief_for(LINE, network={"normalize": True}, **options)
-    return Learner("A", LINE, brief.settings, np.random.SeedSequence(0), stopping=stopping)
+    context = context_for(LINE, network={"normalize": True}, **options)
+    return Learner("A", LINE, context.settings, np.random.SeedSequence(0), stopping=stopping)
 
 
 @pytest.fixture(scope="module")
@@ -132,13 +132,13 @@ def play_round(learner, *stages, level=0):
 def test_when_patience_runs_out_the_best_policy_returns_and_the_critic_goes_on(fresh):
     learner, scripted, _ = fresh
     scripted.script = iter([0, 1, 2, 1, 1])
-    figures = play_round(learner)
-    assert (figures["Updates Accepted"], figures["Updates Tried"]) == (4, 8)
+    metrics = play_round(learner)
+    assert (metrics["Updates Accepted"], metrics["Updates Tried"]) == (4, 8)
     arrays = learner.trainer_state.arrays
     assert (arrays["actor/head/mean/bias"], arrays["critic/value/bias"]) == (4, 8)
 
 
-def test_the_policy_is_judged_with_the_normalizer_that_it_will_play_with(fresh):
+def test_the_policy_is_validated_with_the_normalizer_that_it_will_play_with(fresh):
     learner, scripted, _ = fresh
     play_round(learner)
     play_round(learner, level=100)
@@ -164,13 +164,13 @@ def test_a_new_lesson_forgets_the_old_steps_and_what_the_models_made_of_them(fre
     name = "ensemble/models/change/dense_0/bias"
     play_round(learner)
     assert learner.trainer_state.arrays[name].any()
-    figures = play_round(learner, 0, 0, 0, 1, 1, 0, 0)
-    assert figures["Stored Steps"] == 20
-    assert "Updates Tried" not in figures
+    metrics = play_round(learner, 0, 0, 0, 1, 1, 0, 0)
+    assert metrics["Stored Steps"] == 20
+    assert "Updates Tried" not in metrics
     assert not learner.trainer_state.arrays[name].any()
-    figures = play_round(learner, 1, 1, 1, 0, 1, 1, 1)
-    assert figures["Stored Steps"] == 80
-    assert figures["Updates Tried"]
+    metrics = play_round(learner, 1, 1, 1, 0, 1, 1, 1)
+    assert metrics["Stored Steps"] == 80
+    assert metrics["Updates Tried"]
 
 
 def test_a_rollback_does_not_bring_back_the_models_of_an_old_lesson(fresh, monkeypatch):
@@ -178,7 +178,7 @@ def test_a_rollback_does_not_bring_back_the_models_of_an_old_lesson(fresh, monke
 
     def diverge(*_):
         scripted.network.trainable["critic/value/bias"].assign([np.nan])
-        return Progress(1, 0, 0)
+        return PolicyUpdate(1, 0, 0)
 
     play_round(learner)
     monkeypatch.setattr(scripted, "update", diverge)
@@ -186,8 +186,8 @@ def test_a_rollback_does_not_bring_back_the_models_of_an_old_lesson(fresh, monke
         learner.add(trajectory_of(np.arange(11), stage=1))
     assert not learner.learn()
     monkeypatch.undo()
-    figures = play_round(learner, *[1] * 7)
-    assert "Predicted Return" not in figures
+    metrics = play_round(learner, *[1] * 7)
+    assert "Predicted Return" not in metrics
     assert learner.trainer_state.arrays["ensemble/models/fits"] == 1
 
 
@@ -204,9 +204,9 @@ def test_the_models_start_afresh_every_few_rounds_and_rounds_grow(fresh):
 def test_a_stop_skips_the_work_and_keeps_the_steps(fresh):
     learner, _, stops = fresh
     stops.append("interrupted")
-    figures = play_round(learner)
-    assert figures["Stored Steps"] == 70
-    assert "Fit Steps" not in figures
+    metrics = play_round(learner)
+    assert metrics["Stored Steps"] == 70
+    assert "Fit Steps" not in metrics
 
 
 def test_a_stop_between_updates_goes_back_to_the_last_policy_that_passed(fresh):
@@ -222,7 +222,7 @@ def test_a_stop_between_updates_goes_back_to_the_last_policy_that_passed(fresh):
     assert learner.trainer_state.arrays["actor/head/mean/bias"] == 0
 
 
-def test_the_store_and_the_models_survive_a_resume(fresh):
+def test_the_dataset_and_the_models_survive_a_resume(fresh):
     learner, _, _ = fresh
     play_round(learner, *[3] * 7)
     state, resumed = learner.state({}, 3), learner_for()
@@ -231,7 +231,7 @@ def test_the_store_and_the_models_survive_a_resume(fresh):
     assert len(state.arrays["ensemble/store/rewards"]) == 70
 
 
-def test_a_checkpoint_holds_the_store(run):
+def test_a_checkpoint_holds_the_dataset(run):
     folder = run[0].checkpoint_settings
     arrays = api.load_run(f"{folder.results_dir}/{folder.run_id}").checkpoint().brains["Ensemble"]
     assert arrays.arrays["ensemble/store/ended"].sum() == 320
@@ -242,7 +242,7 @@ def test_a_checkpoint_holds_the_store(run):
 def test_other_sensors_are_refused_with_the_reason(shape, reason):
     spec = BehaviorSpec((ObservationSpec((2,)), ObservationSpec(shape, "Eye")), ActionSpec(1))
     with pytest.raises(SettingsError, match=f"only vector observations.*'Eye'.*{reason}"):
-        EnsembleTrainer(brief_for(spec))
+        EnsembleTrainer(context_for(spec))
 
 
 def test_a_run_shorter_than_a_round_still_learns(fresh, monkeypatch):
@@ -250,7 +250,7 @@ def test_a_run_shorter_than_a_round_still_learns(fresh, monkeypatch):
     short = learner.settings.model_copy(update={"max_steps": 40})
     trainer = learner.trainer_state.trainer
     monkeypatch.setattr(learner, "settings", short)
-    monkeypatch.setattr(trainer, "_brief", trainer._brief._replace(settings=short))
-    figures = play_round(learner, *[0] * 4)
-    assert figures["Updates Tried"]
-    assert figures["Policy/Learning Rate"] == pytest.approx(short.ensemble.learning_rate)
+    monkeypatch.setattr(trainer, "_context", trainer._context._replace(settings=short))
+    metrics = play_round(learner, *[0] * 4)
+    assert metrics["Updates Tried"]
+    assert metrics["Policy/Learning Rate"] == pytest.approx(short.ensemble.learning_rate)

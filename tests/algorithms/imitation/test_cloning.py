@@ -36,11 +36,14 @@ def demos(tmp_path_factory):
 
 
 def test_the_loss_is_worked_out_by_hand():
-    errors, real = tf.constant([[1.0, 3.0], [0.0, 2.0], [9.0, 9.0]]), tf.constant([1.0, 1.0, 0.0])
+    errors, loss_mask = (
+        tf.constant([[1.0, 3.0], [0.0, 2.0], [9.0, 9.0]]),
+        tf.constant([1.0, 1.0, 0.0]),
+    )
     log_probs = tf.constant([[-1.0], [-2.0], [-9.0]])
-    assert float(cloning_loss(errors, log_probs, real)) == (5 + 1 + 2 + 2) / 2
-    assert float(cloning_loss(errors, log_probs[:, :0], real)) == (5 + 2) / 2
-    assert float(cloning_loss(errors[:, :0], log_probs, real)) == (1 + 2) / 2
+    assert float(cloning_loss(errors, log_probs, loss_mask)) == (5 + 1 + 2 + 2) / 2
+    assert float(cloning_loss(errors, log_probs[:, :0], loss_mask)) == (5 + 2) / 2
+    assert float(cloning_loss(errors[:, :0], log_probs, loss_mask)) == (1 + 2) / 2
 
 
 @pytest.mark.parametrize("allowed", [2, 5])
@@ -56,8 +59,10 @@ def test_only_the_choices_that_the_recorded_mask_allowed_compete(allowed):
         action_info={"vector_actions_deprecated": [0]},
     )
     demo = Demo(Path("a.demo"), None, brain("Quiz", branches=(5,)), [step, step], True)
-    cloner = CloningOptimizer(context, network, RolloutBatch(recorded_episodes(demo, spec), 1), 1)
-    assert cloner.learn(1, 0.0)[TAG] == pytest.approx(np.log(allowed))
+    optimizer = CloningOptimizer(
+        context, network, RolloutBatch(recorded_episodes(demo, spec), 1), 1
+    )
+    assert optimizer.learn(1, 0.0)[TAG] == pytest.approx(np.log(allowed))
 
 
 def test_cloning_alone_learns_a_remembered_aim_and_its_control_does_not(tmp_path):
@@ -151,13 +156,13 @@ def test_the_first_update_clones_at_the_whole_rate_however_few_the_steps(demos, 
     assert rates == [0.01]
 
 
-def test_recordings_of_another_game_are_refused(tmp_path, demos):
+def test_demonstrations_of_another_game_are_refused(tmp_path, demos):
     settings = quiz_settings(tmp_path, behavioral_cloning={"demo_path": demos})
     with pytest.raises(DemoError, match=r"'Quiz' cannot train: .* does not fit"):
         api.train(settings, env=echo())
 
 
-def test_offline_bc_needs_recordings():
+def test_offline_bc_needs_demonstrations():
     settings = BehaviorSettings(trainer_type="offline_bc")
     with pytest.raises(SettingsError, match="needs a demo_path"):
         CloningOnlyTrainer(TrainerContext("Quiz", aim().spec, settings, np.random.default_rng(0)))

@@ -54,7 +54,7 @@ def test_a_forbidden_choice_is_allowed_and_an_impossible_one_ignored(caplog):
     (episode,) = episodes(records, branches=(3, 2), declared=(3, 2))
     assert episode.masks.tolist() == [[True, True, False, False, True]]
     assert episode.discrete.tolist() == [[1, NO_CHOICE]]
-    assert "ignoring 1 choices" in caplog.text
+    assert "ignoring 1 discrete actions" in caplog.text
 
 
 def test_actuators_that_the_header_leaves_out_still_fit():

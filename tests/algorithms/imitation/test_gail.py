@@ -29,17 +29,17 @@ def test_the_maths_is_worked_out_by_hand():
     half, three_quarters = 0.0, math.log(3)
     rewards = gail.imitation_reward(tf.constant([half, three_quarters, 1e9]))
     np.testing.assert_allclose(rewards, np.log([2, 4, 1e7]), rtol=1e-6)
-    loss = gail.discrimination_loss(tf.constant([half]), tf.constant([three_quarters]))
+    loss = gail.discriminator_loss(tf.constant([half]), tf.constant([three_quarters]))
     assert float(loss) == pytest.approx(math.log(2) + math.log(4 / 3))
-    slopes = [tf.constant([[3.0], [0.0]]), tf.constant([[[4.0, 0.0]], [[0.0, 1.0]]])]
-    assert float(gail.gradient_penalty(slopes)) == pytest.approx(((5 - 1) ** 2 + 0) / 2)
-    divergence = gail.information(tf.constant([[2.0, 0.0]]), tf.constant([0.0, math.log(2)]))
+    gradients = [tf.constant([[3.0], [0.0]]), tf.constant([[[4.0, 0.0]], [[0.0, 1.0]]])]
+    assert float(gail.gradient_penalty(gradients)) == pytest.approx(((5 - 1) ** 2 + 0) / 2)
+    divergence = gail.bottleneck_kl(tf.constant([[2.0, 0.0]]), tf.constant([0.0, math.log(2)]))
     assert float(divergence) == pytest.approx(2 + (4 - 1) / 2 - math.log(2))
 
 
 def test_an_image_has_one_norm_for_all_its_pixels():
-    slopes = [tf.fill((1, 2, 3, 6), 0.5)]  # a norm of 3
-    assert float(gail.gradient_penalty(slopes)) == pytest.approx((3 - 1) ** 2)
+    gradients = [tf.fill((1, 2, 3, 6), 0.5)]  # a norm of 3
+    assert float(gail.gradient_penalty(gradients)) == pytest.approx((3 - 1) ** 2)
 
 
 def test_a_normalized_discriminators_penalty_does_not_depend_on_units(tmp_path):
@@ -55,7 +55,7 @@ def test_a_normalized_discriminators_penalty_does_not_depend_on_units(tmp_path):
         )
         model = gail.GAIL(context, PolicyNetwork(spec, context.settings.network_settings, rng))
         steps, batches = demonstrations(context, demos).transitions(), np.arange(AGENTS)[None]
-        model.adapt(steps, batches)
+        model.update_normalizer(steps, batches)
         minibatch = tf.nest.map_structure(
             lambda stack: tf.constant(stack[0]), model.minibatches(steps, batches)
         )

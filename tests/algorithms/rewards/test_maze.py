@@ -17,10 +17,10 @@ CONFIG = Path(__file__).parents[3] / "config/maze.yaml"
 def learned_score(folder, signal):
     """Train the shipped config, with `signal` or nothing in the place of curiosity."""
     config = yaml.safe_load(CONFIG.read_text(encoding="utf-8"))
-    brain = config["behaviors"]["Maze"]
-    brain["stop_reward"] = 0.95
-    shipped = brain["reward_signals"].pop("curiosity")
-    brain["reward_signals"] |= {signal: shipped} if signal else {}
+    behavior = config["behaviors"]["Maze"]
+    behavior["stop_reward"] = 0.95
+    shipped = behavior["reward_signals"].pop("curiosity")
+    behavior["reward_signals"] |= {signal: shipped} if signal else {}
     run = {"env_settings": {"seed": 1}, "checkpoint_settings": {"results_dir": str(folder)}}
     settings = RunSettings.model_validate(config | run)
     api.train(settings, env=SceneEnvironment("maze", 1))
@@ -28,13 +28,13 @@ def learned_score(folder, signal):
 
 
 def test_the_goal_is_24_moves_away_and_random_play_all_but_never_gets_there():
-    chance, new_behaviors = np.eye(len(LEADS_TO))[START], []
+    chance, arrivals = np.eye(len(LEADS_TO))[START], []
     for _ in range(Maze.time_limit):
         chance = np.bincount(LEADS_TO.ravel(), chance.repeat(4) / 4)
-        new_behaviors.append(chance[GOAL])
+        arrivals.append(chance[GOAL])
         chance[GOAL] = 0
-    assert np.flatnonzero(new_behaviors)[0] + 1 == 24
-    assert sum(new_behaviors) < 1e-6
+    assert np.flatnonzero(arrivals)[0] + 1 == 24
+    assert sum(arrivals) < 1e-6
 
 
 @pytest.mark.parametrize("signal", ["curiosity", "rnd"])

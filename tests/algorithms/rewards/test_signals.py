@@ -30,7 +30,7 @@ TWO = {
 THREE = TWO | {"rnd": FROZEN | {"gamma": 0.75, "strength": 0.5}}
 
 
-class Stint(NamedTuple):
+class Trained(NamedTuple):
     updates: list
     arrays: dict
 
@@ -46,28 +46,28 @@ def train(folder, signals, steps, **run):
     updates = []
     settings = quiz_settings(folder, run=run, reward_signals=signals, max_steps=steps)
     saved = api.train(settings, env=Quiz(SPEC, pose), callbacks=[note]).checkpoint()
-    return Stint(updates, dict(saved.brains["Quiz"].arrays))
+    return Trained(updates, dict(saved.brains["Quiz"].arrays))
 
 
 @pytest.fixture(scope="module")
-def stints(tmp_path_factory):
+def runs(tmp_path_factory):
     """A run with two signals, and its resume with a third."""
     folder = tmp_path_factory.mktemp("signals")
     return train(folder, TWO, 6000), train(folder, THREE, 16_000, resume=True)
 
 
-def test_each_head_learns_its_own_value_and_only_the_games_stops_at_an_ending(stints):
-    last = stints[1].updates[-1]
+def test_each_head_learns_its_own_value_and_only_the_games_stops_at_an_ending(runs):
+    last = runs[1].updates[-1]
     assert last["Policy/Curiosity Reward"] == pytest.approx(1)
     assert last["Policy/Rnd Reward"] == pytest.approx(0.5 * last["Losses/RND Loss"], 1e-4)
     assert last["Policy/Extrinsic Value Estimate"] == pytest.approx(3, 0.02)
     assert last["Policy/Curiosity Value Estimate"] == pytest.approx(1 / (1 - 0.5), 0.02)
-    ignore_done = last["Policy/Rnd Reward"] / (1 - 0.75)
-    assert last["Policy/Rnd Value Estimate"] == pytest.approx(ignore_done, 0.02)
+    value = last["Policy/Rnd Reward"] / (1 - 0.75)
+    assert last["Policy/Rnd Value Estimate"] == pytest.approx(value, 0.02)
 
 
-def test_a_resume_that_adds_a_signal_keeps_the_others_models_and_values(stints):
-    first, second = stints
+def test_a_resume_that_adds_a_signal_keeps_the_others_models_and_values(runs):
+    first, second = runs
     assert first.updates[0]["Policy/Curiosity Reward"] == 0
     assert second.updates[0]["Policy/Curiosity Reward"] == pytest.approx(1)
     assert second.updates[0]["Policy/Curiosity Value Estimate"] == pytest.approx(2, 0.05)

@@ -87,8 +87,8 @@ def test_a_cue_is_remembered_only_with_memory(tmp_path):
 @pytest.mark.usefixtures("without_xla")
 def test_every_step_earns_its_gradient_steps_even_in_the_last_partial_batch(tmp_path):
     run = api.train(sac_settings(tmp_path, max_steps=500), env=echo())  # an update is 320 steps
-    brain = run.checkpoint().brains["Quiz"]
-    assert (brain.step, brain.arrays["adam/steps"]) == (500, 50)
+    state = run.checkpoint().brains["Quiz"]
+    assert (state.step, state.arrays["adam/steps"]) == (500, 50)
 
 
 @pytest.mark.usefixtures("without_xla")

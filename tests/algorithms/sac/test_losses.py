@@ -7,10 +7,10 @@ import tensorflow as tf
 from trainers.algorithms.sac.losses import (
     CriticEstimates,
     PolicySample,
-    propose,
+    action_weights,
+    expected_q,
     sac_losses,
-    taken_weights,
-    weighed,
+    sample_policy,
 )
 from trainers.networks.actions import MASK_PENALTY, ActionDistribution
 
@@ -21,55 +21,53 @@ def floats(*rows):
     return tf.constant(rows, tf.float32)
 
 
-def test_squashing_takes_the_log_of_its_slope_from_the_entropy():
+def test_squashing_takes_its_log_jacobian_from_the_entropy():
     gaussian = ActionDistribution(floats([0, LN2 - 2]), floats([0, LN2]), [])
-    proposal = propose(gaussian, floats([0, 1]))  # samples 0 and ln 2, where tanh is 0 and 0.6
-    np.testing.assert_allclose(proposal.continuous, [[0, 0.6]], atol=1e-6)
+    sample = sample_policy(gaussian, floats([0, 1]))  # samples 0 and ln 2, where tanh is 0 and 0.6
+    np.testing.assert_allclose(sample.continuous, [[0, 0.6]], atol=1e-6)
     # 0.9189 + ln 1, and 0.9189 + 1/2 + ln 2 + ln(1 - 0.36)
-    np.testing.assert_allclose(proposal.entropies, [[0.9189 + 1.6658]], atol=1e-4)
-    assert (proposal.targets, proposal.weights, proposal.shares) == (-2, 1, 1)
+    np.testing.assert_allclose(sample.entropies, [[0.9189 + 1.6658]], atol=1e-4)
+    assert (sample.target_entropies, sample.weights, sample.entropy_weights) == (-2, 1, 1)
 
 
 def test_a_saturated_action_has_a_finite_entropy():
-    proposal = propose(ActionDistribution(floats([50]), floats([-20]), []), floats([0]))
-    np.testing.assert_allclose(proposal.entropies, [[0.9189 - 20 + 2 * LN2 - 100]], atol=1e-3)
+    sample = sample_policy(ActionDistribution(floats([50]), floats([-20]), []), floats([0]))
+    np.testing.assert_allclose(sample.entropies, [[0.9189 - 20 + 2 * LN2 - 100]], atol=1e-3)
 
 
 def test_branches_share_the_value_and_aim_for_what_their_masks_allow():
     branches = [floats([LN3, 0, -MASK_PENALTY]), floats([-MASK_PENALTY, 5])]
-    proposal = propose(ActionDistribution(floats([0]), floats([0]), branches), floats([0]))
-    np.testing.assert_allclose(proposal.weights, [[3 / 8, 1 / 8, 0, 0, 1 / 2]], atol=1e-6)
-    np.testing.assert_allclose(proposal.entropies, [[0.5623, 0, 0.9189]], atol=1e-4)
-    np.testing.assert_allclose(proposal.targets, [[0.2 * LN2, 0, -1]], atol=1e-6)
-    np.testing.assert_allclose(proposal.shares, [0.5, 0.5, 1])
+    sample = sample_policy(ActionDistribution(floats([0]), floats([0]), branches), floats([0]))
+    np.testing.assert_allclose(sample.weights, [[3 / 8, 1 / 8, 0, 0, 1 / 2]], atol=1e-6)
+    np.testing.assert_allclose(sample.entropies, [[0.5623, 0, 0.9189]], atol=1e-4)
+    np.testing.assert_allclose(sample.target_entropies, [[0.2 * LN2, 0, -1]], atol=1e-6)
+    np.testing.assert_allclose(sample.entropy_weights, [0.5, 0.5, 1])
 
 
 def test_an_unlikely_choice_is_not_taken_for_a_masked_one():
     branches = [floats([1e12, -1e12, -MASK_PENALTY], [-MASK_PENALTY] * 3)]
-    proposal = propose(ActionDistribution(None, None, branches), tf.zeros([2, 0]))
-    np.testing.assert_allclose(proposal.targets, [[0.2 * LN2], [0.2 * LN3]], atol=1e-6)
+    sample = sample_policy(ActionDistribution(None, None, branches), tf.zeros([2, 0]))
+    np.testing.assert_allclose(sample.target_entropies, [[0.2 * LN2], [0.2 * LN3]], atol=1e-6)
 
 
-def test_a_stored_action_is_worth_the_mean_of_its_choices():
+def test_a_stored_actions_q_value_is_the_mean_over_its_branches():
     outputs = floats([[1, 2, 3, 10, 20], [0, 0, 4, 2, 0]])
-    weights = taken_weights(tf.constant([[2, 0]]), (3, 2))
-    np.testing.assert_allclose(weighed(outputs, weights), [[6.5, 3]])
+    weights = action_weights(tf.constant([[2, 0]]), (3, 2))
+    np.testing.assert_allclose(expected_q(outputs, weights), [[6.5, 3]])
 
 
 def test_losses_match_those_worked_out_by_hand_and_ignore_padding():
     junk = [99, -99]
     estimates = CriticEstimates(
-        taken=[floats([1, 2], junk), floats([3, 0], junk)],
-        proposed=[floats([4, 1], junk), floats([2, 5], junk)],
+        q_values=[floats([1, 2], junk), floats([3, 0], junk)],
+        policy_q_values=[floats([4, 1], junk), floats([2, 5], junk)],
         values=floats([1, 4], junk),
-        backups=floats([2, 4], [0, 0]),
+        q_targets=floats([2, 4], [0, 0]),
     )
-    proposal = PolicySample(
-        None, None, floats([1, 2], junk), floats([0.5, -1], junk), floats(0.5, 1)
-    )
+    sample = PolicySample(None, None, floats([1, 2], junk), floats([0.5, -1], junk), floats(0.5, 1))
     logs = tf.Variable([LN2, -LN2])  # a bonus of 2 * 0.5 * 1 + 0.5 * 1 * 2 = 2
     with tf.GradientTape() as tape:
-        losses = sac_losses(estimates, proposal, logs, real=floats(1, 0))
+        losses = sac_losses(estimates, sample, logs, loss_mask=floats(1, 0))
         total = sum(losses)
     assert float(losses.policy) == pytest.approx(-(6 + 3) / 2)
     assert float(losses.q1) == pytest.approx(0.5 * (1 + 4) / 2)

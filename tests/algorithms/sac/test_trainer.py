@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.batches import played
 from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.optimize import variables_in
 from trainers.algorithms.rewards import providers as signals
 from trainers.algorithms.sac.optimizer import EntropyCoefficients, SACOptimizer
 from trainers.algorithms.state import build_trainer
@@ -36,14 +37,14 @@ def make(spec=PLAIN, network=None, stopping=lambda: False, seed=0, top=None, **h
     )
 
 
-def collect(trainer_state, *sizes, ending="terminal"):
-    rng, spec = np.random.default_rng(0), trainer_state.network.spec
-    policy = SnapshotPolicy(trainer_state.snapshot, spec, rng)
+def collect(state, *sizes, ending="terminal"):
+    rng, spec = np.random.default_rng(0), state.network.spec
+    policy = SnapshotPolicy(state.snapshot, spec, rng)
     return [played(policy, spec, n, rng, episode=i, ending=ending) for i, n in enumerate(sizes)]
 
 
-def taken(trainer_state):
-    return trainer_state.arrays["adam/steps"]
+def gradient_steps(state):
+    return state.arrays["adam/steps"]
 
 
 def test_an_update_of_every_kind_of_network(monkeypatch):
@@ -53,20 +54,17 @@ def test_an_update_of_every_kind_of_network(monkeypatch):
     )
     network = {"memory": {"sequence_length": 4, "memory_size": 8}, "vis_encode_type": "match3"}
     schedule = {"learning_rate": 0.01, "learning_rate_schedule": "linear"}
-    trainer_state = make(
-        MIXED, network, top={"max_steps": 80}, steps_per_update=20, tau=0.25, **schedule
-    )
-    old = trainer_state.arrays
-    trainer_state.compile()
+    state = make(MIXED, network, top={"max_steps": 80}, steps_per_update=20, tau=0.25, **schedule)
+    old = state.arrays
+    state.compile()
     np.testing.assert_equal(
-        trainer_state.network.state_dict(), {n: old[n] for n in trainer_state.network.trainable}
+        state.network.state_dict(), {n: old[n] for n in state.network.trainable}
     )
 
-    report, new = trainer_state.update(collect(trainer_state, 13, 7), 20), trainer_state.arrays
-    assert (taken(trainer_state), len(traces)) == (1, 1)
-    assert trainer_state.trainer.update_interval == pytest.approx(
-        32 * 20 * 24 / 20, abs=1
-    )  # 20 steps fill 24
+    report, new = state.update(collect(state, 13, 7), 20), state.arrays
+    assert (gradient_steps(state), len(traces)) == (1, 1)
+    # With padding, 20 steps fill 24.
+    assert state.trainer.update_interval == pytest.approx(32 * 20 * 24 / 20, abs=1)
     assert report.scalars["Policy/Learning Rate"] == pytest.approx(0.01)
     assert report.scalars.keys() >= {
         *(f"Losses/{name} Loss" for name in ("Policy", "Value", "Q1", "Q2")),
@@ -74,14 +72,14 @@ def test_an_update_of_every_kind_of_network(monkeypatch):
         *("Policy/Entropy", "Policy/Extrinsic Value"),
     }
     assert np.isfinite(list(report.scalars.values())).all()
-    for name in trainer_state.network.within("actor", "trunk", "q1", "q2", "value"):
+    for name in variables_in(state.network, "actor", "trunk", "q1", "q2", "value"):
         # Adam's first step is the learning rate. A branch of one choice has nothing to learn.
         moved = 0 if "branch_1" in name else 0.01
         assert np.abs(new[name] - old[name]).max() == pytest.approx(moved, abs=4e-4), name
-    for name in trainer_state.network.within("trunk", "value"):
+    for name in variables_in(state.network, "trunk", "value"):
         target = new[f"target_{name}"]
         np.testing.assert_allclose(target, 0.75 * old[name] + 0.25 * new[name], atol=1e-6)
-    second = trainer_state.update(collect(trainer_state, 13, 7), 40)
+    second = state.update(collect(state, 13, 7), 40)
     assert second.scalars["Policy/Learning Rate"] == pytest.approx(0.0075)  # as of step 20 of 80
 
 
@@ -93,17 +91,17 @@ def test_gradient_steps_follow_the_settings_across_resumes_and_stops(caplog):
     assert "Losses/Q1 Loss" not in first.update(steps, 16).scalars
     first.update(steps, 32)
     first.update(steps, 48)
-    assert taken(first) == 11  # (48 - 20) / 2.5
+    assert gradient_steps(first) == 11  # (48 - 20) / 2.5
     saved = {name: array.copy() for name, array in first.saved().items()}
     stop.append(True)
     first.update(steps, 64)
-    assert taken(first) == 11
+    assert gradient_steps(first) == 11
 
     kept = make(seed=1, buffer_size=32, **settings)
     kept.load(saved)
     np.testing.assert_equal(kept.arrays, {name: saved[name] for name in kept.arrays})
     kept.update(steps, 64)
-    assert taken(kept) == 17  # (64 - 20) / 2.5
+    assert gradient_steps(kept) == 17  # (64 - 20) / 2.5
 
     lost = make(steps_per_update=2.5)
     lost.load(saved)
@@ -111,30 +109,28 @@ def test_gradient_steps_follow_the_settings_across_resumes_and_stops(caplog):
     with caplog.at_level(logging.INFO):
         lost.update(steps, 400 + 16)
     lost.update(steps, 400 + 32)
-    assert taken(lost) == 11
+    assert gradient_steps(lost) == 11
     assert caplog.text.count("plays 40 steps before it learns again") == 1
     lost.update(steps, 400 + 48)
-    assert taken(lost) == 11 + 3  # (48 - 40) / 2.5
+    assert gradient_steps(lost) == 11 + 3  # (48 - 40) / 2.5
 
 
 def test_a_policy_plays_with_the_statistics_that_it_was_trained_with(monkeypatch):
-    trainer_state, trained_with = make(network={"normalize": True}), []
-    descend, normalizer = SACOptimizer.__call__, trainer_state.network.normalizer
+    state, trained_with = make(network={"normalize": True}), []
+    minimize, normalizer = SACOptimizer.__call__, state.network.normalizer
     monkeypatch.setattr(
         SACOptimizer,
         "__call__",
-        lambda *given: trained_with.append(normalizer.moments[0].copy()) or descend(*given),
+        lambda *given: trained_with.append(normalizer.moments[0].copy()) or minimize(*given),
     )
-    (steps,) = collect(trainer_state, 16)
+    (steps,) = collect(state, 16)
     for step, seen in ((16, 10), (32, 30)):
-        trainer_state.update(
-            [steps._replace(observations=[np.full((17, 1), seen, np.float32)])], step
-        )
+        state.update([steps._replace(observations=[np.full((17, 1), seen, np.float32)])], step)
         np.testing.assert_array_equal(trained_with[-1], normalizer.moments[0])
     assert [mean.item() for _, mean, _ in trained_with] == pytest.approx([10, 20])
 
 
-class Allowance:
+class ConstantReward:
     """A reward model that pays 1 for every step, and counts its minibatches."""
 
     def __init__(self, context, network):
@@ -152,10 +148,10 @@ class Allowance:
         return {"batches": np.array(self.batches)}
 
 
-def test_each_signal_has_its_own_value_and_only_real_endings_stop_the_games(monkeypatch):
-    monkeypatch.setattr(signals, "resolve_name", lambda _: Allowance)
+def test_each_signal_has_its_own_value_and_only_terminal_steps_end_the_extrinsic(monkeypatch):
+    monkeypatch.setattr(signals, "resolve_name", lambda _: ConstantReward)
     rewards = {"extrinsic": {"gamma": 0.5}, "rnd": {"gamma": 0.25, "strength": 3}}
-    trainer_state = make(
+    state = make(
         top={"reward_signals": rewards, "max_steps": 160},
         learning_rate=0.1,
         learning_rate_schedule="linear",
@@ -167,15 +163,15 @@ def test_each_signal_has_its_own_value_and_only_real_endings_stop_the_games(monk
 
     def paying(ending, sign):
         seen, paid = [np.full((2, 1), sign, np.float32)], np.ones(1, np.float32)
-        steps = collect(trainer_state, *[1] * 8, ending=ending)
+        steps = collect(state, *[1] * 8, ending=ending)
         return [step._replace(observations=seen, rewards=paid) for step in steps]
 
     steps = paying("terminal", -1) + paying("interrupted", 1)
     for step in range(16, 160, 16):
-        report = trainer_state.update(steps, step)
-    values = trainer_state.network.value({"sensor_0": np.float32([[-1], [1]])})[..., 0]
+        report = state.update(steps, step)
+    values = state.network.value({"sensor_0": np.float32([[-1], [1]])})[..., 0]
     np.testing.assert_allclose(values, [[1, 3 / 0.75], [1 / 0.5, 3 / 0.75]], atol=0.1)
-    assert trainer_state.arrays["batches"] == 144 / 4
+    assert state.arrays["batches"] == 144 / 4
     assert report.scalars["Policy/Rnd Value"] == pytest.approx(4, abs=0.1)
     assert (report.scalars["Policy/Rnd Reward"], report.scalars["Losses/RND Loss"]) == (3, 7)
     assert report.scalars["Policy/Continuous Entropy Coeff"] == 0

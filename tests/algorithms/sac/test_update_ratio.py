@@ -2,11 +2,11 @@ from itertools import pairwise
 
 import pytest
 
-from trainers.algorithms.sac.update_ratio import UpdateRatio, steps_due
+from trainers.algorithms.sac.trainer import UpdateRatio, steps_due
 from trainers.settings.behavior import SACHyperparameters
 
 
-def pace(weights=20_000, **settings):
+def ratio(weights=20_000, **settings):
     return UpdateRatio(SACHyperparameters(**{"batch_size": 64} | settings), weights)
 
 
@@ -18,21 +18,21 @@ def test_no_fraction_of_a_gradient_step_is_lost_between_updates(every, total):
 
 
 def test_updates_grow_with_the_run_and_stay_short_for_a_large_network():
-    small, large = pace(steps_per_update=10), pace(2_000_000, steps_per_update=10)
+    small, large = ratio(steps_per_update=10), ratio(2_000_000, steps_per_update=10)
     assert [small.update_interval(stored) for stored in (0, 10_000, 10**6)] == [320, 1000, 2560]
     assert large.update_interval(10**6) == 320
 
 
-def test_new_steps_do_not_push_each_other_out_of_a_small_store():
-    assert pace(steps_per_update=10, buffer_size=5000).update_interval(10**6) == 500
-    assert pace(steps_per_update=1e9, buffer_size=5000).update_interval(0) == 2500
+def test_new_steps_do_not_push_each_other_out_of_a_small_buffer():
+    assert ratio(steps_per_update=10, buffer_size=5000).update_interval(10**6) == 500
+    assert ratio(steps_per_update=1e9, buffer_size=5000).update_interval(0) == 2500
 
 
 def test_the_first_update_waits_for_a_whole_batch():
-    assert [pace(batch_size=500).update_interval(stored) for stored in (0, 500)] == [500, 50]
+    assert [ratio(batch_size=500).update_interval(stored) for stored in (0, 500)] == [500, 50]
 
 
-def test_a_store_that_was_lost_is_refilled_in_part():
-    assert [pace().wait(lost) for lost in (0, 30_000, 10**7)] == [0, 3000, 10_000]
-    assert pace(buffer_size=500).wait(10**7) == 500
-    assert [pace(buffer_init_steps=4000).wait(lost) for lost in (0, 30_000)] == [4000, 4000]
+def test_a_buffer_that_was_lost_is_refilled_in_part():
+    assert [ratio().warmup(lost) for lost in (0, 30_000, 10**7)] == [0, 3000, 10_000]
+    assert ratio(buffer_size=500).warmup(10**7) == 500
+    assert [ratio(buffer_init_steps=4000).warmup(lost) for lost in (0, 30_000)] == [4000, 4000]

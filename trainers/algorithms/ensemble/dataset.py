@@ -1,4 +1,4 @@
-"""The real steps of the current lesson, with some trajectories held out from the models."""
+"""The real steps of the current lesson, split into a training and a validation set."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ class RealSteps(NamedTuple):
     actions: Array  # [N, A]
     next_states: Array  # [N, S]
     rewards: Array  # [N]
-    ended: Array  # [N], true for a real ending and false for a time limit
+    ended: Array  # [N], true for a terminal step and false for a time limit
     first: Array  # [N], of an episode
     last: Array  # [N], of a trajectory. The masks that followed are unknown.
     held_out: Array  # [N]
@@ -32,7 +32,7 @@ class RealSteps(NamedTuple):
 
 
 def states_of(trajectory: Trajectory) -> Array:
-    """Give a trajectory's states [T + 1, S]. The last repeats the masks of the one before."""
+    """Return a trajectory's states [T + 1, S]. The last repeats the masks of the one before."""
     masks = np.concatenate([trajectory.masks, trajectory.masks[-1:]])
     return np.concatenate([*trajectory.observations, masks], 1, dtype=np.float32)
 
@@ -68,7 +68,7 @@ class TransitionDataset:
         self.steps, self.stage = self.steps.at(slice(0)), stage
 
     def add(self, trajectories: Sequence[Trajectory]) -> None:
-        """Put each trajectory wholly in one part, and drop the oldest steps that no longer fit."""
+        """Put each trajectory wholly in one set, and drop the oldest steps that no longer fit."""
         pieces = [self._steps_of(trajectory) for trajectory in trajectories]
         held, total = int(self.steps.held_out.sum()), len(self)
         for index in self._rng.permutation(len(pieces)):
@@ -81,7 +81,7 @@ class TransitionDataset:
         self.steps = joined.at(slice(-self._capacity, None))
 
     def starts(self, *, held_out: bool, of_episodes: bool) -> Array:
-        """List one part's states [N, S]: all, or those that began an episode if it has any."""
+        """Return one set's states [N, S]: all, or those that began an episode if it has any."""
         chosen = self.steps.held_out == held_out
         if of_episodes and (chosen & self.steps.first).any():
             chosen &= self.steps.first
@@ -89,12 +89,12 @@ class TransitionDataset:
         return states
 
     def state_dict(self) -> dict[str, Array]:
-        """Give the steps and their stage. The arrays are never changed in place."""
+        """Return the steps and their stage. The arrays are never changed in place."""
         named = self.steps._asdict() | {"stage": np.array(self.stage)}
         return {PREFIX + name: array for name, array in named.items()}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `state_dict` returned."""
+        """Restore what `state_dict` returned."""
         self.steps = RealSteps(*(arrays[PREFIX + name] for name in RealSteps._fields))
         self.stage = arrays[f"{PREFIX}stage"].item()
 

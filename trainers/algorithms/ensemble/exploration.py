@@ -1,4 +1,4 @@
-"""The noisy copy of a policy that collects a round. It is never saved or exported."""
+"""Parameter-space noise for the policy that collects a round. It is never saved or exported."""
 
 import numpy as np
 
@@ -11,12 +11,12 @@ SAMPLES_PER_UNIT = 3  # with `scale_actions`, the game gets a third of a sample
 
 
 class Exploration:
-    """Moves each weight by noise in proportion to its last change, and keeps actions varied."""
+    """Moves each weight by noise in proportion to its last change, and bounds sigma below."""
 
     def __init__(self, settings: BehaviorSettings, rng: np.random.Generator) -> None:
-        own, scaled = settings.ensemble, settings.network_settings.scale_actions
-        self._scale, self._rng = own.parameter_noise, rng
-        self._least_sigma = own.action_noise * (SAMPLES_PER_UNIT if scaled else 1)
+        ensemble, scaled = settings.ensemble, settings.network_settings.scale_actions
+        self._scale, self._rng = ensemble.parameter_noise, rng
+        self._min_sigma = ensemble.action_noise * (SAMPLES_PER_UNIT if scaled else 1)
         self._previous: Snapshot | None = None
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:
@@ -27,6 +27,6 @@ class Exploration:
             if name.startswith("actor/"):
                 noise = self._rng.standard_normal(now.shape, np.float32)
                 arrays[name] = now + self._scale * np.abs(now - before[name]) * noise
-        if LOG_SIGMA in arrays and self._least_sigma:
-            arrays[LOG_SIGMA] = np.maximum(arrays[LOG_SIGMA], np.float32(np.log(self._least_sigma)))
+        if LOG_SIGMA in arrays and self._min_sigma:
+            arrays[LOG_SIGMA] = np.maximum(arrays[LOG_SIGMA], np.float32(np.log(self._min_sigma)))
         return snapshot._replace(arrays=arrays)

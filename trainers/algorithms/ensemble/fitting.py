@@ -1,4 +1,4 @@
-"""Fitting the models to the store, each until its own validation loss stops falling."""
+"""Training the dynamics models, each with early stopping on its own validation loss."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -9,22 +9,22 @@ import tensorflow as tf
 
 from trainers.algorithms.ensemble.dataset import RealSteps
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
-from trainers.algorithms.optimize import Adam
+from trainers.algorithms.optimize import Adam, StepResult, minibatch_loop
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import EnsembleHyperparameters
 from trainers.specs import Array
 
-STRETCH = 50  # gradient steps in one compiled call, after which the models are validated
+STACK_SIZE = 50  # gradient steps in one compiled call, after which the models are validated
 VALIDATION_STEPS = 1024
 # To renew a model's patience, its loss must beat its best by this share, and by this much more.
-PROGRESS, MARGIN = 0.01, 2e-4
+MIN_IMPROVEMENT, MARGIN = 0.01, 2e-4
 
 
 class FitResult(NamedTuple):
     """How a fit ended."""
 
     losses: Array  # [K], on held-out steps
-    idle_loss: float  # of predicting no change there
+    no_change_loss: float  # there, of predicting no change
     steps: int
 
 
@@ -39,13 +39,13 @@ class EarlyStopping:
 
     @property
     def running(self) -> bool:
-        """Tell whether any network has patience left."""
+        """Whether any network has patience left."""
         return bool(self._waited.min() < self._patience)
 
     def record(self, losses: Array, steps: int) -> None:
         """Take the losses [K] after so many more steps. A network that has stopped is ignored."""
         better = (self._waited < self._patience) & (losses < self.losses)
-        renewed = better & (losses < (1 - PROGRESS) * self.losses - MARGIN)
+        renewed = better & (losses < (1 - MIN_IMPROVEMENT) * self.losses - MARGIN)
         self._waited = np.where(renewed, 0, self._waited + steps)
         self.losses[better] = losses[better]
         for best, variable in zip(self._best, self._variables, strict=True):
@@ -58,29 +58,29 @@ class EarlyStopping:
 
 
 class DynamicsOptimizer:
-    """Owns the models' optimizer. Every stretch has the same shapes, so it compiles once."""
+    """Trains the models with Adam, each on minibatches of its own."""
 
     def __init__(
         self, models: DynamicsEnsemble, settings: EnsembleHyperparameters, rng: np.random.Generator
     ) -> None:
         self._models, self._settings, self._rng = models, settings, rng
         self._variables = list(models.weights.values())
-        self._shape = STRETCH, models.count, settings.model_batch_size
-        self.optimizer = Adam(models.weights, "ensemble/adam")
-        self._run = tf.function(self._stretch, jit_compile=True, autograph=False)
+        self._shape = STACK_SIZE, models.count, settings.model_batch_size
+        self.adam = Adam(models.weights, "ensemble/adam")
+        self._run = tf.function(self._minimize, jit_compile=True, autograph=False)
 
     def restart(self) -> None:
-        """Make the models and their optimizer as new."""
+        """Reinitialize the models and their optimizer."""
         self._models.restart()
-        self.optimizer.load_state_dict(
-            {n: np.zeros_like(a) for n, a in self.optimizer.state_dict().items()}
-        )
+        self.adam.load_state_dict({n: np.zeros_like(a) for n, a in self.adam.state_dict().items()})
 
     def compile(self, like: RealSteps) -> None:
         """Trace and compile, by taking no steps on blank data."""
         blank = RealSteps(*(np.zeros((1, *field.shape[1:]), field.dtype) for field in like))
-        stack, held = (blank.at(np.zeros(shape, int)) for shape in (self._shape, VALIDATION_STEPS))
-        self._run(stack, np.array(0, np.int32), held)
+        stack, validation = (
+            blank.at(np.zeros(shape, int)) for shape in (self._shape, VALIDATION_STEPS)
+        )
+        self._run(stack, np.array(0, np.int32), validation)
 
     def fit(self, steps: RealSteps, stopping: Callable[[], bool]) -> FitResult:
         """Train on the steps that are not held out, and leave each model at its best."""
@@ -88,11 +88,11 @@ class DynamicsOptimizer:
         self._models.rescale(steps)
         training = np.flatnonzero(~steps.held_out)
         held_out = rng.permutation(np.flatnonzero(steps.held_out))
-        held = steps.at(np.resize(held_out, VALIDATION_STEPS))
+        validation = steps.at(np.resize(held_out, VALIDATION_STEPS))
 
         def train(count: int) -> Array:
             stack = steps.at(rng.choice(training, self._shape))
-            return np.asarray(self._run(stack, np.array(count, np.int32), held))
+            return np.asarray(self._run(stack, np.array(count, np.int32), validation))
 
         branches = [
             EarlyStopping(branch, losses, settings.model_patience)
@@ -102,27 +102,26 @@ class DynamicsOptimizer:
         while taken < settings.model_max_steps and any(branch.running for branch in branches):
             if stopping():
                 break
-            count = min(STRETCH, settings.model_max_steps - taken)
+            count = min(STACK_SIZE, settings.model_max_steps - taken)
             for branch, losses in zip(branches, train(count), strict=True):
                 branch.record(losses, count)
             taken += count
         for branch in branches:
             branch.restore()
         self._models.fits += 1
-        idle = self._models.idle_losses(held).numpy().mean(1).sum()
-        return FitResult(np.sum([branch.losses for branch in branches], 0), float(idle), taken)
+        no_change = self._models.no_change_losses(validation).numpy().mean(1).sum()
+        return FitResult(np.sum([branch.losses for branch in branches], 0), float(no_change), taken)
 
-    def _stretch(self, stack: RealSteps, count: Tensor, held: RealSteps) -> Tensor:
-        """Step on the first `count` minibatches [STRETCH, K, B], and give the losses [2, K]."""
+    def _minimize(self, stack: RealSteps, count: Tensor, validation: RealSteps) -> Tensor:
+        """Step on `count` minibatches of [STACK_SIZE, K, B]. Return validation losses [2, K]."""
 
-        def step(index: Tensor) -> Tensor:
-            minibatch = RealSteps(*(tf.gather(field, index) for field in stack))
+        def step(minibatch: RealSteps) -> StepResult:
             with tf.GradientTape() as tape:
                 loss = tf.reduce_sum(tf.reduce_mean(self._models.losses(minibatch), 2))
             gradients = tape.gradient(loss, self._variables)
-            self.optimizer.apply(gradients, tf.constant(self._settings.model_learning_rate))
-            return [index + 1]
+            self.adam.apply(gradients, tf.constant(self._settings.model_learning_rate))
+            return StepResult(tf.zeros(0))
 
-        tf.while_loop(lambda index: index < count, step, [0], parallel_iterations=1)
-        shared = RealSteps(*(tf.stack([field] * self._models.count) for field in held))
+        minibatch_loop(step, stack, count, 0)
+        shared = RealSteps(*(tf.stack([field] * self._models.count) for field in validation))
         return tf.reduce_mean(self._models.losses(shared), 2)

@@ -1,4 +1,4 @@
-"""K models of the game, as one batched network."""
+"""K dynamics models, as one batched network."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -18,7 +18,7 @@ ENDING_UNITS = 32
 TINY = 1e-6
 OUTPUT_GAIN = 0.1
 EDGE = 0.25  # a state is clearly out of bounds by this share of a usual step's change
-EDGE_GAIN = 10.0  # lets the few endings seen raise the odds quickly
+EDGE_GAIN = 10.0  # lets the few endings seen raise the log-odds quickly
 
 
 class Prediction(NamedTuple):
@@ -26,11 +26,11 @@ class Prediction(NamedTuple):
 
     next_states: Tensor  # [K, N, S]
     rewards: Tensor  # [K, N]
-    endings: Tensor  # [K, N], the probability of a real ending
+    endings: Tensor  # [K, N], the probability that the step is terminal
 
 
 class Scales(NamedTuple):
-    """What the stored steps look like. An input is a state and then an action."""
+    """Statistics of the dataset. An input is a state and then an action."""
 
     mean: Tensor  # [S + A], of the inputs
     deviation: Tensor  # [S + A]
@@ -42,11 +42,11 @@ class Scales(NamedTuple):
     change: Tensor  # [S], the root mean square
     reward_means: Tensor  # [2], where play went on and where it ended
     reward_deviation: Tensor  # about those
-    ending_odds: Tensor  # their logarithm
+    ending_odds: Tensor  # as log-odds
 
 
 def measure_scales(steps: RealSteps) -> Scales:
-    """Describe steps, of which at least one is not held out."""
+    """Return the statistics of steps, of which at least one is not held out."""
     used = ~steps.held_out
     alive = np.concatenate([steps.states[used], steps.next_states[used & ~steps.ended]])
     states = np.concatenate([steps.states, steps.next_states[steps.last]])
@@ -104,7 +104,7 @@ class DynamicsEnsemble:
     Endings are rare, so they are overfitted long before the rest is learned. Each model therefore
     has two `branches` that stop apart: one for the change and the reward, and one for the ending.
     Many games end when some number passes a limit, which a network cannot tell from a few
-    examples. So the odds also have a weight for each number's leaving the bounds seen in play.
+    examples. So its logit also has a weight for each number's leaving the bounds seen in play.
     Outputs of zero stand for no change, the mean reward and the usual rate of endings.
     """
 
@@ -139,7 +139,7 @@ class DynamicsEnsemble:
         self.restart()
 
     def restart(self) -> None:
-        """Give each model random weights of its own."""
+        """Reinitialize each model with random weights of its own."""
         self.fits = 0
         for network in self._change, self._ending, self._edges:
             network.randomize(self._rng)
@@ -154,33 +154,35 @@ class DynamicsEnsemble:
         scales, size = self.scales, self._states
         inputs = self._normalized(states, actions)
         change, rewards = tf.split(self._change(inputs), [size, REWARDS], -1)
-        moved = states + change * scales.change
-        moved += tf.stop_gradient(tf.round(moved) - moved) * scales.whole
-        endings = tf.sigmoid(self._odds(inputs, moved) + scales.ending_odds)
+        next_states = states + change * scales.change
+        next_states += tf.stop_gradient(tf.round(next_states) - next_states) * scales.whole
+        endings = tf.sigmoid(self._ending_logits(inputs, next_states) + scales.ending_odds)
         rewards = rewards * scales.reward_deviation + scales.reward_means
         return Prediction(
-            tf.clip_by_value(moved, scales.low[:size], scales.high[:size]),
+            tf.clip_by_value(next_states, scales.low[:size], scales.high[:size]),
             _mix(rewards, endings),
             endings,
         )
 
     def losses(self, steps: RealSteps) -> Tensor:
-        """Give each branch's loss [2, K, N], each model on steps [K, N] of its own."""
+        """Return each branch's loss [2, K, N], each model on steps [K, N] of its own."""
         inputs = self._normalized(steps.states, steps.actions)
-        return self._losses(self._change(inputs), self._odds(inputs, steps.next_states), steps)
+        return self._losses(
+            self._change(inputs), self._ending_logits(inputs, steps.next_states), steps
+        )
 
-    def idle_losses(self, steps: RealSteps) -> Tensor:
-        """Give each branch's loss [2, N] for predicting no change."""
+    def no_change_losses(self, steps: RealSteps) -> Tensor:
+        """Return each branch's loss [2, N] for predicting no change."""
         return self._losses(tf.zeros([1, self._states + REWARDS]), tf.zeros(1), steps)
 
     def state_dict(self) -> dict[str, Array]:
-        """Copy out the weights, the scales, the stage and the fits since the last restart."""
+        """Return a copy of the weights, scales, stage and number of fits since a restart."""
         variables = {name: np.asarray(v.numpy()) for name, v in self._variables.items()}
         counts = {f"{PREFIX}fits": np.array(self.fits), f"{PREFIX}stage": np.array(self.stage)}
         return variables | counts
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `state_dict` returned."""
+        """Restore what `state_dict` returned."""
         for name, variable in self._variables.items():
             variable.assign(arrays[name])
         self.fits, self.stage = arrays[f"{PREFIX}fits"].item(), arrays[f"{PREFIX}stage"].item()
@@ -190,24 +192,24 @@ class DynamicsEnsemble:
         inputs = tf.clip_by_value(tf.concat([states, actions], -1), scales.low, scales.high)
         return (inputs - scales.mean) / scales.deviation
 
-    def _odds(self, inputs: Tensor, next_states: Tensor) -> Tensor:
+    def _ending_logits(self, inputs: Tensor, next_states: Tensor) -> Tensor:
         scales = self.scales
         beyond = tf.abs(next_states - tf.clip_by_value(next_states, scales.floor, scales.ceiling))
         outside = EDGE_GAIN * tf.tanh(beyond / (EDGE * scales.change))
         return tf.squeeze(self._ending(inputs) + self._edges(outside), -1)
 
-    def _losses(self, outputs: Tensor, odds: Tensor, steps: RealSteps) -> Tensor:
-        """Give the squared errors of the change and the reward, and the ending's cross-entropy."""
+    def _losses(self, outputs: Tensor, logits: Tensor, steps: RealSteps) -> Tensor:
+        """Return the change's and reward's squared errors, and the ending's cross-entropy."""
         scales = self.scales
         change, rewards = tf.split(outputs, [self._states, REWARDS], -1)
         ended, last = tf.cast(steps.ended, tf.float32), tf.cast(steps.last, tf.float32)
         errors = change - tf.subtract(steps.next_states, steps.states) / scales.change
         errors *= 1 - last[..., None] * self._is_mask
-        surprise = steps.rewards - _mix(scales.reward_means, ended)
-        missed = _mix(rewards, ended) - surprise / scales.reward_deviation
-        odds += scales.ending_odds
-        squares = tf.reduce_mean(tf.square(errors), -1) + tf.square(missed)
-        return tf.stack([squares, tf.nn.softplus(odds) - ended * odds])
+        centered = steps.rewards - _mix(scales.reward_means, ended)
+        reward_errors = _mix(rewards, ended) - centered / scales.reward_deviation
+        logits += scales.ending_odds
+        squares = tf.reduce_mean(tf.square(errors), -1) + tf.square(reward_errors)
+        return tf.stack([squares, tf.nn.softplus(logits) - ended * logits])
 
 
 def _mix(rewards: Tensor, endings: Tensor) -> Tensor:

@@ -1,19 +1,17 @@
-"""The four ways to improve a policy. An update of each imagines `buffer_size` steps."""
+"""PPO, TRPO, VPG and BPTT on imagined steps, `buffer_size` of them for each update."""
 
 from typing import NamedTuple, Protocol
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.ensemble.simulator import ImaginedSteps, ModelSimulator, RolloutNoise
 from trainers.algorithms.ensemble.trust_region import mean_kl, trust_region_step
-from trainers.algorithms.optimize import Adam
+from trainers.algorithms.optimize import Adam, masked_mean, variables_in
 from trainers.algorithms.ppo.losses import VALUE_WEIGHT, PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import PPOMinibatch, PPOOptimizer, ScheduledValues
 from trainers.networks.layers import Tensor
-from trainers.networks.policy_network import PolicyNetwork
 from trainers.specs import Array
 
 KL_BOUND = 0.01  # TRPO's, without `target_kl`
@@ -21,8 +19,8 @@ FISHER_SHARE = 8  # one state in this many gives TRPO its curvature
 BPTT_NORM = 1.0  # without `max_grad_norm`
 
 
-class Progress(NamedTuple):
-    """What one update did."""
+class PolicyUpdate(NamedTuple):
+    """The metrics of one update."""
 
     steps: int  # imagined
     value_loss: float
@@ -37,17 +35,12 @@ class PolicyOptimizer(Protocol):
     def compile(self, states: Array) -> None:
         """Trace and compile, changing nothing."""
 
-    def update(self, states: Array, rates: ScheduledValues) -> Progress:
+    def update(self, states: Array, rates: ScheduledValues) -> PolicyUpdate:
         """Learn from new rollouts, which start from some of these states [N, S]."""
 
 
-def actor_variables(network: PolicyNetwork) -> list[keras.Variable]:
-    """List the policy's weights, without the critic's."""
-    return [variable for name, variable in network.trainable.items() if name.startswith("actor/")]
-
-
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Choose `count` indices in random order, each as often as its weight asks to within one."""
+    """Return `count` shuffled indices in proportion to their weights (systematic resampling)."""
     totals = weights.cumsum(dtype=np.float64)
     marks = (np.arange(count) + rng.random()) * totals[-1] / count
     return rng.permutation(np.searchsorted(totals[:-1], marks, side="right"))
@@ -56,28 +49,30 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
 class ImaginedPPO:
     """PPO's epochs of clipped minibatch steps."""
 
-    def __init__(self, context: TrainerContext, imagination: ModelSimulator) -> None:
+    def __init__(self, context: TrainerContext, simulator: ModelSimulator) -> None:
         self._settings, self._rng = context.settings.ensemble, context.rng
-        self._imagination = imagination
-        self._optimizer = PPOOptimizer(imagination.network, self._settings, 1, use_xla=True)
+        self._simulator = simulator
+        self._optimizer = PPOOptimizer(simulator.network, self._settings, 1, use_xla=True)
         self.adam = self._optimizer.optimizer
-        self._imagine = tf.function(imagination.imagine, jit_compile=True, autograph=False)
+        self._imagine = tf.function(simulator.imagine, jit_compile=True, autograph=False)
 
     def compile(self, states: Array) -> None:
         """Trace and compile, changing nothing."""
         self._collect(states)
         self._optimizer.compile()
 
-    def update(self, states: Array, rates: ScheduledValues) -> Progress:
+    def update(self, states: Array, rates: ScheduledValues) -> PolicyUpdate:
         """Learn from new rollouts."""
         steps, batch, advantages = self._collect(states)
         losses = self._minimize(batch, advantages, rates)
-        return Progress(steps, losses.value, losses.entropy)
+        return PolicyUpdate(steps, losses.value, losses.entropy)
 
     def _collect(self, states: Array) -> tuple[int, ImaginedSteps, Array]:
         """Imagine steps, and keep each as often as it would be reached."""
         size = self._settings.buffer_size
-        imagined = [each.numpy() for each in self._imagine(self._imagination.draw(states, size))]
+        imagined = [
+            each.numpy() for each in self._imagine(self._simulator.sample_noise(states, size))
+        ]
         reached = ImaginedSteps(*imagined).reached
         chosen = resample(reached, size, self._rng)
         batch = ImaginedSteps(*(field[chosen] for field in imagined))
@@ -94,7 +89,7 @@ class ImaginedPPO:
         targets = PPOTargets(
             log_probs, advantages, batch.returns[:, None], np.ones_like(batch.returns)
         )
-        inputs = tf.nest.map_structure(np.asarray, self._imagination.inputs(batch.states))
+        inputs = tf.nest.map_structure(np.asarray, self._simulator.inputs(batch.states))
         whole = PPOMinibatch(inputs, batch.continuous, batch.discrete, targets)
 
         def stack(rows: Array) -> PPOMinibatch:
@@ -110,8 +105,8 @@ class ImaginedPPO:
 class ImaginedTRPO(ImaginedPPO):
     """TRPO's one step for the policy. PPO's epochs, given no advantages, train the critic alone."""
 
-    def __init__(self, context: TrainerContext, imagination: ModelSimulator) -> None:
-        super().__init__(context, imagination)
+    def __init__(self, context: TrainerContext, simulator: ModelSimulator) -> None:
+        super().__init__(context, simulator)
         self._step = tf.function(self._natural_step, jit_compile=True, autograph=False)
 
     def compile(self, states: Array) -> None:
@@ -120,15 +115,15 @@ class ImaginedTRPO(ImaginedPPO):
         self._step(batch, np.zeros_like(advantages), np.array(0, np.float32))
         self._optimizer.compile()
 
-    def update(self, states: Array, rates: ScheduledValues) -> Progress:
+    def update(self, states: Array, rates: ScheduledValues) -> PolicyUpdate:
         """Learn from new rollouts."""
         steps, batch, advantages = self._collect(states)
         losses = self._minimize(batch, np.zeros_like(advantages), rates._replace(beta=0))
         self._step(batch, advantages, np.array(rates.beta, np.float32))
-        return Progress(steps, losses.value, losses.entropy)
+        return PolicyUpdate(steps, losses.value, losses.entropy)
 
     def _natural_step(self, batch: ImaginedSteps, advantages: Tensor, beta: Tensor) -> None:
-        policy, sample = self._imagination.policy, batch.states[::FISHER_SHARE]
+        policy, sample = self._simulator.policy, batch.states[::FISHER_SHARE]
         old, old_sample = policy(batch.states), policy(sample)
 
         def objective() -> Tensor:
@@ -141,7 +136,7 @@ class ImaginedTRPO(ImaginedPPO):
             objective,
             lambda: mean_kl(old, policy(batch.states)),
             lambda: mean_kl(old_sample, policy(sample)),
-            actor_variables(self._imagination.network),
+            list(variables_in(self._simulator.network, "actor").values()),
             self._settings.target_kl or KL_BOUND,
         )
 
@@ -149,72 +144,74 @@ class ImaginedTRPO(ImaginedPPO):
 class GradientAscent:
     """One Adam step on each `batch_size` of new steps, along a gradient of the return.
 
-    `vpg` estimates that from log-probabilities, and `bptt` takes it through the models.
+    `vpg` is the vanilla policy gradient (REINFORCE with a baseline). `bptt` is backpropagation
+    through time, through the models.
     """
 
-    def __init__(self, context: TrainerContext, imagination: ModelSimulator) -> None:
-        self._settings, self._imagination = context.settings.ensemble, imagination
+    def __init__(self, context: TrainerContext, simulator: ModelSimulator) -> None:
+        self._settings, self._simulator = context.settings.ensemble, simulator
         self._through_models = self._settings.policy_optimizer == "bptt"
-        self.adam = Adam(imagination.network.trainable)
+        self.adam = Adam(simulator.network.trainable)
         self._step = tf.function(self._ascend, jit_compile=True, autograph=False)
 
     def compile(self, states: Array) -> None:
         """Trace and compile, by finding a step and not taking it."""
         self._step(
-            self._draw(states), np.zeros(len(ScheduledValues._fields), np.float32), np.array(False)
+            self._sample_noise(states),
+            np.zeros(len(ScheduledValues._fields), np.float32),
+            np.array(False),
         )
 
-    def update(self, states: Array, rates: ScheduledValues) -> Progress:
+    def update(self, states: Array, rates: ScheduledValues) -> PolicyUpdate:
         """Learn from new rollouts."""
-        steps, figures = 0, []
+        steps, metrics = 0, []
         while steps < self._settings.buffer_size:
-            draw = self._draw(states)
-            figures.append(self._step(draw, np.array(rates, np.float32), np.array(True)).numpy())
-            steps += draw.seats.size
-        return Progress(steps, *np.mean(figures, 0).tolist())
+            noise = self._sample_noise(states)
+            metrics.append(self._step(noise, np.array(rates, np.float32), np.array(True)).numpy())
+            steps += noise.order.size
+        return PolicyUpdate(steps, *np.mean(metrics, 0).tolist())
 
     def policy_gradient(
-        self, draw: RolloutNoise, beta: Tensor
+        self, noise: RolloutNoise, beta: Tensor
     ) -> tuple[list[Tensor], ImaginedSteps, Tensor]:
-        """Give the gradient that the policy descends, with the steps and their mean entropy."""
-        imagination = self._imagination
+        """Return the policy loss's gradient, with the steps and their mean entropy."""
+        simulator = self._simulator
         with tf.GradientTape() as tape:
-            imagined = imagination.imagine(draw)
+            imagined = simulator.imagine(noise)
             fixed = ImaginedSteps(*map(tf.stop_gradient, imagined))
-            policy = imagination.policy(fixed.states)
+            policy = simulator.policy(fixed.states)
             if self._through_models:
-                gain = tf.reduce_mean(imagined.returns[: draw.starts.shape[0]])
+                objective = tf.reduce_mean(imagined.returns[: noise.starts.shape[0]])
             else:
                 advantages = fixed.returns - fixed.values
-                advantages -= _mean(advantages, fixed)
-                advantages /= tf.sqrt(_mean(tf.square(advantages), fixed)) + 1e-10
+                advantages -= masked_mean(advantages, fixed.reached)
+                advantages /= tf.sqrt(masked_mean(tf.square(advantages), fixed.reached)) + 1e-10
                 log_probs = tf.reduce_sum(policy.log_probs(fixed.continuous, fixed.discrete), 1)
-                gain = _mean(log_probs * advantages, fixed)
-            entropy = _mean(policy.entropy(), fixed)
-            loss = -gain - beta * entropy
-        return tape.gradient(loss, actor_variables(imagination.network)), fixed, entropy
+                objective = masked_mean(log_probs * advantages, fixed.reached)
+            entropy = masked_mean(policy.entropy(), fixed.reached)
+            loss = -objective - beta * entropy
+        return (
+            tape.gradient(loss, list(variables_in(simulator.network, "actor").values())),
+            fixed,
+            entropy,
+        )
 
-    def _draw(self, states: Array) -> RolloutNoise:
-        return self._imagination.draw(states, self._settings.batch_size)
+    def _sample_noise(self, states: Array) -> RolloutNoise:
+        return self._simulator.sample_noise(states, self._settings.batch_size)
 
-    def _ascend(self, draw: RolloutNoise, rates: Tensor, taken: Tensor) -> Tensor:
+    def _ascend(self, noise: RolloutNoise, rates: Tensor, apply: Tensor) -> Tensor:
         learning_rate, beta, _ = tf.unstack(rates)
-        of_actor, imagined, entropy = self.policy_gradient(draw, beta)
+        actor_gradients, imagined, entropy = self.policy_gradient(noise, beta)
         if limit := self._settings.max_grad_norm or (self._through_models and BPTT_NORM):
-            of_actor, _ = tf.clip_by_global_norm(of_actor, limit)
+            actor_gradients, _ = tf.clip_by_global_norm(actor_gradients, limit)
         with tf.GradientTape() as tape:
-            errors = self._imagination.values(imagined.states) - imagined.returns
-            value_loss = _mean(tf.square(errors), imagined)
+            errors = self._simulator.values(imagined.states) - imagined.returns
+            value_loss = masked_mean(tf.square(errors), imagined.reached)
             weighted = VALUE_WEIGHT * value_loss
-        critic = list(self._imagination.network.trainable.values())[len(of_actor) :]
-        gradients = [*of_actor, *tape.gradient(weighted, critic)]
-        tf.cond(taken, lambda: self.adam.apply(gradients, learning_rate), lambda: None)
+        critic = list(self._simulator.network.trainable.values())[len(actor_gradients) :]
+        gradients = [*actor_gradients, *tape.gradient(weighted, critic)]
+        tf.cond(apply, lambda: self.adam.apply(gradients, learning_rate), lambda: None)
         return tf.stack([value_loss, entropy])
-
-
-def _mean(values: Tensor, steps: ImaginedSteps) -> Tensor:
-    """Average values [N], each as far as its step is reached."""
-    return tf.reduce_sum(values * steps.reached) / tf.reduce_sum(steps.reached)
 
 
 OPTIMIZERS: dict[str, type[ImaginedPPO | GradientAscent]] = {

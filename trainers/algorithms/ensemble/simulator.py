@@ -1,4 +1,4 @@
-"""Playing the policy inside the models: B rollouts of T steps.
+"""Rolling out the policy in the dynamics models: B rollouts of T steps.
 
 No rollout is cut short. Each step has a probability that play goes on, which discounts the rest.
 """
@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.ensemble.models import DynamicsEnsemble, Prediction
+from trainers.algorithms.optimize import flatten_steps
 from trainers.envs.base import Actions
 from trainers.errors import SettingsError
 from trainers.networks.actions import ActionDistribution
@@ -18,7 +19,7 @@ from trainers.networks.actor_critic import ActorCritic, Sequences
 from trainers.networks.layers import Tensor
 from trainers.specs import Array
 
-LEAST_LEAK = 1e-3  # stands in for 1 - gamma when nothing is discounted
+MIN_DECAY = 1e-3  # the least 1 - gamma, so that returns have a bound
 
 
 class RolloutNoise(NamedTuple):
@@ -27,8 +28,8 @@ class RolloutNoise(NamedTuple):
     starts: Tensor  # [B, S]
     normal: Tensor  # [T, B, continuous]
     gumbel: Tensor  # [T, B, choices]
-    seats: Tensor  # [T, B], an order of the rollouts; the first B / K go to the first model
-    places: Tensor  # [T, B], where each rollout is in that order
+    order: Tensor  # [T, B], an order of the rollouts; the first B / K go to the first model
+    inverse_order: Tensor  # [T, B], where each rollout is in that order
 
 
 class ModelRollouts(NamedTuple):
@@ -38,12 +39,12 @@ class ModelRollouts(NamedTuple):
     continuous: Tensor  # [T, B, continuous], as sampled
     discrete: Tensor  # [T, B, branches]
     rewards: Tensor  # [T, B]
-    going_on: Tensor  # [T, B], the probability that the episode did not end
+    continues: Tensor  # [T, B], the probability that the episode did not end
 
     @property
     def reached(self) -> Tensor:
-        """Give the probability [T, B] that each step is played at all."""
-        return tf.math.cumprod(self.going_on, exclusive=True)
+        """The probability [T, B] that each step is played at all."""
+        return tf.math.cumprod(self.continues, exclusive=True)
 
 
 class ImaginedSteps(NamedTuple):
@@ -59,7 +60,7 @@ class ImaginedSteps(NamedTuple):
 
 
 def lambda_returns(rewards: Tensor, next_values: Tensor, discounts: Tensor, lambd: float) -> Tensor:
-    """Map arrays [T, B] to λ-returns [T, B], which end in the last of `next_values`."""
+    """Map arrays [T, B] to TD(λ) returns (GAE plus the values), bootstrapped at the last step."""
 
     def earlier(future: Tensor, step: Tensor) -> Tensor:
         reward, next_value, discount = step
@@ -75,16 +76,14 @@ class ModelSimulator:
         self, context: TrainerContext, network: ActorCritic, models: DynamicsEnsemble
     ) -> None:
         self.network, self._models, self._rng = network, models, context.rng
-        self._settings, self._signal = (
-            context.settings.ensemble,
-            context.settings.signals["extrinsic"],
-        )
+        self._settings = context.settings.ensemble
+        self._signal = context.settings.signals["extrinsic"]
         self._actions, self._reward_function = context.spec.actions, context.reward_function
         sensors = [sensor.shape[0] for sensor in context.spec.observations]
         self._sizes = [*sensors, sum(self._actions.branches)]
         self._reward_scale = tf.Variable(self._signal.strength, dtype=tf.float32)
         self._reward_range = tf.Variable([0.0, 0.0])
-        self._leak = max(1 - self._signal.gamma, LEAST_LEAK)
+        self._decay = max(1 - self._signal.gamma, MIN_DECAY)
         self._expected = tf.function(self._expect, jit_compile=True, autograph=False)
         if self._reward_function:
             self._try_reward_function()
@@ -94,28 +93,28 @@ class ModelSimulator:
         self._reward_range.assign([min(rewards.min(), 0), max(rewards.max(), 0)])
         size = math.sqrt(np.square(rewards, dtype=np.float64).mean())
         if self._settings.normalize_rewards and size:
-            self._reward_scale.assign(self._signal.strength * math.sqrt(self._leak) / size)
+            self._reward_scale.assign(self._signal.strength * math.sqrt(self._decay) / size)
 
-    def draw(self, states: Array, steps: int) -> RolloutNoise:
-        """Draw at least `steps` steps of rollouts from some of `states`, mixing the models."""
+    def sample_noise(self, states: Array, steps: int) -> RolloutNoise:
+        """Set up at least `steps` steps from some of `states`, each in a random model."""
         length, models = self._settings.rollout_length, self._models.count
         count = math.ceil(steps / length / models) * models
-        seats = self._rng.permuted(np.tile(np.arange(count), (length, 1)), axis=1)
-        return self._draw(self._rng.choice(states, count), seats)
+        order = self._rng.permuted(np.tile(np.arange(count), (length, 1)), axis=1)
+        return self._noise(self._rng.choice(states, count), order)
 
-    def draw_for_each_model(self, starts: Array) -> RolloutNoise:
-        """Draw `vote_length` steps from every start in every model, which it never leaves."""
+    def sample_noise_per_model(self, starts: Array) -> RolloutNoise:
+        """Set up `vote_length` steps from every start in every model, which it never leaves."""
         starts = np.tile(starts, (self._models.count, 1))
-        return self._draw(starts, np.tile(np.arange(len(starts)), (self._settings.vote_length, 1)))
+        return self._noise(starts, np.tile(np.arange(len(starts)), (self._settings.vote_length, 1)))
 
-    def expected_rewards(self, draw: RolloutNoise) -> Array:
-        """Play what `draw_for_each_model` gave, for the rewards [T, K, starts]."""
-        rewards: Array = self._expected(draw).numpy()
+    def expected_rewards(self, noise: RolloutNoise) -> Array:
+        """Return the rewards [T, K, starts] of the rollouts of `sample_noise_per_model`."""
+        rewards: Array = self._expected(noise).numpy()
         return rewards.reshape(len(rewards), self._models.count, -1)
 
-    def scores(self, draw: RolloutNoise) -> Array:
-        """Give each model's mean discounted return [K]. The critic has no say in it."""
-        rewards = self.expected_rewards(draw).mean(2, dtype=np.float64)
+    def scores(self, noise: RolloutNoise) -> Array:
+        """Return each model's mean discounted return [K]. The critic is not used."""
+        rewards = self.expected_rewards(noise).mean(2, dtype=np.float64)
         scores: Array = self._signal.gamma ** np.arange(len(rewards)) @ rewards
         return self._signal.strength * scores
 
@@ -125,81 +124,84 @@ class ModelSimulator:
         return Sequences(observations, masks, states[..., :0], states[..., :0])
 
     def policy(self, states: Tensor) -> ActionDistribution:
-        """Give the policy in states [N, S]."""
+        """Return the policy in states [N, S]."""
         inputs = self.inputs(states)
         return self.network.policy(inputs.observations, inputs.masks, inputs.memory)[0]
 
     def values(self, states: Tensor) -> Tensor:
-        """Give the critic's values [N] of states [N, S]."""
+        """Return the critic's values [N] of states [N, S]."""
         inputs = self.inputs(states)
         return self.network.estimates(inputs.observations, inputs.memory)[0][:, 0, 0]
 
-    def imagine(self, draw: RolloutNoise) -> ImaginedSteps:
-        """Play rollouts, and value their steps with the critic standing in for the rest."""
-        rollouts = self.roll_out(draw)
+    def imagine(self, noise: RolloutNoise) -> ImaginedSteps:
+        """Play rollouts, and compute their λ-returns with the critic."""
+        rollouts = self.roll_out(noise)
         length, count = rollouts.rewards.shape
-        visited = _flat(tf.concat([draw.starts[None], rollouts.next_states], 0))
+        visited = flatten_steps(tf.concat([noise.starts[None], rollouts.next_states], 0))
         values = tf.reshape(self.values(visited), [length + 1, count])
         # Rollouts end in states that the critic never learns from, where its errors would feed
-        # on themselves. No value is believed that the rewards could not add up to.
-        rewards = tf.concat([self._reward_range, _flat(rollouts.rewards)], 0)
-        ignore_done = tf.stop_gradient(rewards) * self._reward_scale / self._leak
+        # on themselves. So values are clipped to what the rewards could add up to.
+        rewards = tf.concat([self._reward_range, flatten_steps(rollouts.rewards)], 0)
+        bounds = tf.stop_gradient(rewards) * self._reward_scale / self._decay
         returns = lambda_returns(
             rollouts.rewards * self._reward_scale,
-            tf.clip_by_value(values[1:], tf.reduce_min(ignore_done), tf.reduce_max(ignore_done)),
-            self._signal.gamma * rollouts.going_on,
+            tf.clip_by_value(values[1:], tf.reduce_min(bounds), tf.reduce_max(bounds)),
+            self._signal.gamma * rollouts.continues,
             self._settings.lambd,
         )
-        states, taken = visited[:-count], (_flat(rollouts.continuous), _flat(rollouts.discrete))
+        states, taken = (
+            visited[:-count],
+            (flatten_steps(rollouts.continuous), flatten_steps(rollouts.discrete)),
+        )
         log_probs = self.policy(states).log_probs(*taken)
         return ImaginedSteps(
-            states, *taken, log_probs, *map(_flat, (values[:-1], returns, rollouts.reached))
+            states, *taken, log_probs, *map(flatten_steps, (values[:-1], returns, rollouts.reached))
         )
 
-    def roll_out(self, draw: RolloutNoise) -> ModelRollouts:
+    def roll_out(self, noise: RolloutNoise) -> ModelRollouts:
         """Play all steps in one loop."""
-        count = draw.starts.shape[0]
+        count = noise.starts.shape[0]
         before = ModelRollouts(
-            draw.starts, *self._no_actions(count), tf.zeros(count), tf.zeros(count)
+            noise.starts, *self._no_actions(count), tf.zeros(count), tf.zeros(count)
         )
-        rollouts: ModelRollouts = tf.scan(self._step, tuple(draw[1:]), before)
+        rollouts: ModelRollouts = tf.scan(self._step, tuple(noise[1:]), before)
         return rollouts
 
-    def _step(self, before: ModelRollouts, chance: tuple[Tensor, ...]) -> ModelRollouts:
-        normal, gumbel, seats, places = chance
-        states, count = before.next_states, seats.shape[0]
+    def _step(self, before: ModelRollouts, noise: tuple[Tensor, ...]) -> ModelRollouts:
+        normal, gumbel, order, inverse_order = noise
+        states, count = before.next_states, order.shape[0]
         policy = self.policy(states)
         sampled = zip(policy.sample(normal, gumbel), self._no_actions(count), strict=True)
         continuous, discrete = (absent if taken is None else taken for taken, absent in sampled)
         played = self.network.to_game(continuous)
         actions = self.network.action_features(played, discrete)
-        if policy.branches:  # a choice passes its gradient straight through to its probability
+        if policy.branches:  # the straight-through estimator, for gradients of discrete actions
             soft = tf.concat([tf.zeros_like(played), *map(tf.nn.softmax, policy.branches)], 1)
             actions += soft - tf.stop_gradient(soft)
 
-        def seated(values: Tensor) -> Tensor:
-            return tf.reshape(tf.gather(values, seats), [self._models.count, -1, values.shape[1]])
+        def by_model(values: Tensor) -> Tensor:
+            return tf.reshape(tf.gather(values, order), [self._models.count, -1, values.shape[1]])
 
-        predicted = self._models.predict(seated(states), seated(actions))
+        predicted = self._models.predict(by_model(states), by_model(actions))
         next_states, rewards, endings = Prediction(
-            *(tf.gather(_flat(p), places) for p in predicted)
+            *(tf.gather(flatten_steps(p), inverse_order) for p in predicted)
         )
         if self._reward_function:
             rewards = self._known_rewards(states, Actions(played, discrete), next_states)
         return ModelRollouts(next_states, continuous, discrete, rewards, 1 - endings)
 
-    def _expect(self, draw: RolloutNoise) -> Tensor:
-        rollouts = self.roll_out(draw)
+    def _expect(self, noise: RolloutNoise) -> Tensor:
+        rollouts = self.roll_out(noise)
         return rollouts.rewards * rollouts.reached
 
-    def _draw(self, starts: Array, seats: Array) -> RolloutNoise:
+    def _noise(self, starts: Array, order: Array) -> RolloutNoise:
         rng, actions = self._rng, self._actions
         return RolloutNoise(
             starts,
-            rng.standard_normal((*seats.shape, actions.continuous), np.float32),
-            rng.gumbel(size=(*seats.shape, sum(actions.branches))).astype(np.float32),
-            seats.astype(np.int32),
-            seats.argsort(1).astype(np.int32),
+            rng.standard_normal((*order.shape, actions.continuous), np.float32),
+            rng.gumbel(size=(*order.shape, sum(actions.branches))).astype(np.float32),
+            order.astype(np.int32),
+            order.argsort(1).astype(np.int32),
         )
 
     def _no_actions(self, count: int) -> tuple[Tensor, Tensor]:
@@ -208,11 +210,13 @@ class ModelSimulator:
 
     def _known_rewards(self, states: Tensor, actions: Actions, next_states: Tensor) -> Tensor:
         assert self._reward_function
-        seen, following = (self.inputs(each).observations for each in (states, next_states))
-        return tf.cast(self._reward_function(seen, actions, following), tf.float32)
+        observations, next_observations = (
+            self.inputs(each).observations for each in (states, next_states)
+        )
+        return tf.cast(self._reward_function(observations, actions, next_observations), tf.float32)
 
     def _try_reward_function(self, count: int = 7) -> None:
-        """Compile the user's function alone, so that a fault in it is told at start-up."""
+        """Compile the user's function alone, so that an error in it shows at start-up."""
         states = tf.zeros([count, sum(self._sizes)])
         compiled = tf.function(self._known_rewards, jit_compile=True, autograph=False)
         try:
@@ -227,9 +231,3 @@ class ModelSimulator:
                 f"its reward function must give one number for each step: for {count} steps, "
                 f"the shape {(count,)} and not {shape}."
             )
-
-
-def _flat(values: Tensor) -> Tensor:
-    """Join the first two axes."""
-    first, second, *rest = values.shape
-    return tf.reshape(values, [first * second, *rest])

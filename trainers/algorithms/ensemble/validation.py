@@ -1,7 +1,7 @@
-"""Checking the models against real steps that they have not learned from."""
+"""Validating the policy in the models, and the models against held-out real steps."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,24 +23,52 @@ SUSPECT_ROUNDS = 3
 
 
 def overestimates(predicted: Array, real: Array) -> bool:
-    """Tell whether returns [N] were predicted too high: by much, and by more than chance."""
+    """Return whether returns [N] were predicted too high: by much, and by more than chance."""
     gaps = predicted - real
     size = (np.abs(predicted) + np.abs(real)).mean() / 2
     return bool(gaps.mean() > max(LARGE_GAP * size, 2 * gaps.std() / np.sqrt(len(gaps))))
+
+
+class Vote:
+    """ME-TRPO's policy validation: the models compare each policy's returns [K] with the best's."""
+
+    def __init__(self, score: Callable[[], Array], share: float, patience: int) -> None:
+        self._score, self._share, self._patience = score, share, patience
+        self._best = score() if share else None
+        self._lost = 0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether fewer than `patience` votes in a row have been lost."""
+        return self._lost < self._patience
+
+    def passes(self) -> bool:
+        """Score the policy as it is now. It is the new best if `share` of the models prefer it.
+
+        With a share of 0 every policy passes, and none is scored.
+        """
+        if self._best is None:
+            return True
+        scores = self._score()
+        if np.mean(scores > self._best) < self._share:
+            self._lost += 1
+            return False
+        self._best, self._lost = scores, 0
+        return True
 
 
 class ModelValidation:
     """Measures how far the models can be trusted, and warns when the policy exploits them."""
 
     def __init__(
-        self, context: TrainerContext, models: DynamicsEnsemble, imagination: ModelSimulator
+        self, context: TrainerContext, models: DynamicsEnsemble, simulator: ModelSimulator
     ) -> None:
-        self._context, self._models, self._imagination = context, models, imagination
+        self._context, self._models, self._simulator = context, models, simulator
         self._next_states = AnyBatch(lambda *inputs: models.predict(*inputs).next_states)
         self._suspect_rounds = 0
 
     def returns(self, trajectories: Sequence[Trajectory]) -> dict[str, float]:
-        """Set what the newest policy earned beside what the models expected of it.
+        """Compare the newest policy's real returns with those that the models predict.
 
         Both run from its first decision in a trajectory to where that was, or would have been, cut.
         """
@@ -56,16 +84,16 @@ class ModelValidation:
             starts.append(states_of(trajectory)[first])
             lengths.append(length)
             earned.append((trajectory.rewards + trajectory.group_rewards)[first:][:length].sum())
-        draw = self._imagination.draw_for_each_model(np.resize(starts, (STARTS, len(starts[0]))))
-        totals = self._imagination.expected_rewards(draw).mean(1).cumsum(0)
+        noise = self._simulator.sample_noise_per_model(np.resize(starts, (STARTS, len(starts[0]))))
+        totals = self._simulator.expected_rewards(noise).mean(1).cumsum(0)
         predicted, real = totals[np.array(lengths) - 1, np.arange(len(starts))], np.array(earned)
-        self._judge(predicted, real)
+        self._warn_if_exploited(predicted, real)
         return {"Predicted Return": float(predicted.mean()), "Real Return": float(real.mean())}
 
     def errors(self, steps: RealSteps) -> dict[str, float]:
         """Replay held-out actions in every model, for `REPLAY_STEPS` or until a trajectory ends.
 
-        Both figures describe the final states, in units of each number's deviation.
+        Both metrics describe the final states, in units of each number's deviation.
         """
         count = self._models.count
         rows = self._context.rng.choice(np.flatnonzero(steps.held_out), REPLAYS)
@@ -77,21 +105,21 @@ class ModelValidation:
                 rows += running
             moved = self._next_states(states, np.stack([steps.actions[rows]] * count))
             states = np.where(running[:, None], moved, states)
-        seen = sum(sensor.shape[0] for sensor in self._context.spec.observations)
-        deviation = self._models.scales.deviation.numpy()[:seen]
-        errors = (states - steps.next_states[rows])[..., :seen] / deviation
+        observed_size = sum(sensor.shape[0] for sensor in self._context.spec.observations)
+        deviation = self._models.scales.deviation.numpy()[:observed_size]
+        errors = (states - steps.next_states[rows])[..., :observed_size] / deviation
         return {
             "Multi-Step Error": float(np.sqrt(np.square(errors).mean())),
             "Disagreement": float(np.sqrt(errors.var(0).mean())),
         }
 
-    def _judge(self, predicted: Array, real: Array) -> None:
+    def _warn_if_exploited(self, predicted: Array, real: Array) -> None:
         suspect = overestimates(predicted, real)
         self._suspect_rounds = self._suspect_rounds + 1 if suspect else 0
         if self._suspect_rounds == SUSPECT_ROUNDS:
             logger.warning(
                 "%s: the policy seems to be exploiting the models. For %d rounds they have "
-                "promised more than the game paid, now %.3g against %.3g. Try a lower "
+                "predicted higher returns than the game gave, now %.3g against %.3g. Try a lower "
                 "rollout_length or max_updates, or more or larger models.",
                 self._context.behavior,
                 SUSPECT_ROUNDS,

@@ -1,1 +1,1 @@
-"""Learning from recordings: reading them as experience, and cloning their actions."""
+"""Imitation learning: demonstrations as trajectories, and behavioral cloning (BC)."""

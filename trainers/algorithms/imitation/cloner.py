@@ -1,6 +1,5 @@
-"""The loss and the gradient steps that make a policy act as an expert did."""
+"""The behavioral cloning loss and its optimizer."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,10 +8,15 @@ import tensorflow as tf
 
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
-from trainers.algorithms.imitation.demonstrations import within_reach
-from trainers.algorithms.optimize import Objective, SupervisedOptimizer
-from trainers.algorithms.ppo.optimizer import STACK_BYTES
-from trainers.algorithms.rewards.learned import LARGEST_STACK
+from trainers.algorithms.imitation.demonstrations import clip_to_policy_range
+from trainers.algorithms.optimize import (
+    SUPERVISED_CAPACITY,
+    Objective,
+    SupervisedOptimizer,
+    masked_mean,
+    stack_capacity,
+    variables_in,
+)
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.specs import Array
@@ -23,23 +27,23 @@ TAG = "Losses/Pretraining Loss"
 class CloningMinibatch(NamedTuple):
     """A minibatch of B sequences of T steps, laid end to end."""
 
-    sequences: Tensor  # [B], their numbers
+    sequences: Tensor  # [B], their indices
     observations: Sequence[Tensor]  # per sensor, [B * T, *shape], raw
     masks: Tensor  # [B * T, choices]
     continuous: Tensor  # [B * T, continuous], in the game's units
     discrete: Tensor  # [B * T, branches]
-    real: Tensor  # [B * T], 1.0 for a step and 0.0 for padding
+    loss_mask: Tensor  # [B * T], 1.0 for a step and 0.0 for padding
     noise: Tensor  # [B * T, continuous]
 
 
-def cloning_loss(errors: Tensor, log_probs: Tensor, real: Tensor) -> Tensor:
-    """Add the mean squared error to the mean cross-entropy, over the real [N] steps.
+def cloning_loss(errors: Tensor, log_probs: Tensor, loss_mask: Tensor) -> Tensor:
+    """Add the mean squared error to the mean cross-entropy, over steps in `loss_mask` [N].
 
     `errors` is [N, continuous], and `log_probs` [N, branches] is of the expert's choices.
     """
     parts = [part for part in (tf.square(errors), -log_probs) if part.shape[1]]
     per_step = tf.add_n([tf.reduce_mean(part, 1) for part in parts])
-    return tf.reduce_sum(per_step * real) / tf.reduce_sum(real)
+    return masked_mean(per_step, loss_mask)
 
 
 class CloningOptimizer:
@@ -55,37 +59,36 @@ class CloningOptimizer:
         self._network, self._expert, self._rng = network, expert, context.rng
         self._length, sequences = network.settings.sequence_length, len(expert.steps)
         self._sequences = min(max(batch_size // self._length, 1), sequences)
-        inputs = sum(math.prod(sensor.shape) for sensor in network.spec.observations)
-        fitting = STACK_BYTES // (4 * inputs * self._sequences * self._length)
-        self._capacity = max(min(fitting, LARGEST_STACK), 1)
+        size = self._sequences * self._length
+        self._capacity = stack_capacity(network.spec, size, SUPERVISED_CAPACITY)
 
-        self._targets = within_reach(expert.continuous, network, context.behavior)
+        self._targets = clip_to_policy_range(expert.continuous, network, context.behavior)
         # Row i + 1 is the memory after sequence i. Row 0 stays blank, for an episode's first.
         self._memory = tf.Variable(tf.zeros((sequences + 1, network.memory_size)), trainable=False)
         follows = np.diff(expert.owners, prepend=-1) == 0
         self._before = (np.arange(sequences) * follows).astype(np.int32)
 
-        self._rate = tf.Variable(0.0)
-        actor = {name: v for name, v in network.trainable.items() if name.startswith("actor/")}
-        aim = Objective(self._loss, [TAG], self._rate)
-        self._fitting = SupervisedOptimizer("cloning", actor, aim, context.use_xla)
-        self.optimizer = self._fitting.adam
+        self._learning_rate = tf.Variable(0.0)
+        actor = variables_in(network, "actor")
+        objective = Objective(self._loss, [TAG], self._learning_rate)
+        self._optimizer = SupervisedOptimizer("cloning", actor, objective, context.use_xla)
+        self.adam = self._optimizer.adam
 
     def batches_in(self, samples: int) -> int:
-        """Count the minibatches in a pass over at most `samples` steps; 0 means all."""
-        whole = len(self._expert.steps) // self._sequences
+        """Count the minibatches in an epoch of at most `samples` steps; 0 means all."""
+        per_epoch = len(self._expert.steps) // self._sequences
         wanted = max(samples // (self._sequences * self._length), 1)
-        return min(whole, wanted) if samples else whole
+        return min(per_epoch, wanted) if samples else per_epoch
 
     def learn(self, count: int, learning_rate: float) -> dict[str, float]:
-        """Take `count` steps, drawing no sequence twice until all have had their turn."""
-        total, whole = len(self._expert.steps), self.batches_in(0)
-        passes = [
-            self._rng.choice(total, (min(count - done, whole), self._sequences), replace=False)
-            for done in range(0, count, whole)
+        """Take `count` steps, sampling without replacement within each epoch."""
+        total, per_epoch = len(self._expert.steps), self.batches_in(0)
+        epochs = [
+            self._rng.choice(total, (min(count - done, per_epoch), self._sequences), replace=False)
+            for done in range(0, count, per_epoch)
         ]
-        self._rate.assign(learning_rate)
-        return self._fitting(self._gather, np.concatenate(passes), self._capacity)
+        self._learning_rate.assign(learning_rate)
+        return self._optimizer(self._gather, np.concatenate(epochs), self._capacity)
 
     def _gather(self, sequences: Array) -> CloningMinibatch:
         expert = self._expert
@@ -101,23 +104,25 @@ class CloningOptimizer:
             self._rng.standard_normal(targets.shape, np.float32),
         )
 
-    def _loss(self, examples: CloningMinibatch) -> tuple[Tensor, Sequence[Tensor]]:
+    def _loss(self, minibatch: CloningMinibatch) -> tuple[Tensor, Sequence[Tensor]]:
         network = self._network
-        before = tf.gather(self._before, examples.sequences)
+        before = tf.gather(self._before, minibatch.sequences)
         memory = tf.gather(self._memory, before) if network.memory_size else None
-        policy, memory = network.policy(examples.observations, examples.masks, memory, self._length)
+        policy, memory = network.policy(
+            minibatch.observations, minibatch.masks, memory, self._length
+        )
         if network.memory_size:
             after = tf.stop_gradient(memory[self._length - 1 :: self._length])
             after = tf.where(tf.math.is_finite(after), after, 0.0)  # a rollback does not reach it
-            self._memory.scatter_nd_update(examples.sequences[:, None] + 1, after)
-        errors = log_probs = examples.noise[:, :0]
+            self._memory.scatter_nd_update(minibatch.sequences[:, None] + 1, after)
+        errors = log_probs = minibatch.noise[:, :0]
         if policy.mean is not None:
             # The error is a sample's, so the noise shrinks too. Its gradient skips the game's
             # limits, or a mean that had strayed beyond them could not come back.
-            sampled = policy.mean + tf.exp(policy.log_sigma) * examples.noise
+            sampled = policy.mean + tf.exp(policy.log_sigma) * minibatch.noise
             played = sampled + tf.stop_gradient(network.to_game(sampled) - sampled)
-            errors = played - examples.continuous
+            errors = played - minibatch.continuous
         if policy.branches:
-            log_probs = policy._replace(mean=None).log_probs(None, examples.discrete)
-        loss = cloning_loss(errors, log_probs, examples.real)
+            log_probs = policy._replace(mean=None).log_probs(None, minibatch.discrete)
+        loss = cloning_loss(errors, log_probs, minibatch.loss_mask)
         return loss, [loss]

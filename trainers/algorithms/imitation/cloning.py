@@ -1,4 +1,4 @@
-"""Behavioral cloning, beside any trainer or by itself."""
+"""Behavioral cloning (BC), beside any trainer or by itself."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ DEFAULT_EPOCHS = 3  # beside a trainer that has no `num_epoch`
 
 
 class WithCloning:
-    """Follows each of a trainer's updates with passes over the recordings."""
+    """Follows each of a trainer's updates with epochs of cloning."""
 
     def __init__(self, context: TrainerContext, trainer: Trainer) -> None:
         self._context, self._trainer = context, trainer
@@ -32,12 +32,12 @@ class WithCloning:
         self.normalizes_first = trainer.normalizes_first
         batch_size = settings.batch_size or context.settings.hyperparameters.batch_size
         expert = demonstrations(context, settings.demo_path)
-        self._cloner = CloningOptimizer(context, self.network, expert, batch_size)
-        self.parts: Sequence[Stateful] = [*trainer.parts, self._cloner.optimizer]
+        self._optimizer = CloningOptimizer(context, self.network, expert, batch_size)
+        self.parts: Sequence[Stateful] = [*trainer.parts, self._optimizer.adam]
 
     @property
     def update_interval(self) -> int:
-        """Give the trainer's."""
+        """The wrapped trainer's."""
         return self._trainer.update_interval
 
     def compile(self) -> None:
@@ -49,16 +49,16 @@ class WithCloning:
         report, settings = self._trainer.update(trajectories, step), self._settings
         hyper = self._context.settings.hyperparameters
         start = first_step(trajectories, step)
-        # As in ML-Agents, the rate is that of the previous update's step, so the first is whole.
-        left = max(1 - start / settings.steps, 0) if settings.steps else 1
-        if not (rate := hyper.learning_rate * settings.strength * left):
+        # As in ML-Agents, the rate anneals by the previous update's step, so it starts in full.
+        remaining = max(1 - start / settings.steps, 0) if settings.steps else 1
+        if not (rate := hyper.learning_rate * settings.strength * remaining):
             return report
-        per_pass = self._cloner.batches_in(settings.samples_per_update)
-        count = per_pass * (settings.num_epoch or getattr(hyper, "num_epoch", DEFAULT_EPOCHS))
+        per_epoch = self._optimizer.batches_in(settings.samples_per_update)
+        count = per_epoch * (settings.num_epoch or getattr(hyper, "num_epoch", DEFAULT_EPOCHS))
         if isinstance(hyper, SACHyperparameters):
             # Its updates are small and many, so cloning takes no more steps than they do.
             count = min(count, math.ceil((step - start) / hyper.steps_per_update))
-        return replace(report, scalars={**report.scalars, **self._cloner.learn(count, rate)})
+        return replace(report, scalars={**report.scalars, **self._optimizer.learn(count, rate)})
 
 
 class CloningOnlyTrainer:
@@ -82,8 +82,8 @@ class CloningOnlyTrainer:
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Report how the policy has been acting."""
-        experience = RolloutBatch(trajectories, 1)
-        return report_update(self._context, self.network, experience, step, UpdateMetrics({}))
+        batch = RolloutBatch(trajectories, 1)
+        return report_update(self._context, self.network, batch, step, UpdateMetrics({}))
 
 
 def _cloning_settings(settings: BehaviorSettings) -> BehavioralCloningSettings:

@@ -1,4 +1,4 @@
-"""An expert's recordings, as the same kind of experience that the game gives."""
+"""An expert's demonstrations, as trajectories like those that the game gives."""
 
 import logging
 from functools import partial
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 NO_CHOICE = -1  # stands for a recorded choice that its branch does not have
 
-# A brain, known by its generator, holds one copy of the recordings for cloning and GAIL.
+# A behavior, known by its generator, holds one copy of a demo_path for cloning and GAIL.
 _LOADED: WeakValueDictionary[tuple[np.random.Generator, str], RolloutBatch] = WeakValueDictionary()
 
 
@@ -36,47 +36,51 @@ def demonstrations(context: TrainerContext, demo_path: str) -> RolloutBatch:
     report = f"{len(expert.rows):,} steps in {len(episodes):,} episodes from {demo_path}"
     logger.info("%s imitates %s.", context.behavior, report)
     if len(names := sorted({episode.origin.behavior.name for episode in episodes})) > 1:
-        logger.warning("%s imitates recordings of several behaviors: %s.", context.behavior, names)
+        logger.warning(
+            "%s imitates demonstrations of several behaviors: %s.", context.behavior, names
+        )
     _LOADED[context.rng, demo_path] = expert
     return expert
 
 
-def within_reach(continuous: Array, network: PolicyNetwork, behavior: str) -> Array:
+def clip_to_policy_range(continuous: Array, network: PolicyNetwork, behavior: str) -> Array:
     """Clip recorded continuous actions to those that the policy can give the game."""
-    reach = float(network.to_game(np.float32(np.inf)))
-    if (largest := np.abs(continuous).max(initial=0)) > reach:
+    limit = float(network.to_game(np.float32(np.inf)))
+    if (largest := np.abs(continuous).max(initial=0)) > limit:
         logger.warning(
             "%s: the recorded actions reach %.3g, but the policy's stay within -1 to 1.",
             behavior,
             largest,
         )
-    return continuous.clip(-reach, reach)
+    return continuous.clip(-limit, limit)
 
 
 def recorded_episodes(demo: Demo, spec: BehaviorSpec) -> list[Trajectory]:
-    """Pair each observation with the action that answered it, which the next record holds."""
+    """Pair each observation with the action taken on it, which the next record holds."""
     table = tabulate(demo, spec)
     if not demo.closed:
         logger.warning("%s was never closed. Recovered %d records.", demo.path, len(table.done))
-    sound = np.all([_sound(values) for values in (table.actions, *table.observations)], 0)
-    if not sound.all():
-        logger.warning("%s: left out %d records with NaN or infinity.", demo.path, (~sound).sum())
-    answered = ~table.done[:-1] & table.acted[1:] & sound[:-1] & sound[1:]
-    spans = np.flatnonzero(np.diff(answered, prepend=False, append=False)).reshape(-1, 2)
+    finite = np.all([_finite_rows(values) for values in (table.actions, *table.observations)], 0)
+    if not finite.all():
+        logger.warning("%s: left out %d records with NaN or infinity.", demo.path, (~finite).sum())
+    usable = ~table.done[:-1] & table.acted[1:] & finite[:-1] & finite[1:]
+    spans = np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2)
     if not len(spans):
         raise DemoError(f"{demo.path} is too short: no observation has the action that followed.")
     behavior = behavior_id(demo.brain.brain_name)
     episodes = [_episode(table, spec, behavior, start, stop) for start, stop in spans.tolist()]
-    if strays := sum(int((each.discrete == NO_CHOICE).sum()) for each in episodes):
-        logger.warning("%s: ignoring %d choices that their branch lacks.", demo.path, strays)
+    if invalid := sum(int((each.discrete == NO_CHOICE).sum()) for each in episodes):
+        logger.warning(
+            "%s: ignoring %d discrete actions that are outside their branch.", demo.path, invalid
+        )
     return episodes
 
 
-def _sound(values: Array) -> Array:
-    """Tell which rows [R] hold only usable numbers."""
+def _finite_rows(values: Array) -> Array:
+    """Return a mask [R] of the rows that have no NaN, infinite or huge number."""
     rows = values.reshape(len(values), -1)
-    sound: Array = (rows.max(1, initial=0) < LARGEST) & (rows.min(1, initial=0) > -LARGEST)
-    return sound
+    finite: Array = (rows.max(1, initial=0) < LARGEST) & (rows.min(1, initial=0) > -LARGEST)
+    return finite
 
 
 def _episode(

@@ -1,1 +1,1 @@
-"""Reward signals: the game's reward, and those that a model adds to it."""
+"""Reward signals: extrinsic, curiosity, RND and GAIL."""

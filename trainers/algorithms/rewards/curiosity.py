@@ -1,4 +1,4 @@
-"""A reward for surprise: the intrinsic curiosity module (Pathak et al., 2017)."""
+"""The curiosity reward: the intrinsic curiosity module (ICM; Pathak et al., 2017)."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ FORWARD_WEIGHT, INVERSE_WEIGHT = 2.0, 8.0
 
 
 class CuriosityMinibatch(NamedTuple):
-    """N steps, with what came of them."""
+    """N transitions."""
 
     observations: Sequence[Tensor]  # per sensor, [2 * N, *shape]: all before, then all after
     continuous: Tensor  # [N, continuous], as sampled
@@ -24,17 +24,20 @@ class CuriosityMinibatch(NamedTuple):
 
 
 def forward_errors(predicted: Tensor, features: Tensor) -> Tensor:
-    """Give half of the squared distance [N] between features [N, size] and their prediction."""
+    """Return half of the squared distance [N] between features [N, size] and their prediction."""
     return 0.5 * tf.reduce_sum(tf.square(predicted - features), 1)
 
 
-def inverse_errors(guessed: Tensor, taken: Tensor, spec: ActionSpec) -> Tensor:
+def inverse_errors(predicted_actions: Tensor, actions: Tensor, spec: ActionSpec) -> Tensor:
     """Sum the continuous actions' squared errors and the branches' cross-entropies: [N].
 
     Both arguments are [N, continuous + choices]. Choices are logits in one, one-hot in the other.
     """
     sizes = [spec.continuous, *spec.branches]
-    (means, *logits), (values, *chosen) = tf.split(guessed, sizes, 1), tf.split(taken, sizes, 1)
+    (means, *logits), (values, *chosen) = (
+        tf.split(predicted_actions, sizes, 1),
+        tf.split(actions, sizes, 1),
+    )
     branches = (-hot * tf.nn.log_softmax(each) for hot, each in zip(chosen, logits, strict=True))
     return tf.reduce_sum(tf.concat([tf.square(means - values), *branches], 1), 1)
 
@@ -42,7 +45,7 @@ def inverse_errors(guessed: Tensor, taken: Tensor, spec: ActionSpec) -> Tensor:
 class Curiosity(LearnedReward):
     """A forward model predicts the next observation's features, and its error is the reward.
 
-    An inverse model names the action between two observations, which makes the features describe
+    An inverse model predicts the action between two observations, which makes the features describe
     what the agent can change.
     """
 
@@ -58,14 +61,14 @@ class Curiosity(LearnedReward):
         self._inverse = _two_layers(self.layers.within("inverse"), 2 * size, actions)
         self._trained = self.layers.variable("trained", np.zeros(()), trainable=False)
 
-    def gather(self, transitions: Transitions, numbers: Array) -> CuriosityMinibatch:
-        """Give the steps' actions, and the observations on both sides of them."""
-        rows = np.concatenate([transitions.rows[numbers], transitions.next_rows[numbers]], -1)
-        actions = transitions.continuous[numbers], transitions.discrete[numbers]
+    def gather(self, transitions: Transitions, indices: Array) -> CuriosityMinibatch:
+        """Return the actions, the observations and the next observations."""
+        rows = np.concatenate([transitions.rows[indices], transitions.next_rows[indices]], -1)
+        actions = transitions.continuous[indices], transitions.discrete[indices]
         return CuriosityMinibatch(observed(transitions, rows), *actions)
 
     def reward(self, steps: CuriosityMinibatch) -> Tensor:
-        """Give the forward errors [N], capped at 1 / `strength`. An untrained model gives 0."""
+        """Return the forward errors [N], capped at 1 / `strength`. An untrained model gives 0."""
         errors, _ = self._errors(steps)
         return tf.minimum(errors, 1 / abs(self.settings.strength)) * self._trained
 
@@ -75,17 +78,17 @@ class Curiosity(LearnedReward):
         forward, inverse = map(tf.reduce_mean, self._errors(minibatch))
         return FORWARD_WEIGHT * forward + INVERSE_WEIGHT * inverse, [forward, inverse]
 
-    def _errors(self, moves: CuriosityMinibatch) -> tuple[Tensor, Tensor]:
-        features, _ = self._encoder(self.normalizer(moves.observations), None)
+    def _errors(self, minibatch: CuriosityMinibatch) -> tuple[Tensor, Tensor]:
+        features, _ = self._encoder(self.normalizer(minibatch.observations), None)
         before, after = tf.split(features, 2)
         # As in ML-Agents: SAC's actions count after their tanh, and PPO's before their clip.
-        network, sampled = self.network, moves.continuous
+        network, sampled = self.network, minibatch.continuous
         played = network.to_game(sampled) if network.squashed else sampled
-        taken = network.action_features(played, moves.discrete)
-        predicted = self._forward(tf.concat([before, taken], 1))
-        guessed = self._inverse(tf.concat([before, after], 1))
+        actions = network.action_features(played, minibatch.discrete)
+        predicted = self._forward(tf.concat([before, actions], 1))
+        predicted_actions = self._inverse(tf.concat([before, after], 1))
         spec = network.spec.actions
-        return forward_errors(predicted, after), inverse_errors(guessed, taken, spec)
+        return forward_errors(predicted, after), inverse_errors(predicted_actions, actions, spec)
 
 
 def _two_layers(layers: LayerBuilder, inputs: int, outputs: int) -> Function:

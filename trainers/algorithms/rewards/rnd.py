@@ -1,4 +1,4 @@
-"""A reward for novelty, by random network distillation (Burda et al., 2019)."""
+"""A novelty reward: random network distillation (RND; Burda et al., 2019)."""
 
 from collections.abc import Sequence
 
@@ -17,23 +17,26 @@ class RND(LearnedReward):
     tags = ("Losses/RND Loss",)
 
     def build(self) -> None:
-        """Add two encoders, and freeze the first."""
+        """Add the frozen target network and the predictor."""
         self._target = self.encoder("target")
         for variable in self.layers.variables.values():
             variable.trainable = False
         self._predictor = self.encoder("predictor")
 
-    def gather(self, transitions: Transitions, numbers: Array) -> list[Array]:
-        """Give what the steps saw."""
-        return observed(transitions, transitions.rows[numbers])
+    def gather(self, transitions: Transitions, indices: Array) -> list[Array]:
+        """Return the observations."""
+        return observed(transitions, transitions.rows[indices])
 
     def reward(self, steps: Sequence[Tensor]) -> Tensor:
-        """Give the summed squared error [N]."""
-        seen = self.normalizer(steps)
-        (predicted, _), (target, _) = self._predictor(seen, None), self._target(seen, None)
+        """Return the summed squared error [N]."""
+        observations = self.normalizer(steps)
+        (predicted, _), (target, _) = (
+            self._predictor(observations, None),
+            self._target(observations, None),
+        )
         return tf.reduce_sum(tf.square(predicted - target), 1)
 
     def loss(self, minibatch: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
-        """Give the mean reward."""
+        """Return the mean reward."""
         error = tf.reduce_mean(self.reward(minibatch))
         return error, [error]

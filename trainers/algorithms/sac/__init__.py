@@ -1,1 +1,1 @@
-"""Soft actor-critic: its networks, losses, replay store and pace."""
+"""Soft actor-critic (SAC; Haarnoja et al., 2018): networks, losses and replay buffer."""

@@ -1,12 +1,12 @@
-"""SAC's networks: a squashed policy, two Q-functions, a value function and its slow copy."""
+"""SAC's networks: a squashed policy, two Q-functions, a value function and its target."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-import keras
 import numpy as np
 import tensorflow as tf
 
+from trainers.algorithms.optimize import flatten_steps, variables_in
 from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense, Tensor
 from trainers.networks.policy_network import PolicyNetwork
@@ -15,7 +15,7 @@ from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 
 class Trunk:
-    """What the critics share. It gives named features of `sizes`, for layers of `widths`.
+    """The critics' shared encoder. It outputs named features of `sizes`, for layers of `widths`.
 
     Plain vectors pass through, and leave each critic all its layers. Any other body is too costly
     to run for each critic and action, so it runs once and leaves them one layer. That also keeps
@@ -33,7 +33,7 @@ class Trunk:
         self.activation = ACTIVATIONS[settings.activation]
 
     def __call__(self, observations: Sequence[Tensor], length: int) -> dict[str, Tensor]:
-        """Read B sequences of prepared observations [B * T, *shape], from a blank memory."""
+        """Encode B sequences of normalized observations [B * T, *shape], from zero memory."""
         if not self._body:
             return {sensor_name(index): values for index, values in enumerate(observations)}
         memory = tf.zeros((observations[0].shape[0] // length, self._body.memory_size))
@@ -41,7 +41,7 @@ class Trunk:
 
 
 class Critic:
-    """Values steps for each signal and discrete choice. With no actions, it values states."""
+    """A Q-function with a head for each reward signal or, with no actions, a value function."""
 
     def __init__(
         self, layers: LayerBuilder, trunk: Trunk, actions: ActionSpec, signals: Sequence[str]
@@ -75,34 +75,28 @@ class SoftActorCritic(PolicyNetwork):
         signals: Sequence[str],
     ) -> None:
         super().__init__(spec, settings, rng, squashed=True)
-        part = self.layers.within
-        self.trunk = Trunk(part("trunk"), spec.observations, settings)
-        self.twins = [Critic(part(q), self.trunk, spec.actions, signals) for q in ("q1", "q2")]
-        self.value = Critic(part("value"), self.trunk, ActionSpec(), signals)
-        self._target_trunk = Trunk(part("target_trunk"), spec.observations, settings)
-        self._target_value = Critic(part("target_value"), self._target_trunk, ActionSpec(), signals)
-        self.move_target(1.0)
-
-    def within(self, *names: str) -> dict[str, keras.Variable]:
-        """Give the weights of some of "actor", "trunk", "q1", "q2" and "value"."""
-        return {name: v for name, v in self.trainable.items() if name.split("/")[0] in names}
+        scope = self.layers.within
+        self.trunk = Trunk(scope("trunk"), spec.observations, settings)
+        self.q_networks = [
+            Critic(scope(q), self.trunk, spec.actions, signals) for q in ("q1", "q2")
+        ]
+        self.value = Critic(scope("value"), self.trunk, ActionSpec(), signals)
+        self._target_trunk = Trunk(scope("target_trunk"), spec.observations, settings)
+        self._target_value = Critic(
+            scope("target_value"), self._target_trunk, ActionSpec(), signals
+        )
+        self.update_target(1.0)
 
     def next_values(self, windows: Sequence[Tensor]) -> Tensor:
-        """Have the target value all but the first of raw observations [B, T + 1, *shape]."""
+        """Map raw observations [B, T + 1, *shape] to next target values [B * T, signals]."""
         length = windows[0].shape[1] - 1
-        read = length + 1 if self.memory_size else length
-        seen = self.normalizer([end_to_end(window[:, -read:]) for window in windows])
-        values = self._target_value(self._target_trunk(seen, read))
-        return end_to_end(tf.reshape(values, [-1, read, values.shape[1]])[:, -length:])
+        steps = length + 1 if self.memory_size else length
+        observations = self.normalizer([flatten_steps(window[:, -steps:]) for window in windows])
+        values = self._target_value(self._target_trunk(observations, steps))
+        return flatten_steps(tf.reshape(values, [-1, steps, values.shape[1]])[:, -length:])
 
-    def move_target(self, tau: float) -> None:
-        """Move the target a share of the way to the value function."""
-        for name, variable in self.within("trunk", "value").items():
+    def update_target(self, tau: float) -> None:
+        """Move the target network toward the value function (Polyak averaging)."""
+        for name, variable in variables_in(self, "trunk", "value").items():
             target = self.layers.variables[f"target_{name}"]
             target.assign((1 - tau) * target + tau * variable)
-
-
-def end_to_end(sequences: Tensor) -> Tensor:
-    """Reshape [B, T, ...] to [B * T, ...]."""
-    count, length, *rest = sequences.shape
-    return tf.reshape(sequences, [count * length, *rest])

@@ -1,4 +1,4 @@
-"""The replay store: a preallocated ring of steps."""
+"""SAC's replay buffer: a preallocated ring of steps."""
 
 import logging
 import math
@@ -30,11 +30,11 @@ class ReplaySample(NamedTuple):
     continuous: Array  # [B, T, continuous], as sampled
     discrete: Array  # [B, T, branches]
     rewards: Array  # [B, T]
-    ended: Array  # [B, T], true for a real ending
-    real: Array  # [B, T], false for padding
+    ended: Array  # [B, T], true for a terminal step
+    loss_mask: Array  # [B, T], false for padding
 
     def transitions(self, chosen: Array) -> Transitions:
-        """List the steps for which `chosen` [B, T] is true."""
+        """Return the transitions for which `chosen` [B, T] is true."""
         count, length = chosen.shape
         tables = [each.reshape(count * (length + 1), *each.shape[2:]) for each in self.observations]
         steps = np.flatnonzero(chosen)
@@ -44,7 +44,7 @@ class ReplaySample(NamedTuple):
 
 
 class ReplayBuffer:
-    """Keeps the latest observations, each once, with the action that answered it.
+    """Keeps the latest observations, each once, with the action taken on it.
 
     A row's `ahead` says how many rows later the next observation is, or 0 if it has no action.
     That observation is never the older of the two, so overwriting the oldest row breaks no step.
@@ -63,7 +63,7 @@ class ReplayBuffer:
             "rewards": ((), "float32"),
             "ended": ((), "bool"),
             "ahead": ((), "int32"),
-            "place": ((), "int32"),  # in its trajectory
+            "place": ((), "int32"),  # the step's index in its trajectory
         }
         row = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values())
         _check_fits(behavior, size, row)
@@ -72,39 +72,41 @@ class ReplayBuffer:
         }
         self.steps = 0  # ever added
         self._written = 0  # rows, likewise
-        self._awaited: OrderedDict[int, int] = OrderedDict()  # episodes' unanswered rows
+        self._pending: OrderedDict[int, int] = (
+            OrderedDict()
+        )  # by episode, the row with no action yet
 
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory over the oldest rows."""
         steps, episode = trajectory.steps, trajectory.origin.episode
-        awaited = self._awaited.pop(episode, None)
-        if awaited is not None and self._continues(awaited, trajectory):
+        pending = self._pending.pop(episode, None)
+        if pending is not None and self._continues(pending, trajectory):
             numbers = np.arange(self._written - 1, self._written + steps)
-            numbers[0] = awaited
+            numbers[0] = pending
         else:
             numbers = np.arange(self._written, self._written + steps + 1)
-        places = np.arange(steps)
-        answers = {
+        indices = np.arange(steps)
+        fields = {
             "memory": trajectory.memory,
             "masks": trajectory.masks,
             "continuous": trajectory.continuous,
             "discrete": trajectory.discrete,
             "rewards": trajectory.rewards + trajectory.group_rewards,
-            "ended": (places == steps - 1) & (trajectory.ending == "terminal"),
+            "ended": (indices == steps - 1) & (trajectory.ending == "terminal"),
             "ahead": numbers[1:] - numbers[:-1],
-            "place": places,
+            "place": indices,
         }
         rows = numbers % self._capacity
-        for name, values in answers.items():
+        for name, values in fields.items():
             self._columns[name][rows[:-1]] = values
         for name, values in zip(self._sensors, trajectory.observations, strict=True):
             self._columns[name][rows] = values
         self._columns["ahead"][rows[-1]] = 0
         self.steps, self._written = self.steps + steps, int(numbers[-1]) + 1
         if trajectory.ending == "horizon":
-            self._awaited[episode] = self._written - 1
-            if len(self._awaited) > OPEN_EPISODES:
-                self._awaited.popitem(last=False)
+            self._pending[episode] = self._written - 1
+            if len(self._pending) > OPEN_EPISODES:
+                self._pending.popitem(last=False)
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> ReplaySample:
         """Draw sequences, which begin every `length` steps from the start of a trajectory."""
@@ -116,21 +118,21 @@ class ReplayBuffer:
         return self.read(starts[:count], length)
 
     def read(self, starts: Array, length: int) -> ReplaySample:
-        """Follow the sequences that begin at the rows `starts` [B]."""
+        """Return the sequences that begin at the rows `starts` [B]."""
         columns, chain = self._columns, [starts]
         for _ in range(length):
             chain.append((chain[-1] + columns["ahead"][chain[-1]]) % self._capacity)
         rows = np.stack(chain, 1)
-        answers = ("masks", "continuous", "discrete", "rewards", "ended")
+        fields = ("masks", "continuous", "discrete", "rewards", "ended")
         return ReplaySample(
             observations=[columns[name].take(rows, axis=0) for name in self._sensors],
             memory=columns["memory"].take(starts, axis=0),
-            real=columns["ahead"][rows[:, :-1]] > 0,
-            **{name: columns[name].take(rows[:, :-1], axis=0) for name in answers},
+            loss_mask=columns["ahead"][rows[:, :-1]] > 0,
+            **{name: columns[name].take(rows[:, :-1], axis=0) for name in fields},
         )
 
     def state_dict(self) -> dict[str, Array]:
-        """Give views of the rows in use, which hold only until the next `add`."""
+        """Return views of the rows in use, valid only until the next `add`."""
         used = {PREFIX + name: column[: self._written] for name, column in self._columns.items()}
         return used | {f"{PREFIX}counts": np.array([self.steps, self._written])}
 
@@ -138,8 +140,8 @@ class ReplayBuffer:
         """Restore the buffer, or as many of its newest rows as there is room for."""
         if any(arrays[PREFIX + name].dtype != own.dtype for name, own in self._columns.items()):
             logger.warning(
-                "%s: its images are now sent in another form, so the saved replay buffer is not "
-                "used.",
+                "%s: the observations' data type has changed (image compression?), so the saved "
+                "replay buffer is not used.",
                 self._behavior,
             )
             return
@@ -150,10 +152,10 @@ class ReplayBuffer:
         for name, column in self._columns.items():
             # Any mode but the default writes straight to `out`, with no copy in between.
             arrays[PREFIX + name].take(rows, axis=0, out=column[: self._written], mode="clip")
-        self._awaited.clear()
+        self._pending.clear()
 
     def _continues(self, number: int, trajectory: Trajectory) -> bool:
-        """Tell whether a row holds the trajectory's first observation, and will outlast its add."""
+        """Return whether a row holds the trajectory's first observation and survives the add."""
         firsts = zip(self._sensors, trajectory.observations, strict=True)
         return number + self._capacity >= self._written + trajectory.steps and all(
             np.array_equal(self._columns[name][number % self._capacity], values[0])

@@ -1,4 +1,4 @@
-"""Soft actor-critic for one brain, with the meanings that ML-Agents gives its settings."""
+"""Soft actor-critic (SAC) for one behavior, with the meanings that ML-Agents gives its settings."""
 
 import logging
 import math
@@ -14,9 +14,8 @@ from trainers.algorithms.ppo.trainer import FLOORS
 from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.algorithms.sac.critics import SoftActorCritic
 from trainers.algorithms.sac.losses import SACLosses
-from trainers.algorithms.sac.optimizer import SACMetrics, SACMinibatch, SACOptimizer
+from trainers.algorithms.sac.optimizer import SACMinibatch, SACOptimizer
 from trainers.algorithms.sac.replay_buffer import ReplayBuffer, ReplaySample
-from trainers.algorithms.sac.update_ratio import UpdateRatio, steps_due
 from trainers.events import Updated
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import SACHyperparameters
@@ -24,9 +23,44 @@ from trainers.specs import Array
 
 logger = logging.getLogger(__name__)
 
+FEWEST_STEPS, MOST_STEPS = 32, 256  # gradient steps in an update
+WORK = 2**30  # weights times batch size times gradient steps, beside which publishing is cheap
+FRESH_SHARE = 0.1  # of the replay buffer, which one policy may fill
+REFILL_SHARE, LONGEST_REFILL = 0.1, 10_000  # of the steps that a resume has lost from the buffer
+
+
+class UpdateRatio:
+    """Decides when an update runs, from the steps added to the replay buffer.
+
+    It keeps no state and reads no clock, which lets a seed repeat a run.
+    """
+
+    def __init__(self, settings: SACHyperparameters, weights: int) -> None:
+        self._settings = settings
+        self._most = min(max(WORK // (weights * settings.batch_size), FEWEST_STEPS), MOST_STEPS)
+
+    def update_interval(self, stored: int) -> int:
+        """Return the steps to collect for the next update: few at first, then more."""
+        steps_per_update, capacity = self._settings.steps_per_update, self._settings.buffer_size
+        wanted = max(FRESH_SHARE * min(stored, capacity), FEWEST_STEPS * steps_per_update)
+        steps = min(wanted, self._most * steps_per_update, capacity / 2)
+        return max(math.ceil(steps), self._settings.batch_size - stored)
+
+    def warmup(self, lost: int) -> int:
+        """Return the steps to collect before learning, if a resume dropped `lost` steps."""
+        refill = min(int(REFILL_SHARE * lost), LONGEST_REFILL, self._settings.buffer_size)
+        return max(self._settings.buffer_init_steps, refill, 0)
+
+
+def steps_due(before: int, after: int, steps_per_update: float) -> int:
+    """Count the gradient steps that fall between two step counts. Those below 0 earn none."""
+    return math.floor(max(after, 0) / steps_per_update) - math.floor(
+        max(before, 0) / steps_per_update
+    )
+
 
 class SACTrainer:
-    """Stores new trajectories, then takes the gradient steps that they have earned."""
+    """Fills the replay buffer, and takes one gradient step for each `steps_per_update` steps."""
 
     normalizes_first = True
 
@@ -42,56 +76,58 @@ class SACTrainer:
         self.network = network = SoftActorCritic(
             context.spec, settings.network_settings, context.rng, list(settings.signals)
         )
-        self._store = ReplayBuffer(
+        self._buffer = ReplayBuffer(
             context.behavior, context.spec, network.memory_size, sac.buffer_size
         )
         self._signals = RewardProviders(context, network)
         self._optimizer = SACOptimizer(network, sac, context.use_xla)
-        self._pace = UpdateRatio(sac, sum(math.prod(v.shape) for v in network.trainable.values()))
-        self._real_share = 1.0  # of the latest sequences, the rest being padding
+        self._ratio = UpdateRatio(sac, sum(math.prod(v.shape) for v in network.trainable.values()))
+        self._unpadded_share = 1.0  # of the latest sequences, the rest being padding
         self.parts: Sequence[Stateful] = [
-            self._optimizer.optimizer,
+            self._optimizer.adam,
             self._optimizer.coefficients,
             *self._signals.models.values(),
         ]
-        self.stores: Sequence[Stateful] = [self._store] if sac.save_replay_buffer else []
+        self.stores: Sequence[Stateful] = [self._buffer] if sac.save_replay_buffer else []
 
     @property
     def update_interval(self) -> int:
-        """Return the number of steps, padding included, at which the next update starts."""
-        return round(self._pace.update_interval(self._store.steps) / self._real_share)
+        """Buffered steps, padding included, that trigger an update."""
+        return round(self._ratio.update_interval(self._buffer.steps) / self._unpadded_share)
 
     def compile(self) -> None:
         """Trace and compile, by taking no steps on a stack of the right shape."""
         starts = np.zeros(self._optimizer.capacity * self._optimizer.sequences, np.intp)
-        sample = self._store.read(starts, self._length)
+        sample = self._buffer.read(starts, self._length)
         self._optimizer(self._stack(sample, 0, np.random.default_rng(0)), 0, 0.0)
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
-        """Learn from the store, with these trajectories in it."""
-        sac, store, signals = self._sac, self._store, self._signals
-        experience, before = RolloutBatch(trajectories, self._length), store.steps
-        self._real_share = float(experience.real.mean())
+        """Add the trajectories to the replay buffer, and learn from samples of it."""
+        sac, buffer, signals = self._sac, self._buffer, self._signals
+        batch, before = RolloutBatch(trajectories, self._length), buffer.steps
+        self._unpadded_share = float(batch.real.mean())
         for trajectory in trajectories:
-            store.add(trajectory)
-        lost = step - store.steps
-        wait = self._pace.wait(lost)
-        if lost > 0 and before == 0 and store.steps < wait:
+            buffer.add(trajectory)
+        lost = step - buffer.steps
+        warmup = self._ratio.warmup(lost)
+        if lost > 0 and before == 0 and buffer.steps < warmup:
             logger.info(
-                "%s: its replay buffer is empty, so it plays %s steps before it learns again.",
+                "%s: the replay buffer is empty, so it plays %s steps before it learns again.",
                 self._context.behavior,
-                f"{wait:,}",
+                f"{warmup:,}",
             )
-        span = before - wait, store.steps - wait
+        span = before - warmup, buffer.steps - warmup
         rate = self._learning_rate(first_step(trajectories, step))
-        findings = self._minimize(steps_due(*span, sac.steps_per_update), rate)
-        scalars = {**findings.scalars, "Policy/Learning Rate": rate}
+        metrics = self._minimize(steps_due(*span, sac.steps_per_update), rate)
+        scalars = {**metrics.scalars, "Policy/Learning Rate": rate}
         if signals.models:
-            rewards = signals.rewards(experience.transitions())
-            scalars |= signals.episode_rewards(experience, rewards)
-            scalars |= self._teach_signals(steps_due(*span, sac.reward_signal_steps_per_update))
-        findings = findings._replace(scalars=scalars)
-        return report_update(self._context, self.network, experience, step, findings)
+            rewards = signals.rewards(batch.transitions())
+            scalars |= signals.episode_rewards(batch, rewards)
+            scalars |= self._train_reward_models(
+                steps_due(*span, sac.reward_signal_steps_per_update)
+            )
+        metrics = metrics._replace(scalars=scalars)
+        return report_update(self._context, self.network, batch, step, metrics)
 
     def _learning_rate(self, step: int) -> float:
         if self._sac.learning_rate_schedule == "constant":
@@ -107,27 +143,26 @@ class SACTrainer:
             yield min(steps - taken, self._optimizer.capacity)
 
     def _minimize(self, steps: int, learning_rate: float) -> UpdateMetrics:
-        descent, rng, counts, sums = self._optimizer, self._context.rng, [], []
+        optimizer, rng, results = self._optimizer, self._context.rng, []
         for count in self._stack_sizes(steps):
-            sample = self._store.sample(descent.capacity * descent.sequences, self._length, rng)
+            sample = self._buffer.sample(
+                optimizer.capacity * optimizer.sequences, self._length, rng
+            )
             stack = self._stack(sample, count, rng)
-            summed, details = descent(stack, count, learning_rate)
-            counts.append(count)
-            sums.append(summed)
-        if not counts:
+            result = optimizer(stack, count, learning_rate)
+            results.append((result.sums.numpy(), count))
+        if not results:
             return UpdateMetrics({})
-        means = SACMetrics(*(np.sum(each, 0) / sum(counts) for each in zip(*sums, strict=True)))
-        details = tf.nest.map_structure(np.asarray, details)
-        real = stack.real[counts[-1] - 1] > 0
-        arrays = (details.advantages, details.q_values, details.backups)
-        return UpdateMetrics(
-            self._scalars(means), details.gradients, *(each[real] for each in arrays)
-        )
+        sums, counts = zip(*results, strict=True)
+        gradients, *arrays = tf.nest.map_structure(np.asarray, result.extras)
+        used = stack.loss_mask[counts[-1] - 1] > 0
+        scalars = self._scalars(np.sum(sums, 0) / sum(counts))
+        return UpdateMetrics(scalars, gradients, *(each[used] for each in arrays))
 
     def _stack(self, sample: ReplaySample, count: int, rng: np.random.Generator) -> SACMinibatch:
-        """Deal sequences into minibatches. Only the first `count` are given their rewards."""
+        """Split sequences into minibatches, computing rewards only for the first `count`."""
         signals, shape = self._signals, (self._optimizer.capacity, self._optimizer.sequences)
-        used = sample.real.copy()
+        used = sample.loss_mask.copy()
         used[count * self._optimizer.sequences :] = False
         rewards = np.zeros((*used.shape, len(signals.names)), np.float32)
         if count:
@@ -147,29 +182,36 @@ class SACTrainer:
             discrete=by_step(sample.discrete, np.int32),
             rewards=by_step(rewards),
             discounts=by_step(discounts),
-            real=by_step(sample.real),
+            loss_mask=by_step(sample.loss_mask),
             noise=rng.standard_normal(continuous.shape, np.float32),
         )
 
-    def _teach_signals(self, steps: int) -> dict[str, float]:
-        """Train the reward models on single steps from the store, and return their means."""
+    def _train_reward_models(self, steps: int) -> dict[str, float]:
+        """Train the reward models on single steps from the buffer. Return mean metrics."""
         size, totals, taken = self._sac.batch_size, dict[str, float](), 0
         for count in self._stack_sizes(steps):
-            sample = self._store.sample(count * size, 1, self._context.rng)
+            sample = self._buffer.sample(count * size, 1, self._context.rng)
             batches = np.arange(count * size).reshape(count, size)
-            for tag, mean in self._signals.learn(sample.transitions(sample.real), batches).items():
+            for tag, mean in self._signals.learn(
+                sample.transitions(sample.loss_mask), batches
+            ).items():
                 totals[tag] = totals.get(tag, 0) + mean * count
             taken += count
         return {tag: total / taken for tag, total in totals.items()}
 
-    def _scalars(self, means: SACMetrics) -> dict[str, float]:
-        losses, actions = SACLosses(*means.losses.tolist()), self._context.spec.actions
-        scalars = self._signals.by_tag("Policy/{} Value", means.values) | {
+    def _scalars(self, means: Array) -> dict[str, float]:
+        count, actions = len(SACLosses._fields), self._context.spec.actions
+        losses, entropy, values = (
+            SACLosses(*means[:count].tolist()),
+            means[count],
+            means[count + 1 :],
+        )
+        scalars = self._signals.by_tag("Policy/{} Value", values) | {
             "Losses/Policy Loss": losses.policy,
             "Losses/Value Loss": losses.value,
             "Losses/Q1 Loss": losses.q1,
             "Losses/Q2 Loss": losses.q2,
-            "Policy/Entropy": means.entropy.item(),
+            "Policy/Entropy": entropy.item(),
         }
         coefficients = np.exp(self._optimizer.coefficients.logs.numpy())
         if actions.branches:

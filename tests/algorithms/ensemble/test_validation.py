@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.imagining import LINE, brief_for, imagination_for, network_for, trajectory_of
+from tests.support.imagining import LINE, context_for, network_for, simulator_for, trajectory_of
 from trainers.algorithms.ensemble.dataset import TransitionDataset
 from trainers.algorithms.ensemble.exploration import LOG_SIGMA, Exploration
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
-from trainers.algorithms.ensemble.validation import ModelValidation, overestimates
-from trainers.algorithms.ensemble.vote import Vote
+from trainers.algorithms.ensemble.validation import ModelValidation, Vote, overestimates
 from trainers.rollout.policy import Snapshot
 
 
@@ -49,7 +48,7 @@ def test_noise_follows_each_weights_last_change_and_spares_the_original():
         arrays[LOG_SIGMA] = [log_sigma, 0]
         return Snapshot(0, b"", {name: np.float32(array) for name, array in arrays.items()})
 
-    settings = brief_for(LINE, parameter_noise=0.5, action_noise=0.1).settings
+    settings = context_for(LINE, parameter_noise=0.5, action_noise=0.1).settings
     explore = Exploration(settings, np.random.default_rng(0))
     assert (explore(snapshot(1, -9)).arrays["actor/a"] == 1).all()
     clean = snapshot(5, -9)
@@ -69,34 +68,33 @@ def test_only_a_large_and_steady_gap_is_an_overestimate():
 
 
 def test_returns_are_compared_over_the_newest_policys_steps_and_a_lasting_gap_warns(caplog):
-    brief = brief_for(LINE, num_models=2, vote_length=20)
-    imagination = imagination_for(brief, lambda s, _: (s, s[..., 0], tf.zeros_like(s[..., 0])))
-    audit, versions = ModelValidation(brief, None, imagination), np.int32([0, 1, 1, 1])
+    context = context_for(LINE, num_models=2, vote_length=20)
+    simulator = simulator_for(context, lambda s, _: (s, s[..., 0], tf.zeros_like(s[..., 0])))
+    validation, versions = ModelValidation(context, None, simulator), np.int32([0, 1, 1, 1])
     honest = trajectory_of([9, 2, 2, 2, 2], versions=versions, rewards=np.float32([9, 2, 2, 2]))
-    assert audit.returns([honest, trajectory_of([5, 5])]) == {
+    assert validation.returns([honest, trajectory_of([5, 5])]) == {
         "Predicted Return": 6,
         "Real Return": 6,
     }
     fallen = honest._replace(ending="terminal")
     for trajectory in (fallen, fallen, honest, fallen, fallen):
-        audit.returns([trajectory])
+        validation.returns([trajectory])
     assert not caplog.messages
-    assert audit.returns([fallen])["Predicted Return"] == 2 * 19
+    assert validation.returns([fallen])["Predicted Return"] == 2 * 19
     assert "exploiting the models" in caplog.text
 
 
 def test_errors_add_up_over_a_trajectory_and_disagreement_is_between_models():
-    brief = brief_for(LINE, num_models=2)
-    store = TransitionDataset(network_for(brief), 100, 0.5, brief.rng)
-    store.add([trajectory_of([0.5, 0.5, 0.5]), trajectory_of([-90.5, 90.5])])
-    steps = store.steps._replace(held_out=np.array([True, False, False]))
-    models = DynamicsEnsemble(1, 1, 0, brief.settings.ensemble, brief.rng)
+    context = context_for(LINE, num_models=2)
+    dataset = TransitionDataset(network_for(context), 100, 0.5, context.rng)
+    dataset.add([trajectory_of([0.5, 0.5, 0.5]), trajectory_of([-90.5, 90.5])])
+    steps = dataset.steps._replace(held_out=np.array([True, False, False]))
+    models = DynamicsEnsemble(1, 1, 0, context.settings.ensemble, context.rng)
     models.rescale(steps)
     *_, kernel, bias = models.branches[0]
     kernel.assign(np.zeros(kernel.shape))
     bias.assign(np.float32([[[1, 0, 0]], [[7, 0, 0]]]) / models.scales.change.numpy())
-    errors = ModelValidation(brief, models, None).errors(
-        steps
-    )  # after two steps, they are 2 and 14 off
+    # After two steps, they are 2 and 14 off.
+    errors = ModelValidation(context, models, None).errors(steps)
     expected = np.array([10, 6]) / steps.states.std()
     np.testing.assert_allclose(list(errors.values()), expected, rtol=1e-4)
