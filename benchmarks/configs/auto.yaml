@@ -1,0 +1,2 @@
+default_settings:
+  hyperparameters: auto
