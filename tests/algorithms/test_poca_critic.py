@@ -14,7 +14,7 @@ SENSORS = (
     ObservationSpec((0,)),
 )
 SPEC = BehaviorSpec(SENSORS, ActionSpec(2, (3,)))
-STEPS, MATES, OWN = 6, 3, len(SENSORS)
+STEPS, GROUPMATES, OWN = 6, 3, len(SENSORS)
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +27,13 @@ def network():
 
 def group(seed):
     rng = np.random.default_rng(seed)
-    mates = [random_observations(SPEC, STEPS, rng) for _ in range(MATES)]
+    groupmates = [random_observations(SPEC, STEPS, rng) for _ in range(GROUPMATES)]
     return [
         *random_observations(SPEC, STEPS, rng),
-        *(np.stack(sensor, 1) for sensor in zip(*mates, strict=True)),
-        rng.normal(size=(STEPS, MATES, 2)).astype(np.float32),
-        rng.integers(3, size=(STEPS, MATES, 1), dtype=np.int32),
-        np.ones((STEPS, 1 + MATES), np.float32),
+        *(np.stack(sensor, 1) for sensor in zip(*groupmates, strict=True)),
+        rng.normal(size=(STEPS, GROUPMATES, 2)).astype(np.float32),
+        rng.integers(3, size=(STEPS, GROUPMATES, 1), dtype=np.int32),
+        np.ones((STEPS, 1 + GROUPMATES), np.float32),
     ]
 
 
@@ -42,7 +42,7 @@ def estimates(network, inputs):
     return network.estimates(inputs, memory)[0].numpy()
 
 
-def test_only_the_baseline_knows_what_the_mates_did(network):
+def test_only_the_baseline_knows_what_the_groupmates_did(network):
     inputs = group(0)
     acted_otherwise = [*inputs[:-3], *group(1)[-3:]]
     before, after = estimates(network, inputs), estimates(network, acted_otherwise)
@@ -51,7 +51,7 @@ def test_only_the_baseline_knows_what_the_mates_did(network):
     assert (before[:, 1] != after[:, 1]).all()
 
 
-def test_an_empty_place_changes_nothing_wherever_it_is(network):
+def test_padding_changes_nothing_wherever_it_is(network):
     inputs = group(0)
     fewer = [*inputs[:OWN], *(each[:, [2, 0]] for each in inputs[OWN:-1]), inputs[-1][:, :3].copy()]
     full = estimates(network, inputs)
@@ -62,10 +62,10 @@ def test_an_empty_place_changes_nothing_wherever_it_is(network):
 
 def test_an_agent_that_has_left_values_the_group_as_a_survivor_does(network):
     inputs = group(0)
-    mates = inputs[OWN:-1]
+    groupmates = inputs[OWN:-1]
     survivor = [
-        *(m[:, 0] for m in mates[:OWN]),
-        *(m[:, 1:] for m in mates),
+        *(m[:, 0] for m in groupmates[:OWN]),
+        *(m[:, 1:] for m in groupmates),
         inputs[-1][:, 1:].copy(),
     ]
     inputs[-1][:, 0] = 0

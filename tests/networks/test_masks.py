@@ -24,7 +24,7 @@ def test_no_gradient_flows_into_predicted_masks():
     assert tape.gradient(chance, masks) is None
 
 
-def test_absent_entities_are_not_attended_to_however_large_the_scores():
+def test_padding_entities_are_not_attended_to_however_large_the_scores():
     rng = np.random.default_rng(0)
     layers = LayerBuilder(rng)
     pool = AttentionPool(layers, 8)
@@ -32,6 +32,6 @@ def test_absent_entities_are_not_attended_to_however_large_the_scores():
         if name.startswith(("query", "key")):
             variable.assign(variable * 1e5)
     entities = rng.normal(size=(20, 4, 8)).astype(np.float32)
-    absent = np.tile(np.float32([0, 0, 1, 1]), (20, 1))
-    alone = pool(entities[:, :2], absent[:, :2])
-    np.testing.assert_allclose(pool(entities, absent), alone, atol=1e-5)
+    padding = np.tile(np.float32([0, 0, 1, 1]), (20, 1))
+    alone = pool(entities[:, :2], padding[:, :2])
+    np.testing.assert_allclose(pool(entities, padding), alone, atol=1e-5)

@@ -88,24 +88,24 @@ def test_names_types_and_constants_are_what_unity_expects(built):
     has_entities = any(sensor.kind == "entities" for sensor in network.spec.observations)
     assert metadata == {"step": "5"} | ({"entity_layout": "plain"} if has_entities else {})
 
-    real, index = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+    floats, integers = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
     sensors = enumerate(network.spec.observations)
     expected = {
-        f"obs_{i}": (real, list(sensor.model_shape)) for i, sensor in sensors if all(sensor.shape)
+        f"obs_{i}": (floats, list(sensor.model_shape)) for i, sensor in sensors if all(sensor.shape)
     }
     constants = {"version_number": [3], "memory_size": [memory]}
     if actions.continuous:
         constants["continuous_action_output_shape"] = [actions.continuous]
         for name in ("continuous_actions", "deterministic_continuous_actions"):
-            expected[name] = (real, [actions.continuous])
+            expected[name] = (floats, [actions.continuous])
     if actions.branches:
         constants["discrete_action_output_shape"] = [list(actions.branches)]
-        expected["action_masks"] = (real, [sum(actions.branches)])
+        expected["action_masks"] = (floats, [sum(actions.branches)])
         for name in ("discrete_actions", "deterministic_discrete_actions"):
-            expected[name] = (index, [len(actions.branches)])
+            expected[name] = (integers, [len(actions.branches)])
     if memory:
-        expected["recurrent_in"] = expected["recurrent_out"] = (real, [1, memory])
-    expected |= {name: (real, list(np.shape(value)[1:])) for name, value in constants.items()}
+        expected["recurrent_in"] = expected["recurrent_out"] = (floats, [1, memory])
+    expected |= {name: (floats, list(np.shape(value)[1:])) for name, value in constants.items()}
     assert interface(model) == expected
 
     stored = {t.name: onnx.numpy_helper.to_array(t).tolist() for t in model.graph.initializer}

@@ -1,6 +1,6 @@
 """Policy and critic networks, and their conversion to ONNX.
 
-This package is the door to TensorFlow, so it sets what must be set before that is imported.
+TensorFlow is first imported through this package, which sets its environment variables.
 """
 
 import logging

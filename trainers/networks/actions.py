@@ -1,4 +1,4 @@
-"""Action heads, and the distribution that they give."""
+"""Action heads and their Gaussian and categorical distributions."""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ class ActionDistribution(NamedTuple):
         return continuous, discrete
 
     def log_probs(self, continuous: Tensor, discrete: Tensor) -> Tensor:
-        """Give the log-probability of each component: [N, continuous + branches]."""
+        """Return the log-probability of each component: [N, continuous + branches]."""
         parts = []
         if self.mean is not None:
             distance = (continuous - self.mean) * tf.exp(-self.log_sigma)
@@ -50,7 +50,7 @@ class ActionDistribution(NamedTuple):
         return tf.concat(parts, 1)
 
     def entropy(self) -> Tensor:
-        """Give the entropy [N] as ML-Agents has it: the Gaussians' mean plus the branches' sum."""
+        """Return the entropy [N] as in ML-Agents: the Gaussians' mean plus the branches' sum."""
         parts = [
             -tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), 1)
             for logits in self.branches
@@ -64,7 +64,7 @@ class ActionDistribution(NamedTuple):
 class ActionHead:
     """Linear maps from a body's features to an `ActionDistribution`.
 
-    The deviation is a plain variable, or with `varying_sigma` it depends on the features too.
+    Sigma is a plain variable, or with `conditional_sigma` it depends on the features too.
     """
 
     def __init__(
@@ -73,17 +73,17 @@ class ActionHead:
         inputs: int,
         spec: ActionSpec,
         log_sigma: float,
-        varying_sigma: bool,
+        conditional_sigma: bool,
     ) -> None:
         if not (spec.continuous or spec.branches):
             raise SettingsError("it has no actions to learn.")
         self._sizes = spec.branches
-        self._mean = self._log_sigma = self._variation = None
+        self._mean = self._log_sigma = self._sigma_offset = None
         if spec.continuous:
             self._mean = layers.dense("mean", inputs, spec.continuous, gain=0.2)
             self._log_sigma = layers.variable("log_sigma", np.full(spec.continuous, log_sigma))
-            if varying_sigma:
-                self._variation = layers.dense(
+            if conditional_sigma:
+                self._sigma_offset = layers.dense(
                     "variation", inputs, spec.continuous, gain=0.2, bias=False
                 )
         self._branches = [
@@ -103,8 +103,8 @@ class ActionHead:
         if self._mean is None:
             return ActionDistribution(None, None, branches)
         log_sigma = tf.identity(self._log_sigma)
-        if self._variation:
-            log_sigma = tf.clip_by_value(log_sigma + self._variation(features), *LOG_SIGMA_RANGE)
+        if self._sigma_offset:
+            log_sigma = tf.clip_by_value(log_sigma + self._sigma_offset(features), *LOG_SIGMA_RANGE)
         return ActionDistribution(self._mean(features), log_sigma, branches)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from trainers.errors import SettingsError
 from trainers.networks.actions import ActionDistribution
 from trainers.networks.body import Body
 from trainers.networks.layers import LayerBuilder, Tensor
@@ -36,7 +37,7 @@ class ValueHeads:
 
 
 class ActorCritic(PolicyNetwork):
-    """Two bodies of the same shape, or one that is shared, under action and value heads.
+    """An actor and a critic, with a body each or one shared body.
 
     Its estimates are [N, 1, signals]. A critic that also has a baseline puts that second.
     """
@@ -49,6 +50,10 @@ class ActorCritic(PolicyNetwork):
         rng: np.random.Generator,
         signals: Sequence[str] = ("extrinsic",),
     ) -> None:
+        if shared_critic and settings.critic_only:
+            raise SettingsError(
+                "critic_only needs a critic with a network of its own. Set shared_critic to false."
+            )
         super().__init__(spec, settings, rng)
         critic = self.layers.within("critic")
         self._critic = self.body if shared_critic else Body(critic, spec.observations, settings)
@@ -58,12 +63,12 @@ class ActorCritic(PolicyNetwork):
     def estimates(
         self, observations: Sequence[Tensor], memory: Tensor, length: int = 1
     ) -> tuple[Tensor, Tensor]:
-        """Give each step's estimates and the critic's next memory."""
+        """Return each step's value estimates and the critic's next memory."""
         features, memory = self._critic(self.normalizer(observations), memory, length)
         return self._values(features)[:, None], memory
 
     def __call__(self, inputs: Sequences, length: int) -> tuple[ActionDistribution, Tensor]:
-        """Give each step's action distribution and estimates, doing shared work once."""
+        """Return each step's action distribution and estimates, doing shared work once."""
         observations = self.normalizer(inputs.observations)
         features, _ = self.body(observations, inputs.memory, length)
         distribution = self.head(features, inputs.masks)

@@ -9,7 +9,7 @@ from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense,
 
 WIDTH = 128
 HEADS = 4
-ABSENT_BELOW = 0.01  # a row whose squares sum to less is padding
+PADDING_BELOW = 0.01  # a row whose squares sum to less is padding
 
 
 class AttentionPool:
@@ -23,8 +23,8 @@ class AttentionPool:
             for name in ("query", "key", "value", "output")
         )
 
-    def __call__(self, embedded: Tensor, absent: Tensor) -> Tensor:
-        """Map entities [N, count, width], with 1.0 in `absent` [N, count], to [N, width]."""
+    def __call__(self, embedded: Tensor, padding: Tensor) -> Tensor:
+        """Map entities [N, count, width], with 1.0 in `padding` [N, count], to [N, width]."""
         count, width = embedded.shape[1], self._width
         embedded = _standardize(ACTIVATIONS["swish"](_rows(embedded)))
 
@@ -33,10 +33,10 @@ class AttentionPool:
 
         query, key, value = (by_head(f(embedded)) for f in (self._query, self._key, self._value))
         scores = tf.matmul(query, key, transpose_b=True) / width**0.5
-        weights = tf.nn.softmax(scores - MASK_PENALTY * tf.reshape(absent, [-1, 1, 1, count]))
-        heard = tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, width])
-        mixed = tf.reshape(_standardize(embedded + self._output(heard)), [-1, count, width])
-        present = tf.reshape(1 - absent, [-1, count, 1])
+        weights = tf.nn.softmax(scores - MASK_PENALTY * tf.reshape(padding, [-1, 1, 1, count]))
+        attended = tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, width])
+        mixed = tf.reshape(_standardize(embedded + self._output(attended)), [-1, count, width])
+        present = tf.reshape(1 - padding, [-1, count, 1])
         return tf.reduce_sum(mixed * present, 1) / (tf.reduce_sum(present, 1) + 1e-7)
 
 
@@ -68,7 +68,7 @@ class EntityEncoder:
         if self._context:
             embedded += tf.reshape(self._context(context), [-1, 1, WIDTH])
         squares = tf.concat([tf.reduce_sum(values * values, 2) for values in entities.values()], 1)
-        return self._pool(embedded, tf.cast(squares < ABSENT_BELOW, tf.float32))
+        return self._pool(embedded, tf.cast(squares < PADDING_BELOW, tf.float32))
 
 
 def _rows(entities: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from trainers.errors import SettingsError
 from trainers.networks import attention
 from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense, Tensor
 from trainers.networks.lstm import LSTM
-from trainers.networks.vision import ImageEncoder
+from trainers.networks.vision import image_encoder
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ObservationSpec
 
@@ -23,7 +23,7 @@ def sensor_name(index: int) -> str:
 
 
 class GoalConditioning:
-    """A hypernetwork: goals generate the weights of the last dense layer.
+    """A hypernetwork (Ha et al., 2017): goals generate the weights of the last dense layer.
 
     The weights are a sum of `GOAL_WIDTH` learned matrices, each times a number made from the
     goals. Mixing the matrices' outputs gives the same result without building any weights.
@@ -42,7 +42,7 @@ class GoalConditioning:
 
 
 class Body:
-    """Turns prepared observations into the `size` features that heads read."""
+    """Turns normalized observations into `size` features. It skips sensors of size 0."""
 
     def __init__(
         self, layers: LayerBuilder, sensors: Sequence[ObservationSpec], settings: NetworkSettings
@@ -52,7 +52,7 @@ class Body:
         if not used:
             raise SettingsError("it has no observations to learn from.")
         self._images = {
-            name: ImageEncoder(layers.within(name), settings.vis_encode_type, s.shape, widths[0])
+            name: image_encoder(layers.within(name), s.shape, settings)
             for name, s in used.items()
             if s.kind == "image"
         }

@@ -1,4 +1,4 @@
-"""Choosing where a brain's updates run."""
+"""Choosing where a behavior's updates run."""
 
 import logging
 import re

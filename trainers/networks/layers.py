@@ -107,13 +107,17 @@ class VariableReader:
         )
 
     def __call__(self) -> dict[str, Array]:
-        """Give a copy of each variable, by name."""
+        """Return a copy of each variable, by name."""
         named = zip(self._names, self._read(), strict=True)
         return {name: np.asarray(tensor.numpy()) for name, tensor in named}
 
 
 class AnyBatch:
-    """Traces a function of arrays once for all lengths of their first axis."""
+    """A `tf.function` whose signature leaves only the batch axis unknown.
+
+    `reduce_retracing` would trace twice, and also forget any other size that changes, such as the
+    number of groupmates, which attention needs to know.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -121,11 +125,11 @@ class AnyBatch:
 
     def __call__(self, *arguments: Any) -> Any:
         """Take arrays or nests of them, and return the function's results as arrays."""
-        kinds = tuple((array.shape[1:], array.dtype) for array in tf.nest.flatten(arguments))
-        if kinds not in self._traced:
-            specs = [tf.TensorSpec((None, *shape), dtype) for shape, dtype in kinds]
+        key = tuple((array.shape[1:], array.dtype) for array in tf.nest.flatten(arguments))
+        if key not in self._traced:
+            specs = [tf.TensorSpec((None, *shape), dtype) for shape, dtype in key]
             signature = tf.nest.pack_sequence_as(arguments, specs)
-            self._traced[kinds] = tf.function(
+            self._traced[key] = tf.function(
                 lambda *tensors: self._function(*tensors), signature, autograph=False
             )
-        return tf.nest.map_structure(lambda tensor: tensor.numpy(), self._traced[kinds](*arguments))
+        return tf.nest.map_structure(lambda tensor: tensor.numpy(), self._traced[key](*arguments))

@@ -1,4 +1,4 @@
-"""The recurrent state encoder."""
+"""The LSTM (Hochreiter and Schmidhuber, 1997) that gives a network its memory."""
 
 from collections.abc import Callable
 
@@ -8,25 +8,31 @@ import tensorflow as tf
 from trainers.networks.layers import LayerBuilder, Tensor
 
 
-def _parts(values: Tensor, count: int) -> list[Tensor]:
+def _split(values: Tensor, count: int) -> list[Tensor]:
     sizes = [values.shape[-1] // count] * count  # Barracuda needs them spelled out
     return list(tf.split(values, sizes, values.shape.rank - 1))
 
 
 def _gates(logits: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    admit, keep, candidate, emit = _parts(logits, 4)
-    return tf.sigmoid(admit), tf.sigmoid(keep), tf.tanh(candidate), tf.sigmoid(emit)
+    input_gate, forget_gate, candidate, output_gate = _split(logits, 4)
+    return (
+        tf.sigmoid(input_gate),
+        tf.sigmoid(forget_gate),
+        tf.tanh(candidate),
+        tf.sigmoid(output_gate),
+    )
 
 
 def lstm_step(memory: Tensor, projected: Tensor, kernel: Tensor) -> Tensor:
-    """Advance memory [N, M], which is the output h followed by the cell c.
+    """Advance memory [N, M], which is the hidden state h followed by the cell c.
 
-    `projected` [N, 2 * M] is the input's share of the four gates, bias included.
+    `projected` [N, 2 * M] is the input's term and the bias of the input, forget, cell and output
+    gates, in that order.
     """
-    output, cell = _parts(memory, 2)
-    admit, keep, candidate, emit = _gates(projected + output @ kernel)
-    cell = keep * cell + admit * candidate
-    return tf.concat([emit * tf.tanh(cell), cell], 1)
+    hidden, cell = _split(memory, 2)
+    input_gate, forget_gate, candidate, output_gate = _gates(projected + hidden @ kernel)
+    cell = forget_gate * cell + input_gate * candidate
+    return tf.concat([output_gate * tf.tanh(cell), cell], 1)
 
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]
@@ -38,43 +44,40 @@ def lstm_sequence(
     A loop costs by its operations, not their size. So the gradient is written out, with all
     that does not depend on later steps computed for the whole sequence at once.
     """
-    memories = tf.scan(
-        lambda memory, inputs: lstm_step(memory, inputs, kernel),
-        projected,
-        first,
-    )
+    memories = tf.scan(lambda memory, inputs: lstm_step(memory, inputs, kernel), projected, first)
 
     def gradients(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         units = kernel.shape[0]
-        outputs, cells = _parts(tf.concat([first[None], memories[:-1]], 0), 2)
-        outputs = tf.reshape(outputs, [-1, units])
-        logits = projected + tf.reshape(outputs @ kernel, tf.shape(projected))
-        admit, keep, candidate, emit = _gates(logits)
-        squashed = tf.tanh(memories[..., units:])
-        output_by_cell = emit * (1 - squashed * squashed)
-        slopes = [  # of the cell by the first three gates, and of the output by the last
-            candidate * admit * (1 - admit),
-            cells * keep * (1 - keep),
-            admit * (1 - candidate * candidate),
-            squashed * emit * (1 - emit),
+        hiddens, cells = _split(tf.concat([first[None], memories[:-1]], 0), 2)
+        hiddens = tf.reshape(hiddens, [-1, units])
+        logits = projected + tf.reshape(hiddens @ kernel, tf.shape(projected))
+        input_gate, forget_gate, candidate, output_gate = _gates(logits)
+        tanh_cells = tf.tanh(memories[..., units:])
+        hidden_by_cell = output_gate * (1 - tanh_cells * tanh_cells)
+        slopes = [  # of c by the first three gates' logits, and of h by the last
+            candidate * input_gate * (1 - input_gate),
+            cells * forget_gate * (1 - forget_gate),
+            input_gate * (1 - candidate * candidate),
+            tanh_cells * output_gate * (1 - output_gate),
         ]
         transposed = tf.transpose(kernel)
 
         def step_back(later: list[Tensor], now: list[Tensor]) -> list[Tensor]:
-            (by_later_logits, by_cell), (by_memory, output_by_cell, keep, slopes) = later, now
-            by_output = by_memory[:, :units] + by_later_logits @ transposed
-            by_cell += by_memory[:, units:] + by_output * output_by_cell
-            return [tf.concat([by_cell] * 3 + [by_output], 1) * slopes, by_cell * keep]
+            d_next_logits, d_cell = later
+            d_memory, hidden_by_cell, forget_gate, slopes = now
+            d_hidden = d_memory[:, :units] + d_next_logits @ transposed
+            d_cell += d_memory[:, units:] + d_hidden * hidden_by_cell
+            return [tf.concat([d_cell] * 3 + [d_hidden], 1) * slopes, d_cell * forget_gate]
 
-        by_logits, by_cells = tf.scan(
+        d_logits, d_cells = tf.scan(
             step_back,
-            [upstream, output_by_cell, keep, tf.concat(slopes, 2)],
-            [tf.zeros_like(projected[0]), tf.zeros_like(keep[0])],
+            [upstream, hidden_by_cell, forget_gate, tf.concat(slopes, 2)],
+            [tf.zeros_like(projected[0]), tf.zeros_like(forget_gate[0])],
             reverse=True,
         )
-        by_first = tf.concat([by_logits[0] @ transposed, by_cells[0]], 1)
-        by_kernel = tf.matmul(outputs, tf.reshape(by_logits, [-1, 4 * units]), transpose_a=True)
-        return by_first, by_logits, by_kernel
+        d_first = tf.concat([d_logits[0] @ transposed, d_cells[0]], 1)
+        d_kernel = tf.matmul(hiddens, tf.reshape(d_logits, [-1, 4 * units]), transpose_a=True)
+        return d_first, d_logits, d_kernel
 
     return memories, gradients
 

@@ -14,7 +14,7 @@ HUGE = 1e30  # far beyond any observation, and like its inverse, well within flo
 
 
 def new_moments(size: int) -> Array:
-    """Start the rows count, mean and variance [3, size], so that they change nothing.
+    """Return the initial count, mean and variance [3, size], which normalize nothing.
 
     Each column has its own count, so that an input added later catches up at once.
     """
@@ -35,7 +35,7 @@ def merge_moments(moments: Array, values: Array) -> Array:
 
 
 def deviations(variance: Array) -> Array:
-    """Return what to divide by, which turns an input that has never varied into 0.
+    """Return standard deviations, with one that turns an input that has never varied into 0.
 
     Such an input has no scale, and the weights that read it have learned nothing.
     """
@@ -61,7 +61,7 @@ class Normalizer:
 
     @property
     def is_blank(self) -> bool:
-        """Tell whether there are inputs to normalize, and none has been seen."""
+        """Whether there are inputs to normalize, and none has been seen."""
         return bool(self.moments) and not any(each[0].any() for each in self.moments.values())
 
     def update(self, observations: Mapping[int, Array]) -> None:

@@ -1,4 +1,4 @@
-"""The network that acts, which every trainer shares."""
+"""The policy network, which every trainer shares."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,13 +12,14 @@ from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import LayerBuilder, Tensor, VariableReader
 from trainers.networks.normalizer import Normalizer
 from trainers.settings.network import NetworkSettings
-from trainers.specs import Array, BehaviorSpec
+from trainers.specs import Array, BehaviorSpec, ObservationSpec
 
 
 class PolicyNetwork:
     """A normalizer, a body and an action head. A subclass adds its critics to `layers`.
 
     A `squashed` policy is SAC's: its deviation depends on the state, and the game gets tanh(a).
+    The body is given every sensor, and ignores those that are `critic_only`.
     """
 
     def __init__(
@@ -33,7 +34,9 @@ class PolicyNetwork:
         self.layers = LayerBuilder(rng)
         actor, sensors = self.layers.within("actor"), spec.observations
         self.normalizer = Normalizer(self.layers.within("normalizer"), sensors, settings.normalize)
-        self.body = Body(actor, sensors, settings)
+        ignored = settings.critic_only_indices(spec)
+        observed = [ObservationSpec((0,)) if i in ignored else s for i, s in enumerate(sensors)]
+        self.body = Body(actor, observed, settings)
         self.head = ActionHead(
             actor.within("head"), self.body.size, spec.actions, settings.initial_log_sigma, squashed
         )
@@ -42,13 +45,13 @@ class PolicyNetwork:
 
     @property
     def trainable(self) -> dict[str, keras.Variable]:
-        """Give the weights by name. The policy's begin with "actor/"."""
+        """The weights by name. The policy's begin with "actor/"."""
         return {name: v for name, v in self.layers.variables.items() if v.trainable}
 
     def policy(
         self, observations: Sequence[Tensor], masks: Tensor, memory: Tensor, length: int = 1
     ) -> tuple[ActionDistribution, Tensor]:
-        """Give each step's action distribution and next memory, from raw observations."""
+        """Return each step's action distribution and next memory, from raw observations."""
         features, memory = self.body(self.normalizer(observations), memory, length)
         return self.head(features, masks), memory
 
@@ -65,7 +68,7 @@ class PolicyNetwork:
 
     @cached_property
     def read_weights(self) -> VariableReader:
-        """Give a function that copies out `trainable`, to which nothing may be added afterwards."""
+        """A function that copies out `trainable`, to which nothing may be added afterwards."""
         return VariableReader(self.trainable)
 
     def state_dict(self) -> dict[str, Array]:
@@ -74,7 +77,7 @@ class PolicyNetwork:
         return self.read_weights() | moments
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `state_dict` returned."""
+        """Load what `state_dict` returned."""
         for name, variable in self.trainable.items():
             variable.assign(arrays[name])
         self.normalizer.set_moments({i: arrays[_moments_name(i)] for i in self.normalizer.moments})

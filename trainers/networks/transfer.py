@@ -52,7 +52,7 @@ def transfer(
             result.arrays[name] = _overlay(blank, source, -1, (1, 1))
             result.widened.append(name)
         elif sensor is not None and origin is not None and _reads_sensor(name, source, array):
-            frames = _frames(new_sensors[sensor]), _frames(old_sensors[origin])
+            frames = _stack_size(new_sensors[sensor]), _stack_size(old_sensors[origin])
             axis = 1 if name.endswith("moments") else 0
             zeros = blank if axis else np.zeros_like(array)
             result.arrays[name] = _overlay(zeros, source, axis, frames)
@@ -109,13 +109,13 @@ def _is_first_convolution(name: str) -> bool:
 
 
 def _reads_sensor(name: str, source: Array, array: Array) -> bool:
-    """Tell whether the array has a row per input of a sensor, and differs in nothing else."""
+    """Return whether the array has a row per input of a sensor, and differs in nothing else."""
     if name.endswith("moments"):
         return True
     return "/from_sensor" in name and source.ndim == 2 and source.shape[1] == array.shape[1]
 
 
-def _frames(sensor: ObservationSpec) -> int:
+def _stack_size(sensor: ObservationSpec) -> int:
     stacked = STACKED.match(sensor.name)
     return int(stacked[1]) if stacked and sensor.kind == "vector" else 1
 

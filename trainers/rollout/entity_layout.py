@@ -69,8 +69,10 @@ def transpose_entities(entities: Array) -> Array:
 
 
 def _entity_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
+    """Return the shapes of the buffer sensors that the graph reads."""
+    read = {name for node in model.graph.node for name in node.input if name.startswith("obs_")}
     return {
         value.name: [size.dim_value for size in sizes[1:]]
         for value in model.graph.input
-        if value.name.startswith("obs_") and len(sizes := value.type.tensor_type.shape.dim) == 3
+        if value.name in read and len(sizes := value.type.tensor_type.shape.dim) == 3
     }

@@ -22,7 +22,7 @@ class GroupActorCritic(PolicyNetwork):
     The value sees what every member observes. The baseline also sees what the others did, so an
     advantage against it credits the agent with its own action alone.
 
-    The critic's inputs follow the agent's own observations in one list: its G mates'
+    The critic's inputs follow the agent's own observations in one list: its G groupmates'
     observations [N, G, *shape] per sensor, their continuous and discrete actions [N, G, size],
     and who is present [N, 1 + G], the agent first.
     """
@@ -49,30 +49,30 @@ class GroupActorCritic(PolicyNetwork):
     def estimates(
         self, observations: Sequence[Tensor], memory: Tensor, length: int = 1
     ) -> tuple[Tensor, Tensor]:
-        """Give each step's estimates and the critic's next memory."""
+        """Return each step's estimates and the critic's next memory."""
         sensors = len(self.spec.observations)
-        *seen, continuous, discrete, present = observations
+        *per_sensor, continuous, discrete, present = observations
         members = [
-            tf.reshape(tf.concat([own[:, None], mates], 1), [-1, *own.shape[1:]])
+            tf.reshape(tf.concat([own[:, None], groupmates], 1), [-1, *own.shape[1:]])
             if all(own.shape[1:])
             else own
-            for own, mates in zip(seen[:sensors], seen[sensors:], strict=True)
+            for own, groupmates in zip(per_sensor[:sensors], per_sensor[sensors:], strict=True)
         ]
         features, _ = self._member(self.normalizer(members), None)
         features = tf.reshape(features, [-1, present.shape[1], self._width])
-        acted = self._action(self.action_features(self.to_game(continuous), discrete))
-        knowing = features + tf.pad(acted, [(0, 0), (1, 0), (0, 0)])
+        actions = self._action(self.action_features(self.to_game(continuous), discrete))
+        with_actions = features + tf.pad(actions, [(0, 0), (1, 0), (0, 0)])
 
         # The value and the baseline share every weight, so they run as one batch.
         present = tf.concat([present, present], 0)
-        pooled = self._pool(tf.concat([features, knowing], 0), 1 - present)
+        pooled = self._pool(tf.concat([features, with_actions], 0), 1 - present)
         size = tf.math.log(tf.reduce_sum(present, 1, keepdims=True))
         memory = tf.concat(tf.split(memory, 2, 1), 0) if self.memory_size else None
         features, memory = self._trunk([tf.concat([pooled, size], 1)], memory, length)
         return tf.stack(tf.split(self._values(features), 2), 1), tf.concat(tf.split(memory, 2), 1)
 
     def __call__(self, inputs: Sequences, length: int) -> tuple[ActionDistribution, Tensor]:
-        """Give each step's action distribution and estimates."""
+        """Return each step's action distribution and estimates."""
         own = inputs.observations[: len(self.spec.observations)]
         distribution, _ = self.policy(own, inputs.masks, inputs.memory, length)
         return distribution, self.estimates(inputs.observations, inputs.critic_memory, length)[0]

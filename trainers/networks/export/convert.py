@@ -7,18 +7,59 @@ import onnx
 import tensorflow as tf
 import tf2onnx
 
-from trainers.networks.export.unity_model import OPSET
+from trainers.networks.export.unity_model import OPSET, unity_model
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.plugins import EncoderPlugin, PluginError
+from trainers.rollout.policy import Snapshot, open_session
+from trainers.settings.network import ENCODERS
 
-logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+# An operator that tf2onnx cannot convert stays in the graph, and `_check_operators` names it.
+logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+
+# The operators of our opset that Barracuda, Sentis and Inference Engine all import.
+UNITY_OPERATORS = frozenset(
+    """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization
+    Cast Ceil Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh DepthToSpace Div
+    Dropout Elu Equal Exp Expand Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater
+    Identity InstanceNormalization LRN LSTM LeakyRelu Less Log LogSoftmax MatMul Max MaxPool Mean
+    Min Mul Multinomial Neg NonZero Not OneHot Or PRelu Pad Pow RandomNormal RandomNormalLike
+    RandomUniform RandomUniformLike Reciprocal ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    Relu Reshape Selu Shape Sigmoid Sign Sin Sinh Slice Softmax Softplus SpaceToDepth Split Sqrt
+    Squeeze Sub Sum Tan Tanh Tile TopK Transpose Unsqueeze Upsample Where Xor""".split()  # noqa: SIM905
+)
 
 
 def convert_policy(network: PolicyNetwork) -> bytes:
     """Return the graph that snapshots act with, and from which Unity's model is made.
 
     Its inputs are Unity's, the noise to sample with, and each variable under its own name.
+    Raises `PluginError` if an encoder plug-in makes a graph that Unity could not import.
     """
+    encoder = network.settings.vis_encode_type
+    if encoder in ENCODERS:
+        return _convert(network)
+    with EncoderPlugin.blame(encoder, "cannot be exported to ONNX"):
+        graph = _convert(network)
+        model = unity_model(Snapshot(0, graph, network.policy_arrays()), network.spec.actions, {})
+        _check_operators(encoder, onnx.load_from_string(model).graph)
+        open_session(model)
+    return graph
+
+
+def _check_operators(encoder: str, graph: onnx.GraphProto) -> None:
+    constants = {tensor.name for tensor in graph.initializer}
+    refused = {node.op_type for node in graph.node} - UNITY_OPERATORS
+    if any(node.op_type == "Conv" and node.input[1] not in constants for node in graph.node):
+        refused.add("Conv with a kernel that depends on the observation")
+    if refused:
+        raise PluginError(
+            f"The encoder {encoder!r} uses operators that Unity could not import in every "
+            f"version (ONNX opset {OPSET}): {', '.join(sorted(refused))}."
+        )
+
+
+def _convert(network: PolicyNetwork) -> bytes:
     spec, variables = network.spec, network.policy_variables
     continuous, choices = spec.actions.continuous, sum(spec.actions.branches)
     widths = {"action_masks": choices, "normal_noise": continuous, "gumbel_noise": choices}

@@ -26,30 +26,30 @@ def unity_model(snapshot: Snapshot, actions: ActionSpec, metadata: Mapping[str, 
     inputs = [value for value in source.input if value.name not in NOISE and not _is_empty(value)]
     memory = [v.type.tensor_type.shape.dim[2].dim_value for v in inputs if v.name == "recurrent_in"]
     nodes, outputs = list(source.node), []
-    facts: dict[str, object] = {
+    constant_outputs: dict[str, object] = {
         "version_number": [MODEL_VERSION],
         "memory_size": memory or [0],
     }
     if actions.continuous:
-        facts["continuous_action_output_shape"] = [actions.continuous]
+        constant_outputs["continuous_action_output_shape"] = [actions.continuous]
         names = ("continuous_actions", "deterministic_continuous_actions")
         outputs += [_output(name, TensorProto.FLOAT, actions.continuous) for name in names]
         nodes.append(helper.make_node("RandomNormalLike", [names[1]], ["normal_noise"]))
     if actions.branches:
-        facts["discrete_action_output_shape"] = [actions.branches]
+        constant_outputs["discrete_action_output_shape"] = [actions.branches]
         names = ("discrete_actions", "deterministic_discrete_actions")
         outputs += [_output(name, TensorProto.INT64, len(actions.branches)) for name in names]
         nodes += _discrete_sampling(len(actions.branches))
     if memory:
         outputs.append(_output("recurrent_out", TensorProto.FLOAT, 1, *memory))
 
-    nodes = _needed(_with_clips(nodes, source.initializer), [value.name for value in outputs])
-    nodes, constants = _fold(nodes, source.initializer)
-    for name, value in facts.items():
-        fact = np.array(value, np.float32)
-        constants.append(numpy_helper.from_array(fact, f"{name}_value"))
+    nodes = _prune(_with_clips(nodes, source.initializer), [value.name for value in outputs])
+    nodes, constants = _fold_constants(nodes, source.initializer)
+    for name, value in constant_outputs.items():
+        array = np.array(value, np.float32)
+        constants.append(numpy_helper.from_array(array, f"{name}_value"))
         nodes.append(helper.make_node("Identity", [f"{name}_value"], [name]))
-        outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, fact.shape))
+        outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape))
 
     model = _model(helper.make_graph(nodes, "policy", inputs, outputs, constants))
     helper.set_model_props(model, dict(metadata))
@@ -105,13 +105,13 @@ def _with_clips(nodes: Iterable[NodeProto], constants: Sequence[TensorProto]) ->
     ]
 
 
-def _needed(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+def _prune(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
     """Keep the nodes that lead to these outputs, each after those it reads from."""
-    makers = {name: node for node in nodes for name in node.output}
+    producers = {name: node for node in nodes for name in node.output}
     ordered: dict[str, NodeProto] = {}
 
     def visit(name: str) -> None:
-        if (node := makers.get(name)) is not None and node.output[0] not in ordered:
+        if (node := producers.get(name)) is not None and node.output[0] not in ordered:
             for source in node.input:
                 visit(source)
             ordered[node.output[0]] = node
@@ -121,7 +121,7 @@ def _needed(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[NodeProt
     return list(ordered.values())
 
 
-def _fold(
+def _fold_constants(
     nodes: Sequence[NodeProto], initializers: Sequence[TensorProto]
 ) -> tuple[list[NodeProto], list[TensorProto]]:
     """Compute whatever depends on weights alone. Barracuda needs constant `Conv` kernels."""
