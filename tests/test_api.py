@@ -95,7 +95,7 @@ def test_a_run_started_from_another_plays_well_at_step_0_with_more_inputs(
     assert "kept in part: actor/dense_0/from_sensor_0/kernel" in caplog.text
 
 
-def test_init_path_names_a_brain_at_a_step(trained, tmp_path):
+def test_init_path_names_a_behavior_at_a_step(trained, tmp_path):
     path = trained.path / "Quiz" / "Quiz-2048.onnx"
     settings = quiz_settings(tmp_path, network=NORMALIZED, init_path=str(path))
     run = api.train(settings, env=echo(name="Renamed"), callbacks=[stop_at_once])
@@ -111,7 +111,7 @@ def test_a_pytorch_checkpoint_is_refused_with_a_pointer_to_model(tmp_path):
             api.train(quiz_settings(tmp_path, **options), env=echo())
 
 
-def test_a_given_model_plays_while_the_other_brain_trains(trained, tmp_path):
+def test_a_given_model_plays_while_the_other_behavior_trains(trained, tmp_path):
     models = {"models": {"Quiz": str(trained.path / "Quiz.onnx")}}
     settings = quiz_settings(tmp_path, max_steps=1000, run=models)
     assert list(api.train(settings, env=Pair()).brains) == ["Other"]
@@ -120,7 +120,7 @@ def test_a_given_model_plays_while_the_other_brain_trains(trained, tmp_path):
         api.evaluate(settings, env=echo(choices=3))
 
 
-def test_each_brain_has_its_own_settings_and_a_finished_one_plays_on(tmp_path):
+def test_each_behavior_has_its_own_settings_and_a_finished_one_plays_on(tmp_path):
     short = {"max_steps": 10, "step_unit": "exchanges", "network_settings": {"hidden_units": 4}}
     events = []
     run = api.train(
@@ -128,7 +128,7 @@ def test_each_brain_has_its_own_settings_and_a_finished_one_plays_on(tmp_path):
         env=Pair(),
         callbacks=[lambda event, _: events.append(event)],
     )
-    assert {name: brain.step for name, brain in run.brains.items()} == {"Quiz": 1024, "Other": 320}
+    assert {name: saved.step for name, saved in run.brains.items()} == {"Quiz": 1024, "Other": 320}
     assert weights(run, "Other")["actor/dense_1/kernel"].shape == (4, 4)
     factors = {e.behavior: e.step_factor for e in events if isinstance(e, BrainStarted)}
     assert factors == {"Quiz": 1, "Other": 32}
@@ -137,7 +137,7 @@ def test_each_brain_has_its_own_settings_and_a_finished_one_plays_on(tmp_path):
     assert events[-1].complete
 
 
-def test_a_brain_without_a_model_is_an_error_and_never_random_play(trained):
+def test_a_behavior_without_a_model_is_an_error_and_never_random_play(trained):
     with pytest.raises(
         ModelError, match="no saved model for the behavior 'Other', only for 'Quiz'"
     ):
@@ -194,8 +194,8 @@ def test_an_update_that_fails_on_its_thread_does_not_cost_the_save(tmp_path, mon
 
 def test_a_given_game_is_closed_once_even_by_an_early_refusal(trained, tmp_path):
     """A `UnityEnvironment` raises if it is closed again."""
-    rivals = (tmp_path / "missing.onnx", trained.models())
-    matches = (partial(api.evaluate_against, rival=rival) for rival in rivals)
+    opponents = (tmp_path / "missing.onnx", trained.models())
+    matches = (partial(api.evaluate_against, rival=each) for each in opponents)
     for call in (api.train, api.play, api.evaluate, *matches):
         game, closed = echo(), []
         game.close = partial(closed.append, True)

@@ -58,6 +58,8 @@ def test_env_args_takes_the_rest_of_the_line_or_its_one_value():
         ("balance --checkpoint last", "a step or the word best"),
         ("balance --train --checkpoint best", "is for playing"),
         ("balance --train --annotate", "Name one with --config"),
+        ("train balance --inference", "plays and does not train"),
+        ("trian", "Did you mean train?"),
         ("evaluate --episodes 0", "at least 1"),
         ("export a --run-id b", "Two runs"),
         ("init mine.yaml", "--output"),

@@ -26,9 +26,10 @@ def files(folder):
 def test_train_resume_evaluate_export_and_repeat(brainyard):
     config = Path("my config.yaml")
     config.write_text(CONFIG)
-    status, out, err = brainyard("balance --train --config 'my config.yaml' --annotate")
+    status, out, err = brainyard("train balance --config 'my config.yaml' --annotate")
     assert status == 0, err
-    assert "unused moves to lesson 1" in out
+    assert "unused is now 2, in lesson 2/2 (second)." in out
+    assert "brain" not in (out + err).lower().replace("brainyard", "")
     assert "my config.yaml" in out[out.index("Resume") :]
     assert config.read_text().endswith(CONFIG)
     assert "Latest run: balance" in config.read_text()
@@ -45,13 +46,13 @@ def test_train_resume_evaluate_export_and_repeat(brainyard):
 
     resume = "--resume --run-id balance --set behaviors.*.max_steps="
     status, out, err = brainyard(f"{resume}2000")
-    assert (status, "has been edited" in err, "moves to lesson" in out) == (0, False, False)
+    assert (status, "has been edited" in err, "is now" in out) == (0, False, False)
     config.write_text(CONFIG.replace("1500", "9000"))
     assert "my config.yaml has been edited" in brainyard(f"{resume}2000").err
     assert 2000 <= run.checkpoint().brains["Balance"].step < 9000
 
     before = files("results")
-    status, out, _ = brainyard("evaluate --run-id balance --episodes 24 --json")
+    status, out, _ = brainyard("evaluate results/balance --episodes 24 --json")
     score = json.loads(out)["Balance"]
     assert (status, score["episodes"]) == (0, 24)
     assert score["low"] < score["mean"] < score["high"]

@@ -78,6 +78,7 @@ def test_no_folder_spoils_the_list(brainyard, project):
     assert runs["good"]["brains"] == {"Walker": {"steps": 200, "reward": 2}}
     assert runs["garbled"]["brains"] == {"Walker": {"steps": 200, "reward": None}}
     assert re.search(rf"good +finished .* {head[:10]} +Walker +200 +2.000 +wider\\x1b", table.out)
+    assert table.out.split()[4] == "Behavior"
     assert (table.status, "Upgrade" in table.err) == (0, True)
     assert Page().text.count("Left out") == 6
 
@@ -158,7 +159,7 @@ def test_bad_input_is_named_and_changes_nothing(brainyard, project, line, status
         ((0,), "It takes two seeds"),
     ],
 )
-def test_the_report_tells_a_real_lead_from_chance(brainyard, ends, finding):
+def test_the_report_tells_a_significant_lead_from_chance(brainyard, ends, finding):
     for seed, end in enumerate((1, 2, 3)):
         make_run(f"old-{seed}", [0, end], seed=seed)
     for seed, end in enumerate(ends):

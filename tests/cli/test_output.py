@@ -30,7 +30,7 @@ def test_a_starting_config_fits_each_behavior_whatever_its_name(caplog):
 def test_init_writes_a_config_and_keeps_an_existing_one(brainyard):
     status, _, err = brainyard("init gridworld")
     path = Path("config/gridworld.yaml")
-    assert (status, f"--config={path}" in err) == (0, True)
+    assert (status, f"train --config={path}" in err) == (0, True)
     assert "image" in path.read_text()
     assert len(load_settings(path).behaviors) == 1
     path.write_text("mine")

@@ -63,6 +63,10 @@ def keep(call):
     ("line", "mode", "game", "resume"),
     [
         ("Build --train", "train", "Build", False),
+        ("train Build", "train", "Build", False),
+        ("train Build --load", "train", "Build", True),
+        ("train", "train", None, False),
+        ("train plays.yaml --env Build", "train", "Build", False),
         ("Build --train --load", "train", "Build", True),
         ("Build --resume", "train", "Build", True),
         ("Build", "play", "Build", False),
@@ -81,7 +85,7 @@ def keep(call):
         ("Build --train --config plays.yaml", "train", "Build", False),
     ],
 )
-def test_the_three_forms(launch, line, mode, game, resume):
+def test_the_forms_of_training_and_playing(launch, line, mode, game, resume):
     write("a.YML")
     write("a.txt")
     Path("Hallway.x86_64").touch()
@@ -149,9 +153,9 @@ def test_early_flags_and_those_for_every_behavior(launch):
     write("a.yaml", default_settings={"even_checkpoints": True}, env_settings={"base_port": 6000})
     call = launch("a.yaml --save-freq 30 --keep-checkpoints 2 --worker-id 3 --deterministic --slow")
     for name in ("A", "Unlisted"):
-        brain = call.settings.for_behavior(name)
-        assert (brain.checkpoint_interval, brain.keep_checkpoints) == (30, 2)
-        assert brain.network_settings.deterministic
+        behavior = call.settings.for_behavior(name)
+        assert (behavior.checkpoint_interval, behavior.keep_checkpoints) == (30, 2)
+        assert behavior.network_settings.deterministic
     assert call.settings.env_settings.base_port == 6003
     assert (call.mode, call.settings.engine_settings.time_scale) == ("train", 1)
 
@@ -229,7 +233,7 @@ def trained(launch):
     return keep(launch(f"{line} --resume --force --lesson 1 --model B=b.onnx --env-args -hard"))
 
 
-def test_playing_takes_the_runs_settings_at_a_watchable_pace(launch, trained):
+def test_playing_takes_the_runs_settings_in_real_time(launch, trained):
     call = launch("Build --run-id r --width 640 --checkpoint best --force")
     env, engine = call.settings.env_settings, call.settings.engine_settings
     assert call.settings.behaviors == trained.behaviors
@@ -254,13 +258,67 @@ def test_inference_and_evaluate_keep_the_training_pace(launch, trained):
         assert (call.start.run_id, call.start.lesson) == ("r", 2)
 
 
+def make_build(name):
+    path = Path(name)
+    path.touch()
+    path.chmod(0o755)
+
+
+def test_a_build_named_train_still_trains_and_the_bare_word_is_ambiguous(launch, brainyard):
+    make_build("train")
+    assert launch("train --train").settings.env_settings.env_path == "./train"
+    assert launch("train balance").settings.env_settings.env_path == "balance"
+    status, _, err = brainyard("train")
+    assert (status, "both a command and a build" in err) == (2, True)
+
+
+@pytest.mark.parametrize("word", ["r", "results/r", "r*", "r --results-dir results"])
+def test_evaluate_takes_a_run(launch, trained, word):
+    call = launch(f"evaluate {word}")
+    assert (call.start.run_id, call.settings.env_settings) == ("r", trained.env_settings)
+
+
+def test_evaluate_takes_a_moved_run_and_another_game(launch, trained):
+    Path("results").rename("archive")
+    call = launch("evaluate archive/r --env Other")
+    assert (call.start.results_dir, call.settings.behaviors) == ("archive", trained.behaviors)
+    assert call.settings.env_settings.env_path == "Other"
+
+
+def test_evaluate_says_when_a_word_is_both_a_game_and_a_run(launch):
+    make_build("Walker")
+    keep(launch("train Walker --run-id Walker"))
+    call = launch("evaluate Walker")
+    assert (call.start.run_id, "both" in call.err) == ("Walker", False)
+    keep(launch("train Walker"))
+    call = launch("evaluate Walker")
+    assert (call.start.run_id, "both a game and a run" in call.err) == ("ppo", True)
+    assert call.err.count(" evaluate --run-id=Walker\n") == 1
+    keep(launch("train balance"))
+    assert "both" not in launch("evaluate balance").err
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("rr", 1, "Runs beside it: r, s\nNor is 'rr' a scene or a Unity build."),
+        ("'*'", 2, "names several runs: r, s"),
+        ("r --run-id s", 2, "Two runs are named"),
+    ],
+)
+def test_evaluate_refuses_what_is_not_one_run(launch, brainyard, trained, words, status, message):
+    keep(launch("train Build --run-id s"))
+    outcome = brainyard(f"evaluate {words}")
+    assert (outcome.status, message in outcome.err) == (status, True), outcome.err
+
+
 def test_a_plain_resume_uses_the_runs_settings_and_a_named_config_replaces_them(launch, trained):
     write("a.yaml", behaviors={"A": {"max_steps": 99}})
     call = launch("--resume --run-id r --set behaviors.A.time_horizon=3")
     assert call.settings.env_settings == trained.env_settings
     assert (call.start.resume, call.start.force, call.settings.debug) == (True, False, False)
-    brain = call.settings.behaviors["A"]
-    assert (brain.max_steps, brain.time_horizon) == (7, 3)
+    behavior = call.settings.behaviors["A"]
+    assert (behavior.max_steps, behavior.time_horizon) == (7, 3)
     assert launch("a.yaml --resume --run-id r").settings.behaviors["A"].max_steps == 99
 
 
@@ -352,7 +410,7 @@ def write_lessons(path, parameter):
 
 
 @pytest.fixture
-def taught(launch):
+def with_curriculum(launch):
     """A recorded run whose curriculum replaced one of its config's parameters."""
     write("g.yaml", environment_parameters={"wall": 0, "gravity": 3, "wind": 1})
     write_lessons("c.yaml", "wall")
@@ -363,7 +421,7 @@ def taught(launch):
         return call.settings
 
 
-def test_resuming_with_a_config_keeps_the_game_and_curriculum(launch, taught):
+def test_resuming_with_a_config_keeps_the_game_and_curriculum(launch, with_curriculum):
     edited = {"wall": 0, "gravity": 9}
     write("g.yaml", behaviors={"A": {"max_steps": 99}}, environment_parameters=edited)
     for line in ("--resume", "./Build --resume", "evaluate"):
@@ -373,11 +431,11 @@ def test_resuming_with_a_config_keeps_the_game_and_curriculum(launch, taught):
         assert Path(settings.env_settings.env_path) == Path("Build")
         assert (settings.env_settings.num_envs, settings.engine_settings.no_graphics) == (2, True)
         assert settings.behaviors["A"].max_steps == 99
-        assert parameters["wall"] == taught.environment_parameters["wall"]
+        assert parameters["wall"] == with_curriculum.environment_parameters["wall"]
         assert (parameters["gravity"].curriculum[0].value.value, "wind" in parameters) == (9, False)
 
 
-def test_what_is_named_replaces_the_runs_game_and_curriculum(launch, taught):
+def test_what_is_named_replaces_the_runs_game_and_curriculum(launch, with_curriculum):
     write_lessons("d.yaml", "gap")
     settings = launch("Other --resume --config g.yaml --curriculum d.yaml").settings
     assert (settings.env_settings.env_path, settings.env_settings.env_args) == ("Other", None)
@@ -388,23 +446,29 @@ def test_what_is_named_replaces_the_runs_game_and_curriculum(launch, taught):
     assert lesson.value.value == 5
 
 
-def test_the_mlagents_form_means_the_editor_and_keeps_the_lessons(launch, taught):
+def test_the_mlagents_form_means_the_editor_and_keeps_the_lessons(launch, with_curriculum):
     write("bare.yaml")
     call = launch("bare.yaml --resume")
     assert (call.settings.env_settings.env_path, call.settings.env_settings.num_envs) == (None, 1)
-    assert call.settings.environment_parameters == {"wall": taught.environment_parameters["wall"]}
+    assert call.settings.environment_parameters == {
+        "wall": with_curriculum.environment_parameters["wall"]
+    }
     assert "trained on Build" in call.err
     assert "--resume --config=bare.yaml\n" in call.err
 
 
-def test_an_edited_curriculum_comes_with_the_command_that_applies_it(launch, taught):
+def test_an_edited_curriculum_comes_with_the_command_that_applies_it(launch, with_curriculum):
     write_lessons("c.yaml", "gap")
     assert f"--resume --curriculum={Path('c.yaml').absolute()}" in launch("--resume").err
 
 
 @pytest.mark.skipif(os.name == "nt", reason="reads the commands as a POSIX shell does")
-@pytest.mark.parametrize("line", ["--resume", "Build --resume", "--load --config g.yaml"])
-def test_the_advice_to_start_afresh_keeps_the_setup(launch, brainyard, taught, monkeypatch, line):
+@pytest.mark.parametrize(
+    "line", ["--resume", "train Build --resume", "Build --resume", "--load --config g.yaml"]
+)
+def test_the_advice_to_start_afresh_keeps_the_setup(
+    launch, brainyard, with_curriculum, monkeypatch, line
+):
     def refuse(*_, **__):
         raise ChangedNetworkError("Cannot resume.")
 
@@ -414,6 +478,6 @@ def test_the_advice_to_start_afresh_keeps_the_setup(launch, brainyard, taught, m
     call = launch(shlex.join(advised))
     assert (call.mode, call.start.resume) == ("train", False)
     assert (call.start.run_id, call.start.initialize_from) == ("ppo-2", "ppo")
-    assert call.settings.environment_parameters == taught.environment_parameters
+    assert call.settings.environment_parameters == with_curriculum.environment_parameters
     game = call.settings.env_settings
     assert (game.env_path, game.env_args) == ("Build", ("-hard",))

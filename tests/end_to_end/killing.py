@@ -50,8 +50,8 @@ class KilledRun:
         """
         with self._launch() as trainer:
             if moment == "starting":
-                doom = time.monotonic() + self._random.uniform(0, self._startup)
-                trainer.wait_until(lambda: time.monotonic() > doom or self._has_saved())
+                kill_at = time.monotonic() + self._random.uniform(0, self._startup)
+                trainer.wait_until(lambda: time.monotonic() > kill_at or self._has_saved())
             else:
                 self._await_save(trainer)
                 trainer.run_for(self._random.uniform(0, 1))
@@ -97,7 +97,7 @@ class KilledRun:
             trainer.process.resume()
 
     def _saved_step(self):
-        return max((brain.step for brain in self.run.brains.values()), default=0)
+        return max((saved.step for saved in self.run.brains.values()), default=0)
 
     def _has_saved(self):
         return self._saved_step() > self.step
@@ -109,9 +109,9 @@ class KilledRun:
         assert "Traceback" not in trainer.output, trainer.output
         launch = self.run.record.latest
         if launch.process.id == trainer.process.pid and launch.brains:
-            brain = launch.brains["Balance"]
-            assert brain.first_step == self.step, f"Resumed at {brain.first_step}, not {self.step}."
-            least = max(least, brain.saved_step)
+            saved = launch.brains["Balance"]
+            assert saved.first_step == self.step, f"Resumed at {saved.first_step}, not {self.step}."
+            least = max(least, saved.saved_step)
 
         stored = read_checkpoints(self.run.path)
         assert len(stored) == len(checkpoint_folders(self.run.path)), "A manifest is damaged."

@@ -15,8 +15,8 @@ from trainers.api import load_run
 from trainers.runs import checkpoints
 
 
-def assert_finite(brain):
-    assert all(np.isfinite(array).all() for array in brain.arrays.values())
+def assert_finite(saved):
+    assert all(np.isfinite(array).all() for array in saved.arrays.values())
 
 
 def likeliest(model):
@@ -24,8 +24,8 @@ def likeliest(model):
     return onnxruntime.InferenceSession(model).run(["deterministic_continuous_actions"], feed)[0]
 
 
-def train_on_scripted(brainyard, project, fates, *words):
-    game = write_scripted_player(project, *fates)
+def train_on_scripted(brainyard, project, failures, *words):
+    game = write_scripted_player(project, *failures)
     words = ["--timeout-wait=5", "--restarts-rate-limit-n=-1", *words]
     return brainyard("config.yaml", "--env", game, "--base-port", free_port(), *words)
 
@@ -44,8 +44,8 @@ def test_a_crashed_and_a_hung_player_are_replaced_and_training_finishes(brainyar
 
 
 def test_running_out_of_restarts_saves_and_fails(brainyard, project):
-    fates, limit = ["crash", "crash"], "--max-lifetime-restarts=1"
-    status, out, err = train_on_scripted(brainyard, project, fates, limit)
+    failures, limit = ["crash", "crash"], "--max-lifetime-restarts=1"
+    status, out, err = train_on_scripted(brainyard, project, failures, limit)
     assert (status, "no restarts left" in err, "Traceback" in err) == (1, True, False), err
     assert "--resume" in out
     run = load_run("results/ppo")
@@ -70,9 +70,9 @@ def test_a_game_that_turns_to_nan_is_saved_and_stopped(brainyard):
     assert (status, "Most of the data of 'Runner'" in err, "Traceback" in err) == (1, True, False)
     assert np.isfinite(game.actions).all()
     run = load_run("results/ppo")
-    brain = run.checkpoint().brains["Runner"]
-    assert (run.status, brain.step) == ("failed", 320)
-    assert_finite(brain)
+    saved = run.checkpoint().brains["Runner"]
+    assert (run.status, saved.step) == ("failed", 320)
+    assert_finite(saved)
 
 
 def test_a_failed_export_keeps_the_checkpoint_and_export_rebuilds_the_model(brainyard, monkeypatch):

@@ -13,7 +13,7 @@ from tests.support.wire import free_port
 from trainers.envs.standin.executable import write_player
 
 
-def holdings():
+def open_resources():
     process = psutil.Process()
     return {
         "threads": set(threading.enumerate()),
@@ -40,7 +40,7 @@ def test_five_runs_leave_nothing_behind_and_leave_each_other_alone(brainyard, pr
         assert status == 0, err
         results[run_id] = contents(project / "results" / run_id)
 
-    before = holdings()
+    before = open_resources()
     train("first")
     after_first = descriptors()  # gRPC and TensorFlow open a few, once and for good
     with ThreadPoolExecutor() as pool:
@@ -48,6 +48,6 @@ def test_five_runs_leave_nothing_behind_and_leave_each_other_alone(brainyard, pr
     for run_id in ("third", "fourth", "fifth"):
         train(run_id)
 
-    assert holdings() == before
+    assert open_resources() == before
     assert descriptors() <= after_first
     assert {run_id: contents(project / "results" / run_id) for run_id in results} == results

@@ -43,7 +43,7 @@ def test_stop_in_the_editor_saves_and_a_resume_goes_on_from_there(brainyard, pro
     assert "stopped in the Unity Editor" in out
     run = load_run("results/ppo")
     before = run.checkpoint()
-    assert [brain.step for brain in before.brains.values()] == [20 * AGENTS] * 2
+    assert [saved.step for saved in before.brains.values()] == [20 * AGENTS] * 2
     assert run.models() == {name: run.path / f"{name}.onnx" for name in ("Runner", "Jumper")}
 
     move_to_step("Runner", 2**31 - 100)
@@ -51,7 +51,7 @@ def test_stop_in_the_editor_saves_and_a_resume_goes_on_from_there(brainyard, pro
     status, _, err = brainyard("--resume", editor=game)
     assert (status, game.parameters["height"]) == (0, 2), err
     after = run.checkpoint()
-    assert after.curriculum == before.curriculum  # with the absent brain's window
+    assert after.curriculum == before.curriculum  # with the absent behavior's window
     np.testing.assert_equal(*(vars(each.brains["Jumper"]) for each in (after, before)))
 
     step = after.brains["Runner"].step

@@ -17,7 +17,7 @@ from trainers.runs.metrics import read_metrics
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
-IGNORE_DONE = ["--set=behaviors.*.max_steps=1e9", "--set=behaviors.*.checkpoint_interval=1e9"]
+NEVER_FINISH = ["--set=behaviors.*.max_steps=1e9", "--set=behaviors.*.checkpoint_interval=1e9"]
 # Makes standard input the controlling terminal, then runs the rest of the command line.
 LOGIN = """
 import os, signal, sys
@@ -30,7 +30,7 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 @pytest.fixture
 def training(project):
     game = write_player(project / "game", "balance", "--sleep-ms", "2")
-    return ["config.yaml", "--env", game, "--num-envs=2", "--base-port", free_port(), *IGNORE_DONE]
+    return ["config.yaml", "--env", game, "--num-envs=2", "--base-port", free_port(), *NEVER_FINISH]
 
 
 def await_learning(trainer, project, meanwhile=lambda: None):
@@ -39,8 +39,8 @@ def await_learning(trainer, project, meanwhile=lambda: None):
 
     def losses():
         meanwhile()
-        brains = read_metrics(path)
-        return brains and brains["Balance"].scalars.get("Losses/Policy Loss")
+        metrics = read_metrics(path)
+        return metrics and metrics["Balance"].scalars.get("Losses/Policy Loss")
 
     trainer.wait_until(losses)
     assert len(trainer.players()) == 2
@@ -53,10 +53,10 @@ def assert_stopped_well(trainer, project, reached, reason):
     assert not trainer.strays(grace=0)
     run = load_run(project / "results" / "ppo")
     assert (run.status, run.record.latest.reason) == ("stopped", reason)
-    brain = run.checkpoint().brains["Balance"]
-    assert brain.step >= reached
-    assert (run.path / "Balance.onnx").read_bytes() == brain.model
-    load_policy(run.path / "Balance.onnx").check_fits("Balance", brain.spec)
+    saved = run.checkpoint().brains["Balance"]
+    assert saved.step >= reached
+    assert (run.path / "Balance.onnx").read_bytes() == saved.model
+    load_policy(run.path / "Balance.onnx").check_fits("Balance", saved.spec)
     for log in ("Player-0.log", "Player-1.log"):
         assert "Quitting: the trainer said so" in (run.path / "run_logs" / log).read_text()
 

@@ -30,10 +30,10 @@ def test_a_stored_run_means_the_same_and_resumes(brainyard, project, version):
 
     stored = Path(__file__).parent / "stored_runs" / f"format-{version}"
     run = load_run(shutil.copytree(stored, project / "results" / "ppo"))
-    brain = run.checkpoint().brains["Runner"]
+    saved = run.checkpoint().brains["Runner"]
     then, now = (
         likeliest_actions(model, project / "model.onnx")
-        for model in (brain.model, rebuild_model("Runner", brain))
+        for model in (saved.model, rebuild_model("Runner", saved))
     )
     np.testing.assert_allclose(now, then, atol=1e-6)
 

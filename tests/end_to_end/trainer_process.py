@@ -9,7 +9,7 @@ import psutil
 
 from tests.support.wire import ROOT
 
-PATIENCE = 180  # seconds; only a hang takes this long
+TIMEOUT = 180  # seconds; only a hang takes this long
 
 
 class TrainerProcess:
@@ -51,7 +51,7 @@ class TrainerProcess:
 
     def wait_until(self, condition, pause=0.05):
         """Wait for `condition()` to hold, during which the trainer must stay alive."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not condition():
             assert self.process.poll() is None, f"The trainer exited:\n{self.output}"
             assert time.monotonic() < deadline, f"The trainer is stuck:\n{self.output}"
@@ -63,7 +63,7 @@ class TrainerProcess:
 
     def exit_code(self):
         self.players()
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def kill(self):
         if self.process.poll() is None:

@@ -23,6 +23,7 @@ from tests.support.saved_runs import (
     train,
 )
 from trainers.errors import ModelError, OutputError
+from trainers.runs.checkpoints import write_checkpoint
 from trainers.runs.run import load_run
 
 
@@ -56,12 +57,12 @@ def test_a_checkpoint_comes_back_exactly(tmp_path):
         "empty": np.zeros((0, 5), np.bool_),
     }
     values = {"rng": 2**100 + 1, "limit": float("inf"), "mean": np.float32(0.5), "list": [None]}
-    brain = replace(brain_at(2**33, 1.5, 2), arrays=arrays, values=values)
-    train(tmp_path, checkpoint_of(Walker=brain))
+    saved = replace(brain_at(2**33, 1.5, 2), arrays=arrays, values=values)
+    train(tmp_path, checkpoint_of(Walker=saved))
 
     back = restored(tmp_path)
     walker = back.brains["Walker"]
-    assert replace(walker, arrays={}) == replace(brain, arrays={})
+    assert replace(walker, arrays={}) == replace(saved, arrays={})
     assert hash(walker.spec) == hash(SPEC)
     assert back.curriculum == {"lessons": {"height": 1}}
     assert list(walker.arrays) == list(arrays)
@@ -140,11 +141,11 @@ def test_pickled_arrays_are_not_loaded_even_with_right_checksums(tmp_path, caplo
     pickled = io.BytesIO()
     np.save(pickled, np.array([{}], dtype=object), allow_pickle=True)
     (folder / "0.arrays").write_bytes(pickled.getvalue())
-    sealed = json.loads((folder / "manifest.json").read_text())
-    brain = sealed["checkpoint"]["brains"]["Walker"]
-    brain["arrays_sha256"] = hashlib.sha256(pickled.getvalue()).hexdigest()
-    sealed["sha256"] = hashlib.sha256(json.dumps(sealed["checkpoint"]).encode()).hexdigest()
-    (folder / "manifest.json").write_text(json.dumps(sealed))
+    stored = json.loads((folder / "manifest.json").read_text())
+    saved = stored["checkpoint"]["brains"]["Walker"]
+    saved["arrays_sha256"] = hashlib.sha256(pickled.getvalue()).hexdigest()
+    stored["sha256"] = hashlib.sha256(json.dumps(stored["checkpoint"]).encode()).hexdigest()
+    (folder / "manifest.json").write_text(json.dumps(stored))
 
     assert restored(tmp_path).brains["Walker"].step == 10
     assert "allow_pickle" in caplog.text
@@ -160,7 +161,7 @@ def test_pruning_follows_keep_but_leaves_one_to_fall_back_on(tmp_path, keep, mod
     assert load_run(path).steps == {"Walker": states}
 
 
-def test_a_finished_brain_keeps_its_history_and_the_folder_stays_bounded(tmp_path):
+def test_a_finished_behavior_keeps_its_history_and_the_folder_stays_bounded(tmp_path):
     states = [checkpoint_of(Done=brain_at(min(n, 3)), Slow=brain_at(100 + n)) for n in range(12)]
     path = train(tmp_path, *states, keep=2)
     assert step_models(path, "Done") == {"2", "3", "best"}
@@ -168,7 +169,7 @@ def test_a_finished_brain_keeps_its_history_and_the_folder_stays_bounded(tmp_pat
     assert len(list((path / "run_checkpoints").iterdir())) == 3
 
 
-def test_each_brains_best_outlives_pruning_and_a_resume(tmp_path):
+def test_each_behaviors_best_outlives_pruning_and_a_resume(tmp_path):
     rewards = [(9, 1), (1, 7), (float("nan"), 2), (2, 3), (None, 1), (3, 2)]
     states = [
         checkpoint_of(A=brain_at(step, a), B=brain_at(step, b))
@@ -217,6 +218,20 @@ def test_failed_exports_save_the_state_and_leave_earlier_models(tmp_path, caplog
     assert load_run(path).models() == {"Walker": path / "Walker.onnx"}
     assert "from an earlier step, 10" in caplog.text
     assert (path / "Walker" / "Walker-10.onnx").read_bytes() == model_at(10)
+
+
+def test_a_small_array_that_does_not_fit_on_the_disk_fails_the_save(tmp_path):
+    resource = pytest.importorskip("resource")
+    path = train(tmp_path, brain_at(10))
+    checkpoint = checkpoint_of(Walker=replace(brain_at(20), arrays={"x": np.zeros(400)}))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))  # room for the manifest
+    try:
+        with pytest.raises(OSError):
+            write_checkpoint(path, checkpoint)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert load_run(path).steps == {"Walker": [10]}
 
 
 # A save flushes fewer times on Windows, which cannot flush a folder.

@@ -14,8 +14,10 @@ import pytest
 from rich.cells import cell_len
 
 from tests.support.events import Clock, episode, gate, played, started
+from tests.training.test_curriculum import lessons
 from trainers.events import Finished, LessonChanged, Saved
 from trainers.runs.console import ConsoleView, console_logging, wording
+from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Uniform
 from trainers.settings.run import RunSettings
 
 SAVED = Saved({"Ball": 0}, {"Ball": Path("Ball.onnx")})
@@ -39,12 +41,12 @@ class Screen(io.TextIOWrapper):
 
     @property
     def table(self):
-        return self.text[self.text.rindex("\nBrain") + 1 :].splitlines()
+        return self.text[self.text.rindex("\nBehavior") + 1 :].splitlines()
 
 
 @pytest.fixture
 def watch(monkeypatch):
-    """Open a view, and give its screen and a function that sends events after some seconds."""
+    """Open a view, and yield its screen and a function that sends events after some seconds."""
     for name in ("NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TERM", "xterm")
@@ -72,24 +74,26 @@ def watch(monkeypatch):
 
 
 def test_a_pipe_gets_plain_lines_from_start_to_end(watch):
-    with watch(env_settings={"seed": 7}) as (screen, send):
+    curriculum = lessons((0, 2, 4.5, 8), ["None", "Low", "High", "Highest"])
+    parameters = {"height": curriculum, "wind": curriculum}
+    with watch(env_settings={"seed": 7}, environment_parameters=parameters) as (screen, send):
         send(started(), played(0, seconds={"game": 30.0, "learning": 0.0}))
-        send(played(1000, [1.0, 2.0], gates=[gate()]), after=1)
+        send(played(1000, [1.0, 2.0] * 50, gates=[gate()]), after=1)
         send(*(LessonChanged(name, 2, "Ball", "It passed.") for name in ("height", "wind")))
         send(played(2000, seconds={"game": 31.5, "learning": 0.5}, gates=[gate(3)]), after=1)
         send(SAVED, STOPPED)
     assert screen.raw.splitlines() == [
-        "Training ppo  seed 7",
+        "Training (run ID ppo, seed 7)",
         "",
         "Ball  trains for 10,000 steps",
         "  observations  vector 8, image 20x30x3",
         "  actions       2 continuous, discrete [3]",
-        "[     1s] Ball: step 1,000 (10%), mean reward 1.500, lesson 1/3 (gate: 0.620 of 0.800), "
+        "[     1s] Ball: step 1,000 (10%), mean reward 1.500, lesson 2/4 (gate: 0.620 of 0.800), "
         "1,000 steps/s, 9s left",
         "",
-        "height moves to lesson 2. It passed.",
-        "wind moves to lesson 2.",
-        "[     2s] Ball: step 2,000 (20%), mean reward 1.500, lesson 3/3, 1,000 steps/s",
+        "height is now 4.5, in lesson 3/4 (High). It passed.",
+        "wind is now 4.5, in lesson 3/4 (High).",
+        "[     2s] Ball: step 2,000 (20%), mean reward 1.500, lesson 4/4, 1,000 steps/s",
         "Time: game 75%, learning 25%",
         "",
         "Stopped: interrupted",
@@ -100,14 +104,47 @@ def test_a_pipe_gets_plain_lines_from_start_to_end(watch):
 
 
 @pytest.mark.parametrize("terminal", [False, True])
+def test_one_lucky_episode_is_not_shown_as_the_mean_reward(watch, terminal):
+    with watch(terminal=terminal) as (screen, send):
+        send(started(), played(0))
+        send(played(100, [0.99]), after=5)
+        assert "0.990" not in screen.text
+        assert terminal or "1 episode so far" in screen.text
+        send(played(200, [-1.0] * 9), after=1)
+        assert ("-0.801" if terminal else "mean reward -0.801 over 10 episodes") in screen.text
+
+
+def test_a_behavior_that_resumes_past_max_steps_says_so(watch):
+    with watch() as (screen, send):
+        send(started(step=80_002, max_steps=80_000))
+    assert "Ball  has already reached max_steps (80,000); raise it to train further" in screen.text
+
+
+@pytest.mark.parametrize(
+    ("sampler", "text"),
+    [
+        (Constant(value=0.1), "0.1"),
+        (Uniform(min_value=4, max_value=7), "uniform from 4 to 7"),
+        (Gaussian(mean=2, st_dev=0.5), "gaussian with mean 2 and st_dev 0.5"),
+        (MultiRangeUniform(intervals=[(0, 1), (3, 4)]), "uniform from 0 to 1 or from 3 to 4"),
+    ],
+)
+def test_a_lessons_value_is_spelled_out(sampler, text):
+    assert wording.parameter_value(sampler) == text
+
+
+@pytest.mark.parametrize("terminal", [False, True])
 def test_a_groups_reward_and_a_rating_are_shown(watch, terminal):
     left = episode(-1.0)._replace(group=1)
     stayed = episode(0.0, group_reward=4.0)._replace(group=1, result=1.0)
     with watch(terminal=terminal) as (screen, send):
-        send(started(), replace(played(500, [left, stayed]), ratings={"Ball": 1234.4}), after=1)
+        send(
+            started(), replace(played(500, [left, stayed] * 50), ratings={"Ball": 1234.4}), after=1
+        )
         if terminal:
-            heading, row = (line.split()[-3:] for line in screen.table[:2])
-            assert (heading, row) == (["Reward", "Group", "ELO"], ["-0.500", "4.000", "1234"])
+            heading, row = (line.split() for line in screen.table[:2])
+            assert heading[-3:] == ["Reward", "Group", "ELO"]
+            assert row[-4:-1] == ["-0.500", "4.000", "1234"]  # and then the trend
         else:
             assert "mean reward -0.500, group reward 4.000, ELO 1234" in screen.text
 
@@ -123,7 +160,7 @@ def test_lines_in_a_pipe_slow_down_to_one_a_minute(watch):
     assert seconds[-1] - seconds[-2] == 60
 
 
-def test_a_terminal_gets_a_row_per_brain_and_no_thread(watch):
+def test_a_terminal_gets_a_row_per_behavior_and_no_thread(watch):
     threads = threading.enumerate()
     with watch(terminal=True) as (screen, send):
         send(started(step=2000), started("Frozen", trains=False), played({}))
@@ -131,13 +168,13 @@ def test_a_terminal_gets_a_row_per_brain_and_no_thread(watch):
         steps, seconds = {"Ball": 6000, "Frozen": 30}, {"game": 1.0, "acting": 1.0}
         send(played(steps, rewards, seconds=seconds, gates=[gate()]), after=2)
         assert threading.enumerate() == threads
-        assert "Ball  trains from step 2,000 to 10,000 steps" in screen.text
+        assert "Ball  trains from step 2,000 to 10,000\n" in screen.text
         assert "Frozen  plays without learning" in screen.text
         assert screen.raw.rindex("\x1b[?25h") > screen.raw.rindex("\x1b[?25l")
         assert screen.table == [
-            "Brain               Done  Steps  Steps/s  Reward  Lesson  Gate",
-            "Ball    ━━━━━━────   60%     6k       2k   0.500  1/3     0.620 of 0.800",
-            "Frozen                       30       15   12.00",
+            "Behavior              Done  Steps  Steps/s  Reward  Lesson  Gate",
+            "Ball      ━━━━━━────   60%     6k       2k   0.500  2/4     0.620 of 0.800",
+            "Frozen                         30       15   12.00",
             "",
             "2s elapsed, 2s left   game 50%, acting 50%",
         ]
@@ -166,17 +203,18 @@ def test_no_color_is_respected(watch, monkeypatch, no_color):
 @pytest.mark.parametrize("terminal", [False, True])
 def test_users_text_stays_text(watch, terminal):
     name, shown = "[/b]:zap:\x1b[2J\x9b\u202e", r"[/b]:zap:\x1b[2J\x9b\u202e"
-    with watch(terminal=terminal, columns=250, checkpoint_settings={"run_id": name}) as (
-        screen,
-        send,
-    ):
+    settings = {
+        "checkpoint_settings": {"run_id": name},
+        "environment_parameters": {name: lessons((1, 2), ["first", name])},
+    }
+    with watch(terminal=terminal, columns=250, **settings) as (screen, send):
         gates = [gate(1, name, lesson_name=name, measure=name)]
         send(started(name), played({name: 1}, [episode(1.0, name)], gates=gates))
         logger.warning("About %s", name)
         send(LessonChanged(name, 1, name, name), Saved({}, {name: Path(name)}))
         send(Finished(name, complete=True))
     assert not re.search("\x1b\\[2J|[\x9b\u202e⚡]", screen.raw)
-    for before in ("Training ", "Warning: About ", "lesson 1. ", "Finished: "):
+    for before in ("run ID ", "Warning: About ", "lesson 2/2 (", "). ", "Finished: "):
         assert before + shown in screen.text
 
 
@@ -191,8 +229,8 @@ def test_an_ascii_stream_gets_ascii(watch, terminal):
 def test_inference_reports_rewards_and_no_progress(watch):
     with watch(terminal=True, checkpoint_settings={"inference": True}) as (screen, send):
         send(started(trains=False), played(500, [0.0] * 100 + [3.0] * 100), STOPPED)
-    assert screen.text.startswith("Playing ppo")
-    assert screen.table[0].split() == ["Brain", "Steps", "Steps/s", "Reward"]
+    assert screen.text.startswith("Playing (run ID ppo)")
+    assert screen.table[0].split() == ["Behavior", "Steps", "Steps/s", "Reward"]
     assert screen.table[-1] == "  Ball: mean reward 1.500 over 200 episodes"
 
 
@@ -204,7 +242,7 @@ def test_after_an_error_only_what_was_saved_is_offered(watch, saved):
     assert ("Resume  brainyard ball --resume" in screen.text) == saved
 
 
-def test_time_left_follows_the_slowest_brain_and_the_time_limit(watch):
+def test_time_left_follows_the_slowest_behavior_and_the_time_limit(watch):
     for limit, left in ((None, "1m 30s left"), (25, "15s left")):
         with watch(checkpoint_settings={"max_seconds": limit}) as (screen, send):
             send(started(), started("Slow"))
@@ -242,7 +280,7 @@ def test_more_players_are_suggested_once_if_they_would_help(
     ],
 )
 def test_a_gate_says_what_is_missing(changes, words):
-    assert wording.nearness(gate(**changes)) == words
+    assert wording.gate_progress(gate(**changes)) == words
 
 
 def test_figures_are_short():
@@ -281,8 +319,10 @@ def test_output_resumes_after_a_full_disk(watch):
 RUN_PAST_A_CLOSED_OUTPUT = """
 import logging, sys
 from tests.support.events import played, started
+from tests.training.test_curriculum import lessons
 from trainers.events import Finished, Saved
 from trainers.runs.console import ConsoleView, console_logging
+from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Uniform
 from trainers.settings.run import RunSettings
 
 with console_logging(False), ConsoleView(RunSettings(), play_command="", resume_command="") as view:

@@ -50,7 +50,7 @@ def test_resume_wins_over_force(tmp_path):
     assert load_run(path).steps == {"Walker": [10, 20]}
 
 
-def test_a_start_without_brains_does_not_make_the_next_need_force(tmp_path):
+def test_a_start_without_behaviors_does_not_make_the_next_need_force(tmp_path):
     folder = fail_to_start(settings_for(tmp_path), GameError("no such build"))
     assert load_run(folder.path).status == "failed"
     assert (folder.log_dir / "Player-0.log").exists()
@@ -60,7 +60,7 @@ def test_a_start_without_brains_does_not_make_the_next_need_force(tmp_path):
     assert list_runs(tmp_path) == [run]
 
 
-def test_a_run_whose_brain_appeared_is_protected_before_its_first_save(tmp_path):
+def test_a_run_whose_behavior_appeared_is_protected_before_its_first_save(tmp_path):
     train(tmp_path)
     with pytest.raises(OutputError, match="already holds a run"):
         train(tmp_path)

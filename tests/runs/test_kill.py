@@ -18,9 +18,9 @@ ROOT = Path(__file__).parents[2]
 OLD_STEP = 99
 
 
-def doomed(results, doom):
+def start_trainer(results, kill_at):
     return subprocess.Popen(
-        [sys.executable, "-B", "-m", "tests.support.doomed_trainer", str(results), str(doom)],
+        [sys.executable, "-B", "-m", "tests.support.doomed_trainer", str(results), str(kill_at)],
         cwd=ROOT,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -28,9 +28,9 @@ def doomed(results, doom):
     )
 
 
-def force_and_kill(results, doom):
+def force_and_kill(results, kill_at):
     train(results, checkpoint_of(A=brain_at(OLD_STEP), B=brain_at(OLD_STEP)))
-    return doomed(results, doom).communicate()[0].split()
+    return start_trainer(results, kill_at).communicate()[0].split()
 
 
 def test_resume_works_after_a_kill_at_any_disk_operation(tmp_path, caplog):
@@ -48,7 +48,7 @@ def test_resume_works_after_a_kill_at_any_disk_operation(tmp_path, caplog):
             assert model.read_bytes() in map(model_at, (1, 2, 3, OLD_STEP))
 
         back = restored(results)
-        (step,) = {brain.step for brain in back.brains.values()} if back else {0}
+        (step,) = {saved.step for saved in back.brains.values()} if back else {0}
         assert step in ((len(printed), len(printed) + 1) if printed else (OLD_STEP, 0, 1))
         assert back is None or (back.brains["B"].arrays["policy/dense/kernel"] == step).all()
         assert any(OLD_STEP in run.steps.get("A", ()) for run in list_runs(results))
@@ -62,7 +62,7 @@ def test_resume_works_after_a_kill_at_any_disk_operation(tmp_path, caplog):
 
 
 def test_a_live_trainer_holds_its_run_and_a_dead_one_does_not(tmp_path):
-    with doomed(tmp_path, "wait") as trainer:
+    with start_trainer(tmp_path, "wait") as trainer:
         try:
             assert [trainer.stdout.readline() for _ in range(3)][-1] == "3\n"
             run = load_run(tmp_path / "ppo")

@@ -40,15 +40,15 @@ def test_any_text_gives_one_component_that_names_itself(text):
 
 def test_hostile_behaviors_and_run_id_stay_inside_the_run(tmp_path):
     results = tmp_path / "deep" / "results"
-    brains = {name: brain_at(step) for step, name in enumerate(HOSTILE)}
-    path = train(results, checkpoint_of(**brains), run_id="../../out")
+    states = {name: brain_at(step) for step, name in enumerate(HOSTILE)}
+    path = train(results, checkpoint_of(**states), run_id="../../out")
 
     assert path.parent == results
     outside = [p for p in tmp_path.rglob("*") if p.is_file() and path not in p.parents]
     assert all(p.parent == results / ".brainyard" for p in outside)
     models = load_run(path).models()
     assert {name: model.read_bytes() for name, model in models.items()} == {
-        name: brain.model for name, brain in brains.items()
+        name: saved.model for name, saved in states.items()
     }
     assert {model.parent for model in models.values()} == {path}
 

@@ -252,6 +252,19 @@ def test_no_environment_variable_or_remote_password_is_recorded(tmp_path, projec
     assert not any(b"made-up-secret" in (content or b"") for content in contents(path).values())
 
 
+def test_git_is_mentioned_only_if_the_diff_is_incomplete(tmp_path, project, caplog, monkeypatch):
+    caplog.set_level(logging.INFO)
+    sources = [project / "walker.yaml"]
+    train(tmp_path, run_id="outside")
+    train(tmp_path, run_id="clean", sources=sources)
+    assert not caplog.messages
+    (project / "Agent.cs").write_text("reward = 2;\n")
+    monkeypatch.setattr(git, "MAX_DIFF_BYTES", 10)
+    train(tmp_path, run_id="large", sources=sources)
+    [message] = caplog.messages
+    assert f"commit {run_git(project, 'rev-parse', 'HEAD')[:10]}, but the diff leaves" in message
+
+
 def test_missing_git_facts_are_explained(tmp_path, project, monkeypatch):
     (project / "Agent.cs").write_text("reward = 2;\n")
     monkeypatch.setattr(git, "MAX_DIFF_BYTES", 10)
@@ -298,7 +311,7 @@ def test_the_build_hash_covers_the_games_data_but_not_what_players_write(tmp_pat
 
 def test_a_slow_hash_holds_up_neither_the_start_nor_the_end(tmp_path, monkeypatch):
     executable = make_build(tmp_path / "build")
-    monkeypatch.setattr(build, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(build, "_WAIT_SECONDS", 0)
     monkeypatch.setattr(build, "_CHUNK_BYTES", 1)
     executable.write_bytes(bytes(50_000_000))
     path = train(tmp_path, game=str(executable))

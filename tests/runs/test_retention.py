@@ -18,7 +18,7 @@ from trainers.training.controller import Controller
 from trainers.training.curriculum import Curriculum
 
 
-class Counter:
+class StepCounter:
     """A learner that only counts steps."""
 
     has_new_policy, progress = False, 0.0
@@ -76,27 +76,27 @@ def models(run, behavior):
 
 def test_timed_saves_and_stops_do_not_evict_requested_checkpoints(tmp_path):
     for step, end in ((0, 100), (100, 150)):
-        walker = Counter("Walker", step, max_steps=end, checkpoint_interval=30)
+        walker = StepCounter("Walker", step, max_steps=end, checkpoint_interval=30)
         run = control(tmp_path, walker, checkpoint_seconds=1e-9, resume=bool(step))
     assert models(run, "Walker") == [30, 60, 90, 120, 150]
     assert run.steps == {"Walker": [30, 60, 90, 120, 140, 150]}  # 140 is there to fall back on
 
 
-def test_one_brains_interval_does_not_evict_anothers(tmp_path):
-    rare = Counter("Rare", max_steps=120, even_checkpoints=True, keep_checkpoints=3)
-    often = Counter("Often", max_steps=160, checkpoint_interval=10, keep_checkpoints=2)
+def test_one_behaviors_interval_does_not_evict_anothers(tmp_path):
+    rare = StepCounter("Rare", max_steps=120, even_checkpoints=True, keep_checkpoints=3)
+    often = StepCounter("Often", max_steps=160, checkpoint_interval=10, keep_checkpoints=2)
     run = control(tmp_path, rare, often)
     assert (models(run, "Rare"), models(run, "Often")) == ([40, 80, 120], [150, 160])
 
 
 def test_a_requested_save_that_fails_passes_to_the_next(tmp_path):
-    walker = Counter("Walker", max_steps=80, checkpoint_interval=30, keep_checkpoints=2)
+    walker = StepCounter("Walker", max_steps=80, checkpoint_interval=30, keep_checkpoints=2)
     run = control(tmp_path, walker, checkpoint_seconds=1e-9, fails=[30])
     assert models(run, "Walker") == [40, 60, 80]
 
 
 def test_timed_saves_fill_the_places_that_are_left(tmp_path):
-    walker = Counter("Walker", max_steps=70, checkpoint_interval=40, keep_checkpoints=3)
+    walker = StepCounter("Walker", max_steps=70, checkpoint_interval=40, keep_checkpoints=3)
     assert models(control(tmp_path, walker, checkpoint_seconds=1e-9), "Walker") == [40, 60, 70]
 
 
@@ -106,15 +106,15 @@ def test_the_best_follows_the_reward_once_self_play_is_off(tmp_path):
         rating = 1200 if step == 10 else 1400
         return replace(brain_at(step, reward), values={"self_play": {"rating": rating}})
 
-    rival = Counter("Walker", max_steps=20, checkpoint_interval=10, self_play={})
-    assert control(tmp_path, rival, state=state).checkpoint("best").brains["Walker"].step == 20
-    alone = Counter("Walker", 20, max_steps=50, checkpoint_interval=10)
+    self_play = StepCounter("Walker", max_steps=20, checkpoint_interval=10, self_play={})
+    assert control(tmp_path, self_play, state=state).checkpoint("best").brains["Walker"].step == 20
+    alone = StepCounter("Walker", 20, max_steps=50, checkpoint_interval=10)
     run = control(tmp_path, alone, state=state, resume=True)
     assert run.checkpoint("best").brains["Walker"].step == 40
 
 
-def in_lesson(lesson, brain, *, heights=(1, 2, 3), others=0):
-    """Make a checkpoint with Walker in one lesson, and another brain in a lesson of its own."""
+def in_lesson(lesson, saved, *, heights=(1, 2, 3), others=0):
+    """Make a checkpoint with Walker in one lesson, and another behavior in a lesson of its own."""
 
     def state(name, behavior, values, number):
         gate = {"measure": "reward", "behavior": behavior, "threshold": 1}
@@ -126,7 +126,7 @@ def in_lesson(lesson, brain, *, heights=(1, 2, 3), others=0):
 
     own, other = state("height", "Walker", heights, lesson), state("gap", "Other", range(9), others)
     both = {key: own[key] | other[key] for key in ("lessons", "parameters")}
-    return Checkpoint({"Walker": brain}, both)
+    return Checkpoint({"Walker": saved}, both)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def in_lesson(lesson, brain, *, heights=(1, 2, 3), others=0):
 def test_going_back_to_an_easy_lesson_keeps_the_hard_lessons_best(tmp_path, later, best):
     save_all(tmp_path, in_lesson(2, brain_at(1, 0.2, stage=2)))
     options = {key: value for key, value in later.items() if key != "reward"}
-    brains = (brain_at(step, later.get("reward", 0.9) - step / 100, stage=3) for step in (2, 3, 4))
-    path = save_all(tmp_path, *(in_lesson(brain=x, **options) for x in brains), keep=1, resume=True)
+    states = (brain_at(step, later.get("reward", 0.9) - step / 100, stage=3) for step in (2, 3, 4))
+    path = save_all(tmp_path, *(in_lesson(saved=x, **options) for x in states), keep=1, resume=True)
     assert load_run(path).checkpoint("best").brains["Walker"].step == best
     assert (path / "Walker" / "Walker-best.onnx").read_bytes() == brain_at(best).model

@@ -18,7 +18,7 @@ from trainers.runs.run import list_runs, load_run
 from trainers.runs.run_json import now
 
 
-def test_a_step_of_any_brain_names_the_whole_checkpoint(tmp_path):
+def test_a_step_of_any_behavior_names_the_whole_checkpoint(tmp_path):
     states = [checkpoint_of(A=brain_at(n), B=brain_at(n * 100)) for n in (1, 2)]
     run = load_run(train(tmp_path, *states))
 

@@ -72,7 +72,7 @@ def test_a_signal_waits_for_the_safe_point(start, name, reason):
 
 
 @posix
-def test_a_second_ctrl_c_leaves_even_from_inside_a_long_update(start):
+def test_a_second_ctrl_c_quits_even_from_inside_a_long_update(start):
     trainer = start("busy")
     time.sleep(0.1)
     trainer.send_signal(signal.SIGINT)

@@ -51,13 +51,13 @@ def launch(settings, **options):
 
 
 def train(results, *states, keep=5, sources=(), **options):
-    """Save each state of one brain, or each whole checkpoint, and finish."""
+    """Save each state of one behavior, or each whole checkpoint, and finish."""
     with launch(settings_for(results, **options), sources=sources) as (folder, recorder):
         recorder(started())
         for state in states:
             checkpoint = state if isinstance(state, Checkpoint) else checkpoint_of(Walker=state)
             recorder(folder.save(checkpoint, dict.fromkeys(checkpoint.brains, keep)))
-        recorder(Finished("every brain reached max_steps", complete=True))
+        recorder(Finished("every behavior reached max_steps", complete=True))
     return folder.path
 
 

@@ -14,7 +14,7 @@ from trainers.settings.parameters import (
     ParameterSettings,
     Uniform,
 )
-from trainers.training.curriculum import PATIENCE, Curriculum, lower_bound
+from trainers.training.curriculum import WARN_AFTER_EPISODES, Curriculum, lower_bound
 
 
 def lessons(values=(1, 2, 3), names=None, behavior="A", **criteria):
@@ -95,7 +95,7 @@ def test_episodes_begun_in_an_earlier_lesson_do_not_count():
     assert play(curriculum, 1.0, 1.0)
 
 
-def test_one_brains_advance_leaves_the_other_alone():
+def test_one_behaviors_advance_leaves_the_other_alone():
     parameters = {"a": lessons(), "b": lessons(behavior="B", min_lesson_length=2)}
     curriculum = Curriculum(parameters, seed=0)
     play(curriculum, 1.0, behavior="B")
@@ -104,14 +104,14 @@ def test_one_brains_advance_leaves_the_other_alone():
     assert play(curriculum, 1.0, behavior="B", stage=0)
 
 
-def test_an_advance_empties_the_window_for_the_same_brains_other_parameters():
+def test_an_advance_empties_the_window_for_the_same_behaviors_other_parameters():
     parameters = {"a": lessons((1, 2), min_lesson_length=2), "b": lessons(min_lesson_length=3)}
     curriculum = Curriculum(parameters, seed=0)
     play(curriculum, 1.0, 1.0, 1.0, 1.0)
     assert values(curriculum) == {"a": 2, "b": 1}
 
 
-def test_a_lesson_judged_by_another_brain_ignores_its_earlier_episodes():
+def test_a_lesson_judged_by_another_behavior_ignores_its_earlier_episodes():
     first, later = lessons().curriculum, lessons(behavior="B", min_lesson_length=2).curriculum
     curriculum = Curriculum({"a": ParameterSettings(curriculum=first[:1] + later[1:])}, seed=0)
     play(curriculum, 1.0, 1.0, behavior="B")
@@ -137,7 +137,7 @@ def test_progress_gate_needs_its_episodes_but_no_reward():
     assert advance.event.explanation == "The progress of A is 0.31, above 0.3."
 
 
-def test_a_gate_for_all_brains_sums_rewards_and_averages_progress():
+def test_a_gate_for_all_behaviors_sums_rewards_and_averages_progress():
     curriculum = Curriculum({"wall": lessons(behavior="*", threshold=1.5)}, seed=0)
     assert not play(curriculum, 1.0, 1.0)
     assert play(curriculum, 1.0, behavior="B")
@@ -173,7 +173,7 @@ def test_names_that_the_game_never_uses_are_pointed_out_once(caplog):
         "statistic": lessons(**WINS | {"statistic": "wins"}),
     }
     curriculum, loss = Curriculum(parameters, seed=0), [Statistic("Wins", 0.0)]
-    play(curriculum, *[0.0] * (PATIENCE - 1), statistics=loss)
+    play(curriculum, *[0.0] * (WARN_AFTER_EPISODES - 1), statistics=loss)
     assert not caplog.messages
     play(curriculum, 0.0, 0.0)
     assert caplog.messages == [

@@ -19,7 +19,7 @@ class Control:
         self._stop.request(reason)
 
     def log(self, behavior: str) -> BrainLog:
-        """Give the log through which to add to a brain's TensorBoard summaries."""
+        """Return the log through which to add to a behavior's TensorBoard summaries."""
         if self._summaries is None:
             raise OutputError("Playing writes nothing to a run, so it has no log.")
         return self._summaries.log(behavior)

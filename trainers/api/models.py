@@ -23,7 +23,7 @@ def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0)
 def export(
     run: Run, *, checkpoint: Which = None, output: Path | None = None, package: str | None = None
 ) -> dict[str, Path]:
-    """Write each brain's `.onnx` file into `output`, which is the run's folder by default.
+    """Write each behavior's `.onnx` file into `output`, which is the run's folder by default.
 
     The file of any checkpoint but the latest has its step in its name. The files are for the
     version of `com.unity.ml-agents` that the game had, or for `package`, such as "3.0.0".
@@ -56,7 +56,7 @@ def export(
 
 
 def _trained_package(run: Run, behavior: str, state: BrainState) -> str | None:
-    """Return the package that the game reported, from the brain or else from the run's record."""
+    """Return the package that the game reported, from the checkpoint or else the run's record."""
     if package := state.values["metadata"].get(PACKAGE_KEY):
         return str(package)
     try:

@@ -56,7 +56,7 @@ def play(
         closing_game(env),
         _playing(settings, checkpoint, lesson, env, side_channels, emit, stop, record) as playing,
     ):
-        for _collected in playing.harvests:
+        for _collected in playing.results:
             pass
     emit(Finished(stop.reason or "", complete=True))
 
@@ -77,9 +77,9 @@ def evaluate(
         closing_game(env),
         _playing(settings, checkpoint, lesson, env, side_channels, lambda _: None, stop) as playing,
     ):
-        patience = settings.env_settings.timeout_wait
-        watchdog = Watchdog(playing.collector, patience)
-        return score_behaviors(playing.harvests, playing.models, episodes, patience, watchdog)
+        timeout = settings.env_settings.timeout_wait
+        watchdog = Watchdog(playing.collector, timeout)
+        return score_behaviors(playing.results, playing.models, episodes, timeout, watchdog)
 
 
 def evaluate_against(
@@ -93,16 +93,16 @@ def evaluate_against(
     side_channels: Sequence["SideChannel"] = (),
     stop: StopRequest | None = None,
 ) -> WinRate:
-    """Play a run's saved models against a rival: one `.onnx` file, or a file for each behavior."""
+    """Play a run's saved models against `rival`: one `.onnx` file, or one for each behavior."""
     stop = stop or StopRequest()
     with closing_game(env):
         settings = seeded(settings)
-        theirs = load_rival(settings, rival)
+        opponents = load_rival(settings, rival)
         with _playing(
             settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
         ) as playing:
             watchdog = Watchdog(playing.collector, settings.env_settings.timeout_wait)
-            return play_matches(*playing, theirs, episodes, watchdog)
+            return play_matches(*playing, opponents, episodes, watchdog)
 
 
 def inspect_game(
@@ -124,7 +124,7 @@ def inspect_game(
 
 
 class _Playing(NamedTuple):
-    harvests: Iterator[CollectResult]
+    results: Iterator[CollectResult]
     collector: LocalCollector
     models: Mapping[str, ModelPolicy]
 

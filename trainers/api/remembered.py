@@ -1,19 +1,33 @@
-"""What a run keeps of its game and curriculum when it is continued with a named config."""
+"""What a continued run keeps of its game, curriculum and files."""
 
 import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from trainers.errors import BrainyardError, SettingsError
 from trainers.errors.advice import TARGET, suggestion
+from trainers.runs.masking import masked_copy
 from trainers.runs.names import CONFIGURATION
 from trainers.runs.run import Run
+from trainers.settings.diagnostics import Diagnostics
+from trainers.settings.files import read_file
+from trainers.settings.legacy.curricula import is_sampler_file
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings
+from trainers.settings.secrets import Secrets
 
 logger = logging.getLogger(__name__)
+
+
+class RecordedFile(NamedTuple):
+    """A file that a run was launched with, the run's copy, and the option that names it."""
+
+    source: Path
+    copy: Path
+    option: str
 
 
 def remembered_setup(
@@ -86,3 +100,54 @@ def _game(stored: RunSettings, before: RunSettings, given: RunSettings) -> Itera
                 keep = key not in in_a_config
             if keep:
                 yield Override((name, key), value)
+
+
+def recorded_files(folder: Path) -> list[RecordedFile]:
+    """List the files of all of a run's launches, oldest first."""
+    files = []
+    with contextlib.suppress(BrainyardError):  # resuming reports a damaged record
+        for launch in Run(folder).record.launches:
+            for index, (source, copy) in enumerate(launch.sources.items()):
+                option = _option_for(Path(source), Path(copy), is_first=index == 0)
+                files.append(RecordedFile(Path(source), folder / copy, option))
+    return files
+
+
+def _option_for(source: Path, copy: Path, *, is_first: bool) -> str:
+    """Return the option that names one of a launch's files, of which the config is the first."""
+    if is_first:
+        return f"--config={source}"
+    if copy.parent.name != "files":  # it was copied with its folder
+        return f"--curriculum={source.parent}"
+    if is_sampler_file(read_file(source, Diagnostics())):
+        return f"--sampler={source}"
+    return f"--curriculum={source}"
+
+
+def warn_of_edits(configuration: Path) -> None:
+    """Say so if a run goes on with its own settings while the files that made them have changed."""
+    files = recorded_files(configuration.parent)
+    copies = {file.source: file.copy for file in files}
+    options = {file.source: file.option for file in files}
+    copies.pop(configuration.absolute(), None)
+    edited = [
+        source
+        for source, copy in copies.items()
+        if source.is_file()
+        and copy.is_file()
+        and _lines_without_comments(source, configuration.parent)
+        != _lines_without_comments(copy, configuration.parent)
+    ]
+    latest = {options[source].partition("=")[0]: options[source] for source in edited}
+    for source in edited:
+        logger.warning(
+            "%s has been edited, but the run keeps its own settings.%s",
+            source,
+            suggestion("To apply the edits", *latest.values()) * (source == edited[-1]),
+        )
+
+
+def _lines_without_comments(file: Path, run: Path) -> list[str]:
+    """Read a file as a run copies it, and without its comment lines, which `--annotate` changes."""
+    lines = masked_copy(file, Secrets.read(run)).decode("utf-8-sig", "replace").splitlines()
+    return [line for line in lines if not line.lstrip().startswith("#")]

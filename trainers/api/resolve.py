@@ -21,12 +21,12 @@ from trainers.settings.shipped import shipped_path
 DEFAULT_CONFIG = "config/trainer_config.yaml"
 
 # A capture frame rate of 0 lets Unity's clock follow the real one.
-_WATCHABLE = [
+_REAL_TIME = [
     *section("engine_settings", time_scale=1, target_frame_rate=60, capture_frame_rate=0),
     *section("engine_settings", width=1280, height=720),
     *section("engine_settings", no_graphics=False, no_graphics_monitor=False),
 ]
-_NAMES_THE_RUN = [
+_KEYS_THAT_NAME_THE_RUN = [
     ("checkpoint_settings", "run_id"),
     ("checkpoint_settings", "results_dir"),
     ("env_settings", "env_path"),
@@ -66,7 +66,7 @@ def resolve_settings(
 ) -> Resolved:
     """Resolve a launch's settings, from the `named` config or else the one that fits.
 
-    `slow` runs the game at a pace to watch. Without `keep_game`, a named config that continues
+    `slow` runs the game in real time. Without `keep_game`, a named config that continues
     a run does not take over the run's game, so that it means what it does to `mlagents-learn`.
     """
     # The file may itself name the game, the run and the mode, and those decide what else is read.
@@ -99,7 +99,7 @@ def resolve_settings(
     if play and _is_a_runs_own(config):
         implied += section("checkpoint_settings", lesson=None)
     if slow:
-        implied += [*_WATCHABLE, *(section("env_settings", num_envs=1) if play else [])]
+        implied += [*_REAL_TIME, *(section("env_settings", num_envs=1) if play else [])]
     if config == stored and start.resume:
         implied += section("checkpoint_settings", resume=True, initialize_from=None)
 
@@ -128,7 +128,7 @@ def _find_run_to_continue(default: Path, overrides: Sequence[Override]) -> RunSe
     data = read_file(default, Diagnostics())
     place = [
         Override((part, key), data[part][key])
-        for part, key in _NAMES_THE_RUN
+        for part, key in _KEYS_THAT_NAME_THE_RUN
         if isinstance(data.get(part), dict) and key in data[part]
     ]
     for implied in (place, []):

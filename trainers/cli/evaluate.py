@@ -10,9 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.resolve import resolve
-from trainers.errors.advice import suggestion
+from trainers.cli.main import COMMANDS
+from trainers.cli.named_runs import named_run, results_folder
+from trainers.cli.resolve import is_config, resolve
+from trainers.envs.scenes.catalog import SCENES
+from trainers.errors import ModelError
+from trainers.errors.advice import TARGET, suggestion
 from trainers.runs.names import file_name, is_run, run_path
+from trainers.settings.overrides import section
 from trainers.settings.run import RunSettings
 
 if TYPE_CHECKING:
@@ -29,12 +34,13 @@ Group rewards count too. The run is not changed.
 Usage:
   brainyard evaluate [<target>] [options] {flags.REPEATED}
 
-The target is a game. Without one, the game that the run was trained on is played.
+The target is a run id or a run's folder, and the game that it was trained on is played. For
+another game, use --env, or give the game as the target and the run as --run-id.
 
 Scoring:
   --episodes=<n>              Episodes per behavior, or matches ({EPISODES}).
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
-  --against=<rival>           Play matches against an .onnx file, another run, or a kept step of
+  --against=<opponent>        Play matches against an .onnx file, another run, or a kept step of
                               this run, and report the win rate.
   --json                      Print JSON.
 
@@ -51,6 +57,7 @@ def run(arguments: Arguments) -> None:
     checkpoint, episodes = flags.chosen_checkpoint(arguments), arguments.number("--episodes", int)
     if episodes is not None and episodes < 1:
         raise UsageError(f"--episodes needs at least 1, not {episodes}.")
+    _take_run(arguments)
     settings, _ = resolve(arguments, play=True)
 
     from trainers import api
@@ -65,24 +72,66 @@ def run(arguments: Arguments) -> None:
         "stop": stop,
     }
     with stop_on_signals(stop):
-        if rival := arguments["--against"]:
-            outcome = api.evaluate_against(settings, find_rival(settings, rival), **options)
-            text = _json(_known(outcome)) if arguments["--json"] else match_text(outcome)
+        if opponent := arguments["--against"]:
+            outcome = api.evaluate_against(settings, _find_opponent(settings, opponent), **options)
+            text = _json(_finite_fields(outcome)) if arguments["--json"] else match_text(outcome)
         else:
             scores = api.evaluate(settings, **options)
             text = as_json(scores) if arguments["--json"] else as_text(scores)
             own = (settings.behaviors.get(name, settings.default_settings) for name in scores)
             if any(each and each.self_play for each in own):
                 logger.warning(
-                    "This run played both sides, so its rewards do not measure its skill.%s",
-                    suggestion("To play it against a RIVAL model, run or step", "--against=RIVAL"),
+                    "This run used self-play, so its rewards do not measure its skill.%s",
+                    suggestion("To play it against a model, run or step", "--against=OPPONENT"),
                 )
     SafeStream(sys.stdout).write(text)
     if stop.reason:
         raise KeyboardInterrupt  # a script must not take partial scores for whole ones
 
 
-def find_rival(settings: RunSettings, text: str) -> Path | Mapping[str, Path]:
+def _take_run(arguments: Arguments) -> None:
+    """If the target names a run and not a game, turn it into `--run-id` and `--results-dir`."""
+    from trainers.runs.build import find_build
+
+    word = arguments["<target>"]
+    if word is None or word in COMMANDS or is_config(word):
+        return
+    built_in = word in SCENES or word.startswith(("gym:", "pettingzoo:"))
+    is_game = built_in or find_build(word) is not None
+    if is_game and (arguments["--run-id"] or not is_run(results_folder(arguments) / word)):
+        return
+    try:
+        folder = named_run(arguments, word)
+    except ModelError as error:
+        if arguments["--run-id"] or Path(word).is_file():
+            return
+        raise ModelError(f"{error}\nNor is {word!r} a scene or a Unity build.") from None
+    if arguments["--run-id"]:
+        raise UsageError(f"Two runs are named: {word!r} and {arguments['--run-id']!r}.")
+    if is_game and not arguments["--env"] and (other := _run_for_game(arguments)):
+        if other.resolve() != folder.resolve():
+            logger.warning(
+                "%r is both a game and a run. It is taken as the game, for the run %s.%s",
+                word,
+                other,
+                suggestion(f"To evaluate {folder}", f"--run-id={word}", without=[TARGET]),
+            )
+        return
+    named = {"<target>": None, "--run-id": folder.name, "--results-dir": str(folder.parent)}
+    arguments.update(named)
+
+
+def _run_for_game(arguments: Arguments) -> Path | None:
+    """Return the run that is meant if the target is a game, provided that it exists."""
+    from trainers import api
+
+    overrides = flags.typed_overrides(arguments, arguments["<target>"])
+    overrides += section("checkpoint_settings", inference=True)
+    path = run_path(api.load_settings(arguments.path("--config"), overrides=overrides, quiet=True))
+    return path if is_run(path) else None
+
+
+def _find_opponent(settings: RunSettings, text: str) -> Path | Mapping[str, Path]:
     """Read `--against`. A run's id wins over a step of the same spelling."""
     from trainers.runs.run import load_run
 
@@ -107,7 +156,7 @@ def match_text(outcome: "WinRate") -> str:
 
 def as_json(scores: Mapping[str, "Score"]) -> str:
     """Write scores as JSON."""
-    return _json({behavior: _known(score) for behavior, score in scores.items()})
+    return _json({behavior: _finite_fields(score) for behavior, score in scores.items()})
 
 
 def as_text(scores: Mapping[str, "Score"]) -> str:
@@ -125,8 +174,8 @@ def as_text(scores: Mapping[str, "Score"]) -> str:
     )
 
 
-def _known(figures: "Score | WinRate") -> dict[str, float | None]:
-    """Give null for a figure that too few episodes leave unknown."""
+def _finite_fields(figures: "Score | WinRate") -> dict[str, float | None]:
+    """Return a record's fields, with None for any that too few episodes leave unknown."""
     return {k: value if math.isfinite(value) else None for k, value in figures._asdict().items()}
 
 

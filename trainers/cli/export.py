@@ -1,13 +1,12 @@
 """`export`: write a kept checkpoint's models, with no game."""
 
 import sys
-from pathlib import Path
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.runs import names
-from trainers.settings.load import load_settings
-from trainers.settings.overrides import section
+from trainers.cli.named_runs import named_run, results_folder
+from trainers.runs.names import file_name
+from trainers.settings.run import CheckpointSettings
 
 USAGE = f"""\
 Write one .onnx file per behavior from a run's checkpoint. No game is started.
@@ -31,7 +30,14 @@ Options:
 
 def run(arguments: Arguments) -> None:
     """Export, and print the path of each file."""
-    checkpoint, folder = flags.chosen_checkpoint(arguments), _folder(arguments)
+    checkpoint = flags.chosen_checkpoint(arguments)
+    word, run_id = arguments["<run>"], arguments["--run-id"]
+    if word and run_id:
+        raise UsageError(f"Two runs are named: {word!r} and {run_id!r}.")
+    if word:
+        folder = named_run(arguments, word)
+    else:
+        folder = results_folder(arguments) / file_name(run_id or CheckpointSettings().run_id)
 
     from trainers import api
     from trainers.runs.console.stream import SafeStream, printable
@@ -40,14 +46,3 @@ def run(arguments: Arguments) -> None:
     output, package = arguments.path("--output"), arguments["--package"]
     models = api.export(load_run(folder), checkpoint=checkpoint, output=output, package=package)
     SafeStream(sys.stdout).write("".join(f"{printable(path)}\n" for path in models.values()))
-
-
-def _folder(arguments: Arguments) -> Path:
-    word, overrides = arguments["<run>"], flags.typed_overrides(arguments, None)
-    if word and arguments["--run-id"]:
-        raise UsageError(f"Two runs are named: {word!r} and {arguments['--run-id']!r}.")
-    if word and Path(word, names.RECORD).is_file():
-        return Path(word)
-    if word:
-        overrides += section("checkpoint_settings", run_id=word)
-    return names.run_path(load_settings(overrides=overrides))

@@ -15,9 +15,9 @@ Settings (an option beats the file, which beats the default):
   --config=<file>             The trainer config, from any version of ML-Agents.
   --curriculum=<path>         A curriculum file, or a folder of <Behavior>.json files.
   --sampler=<file>            A file of parameter samplers.
-  --lesson=<n>                The lesson to start in, counted from 0.
+  --lesson=<n>                The lesson to start in, counted from 0: lesson 2/3 is --lesson=1.
   --set=<key=value>           Change any setting, such as "behaviors.*.max_steps=1e6".
-  --model=<behavior=file>     Have that brain play from an .onnx file and not learn.
+  --model=<behavior=file>     Have that behavior play from an .onnx file and not learn.
   --deterministic             Always take the most likely action.
   --run-id=<id>               The run's name (a scene's own name, or else ppo).
   --results-dir=<folder>      Where runs are kept (results).
@@ -26,7 +26,7 @@ Settings (an option beats the file, which beats the default):
 
 TRAINING_OPTIONS = """\
 Training:
-  --train                     Train. Implied unless the first word is a game.
+  --train                     Train. Needed only if the first word is a game.
   --resume                    Continue the run; with no config named, on its own settings.
   --load                      The early name of --resume. Alone after a game, it plays.
   --force                     Move an existing run of this name aside.

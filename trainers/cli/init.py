@@ -71,9 +71,9 @@ def run(arguments: Arguments) -> None:
     except OSError as error:
         raise OutputError(f"Cannot write {output}: {error.strerror}") from error
 
-    options = ["--train", f"--config={output}", f"--run-id={output.stem}"]
+    options = [f"--config={output}", f"--run-id={output.stem}"]
     options += [f"--env={game}"] if game else []
-    words = arguments.command._replace(name=(), targets=()).words(
+    words = arguments.command._replace(name=("train",), targets=()).words(
         *options, without=["--output", "--force"]
     )
     logger.info("Wrote %s for %s. To train:", output, ", ".join(behaviors))

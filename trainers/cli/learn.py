@@ -6,29 +6,32 @@ from pathlib import Path
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.main import COMMANDS
-from trainers.cli.paste import play_command, recorded_files, resume_command, spelled_out, successor
+from trainers.cli.paste import explicit_command, play_command, resume_command
 from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import ChangedNetworkError
 from trainers.errors.advice import program, running, suggestion
-from trainers.runs.masking import masked_copy
-from trainers.runs.names import CONFIGURATION, run_path
-from trainers.settings.secrets import Secrets
+from trainers.runs.names import CONFIGURATION, run_path, unused_id_option
 
 logger = logging.getLogger(__name__)
 
 _COMMAND_LINES = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+GAME_HELP = f"""\
+A game is a Unity build, gym:ID, pettingzoo:MODULE or a built-in scene:
+{", ".join(SCENES)}."""
+ANNOTATE_OPTION = (
+    "  --annotate                  Note the results in a comment at the top of the config."
+)
 
 USAGE = f"""\
 Train every behavior of a Unity ML-Agents game, and get .onnx files that Unity loads.
 
-  brainyard GAME --train      Train.
+  brainyard train GAME        Train. So does: brainyard GAME --train
   brainyard GAME              Watch the run's saved models play.
   brainyard [CONFIG.yaml]     As mlagents-learn: train, in the Editor unless --env names a game.
   brainyard COMMAND --help    Learn about one of the commands below.
 
-GAME is a Unity build, gym:ID, pettingzoo:MODULE or a built-in scene:
-{", ".join(SCENES)}.
+{GAME_HELP}
 
 Commands:
 {_COMMAND_LINES}
@@ -39,7 +42,7 @@ Usage:
 {flags.SETTINGS_OPTIONS}
 
 {flags.TRAINING_OPTIONS}
-  --annotate                  Note the results in a comment at the top of the config.
+{ANNOTATE_OPTION}
 
 Playing:
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
@@ -81,16 +84,17 @@ def run(arguments: Arguments) -> None:
         raise UsageError("--record is for playing.").suggest(
             "To play and record", "--inference", without=["--train"]
         )
-    elif arguments["--annotate"] and not _is_the_users(sources[0], arguments):
+    elif arguments["--annotate"] and not _is_user_config(sources[0], arguments):
         raise UsageError("--annotate writes in a config file of yours. Name one with --config.")
-    elif sources[0] == run_path(settings) / CONFIGURATION:
-        _warn_of_edits(sources[0])
 
     from trainers import api
+    from trainers.api.remembered import warn_of_edits
     from trainers.runs.annotate import annotate_config
     from trainers.runs.console import ConsoleView
     from trainers.runs.stop import StopRequest, stop_on_signals
 
+    if not playing and sources[0] == run_path(settings) / CONFIGURATION:
+        warn_of_edits(sources[0])
     stop = StopRequest()
     view = ConsoleView(
         settings,
@@ -101,7 +105,7 @@ def run(arguments: Arguments) -> None:
     with stop_on_signals(stop), view:
         if playing:
             lesson = settings.checkpoint_settings.lesson
-            record = Path(arguments["--record"]) if arguments["--record"] else None
+            record = arguments.path("--record")
             api.play(
                 settings,
                 checkpoint=checkpoint,
@@ -112,16 +116,18 @@ def run(arguments: Arguments) -> None:
             )
             return
         command = [*program(), *arguments.words]
-        afresh = spelled_out(arguments, settings, sources[0])
-        with running(arguments.command._replace(afresh=afresh)):
+        explicit = explicit_command(arguments, settings, sources[0])
+        with running(arguments.command._replace(explicit=explicit)):
             try:
                 trained = api.train(
                     settings, callbacks=callbacks, stop=stop, command=command, sources=sources
                 )
             except ChangedNetworkError as error:
-                raise error.suggest(
-                    "To do so", *successor(settings), without=["--resume"]
-                ) from None
+                options = [
+                    f"--initialize-from={settings.checkpoint_settings.run_id}",
+                    unused_id_option(run_path(settings)),
+                ]
+                raise error.suggest("To do so", *options, without=["--resume"]) from None
     if arguments["--annotate"]:
         annotate_config(sources[0], trained)
 
@@ -134,35 +140,7 @@ def _only_names_a_game(arguments: Arguments) -> bool:
     return bool(arguments["--inference"] or not (arguments["--train"] or arguments["--resume"]))
 
 
-def _is_the_users(config: Path, arguments: Arguments) -> bool:
+def _is_user_config(config: Path, arguments: Arguments) -> bool:
     """Tell a named or local config from one that lies in the installed package or in a run."""
     _, named = game_and_config(arguments)
     return named is not None or config.resolve().is_relative_to(Path("config").resolve())
-
-
-def _warn_of_edits(configuration: Path) -> None:
-    """Say so if a run goes on with its own settings while the files that made them have changed."""
-    files = recorded_files(configuration.parent)
-    copies = {file.source: file.copy for file in files}
-    options = {file.source: file.option for file in files}
-    copies.pop(configuration.absolute(), None)
-    edited = [
-        source
-        for source, copy in copies.items()
-        if source.is_file()
-        and copy.is_file()
-        and _substance(source, configuration.parent) != _substance(copy, configuration.parent)
-    ]
-    latest = {options[source].partition("=")[0]: options[source] for source in edited}
-    for source in edited:
-        logger.warning(
-            "%s has been edited, but the run keeps its own settings.%s",
-            source,
-            suggestion("To apply the edits", *latest.values()) * (source == edited[-1]),
-        )
-
-
-def _substance(file: Path, run: Path) -> list[str]:
-    """Read a file as a run copies it, and without its comment lines, which `--annotate` changes."""
-    lines = masked_copy(file, Secrets.read(run)).decode("utf-8-sig", "replace").splitlines()
-    return [line for line in lines if not line.lstrip().startswith("#")]

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 # Each is a module of this package, with a docopt `USAGE` and a `run(arguments)`.
 COMMANDS = {
+    "train": "Train on a game, or in the Editor.",
     "check": "Print the resolved settings as YAML, and start nothing.",
     "init": "Look at a game's behaviors and write a starting config.",
     "evaluate": "Score a run's saved models.",

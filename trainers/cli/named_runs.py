@@ -1,13 +1,15 @@
-"""The runs that `runs`, `board` and `report` are given."""
+"""The runs that a command's words name."""
 
+import contextlib
 import fnmatch
+from collections.abc import Iterator
 from pathlib import Path
 
-from trainers.cli.arguments import Arguments
+from trainers.cli.arguments import Arguments, UsageError
 from trainers.errors import ModelError
 from trainers.experiments.report.listing import run_folders
 from trainers.runs import names
-from trainers.runs.run import missing_run
+from trainers.runs.run import load_run, missing_run
 from trainers.settings.paths import typed_path
 from trainers.settings.run import CheckpointSettings
 
@@ -16,18 +18,36 @@ RESULTS_OPTION = "  --results-dir=<folder>      Where runs are kept (results)."
 
 
 def results_folder(arguments: Arguments) -> Path:
-    """Give the folder in which run ids are looked up."""
+    """Return the folder in which run ids are looked up."""
     return arguments.path("--results-dir") or Path(CheckpointSettings().results_dir)
 
 
 def named_folders(arguments: Arguments) -> list[Path]:
     """Find the folders that the `<run>` words name, each one once."""
     results = results_folder(arguments)
-    try:
+    with _plain_errors():
         folders = [folder for word in arguments["<run>"] for folder in _folders(word, results)]
+    return list({folder.resolve(): folder for folder in folders}.values())
+
+
+def named_run(arguments: Arguments, word: str) -> Path:
+    """Find the one run that a word names. Raises `ModelError` if it names none."""
+    with _plain_errors():
+        if names.is_run(typed_path(word)):
+            return load_run(word).path
+        first, *others = _folders(word, results_folder(arguments))
+    if others:
+        ids = ", ".join(folder.name for folder in (first, *others))
+        raise UsageError(f"{word!r} names several runs: {ids}. Name one of them.")
+    return load_run(first).path
+
+
+@contextlib.contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ModelError(f"Cannot open {error.filename}: {error.strerror}") from error
-    return list({folder.resolve(): folder for folder in folders}.values())
 
 
 def _folders(word: str, results: Path) -> list[Path]:

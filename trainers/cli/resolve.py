@@ -47,12 +47,12 @@ def resolve(arguments: Arguments, *, play: bool = False, watch: bool = False) ->
 
 
 def is_config(word: str) -> bool:
-    """Tell whether a first word names a config file and not a game."""
+    """Return whether a first word names a config file and not a game."""
     return word.lower().endswith((".yaml", ".yml"))
 
 
 def game_and_config(arguments: Arguments) -> tuple[str | None, Path | None]:
-    """Give the game and the config that the first word, `--env` and `--config` name."""
+    """Return the game and the config that the first word, `--env` and `--config` name."""
     word, game, config = arguments["<target>"], arguments["--env"], arguments.path("--config")
     if word is None:
         return game, config

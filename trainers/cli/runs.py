@@ -75,7 +75,7 @@ def _listing(folders: Sequence[Path], results: Path) -> Answer:
     data = [each.model_dump() for each in runs]
     if not runs:
         return data, f"There are no runs in {printable(results)}.\n"
-    headings = ("Run", "Status", "Started", "Commit", "Brain", "Steps", "Reward", "Comment")
+    headings = ("Run", "Status", "Started", "Commit", "Behavior", "Steps", "Reward", "Comment")
     return data, _table([headings, *(row for each in runs for row in _rows(each))], right=(5, 6))
 
 
@@ -83,12 +83,12 @@ def _rows(run: Overview) -> list[tuple[str, ...]]:
     started = f"{run.started.astimezone():%Y-%m-%d %H:%M}" if run.started else "-"
     commit = run.commit[:SHORT_HASH] + "+" * bool(run.dirty) if run.commit else "-"
     first, *others = [
-        (behavior, f"{brain.steps:,}", "-" if brain.reward is None else figure(brain.reward))
-        for behavior, brain in run.brains.items()
+        (behavior, f"{each.steps:,}", "-" if each.reward is None else figure(each.reward))
+        for behavior, each in run.brains.items()
     ] or [("-", "-", "-")]
     return [
         (run.id, run.status, started, commit, *first, run.comment or ""),
-        *(("", "", "", "", *brain, "") for brain in others),
+        *(("", "", "", "", *each, "") for each in others),
     ]
 
 
@@ -110,7 +110,7 @@ def _trace(model: Path, results: Path) -> Answer:
     data = {**vars(trace), "sources": sources}
     rows = [("Model", f"{trace.behavior} at step {trace.step:,} of {trace.run_id}")]
     if not sources:
-        rows.append(("Commit", _word_commit(trace.commit, trace.dirty)))
+        rows.append(("Commit", _format_commit(trace.commit, trace.dirty)))
         rows.append(("Run", f"not found in {results}; --results-dir names another folder"))
     for source, facts in zip(trace.sources, sources, strict=True):
         launch = source.launch
@@ -120,7 +120,7 @@ def _trace(model: Path, results: Path) -> Answer:
             ("Run", f"{facts['path']}, launch {source.number} ({match})"),
             ("Started", f"{launch.started.astimezone():%Y-%m-%d %H:%M}"),
             *([("Comment", launch.comment)] if launch.comment else []),
-            ("Commit", _word_commit(launch.git.commit, bool(launch.git.dirty))),
+            ("Commit", _format_commit(launch.git.commit, bool(launch.git.dirty))),
             *([("Diff", str(facts["diff"]))] if facts["diff"] else []),
             *([("Note", launch.git.note)] if launch.git.note else []),
             ("Repeat", command_line([str(facts["settings"]), f"--run-id={source.run.id}-again"])),
@@ -140,7 +140,7 @@ def _source_facts(source: "Source") -> dict[str, object]:
     }
 
 
-def _word_commit(commit: str | None, dirty: bool) -> str:
+def _format_commit(commit: str | None, dirty: bool) -> str:
     return (commit or "none") + " with uncommitted changes" * dirty
 
 

@@ -24,12 +24,12 @@ class Command(NamedTuple):
     targets: Sequence[str]
     options: Sequence[str]
     env_args: Sequence[str] | None
-    afresh: "Command | None" = None  # with all that a resumed run remembers spelled out
+    explicit: "Command | None" = None  # with all that a resumed run remembers spelled out
 
     def words(self, *options: str, without: Collection[str] = ()) -> list[str]:
         """Return the words, with `options` in place of any of the same name."""
-        if self.afresh and "--resume" in without:
-            return self.afresh.words(*options, without=without)
+        if self.explicit and "--resume" in without:
+            return self.explicit.words(*options, without=without)
         dropped = {*without, *({_name(option) for option in options} - {*_REPEATABLE})}
         kept = [option for option in self.options if _name(option) not in dropped]
         targets = () if TARGET in dropped else self.targets

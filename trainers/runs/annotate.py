@@ -49,9 +49,9 @@ def _summary(run: Run) -> list[str]:
     ]
     if record.comment:
         lines.append(f"Comment: {record.comment}")
-    for behavior, brain in run.brains.items():
-        reward = "no reward yet" if brain.reward is None else f"mean reward {brain.reward:.3f}"
-        lines.append(f"{behavior}: {reward} at step {brain.step:,}")
+    for behavior, saved in run.brains.items():
+        reward = "no reward yet" if saved.reward is None else f"mean reward {saved.reward:.3f}"
+        lines.append(f"{behavior}: {reward} at step {saved.step:,}")
     return lines
 
 

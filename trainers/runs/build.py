@@ -13,11 +13,11 @@ from trainers.errors import GameError
 logger = logging.getLogger(__name__)
 
 _CHUNK_BYTES = 2**20
-_PATIENCE_SECONDS = 2
+_WAIT_SECONDS = 2
 
 
 def find_build(env_path: str | None) -> Path | None:
-    """Give the executable that a game's name stands for, if it is a Unity build that exists."""
+    """Return the executable that a game's name stands for, if it is a Unity build that exists."""
     if env_path is None or env_path in SCENES or env_path.startswith(("gym:", "pettingzoo:")):
         return None
     try:
@@ -39,7 +39,7 @@ class BuildHash:
 
     def close(self) -> None:
         """Wait briefly for the hash, then give it up."""
-        self._thread.join(_PATIENCE_SECONDS)
+        self._thread.join(_WAIT_SECONDS)
         self._abandoned.set()
         self._thread.join()
 

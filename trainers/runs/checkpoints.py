@@ -43,8 +43,8 @@ class DamagedCheckpointError(ModelError):
         super().__init__(f"The checkpoint {folder} is damaged ({cause})")
 
 
-class SavedBrain(BaseModel):
-    """What a manifest says of one brain."""
+class SavedBehavior(BaseModel):
+    """What a manifest says of one behavior."""
 
     step: int
     reward: float | None
@@ -59,10 +59,10 @@ class SavedBrain(BaseModel):
 
 
 class Manifest(BaseModel):
-    """All of a checkpoint but its arrays and models. Brains' files are named by position."""
+    """All of a checkpoint but its arrays and models. Behaviors' files are named by position."""
 
     time: float
-    brains: dict[str, SavedBrain]
+    brains: dict[str, SavedBehavior]
     curriculum: Json
 
 
@@ -74,12 +74,12 @@ class StoredCheckpoint:
     manifest: Manifest
 
     def load(self) -> Checkpoint:
-        """Read every brain and the curriculum."""
+        """Read every behavior and the curriculum."""
         brains = {behavior: self.brain(behavior) for behavior in self.manifest.brains}
         return Checkpoint(brains, self.manifest.curriculum)
 
     def brain(self, behavior: str) -> BrainState:
-        """Read one brain."""
+        """Read one behavior."""
         saved = self.manifest.brains[behavior]
         with self._open(self._file(behavior, "arrays"), saved.arrays_sha256) as file:
             arrays = {
@@ -99,7 +99,7 @@ class StoredCheckpoint:
         )
 
     def model(self, behavior: str) -> bytes | None:
-        """Read one brain's model, if it was exported."""
+        """Read one behavior's model, if it was exported."""
         if (checksum := self.manifest.brains[behavior].model_sha256) is None:
             return None
         with self._open(self.model_path(behavior), checksum) as file:
@@ -168,7 +168,7 @@ def write_checkpoint(run: Path, checkpoint: Checkpoint) -> StoredCheckpoint:
     try:
         partial.mkdir()
         brains = {
-            behavior: _write_brain(partial / str(position), state)
+            behavior: _write_behavior(partial / str(position), state)
             for position, (behavior, state) in enumerate(checkpoint.brains.items())
         }
         manifest = Manifest(time=time.time(), brains=brains, curriculum=checkpoint.curriculum)
@@ -192,8 +192,12 @@ def set_aside_damaged(folder: Path) -> None:
     rename(folder, folder.with_suffix(_DAMAGED))
 
 
-class _Summed:
-    """Writes to a file and keeps a checksum, so that a replay buffer is never copied whole."""
+class _HashingWriter:
+    """Writes to a file and keeps a checksum, so that a replay buffer is never copied whole.
+
+    Given the file itself, `np.save` can lose the error of a full disk, and hashing the file
+    afterwards would then pass a truncated one as sound.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self.digest, self._file = hashlib.sha256(), file
@@ -203,13 +207,13 @@ class _Summed:
         return self._file.write(content)
 
 
-def _write_brain(stem: Path, state: BrainState) -> SavedBrain:
+def _write_behavior(stem: Path, state: BrainState) -> SavedBehavior:
     with synced(stem.with_suffix(".arrays")) as file:
-        records = _Summed(file)
+        records = _HashingWriter(file)
         for array in state.arrays.values():
             np.save(records, array, allow_pickle=False)
     model = state.model
-    return SavedBrain(
+    return SavedBehavior(
         step=state.step,
         reward=state.reward if state.reward is not None and math.isfinite(state.reward) else None,
         stage=state.stage,
@@ -231,15 +235,15 @@ def _write(path: Path, content: bytes) -> str:
 
 def _write_manifest(folder: Path, manifest: Manifest) -> None:
     content = manifest.model_dump()
-    sealed = {"format": FORMAT, "sha256": _checksum(content), "checkpoint": content}
-    _write(folder / _MANIFEST, _encode(sealed))
+    stored = {"format": FORMAT, "sha256": _checksum(content), "checkpoint": content}
+    _write(folder / _MANIFEST, _encode(stored))
 
 
 def _read_manifest(folder: Path) -> Manifest:
-    def parse(sealed: Json) -> Manifest:
-        if sealed["sha256"] != _checksum(sealed["checkpoint"]):
+    def parse(stored: Json) -> Manifest:
+        if stored["sha256"] != _checksum(stored["checkpoint"]):
             raise DamagedCheckpointError(folder, f"{_MANIFEST} does not match its checksum")
-        return Manifest.model_validate(sealed["checkpoint"])
+        return Manifest.model_validate(stored["checkpoint"])
 
     damaged = functools.partial(DamagedCheckpointError, folder)
     return read_versioned(folder / _MANIFEST, FORMAT, parse, damaged)

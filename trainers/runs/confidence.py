@@ -1,4 +1,4 @@
-"""Confidence bounds on a mean and on a share."""
+"""Confidence bounds on a mean and on a proportion."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ from statistics import NormalDist, fmean
 
 
 def lower_bound(values: Collection[float], confidence: float) -> float:
-    """Give Student's one-sided lower confidence bound for the mean of `values`."""
+    """Return Student's one-sided lower confidence bound for the mean of `values`."""
     count, mean = len(values), fmean(values)
     error = math.dist(tuple(values), (mean,) * count) / math.sqrt(count * (count - 1))
     # Beyond 200 degrees of freedom, t hardly falls and only takes longer to find.
@@ -15,25 +15,25 @@ def lower_bound(values: Collection[float], confidence: float) -> float:
 
 
 def share_interval(share: float, count: int, confidence: float) -> tuple[float, float]:
-    """Give Wilson's two-sided interval around a share of `count` trials."""
-    pull = NormalDist().inv_cdf((1 + confidence) / 2) ** 2 / count
-    center, margin = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return max(center - margin, 0) / (1 + pull), min((center + margin) / (1 + pull), 1)
+    """Return Wilson's two-sided interval around a proportion of `count` trials."""
+    k = NormalDist().inv_cdf((1 + confidence) / 2) ** 2 / count  # z² / n
+    center, margin = share + k / 2, math.sqrt(k * share * (1 - share) + k**2 / 4)
+    return max(center - margin, 0) / (1 + k), min((center + margin) / (1 + k), 1)
 
 
 @functools.lru_cache(maxsize=1024)
 def student_quantile(probability: float, freedom: int) -> float:
-    """Give the t below which this share (over a half) of the distribution lies."""
+    """Return the t below which this fraction (over a half) of the distribution lies."""
     low, high = 0.0, math.pi / 2
     for _ in range(50):
         angle = (low + high) / 2
-        too_narrow = _central_share(angle, freedom) < 2 * probability - 1
+        too_narrow = _central_probability(angle, freedom) < 2 * probability - 1
         low, high = (angle, high) if too_narrow else (low, angle)
     return math.sqrt(freedom) * math.tan(low)
 
 
-def _central_share(angle: float, freedom: int) -> float:
-    """Give P(|t| < sqrt(freedom) * tan(angle)), a finite series for whole degrees of freedom."""
+def _central_probability(angle: float, freedom: int) -> float:
+    """Return P(|t| < sqrt(freedom) * tan(angle)), a finite series for whole degrees of freedom."""
     odd, cosine = freedom % 2, math.cos(angle)
     total, term = 0.0, cosine**odd
     for power in range(odd, freedom - 1, 2):

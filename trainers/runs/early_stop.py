@@ -2,55 +2,52 @@
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
-from statistics import fmean
 
 from trainers.events import BrainStarted, Event, Gate, Played
+from trainers.runs.recent_rewards import RecentRewards
 from trainers.runs.stop import StopRequest
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 
-WINDOW = 100  # episodes
 
-
-class _Goal:
-    """One training brain's results under the current lessons, against its stop settings."""
+class _StopCriteria:
+    """One training behavior's results under the current lessons, against its stop settings."""
 
     def __init__(self, behavior: str, settings: BehaviorSettings) -> None:
         self.behavior, self.settings = behavior, settings
-        self._rewards: deque[float] = deque(maxlen=WINDOW)
+        self._rewards = RecentRewards()
         self._best, self._best_step = -math.inf, 0
         self._reached: float | None = None
         self._waiting = False
 
-    def judge(
+    def update(
         self, rewards: Sequence[float], step: int, gates: Sequence[Gate], rating: float | None
     ) -> None:
         """Count the rewards of episodes that have ended. In self-play, a plateau is the ELO's."""
-        self._rewards.extend(filter(math.isfinite, rewards))
-        if len(self._rewards) < WINDOW:
+        self._rewards.extend(rewards)
+        if not self._rewards.full:
             return
         ahead = {gate.measure for gate in gates if gate.behavior in (self.behavior, EVERY_BEHAVIOR)}
         ahead.discard(None)
         self._waiting = "progress" in ahead  # the next lesson will come, so this is no plateau
-        mean, target = fmean(self._rewards), self.settings.stop_reward
+        mean, target = self._rewards.mean, self.settings.stop_reward
         if (level := mean if rating is None else rating) > self._best:
             self._best, self._best_step = level, step
         if target is not None and mean >= target and not ahead:
             self._reached = mean
 
-    def verdict(self, step: int) -> str | None:
-        """Word the stop condition that the brain has met, if there is one."""
+    def stop_reason(self, step: int) -> str | None:
+        """Describe the stop condition that the behavior has met, if there is one."""
         if self._reached is not None:
             return (
                 f"{self.behavior} reached a mean reward of {self._reached:.4g} "
                 f"(stop_reward is {self.settings.stop_reward:g})"
             )
         patience = self.settings.stop_plateau
-        judged = len(self._rewards) == WINDOW and not self._waiting
-        if patience is not None and judged and step - self._best_step >= patience:
+        measured = self._rewards.full and not self._waiting
+        if patience is not None and measured and step - self._best_step >= patience:
             measure = "an ELO" if self.settings.self_play else "a mean reward"
             return (
                 f"{self.behavior} has not beaten {measure} of {self._best:.4g} "
@@ -60,9 +57,9 @@ class _Goal:
 
 
 class EarlyStop:
-    """Requests a stop at `max_seconds`, or once every training brain is done.
+    """Requests a stop at `max_seconds`, or once every training behavior is done.
 
-    A brain is done when it has met its `stop_reward`, its `stop_plateau` or its `max_steps`.
+    A behavior is done when it has met its `stop_reward`, its `stop_plateau` or its `max_steps`.
     """
 
     def __init__(
@@ -75,8 +72,8 @@ class EarlyStop:
         self._limit = settings.checkpoint_settings.max_seconds
         self._request, self._clock = request, clock
         self._deadline = math.inf
-        self._goals: list[_Goal] = []
-        self._watching = False
+        self._criteria: list[_StopCriteria] = []
+        self._enabled = False
         self._lessons: list[int] | None = None
         self._stage = 0  # episodes begun at an earlier stage do not count
 
@@ -86,40 +83,42 @@ class EarlyStop:
             case Played():
                 if self._clock() >= self._deadline:
                     self._request.request(f"the time limit of {self._limit:g} seconds has passed")
-                if self._watching and (event.episodes or self._lessons is None):
-                    self._judge(event)
+                if self._enabled and (event.episodes or self._lessons is None):
+                    self._update(event)
                     self._stop_if_done(event)
             case BrainStarted(settings=settings):
                 if self._limit is not None:
                     self._deadline = min(self._deadline, self._clock() + self._limit)
                 if settings is not None:
-                    self._goals.append(_Goal(event.behavior, settings))
-                    self._watching |= (settings.stop_reward, settings.stop_plateau) != (None, None)
+                    self._criteria.append(_StopCriteria(event.behavior, settings))
+                    self._enabled |= (settings.stop_reward, settings.stop_plateau) != (None, None)
 
-    def _judge(self, event: Played) -> None:
+    def _update(self, event: Played) -> None:
         gates = event.gates()
         lessons = [gate.lesson for gate in gates]
         changed = self._lessons not in (None, lessons)
         stage = max([self._stage + changed, *(episode.stage for episode in event.episodes)])
-        if stage > self._stage:  # the game has changed for every brain
-            self._goals = [_Goal(goal.behavior, goal.settings) for goal in self._goals]
+        if stage > self._stage:  # the game has changed for every behavior
+            self._criteria = [
+                _StopCriteria(each.behavior, each.settings) for each in self._criteria
+            ]
         self._lessons, self._stage = lessons, stage
         if changed:
             return  # these may be the very episodes that ended the lesson
-        for goal in self._goals:
+        for each in self._criteria:
             rewards = [
                 episode.reward + episode.group_reward
                 for episode in event.episodes
-                if episode.behavior == goal.behavior and episode.stage == stage
+                if episode.behavior == each.behavior and episode.stage == stage
             ]
-            step, rating = event.steps.get(goal.behavior, 0), event.ratings.get(goal.behavior)
-            goal.judge(rewards, step, gates, rating)
+            step, rating = event.steps.get(each.behavior, 0), event.ratings.get(each.behavior)
+            each.update(rewards, step, gates, rating)
 
     def _stop_if_done(self, event: Played) -> None:
-        verdicts = [
-            goal.verdict(step)
-            for goal in self._goals
-            if (step := event.steps.get(goal.behavior, 0)) < goal.settings.max_steps
+        reasons = [
+            each.stop_reason(step)
+            for each in self._criteria
+            if (step := event.steps.get(each.behavior, 0)) < each.settings.max_steps
         ]
-        if verdicts and all(verdicts):
-            self._request.request("; ".join(map(str, verdicts)))
+        if reasons and all(reasons):
+            self._request.request("; ".join(map(str, reasons)))

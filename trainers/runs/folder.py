@@ -1,4 +1,4 @@
-"""The folder of a run in training: taking it, resuming or replacing it, and saving into it."""
+"""The folder of a run in training: locking, resuming or replacing it, and saving into it."""
 
 import contextlib
 import itertools
@@ -14,9 +14,9 @@ from trainers.events import Saved
 from trainers.runs import checkpoints, layout
 from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.durable import rename
-from trainers.runs.false_start import delete_own_files, move_own_files
+from trainers.runs.failed_start import delete_own_files, move_own_files
 from trainers.runs.names import CHECKPOINTS, LOGS, RECORD, is_run, run_path
-from trainers.runs.retention import best_first, with_earlier_requests, worth_keeping
+from trainers.runs.retention import best_first, folders_to_keep, with_earlier_requests
 from trainers.runs.run import missing_run
 from trainers.runs.run_json import DamagedRecordError, read_record
 from trainers.runs.state import Checkpoint
@@ -29,9 +29,9 @@ _ONLY_AT_THE_START = ("--force", "--initialize-from")
 
 
 class RunFolder:
-    """A run's folder, held against other trainers for the length of a `with` block.
+    """A run's folder, locked against other trainers for the length of a `with` block.
 
-    A start in which no brain ever appears costs nothing: the next start may take its place,
+    A start in which no behavior ever appears costs nothing: the next start may take its place,
     and a run that `force` moved aside for it is put back.
     """
 
@@ -57,7 +57,7 @@ class RunFolder:
                 if self._settings.resume:
                     self._resume()
                 else:
-                    self._make_way()
+                    self._prepare_new_run()
                 (self.path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
                 self.log_dir.mkdir(parents=True, exist_ok=True)
                 self._moving.unlink(missing_ok=True)
@@ -74,16 +74,16 @@ class RunFolder:
     ) -> None:
         try:
             if self._replaced and not _has_begun(self.path):
-                self._put_back(self._replaced)
+                self._restore_replaced(self._replaced)
             elif self._launches and self._launches == _count_launches(self.path):
                 self._drop_logs(error)
         except OSError as failure:
-            logger.warning("Could not tidy %s: %s", self.path, failure)
+            logger.warning("Could not clean up %s: %s", self.path, failure)
         finally:
             self._lock.close()
 
     def save(self, checkpoint: Checkpoint, keep: Mapping[str, int]) -> Saved:
-        """Commit a checkpoint, copy out its models, and prune to `keep` steps for each brain.
+        """Commit a checkpoint, write its .onnx files, and prune to `keep` steps for each behavior.
 
         Raises `OutputError` if the checkpoint was not committed. Any later failure is a warning.
         """
@@ -96,7 +96,7 @@ class RunFolder:
         except OSError as error:
             raise OutputError(
                 f"Cannot save a checkpoint in {self.path}: {error.strerror or error}. "
-                "Earlier checkpoints and models are intact; once that is put right, "
+                "Earlier checkpoints and models are intact; once that is fixed, "
                 "continue with --resume"
             ).suggest("To continue", "--resume", without=_ONLY_AT_THE_START) from error
         self._stored.insert(0, newest)
@@ -104,7 +104,7 @@ class RunFolder:
             self._prune(keep)
             layout.write_training_status(self.path, self._stored, keep)
         except OSError as error:
-            logger.warning("The checkpoint is saved, but tidying up after it failed: %s", error)
+            logger.warning("The checkpoint is saved, but cleaning up after it failed: %s", error)
         models = {}
         for behavior, state in checkpoint.brains.items():
             if state.model is None:
@@ -125,7 +125,7 @@ class RunFolder:
         except OSError as error:
             inside = self._stored[0].model_path(behavior)
             logger.warning(
-                "Could not copy out the model of %r (%s). Earlier models are intact, "
+                "Could not write the .onnx file of %r (%s). Earlier models are intact, "
                 "and the newest is %s",
                 behavior,
                 error,
@@ -142,14 +142,14 @@ class RunFolder:
                 checkpoints.warn_skipped(error)
                 self._stored.remove(candidate)
             else:
-                layout.copy_out(layout.model_path(self.path, behavior, "best"), model)
+                layout.write_model(layout.model_path(self.path, behavior, "best"), model)
                 return
 
     def _prune(self, keep: Mapping[str, int]) -> None:
-        sound = {each.folder for each in self._stored}
-        for folder in set(checkpoints.checkpoint_folders(self.path)) - sound:
+        intact = {each.folder for each in self._stored}
+        for folder in set(checkpoints.checkpoint_folders(self.path)) - intact:
             checkpoints.set_aside_damaged(folder)
-        wanted = worth_keeping(self._stored, keep)
+        wanted = folders_to_keep(self._stored, keep)
         for each in [each for each in self._stored if each.folder not in wanted]:
             if each.folder.exists():
                 checkpoints.remove_checkpoint(each.folder)
@@ -188,11 +188,11 @@ class RunFolder:
             raise suggest_another_id(lost, self.path)
         logger.warning("%s has no checkpoint yet, so training starts at step 0.", self.path)
 
-    def _make_way(self) -> None:
+    def _prepare_new_run(self) -> None:
         if not self.path.exists():
             return
         if not _has_begun(self.path):
-            self._set_aside_false_start()
+            self._set_aside_failed_start()
         elif self._settings.force:
             self._replaced = self._move_aside("replaced")
             logger.info("Moved the earlier run to %s", self._replaced)
@@ -204,8 +204,8 @@ class RunFolder:
             taken.suggest("To continue it", "--resume", without=_ONLY_AT_THE_START)
             raise suggest_another_id(taken, self.path).suggest("To move it aside", "--force")
 
-    def _put_back(self, replaced: Path) -> None:
-        false_start = self._set_aside_false_start()
+    def _restore_replaced(self, replaced: Path) -> None:
+        failed_start = self._set_aside_failed_start()
         self._moving.touch()
         with contextlib.suppress(OSError):  # it holds a user's files
             (self.path / CHECKPOINTS).rmdir()
@@ -215,10 +215,10 @@ class RunFolder:
         rename(replaced, self.path)
         self._moving.unlink()
         logger.warning("Training never began, so the earlier run is back in %s", self.path)
-        if any(false_start.glob(f"{LOGS}/*")):
-            logger.warning("This attempt's logs have moved to %s", false_start / LOGS)
+        if any(failed_start.glob(f"{LOGS}/*")):
+            logger.warning("This attempt's logs have moved to %s", failed_start / LOGS)
 
-    def _set_aside_false_start(self) -> Path:
+    def _set_aside_failed_start(self) -> Path:
         aside = private_path(self.path, "false-start")
         move_own_files(self.path, aside)
         return aside
@@ -249,7 +249,7 @@ def _has_saved(run: Path) -> bool:
 
 
 def _has_begun(run: Path) -> bool:
-    """Tell whether a brain ever appeared in a run. When in doubt, one did."""
+    """Return whether a behavior ever appeared in a run. When in doubt, one did."""
     if _has_saved(run):
         return True
     if not (run / RECORD).exists():

@@ -13,7 +13,7 @@ from trainers.settings.secrets import DISTINCTIVE
 MAX_DIFF_BYTES = 20 * 2**20
 _MAX_UNTRACKED = 200
 _TIMEOUT_SECONDS = 20
-# Whatever the user's git config says, give a plain patch that `git apply` takes.
+# Whatever the user's git config says, this writes a plain patch that `git apply` takes.
 _DIFF = (
     *("diff", "HEAD", "--no-color", "--no-ext-diff", "--no-textconv"),
     *("--src-prefix=a/", "--dst-prefix=b/", "--unified=3", "--submodule=short", "--full-index"),
@@ -34,7 +34,7 @@ _BATCH = 50  # files to a command, whose length Windows limits
 def describe_project(
     candidates: Sequence[Path], results: Path, secrets: Sequence[str] = ()
 ) -> tuple[Git, bytes]:
-    """Describe the repository around the first candidate folder in one, and give its diff.
+    """Describe the repository around the first candidate folder in one, and return its diff.
 
     Files under `results` are no change to the project. Remotes are never read, as their URLs
     can hold passwords. The diff names but leaves out the files that usually hold secrets, those
@@ -70,17 +70,15 @@ def _describe(root: Path, results: Path, secrets: Sequence[str]) -> tuple[Git, b
     git.dirty = bool(diff)
     patches = _split(diff)
     public = [patch for patch in patches if not _is_secret(patch, secrets)]
-    text = _smallest(
+    text = _smallest_that_fit(
         {patch: len(patch) for patch in public if not _BINARY.search(patch)}, MAX_DIFF_BYTES
     )
     binary = _with_data(root, [patch for patch in public if _BINARY.search(patch)])
     room = MAX_DIFF_BYTES - sum(map(len, text))
-    kept = [*text, *_smallest({patch: len(patch) for patch in binary}, room)]
+    kept = [*text, *_smallest_that_fit({patch: len(patch) for patch in binary}, room)]
     git.left_out = sorted({_paths(x)[1] for x in patches} - {_paths(x)[1] for x in kept})
     if git.left_out:
-        git.note = (
-            "the diff names but leaves out changed files that may hold secrets or are too large"
-        )
+        git.note = "the diff leaves out changed files that may hold secrets or are too large"
     # `git apply` skips any text before the first patch.
     names = os.fsencode("".join(f"# Changed, but left out: {name!r}\n" for name in git.left_out))
     return git, names + b"".join(kept)
@@ -90,7 +88,7 @@ def _split(diff: bytes) -> list[bytes]:
     return re.split(rb"(?m)^(?=diff --git )", diff)[1:]
 
 
-def _smallest(sizes: Mapping[bytes, int], room: int) -> list[bytes]:
+def _smallest_that_fit(sizes: Mapping[bytes, int], room: int) -> list[bytes]:
     """Choose as many patches as there is room for, and keep their order."""
     rising = sorted(sizes, key=sizes.__getitem__)
     totals = dict(zip(rising, itertools.accumulate(map(sizes.__getitem__, rising)), strict=True))
@@ -101,7 +99,7 @@ def _with_data(root: Path, patches: Sequence[bytes]) -> list[bytes]:
     """Make binary files' patches again with their data, but spend no time on what cannot fit."""
     files = {patch: root / _paths(patch)[1] for patch in patches}
     sizes = {patch: file.stat().st_size for patch, file in files.items() if file.is_file()}
-    chosen, diff = _smallest(sizes, MAX_DIFF_BYTES), b""
+    chosen, diff = _smallest_that_fit(sizes, MAX_DIFF_BYTES), b""
     for start in range(0, len(chosen), _BATCH):
         paths = {f":(literal){path}" for x in chosen[start : start + _BATCH] for path in _paths(x)}
         diff += _git(root, *_DIFF, "--binary", "--", *paths) or b""

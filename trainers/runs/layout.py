@@ -15,7 +15,7 @@ from trainers.runs.names import LOGS, brain_folder
 from trainers.runs.retention import behaviors_in, recent_steps
 from trainers.runs.state import Json
 
-Which = int | Literal["best"] | None  # a step, each brain's best, or the newest
+Which = int | Literal["best"] | None  # a step, each behavior's best, or the newest
 _STATUS_FORMAT = "0.3.0"  # ML-Agents' own number for this file
 
 
@@ -25,26 +25,26 @@ def model_path(run: Path, behavior: str, which: Which = None) -> Path:
     return run / f"{folder.name}.onnx" if which is None else folder / f"{folder.name}-{which}.onnx"
 
 
-def holds(path: Path, content: bytes) -> bool:
-    """Tell whether a file is there, with exactly this content."""
+def has_content(path: Path, content: bytes) -> bool:
+    """Return whether a file is there, with exactly this content."""
     return path.is_file() and path.read_bytes() == content
 
 
-def copy_out(path: Path, model: bytes) -> None:
+def write_model(path: Path, model: bytes) -> None:
     """Write a model, unless it is there already."""
-    if not holds(path, model):
+    if not has_content(path, model):
         write_atomically(path, model)
 
 
 def publish_models(
     run: Path, stored: Sequence[StoredCheckpoint], behavior: str, model: bytes, keep: int
 ) -> Path:
-    """Copy out a brain's newest model, and delete those of steps no longer kept."""
+    """Write a behavior's newest model, and delete those of steps no longer kept."""
     folder = brain_folder(run, behavior)
     folder.mkdir(exist_ok=True)
     latest = model_path(run, behavior)
-    copy_out(latest, model)
-    copy_out(model_path(run, behavior, stored[0].manifest.brains[behavior].step), model)
+    write_model(latest, model)
+    write_model(model_path(run, behavior, stored[0].manifest.brains[behavior].step), model)
     steps = recent_steps(stored, behavior, keep)
     for path in list(folder.iterdir()):
         found = re.fullmatch(rf"{re.escape(folder.name)}-(\d+)\.onnx", path.name)

@@ -36,7 +36,7 @@ class ScalarsRow(_Row):
 
 
 class RewardsRow(_Row):
-    """The rewards of the episodes that ended since the brain's previous such row."""
+    """The rewards of the episodes that ended since the behavior's previous such row."""
 
     kind: Literal["rewards"] = "rewards"
     episodes: int
@@ -46,7 +46,7 @@ class RewardsRow(_Row):
 
 
 class LessonRow(_Row):
-    """A lesson change that this brain's results caused."""
+    """A lesson change that this behavior's results caused."""
 
     kind: Literal["lesson"] = "lesson"
     parameter: str
@@ -68,7 +68,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class BrainMetrics:
-    """One brain's curves, each in order of step."""
+    """One behavior's curves, each in order of step."""
 
     scalars: dict[str, list[Point]] = field(default_factory=dict)
     rewards: list[RewardsRow] = field(default_factory=list)
@@ -78,24 +78,24 @@ class BrainMetrics:
 def read_metrics(run: Path) -> Mapping[str, BrainMetrics]:
     """Read a run folder's curves, by behavior. Lines that are cut off or damaged are skipped."""
     path = run / FILE_NAME
-    brains: dict[str, BrainMetrics] = {}
+    by_behavior: dict[str, BrainMetrics] = {}
     try:
         for _, row in _lines(path):
             if row is None:
                 continue
-            brain = brains.setdefault(row.behavior, BrainMetrics())
+            curves = by_behavior.setdefault(row.behavior, BrainMetrics())
             match row:
                 case ScalarsRow():
                     for tag, value in row.values.items():
                         point = Point(row.step, row.seconds, value)
-                        _extend(brain.scalars.setdefault(tag, []), point)
+                        _extend(curves.scalars.setdefault(tag, []), point)
                 case RewardsRow():
-                    _extend(brain.rewards, row)
+                    _extend(curves.rewards, row)
                 case LessonRow():
-                    brain.lessons.append(row)
+                    curves.lessons.append(row)
     except OSError as error:
         raise OutputError(f"Cannot read {path}: {error.strerror}") from error
-    return brains
+    return by_behavior
 
 
 class MetricsWriter:
@@ -109,7 +109,7 @@ class MetricsWriter:
         self._file.append(row.model_dump_json().encode() + b"\n")
 
     def rewind(self, behavior: str, step: int) -> float:
-        """Drop torn lines and a brain's rows after `step`. Return the seconds trained so far."""
+        """Drop torn lines and a behavior's rows after `step`. Return the seconds trained so far."""
         path, seconds, clean = self._file.path, 0.0, True
         scratch = path.with_suffix(".partial")
 

@@ -42,7 +42,7 @@ def unused_id_option(taken: Path) -> str:
 
 
 def is_run(path: Path) -> bool:
-    """Tell whether a folder holds a run of ours, which `mlagents-learn` has not trained over."""
+    """Return whether a folder holds a run of ours, which `mlagents-learn` has not trained over."""
     ours = (path / CHECKPOINTS).is_dir() or (path / RECORD).is_file()
     return ours and not any(path.glob("*/checkpoint.pt"))
 

@@ -17,7 +17,7 @@ from trainers.runs.git import describe_project
 from trainers.runs.masking import mask_log, masked_copy, masked_record, masked_yaml, store_secrets
 from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
 from trainers.runs.run_json import (
-    Brain,
+    BehaviorRecord,
     DamagedRecordError,
     Game,
     Launch,
@@ -40,7 +40,7 @@ _DIFF = "changes.diff"
 class Recorder:
     """An observer that keeps the record of one launch, for the length of a `with` block.
 
-    A new run is recorded at once. A resume is recorded when its first brain starts, so one that
+    A new run is recorded at once. A resume is recorded when its first behavior starts, so one that
     is refused leaves no trace. `sources` are the config and curriculum files or folders.
     """
 
@@ -123,7 +123,7 @@ class Recorder:
         launch = self._launch
         if isinstance(event, BrainStarted):
             launch.game.package_version = self._game_version()
-            launch.brains[event.behavior] = Brain(
+            launch.brains[event.behavior] = BehaviorRecord(
                 observations=event.spec.observations,
                 actions=event.spec.actions,
                 settings=event.settings.model_dump(mode="json") if event.settings else None,
@@ -144,7 +144,7 @@ class Recorder:
         self._update()
 
     def model_metadata(self) -> dict[str, str]:
-        """Give what traces a model back to this run: its id, Unity package and git commit."""
+        """Return what traces a model back to this run: its id, Unity package and git commit."""
         git = self._launch.git
         metadata = {"run_id": self._run_id}
         if package := self._launch.game.package_version:
@@ -169,8 +169,8 @@ class Recorder:
             raise OutputError(f"Cannot write the record of {self._path}: {error}") from error
         self._deferred = False
         self._copies.clear()
-        if note := self._launch.git.note:
-            logger.info("The record lacks git details: %s.", note)
+        if (git := self._launch.git).commit and git.note:  # training outside git is no news
+            logger.info("The run records commit %s, but %s.", git.commit[:10], git.note)
         if changes := masked_record(self._launch.changes, self._secrets):
             lines = (f"\n  {key}: {old!r} -> {new!r}" for key, (old, new) in changes.items())
             logger.info("Settings changed since the last launch:%s", "".join(lines))
@@ -217,7 +217,7 @@ class Recorder:
         return [*(Path(folder) for folder in before if folder), *own, Path()]
 
     def _read_source(self, source: Path) -> None:
-        """Read a file, or a folder of curricula, now: it may be edited before a brain starts."""
+        """Read a file, or a folder of curricula, now: it may be edited before a behavior starts."""
         for file in sorted(source.glob("*.[jJ][sS][oO][nN]")) if source.is_dir() else [source]:
             name = f"files/{file.relative_to(source.parent).as_posix()}"
             if name in self._copies:

@@ -1,21 +1,21 @@
-"""Which checkpoints are worth keeping. Every list of them here is newest first."""
+"""Which checkpoints to keep. Every list of them here is newest first."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trainers.runs.checkpoints import SavedBrain, StoredCheckpoint
+from trainers.runs.checkpoints import SavedBehavior, StoredCheckpoint
 from trainers.runs.state import Checkpoint, Json
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
 
 def behaviors_in(stored: Sequence[StoredCheckpoint]) -> list[str]:
-    """Name every brain that any of the checkpoints holds."""
+    """List every behavior that any of the checkpoints holds."""
     return list(dict.fromkeys(name for each in stored for name in each.manifest.brains))
 
 
 def with_model(stored: Sequence[StoredCheckpoint], behavior: str) -> list[StoredCheckpoint]:
-    """Select the checkpoints in which a brain was exported."""
+    """Select the checkpoints in which a behavior was exported."""
     return [
         each
         for each in stored
@@ -26,7 +26,7 @@ def with_model(stored: Sequence[StoredCheckpoint], behavior: str) -> list[Stored
 def recent_steps(
     stored: Sequence[StoredCheckpoint], behavior: str, count: int
 ) -> dict[int, StoredCheckpoint]:
-    """Return the newest checkpoint of each step that a brain keeps; of all if `count` < 1.
+    """Return the newest checkpoint of each step that a behavior keeps; of all if `count` < 1.
 
     These are its newest step and the last `count` that its interval asked for. Steps saved for
     another reason only fill the places that are left.
@@ -42,7 +42,7 @@ def recent_steps(
 
 
 def with_earlier_requests(checkpoint: Checkpoint, stored: Sequence[StoredCheckpoint]) -> Checkpoint:
-    """Keep a step requested when a brain that has not moved on is saved again."""
+    """Keep a step requested when a behavior that has not moved on is saved again."""
     before = stored[0].manifest.brains if stored else {}
     again = {
         name: replace(state, requested=True)
@@ -53,10 +53,10 @@ def with_earlier_requests(checkpoint: Checkpoint, stored: Sequence[StoredCheckpo
 
 
 def best_first(stored: Sequence[StoredCheckpoint], behavior: str) -> list[StoredCheckpoint]:
-    """Rank a brain's checkpoints by lesson, then by reward or, in self-play, ELO, then by age.
+    """Rank a behavior's checkpoints by lesson, then by reward or, in self-play, ELO, then by age.
 
     Rewards of different lessons cannot be compared, so the furthest lesson with a reward wins.
-    Nor can a reward be compared with an ELO, so the measure that the brain has now wins.
+    Nor can a reward be compared with an ELO, so the measure that the behavior has now wins.
     """
     candidates = with_model(stored, behavior)
     if not candidates:
@@ -68,19 +68,19 @@ def best_first(stored: Sequence[StoredCheckpoint], behavior: str) -> list[Stored
     }
     rated_now = _rating(candidates[0].manifest.brains[behavior]) is not None
 
-    def merit(each: StoredCheckpoint) -> tuple[bool, tuple[int, int], bool, float]:
-        brain = each.manifest.brains[behavior]
+    def rank(each: StoredCheckpoint) -> tuple[bool, tuple[int, int], bool, float]:
+        saved = each.manifest.brains[behavior]
         passed = _lessons_passed(each.manifest.curriculum, parameters)
-        lesson = (-1, brain.stage) if passed is None else (passed, 0)
-        rating = _rating(brain)
-        level = (brain.reward or 0.0) if rating is None else rating
-        return brain.reward is not None, lesson, (rating is not None) == rated_now, level
+        lesson = (-1, saved.stage) if passed is None else (passed, 0)
+        rating = _rating(saved)
+        level = (saved.reward or 0.0) if rating is None else rating
+        return saved.reward is not None, lesson, (rating is not None) == rated_now, level
 
-    return sorted(candidates, key=merit, reverse=True)
+    return sorted(candidates, key=rank, reverse=True)
 
 
-def _rating(brain: SavedBrain) -> float | None:
-    return brain.values.get("self_play", {}).get("rating") if brain.rated else None
+def _rating(saved: SavedBehavior) -> float | None:
+    return saved.values.get("self_play", {}).get("rating") if saved.rated else None
 
 
 def _lessons_passed(curriculum: Json, parameters: Mapping[str, Sequence[Json]]) -> int | None:
@@ -98,10 +98,10 @@ def _lessons_passed(curriculum: Json, parameters: Mapping[str, Sequence[Json]]) 
     return passed if parameters else None
 
 
-def worth_keeping(stored: Sequence[StoredCheckpoint], keep: Mapping[str, int]) -> set[Path]:
-    """Give the folders of each brain's recent and best checkpoints, and of the newest two.
+def folders_to_keep(stored: Sequence[StoredCheckpoint], keep: Mapping[str, int]) -> set[Path]:
+    """Return the folders of each behavior's recent and best checkpoints, and of the newest two.
 
-    The second newest is what a resume falls back on. A brain that `keep` omits keeps all.
+    The second newest is what a resume falls back on. A behavior that `keep` omits keeps all.
     """
     kept = list(stored[:2])
     for behavior in behaviors_in(stored):

@@ -14,12 +14,12 @@ import psutil
 from trainers.errors import ModelError
 from trainers.runs.checkpoints import (
     DamagedCheckpointError,
-    SavedBrain,
+    SavedBehavior,
     StoredCheckpoint,
     read_checkpoints,
     warn_skipped,
 )
-from trainers.runs.layout import Which, holds, model_path
+from trainers.runs.layout import Which, has_content, model_path
 from trainers.runs.names import CONFIGURATION, RECORD, is_run
 from trainers.runs.retention import behaviors_in, best_first, with_model
 from trainers.runs.run_json import Launch, RunRecord, Status, now, read_record
@@ -42,17 +42,17 @@ class Run:
 
     @property
     def id(self) -> str:
-        """Give the `--run-id` that names this folder."""
+        """The `--run-id` that names this folder."""
         return self.path.name
 
     @property
     def record(self) -> RunRecord:
-        """Read `run.json`."""
+        """The content of `run.json`."""
         return read_record(self.path)
 
     @property
     def settings(self) -> RunSettings:
-        """Read the settings of the latest launch, pointed at where the run is now."""
+        """The settings of the latest launch, pointed at where the run is now."""
         settings = load_settings(self.path / CONFIGURATION, quiet=True)
         here = settings.checkpoint_settings.model_copy(
             update={"run_id": self.id, "results_dir": self.path.parent.as_posix()}
@@ -61,25 +61,25 @@ class Run:
 
     @property
     def status(self) -> Status:
-        """Tell whether the run is running, finished, stopped, failed or killed."""
+        """Whether the run is running, finished, stopped, failed or killed."""
         if not (self.path / RECORD).exists():
             return "killed"  # between making the folder and writing the record
         launch = self.record.latest
         return "killed" if launch.status == "running" and not _is_alive(launch) else launch.status
 
     @property
-    def brains(self) -> dict[str, SavedBrain]:
-        """Give each brain's `step`, `reward` and `spec` at the last save, reading no weights."""
+    def brains(self) -> dict[str, SavedBehavior]:
+        """Each behavior's `step`, `reward` and `spec` at the last save, reading no weights."""
         stored = read_checkpoints(self.path)
         return stored[0].manifest.brains if stored else {}
 
     @property
     def steps(self) -> dict[str, list[int]]:
-        """List the steps at which each brain is kept, in rising order."""
+        """The steps at which each behavior is kept, in rising order."""
         return _kept_steps(read_checkpoints(self.path))
 
     def checkpoint(self, which: Which = None) -> Checkpoint:
-        """Read the newest good checkpoint, the one at a step, or each brain's own "best"."""
+        """Read the newest good checkpoint, the one at a step, or each behavior's own "best"."""
         stored = self._stored(which)
         if which != "best":
             return self._first_good(stored, StoredCheckpoint.load)
@@ -93,7 +93,7 @@ class Run:
         return Checkpoint(brains, stored[0].manifest.curriculum)
 
     def brain(self, behavior: str, step: int) -> BrainState:
-        """Read one brain as it was at a step of its own."""
+        """Read one behavior as it was at a step of its own."""
         stored = [
             each
             for each in self._stored(step)
@@ -104,7 +104,7 @@ class Run:
         return self._first_good(stored, partial(StoredCheckpoint.brain, behavior=behavior))
 
     def models(self, which: Which = None) -> dict[str, Path]:
-        """Locate the models of the same checkpoints. A brain never exported is left out."""
+        """Locate the models of the same checkpoints. A behavior never exported is left out."""
         stored = self._stored(which)
         models = {}
         for behavior in behaviors_in(stored):
@@ -124,7 +124,7 @@ class Run:
         content = stored.model(behavior) or b""
         step = stored.manifest.brains[behavior].step
         copy = model_path(self.path, behavior, step if isinstance(which, int) else which)
-        return copy if holds(copy, content) else stored.model_path(behavior)
+        return copy if has_content(copy, content) else stored.model_path(behavior)
 
     def _stored(self, which: Which) -> list[StoredCheckpoint]:
         stored = read_checkpoints(self.path)
@@ -135,7 +135,7 @@ class Run:
         at_step = [
             each
             for each in stored
-            if any(brain.step == which for brain in each.manifest.brains.values())
+            if any(saved.step == which for saved in each.manifest.brains.values())
         ]
         if not at_step:
             kept = "; ".join(
@@ -185,8 +185,8 @@ def missing_run(path: Path) -> str:
 def _kept_steps(stored: Sequence[StoredCheckpoint]) -> dict[str, list[int]]:
     steps: dict[str, set[int]] = {}
     for each in stored:
-        for behavior, brain in each.manifest.brains.items():
-            steps.setdefault(behavior, set()).add(brain.step)
+        for behavior, saved in each.manifest.brains.items():
+            steps.setdefault(behavior, set()).add(saved.step)
     return {behavior: sorted(kept) for behavior, kept in steps.items()}
 
 

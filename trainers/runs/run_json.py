@@ -55,12 +55,12 @@ class Process(BaseModel):
     started: float
 
 
-class Brain(BaseModel):
+class BehaviorRecord(BaseModel):
     """One behavior as the game presented it, and the settings that it trained with."""
 
     observations: tuple[ObservationSpec, ...]
     actions: ActionSpec
-    settings: Json | None  # with steps in decisions; None if the brain only played
+    settings: Json | None  # with steps in decisions; None if the behavior only played
     first_step: int
     saved_step: int
 
@@ -80,7 +80,7 @@ class Launch(BaseModel):
     sources: dict[str, str] = Field(default_factory=dict)  # each file read, and its copy
     git: Git
     game: Game
-    brains: dict[str, Brain] = Field(default_factory=dict)
+    brains: dict[str, BehaviorRecord] = Field(default_factory=dict)
     versions: dict[str, str]
     hardware: Json
     process: Process
@@ -95,17 +95,17 @@ class RunRecord(BaseModel):
 
     @property
     def latest(self) -> Launch:
-        """Give the most recent launch."""
+        """The most recent launch."""
         return self.launches[-1]
 
     @property
     def comment(self) -> str | None:
-        """Give the most recent comment, which a resume need not repeat."""
+        """The most recent comment, which a resume need not repeat."""
         return next((each.comment for each in reversed(self.launches) if each.comment), None)
 
 
 def now() -> datetime:
-    """Give the time as the record holds it."""
+    """Return the time as the record holds it."""
     return datetime.now(UTC).replace(microsecond=0)
 
 

@@ -11,7 +11,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class BrainState:
-    """All that one brain needs to go on learning."""
+    """All that one behavior needs to go on learning."""
 
     step: int
     spec: BehaviorSpec
@@ -20,13 +20,13 @@ class BrainState:
     model: bytes | None  # the `.onnx` file for Unity; None if exporting failed
     reward: float | None = None  # the mean over recent episodes of the latest lesson
     stage: int = 0  # the curriculum's stage when that lesson began
-    requested: bool = True  # whether the brain's own `checkpoint_interval` asked for this step
+    requested: bool = True  # whether the behavior's own `checkpoint_interval` asked for this step
     rated: bool = True  # false once self-play is off, when a rating in `values` no longer moves
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One consistent state of every brain and the curriculum."""
+    """One consistent state of every behavior and the curriculum."""
 
     brains: Mapping[str, BrainState]
     curriculum: Json

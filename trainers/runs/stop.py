@@ -41,7 +41,7 @@ class StopRequest:
 
     @property
     def reason(self) -> str | None:
-        """Tell why the run should stop, or give None if it should go on."""
+        """Why the run should stop, or None if it should go on."""
         return self._reasons[0] if self._reasons else None
 
 
@@ -98,9 +98,11 @@ def _answer_signals(reader: socket.socket, request: StopRequest, terminals: list
         if first is None:
             first = time.monotonic()
             request.request(reason)
-            logger.info("Stopping at the next safe point. Press Ctrl-C again to leave at once.")
+            logger.info(
+                "Stopping at the next safe point. Press Ctrl-C again to quit without saving."
+            )
         elif reason == "interrupted" and time.monotonic() - first > _ECHO_SECONDS:
-            _leave_at_once()
+            _quit_now()
 
 
 def _silence_closed(terminals: list[int]) -> None:
@@ -112,11 +114,11 @@ def _silence_closed(terminals: list[int]) -> None:
             os.close(nowhere)
 
 
-def _leave_at_once() -> None:
+def _quit_now() -> None:
     """End the process with no clean-up, which the run folder is built to survive."""
     show_cursor = b"\x1b[?25h" if os.isatty(2) else b""
     with contextlib.suppress(OSError):
-        os.write(2, show_cursor + b"\nLeft at once. Earlier checkpoints are intact.\n")
+        os.write(2, show_cursor + b"\nQuit without saving. Earlier checkpoints are intact.\n")
     os._exit(128 + signal.SIGINT)
 
 

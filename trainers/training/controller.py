@@ -1,4 +1,4 @@
-"""The training loop, which joins the game, the brains, the curriculum and the run folder."""
+"""The training loop, which joins the game, the behaviors, the curriculum and the run folder."""
 
 import contextlib
 import logging
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class Controller:
-    """Trains until every brain is done or a stop is requested, and saves whatever happens."""
+    """Trains until every behavior is done or a stop is requested, and saves whatever happens."""
 
     def __init__(
         self,
@@ -45,7 +45,9 @@ class Controller:
         self._learners = factory.learners
         self._steps: dict[str, int] = {}
         self._saved_steps: dict[str, int] = {}
-        self._requested: set[str] = set()  # the brains whose interval has passed, until it is saved
+        self._requested: set[str] = (
+            set()
+        )  # the behaviors whose interval has passed, until it is saved
         self._saved_at = time.monotonic()
         self._unsaved = False
         self._idle_since = math.inf
@@ -57,11 +59,11 @@ class Controller:
         try:
             while not stop.reason and not self._all_done():
                 collected = self._collector.collect()
-                self._start_brains(collected.new_behaviors)
+                self._start_behaviors(collected.new_behaviors)
                 self._store(collected)
                 episodes = list(collected.finished.values())
                 self._report(collected, episodes)
-                self._climb(collected, episodes)
+                self._advance_lessons(collected, episodes)
                 self._learn()
                 if self._checkpoint_due():
                     self._save_or_warn()
@@ -76,10 +78,10 @@ class Controller:
         if self._unsaved:
             self._save()
         complete = bool(self._learners) and not self._training() and not self._factory.awaited()
-        ending = "every brain reached max_steps" if complete else "no brain is left to train"
+        ending = "every behavior reached max_steps" if complete else "no behavior is left to train"
         self._emit(Finished(ending if complete else stop.reason or ending, complete))
 
-    def _start_brains(self, new_behaviors: Sequence[NewBehavior]) -> None:
+    def _start_behaviors(self, new_behaviors: Sequence[NewBehavior]) -> None:
         for event, policy, trajectory_spec in (
             self._factory.start(new_behaviors) if new_behaviors else ()
         ):
@@ -105,7 +107,7 @@ class Controller:
         steps = dict(self._steps)
         self._emit(Played(steps, episodes, collected.statistics, seconds, gates, collected.ratings))
 
-    def _climb(self, collected: CollectResult, episodes: Sequence[Episode]) -> None:
+    def _advance_lessons(self, collected: CollectResult, episodes: Sequence[Episode]) -> None:
         progress = {name: learner.progress for name, learner in self._learners.items()}
         advances = self._curriculum.observe(
             episodes, collected.statistics, progress, collected.ratings
@@ -130,7 +132,7 @@ class Controller:
         return not all(learner.done for learner in self._learners.values())
 
     def _all_done(self) -> bool:
-        """Tell whether to end. A brain that may yet appear gets `timeout_wait` to do so."""
+        """Return whether to end. A behavior that may yet appear gets `timeout_wait` to do so."""
         if not self._steps or self._training():
             self._idle_since = math.inf
             return False
@@ -146,7 +148,7 @@ class Controller:
         return time.monotonic() - self._saved_at >= period or bool(self._past_interval())
 
     def _past_interval(self) -> set[str]:
-        """Name the brains that have passed a `checkpoint_interval` since the last save began."""
+        """Return the behaviors that passed a `checkpoint_interval` since the last save began."""
         return {
             behavior
             for behavior, learner in self._learners.items()
@@ -178,13 +180,13 @@ class Controller:
         self._saved_at, self._saved_steps = time.monotonic(), dict(self._steps)
         with self._timed("saving"):
             keep = {name: each.settings.keep_checkpoints for name, each in self._learners.items()}
-            saved = self._folder.save(self._marked(self._checkpoint()), keep)
+            saved = self._folder.save(self._with_retention_flags(self._checkpoint()), keep)
         self._unsaved, self._requested = False, set()
         for report in reports:
             self._emit(report)
         self._emit(saved)
 
-    def _marked(self, checkpoint: Checkpoint) -> Checkpoint:
+    def _with_retention_flags(self, checkpoint: Checkpoint) -> Checkpoint:
         """Add to each learner's state what decides whether the checkpoint is kept for it."""
         marked = {
             name: replace(

@@ -1,4 +1,7 @@
-"""Episodes in, lessons and parameters out."""
+"""Curriculum learning: each environment parameter's lesson, from the episodes' results.
+
+A gate is a lesson's `completion_criteria`. Its rewards leave out group rewards.
+"""
 
 import itertools
 import logging
@@ -25,12 +28,12 @@ from trainers.settings.parameters import (
 logger = logging.getLogger(__name__)
 
 SMOOTHING = 0.75  # the weight of the newest reading
-FEWEST_FOR_A_BOUND = 10  # fewer values say too little about their spread
-PATIENCE = 500  # episodes, after which a gate that has had nothing to read draws a warning
+MIN_VALUES_FOR_BOUND = 10  # fewer values say too little about their spread
+WARN_AFTER_EPISODES = 500  # then a gate that has had nothing to measure draws a warning
 STATE_VERSION = 1
 
 
-class Advance(NamedTuple):
+class LessonAdvance(NamedTuple):
     """One parameter's move to its next lesson, and what the game must be told."""
 
     event: LessonChanged
@@ -52,13 +55,13 @@ class _Window:
 
 
 @dataclass
-class _Track:
+class _ParameterGroup:
     """Parameters that have the same gates, and so move together."""
 
     gates: tuple[CompletionCriteria, ...]  # one fewer than the lessons
     parameters: list[str]
     lesson: int
-    reading: float | None = None  # the latest figure compared with the threshold
+    reading: float | None = None  # the latest value compared with the threshold
 
     @property
     def gate(self) -> CompletionCriteria | None:
@@ -79,28 +82,30 @@ class Curriculum:
         self.stage = 0
         self._first_lesson = lesson
         self._lessons = _seeded(parameters, seed)
-        self._tracks = _tracks(parameters, lesson or 0)
-        self._gates = [gate for track in self._tracks for gate in track.gates]
+        self._groups = _group_by_gates(parameters, lesson or 0)
+        self._gates = [gate for group in self._groups for gate in group.gates]
         self._windows: dict[str, _Window] = {}
         self._starts: dict[str, int] = {}
         self._levels: dict[str, Mapping[str, float]] = {"progress": {}, "elo": {}}
-        self._patience = PATIENCE
-        self._heard = {EVERY_BEHAVIOR}  # the behaviors seen so far
-        self._reported: set[str] = set()  # and the statistics
+        self._episodes_to_warning = WARN_AFTER_EPISODES
+        self._seen_behaviors = {EVERY_BEHAVIOR}
+        self._seen_statistics: set[str] = set()
         self._unrated = {gate.behavior for gate in self._gates if gate.measure == "elo"}
-        self._watch()
+        self._refresh_active_gates()
         for behavior in sorted({gate.behavior for gate in self._gates} - {EVERY_BEHAVIOR}):
             self._window(behavior)
-        last = max((len(track.gates) for track in self._tracks), default=0)
+        last = max((len(group.gates) for group in self._groups), default=0)
         if lesson is not None and lesson > last:
             logger.warning("There is no lesson %d, so the last one, %d, is used.", lesson, last)
 
     def parameters(self) -> dict[str, Sampler]:
-        """Give every parameter's value in its current lesson."""
-        return {name: self._lessons[name][track.lesson].value for name, track in self._each()}
+        """Return every parameter's value in its current lesson."""
+        return {
+            name: self._lessons[name][group.lesson].value for name, group in self._by_parameter()
+        }
 
     def lesson_start(self, behavior: str) -> int:
-        """Give the stage at which this behavior's current lesson began."""
+        """Return the stage at which this behavior's current lesson began."""
         return max(self._starts.get(behavior, 0), self._starts.get(EVERY_BEHAVIOR, 0))
 
     def observe(
@@ -109,51 +114,55 @@ class Curriculum:
         statistics: Sequence[Statistic],
         progress: Mapping[str, float],
         ratings: Mapping[str, float] | None = None,
-    ) -> Sequence[Advance]:
+    ) -> Sequence[LessonAdvance]:
         """Take one poll's results, and move each parameter on by at most one lesson.
 
-        `progress` is step / max_steps for each brain that is training; `ratings` is ELO.
+        `progress` is step / max_steps for each behavior that is training; `ratings` is ELO.
         """
         self._levels = {"progress": progress, "elo": ratings or {}}
-        if not self._open:
+        if not self._active_gates:
             return ()
-        self._warn_of_silence(episodes, statistics)
-        news = self._record(episodes, statistics) if episodes or statistics else ()
-        passed = [(track, gate) for track, gate in self._open if self._passes(track, gate, news)]
+        self._warn_of_unseen_names(episodes, statistics)
+        updated = self._record(episodes, statistics) if episodes or statistics else ()
+        passed = [
+            (group, gate)
+            for group, gate in self._active_gates
+            if self._passes(group, gate, updated)
+        ]
         if not passed:
             return ()
-        advances = [advance for track, gate in passed for advance in self._advances(track, gate)]
-        for track, gate in passed:
-            track.lesson += 1
+        advances = [advance for group, gate in passed for advance in self._advances(group, gate)]
+        for group, gate in passed:
+            group.lesson += 1
             self._begin_lesson(gate.behavior)
-            if track.gate and track.gate.behavior != gate.behavior:
-                self._begin_lesson(track.gate.behavior)
-        self._watch()
+            if group.gate and group.gate.behavior != gate.behavior:
+                self._begin_lesson(group.gate.behavior)
+        self._refresh_active_gates()
         return advances
 
     def gates(self) -> Sequence[Gate]:
-        """Tell where each parameter stands."""
-        return [self._describe(name, track) for name, track in self._each()]
+        """Return where each parameter stands."""
+        return [self._describe(name, group) for name, group in self._by_parameter()]
 
     def state(self) -> Json:
-        """Give all that `restore` needs, as JSON."""
+        """Return all that `restore` needs, as JSON."""
         return {
             "version": STATE_VERSION,
             "stage": self.stage,
             "first_lesson": self._first_lesson,
             "starts": dict(self._starts),
-            "lessons": {name: track.lesson for name, track in self._each()},
+            "lessons": {name: group.lesson for name, group in self._by_parameter()},
             "parameters": {
                 name: {
-                    "name": self._lessons[name][track.lesson].name,
-                    "value": _task(self._lessons[name][track.lesson]),
-                    "measure": _measure(track.gate),
-                    "reading": track.reading,
+                    "name": self._lessons[name][group.lesson].name,
+                    "value": _lesson_value(self._lessons[name][group.lesson]),
+                    "measure": _measure_settings(group.gate),
+                    "reading": group.reading,
                     # By these two, the checkpoints of different lessons are ranked.
-                    "behaviors": sorted({gate.behavior for gate in track.gates}),
-                    "lessons": [_task(lesson) for lesson in self._lessons[name]],
+                    "behaviors": sorted({gate.behavior for gate in group.gates}),
+                    "lessons": [_lesson_value(lesson) for lesson in self._lessons[name]],
                 }
-                for name, track in self._each()
+                for name, group in self._by_parameter()
             },
             "windows": {
                 behavior: {
@@ -179,32 +188,35 @@ class Curriculum:
                 values.extend(saved["statistics"].get(name, ()))
         if self._first_lesson in (None, state["first_lesson"]):
             self._first_lesson = state["first_lesson"]
-            for track in self._tracks:
-                self._find_lesson(track, state)
+            for group in self._groups:
+                self._find_lesson(group, state)
         changed = set()
-        for name, track in self._each():
+        for name, group in self._by_parameter():
             was = state["parameters"].get(name, {})
-            if was.get("measure") == _measure(track.gate):
-                track.reading = was.get("reading")
-            if track.gates and was.get("value") != _task(self._lessons[name][track.lesson]):
-                changed.add(_judge(track))
+            if was.get("measure") == _measure_settings(group.gate):
+                group.reading = was.get("reading")
+            if group.gates and was.get("value") != _lesson_value(self._lessons[name][group.lesson]):
+                changed.add(_gate_behavior(group))
         for behavior in sorted(changed):
             self._begin_lesson(behavior)
-        tasks = {name: _task(self._lessons[name][track.lesson]) for name, track in self._each()}
-        if not changed and tasks != {n: was["value"] for n, was in state["parameters"].items()}:
+        current = {
+            name: _lesson_value(self._lessons[name][group.lesson])
+            for name, group in self._by_parameter()
+        }
+        if not changed and current != {n: was["value"] for n, was in state["parameters"].items()}:
             self.stage += 1  # no lesson begins, but what an ensemble knows of the game is outdated
-        self._watch()
+        self._refresh_active_gates()
 
-    def _each(self) -> Iterator[tuple[str, _Track]]:
-        tracks = {name: track for track in self._tracks for name in track.parameters}
-        return ((name, tracks[name]) for name in self._lessons)
+    def _by_parameter(self) -> Iterator[tuple[str, _ParameterGroup]]:
+        groups = {name: group for group in self._groups for name in group.parameters}
+        return ((name, groups[name]) for name in self._lessons)
 
-    def _watch(self) -> None:
+    def _refresh_active_gates(self) -> None:
         """List the gates that `observe` must look at."""
-        self._open = [(track, track.gate) for track in self._tracks if track.gate]
+        self._active_gates = [(group, group.gate) for group in self._groups if group.gate]
 
     def _window(self, behavior: str) -> _Window:
-        """Get a behavior's window. As in ML-Agents, its longest lesson sets the size."""
+        """Return a behavior's window. As in ML-Agents, its longest lesson sets the size."""
         if behavior not in self._windows:
             gates = [gate for gate in self._gates if gate.behavior in (behavior, EVERY_BEHAVIOR)]
             size = max([1, *map(_needed, gates)])
@@ -214,7 +226,7 @@ class Curriculum:
             )
         return self._windows[behavior]
 
-    def _judged(self, gate: CompletionCriteria) -> Collection[_Window]:
+    def _windows_of(self, gate: CompletionCriteria) -> Collection[_Window]:
         if gate.behavior == EVERY_BEHAVIOR:
             return self._windows.values()
         return (self._windows[gate.behavior],)
@@ -222,25 +234,25 @@ class Curriculum:
     def _record(
         self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
     ) -> set[tuple[str, str | None]]:
-        """Fill the windows. Return each (behavior, statistic or None for reward) with news."""
-        news: set[tuple[str, str | None]] = set()
+        """Fill the windows. Return each (behavior, statistic or None for reward) that grew."""
+        updated: set[tuple[str, str | None]] = set()
         stale = set()
         for episode in episodes:
             if episode.stage < self.lesson_start(episode.behavior):
                 stale.add(episode.behavior)
             elif math.isfinite(episode.reward):
                 self._window(episode.behavior).rewards.append(float(episode.reward))
-                news.update([(episode.behavior, None), (EVERY_BEHAVIOR, None)])
+                updated.update([(episode.behavior, None), (EVERY_BEHAVIOR, None)])
         # A statistic names no episode, but most are reported as one ends.
         for name, value, _ in statistics:
             for behavior in self._windows.keys() - stale:
                 values = self._windows[behavior].statistics.get(name)
                 if values is not None and math.isfinite(value):
                     values.append(float(value))
-                    news.update([(behavior, name), (EVERY_BEHAVIOR, name)])
-        return news
+                    updated.update([(behavior, name), (EVERY_BEHAVIOR, name)])
+        return updated
 
-    def _warn_of_silence(
+    def _warn_of_unseen_names(
         self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
     ) -> None:
         """Point out, once, the names in gates that the game has not used. They may be typos."""
@@ -250,78 +262,87 @@ class Curriculum:
                 self._unrated.remove(name)
                 if not (name in rated or (rated and name == EVERY_BEHAVIOR)):
                     logger.warning("A lesson waits for the ELO of %r, which needs self_play.", name)
-        if self._patience <= 0:
+        if self._episodes_to_warning <= 0:
             return
-        self._heard.update(self._levels["progress"], (episode.behavior for episode in episodes))
-        self._reported.update(statistic.name for statistic in statistics)
-        self._patience -= len(episodes)
-        if self._patience > 0:
+        self._seen_behaviors.update(
+            self._levels["progress"], (episode.behavior for episode in episodes)
+        )
+        self._seen_statistics.update(statistic.name for statistic in statistics)
+        self._episodes_to_warning -= len(episodes)
+        if self._episodes_to_warning > 0:
             return
         named = {gate.statistic for gate in self._gates if gate.statistic}
         for kind, unseen in (
-            ("behavior", {gate.behavior for gate in self._gates} - self._heard),
-            ("statistic", named - self._reported),
+            ("behavior", {gate.behavior for gate in self._gates} - self._seen_behaviors),
+            ("statistic", named - self._seen_statistics),
         ):
             for name in sorted(unseen):
                 logger.warning("A lesson waits for the %s %r, which has not appeared.", kind, name)
 
     def _count(self, gate: CompletionCriteria) -> int:
         """Count the episodes in the window or, if they are fewer, the statistic's values."""
-        return sum(min(len(each.rewards), len(each.values(gate))) for each in self._judged(gate))
+        return sum(
+            min(len(each.rewards), len(each.values(gate))) for each in self._windows_of(gate)
+        )
 
-    def _figure(self, gate: CompletionCriteria) -> float | None:
+    def _measure_now(self, gate: CompletionCriteria) -> float | None:
         """Measure what the gate measures, before smoothing."""
         if gate.reads_a_level:
             levels = self._levels[gate.measure]
             if gate.behavior == EVERY_BEHAVIOR and levels:
                 return fmean(levels.values())
             return levels.get(gate.behavior)
-        fewest = 1 if gate.confidence is None else FEWEST_FOR_A_BOUND
-        figures = [
+        minimum = 1 if gate.confidence is None else MIN_VALUES_FOR_BOUND
+        means = [
             fmean(values) if gate.confidence is None else lower_bound(values, gate.confidence)
-            for window in self._judged(gate)
-            if len(values := window.values(gate)) >= fewest
+            for window in self._windows_of(gate)
+            if len(values := window.values(gate)) >= minimum
         ]
-        if not figures:
+        if not means:
             return None
-        return sum(figures) if gate.measure == "reward" else fmean(figures)
+        return sum(means) if gate.measure == "reward" else fmean(means)
 
     def _passes(
-        self, track: _Track, gate: CompletionCriteria, news: Collection[tuple[str, str | None]]
+        self,
+        group: _ParameterGroup,
+        gate: CompletionCriteria,
+        updated: Collection[tuple[str, str | None]],
     ) -> bool:
         """Take a reading, if there is anything new to read, and compare it with the threshold."""
         if gate.reads_a_level:
-            track.reading = self._figure(gate)
-            if track.reading is None or track.reading <= gate.threshold:
+            group.reading = self._measure_now(gate)
+            if group.reading is None or group.reading <= gate.threshold:
                 return False
             return self._count(gate) >= _needed(gate)
         source = gate.statistic if gate.measure == "statistic" else None
-        if (gate.behavior, source) not in news or self._count(gate) < _needed(gate):
+        if (gate.behavior, source) not in updated or self._count(gate) < _needed(gate):
             return False
-        figure = self._figure(gate)
-        if figure is None:
+        value = self._measure_now(gate)
+        if value is None:
             return False
-        if gate.signal_smoothing and track.reading is not None:
-            figure = track.reading + SMOOTHING * (figure - track.reading)
-        track.reading = figure
-        return figure > gate.threshold
+        if gate.signal_smoothing and group.reading is not None:
+            value = group.reading + SMOOTHING * (value - group.reading)
+        group.reading = value
+        return value > gate.threshold
 
-    def _advances(self, track: _Track, gate: CompletionCriteria) -> Iterator[Advance]:
-        who = "all brains" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
+    def _advances(
+        self, group: _ParameterGroup, gate: CompletionCriteria
+    ) -> Iterator[LessonAdvance]:
+        who = "all behaviors" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
         what = f"{_label(gate)} of {who}"
         if not gate.reads_a_level:
-            size = sum(len(window.values(gate)) for window in self._judged(gate))
+            size = sum(len(window.values(gate)) for window in self._windows_of(gate))
             unit = "episode" if gate.measure == "reward" else "value"
             what = f"mean {_label(gate)} of {who} over {size} {unit}{'s' * (size != 1)}"
             if gate.confidence is not None:
                 what = f"{gate.confidence * 100:g}% lower bound of the {what}"
             if gate.signal_smoothing:
                 what = f"smoothed {what}"
-        explanation = f"The {what} is {track.reading:.4g}, above {gate.threshold:g}."
-        for name in track.parameters:
-            event = LessonChanged(name, track.lesson + 1, gate.behavior, explanation)
+        explanation = f"The {what} is {group.reading:.4g}, above {gate.threshold:g}."
+        for name in group.parameters:
+            event = LessonChanged(name, group.lesson + 1, gate.behavior, explanation)
             value = self._lessons[name][event.lesson].value
-            yield Advance(event, {name: value}, gate.require_reset)
+            yield LessonAdvance(event, {name: value}, gate.require_reset)
 
     def _begin_lesson(self, behavior: str) -> None:
         """Forget what this behavior has shown so far, since its task has changed."""
@@ -331,34 +352,36 @@ class Curriculum:
             if behavior in (name, EVERY_BEHAVIOR):
                 for values in (window.rewards, *window.statistics.values()):
                     values.clear()
-        for track in self._tracks:
-            if track.gate is None or behavior in (track.gate.behavior, EVERY_BEHAVIOR):
-                track.reading = None
+        for group in self._groups:
+            if group.gate is None or behavior in (group.gate.behavior, EVERY_BEHAVIOR):
+                group.reading = None
 
-    def _find_lesson(self, track: _Track, state: Json) -> None:
+    def _find_lesson(self, group: _ParameterGroup, state: Json) -> None:
         """Go to the saved lesson: by its name if that is unique, or else by its number."""
         found = []
-        for name in state["lessons"].keys() & track.parameters:
+        for name in state["lessons"].keys() & group.parameters:
             names = [lesson.name for lesson in self._lessons[name]]
             saved = state["parameters"][name]["name"]
             if names.count(saved) == 1:
                 found.append(names.index(saved))
             else:
-                found.append(min(state["lessons"][name], len(track.gates)))
-        track.lesson = min(found, default=track.lesson)
+                found.append(min(state["lessons"][name], len(group.gates)))
+        group.lesson = min(found, default=group.lesson)
 
-    def _describe(self, name: str, track: _Track) -> Gate:
-        gate, lessons = track.gate, self._lessons[name]
-        place = (name, track.lesson, len(lessons), lessons[track.lesson].name)
+    def _describe(self, name: str, group: _ParameterGroup) -> Gate:
+        gate, lessons = group.gate, self._lessons[name]
+        place = (name, group.lesson, len(lessons), lessons[group.lesson].name)
         if gate is None:
-            return Gate(*place, _judge(track) if track.gates else None, None, None, None, 0, 0)
-        value = self._figure(gate) if track.reading is None else track.reading
+            return Gate(
+                *place, _gate_behavior(group) if group.gates else None, None, None, None, 0, 0
+            )
+        value = self._measure_now(gate) if group.reading is None else group.reading
         counts = (self._count(gate), _needed(gate))
         return Gate(*place, gate.behavior, _label(gate), value, gate.threshold, *counts)
 
 
 def _seeded(parameters: Mapping[str, ParameterSettings], seed: int) -> dict[str, list[Lesson]]:
-    """Give each sampler without a seed the run's seed plus a running index, as an int32."""
+    """Seed each unseeded sampler with the run's seed plus a running index, as an int32."""
     seeds = itertools.count(seed)
 
     def with_seed(lesson: Lesson) -> Lesson:
@@ -370,33 +393,37 @@ def _seeded(parameters: Mapping[str, ParameterSettings], seed: int) -> dict[str,
     return {name: list(map(with_seed, each.curriculum)) for name, each in parameters.items()}
 
 
-def _tracks(parameters: Mapping[str, ParameterSettings], lesson: int) -> list[_Track]:
+def _group_by_gates(
+    parameters: Mapping[str, ParameterSettings], lesson: int
+) -> list[_ParameterGroup]:
     groups: dict[tuple[CompletionCriteria, ...], list[str]] = {}
     for name, settings in parameters.items():
         criteria = (each.completion_criteria for each in settings.curriculum[:-1])
         groups.setdefault(tuple(filter(None, criteria)), []).append(name)
-    return [_Track(gates, names, min(lesson, len(gates))) for gates, names in groups.items()]
+    return [
+        _ParameterGroup(gates, names, min(lesson, len(gates))) for gates, names in groups.items()
+    ]
 
 
-def _judge(track: _Track) -> str:
-    """Name the behavior whose results count in this lesson, or counted in the one before."""
-    return (track.gate or track.gates[-1]).behavior
+def _gate_behavior(group: _ParameterGroup) -> str:
+    """Return the behavior whose results count in this lesson, or counted in the one before."""
+    return (group.gate or group.gates[-1]).behavior
 
 
 def _needed(gate: CompletionCriteria) -> int:
-    return max(gate.min_lesson_length, FEWEST_FOR_A_BOUND * (gate.confidence is not None))
+    return max(gate.min_lesson_length, MIN_VALUES_FOR_BOUND * (gate.confidence is not None))
 
 
 def _label(gate: CompletionCriteria) -> str:
     return gate.statistic or ("ELO" if gate.measure == "elo" else gate.measure)
 
 
-def _task(lesson: Lesson) -> Json:
-    """Describe what a lesson asks of the game, to notice an edit."""
+def _lesson_value(lesson: Lesson) -> Json:
+    """Return a lesson's value as JSON, to notice an edit."""
     return lesson.value.model_dump(mode="json", exclude={"seed"})
 
 
-def _measure(gate: CompletionCriteria | None) -> Json | None:
+def _measure_settings(gate: CompletionCriteria | None) -> Json | None:
     """Describe what a gate's readings are of, to notice an edit."""
     keys = {"behavior", "measure", "statistic", "confidence"}
     return gate.model_dump(include=keys) if gate else None

@@ -4,22 +4,22 @@ import os
 from collections import deque
 from collections.abc import Mapping, Sequence
 from math import isfinite
-from statistics import fmean
 
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors.advice import suggestion
 from trainers.events import BrainStarted, Episode, Gate, Played
+from trainers.runs.recent_rewards import RecentRewards
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 
-REWARD_WINDOW = 100  # episodes
+MIN_EPISODES = 10  # in training, the mean reward of fewer is mostly luck and is not shown
 _RATE_SECONDS = 30.0  # long enough to span both playing and learning
 TREND_POINTS = 12
 _HINT_SECONDS, _HINT_SHARE = 20.0, 0.6
 
 
-class BrainStatus:
-    """One brain's step, pace, rewards, rating and lesson."""
+class BehaviorStatus:
+    """One behavior's step, speed, rewards, rating and lesson."""
 
     def __init__(self, started: BrainStarted, now: float) -> None:
         self.name = started.behavior
@@ -31,70 +31,71 @@ class BrainStatus:
         self.reward_sum = self.group_reward_sum = 0.0
         self.trend: list[float] = []  # the ELO or the rewards, evenly spread over the episodes
         self._trend_stride = 10
-        self._rewards: deque[float] = deque(maxlen=REWARD_WINDOW)
-        self._group_rewards: deque[float] = deque(maxlen=REWARD_WINDOW)
-        self._group_is_paid = False
-        self._marks = deque([(now, started.step)])
+        self.rewards, self._group_rewards = RecentRewards(), RecentRewards()
+        self._has_group_reward = False
+        self._samples = deque([(now, started.step)])
 
     def add_episode(self, episode: Episode) -> None:
         """Count a finished episode. A group's reward is that of the last agent to leave it."""
         if not isfinite(episode.reward + episode.group_reward):
             return
-        self._rewards.append(episode.reward)
+        self.rewards.extend([episode.reward])
         self.episodes += 1
         self.reward_sum += episode.reward
         if episode.group and episode.result is not None:
-            self._group_rewards.append(episode.group_reward)
+            self._group_rewards.extend([episode.group_reward])
             self.group_episodes += 1
             self.group_reward_sum += episode.group_reward
-            self._group_is_paid |= episode.group_reward != 0
+            self._has_group_reward |= episode.group_reward != 0
         if self.episodes % self._trend_stride == 0:
-            rewards = fmean(self._rewards) + (self.group_reward or 0)
+            rewards = self.rewards.mean + (self.group_reward or 0)
             self.trend.append(rewards if self.rating is None else self.rating)
             if len(self.trend) == 2 * TREND_POINTS:
                 self.trend, self._trend_stride = self.trend[1::2], 2 * self._trend_stride
 
-    def mark(self, now: float) -> None:
+    def sample_step(self, now: float) -> None:
         """Note the time of the current step, for `rate`."""
-        self._marks.append((now, self.step))
-        while now - self._marks[1][0] > _RATE_SECONDS:
-            self._marks.popleft()
+        self._samples.append((now, self.step))
+        while now - self._samples[1][0] > _RATE_SECONDS:
+            self._samples.popleft()
 
     @property
     def reward(self) -> float | None:
-        """Give the mean reward of the latest episodes."""
-        return fmean(self._rewards) if self._rewards else None
+        """The mean reward of the latest episodes, once there are enough of them."""
+        needed = 1 if self.max_steps is None else MIN_EPISODES
+        return self.rewards.mean if self.episodes >= needed else None
 
     @property
     def group_reward(self) -> float | None:
-        """Give the mean reward of the latest groups, once any has been paid."""
-        return fmean(self._group_rewards) if self._group_is_paid else None
+        """The mean reward of the latest groups, once any of them was not zero."""
+        shown = self._has_group_reward and self.reward is not None
+        return self._group_rewards.mean if shown else None
 
     @property
     def progress(self) -> float | None:
-        """Give the share of `max_steps` that is done, or None for a brain that only plays."""
+        """The fraction of `max_steps` that is done, or None for a behavior that only plays."""
         if self.max_steps is None:
             return None
         return self.step / self.max_steps if self.step < self.max_steps else 1.0
 
     @property
     def rate(self) -> float | None:
-        """Give the recent steps a second, once there is a second to judge by."""
-        (then, old_step), (now, step) = self._marks[0], self._marks[-1]
+        """The recent steps a second, once a second has passed."""
+        (then, old_step), (now, step) = self._samples[0], self._samples[-1]
         return (step - old_step) / (now - then) if now - then >= 1 and self.progress != 1 else None
 
     @property
     def recent_trend(self) -> Sequence[float]:
-        """Give a few points of the trend that span the episodes so far."""
+        """A few points of the trend that span the episodes so far."""
         count = min(len(self.trend), TREND_POINTS)
         return [self.trend[(i + 1) * len(self.trend) // count - 1] for i in range(count)]
 
 
 class RunStatus:
-    """Every brain's status, and the run's clocks."""
+    """Every behavior's status, and the run's clocks."""
 
     def __init__(self, settings: RunSettings) -> None:
-        self.brains: dict[str, BrainStatus] = {}
+        self.behaviors: dict[str, BehaviorStatus] = {}
         self.elapsed = 0.0
         self.running = True
         self._settings = settings
@@ -103,10 +104,10 @@ class RunStatus:
         self._start_up: Mapping[str, float] = {}
 
     def start(self, event: BrainStarted, now: float) -> None:
-        """Add a brain. The first one starts the clock."""
-        if not self.brains:
+        """Add a behavior. The first one starts the clock."""
+        if not self.behaviors:
             self._start = now
-        self.brains[event.behavior] = BrainStatus(event, now)
+        self.behaviors[event.behavior] = BehaviorStatus(event, now)
 
     def play(self, event: Played) -> None:
         """Count the event's episodes, and leave the rest to `refresh`."""
@@ -114,9 +115,9 @@ class RunStatus:
             self._start_up = dict(event.seconds)
         self._latest = event
         for episode in event.episodes:
-            if brain := self.brains.get(episode.behavior):
-                brain.rating = event.ratings.get(episode.behavior)
-                brain.add_episode(episode)
+            if behavior := self.behaviors.get(episode.behavior):
+                behavior.rating = event.ratings.get(episode.behavior)
+                behavior.add_episode(episode)
 
     def refresh(self, now: float) -> None:
         """Bring steps, rates and lessons up to date."""
@@ -124,20 +125,20 @@ class RunStatus:
         if self._latest is None:
             return
         gates = [gate for gate in self._latest.gates() if gate.lesson_count > 1]
-        for name, brain in self.brains.items():
-            brain.step = max(brain.step, self._latest.steps.get(name, 0))
-            brain.rating = self._latest.ratings.get(name)
-            brain.mark(now)
+        for name, behavior in self.behaviors.items():
+            behavior.step = max(behavior.step, self._latest.steps.get(name, 0))
+            behavior.rating = self._latest.ratings.get(name)
+            behavior.sample_step(now)
             own = (gate for gate in gates if gate.behavior in (name, EVERY_BEHAVIOR))
-            brain.gate = min(own, key=lambda gate: gate.measure is None, default=None)
+            behavior.gate = min(own, key=lambda gate: gate.measure is None, default=None)
 
     @property
     def seconds_left(self) -> float | None:
-        """Estimate the time until the slowest brain reaches `max_steps`, or `max_seconds` ends."""
+        """The estimated time until the slowest behavior's `max_steps`, or until `max_seconds`."""
         waits = [
-            (brain.max_steps - brain.step) / brain.rate if brain.rate else float("inf")
-            for brain in self.brains.values()
-            if brain.max_steps is not None and brain.step < brain.max_steps
+            (behavior.max_steps - behavior.step) / behavior.rate if behavior.rate else float("inf")
+            for behavior in self.behaviors.values()
+            if behavior.max_steps is not None and behavior.step < behavior.max_steps
         ]
         if not waits or not self.running:
             return None
@@ -148,7 +149,7 @@ class RunStatus:
 
     @property
     def shares(self) -> Mapping[str, float]:
-        """Give each section's share of the time, leaving out the wait for the game to start."""
+        """Each section's share of the time, leaving out the wait for the game to start."""
         totals = self._latest.seconds if self._latest else {}
         spent = {name: total - self._start_up.get(name, 0.0) for name, total in totals.items()}
         whole = sum(spent.values())
@@ -156,7 +157,7 @@ class RunStatus:
 
     @property
     def hint(self) -> str | None:
-        """Suggest more players, if training mostly waits for Unity and there are cores to spare."""
+        """Advice to raise `--num-envs`, if training mostly waits for Unity and cores are idle."""
         env, cores = self._settings.env_settings, os.cpu_count() or 1
         game = env.env_path or ""
         if (

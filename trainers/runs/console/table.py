@@ -1,4 +1,4 @@
-"""The live table: a row per brain, with as many columns as the terminal has room for."""
+"""The live table: a row per behavior, with as many columns as the terminal has room for."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +6,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from trainers.runs.console import wording
-from trainers.runs.console.status import TREND_POINTS, BrainStatus, RunStatus
+from trainers.runs.console.status import TREND_POINTS, BehaviorStatus, RunStatus
 from trainers.runs.console.stream import printable
 
 ACCENT = "cyan"
@@ -14,7 +14,7 @@ _GAP, _BAR, _SHORTEST_NAME = 2, 10, 8
 _SPARKS = "▁▂▃▄▅▆▇"
 # The columns from left to right, with their headings.
 _HEADINGS = {
-    "name": "Brain",
+    "name": "Behavior",
     "bar": "",
     "percent": "Done",
     "steps": "Steps",
@@ -29,7 +29,7 @@ _HEADINGS = {
 }
 # Figures are right-aligned in at least this width, so that columns hold still as they change.
 _FIGURE_WIDTHS = {"percent": 4, "steps": 5, "rate": 7, "reward": 6, "group": 6, "elo": 5}
-_FIRST_TO_GO = ("title", "trend", "bar", "rate", "gate", "percent", "lesson", "steps", "group")
+_DROP_ORDER = ("title", "trend", "bar", "rate", "gate", "percent", "lesson", "steps", "group")
 
 
 class StatusTable:
@@ -41,7 +41,7 @@ class StatusTable:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         status, room = self._status, options.max_width - 1
         plain = options.ascii_only or options.legacy_windows
-        rows = [_cells(brain, plain) for brain in status.brains.values()]
+        rows = [_cells(behavior, plain) for behavior in status.behaviors.values()]
         widths = _fit(rows, room)
         headings = {key: Text(heading, "dim") for key, heading in _HEADINGS.items()}
         lines = [Text(), *(_line(row, widths, plain) for row in (headings, *rows)), Text()]
@@ -61,18 +61,18 @@ class StatusTable:
         yield Text()  # the cursor rests here, where an echoed ^C disturbs nothing
 
 
-def _cells(brain: BrainStatus, plain: bool) -> dict[str, Text]:
+def _cells(behavior: BehaviorStatus, plain: bool) -> dict[str, Text]:
     cells = {
-        "name": Text(printable(brain.name), "bold"),
-        "steps": Text(wording.count(brain.step)),
-        "rate": Text("-" if brain.rate is None else wording.count(round(brain.rate))),
-        "reward": Text("-" if brain.reward is None else wording.figure(brain.reward), "bold"),
+        "name": Text(printable(behavior.name), "bold"),
+        "steps": Text(wording.count(behavior.step)),
+        "rate": Text("-" if behavior.rate is None else wording.count(round(behavior.rate))),
+        "reward": Text("-" if behavior.reward is None else wording.figure(behavior.reward), "bold"),
     }
-    if (group_reward := brain.group_reward) is not None:
+    if (group_reward := behavior.group_reward) is not None:
         cells["group"] = Text(wording.figure(group_reward), "bold")
-    if brain.rating is not None:
-        cells["elo"] = Text(f"{brain.rating:.0f}", "bold")
-    if (progress := brain.progress) is not None:
+    if behavior.rating is not None:
+        cells["elo"] = Text(f"{behavior.rating:.0f}", "bold")
+    if (progress := behavior.progress) is not None:
         done, to_do = "=-" if plain else "━─"
         filled = int(progress * _BAR)
         cells["bar"] = Text.assemble(
@@ -80,11 +80,11 @@ def _cells(brain: BrainStatus, plain: bool) -> dict[str, Text]:
         )
         cells["percent"] = Text(f"{int(progress * 100)}%")
         if not plain:
-            cells["trend"] = Text(_sparkline(brain.recent_trend), ACCENT)
-    if gate := brain.gate:
-        cells["lesson"] = Text(wording.lesson(gate))
+            cells["trend"] = Text(_sparkline(behavior.recent_trend), ACCENT)
+    if gate := behavior.gate:
+        cells["lesson"] = Text(wording.lesson(gate.lesson, gate.lesson_count))
         cells["title"] = Text(printable(gate.lesson_name), "dim")
-        cells["gate"] = Text(wording.nearness(gate))
+        cells["gate"] = Text(wording.gate_progress(gate))
     return cells
 
 
@@ -108,7 +108,7 @@ def _fit(rows: Sequence[Mapping[str, Text]], room: int) -> dict[str, int]:
 
     name = widths.get("name", 0)
     widths["name"] = min(name, max(room // 4, _SHORTEST_NAME))
-    for key in _FIRST_TO_GO:
+    for key in _DROP_ORDER:
         if spare() < 0:
             widths.pop(key, None)
     widths["name"] = max(min(name, widths["name"] + spare()), 1)

@@ -45,7 +45,7 @@ class ConsoleView:
                 redirect_stderr=sys.stderr.isatty(),
             )
         self._refresh_due, self._lines_due = 0.0, _SHORTEST_PAUSE
-        self._rewarded: set[str] = set()
+        self._reward_shown: set[str] = set()
         self._hinted = self._ended = False
         self._models: dict[str, Path] = {}
         self._saved = False
@@ -80,20 +80,15 @@ class ConsoleView:
 
     def _introduce(self, event: BrainStarted) -> None:
         inference = self._settings.checkpoint_settings.inference
-        if not self._status.brains:
+        if not self._status.behaviors:
             run, env = self._settings.checkpoint_settings.run_id, self._settings.env_settings
+            seed = f", seed {env.seed}" if env.seed >= 0 else ""
             self._print(
-                (f"{'Playing' if inference else 'Training'} {printable(run)}", f"bold {ACCENT}"),
-                (f"  seed {env.seed}" if env.seed >= 0 else "", "dim"),
+                ("Playing" if inference else "Training", f"bold {ACCENT}"),
+                f" (run ID {printable(run)}{seed})",
             )
         self._status.start(event, self._clock())
-        if event.settings is None:
-            role = "" if inference else "  plays without learning"
-        else:
-            start = f"from step {event.step:,} to" if event.step else "for"
-            role = f"  trains {start} {event.settings.max_steps:,} steps"
-            if event.step_factor > 1:
-                role += f" ({event.step_factor} for each step in the config)"
+        role = "" if inference else f"  {_describe_training(event)}"
         self._print("\n", (printable(event.behavior), "bold"), (role, "dim"), prose=True)
         observations = ", ".join(map(str, event.spec.observations)) or "none"
         self._print(("  observations  ", "dim"), observations, prose=True)
@@ -106,7 +101,12 @@ class ConsoleView:
     def _announce(self, event: LessonChanged) -> None:
         if self._announced is None:
             self._print()
-        change = f"{printable(event.parameter)} moves to lesson {event.lesson}."
+        lessons = self._settings.environment_parameters[event.parameter].curriculum
+        lesson = lessons[event.lesson]
+        change = printable(
+            f"{event.parameter} is now {wording.parameter_value(lesson.value)}, in lesson "
+            f"{wording.lesson(event.lesson, len(lessons))} ({lesson.name})."
+        )
         repeated = (event.lesson, event.explanation) == self._announced  # a shared gate
         why = "" if repeated else f" {printable(event.explanation)}"
         self._print((change, "green"), (why, "dim"), prose=True)
@@ -120,11 +120,11 @@ class ConsoleView:
             self._live.refresh()
             return
         due = status.elapsed >= self._lines_due
-        for name, brain in status.brains.items():
-            if due or (brain.episodes and name not in self._rewarded):
-                self._print(wording.brain_line(brain, status))
-            if brain.episodes:
-                self._rewarded.add(name)
+        for name, behavior in status.behaviors.items():
+            if due or (behavior.reward is not None and name not in self._reward_shown):
+                self._print(wording.status_line(behavior, status))
+            if behavior.reward is not None:
+                self._reward_shown.add(name)
         if due:
             pause = min(max(status.elapsed / 10, _SHORTEST_PAUSE), _LONGEST_PAUSE)
             self._lines_due = status.elapsed + pause
@@ -138,14 +138,14 @@ class ConsoleView:
             return
         self._ended = True
         status = self._status
-        if status.brains:
+        if status.behaviors:
             status.refresh(self._clock())
             status.running = False
             if self._live:
                 self._live.stop()
             else:
-                for brain in status.brains.values():
-                    self._print(wording.brain_line(brain, status))
+                for behavior in status.behaviors.values():
+                    self._print(wording.status_line(behavior, status))
                 if status.shares:
                     self._print(f"Time: {wording.shares(status)}")
                 self._print()
@@ -158,12 +158,12 @@ class ConsoleView:
             self._report_models(complete=finished is not None and finished.complete)
 
     def _report_rewards(self) -> None:
-        for name, brain in self._status.brains.items():
-            if episodes := brain.episodes:
-                mean = wording.figure(brain.reward_sum / episodes)
-                result = f"mean reward {mean} over {episodes:,} episode{'s' * (episodes > 1)}"
-                if brain.group_reward is not None:
-                    group = wording.figure(brain.group_reward_sum / brain.group_episodes)
+        for name, behavior in self._status.behaviors.items():
+            if episodes := behavior.episodes:
+                mean = wording.figure(behavior.reward_sum / episodes)
+                result = f"mean reward {mean} over {wording.episodes(episodes)}"
+                if behavior.group_reward is not None:
+                    group = wording.figure(behavior.group_reward_sum / behavior.group_episodes)
                     result += f", group reward {group}"
                 self._print("  ", (printable(name), "bold"), f": {result}")
 
@@ -175,3 +175,18 @@ class ConsoleView:
         self._print(("  Resume  ", "dim"), (printable(self._resume_command), ACCENT))
         if complete:
             self._print(("          after raising the limit that ended the run", "dim"))
+
+
+def _describe_training(event: BrainStarted) -> str:
+    if event.settings is None:
+        return "plays without learning"
+    max_steps = event.settings.max_steps
+    if event.step >= max_steps:
+        text = f"has already reached max_steps ({max_steps:,}); raise it to train further"
+    elif event.step:
+        text = f"trains from step {event.step:,} to {max_steps:,}"
+    else:
+        text = f"trains for {max_steps:,} steps"
+    if event.step_factor > 1:
+        text += f" ({event.step_factor} for each step in the config)"
+    return text

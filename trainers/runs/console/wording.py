@@ -1,12 +1,13 @@
-"""Figures as the console words them, and the lines that it prints to a pipe."""
+"""Numbers as the console formats them, and the lines that it prints to a pipe."""
 
 from trainers.events import Gate
-from trainers.runs.console.status import BrainStatus, RunStatus
+from trainers.runs.console.status import BehaviorStatus, RunStatus
 from trainers.runs.console.stream import printable
+from trainers.settings.parameters import Constant, Gaussian, Sampler, Uniform
 
 
 def duration(seconds: float) -> str:
-    """Word a time in its two largest units, such as `4m 07s`."""
+    """Format a time in its two largest units, such as `4m 07s`."""
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -18,7 +19,7 @@ def duration(seconds: float) -> str:
 
 
 def count(number: float) -> str:
-    """Word a count in at most five characters, such as `12.3k`."""
+    """Format a count in at most five characters, such as `12.3k`."""
     for suffix in ("", "k", "M"):
         if number < 999.5:
             return f"{number:.3g}{suffix}"
@@ -27,56 +28,77 @@ def count(number: float) -> str:
 
 
 def figure(value: float) -> str:
-    """Word a reward or threshold with about four digits."""
+    """Format a reward or threshold with about four digits."""
     size = abs(value)
     if size >= 1e7 or 0 < size < 1e-3:
         return f"{value:.1e}"
     return f"{value:,.{sum(size < limit for limit in (10, 100, 1000))}f}"
 
 
-def lesson(gate: Gate) -> str:
-    """Word the lesson's number and the last one's, counted from 0 like `--lesson`."""
-    return f"{gate.lesson}/{gate.lesson_count - 1}"
+def episodes(number: int) -> str:
+    """Format a number of episodes."""
+    return f"{number:,} episode{'s' * (number != 1)}"
 
 
-def nearness(gate: Gate) -> str:
-    """Word what still stands between a brain and its next lesson."""
+def lesson(index: int, lesson_count: int) -> str:
+    """Format a lesson's place in its curriculum: the second of three, index 1, is `2/3`."""
+    return f"{index + 1}/{lesson_count}"
+
+
+def parameter_value(sampler: Sampler) -> str:
+    """Format an environment parameter's value, or the distribution that it is drawn from."""
+    match sampler:
+        case Constant():
+            return f"{sampler.value:g}"
+        case Uniform():
+            return f"uniform from {sampler.min_value:g} to {sampler.max_value:g}"
+        case Gaussian():
+            return f"gaussian with mean {sampler.mean:g} and st_dev {sampler.st_dev:g}"
+    ranges = (f"from {low:g} to {high:g}" for low, high in sampler.intervals)
+    return f"uniform {' or '.join(ranges)}"
+
+
+def gate_progress(gate: Gate) -> str:
+    """Format how close a behavior is to its lesson's completion criteria."""
     if gate.threshold is None:
         return ""
     if gate.episodes < gate.episodes_needed:
         return f"{gate.episodes} of {gate.episodes_needed} episodes"
-    word = "{:.0%}".format if gate.measure == "progress" else figure
-    reading = "-" if gate.value is None else word(gate.value)
+    show = "{:.0%}".format if gate.measure == "progress" else figure
+    reading = "-" if gate.value is None else show(gate.value)
     measure = "" if gate.measure in ("reward", "progress") else f"{printable(gate.measure)} "
-    return f"{measure}{reading} of {word(gate.threshold)}"
+    return f"{measure}{reading} of {show(gate.threshold)}"
 
 
 def time_left(status: RunStatus) -> str:
-    """Word the time left as the end of a list, or give nothing if it cannot be told."""
+    """Format the time left as the end of a list, or return nothing if it is unknown."""
     left = status.seconds_left
     return "" if left is None else f", {duration(left)} left"
 
 
 def shares(status: RunStatus) -> str:
-    """Word where the time goes."""
+    """Format where the time goes."""
     return ", ".join(f"{name} {share:.0%}" for name, share in status.shares.items())
 
 
-def brain_line(brain: BrainStatus, status: RunStatus) -> str:
-    """Word one brain's status as a line for a pipe."""
-    done = "" if brain.progress is None else f" ({int(brain.progress * 100)}%)"
-    parts = [
-        f"step {brain.step:,}{done}",
-        "no episode yet" if brain.reward is None else f"mean reward {figure(brain.reward)}",
-    ]
-    if (group_reward := brain.group_reward) is not None:
+def status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
+    """Format one behavior's status as a line for a pipe."""
+    done = "" if behavior.progress is None else f" ({int(behavior.progress * 100)}%)"
+    if behavior.reward is None:
+        reward = f"{episodes(behavior.episodes)} so far"
+    else:
+        reward = f"mean reward {figure(behavior.reward)}"
+        reward += "" if behavior.rewards.full else f" over {episodes(behavior.episodes)}"
+    parts = [f"step {behavior.step:,}{done}", reward]
+    if (group_reward := behavior.group_reward) is not None:
         parts.append(f"group reward {figure(group_reward)}")
-    if brain.rating is not None:
-        parts.append(f"ELO {brain.rating:.0f}")
-    if brain.gate:
-        gate = nearness(brain.gate)
-        parts.append(f"lesson {lesson(brain.gate)}" + (f" (gate: {gate})" if gate else ""))
-    if brain.rate is not None:
-        parts.append(f"{brain.rate:,.0f} steps/s")
+    if behavior.rating is not None:
+        parts.append(f"ELO {behavior.rating:.0f}")
+    if gate := behavior.gate:
+        progress = gate_progress(gate)
+        place = f"lesson {lesson(gate.lesson, gate.lesson_count)}"
+        parts.append(f"{place} (gate: {progress})" if progress else place)
+    if behavior.rate is not None:
+        parts.append(f"{behavior.rate:,.0f} steps/s")
     when = duration(status.elapsed)
-    return f"[{when:>7}] {printable(brain.name)}: {', '.join(parts)}{time_left(status)}"
+    return f"[{when:>7}] {printable(behavior.name)}: {', '.join(parts)}{time_left(status)}"

@@ -1,4 +1,4 @@
-"""Clearing away a start in which no brain appeared, without touching what a user put there."""
+"""Clearing away a start in which no behavior appeared, without touching what a user put there."""
 
 import contextlib
 import re

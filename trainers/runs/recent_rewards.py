@@ -1,0 +1,32 @@
+"""The moving window of episode rewards behind the console and early stopping."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from statistics import fmean
+
+WINDOW = 100  # episodes
+
+
+class RecentRewards:
+    """The finite rewards of the latest `WINDOW` episodes."""
+
+    def __init__(self) -> None:
+        self._rewards: deque[float] = deque(maxlen=WINDOW)
+
+    def __len__(self) -> int:
+        return len(self._rewards)
+
+    def extend(self, rewards: Iterable[float]) -> None:
+        """Add the rewards of episodes that have ended."""
+        self._rewards.extend(filter(math.isfinite, rewards))
+
+    @property
+    def full(self) -> bool:
+        """Whether the window holds `WINDOW` episodes."""
+        return len(self._rewards) == WINDOW
+
+    @property
+    def mean(self) -> float:
+        """The mean reward. The window must not be empty."""
+        return fmean(self._rewards)
