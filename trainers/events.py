@@ -48,7 +48,7 @@ class BrainStarted:
     behavior: str
     spec: BehaviorSpec
     step: int
-    settings: BehaviorSettings | None  # with steps in decisions; None if the brain only plays
+    settings: BehaviorSettings | None  # with steps in decisions; None if it only plays
     graph: bytes  # the policy as an ONNX model
     step_factor: int = 1  # decisions per exchange, if the config counted steps in exchanges
 
@@ -57,17 +57,17 @@ class BrainStarted:
 class Played:
     """The game has moved on. This comes many times a second, so observers must be quick."""
 
-    steps: Mapping[str, int]  # of every brain
+    steps: Mapping[str, int]  # of every behavior
     episodes: Sequence[Episode]
     statistics: Sequence[Statistic]
     seconds: Mapping[str, float]  # totals since launch: "game", "acting", "learning", "saving"
     gates: Callable[[], Sequence[Gate]]  # computed only if an observer asks
-    ratings: Mapping[str, float] = field(default_factory=dict)  # ELO, of the brains in self-play
+    ratings: Mapping[str, float] = field(default_factory=dict)  # ELO, of behaviors in self-play
 
 
 @dataclass(frozen=True)
 class Updated:
-    """A brain has learned from one buffer."""
+    """A behavior has learned from one buffer."""
 
     behavior: str
     step: int
@@ -80,6 +80,15 @@ class Updated:
     values: FloatArray  # [steps]
     returns: FloatArray  # [steps]
     images: Mapping[str, Array]  # a few frames of each image sensor, [frames, H, W, C]
+
+
+@dataclass(frozen=True)
+class Summarized:
+    """A behavior's summary has been written: every `summary_freq` steps, and at the end."""
+
+    behavior: str
+    step: int
+    scalars: Mapping[str, float]  # by TensorBoard tag
 
 
 @dataclass(frozen=True)
@@ -104,9 +113,9 @@ class Saved:
 class Finished:
     """The run is over and, if it was training, saved."""
 
-    reason: str  # for example "every brain reached max_steps" or "interrupted"
+    reason: str  # for example "interrupted"
     complete: bool  # false if there is training left for a resume
 
 
-Event = BrainStarted | Played | Updated | LessonChanged | Saved | Finished
+Event = BrainStarted | Played | Updated | Summarized | LessonChanged | Saved | Finished
 Observer = Callable[[Event], None]

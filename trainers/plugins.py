@@ -7,54 +7,126 @@ when it is built, so settings can be checked without TensorFlow.
 
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import BeforeValidator, ConfigDict, ValidationInfo
 
 from trainers.errors import BrainyardError, SettingsError
 from trainers.settings.base import Section
 from trainers.settings.hints import nearest
+
+if TYPE_CHECKING:
+    from trainers.settings.behavior import BehaviorSettings
+    from trainers.settings.validation import Obstacle
+
+Factory = str | Callable[..., Any]
+"""A class or function, or its `module:Name`."""
+
+_IMPORTS_ALLOWED = ContextVar("imports_allowed", default=False)
 
 
 class PluginError(SettingsError, ValueError):
     """A plug-in is unknown or broken. As a `ValueError`, it is reported at its line of a config."""
 
 
+class UncheckedSection(Section):
+    """The settings of a plug-in that has not been imported, kept as they were written."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @classmethod
+    def accepts(cls, key: str) -> bool:
+        """Accept every key, since only the plug-in knows its own."""
+        return True
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Always true."""
+        return True
+
+
+@contextmanager
+def allow_imports(allowed: bool = True) -> Iterator[None]:
+    """Let settings that are validated in this block import the plug-ins that they name.
+
+    Elsewhere they import nothing, so reading someone else's run cannot run their code.
+    """
+    token = _IMPORTS_ALLOWED.set(allowed)
+    try:
+        yield
+    finally:
+        _IMPORTS_ALLOWED.reset(token)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
     """What every kind of plug-in declares."""
 
-    factory: str | Callable[..., Any]  # a class or function, or its `module:Name`
+    factory: Factory
     settings: type[Section] = Section  # the model that checks its section of the config
 
     kind: ClassVar[str]
     group: ClassVar[str]  # of entry points
-    built_in: ClassVar[str]  # where Brainyard's own records are, as a dict by name
+    built_in: ClassVar[str | None] = None  # where Brainyard's own records are, as a dict by name
+    settings_base: ClassVar[str] = "trainers.settings.base:Section"
+
+    def __post_init__(self) -> None:
+        base = resolve_name(self.settings_base)
+        if self.settings is Section:
+            object.__setattr__(self, "settings", base)
+        elif not issubclass(self.settings, base):
+            raise TypeError(f"settings should be a subclass of {self.settings_base}")
+
+    @classmethod
+    def built_ins(cls) -> Mapping[str, Self]:
+        """Return Brainyard's own records of this kind, by name."""
+        return resolve_name(cls.built_in) if cls.built_in else {}
 
     @classmethod
     def names(cls) -> list[str]:
         """List the built-in and installed plug-ins of this kind, importing none of them."""
         installed = sorted(entry_points(group=cls.group).names)
-        return list(dict.fromkeys([*resolve_name(cls.built_in), *installed]))
+        return list(dict.fromkeys([*cls.built_ins(), *installed]))
 
     @classmethod
     def find(cls, name: str) -> Self:
         """Return the record that a config means by `name`, or raise `PluginError`."""
-        record = resolve_name(cls.built_in).get(name)
-        if record is None:
-            reference = name if ":" in name else cls._entry_point(name)
-            with cls.blame(name, "cannot be loaded"):
-                record = _import(reference, from_working_directory=":" in name)
+        if built_in := cls.built_ins().get(name):
+            return built_in
+        reference = name if ":" in name else cls._entry_point(name)
+        # A console script, unlike `python -m`, leaves the working directory off the path.
+        if ":" in name and (folder := str(Path.cwd())) not in sys.path:
+            sys.path.append(folder)
+        importlib.invalidate_caches()
+        with cls.blame(name, "cannot be loaded"):
+            record = resolve_name(reference)
         if not isinstance(record, cls):
             raise PluginError(
                 f"The {cls.kind} {name!r} should be a trainers.plugins.{cls.__name__}, "
                 f"found {record!r}."
             )
         return record
+
+    @classmethod
+    def find_if_allowed(cls, name: str) -> Self | None:
+        """Return what `find` does, but None for a user's plug-in outside `allow_imports`."""
+        return cls.find(name) if _IMPORTS_ALLOWED.get() else cls.built_ins().get(name)
+
+    @classmethod
+    def check_settings(cls, name: str, data: object, context: object = None) -> Section:
+        """Validate a section with the plug-in's model, or keep it if that may not be imported."""
+        if (record := cls.find_if_allowed(name)) is None:
+            return data if isinstance(data, Section) else UncheckedSection.model_validate(data)
+        with cls.blame(name, "cannot check its settings", passing=ValueError):
+            return record.settings.model_validate(data, context=context)
 
     @classmethod
     def build(cls, name: str, *arguments: object) -> Any:
@@ -65,23 +137,26 @@ class Plugin:
 
     @classmethod
     @contextmanager
-    def blame(cls, name: str, failure: str = "failed") -> Iterator[None]:
-        """Turn a failure of a user's plug-in into a `PluginError` that names it."""
+    def blame(
+        cls, name: str, failure: str = "failed", passing: type[Exception] = BrainyardError
+    ) -> Iterator[None]:
+        """Turn a failure of a user's plug-in into a `PluginError` that names it and the line."""
         try:
             yield
         except (Exception, SystemExit) as error:
-            if isinstance(error, BrainyardError) or name in resolve_name(cls.built_in):
+            if isinstance(error, passing) or name in cls.built_ins():
                 raise
-            problem = f"{type(error).__name__}: {error}"
+            problem = f"{type(error).__name__}: {error}{_users_line(error)}"
             raise PluginError(f"The {cls.kind} {name!r} {failure}: {problem}") from error
 
     @classmethod
     def _entry_point(cls, name: str) -> str:
         references = sorted({each.value for each in entry_points(group=cls.group, name=name)})
         if not references:
+            hint = nearest(name, names) if (names := cls.names()) else "none is installed"
             raise PluginError(
-                f"No {cls.kind} is named {name!r}; {nearest(name, cls.names())} "
-                "A plug-in must be installed, or named as module:Name."
+                f"unknown choice, found {name[:80]!r}; {hint} "
+                f"(a plug-in {cls.kind} must be installed, or named as module:Name)"
             )
         if len(references) > 1:
             raise PluginError(
@@ -94,9 +169,22 @@ class Plugin:
 class TrainerPlugin(Plugin):
     """A `trainer_type`. `factory(context)` returns a `Trainer`; `settings` is `hyperparameters`."""
 
+    on_policy: bool = True  # workers then play one `buffer_size` ahead, and stale steps are dropped
+    needs_groupmates: bool = False  # in its trajectories
+    squashes_actions: bool = False  # with tanh, as in `PolicyNetwork(squashed=True)`
+    takes_reward_function: bool = False  # from `train(reward_functions=...)`
+    max_horizon: int | None = None  # a limit on `time_horizon`
+    summary_freq: int = 50_000  # its default
+    # `exploration(settings, rng)` returns a function from a `Snapshot` to the one that collects.
+    exploration: Factory | None = None
+    # Reasons, by a setting's dotted path. "reward_signals" means every signal but extrinsic.
+    cannot_use: Mapping[str, str] = field(default_factory=dict)
+    check: "Callable[[BehaviorSettings], Iterable[Obstacle]] | None" = None  # for any other rule
+
     kind = "trainer"
     group = "brainyard.trainers"
-    built_in = "trainers.settings.behavior:TRAINERS"
+    built_in = "trainers.settings.built_in:TRAINERS"
+    settings_base = "trainers.settings.behavior:Hyperparameters"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,29 +203,73 @@ class EncoderPlugin(Plugin):
 class RewardSignalPlugin(Plugin):
     """A key of `reward_signals`. `factory(context, network)` returns a `RewardProvider`."""
 
+    ignore_done: bool = False  # bootstrap at an episode's end, so that ending costs no reward
+
     kind = "reward signal"
     group = "brainyard.reward_signals"
-    built_in = "trainers.settings.behavior:REWARD_SIGNALS"
+    built_in = "trainers.settings.built_in:REWARD_SIGNALS"
+    settings_base = "trainers.settings.behavior:RewardSignalSettings"
 
 
 @dataclass(frozen=True, kw_only=True)
 class StatsWriterPlugin(Plugin):
-    """A key of `stats_writers`, whose `factory` returns a callback for each summary."""
+    """A key of `stats_writers`. `factory(settings, run_folder)` returns a `Summarized` callback."""
 
     kind = "statistics writer"
     group = "brainyard.stats_writers"
-    built_in = "trainers.settings.run:STATS_WRITERS"
 
 
-def resolve(factory: str | Callable[..., Any]) -> Callable[..., Any]:
+@dataclass(frozen=True)
+class _Entry:
+    """A plug-in's section with its key, which pydantic does not show to a value's validator."""
+
+    kind: type[Plugin]
+    name: str
+    data: object
+
+    def check(self, info: ValidationInfo) -> Section:
+        return self.kind.check_settings(self.name, self.data, info.context)
+
+
+class PluginSections(Section):
+    """A section whose keys, besides any fields, name plug-ins. A `null` one is left out."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_Entry.check)]]
+
+    plugin: ClassVar[type[Plugin]]
+
+    @classmethod
+    def accepts(cls, key: str) -> bool:
+        """Accept a field, and whatever is or may be the name of a plug-in."""
+        unknowable = ":" in key or not _IMPORTS_ALLOWED.get()
+        return unknowable or key in cls.model_fields or key in cls.plugin.names()
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        """List the installed plug-ins too."""
+        return cls.plugin.names()
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Pair each plug-in's section with its name."""
+        return {
+            key: value if key in cls.model_fields else _Entry(cls.plugin, str(key), value)
+            for key, value in data.items()
+            if key in cls.model_fields or value is not None
+        }
+
+
+def resolve(factory: Factory) -> Callable[..., Any]:
     """Return a class or function, importing it if it is given as `module:Name`."""
-    found: Callable[..., Any] = _import(factory) if isinstance(factory, str) else factory
+    found: Callable[..., Any] = resolve_name(factory) if isinstance(factory, str) else factory
     return found
 
 
-def _import(reference: str, *, from_working_directory: bool = False) -> Any:
-    # A console script, unlike `python -m`, leaves the working directory off the path.
-    if from_working_directory and (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
-    importlib.invalidate_caches()
-    return resolve_name(reference)
+def _users_line(error: BaseException) -> str:
+    """Locate the outermost frame of a traceback that is neither Brainyard's nor Python's."""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("trainers", "pydantic", *sys.stdlib_module_names):
+            return f" (from {frame.f_code.co_filename}, line {line})"
+    return ""

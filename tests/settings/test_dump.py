@@ -3,8 +3,10 @@ import re
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pydantic.json_schema import models_json_schema
 
 from trainers.errors import SettingsError
+from trainers.settings.built_in import TRAINERS
 from trainers.settings.compare import differences
 from trainers.settings.dump import dump_settings
 from trainers.settings.run import RunSettings
@@ -120,9 +122,11 @@ def test_any_value_anywhere_is_read_back_or_refused_by_file_name(load, text, slo
 
 def test_the_reference_describes_every_key(load):
     page = shipped_path("docs/reference/settings.md").read_text(encoding="utf-8")
-    sections = RunSettings.model_json_schema()["$defs"].values()
-    keys = {key for section in sections for key in section["properties"]}
-    assert {key for key in keys | set(RunSettings.model_fields) if f"`{key}`" not in page} == set()
+    models = [RunSettings, *(trainer.settings for trainer in TRAINERS.values())]
+    _, schema = models_json_schema([(model, "validation") for model in models])
+    sections = schema["$defs"].values()
+    keys = {key for section in sections for key in section.get("properties", ())}
+    assert {key for key in keys if f"`{key}`" not in page} == set()
 
 
 def test_the_examples_in_the_reference_load_cleanly(load, caplog):

@@ -8,7 +8,7 @@ import numpy as np
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
-from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.behavior import BehaviorSettings, RewardSignalSettings
 from trainers.specs import Array, BehaviorSpec
 
 
@@ -22,6 +22,7 @@ class TrainerContext(NamedTuple):
     use_xla: bool = True  # false where convolutions would run on a CPU
     stopping: Callable[[], bool] = lambda: False  # a long update should then end soon
     reward_function: Callable[..., object] | None = None  # the user's, for imagined steps
+    signal: RewardSignalSettings | None = None  # a reward signal's own settings, in its factory
 
 
 class Stateful(Protocol):
@@ -31,35 +32,36 @@ class Stateful(Protocol):
         """Copy out the state."""
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `state_dict` returned. Other parts' arrays are there too."""
+        """Restore what `state_dict` returned. Other parts' arrays are there too."""
 
 
 class Trainer(Protocol):
     """Changes a network, a batch of trajectories at a time. Only one thread at a time calls it.
 
-    Its `Ledger` holds the trajectories until there are enough, publishes the policy after each
-    update, undoes an update that went wrong, and gives checkpoints their arrays.
+    Its `TrainerState` buffers trajectories, publishes the policy after each update, undoes an
+    update that went wrong, and supplies checkpoints with their arrays. A plug-in needs only
+    `network`, `update_interval` and `update`, which may return just scalars by TensorBoard tag.
     """
 
     @property
     def network(self) -> PolicyNetwork:
-        """Give the policy, with any critics that another run may start from."""
+        """The policy, with any critics that another run may start from."""
 
     @property
     def parts(self) -> Sequence[Stateful]:
-        """List the rest of what learns, such as optimizers. Their arrays have fixed shapes."""
+        """The rest of what learns, such as optimizers. Their arrays have fixed shapes."""
 
     @property
     def stores(self) -> Sequence[Stateful]:
-        """List what is too large to copy at every update, and is only saved in checkpoints."""
+        """What is too large to copy at every update, and is only saved in checkpoints."""
 
     @property
     def update_interval(self) -> int:
-        """Return the number of steps, padding included, at which the next update starts."""
+        """Buffered steps, padding included, that trigger an update."""
 
     @property
     def normalizes_first(self) -> bool:
-        """Tell whether new observations reach the normalizer before `update`, and not after it.
+        """Whether new observations reach the normalizer before `update`, and not after it.
 
         An on-policy update needs the statistics that its data was played with. Any other should
         train with those that its policy will play with.

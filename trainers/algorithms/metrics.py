@@ -17,7 +17,7 @@ _NONE = np.zeros(0, np.float32)
 
 
 class UpdateMetrics(NamedTuple):
-    """What an update found. A trainer leaves out the arrays that it does not have."""
+    """What an update measured. A trainer leaves out the arrays that it does not have."""
 
     scalars: Mapping[str, float]
     gradients: Mapping[str, Array] = {}
@@ -29,28 +29,28 @@ class UpdateMetrics(NamedTuple):
 def report_update(
     context: TrainerContext,
     network: PolicyNetwork,
-    experience: RolloutBatch,
+    batch: RolloutBatch,
     step: int,
-    findings: UpdateMetrics,
+    metrics: UpdateMetrics,
 ) -> Updated:
-    """Add the weights, the actions and a few camera frames to an update's findings."""
-    scalars = dict(findings.scalars)
-    if findings.gradients:
+    """Add the weights, the actions and a few camera frames to an update's metrics."""
+    scalars = dict(metrics.scalars)
+    if metrics.gradients:
         scalars["Policy/Gradient Norm"] = math.hypot(
-            *map(np.linalg.norm, findings.gradients.values())
+            *map(np.linalg.norm, metrics.gradients.values())
         )
-    sample = experience.observed(np.linspace(0, len(experience.rewards) - 1, FRAMES, dtype=int))
+    sample = batch.observed(np.linspace(0, len(batch.rewards) - 1, FRAMES, dtype=int))
     sensors = enumerate(context.spec.observations)
     return Updated(
         context.behavior,
         step,
         scalars,
         weights=network.read_weights(),
-        gradients=findings.gradients,
-        continuous_actions=experience.continuous,
-        discrete_actions=experience.discrete,
-        advantages=findings.advantages,
-        values=findings.values,
-        returns=findings.returns,
+        gradients=metrics.gradients,
+        continuous_actions=batch.continuous,
+        discrete_actions=batch.discrete,
+        advantages=metrics.advantages,
+        values=metrics.values,
+        returns=metrics.returns,
         images={s.name or f"sensor_{i}": sample[i] for i, s in sensors if s.kind == "image"},
     )

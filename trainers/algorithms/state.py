@@ -6,24 +6,30 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.base import Trainer, TrainerContext
+from trainers.algorithms.base import Stateful, Trainer, TrainerContext
+from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.metrics import UpdateMetrics, report_update
 from trainers.errors import GameError
 from trainers.events import Updated
 from trainers.networks.device import CPU, WIDE, choose_device
 from trainers.networks.export.convert import convert_policy
+from trainers.networks.policy_network import PolicyNetwork
+from trainers.plugins import EncoderPlugin, TrainerPlugin, resolve
 from trainers.rollout.policy import Snapshot
 from trainers.rollout.trajectory import Trajectory
+from trainers.settings.built_in import CLONING_ONLY
 from trainers.specs import Array
 
 logger = logging.getLogger(__name__)
 
 FAILURES_IN_A_ROW = 5
 PRIMING_STEPS = 256
+WITH_CLONING = "trainers.algorithms.imitation.cloning:WithCloning"
 
 
 class TrainerState:
@@ -39,7 +45,7 @@ class TrainerState:
         self._parts = [trainer.network, *trainer.parts]
         self._length = self.network.settings.sequence_length
         self._trajectories: list[Trajectory] = []
-        self._held = self._failures = 0
+        self._buffered_steps = self._failures = 0
         self.snapshot = Snapshot(-1, convert_policy(self.network), {})
         self._publish(self._current_arrays())
 
@@ -63,31 +69,31 @@ class TrainerState:
         self._publish(self._current_arrays())
 
     def saved(self) -> dict[str, Array]:
-        """Give all that a checkpoint must hold. No update may be running."""
+        """Return all that a checkpoint must hold. No update may be running."""
         stored = (store.state_dict().items() for store in self.trainer.stores)
         return self.arrays | {name: array for items in stored for name, array in items}
 
     def add(self, trajectory: Trajectory) -> None:
         """Put a trajectory in the buffer. As in ML-Agents, its padding counts too."""
         self._trajectories.append(trajectory)
-        self._held += math.ceil(trajectory.steps / self._length) * self._length
-        if self._held >= min(PRIMING_STEPS, self.trainer.update_interval):
+        self._buffered_steps += math.ceil(trajectory.steps / self._length) * self._length
+        if self._buffered_steps >= min(PRIMING_STEPS, self.trainer.update_interval):
             self._prime()
 
     @property
     def ready(self) -> bool:
-        """Tell whether the buffer has reached the trainer's quota."""
-        return self._held >= max(self.trainer.update_interval, 1)
+        """Whether the buffer holds enough steps for an update."""
+        return self._buffered_steps >= max(self.trainer.update_interval, 1)
 
     @property
     def is_empty(self) -> bool:
-        """Tell whether the buffer holds no steps."""
+        """Whether the buffer holds no steps."""
         return not self._trajectories
 
     def take(self) -> list[Trajectory]:
         """Empty the buffer, for an update."""
         self._prime()
-        taken, self._trajectories, self._held = self._trajectories, [], 0
+        taken, self._trajectories, self._buffered_steps = self._trajectories, [], 0
         return taken
 
     def compile(self) -> None:
@@ -148,37 +154,65 @@ class TrainerState:
         self.snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
 
 
-TRAINERS = {
-    "ppo": "trainers.algorithms.ppo.trainer:PPOTrainer",
-    "poca": "trainers.algorithms.poca.trainer:POCATrainer",
-    "sac": "trainers.algorithms.sac.trainer:SACTrainer",
-    "ensemble": "trainers.algorithms.ensemble.trainer:EnsembleTrainer",
-}
-CLONING = "trainers.algorithms.imitation.cloning:WithCloning"
-NO_REWARDS = "trainers.algorithms.imitation.cloning:CloningOnlyTrainer"
+class _PluginTrainer:
+    """Fills in the members that a user's trainer leaves out, and names it when it fails."""
+
+    def __init__(self, context: TrainerContext, trainer: Any) -> None:
+        self._context, self._trainer = context, trainer
+        self._name = context.settings.trainer_type
+        declared = context.settings.trainer
+        with TrainerPlugin.blame(self._name, "cannot be built"):
+            self.network: PolicyNetwork = trainer.network
+            self.update_interval = int(trainer.update_interval)
+            self.parts: Sequence[Stateful] = list(getattr(trainer, "parts", ()))
+            self.stores: Sequence[Stateful] = list(getattr(trainer, "stores", ()))
+            self.normalizes_first = getattr(trainer, "normalizes_first", not declared.on_policy)
+            for part in (self.network, *self.parts, *self.stores):
+                part.load_state_dict(part.state_dict())  # fail now, and not at a checkpoint
+            if self.network.squashed != declared.squashes_actions:
+                raise ValueError("squashes_actions differs from its network's squashed")
+
+    def compile(self) -> None:
+        with TrainerPlugin.blame(self._name):
+            if hasattr(self._trainer, "compile"):
+                self._trainer.compile()
+
+    def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
+        with TrainerPlugin.blame(self._name):
+            result = self._trainer.update(trajectories, step)
+            self.update_interval = int(self._trainer.update_interval)
+            if isinstance(result, Updated):
+                return result
+            metrics = UpdateMetrics({tag: float(value) for tag, value in (result or {}).items()})
+        batch = RolloutBatch(trajectories, 1)
+        return report_update(self._context, self.network, batch, step, metrics)
 
 
 def build_trainer(context: TrainerContext, requested_device: str | None = None) -> TrainerState:
-    """Build a trainer and its ledger."""
+    """Build the trainer that the settings name, on the device that suits it."""
     settings, network = context.settings, context.settings.network_settings
     if settings.threaded and max(network.widths) < WIDE:
-        _leave_a_core_to_the_game()
+        _limit_cpu_threads()
     gpus = len(tf.config.list_physical_devices("GPU"))
     device = choose_device(requested_device, gpus, context.spec, network)
     has_images = any(sensor.kind == "image" for sensor in context.spec.observations)
     # On a CPU, XLA's convolutions are several times slower than TensorFlow's.
-    convolves = has_images and network.vis_encode_type != "fully_connected"
+    convolves = has_images and EncoderPlugin.find(network.vis_encode_type).convolves
     context = context._replace(use_xla=not (convolves and device == CPU))
-    rewarded = settings.signals and settings.trainer_type in TRAINERS
-    kind = resolve_name(TRAINERS[settings.trainer_type] if rewarded else NO_REWARDS)
+    name = settings.trainer_type
     with tf.device(device):
-        trainer: Trainer = kind(context)
+        if not settings.signals:
+            trainer: Trainer = resolve(CLONING_ONLY)(context)
+        else:
+            trainer = TrainerPlugin.build(name, context)
+            if name not in TrainerPlugin.built_ins():
+                trainer = _PluginTrainer(context, trainer)
         if settings.behavioral_cloning:
-            trainer = resolve_name(CLONING)(context, trainer)
+            trainer = resolve(WITH_CLONING)(context, trainer)
     return TrainerState(context.behavior, trainer, device)
 
 
-def _leave_a_core_to_the_game() -> None:
-    """Keep small updates from crowding out the game. Only a process's first brain can choose."""
+def _limit_cpu_threads() -> None:
+    """Keep small updates from crowding out the game. Only a process's first behavior can choose."""
     with contextlib.suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(max((os.cpu_count() or 1) - 1, 1))

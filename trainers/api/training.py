@@ -24,6 +24,7 @@ from trainers.runs.stop import StopRequest
 from trainers.runs.summaries import Summaries
 from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.load import check_plugins
 from trainers.settings.run import RunSettings
 from trainers.training.controller import Controller
 from trainers.training.factory import TrainerFactory
@@ -52,10 +53,11 @@ def train(
 
     The game is `env`, which is closed afterwards, or else the one that the settings name.
     `command` and `sources` (the config and curriculum files) go into the run's record.
-    `reward_functions` gives ensemble brains, by name, the reward of an imagined step.
+    `reward_functions` gives ensemble behaviors, by name, the reward of an imagined step.
     """
     with closing_game(env), contextlib.ExitStack() as stack:
-        settings = seeded(_continued(settings)).changed("checkpoint_settings", inference=False)
+        settings = check_plugins(_continued(settings))
+        settings = seeded(settings).changed("checkpoint_settings", inference=False)
         stop = stop or StopRequest()
         _check_workers(settings, env, side_channels)
         folder = stack.enter_context(RunFolder(settings))
@@ -80,13 +82,15 @@ def train(
         importlib.import_module("trainers.training.learner")  # TensorFlow loads while players start
 
         observers: list[Observer] = [record, summaries, EarlyStop(settings, stop)]
-        emit = broadcast(observers, callbacks, Control(stop, summaries))
+        control = Control(stop, summaries)
+        emit = broadcast(observers, callbacks, control)
+        summaries.on_summary = broadcast([], callbacks, control)
         self_play = SelfPlayCollector(collector, settings, saved)
         folder.restored, saved = None, {}  # or a replay buffer would be held twice
 
         def checkpoint() -> Checkpoint:
-            brains = factory.states(record.model_metadata(), curriculum.lesson_start)
-            return Checkpoint(self_play.add_to(brains), curriculum.state())
+            states = factory.states(record.model_metadata(), curriculum.lesson_start)
+            return Checkpoint(self_play.add_to(states), curriculum.state())
 
         Controller(settings, self_play, factory, curriculum, folder, emit, checkpoint).run(stop)
     return Run(folder.path)

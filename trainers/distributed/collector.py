@@ -19,8 +19,8 @@ from trainers.settings.parameters import Sampler
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
 
-LONGEST_LAG = 4  # updates between asking for a round and reading it, for an on-policy brain
-REPLAY_STEPS = 1024  # in flight, for a brain that learns from a replay buffer
+LONGEST_LAG = 4  # updates between asking for a round and reading it, for an on-policy behavior
+REPLAY_STEPS = 1024  # in flight, for a behavior that learns from a replay buffer
 
 
 class RemoteCollector:
@@ -35,10 +35,13 @@ class RemoteCollector:
         self.package_version: str | None = None
         self._settings, self._workers = settings, settings.env_settings.workers
         self._arrived: set[str] = set()
-        self._versions: dict[str, int] = {}  # of the on-policy brains
+        self._versions: dict[str, int] = {}  # of the on-policy behaviors
         self._resets = 0
         self._bad_entries: Counter[str] = Counter()
-        self._crew = WorkerPool(settings, log_dir)
+        # Workers only act, so they get no settings that would have them import a plug-in.
+        training = ("behaviors", "default_settings", "stats_writers")
+        for_workers = {key: value for key, value in settings if key not in training}
+        self._pool = WorkerPool(RunSettings(**for_workers), log_dir)
 
     def add_behavior(
         self,
@@ -47,16 +50,16 @@ class RemoteCollector:
         policy: Policy,
         trajectory_spec: TrajectorySpec | None = None,
     ) -> None:
-        """Give a behavior its actor on every worker, each of which checks `spec` for itself."""
+        """Start an actor for a behavior on every worker, each of which checks `spec` for itself."""
         own, in_flight = trajectory_spec and self._settings.for_behavior(behavior), REPLAY_STEPS
-        if own and own.trainer_type in ("ppo", "poca"):
+        if own and own.trainer.on_policy:
             self._versions[behavior], in_flight = policy.version, own.hyperparameters.buffer_size
         batch = in_flight // (ROUNDS_AHEAD * self._workers)
         if trajectory_spec and trajectory_spec.steps_left:
             trajectory_spec = trajectory_spec._replace(
                 steps_left=math.ceil(trajectory_spec.steps_left / self._workers)
             )
-        self._crew.order(
+        self._pool.order(
             WorkerCommands(
                 roles={behavior: BehaviorConfig(spec, _shared(policy), trajectory_spec, batch)}
             )
@@ -66,29 +69,31 @@ class RemoteCollector:
         """Have a behavior, or one team of it, act with another policy from the next round on."""
         if behavior in self._versions:
             self._versions[behavior] = max(self._versions[behavior], policy.version)
-        self._crew.order(WorkerCommands(policies={(behavior, team): _shared(policy)}))
+        self._pool.order(WorkerCommands(policies={(behavior, team): _shared(policy)}))
 
     def stop_storing(self, behavior: str) -> None:
         """Let a behavior go on acting, with no trajectories after those already on their way."""
-        self._crew.order(WorkerCommands(done={behavior}))
+        self._pool.order(WorkerCommands(done={behavior}))
 
     def set_parameters(self, parameters: Mapping[str, Sampler], stage: int) -> None:
         """Send parameters to all players. Episodes that begin under them carry `stage`."""
-        self._crew.order(WorkerCommands(parameters=dict(parameters), stage=stage))
+        self._pool.order(WorkerCommands(parameters=dict(parameters), stage=stage))
 
     def reset(self) -> None:
         """Restart all episodes. Those that end before a worker hears of it count as none."""
         self._resets += 1
-        self._crew.order(WorkerCommands(reset=True))
+        self._pool.order(WorkerCommands(reset=True))
 
     def collect(self) -> CollectResult:
         """Gather every round that has been played, waiting a moment at most for the first."""
         collected = CollectResult()
-        for link, report, asked in self._crew.rounds(Timestamp(dict(self._versions), self._resets)):
-            self._account(link, report)
-            self._sift(report.collected, asked)
+        for worker, report, asked in self._pool.rounds(
+            Timestamp(dict(self._versions), self._resets)
+        ):
+            self._record_totals(worker, report)
+            self._drop_stale(report.collected, asked)
             collected.extend(report.collected)
-        collected.abandoned += self._crew.replace_lost()
+        collected.abandoned += self._pool.replace_lost()
         return collected
 
     def report_bad_values(self) -> None:
@@ -97,19 +102,21 @@ class RemoteCollector:
 
     def close(self) -> None:
         """End the workers and their players."""
-        self._crew.close()
+        self._pool.close()
 
-    def _account(self, link: WorkerHandle, report: WorkerResult) -> None:
-        before, link.latest = link.latest or WorkerResult(report.node), report
+    def _record_totals(self, worker: WorkerHandle, report: WorkerResult) -> None:
+        before, worker.latest = worker.latest or WorkerResult(report.node), report
         for name, total in report.seconds.items():
             self.seconds[name] += (total - before.seconds.get(name, 0)) / self._workers
         self._bad_entries.update(report.bad_entries)
         self._bad_entries.subtract(before.bad_entries)
         self.package_version = self.package_version or report.package_version
-        link.open_episodes.update(report.collected.begun)
-        link.open_episodes.difference_update(report.collected.finished, report.collected.abandoned)
+        worker.open_episodes.update(report.collected.begun)
+        worker.open_episodes.difference_update(
+            report.collected.finished, report.collected.abandoned
+        )
 
-    def _sift(self, collected: CollectResult, asked: Timestamp) -> None:
+    def _drop_stale(self, collected: CollectResult, asked: Timestamp) -> None:
         """Take out of a round what the learner has heard already, or has left too far behind."""
         collected.new_behaviors = [
             each for each in collected.new_behaviors if each.behavior not in self._arrived

@@ -74,14 +74,34 @@ class Section(BaseModel):
 
     @classmethod
     def leaves_unset(cls, key: str, value: object) -> bool:
-        """Tell whether this is a `null` that means "not given" rather than "off"."""
+        """Return whether this is a `null` that means "not given" rather than "off"."""
         field = cls.model_fields.get(key)
         return value is None and field is not None and type(None) not in get_args(field.annotation)
 
     @classmethod
+    def accepts(cls, key: str) -> bool:
+        """Return whether the key is valid in this section."""
+        return key in cls.model_fields
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        """List the keys to suggest in place of an unknown one."""
+        return list(cls.model_fields)
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Return the accepted keys and values in the form that pydantic is to validate."""
+        return data
+
+    @classmethod
     def marks(cls, key: str) -> list[object]:
         """List the marks, such as `OURS`, on one of the settings."""
-        return cls.model_fields[key].metadata
+        return cls.model_fields[key].metadata if key in cls.model_fields else []
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether any part belongs to a plug-in that was not imported to check it."""
+        return any(isinstance(value, Section) and value.is_unchecked for _, value in self)
 
     def walk(self) -> Iterator[tuple[tuple[str, ...], list[object], Any]]:
         """Yield the path, marks and value of every setting here and in nested sections."""
@@ -93,9 +113,9 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _screen(cls, data: object, info: ValidationInfo) -> object:
-        """Drop empty keys. When reading a file, the context is its `Report`."""
+    def _filter_keys(cls, data: object, info: ValidationInfo) -> object:
+        """Drop empty keys. When reading a file, the context is its `Diagnostics`."""
         if not isinstance(data, dict):
             return data
         given = {key: value for key, value in data.items() if not cls.leaves_unset(key, value)}
-        return given if info.context is None else info.context.screen(cls, given)
+        return cls.prepare(given if info.context is None else info.context.filter_keys(cls, given))

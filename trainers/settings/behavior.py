@@ -1,10 +1,11 @@
-"""The settings of one brain."""
+"""The settings of one behavior."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from trainers.errors import SettingsError
+from trainers.plugins import PluginSections, RewardSignalPlugin, TrainerPlugin
 from trainers.settings.base import (
     OURS,
     Count,
@@ -12,6 +13,7 @@ from trainers.settings.base import (
     Integer,
     PathText,
     Section,
+    Text,
     ValidRange,
     Weight,
 )
@@ -30,15 +32,18 @@ from trainers.settings.network import (
 Schedule = Literal["linear", "constant"]
 Limit = Annotated[float | None, OURS, Field(gt=0)]
 
-ENSEMBLE_HORIZON = 20
 
-
-class OnPolicyHyperparameters(Section):
-    """POCA's hyperparameters, which PPO has too."""
+class Hyperparameters(Section):
+    """The hyperparameters that every trainer has. Each trainer's own model extends these."""
 
     batch_size: Batch = 1024
     buffer_size: Count = 10240
     learning_rate: Weight = 3e-4
+
+
+class OnPolicyHyperparameters(Hyperparameters):
+    """POCA's hyperparameters, which PPO has too."""
+
     beta: float = 5e-3
     epsilon: Weight = 0.2
     lambd: Fraction = 0.95
@@ -99,12 +104,11 @@ class EnsembleHyperparameters(PPOHyperparameters):
         return self
 
 
-class SACHyperparameters(Section):
+class SACHyperparameters(Hyperparameters):
     """SAC's hyperparameters."""
 
     batch_size: Batch = 128
     buffer_size: Count = 50_000
-    learning_rate: Weight = 3e-4
     learning_rate_schedule: Schedule = "constant"
     buffer_init_steps: Integer = 0
     tau: Fraction = 0.005
@@ -116,23 +120,6 @@ class SACHyperparameters(Section):
     )
 
 
-Hyperparameters = (
-    EnsembleHyperparameters | PPOHyperparameters | OnPolicyHyperparameters | SACHyperparameters
-)
-
-HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
-    "ppo": PPOHyperparameters,
-    "sac": SACHyperparameters,
-    "poca": OnPolicyHyperparameters,
-    "ensemble": EnsembleHyperparameters,
-}
-
-
-def hyperparameters_of(trainer_type: object) -> type[Hyperparameters]:
-    """Give a trainer's kind of hyperparameters. The cloning trainers of old files use PPO's."""
-    return HYPERPARAMETERS.get(str(trainer_type), PPOHyperparameters)
-
-
 class RewardSignalSettings(Section):
     """The discount and weight of one source of reward."""
 
@@ -142,7 +129,7 @@ class RewardSignalSettings(Section):
 
 
 class CuriositySettings(RewardSignalSettings):
-    """A reward for surprise, from a model that learns beside the policy."""
+    """A reward for prediction error, by the intrinsic curiosity module (ICM)."""
 
     learning_rate: Weight = 3e-4
     encoding_size: Width | None = None
@@ -170,8 +157,10 @@ class GAILSettings(CuriositySettings):
     demo_path: PathText
 
 
-class RewardSignals(Section):
-    """The sources of reward that a brain learns from."""
+class RewardSignals(PluginSections):
+    """The sources of reward that a behavior learns from. Any other key names a plug-in."""
+
+    plugin = RewardSignalPlugin
 
     extrinsic: RewardSignalSettings | None = None
     curiosity: CuriositySettings | None = None
@@ -180,7 +169,7 @@ class RewardSignals(Section):
 
 
 class SelfPlaySettings(Section):
-    """Training against earlier copies of the same brain."""
+    """Training against earlier copies of the same behavior."""
 
     lenient = True
 
@@ -206,19 +195,21 @@ class BehavioralCloningSettings(Section):
     batch_size: Annotated[Integer | None, ValidRange(0), Field(le=MAX_BATCH)] = None
 
 
-class BehaviorSettings(Section):
-    """Everything that one brain's trainer needs."""
+def _summary_freq(trainer_type: str | None) -> int:
+    return (TrainerPlugin.find_if_allowed(trainer_type or "ppo") or TrainerPlugin).summary_freq
 
-    trainer_type: Literal["ppo", "sac", "poca", "ensemble", "offline_bc", "online_bc"] = "ppo"
-    hyperparameters: Hyperparameters = Field(default={}, validate_default=True)
+
+class BehaviorSettings(Section):
+    """Everything that one behavior's trainer needs."""
+
+    trainer_type: Text = "ppo"
+    hyperparameters: SerializeAsAny[Hyperparameters] = Field(default={}, validate_default=True)
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignalSettings())
     init_path: PathText | None = None
     max_steps: Count = 500_000
     time_horizon: Count = 64
-    summary_freq: Count = Field(
-        default_factory=lambda s: 1000 if s.get("trainer_type") == "ensemble" else 50_000
-    )
+    summary_freq: Count = Field(default_factory=lambda s: _summary_freq(s.get("trainer_type")))
     keep_checkpoints: Integer = 5
     even_checkpoints: bool = False
     checkpoint_interval: Count = Field(default=500_000, validate_default=True)
@@ -230,33 +221,34 @@ class BehaviorSettings(Section):
     stop_plateau: Annotated[Integer | None, OURS, ValidRange(1)] = None
 
     @property
+    def trainer(self) -> TrainerPlugin:
+        """The trainer's declaration, with its traits. This imports a plug-in."""
+        return TrainerPlugin.find(self.trainer_type)
+
+    @property
     def signals(self) -> dict[str, RewardSignalSettings]:
-        """Give the reward signals that have any strength, by name."""
-        return {name: signal for name, signal in self.reward_signals if signal and signal.strength}
+        """The reward signals that have any strength, by name."""
+        signals = self.reward_signals  # an unchecked plug-in's may have no `strength`
+        return {name: each for name, each in signals if each and getattr(each, "strength", 1)}
 
     @property
     def ppo(self) -> PPOHyperparameters:
-        """Give the hyperparameters of a behavior that trains with PPO."""
+        """The hyperparameters of a behavior that trains with PPO."""
         if not isinstance(self.hyperparameters, PPOHyperparameters):
             raise SettingsError(f"A {self.trainer_type} behavior has no PPO hyperparameters.")
         return self.hyperparameters
 
     @property
     def ensemble(self) -> EnsembleHyperparameters:
-        """Give the hyperparameters of a behavior that trains with a model ensemble."""
+        """The hyperparameters of a behavior that trains with a model ensemble."""
         if not isinstance(self.hyperparameters, EnsembleHyperparameters):
             raise SettingsError(f"A {self.trainer_type} behavior has no model ensemble.")
         return self.hyperparameters
 
     @property
     def horizon(self) -> int:
-        """Give the most steps in a trajectory.
-
-        An ensemble's models learn from single steps, so a long one would only delay its rounds.
-        """
-        if self.trainer_type == "ensemble":
-            return min(self.time_horizon, ENSEMBLE_HORIZON)
-        return self.time_horizon
+        """The most steps in a trajectory."""
+        return min(self.time_horizon, self.trainer.max_horizon or self.time_horizon)
 
     def in_decisions(self, factor: int) -> Self:
         """Count steps in decisions, given how many agents decide in one exchange."""
@@ -271,13 +263,18 @@ class BehaviorSettings(Section):
             scaled["behavioral_cloning"] = dict(cloning) | {"steps": cloning.steps * factor}
         return self.model_validate(dict(self) | scaled | {"step_unit": "decisions"})
 
-    @field_validator("hyperparameters", mode="before")
+    @field_validator("trainer_type")
     @classmethod
-    def _match_the_trainer(cls, value: object, info: ValidationInfo) -> Hyperparameters:
+    def _find_the_trainer(cls, name: str) -> str:
+        TrainerPlugin.find_if_allowed(name)
+        return name
+
+    @field_validator("hyperparameters", mode="plain")
+    @classmethod
+    def _match_the_trainer(cls, value: object, info: ValidationInfo) -> Section:
         if "trainer_type" not in info.data:  # it is wrong, so its keys are not known
-            return PPOHyperparameters()
-        kind = hyperparameters_of(info.data["trainer_type"])
-        return kind.model_validate(value, context=info.context)
+            return Hyperparameters()
+        return TrainerPlugin.check_settings(info.data["trainer_type"], value, info.context)
 
     @field_validator("checkpoint_interval")
     @classmethod

@@ -10,8 +10,10 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from trainers.errors import SettingsError
+from trainers.plugins import PluginError
 from trainers.settings.base import Section
-from trainers.settings.behavior import HYPERPARAMETERS
+from trainers.settings.behavior import Hyperparameters
+from trainers.settings.built_in import CLONING_ONLY, TRAINERS
 from trainers.settings.hints import nearest
 from trainers.settings.keys import COMMAND_LINE, Data, Key, place, trace
 from trainers.settings.run import RunSettings
@@ -103,14 +105,14 @@ class Diagnostics:
                     self.error(where, _explain(problem))
             return None
 
-    def screen(self, kind: type[Section], data: Data) -> Data:
+    def filter_keys(self, kind: type[Section], data: Data) -> Data:
         """Report and remove a section's stray keys, and round down counts as ML-Agents does."""
         kept = {}
         for key, value in data.items():
             field = kind.model_fields.get(key)
-            if field is None:
+            if not kind.accepts(str(key)):
                 self._stray(kind, key, value)
-            elif field.annotation is int and _fractional(value):
+            elif field and field.annotation is int and _fractional(value):
                 self.warn(key, f"should be a whole number, {found(value)}; using {int(value)}")
                 kept[key] = int(value)
             else:
@@ -118,9 +120,13 @@ class Diagnostics:
         return kept
 
     def _stray(self, kind: type[Section], key: str, value: object) -> None:
-        hint = advice(key, kind.model_fields)
-        trainers = [name for name, other in HYPERPARAMETERS.items() if key in other.model_fields]
-        if trainers and kind in HYPERPARAMETERS.values():
+        hint = advice(key, kind.known_keys())
+        trainers = [
+            name
+            for name, trainer in TRAINERS.items()
+            if key in trainer.settings.model_fields and trainer.factory != CLONING_ONLY
+        ]
+        if trainers and issubclass(kind, Hyperparameters):
             hint = f"it is for trainer_type {' or '.join(trainers)}"
         if kind is RunSettings and isinstance(value, dict) and "hyperparameters" in value:
             hint = "a behavior's section belongs under behaviors"
@@ -150,6 +156,8 @@ def _missing(where: str, problem: ErrorDetails) -> str:
 def _explain(problem: ErrorDetails) -> str:
     """Put one of pydantic's errors in the words of a config file."""
     value = problem["input"]
+    if isinstance(error := problem.get("ctx", {}).get("error"), PluginError):
+        return str(error)
     if problem["type"] == "literal_error":
         choices = re.findall(r"'(\w+)'", problem["ctx"]["expected"])
         return f"unknown choice, {found(value)}; {nearest(str(value), choices)}"
@@ -167,14 +175,16 @@ def advice(key: str, valid: Collection[str]) -> str:
         return f"it is an old key; today's is {SUCCESSORS[key]}"
     if key in _HOMES:
         return f"it belongs {_HOMES[key]}"
-    return nearest(key, valid)
+    return nearest(key, valid) if valid else "none is known here"
 
 
 def _sections(annotation: object) -> Iterator[type[Section]]:
     """Yield the sections that a type is made of."""
     for part in get_args(annotation):
         yield from _sections(part)
-    if isinstance(annotation, type) and issubclass(annotation, Section):
+    if annotation is Hyperparameters:
+        yield from (trainer.settings for trainer in TRAINERS.values())
+    elif isinstance(annotation, type) and issubclass(annotation, Section):
         yield annotation
 
 

@@ -26,20 +26,22 @@ def dump_settings(settings: RunSettings) -> str:
         for written, lesson in zip(lessons, parameter.curriculum, strict=True):
             if lesson.completion_criteria is not None:
                 _prune(written["completion_criteria"], lesson.completion_criteria, None)
+    if not data["stats_writers"]:
+        del data["stats_writers"]
     return yaml.safe_dump(data, sort_keys=False)
 
 
 def _prune(data: dict[str, Any], section: Section, inherited: Section | None) -> None:
     """Remove from a section's data what ML-Agents would refuse and a reader can do without."""
+    if isinstance(section, RewardSignals):
+        data |= {key: dict(SWITCHED_OFF) for key, on in inherited or () if on and not data.get(key)}
+        for key in [key for key in data if data[key] is None]:
+            del data[key]
     for key, value in section:
-        below = getattr(inherited, key, None)
+        if key not in type(section).model_fields:
+            continue  # a plug-in's section is kept whole, to read the same without the plug-in
         if isinstance(value, Section):
-            _prune(data[key], value, below)
-        elif isinstance(section, RewardSignals):
-            if below is None:
-                del data[key]
-            else:
-                data[key] = dict(SWITCHED_OFF)
+            _prune(data[key], value, getattr(inherited, key, None))
         elif OURS in section.marks(key):
             unset = type(section).model_fields[key].get_default(call_default_factory=True)
             if value == unset == getattr(inherited, key, unset):

@@ -22,6 +22,16 @@ class Key(str):
         return key
 
 
+def mark_keys(value: object, source: str, path: tuple[str, ...] = ()) -> object:
+    """Copy a value that is from no file, marking its keys as found in `source`."""
+    if isinstance(value, dict):
+        keys = {name: Key(str(name), source, (*path, str(name))) for name in value}
+        return {key: mark_keys(value[name], source, key.path) for name, key in keys.items()}
+    if isinstance(value, list | tuple):
+        return [mark_keys(item, source, (*path, str(index))) for index, item in enumerate(value)]
+    return value
+
+
 def place(key: str) -> str:
     """Say where a key is, as in `ball.yaml:7: behaviors.Ball.max_steps`."""
     if not isinstance(key, Key):
@@ -30,7 +40,7 @@ def place(key: str) -> str:
 
 
 def renamed(key: str, name: str) -> str:
-    """Give a key another name, while messages still point to what the user wrote."""
+    """Rename a key, while messages still point to what the user wrote."""
     return Key(name, key.source, key.path) if isinstance(key, Key) else name
 
 

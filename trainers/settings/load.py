@@ -1,13 +1,14 @@
-"""The one door through which files and flags become settings."""
+"""Load settings from config files and flags."""
 
 import logging
 from collections.abc import Collection, Sequence
 from itertools import chain
 from pathlib import Path
 
+from trainers.plugins import allow_imports
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import read_file
-from trainers.settings.keys import Data, place, written
+from trainers.settings.keys import Data, mark_keys, place, written
 from trainers.settings.legacy import curricula
 from trainers.settings.legacy.flat import convert_flat, is_flat
 from trainers.settings.overrides import Override, apply_override
@@ -29,6 +30,8 @@ def load_settings(
     """Read a config of any generation, with its curriculum, samplers and overrides.
 
     Warnings are logged unless `quiet`. One `SettingsError` lists every error.
+    Plug-ins are imported to check their settings, unless the config is a stored run's or the
+    settings are for playing. `check_plugins` then does it, if they are to train after all.
     """
     report = Diagnostics()
     data = read_file(Path(config), report) if config else {}
@@ -47,7 +50,8 @@ def load_settings(
     data["environment_parameters"] = _gather_parameters(data, curriculum, sampler, report)
     for override in overrides:
         data = apply_override(data, override, report)
-    settings = _build(data, complete, report)
+    with allow_imports(not (_is_stored(config) or _is_for_playing(data))):
+        settings = _build(data, complete, report)
     if settings is not None:
         settings = _settle_start(settings, overrides, report)
 
@@ -57,9 +61,37 @@ def load_settings(
     if settings is None or report.errors:
         raise report.failure()
     if config and (words := settings.env_settings.env_args):
-        real = tuple(Secrets.around(config).reveal(words))
-        settings = settings.changed("env_settings", env_args=real)
+        revealed = tuple(Secrets.around(config).reveal(words))
+        settings = settings.changed("env_settings", env_args=revealed)
     return settings
+
+
+def check_plugins(settings: RunSettings) -> RunSettings:
+    """Import the plug-ins whose settings are still unchecked, and check those for training."""
+    sections = [settings, *settings.behaviors.values()]
+    if not any(section.is_unchecked for section in sections):
+        return settings
+    keys, report = {"default_settings", "behaviors", "stats_writers"}, Diagnostics()
+    with allow_imports():
+        data = mark_keys(settings.model_dump(include=keys), "the run's settings")
+        checked = report.build(RunSettings, "settings", data)
+    if checked is None or report.errors:
+        raise report.failure()
+    return settings.model_copy(update={key: getattr(checked, key) for key in keys})
+
+
+def _is_stored(config: Path | None) -> bool:
+    """Return whether a config is a run's own, or a copy that a run keeps."""
+    if config is None:
+        return False
+    path = Path(config).absolute()
+    in_a_run = any((folder / "run.json").exists() for folder in path.parents)
+    return in_a_run or path.name == "configuration.yaml"
+
+
+def _is_for_playing(data: Data) -> bool:
+    start = data.get("checkpoint_settings")
+    return isinstance(start, dict) and start.get("inference") in (True, "true")
 
 
 def _take(data: Data, name: str, report: Diagnostics) -> Data:

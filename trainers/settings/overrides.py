@@ -8,7 +8,7 @@ from trainers.errors import SettingsError
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import MAX_DEPTH, parse_yaml
 from trainers.settings.hints import nearest
-from trainers.settings.keys import COMMAND_LINE, Data, Key, written
+from trainers.settings.keys import COMMAND_LINE, Data, Key, mark_keys, written
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
 
@@ -44,7 +44,7 @@ def apply_override(data: Data, override: Override, report: Diagnostics) -> Data:
     """Return settings in today's layout with one override written into them."""
     path = override.path
     keys = [Key(name, COMMAND_LINE, path[: depth + 1]) for depth, name in enumerate(path)]
-    value = _typed(override.value, path)
+    value = mark_keys(override.value, COMMAND_LINE, path)
     targets: list[Sequence[str]] = [keys]
     if path[0] == "behaviors" and len(path) > 1:
         behaviors = report.section(keys[0], data.get("behaviors"))
@@ -78,13 +78,3 @@ def _with(parent: object, keys: Sequence[str], value: object, report: Diagnostic
     if not rest:  # the old key goes too, so that a message about the value names the flag
         section = {key if old == key else old: item for old, item in section.items()}
     return section | {key: _with(section.get(key), rest, value, report)}
-
-
-def _typed(value: object, path: tuple[str, ...]) -> object:
-    """Copy a value, marking its keys as typed on the command line."""
-    if isinstance(value, dict):
-        keys = {name: Key(str(name), COMMAND_LINE, (*path, str(name))) for name in value}
-        return {key: _typed(value[name], key.path) for name, key in keys.items()}
-    if isinstance(value, list | tuple):
-        return [_typed(item, (*path, str(index))) for index, item in enumerate(value)]
-    return value

@@ -2,8 +2,11 @@
 
 from collections.abc import Collection
 
+from pydantic import ValidationError
+
+from trainers.plugins import PluginError, TrainerPlugin, UncheckedSection
 from trainers.settings.base import Section
-from trainers.settings.behavior import BehaviorSettings, RewardSignals, hyperparameters_of
+from trainers.settings.behavior import BehaviorSettings, RewardSignals
 from trainers.settings.diagnostics import Diagnostics, found
 from trainers.settings.hints import nearest
 from trainers.settings.keys import Data, renamed, trace, written
@@ -50,12 +53,22 @@ def resolve_behaviors(
 
 def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
     """Merge a behavior over the defaults, of which another trainer takes only what it can use."""
-    kind = hyperparameters_of(section.get("trainer_type") or default.trainer_type)
-    if type(default.hyperparameters) is not kind:
+    name = str(section.get("trainer_type") or default.trainer_type)
+    try:
+        trainer = TrainerPlugin.find_if_allowed(name)
+    except PluginError:  # building the behavior reports it
+        trainer = None
+    kind = trainer.settings if trainer else UncheckedSection
+    if name != default.trainer_type and not (trainer and type(default.hyperparameters) is kind):
         given = default.hyperparameters.model_dump(
             include=set(kind.model_fields), exclude_unset=True
         )
-        default = default.model_copy(update={"hyperparameters": kind.model_validate(given)})
+        try:
+            inherited = kind.model_validate(given)
+        except ValidationError:  # the behavior may yet supply what a plug-in requires
+            inherited = UncheckedSection(**given)
+            section = section | {"hyperparameters": section.get("hyperparameters") or {}}
+        default = default.model_copy(update={"hyperparameters": inherited})
     return _merge(default, section)
 
 
@@ -97,15 +110,15 @@ def _check_gates(
     name: str, entry: Data, parameter: ParameterSettings, data: Data, report: Diagnostics
 ) -> None:
     behaviors = data["behaviors"]
-    strangers: set[str] = set()
+    unknown: set[str] = set()
     for index, lesson in enumerate(parameter.curriculum):
         if (gate := lesson.completion_criteria) is None:
             continue
         path = ("curriculum", index, "completion_criteria")
         if index == len(parameter.curriculum) - 1:
             report.warn(trace(entry, path, name), "the last lesson never ends, so this is ignored")
-        if behaviors and gate.behavior not in {*behaviors, *strangers, EVERY_BEHAVIOR}:
-            strangers.add(gate.behavior)
+        if behaviors and gate.behavior not in {*behaviors, *unknown, EVERY_BEHAVIOR}:
+            unknown.add(gate.behavior)
             report.warn(
                 trace(entry, (*path, "behavior"), name),
                 f"the config has no such behavior, {found(gate.behavior)}, and the lesson ends "

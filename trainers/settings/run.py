@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from trainers.errors import SettingsError
+from trainers.plugins import PluginSections, StatsWriterPlugin
 from trainers.settings.base import OURS, Float32, Int32, Integer, PathText, Section, Text
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import ParameterSettings
@@ -46,7 +47,7 @@ class EnvSettings(Section):
 
     @property
     def on_cluster(self) -> bool:
-        """Tell whether `ray_address` names a Ray that is not ours to start."""
+        """Whether `ray_address` names a Ray that is not ours to start."""
         return self.ray_address not in (None, "local")
 
 
@@ -87,6 +88,12 @@ class TorchSettings(Section):
     device: Text | None = None
 
 
+class StatsWriters(PluginSections):
+    """The statistics writers that get each summary, by name, with their settings."""
+
+    plugin = StatsWriterPlugin
+
+
 class RunSettings(Section):
     """A config file, its curricula and the flags, resolved."""
 
@@ -97,6 +104,7 @@ class RunSettings(Section):
     engine_settings: EngineSettings = EngineSettings()
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
     torch_settings: TorchSettings = TorchSettings()
+    stats_writers: StatsWriters = StatsWriters()
     debug: bool = False
 
     def changed(self, section: str, **values: object) -> "RunSettings":

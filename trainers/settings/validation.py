@@ -1,8 +1,10 @@
 """Settings that are well formed, but that a behavior cannot train with."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
+from trainers.plugins import TrainerPlugin
 from trainers.settings.base import ValidRange
 from trainers.settings.behavior import BehaviorSettings
 
@@ -18,12 +20,14 @@ class Obstacle(NamedTuple):
 
 def obstacles(behavior: BehaviorSettings) -> list[Obstacle]:
     """List everything that keeps this behavior from training."""
-    if behavior.trainer_type == "online_bc":
-        return [Obstacle(("trainer_type",), LIVE_CLONING)]
-    found = [*_out_of_range(behavior), *_at_odds(behavior)]
-    if behavior.trainer_type == "ensemble":
-        found += _beyond_an_ensemble(behavior)
-    return found
+    if behavior.is_unchecked:
+        return []
+    with TrainerPlugin.blame(behavior.trainer_type, "cannot check its settings"):
+        check = behavior.trainer.check
+        declared = [*_unusable(behavior), *(check(behavior) if check else ())]
+    if refusal := [each for each in declared if each.path == ("trainer_type",)]:
+        return refusal  # the trainer itself is refused, so nothing else is worth mending
+    return [*_out_of_range(behavior), *_conflicts(behavior), *declared]
 
 
 def _out_of_range(behavior: BehaviorSettings) -> Iterator[Obstacle]:
@@ -36,19 +40,13 @@ def _out_of_range(behavior: BehaviorSettings) -> Iterator[Obstacle]:
                     yield Obstacle(path, f"should be at most {mark.most}, found {value}")
 
 
-def _at_odds(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+def _conflicts(behavior: BehaviorSettings) -> Iterator[Obstacle]:
     batch, buffer = behavior.hyperparameters.batch_size, behavior.hyperparameters.buffer_size
     if batch > buffer:
         yield Obstacle(
             ("hyperparameters", "batch_size"),
             f"should be at most buffer_size ({buffer}), found {batch}",
         )
-    periods = ["steps_per_update"]
-    if behavior.signals.keys() - {"extrinsic"}:
-        periods.append("reward_signal_steps_per_update")
-    for key in periods:
-        if getattr(behavior.hyperparameters, key, None) == 0:
-            yield Obstacle(("hyperparameters", key), "should be more than 0")
     memory = behavior.network_settings.memory
     if memory is not None and memory.sequence_length > batch:
         yield Obstacle(
@@ -65,26 +63,12 @@ def _at_odds(behavior: BehaviorSettings) -> Iterator[Obstacle]:
         )
 
 
-def _beyond_an_ensemble(behavior: BehaviorSettings) -> Iterator[Obstacle]:
-    def refused(reason: str, *path: str) -> Obstacle:
-        return Obstacle(path, f"not with trainer_type ensemble, {reason}")
-
-    own = behavior.ensemble
-    if behavior.network_settings.memory:
-        reason = "whose models predict from one observation, with no history"
-        yield refused(reason, "network_settings", "memory")
-    if behavior.self_play:
-        yield refused("whose models would be wrong after each change of opponent", "self_play")
-    if behavior.behavioral_cloning:
-        yield refused("as it would change a policy that the models chose", "behavioral_cloning")
-    for name in behavior.signals:
-        if name != "extrinsic":
-            yield refused("which imagines only the game's own reward", "reward_signals", name)
-    if own.shared_critic:
-        reason = "which takes back a policy's updates and keeps the critic's"
-        yield refused(reason, "hyperparameters", "shared_critic")
-    if own.store_size < (least := max(own.steps_per_round, 10 * behavior.horizon)):
-        yield Obstacle(
-            ("hyperparameters", "store_size"),
-            f"should hold a round and ten trajectories ({least}), found {own.store_size}",
-        )
+def _unusable(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+    """Yield the settings that are on, although the trainer declares that it cannot use them."""
+    for dotted, reason in behavior.trainer.cannot_use.items():
+        if dotted == "reward_signals":
+            paths = [[dotted, name] for name in behavior.signals if name != "extrinsic"]
+        else:
+            paths = [dotted.split(".")] if attrgetter(dotted)(behavior) else []
+        for path in paths:
+            yield Obstacle(tuple(path), f"not with trainer_type {behavior.trainer_type}, {reason}")

@@ -1,4 +1,4 @@
-"""All the brains of a training run, each made when its behavior first appears."""
+"""The learners of a training run, each made when its behavior first appears."""
 
 import contextlib
 import logging
@@ -16,9 +16,16 @@ from trainers.rollout.model_files import brain_seeds, load_models
 from trainers.rollout.policy import Policy
 from trainers.rollout.trajectory import NewBehavior, TrajectorySpec
 from trainers.runs.state import BrainState
-from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.behavior import BehavioralCloningSettings, BehaviorSettings, GAILSettings
+from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
-from trainers.training.restore import changes, check_resumable, initial_brain, initial_run
+from trainers.training.restore import (
+    changes,
+    check_resumable,
+    describe_transfer,
+    initial_run,
+    initial_state,
+)
 
 if TYPE_CHECKING:
     from trainers.training.learner import Learner
@@ -27,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 class StartedBehavior(NamedTuple):
-    """A brain that is ready to play."""
+    """A behavior that is ready to play."""
 
     event: BrainStarted
     policy: Policy
@@ -59,7 +66,7 @@ class TrainerFactory:
         self._seen: set[str] = set()
         self._models = load_models(settings, {})
         self._initial_run = None
-        # A run that has brains of its own must not be held up because its origin is gone.
+        # A run that has checkpoints of its own must not be held up because its origin is gone.
         with contextlib.suppress(BrainyardError) if saved else contextlib.nullcontext():
             self._initial_run = initial_run(settings.checkpoint_settings)
         for behavior, state in saved.items():
@@ -70,13 +77,13 @@ class TrainerFactory:
         for behavior, own in settings.behaviors.items():
             try:
                 if own.init_path and behavior not in saved:
-                    initial_brain(behavior, own.init_path, self._initial_run)
+                    initial_state(behavior, own.init_path, self._initial_run)
             except BrainyardError as error:  # it blocks the run only if the behavior appears
                 logger.warning("%s", error)
-        self._check_recordings()
+        self._check_demonstrations()
 
     def start(self, new_behaviors: Collection[NewBehavior]) -> list[StartedBehavior]:
-        """Give each new behavior a brain, or only the first few if a stop is requested."""
+        """Start each new behavior, or only the first few if a stop is requested."""
         self._seen.update(new_behavior.behavior for new_behavior in new_behaviors)
         started: list[StartedBehavior] = []
         for number, new_behavior in enumerate(new_behaviors, 1):
@@ -101,7 +108,7 @@ class TrainerFactory:
         return started
 
     def awaited(self) -> list[str]:
-        """List the saved brains that have training left and have not reappeared."""
+        """List the saved behaviors that have training left and have not reappeared."""
         settings = self._settings
         return [
             behavior
@@ -114,7 +121,7 @@ class TrainerFactory:
     def states(
         self, metadata: Mapping[str, str], lesson_start: Callable[[str], int]
     ) -> dict[str, BrainState]:
-        """Give the state of every brain that has trained in this run."""
+        """Return the state of every behavior that has trained in this run."""
         present = {
             name: each.state({**self._packages.get(name, {}), **metadata}, lesson_start(name))
             for name, each in self.learners.items()
@@ -138,8 +145,8 @@ class TrainerFactory:
     def _unmatched_sections(self) -> set[str]:
         return self._settings.behaviors.keys() - self._seen - self._absent.keys()
 
-    def _check_recordings(self) -> None:
-        """Refuse a run whose saved brains, or all of whose sections, lack their recordings.
+    def _check_demonstrations(self) -> None:
+        """Refuse a run whose saved behaviors, or all of whose sections, lack demonstrations.
 
         A config may describe more behaviors than the game has, so any other lack only warns.
         """
@@ -147,7 +154,7 @@ class TrainerFactory:
         sections = {name: own for name, own in run.behaviors.items() if name not in self._models}
         for behavior in sorted(self._absent.keys() - self._models.keys()):
             own = sections.get(behavior, run.default_settings)
-            if own and (problem := _missing_recordings(repr(behavior), own)):
+            if own and (problem := _missing_demonstrations(repr(behavior), own)):
                 raise DemoError(
                     f"{problem}\nA run keeps no copy of its recordings. To resume, put them back "
                     "or give their new place in the config or with --set."
@@ -156,7 +163,7 @@ class TrainerFactory:
         if run.default_settings:
             labeled["default_settings"] = run.default_settings
         for label, own in labeled.items():
-            if problem := _missing_recordings(label, own):
+            if problem := _missing_demonstrations(label, own):
                 problems.append(problem)
         if problems and len(problems) == len(labeled):
             raise DemoError("\n".join(problems))
@@ -176,20 +183,23 @@ class TrainerFactory:
             return StartedBehavior(event, learner.policy(), None)
         own = learner.settings
         trajectory_spec = TrajectorySpec(
-            own.horizon, own.trainer_type == "poca", own.max_steps - learner.step
+            own.horizon, own.trainer.needs_groupmates, own.max_steps - learner.step
         )
         return StartedBehavior(event, learner.policy(), trajectory_spec)
 
     def _learner(self, new_behavior: NewBehavior) -> "Learner":
         behavior, spec, run = new_behavior.behavior, new_behavior.spec, self._settings
         settings, saved = run.for_behavior(behavior, self._seen), self._absent.get(behavior)
-        if behavior in self._reward_functions and settings.trainer_type != "ensemble":
-            raise SettingsError(f"{behavior!r} has a reward function, which only ensemble can use.")
+        if behavior in self._reward_functions and not settings.trainer.takes_reward_function:
+            able = [name for name, each in TRAINERS.items() if each.takes_reward_function]
+            raise SettingsError(
+                f"{behavior!r} has a reward function, which only {' or '.join(able)} can use."
+            )
         factor, initial = 1, None
         if saved:
             check_resumable(behavior, saved, spec, settings)
         else:
-            initial = initial_brain(behavior, settings.init_path, self._initial_run)
+            initial = initial_state(behavior, settings.init_path, self._initial_run)
         if settings.step_unit == "exchanges":
             factor = saved.values["step_factor"] if saved else new_behavior.agents
             logger.info("%s: its settings count exchanges, of %d decisions each.", behavior, factor)
@@ -218,7 +228,9 @@ class TrainerFactory:
         elif initial:
             _initialize(learner, *initial)
         elif self._initial_run:
-            logger.warning("%s has no brain %r, which starts afresh.", self._initial_run, behavior)
+            logger.warning(
+                "%s has no behavior %r, which starts afresh.", self._initial_run, behavior
+            )
         self.learners[behavior] = learner
         return learner
 
@@ -227,16 +239,13 @@ def _listed(names: Collection[str]) -> str:
     return ", ".join(map(repr, sorted(names)))
 
 
-def _missing_recordings(label: str, settings: BehaviorSettings) -> str | None:
-    """Say why a section's recordings cannot be read, if it has any and they cannot."""
-    users = {
-        "behavioral_cloning": settings.behavioral_cloning,
-        "reward_signals.gail": settings.reward_signals.gail if "gail" in settings.signals else None,
-    }
-    for key, user in users.items():
+def _missing_demonstrations(label: str, settings: BehaviorSettings) -> str | None:
+    """Say why a section's demonstrations cannot be read, if it has any and they cannot."""
+    signals = {f"reward_signals.{name}": signal for name, signal in settings.signals.items()}
+    for key, section in {"behavioral_cloning": settings.behavioral_cloning, **signals}.items():
         try:
-            if user:
-                check_demos(user.demo_path)
+            if isinstance(section, BehavioralCloningSettings | GAILSettings):
+                check_demos(section.demo_path)
         except DemoError as error:
             return f"{label} cannot learn from its {key}.demo_path: {error}"
     return None
@@ -248,9 +257,8 @@ def _initialize(learner: "Learner", source: BrainState, description: str) -> Non
         source.arrays, source.spec.observations, network.state_dict(), learner.spec.observations
     )
     learner.trainer_state.load(result.arrays)
-    report = f"kept {len(result.kept)} of {len(result.arrays)} arrays whole"
-    for label, names in (("kept in part", result.widened), ("new", result.fresh)):
-        report += f"; {label}: {', '.join(names)}" if names else ""
+    report = describe_transfer(result, learner.spec)
     logger.info("%s starts from %s: %s.", learner.behavior, description, report)
+    logger.debug("Arrays kept in part: %s. New arrays: %s.", result.widened, result.fresh)
     for change in changes(source, learner.spec, learner.settings):
         logger.warning("%s: %s, so it may not begin by acting as it did.", learner.behavior, change)

@@ -1,4 +1,4 @@
-"""A brain in training: its trainer, its step count, and the thread that its updates run on."""
+"""A behavior in training: its trainer, its step count, and the thread that its updates run on."""
 
 import logging
 import threading
@@ -10,12 +10,12 @@ from statistics import fmean
 import numpy as np
 
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.ensemble.exploration import Exploration
 from trainers.algorithms.state import build_trainer
 from trainers.events import Episode, Updated
 from trainers.networks.export.convert import convert_policy
 from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.plugins import resolve
 from trainers.rollout.policy import Snapshot, SnapshotPolicy
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.state import BrainState
@@ -57,8 +57,8 @@ class Learner:
         )
         self.trainer_state = build_trainer(context, device)
         self._noise = None if settings.network_settings.deterministic else acting
-        explores = settings.trainer_type == "ensemble" and self._noise is not None
-        self._exploration = Exploration(settings, acting) if explores else None
+        exploration = settings.trainer.exploration if self._noise else None
+        self._exploration = resolve(exploration)(settings, acting) if exploration else None
         self._acting = -1, False  # the version, and whether it explores
         self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._lesson_start = 0
@@ -68,12 +68,12 @@ class Learner:
 
     @property
     def progress(self) -> float:
-        """Give the share of `max_steps` that has been taken."""
+        """The share of `max_steps` that has been taken."""
         return self.step / self.settings.max_steps
 
     @property
     def done(self) -> bool:
-        """Tell whether the brain has reached `max_steps`."""
+        """Whether the behavior has reached `max_steps`."""
         return self.step >= self.settings.max_steps
 
     def restore(self, state: BrainState) -> None:
@@ -126,11 +126,11 @@ class Learner:
 
     @property
     def has_new_policy(self) -> bool:
-        """Tell whether `policy` has anything to give that it did not give last time."""
+        """Whether `policy` would return another policy than it did last time."""
         return (self.trainer_state.snapshot.version, self._explores) != self._acting
 
     def policy(self) -> SnapshotPolicy:
-        """Make the latest snapshot ready to act, with an ensemble's noise while it trains."""
+        """Make the latest snapshot ready to act, with the trainer's exploration while it trains."""
         snapshot = self.trainer_state.snapshot
         self._acting = snapshot.version, self._explores
         if self._exploration and self._explores:
@@ -143,7 +143,7 @@ class Learner:
         return unity_model(self.trainer_state.snapshot, self.spec.actions, labels)
 
     def state(self, metadata: Mapping[str, str], lesson_start: int) -> BrainState:
-        """Give all that a checkpoint needs. No update may be running."""
+        """Return all that a checkpoint needs. No update may be running."""
         self._enter_lesson(lesson_start)
         try:
             model = self.model(metadata)
@@ -152,6 +152,7 @@ class Learner:
             model = None
         values = {
             "network": describe_network(self.spec, self.settings),
+            "squashed": self.trainer_state.network.squashed,
             "step_factor": self.step_factor,
             "recent_rewards": list(self._rewards),
             "metadata": dict(metadata),
@@ -188,8 +189,8 @@ class Learner:
 
 
 def rebuild_model(behavior: str, state: BrainState) -> bytes:
-    """Export a saved brain for Unity, from its arrays alone."""
-    settings, squashed = described_policy(state.values["network"])
+    """Export a saved behavior for Unity, from its arrays alone."""
+    settings, squashed = described_policy(state)
     network = PolicyNetwork(state.spec, settings, np.random.default_rng(0), squashed=squashed)
     network.load_state_dict(state.arrays)
     snapshot = Snapshot(0, convert_policy(network), network.policy_arrays())

@@ -1,9 +1,11 @@
-"""The saved brains that a run resumes or starts from, and whether they still fit."""
+"""The saved behaviors that a run resumes or starts from, and whether they still fit."""
 
 import re
 from pathlib import Path
 
 from trainers.errors import ChangedNetworkError, ModelError
+from trainers.networks.transfer import SENSOR, Transfer
+from trainers.plugins import TrainerPlugin
 from trainers.runs.names import brain_folder, file_name, is_run
 from trainers.runs.run import load_run
 from trainers.runs.state import BrainState, Json
@@ -12,51 +14,62 @@ from trainers.settings.network import NetworkSettings
 from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec
 
-_OLDEST: Json = {"trainer_type": "ppo"}  # what a checkpoint means by leaving these out
+# What an older checkpoint means by leaving these out.
+_OLDEST: Json = {"trainer_type": "ppo", "critic_only": []}
 _START_AFRESH = "To keep the weights that still fit, start a new run with --initialize-from."
 
 
 def describe_network(spec: BehaviorSpec, settings: BehaviorSettings) -> Json:
     """List the settings without which this behavior's weights would mean something else."""
-    network = settings.network_settings
-    described: Json = {
-        "normalize": network.normalize,
-        "hidden_units": list(network.widths),
-        "activation": network.activation,
-        "memory_size": network.memory.memory_size if network.memory else 0,
+    return settings.network_settings.describe(spec) | {
         "shared_critic": getattr(settings.hyperparameters, "shared_critic", False),
         "trainer_type": settings.trainer_type,
     }
-    if spec.actions.continuous:
-        described["scale_actions"] = network.scale_actions
-    if any(sensor.kind == "image" for sensor in spec.observations):
-        described["vis_encode_type"] = network.vis_encode_type
-    if any(sensor.is_goal for sensor in spec.observations):
-        described["goal_conditioning_type"] = network.goal_conditioning_type
-    return described
 
 
-def described_policy(described: Json) -> tuple[NetworkSettings, bool]:
-    """Give the settings of the policy that `describe_network` described, and if it is squashed."""
-    network = _OLDEST | described
-    del network["shared_critic"]
-    if memory_size := network.pop("memory_size"):
-        network["memory"] = {"memory_size": memory_size}
-    squashed = network.pop("trainer_type") == "sac"
-    return NetworkSettings.model_validate(network), squashed
+def described_policy(saved: BrainState) -> tuple[NetworkSettings, bool]:
+    """Return the settings of a saved policy, and whether it is squashed. It imports no plug-in."""
+    network = _OLDEST | saved.values["network"]
+    built_in = TrainerPlugin.built_ins().get(network["trainer_type"])
+    squashed = built_in.squashes_actions if built_in else saved.values["squashed"]
+    return NetworkSettings.from_description(network), squashed
 
 
 def changes(saved: BrainState, spec: BehaviorSpec, settings: BehaviorSettings) -> list[str]:
-    """Word each setting in which a saved network differs from the one that would be built."""
+    """Describe each setting in which a saved network differs from the one that would be built."""
     was, now = _OLDEST | saved.values["network"], describe_network(spec, settings)
     changed = [key for key in was if key in now and was[key] != now[key]]
     return [f"{key} was {was[key]} and is now {now[key]}" for key in changed]
 
 
+def describe_transfer(result: Transfer, spec: BehaviorSpec) -> str:
+    """Say which parts of a network did not keep all their weights, by sensor and by role."""
+
+    def part(array: str) -> str:
+        sensor = SENSOR.search(array)
+        if sensor and int(sensor[1]) < len(spec.observations):
+            return f"the sensor {spec.observations[int(sensor[1])].name or sensor[0]!r}"
+        if not array.startswith("actor/"):
+            return "the critic"
+        return "the actions" if "/head/" in array else "the policy's hidden layers"
+
+    def parts(arrays: list[str]) -> str:
+        return ", ".join(dict.fromkeys(map(part, arrays)))
+
+    clauses = []
+    if result.widened:
+        clauses.append(f"kept what still fits for {parts(result.widened)}, whose size changed")
+    if result.fresh:
+        clauses.append(f"new weights to learn for {parts(result.fresh)}")
+    if result.kept:
+        clauses.append("all other weights are kept" if clauses else "all weights are kept")
+    return "; ".join(clauses)
+
+
 def check_resumable(
     behavior: str, saved: BrainState, spec: BehaviorSpec, settings: BehaviorSettings
 ) -> None:
-    """Raise `ModelError`, naming the difference, unless the saved brain can simply go on."""
+    """Raise `ModelError`, naming the difference, unless the saved behavior can resume."""
     if not saved.spec.matches(spec):
         lines = [f"saved with {saved.spec}", f"the game now has {spec}"]
     else:
@@ -82,12 +95,12 @@ def initial_run(start: CheckpointSettings) -> Path | None:
     return load_run(folder).path
 
 
-def initial_brain(
+def initial_state(
     behavior: str, init_path: str | None, run: Path | None
 ) -> tuple[BrainState, str] | None:
-    """Find the brain to take weights from, and say which it is. None if `run` has no such brain.
+    """Return the behavior to take weights from, and its description, or None if `run` lacks it.
 
-    `init_path` is a run's folder, or any brain's folder or model file in one. A bare file name
+    `init_path` is a run's folder, or any behavior's folder or model file in one. A bare file name
     is looked up in `run`.
     """
     if init_path is None:
@@ -102,7 +115,7 @@ def initial_brain(
     if folder is None:
         raise ModelError(
             f"The init_path of {behavior!r}, {init_path}, is not in a Brainyard run. "
-            "To have a brain play from an .onnx file, use --model BEHAVIOR=FILE.onnx."
+            "To have a behavior play from an .onnx file, use --model BEHAVIOR=FILE.onnx."
         )
     if not path.exists():
         raise ModelError(f"The init_path of {behavior!r}, {path}, does not exist.")
@@ -117,7 +130,7 @@ def initial_brain(
                 state = source.brain(name, int(mark[1]))
             return state, f"{name!r} of {folder} at step {state.step:,}"
     raise ModelError(
-        f"The init_path of {behavior!r}, {init_path}, names no brain. "
+        f"The init_path of {behavior!r}, {init_path}, names no behavior. "
         f"That run has {', '.join(map(repr, brains))}."
     )
 
@@ -125,5 +138,5 @@ def initial_brain(
 def _pytorch_refusal(name: str) -> ModelError:
     return ModelError(
         f"{name} is from mlagents-learn, whose .pt checkpoints Brainyard cannot read. "
-        "To have a brain play from the .onnx file of that run, use --model BEHAVIOR=FILE.onnx."
+        "To have a behavior play from the .onnx file of that run, use --model BEHAVIOR=FILE.onnx."
     )

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from numpy.typing import ArrayLike
 
 from trainers.runs.summaries import values
-from trainers.runs.summaries.brain import BrainSummaries
+from trainers.runs.summaries.behavior import BehaviorSummaries
 from trainers.runs.summaries.pictures import to_picture
 from trainers.runs.summaries.statistics import is_plottable
 
@@ -17,50 +17,50 @@ logger = logging.getLogger(__name__)
 
 
 class BrainLog:
-    """Adds your own figures to one brain's summaries, at that brain's current step.
+    """Adds your own figures to one behavior's summaries, at that behavior's current step.
 
-    A brain that has not appeared yet, or only plays, has no summaries: what is logged for it is
+    A behavior that has not appeared yet, or only plays, has no summaries: what is logged for it is
     dropped, with one warning. NaN and infinity are left out.
     """
 
-    def __init__(self, behavior: str, brains: Mapping[str, BrainSummaries]) -> None:
-        self._behavior, self._brains = behavior, brains
+    def __init__(self, behavior: str, by_behavior: Mapping[str, BehaviorSummaries]) -> None:
+        self._behavior, self._by_behavior = behavior, by_behavior
         self._warned = False
 
     def scalar(self, tag: str, value: float) -> None:
         """Write a number now, to TensorBoard and the metrics file."""
-        if brain := self._brain():
-            brain.write_scalars(brain.step, {tag: float(value)})
+        if summaries := self._summaries():
+            summaries.write_scalars(summaries.step, {tag: float(value)})
 
     def moving_average(self, tag: str, value: float, window: int = 100) -> None:
         """Add a reading. Every summary shows the mean of the latest `window` readings."""
         if window < 1:
             raise ValueError(f"The window of {tag!r} must be at least 1; found {window}")
-        if (brain := self._brain()) and is_plottable(value):
-            readings = brain.moving_averages.get(tag)
+        if (summaries := self._summaries()) and is_plottable(value):
+            readings = summaries.moving_averages.get(tag)
             if readings is None or readings.maxlen != window:
-                readings = brain.moving_averages[tag] = deque(readings or (), window)
+                readings = summaries.moving_averages[tag] = deque(readings or (), window)
             readings.append(float(value))
 
     def histogram(self, tag: str, numbers: ArrayLike) -> None:
         """Write the distribution of an array of any shape."""
-        if brain := self._brain():
-            brain.write(values.histogram(tag, numbers))
+        if summaries := self._summaries():
+            summaries.write(values.histogram(tag, numbers))
 
     def image(self, tag: str, pixels: ArrayLike) -> None:
         """Write [H, W] or [H, W, 1, 3 or 4]: integers from 0 to 255, or floats from 0 to 1."""
-        if brain := self._brain():
-            brain.write(values.image(tag, to_picture(pixels)))
+        if summaries := self._summaries():
+            summaries.write(values.image(tag, to_picture(pixels)))
 
     def audio(self, tag: str, samples: ArrayLike, sample_rate: int = 44_100) -> None:
         """Write a sound, [frames] or [frames, 1 or 2], with samples from -1 to 1."""
-        if brain := self._brain():
-            brain.write(values.audio(tag, samples, sample_rate))
+        if summaries := self._summaries():
+            summaries.write(values.audio(tag, samples, sample_rate))
 
     def text(self, tag: str, text: str) -> None:
         """Write text, which TensorBoard renders as Markdown."""
-        if brain := self._brain():
-            brain.write(values.markdown(tag, text))
+        if summaries := self._summaries():
+            summaries.write(values.markdown(tag, text))
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
@@ -69,16 +69,16 @@ class BrainLog:
         try:
             yield
         finally:
-            if brain := self._brain():
-                brain.add(f"Time/{name}", time.perf_counter() - start, "sum")
+            if summaries := self._summaries():
+                summaries.add(f"Time/{name}", time.perf_counter() - start, "sum")
 
-    def _brain(self) -> BrainSummaries | None:
-        brain = self._brains.get(self._behavior)
-        if brain is None and not self._warned:
+    def _summaries(self) -> BehaviorSummaries | None:
+        summaries = self._by_behavior.get(self._behavior)
+        if summaries is None and not self._warned:
             self._warned = True
             logger.warning(
-                "Nothing is logged for %r while it is not training. Brains in training: %s.",
+                "Nothing is logged for %r while it is not training. Behaviors in training: %s.",
                 self._behavior,
-                ", ".join(map(repr, self._brains)) or "none",
+                ", ".join(map(repr, self._by_behavior)) or "none",
             )
-        return brain
+        return summaries

@@ -11,26 +11,30 @@ from trainers.events import (
     Finished,
     Gate,
     LessonChanged,
+    Observer,
     Played,
     Saved,
+    Summarized,
     Updated,
 )
 from trainers.runs.metrics import MetricsWriter
 from trainers.runs.names import brain_folder
-from trainers.runs.summaries.brain import BrainSummaries
+from trainers.runs.summaries.behavior import BehaviorSummaries
 from trainers.runs.summaries.event_file import EventFile
 from trainers.runs.summaries.log import BrainLog
 from trainers.runs.summaries.tags import statistic_tag
+from trainers.runs.summaries.writers import GuardedWriter
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 
 
 class Summaries:
-    """Writes each training brain's TensorBoard folder, and the run's metrics file.
+    """Writes each training behavior's TensorBoard folder, and the run's metrics file.
 
     Nothing is written or changed before the first `BrainStarted`. `Finished`, or else leaving
-    the context, writes the last summaries.
+    the context, writes the last summaries. Each summary goes to the statistics writers, and to
+    `on_summary` unless the run is failing.
     """
 
     def __init__(
@@ -38,17 +42,22 @@ class Summaries:
     ) -> None:
         self._path, self._settings, self._clock = path, settings, clock
         self._metrics = MetricsWriter(path)
-        self._brains: dict[str, BrainSummaries] = {}
+        self._by_behavior: dict[str, BehaviorSummaries] = {}
         self._logs: dict[str, BrainLog] = {}
         self._origin = 0.0  # when training would have begun, had it run without a break
-        self._sections: Mapping[str, float] = {}
+        self._timings: Mapping[str, float] = {}
         self._gates: Callable[[], Sequence[Gate]] = tuple
+        self._writers: list[GuardedWriter] = []
+        self._unannounced: list[Summarized] = []
+        self.on_summary: Observer = lambda _: None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._close()
+        for writer in self._writers:
+            writer.close()
 
     def __call__(self, event: Event) -> None:
         """Take in an event, and write whatever it makes due."""
@@ -58,57 +67,67 @@ class Summaries:
             case BrainStarted(settings=BehaviorSettings() as settings):
                 self._start(event, settings)
             case Updated():
-                if (brain := self._brains.get(event.behavior)) and not brain.closed:
-                    brain.add_update(event)
+                if (summaries := self._by_behavior.get(event.behavior)) and not summaries.closed:
+                    summaries.add_update(event)
             case LessonChanged():
-                for behavior, brain in self._brains.items():
-                    if event.behavior in (behavior, EVERY_BEHAVIOR) and not brain.closed:
-                        brain.write_lesson(event)
+                for behavior, summaries in self._by_behavior.items():
+                    if event.behavior in (behavior, EVERY_BEHAVIOR) and not summaries.closed:
+                        summaries.write_lesson(event)
             case Saved():
-                for behavior, brain in self._brains.items():
-                    brain.step = max(brain.step, event.steps.get(behavior, 0))
+                for behavior, summaries in self._by_behavior.items():
+                    summaries.step = max(summaries.step, event.steps.get(behavior, 0))
             case Finished():
                 self._close()
+        while self._unannounced:
+            self.on_summary(self._unannounced.pop(0))
 
     def log(self, behavior: str) -> BrainLog:
-        """Return the log for users' own summaries of this brain."""
+        """Return the log for users' own summaries of this behavior."""
         if behavior not in self._logs:
-            self._logs[behavior] = BrainLog(behavior, self._brains)
+            self._logs[behavior] = BrainLog(behavior, self._by_behavior)
         return self._logs[behavior]
+
+    def _publish(self, summary: Summarized) -> None:
+        for writer in self._writers:
+            writer(summary)
+        self._unannounced.append(summary)
 
     def _seconds(self) -> float:
         return self._clock() - self._origin
 
     def _start(self, event: BrainStarted, settings: BehaviorSettings) -> None:
         trained = self._metrics.rewind(event.behavior, event.step)
-        if not self._brains:
+        if not self._by_behavior:
             self._origin = self._clock() - trained
+            self._writers = [
+                GuardedWriter(name, own, self._path) for name, own in self._settings.stats_writers
+            ]
         events = EventFile(brain_folder(self._path, event.behavior), event.step)
-        brain = self._brains[event.behavior] = BrainSummaries(
-            event, settings, events, self._metrics, self._seconds, self._sections
+        summaries = self._by_behavior[event.behavior] = BehaviorSummaries(
+            event, settings, events, self._metrics, self._seconds, self._timings, self._publish
         )
-        brain.introduce(
+        summaries.write_settings(
             event.graph, self._settings.checkpoint_settings.run_id, self._settings.env_settings.seed
         )
 
     def _play(self, event: Played) -> None:
-        self._sections, self._gates = event.seconds, event.gates
-        for behavior, brain in self._brains.items():
-            if brain.closed:
+        self._timings, self._gates = event.seconds, event.gates
+        for behavior, summaries in self._by_behavior.items():
+            if summaries.closed:
                 continue
             for episode in event.episodes:
                 if episode.behavior == behavior:
-                    brain.add_episode(episode)
+                    summaries.add_episode(episode)
             for name, value, aggregation in event.statistics:
-                brain.add(statistic_tag(name), value, aggregation)
+                summaries.add(statistic_tag(name), value, aggregation)
             if behavior in event.ratings:
-                brain.add("Self-play/ELO", event.ratings[behavior], "most_recent")
-            if brain.at_limit:
-                brain.close(event.seconds, event.gates())
+                summaries.add("Self-play/ELO", event.ratings[behavior], "most_recent")
+            if summaries.at_limit:
+                summaries.close(event.seconds, event.gates())
             else:
-                brain.advance(event.steps.get(behavior, 0), event.seconds, event.gates)
+                summaries.advance(event.steps.get(behavior, 0), event.seconds, event.gates)
 
     def _close(self) -> None:
-        for brain in self._brains.values():
-            if not brain.closed:
-                brain.close(self._sections, self._gates())
+        for summaries in self._by_behavior.values():
+            if not summaries.closed:
+                summaries.close(self._timings, self._gates())

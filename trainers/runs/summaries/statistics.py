@@ -11,7 +11,7 @@ _LARGEST = 3.4e38  # TensorBoard stores 32-bit floats
 
 
 def is_plottable(value: float) -> bool:
-    """Tell whether a number is finite, and stays so as a 32-bit float."""
+    """Return whether a number is finite, and stays so as a 32-bit float."""
     return abs(value) <= _LARGEST
 
 
@@ -46,12 +46,12 @@ class RunningStats:
 
     @property
     def value(self) -> float:
-        """Give the sum, the latest reading or the mean, as the aggregation asks."""
+        """The sum, the latest reading or the mean, as the aggregation asks."""
         if self.aggregation == "sum":
             return self._total
         return self._latest if self.aggregation == "most_recent" else self._total / self.count
 
     @property
     def std(self) -> float:
-        """Give the readings' standard deviation."""
+        """The readings' standard deviation."""
         return math.sqrt(self._squares / self.count)

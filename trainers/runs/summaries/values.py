@@ -13,6 +13,8 @@ from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 
+from trainers.settings.compare import flatten
+
 Value: TypeAlias = Summary.Value
 
 _BINS = 30  # as many as TensorBoard draws
@@ -86,14 +88,9 @@ def verbatim(tag: str, text: str) -> Value:
 
 def hyperparameters(trial: str, settings: Mapping[str, object]) -> Value:
     """Make one row of the HParams table from nested settings."""
-    return hparams_pb(_flatten(settings), trial_id=trial).value[0]
-
-
-def _flatten(settings: Mapping[str, object], prefix: str = "") -> dict[str, float | str]:
-    flat: dict[str, float | str] = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            flat |= _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            flat[prefix + key] = value if isinstance(value, int | float) else str(value)
-    return flat
+    row = {
+        key: value if isinstance(value, int | float) else str(value)
+        for key, value in flatten(settings)
+        if value is not None
+    }
+    return hparams_pb(row, trial_id=trial).value[0]

@@ -1,18 +1,13 @@
 """The flat files of ML-Agents 0.3 to 0.16, rewritten in today's layout."""
 
 from collections.abc import Iterator
-from typing import Annotated, get_args
+from typing import Annotated
 
 from pydantic import Field, PositiveFloat
 
 from trainers.settings.base import Count, Integer, Section
-from trainers.settings.behavior import (
-    HYPERPARAMETERS,
-    BehaviorSettings,
-    PPOHyperparameters,
-    SACHyperparameters,
-    hyperparameters_of,
-)
+from trainers.settings.behavior import BehaviorSettings, PPOHyperparameters, SACHyperparameters
+from trainers.settings.built_in import TRAINERS
 from trainers.settings.diagnostics import Diagnostics, found
 from trainers.settings.hints import nearest
 from trainers.settings.keys import Data, renamed, written
@@ -41,8 +36,7 @@ _NESTED = {"hyperparameters", "network_settings", "trainer_type"}
 _RENAMED = {"trainer": "trainer_type", "pretraining": "behavioral_cloning"}
 _CURIOSITY = {"curiosity_strength": "strength", "curiosity_enc_size": "encoding_size"}
 _CLONING = {"brain_to_imitate", "batches_per_epoch", "demo_path"}
-_HYPERPARAMETERS = {key for kind in HYPERPARAMETERS.values() for key in kind.model_fields}
-_TRAINERS = {"imitation", *get_args(BehaviorSettings.model_fields["trainer_type"].annotation)}
+_HYPERPARAMETERS = {key for each in TRAINERS.values() for key in each.settings.model_fields}
 _KEYS = {
     "gamma",
     *_RENAMED,
@@ -62,17 +56,17 @@ _OLD_SAVE_FREQ = 50_000
 
 
 def is_flat(data: Data) -> bool:
-    """Tell a flat file by its sections, which hold hyperparameters directly."""
+    """Recognize a flat file by its sections, which hold hyperparameters directly."""
     if "behaviors" in data or "default_settings" in data:
         return False
-    keys = {key for part in _brains(data).values() if isinstance(part, dict) for key in part}
+    keys = {key for part in _behaviors(data).values() if isinstance(part, dict) for key in part}
     return bool(keys & _KEYS) and not keys & _NESTED
 
 
 def convert_flat(data: Data, source: str, report: Diagnostics, *, unit_given: bool) -> Data:
     """Convert a flat file. Each behavior comes out complete, with `default:` already applied."""
-    brains = _brains(data)
-    sections = {name: _follow_alias(name, brains, report) for name in brains}
+    given = _behaviors(data)
+    sections = {name: _follow_alias(name, given, report) for name in given}
     default = sections.get("default", {})
     unit, sure = _step_unit(sections)
     if not (sure or unit_given or all("step_unit" in default | one for one in sections.values())):
@@ -85,32 +79,30 @@ def convert_flat(data: Data, source: str, report: Diagnostics, *, unit_given: bo
     behaviors = {name: _convert(name, own, default, unit, report) for name, own in sections.items()}
     if all(behavior.get("trainer_type") == "online_bc" for behavior in behaviors.values()):
         report.error(source, f"no section can be trained: {LIVE_CLONING}")
-    converted = {key: value for key, value in data.items() if key not in brains}
+    converted = {key: value for key, value in data.items() if key not in given}
     if "default" in behaviors:
-        converted[renamed(written(brains, "default"), "default_settings")] = behaviors.pop(
-            "default"
-        )
+        converted[renamed(written(given, "default"), "default_settings")] = behaviors.pop("default")
     return converted | {"behaviors": behaviors}
 
 
-def _brains(data: Data) -> Data:
+def _behaviors(data: Data) -> Data:
     return {key: value for key, value in data.items() if key not in RunSettings.model_fields}
 
 
-def _follow_alias(name: str, brains: Data, report: Diagnostics) -> Data:
-    """Return the keys that a brain sets. A section that is text stands for the one so named."""
+def _follow_alias(name: str, given: Data, report: Diagnostics) -> Data:
+    """Return the keys that a behavior sets. A section that is text stands for the one so named."""
     visited = {name}
-    section = brains[name]
+    section = given[name]
     while isinstance(section, str):
         if section in visited:
-            report.error(name, f"its aliases go round in a circle, {found(brains[name])}")
+            report.error(name, f"its aliases go round in a circle, {found(given[name])}")
             return {}
-        if section not in brains:
-            hint = nearest(section, [other for other in brains if other not in visited])
+        if section not in given:
+            hint = nearest(section, [other for other in given if other not in visited])
             report.error(name, f"is an alias of no section, {found(section)}; {hint}")
             return {}
         visited.add(section)
-        section = brains[section]
+        section = given[section]
     return {key: value for key, value in report.section(name, section).items() if value is not None}
 
 
@@ -128,10 +120,10 @@ def _step_unit(sections: dict[str, Data]) -> tuple[str, bool]:
 
 
 def _convert(name: str, own: Data, default: Data, unit: str, report: Diagnostics) -> Data:
-    """Convert one brain, whose keys replace those of `default:` whole."""
+    """Convert one behavior, whose keys replace those of `default:` whole."""
     flat = {key: value for key, value in default.items() if key not in own} | own
     switches = report.build(_Switches, name, _pick(flat, _Switches)) or _Switches()
-    kind = hyperparameters_of(flat.get("trainer"))
+    kind = TRAINERS.get(str(flat.get("trainer")), TRAINERS["ppo"]).settings
     for key, message in _ignored(own, flat, kind):
         report.warn(key, message)
 
@@ -175,7 +167,8 @@ def _ignored(own: Data, flat: Data, kind: type[Section]) -> Iterator[tuple[str, 
         if key not in _KEYS:
             yield key, f"unknown key ignored, {found(value)}; {nearest(key, sorted(_KEYS))}"
         elif key in _HYPERPARAMETERS and key not in kind.model_fields:
-            if str(flat.get("trainer", "ppo")) in _TRAINERS:  # or else that is the mistake
+            trainer = str(flat.get("trainer", "ppo"))
+            if trainer in ("imitation", *TRAINERS):  # or else that is the mistake
                 yield key, f"ignored, {found(value)}; it is for another trainer"
         elif key in ("gamma", "use_curiosity") and "reward_signals" in flat:
             yield key, f"ignored, {found(value)}; it belongs under reward_signals"

@@ -1,4 +1,4 @@
-"""One training brain's summaries: what is gathered, and when it is written."""
+"""One training behavior's summaries: what is gathered, and when it is written."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 import yaml
 
-from trainers.events import BrainStarted, Episode, Gate, LessonChanged, Updated
+from trainers.events import BrainStarted, Episode, Gate, LessonChanged, Summarized, Updated
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow, ScalarsRow
 from trainers.runs.summaries import values
 from trainers.runs.summaries.details import details
@@ -23,8 +23,8 @@ _DETAILS_PAUSE, _DETAILS_SHARE = 10.0, 0.003
 _ROW_SHARE_SO_FAR, _ROW_SHARE_OF_MAX, _ROW_EPISODES = 0.02, 0.005, 10
 
 
-class BrainSummaries:
-    """Gathers one brain's figures and writes them to its event file and the metrics file."""
+class BehaviorSummaries:
+    """Gathers one behavior's figures and writes them to its event file and the metrics file."""
 
     def __init__(
         self,
@@ -33,7 +33,8 @@ class BrainSummaries:
         events: EventFile,
         metrics: MetricsWriter,
         clock: Callable[[], float],
-        sections: Mapping[str, float],
+        timings: Mapping[str, float],
+        publish: Callable[[Summarized], None],
     ) -> None:
         self.step = started.step
         self.closed = started.step >= settings.max_steps
@@ -41,16 +42,17 @@ class BrainSummaries:
         self._behavior = started.behavior
         self._settings = settings
         self._events, self._metrics, self._clock = events, metrics, clock
+        self._publish, self._has_groups = publish, settings.trainer.needs_groupmates
         extrinsic = settings.reward_signals.extrinsic
         self._strength = extrinsic.strength if extrinsic else None
-        self._tallies: dict[str, RunningStats] = {}
+        self._stats: dict[str, RunningStats] = {}
         self._summary_step = self._rewards_step = started.step
-        self._previous = started.step, clock(), dict(sections)
+        self._previous = started.step, clock(), dict(timings)
         self._rewards = RunningStats("histogram")
         self._update: Updated | None = None
         self._details_due = 0.0
 
-    def introduce(self, graph: bytes, run_id: str, seed: int) -> None:
+    def write_settings(self, graph: bytes, run_id: str, seed: int) -> None:
         """Write the settings as text and as a row of the HParams table, and the network."""
         settings = self._settings.model_dump(mode="json")
         self.write(
@@ -63,9 +65,9 @@ class BrainSummaries:
 
     def add(self, tag: str, value: float, aggregation: Aggregation = "average") -> None:
         """Count a reading toward the next summary."""
-        if tag not in self._tallies:
-            self._tallies[tag] = RunningStats(aggregation)
-        self._tallies[tag].add(value)
+        if tag not in self._stats:
+            self._stats[tag] = RunningStats(aggregation)
+        self._stats[tag].add(value)
 
     def add_episode(self, episode: Episode) -> None:
         """Count a finished episode."""
@@ -74,7 +76,7 @@ class BrainSummaries:
         self.add("Environment/Cumulative Reward", episode.reward, "histogram")
         self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
         # Only the last agent to leave a group has seen all of its reward.
-        if episode.result is not None if episode.group else self._settings.trainer_type == "poca":
+        if episode.result is not None if episode.group else self._has_groups:
             self.add("Environment/Group Cumulative Reward", episode.group_reward)
         if self._strength is not None:
             self.add("Policy/Extrinsic Reward", self._strength * earned)
@@ -87,7 +89,7 @@ class BrainSummaries:
             self.add(tag, value)
 
     def advance(
-        self, step: int, sections: Mapping[str, float], gates: Callable[[], Sequence[Gate]]
+        self, step: int, timings: Mapping[str, float], gates: Callable[[], Sequence[Gate]]
     ) -> None:
         """Move to `step`, and write what is due."""
         self.step = step = max(self.step, step)
@@ -95,7 +97,7 @@ class BrainSummaries:
             return  # `close` follows, once the last update has been reported
         multiple = step - step % self._settings.summary_freq
         if multiple > self._summary_step:
-            self._summarize(multiple, sections, gates())
+            self._summarize(multiple, timings, gates())
             if self._clock() >= self._details_due:
                 self._write_details(multiple)
             self._write_rewards()
@@ -106,14 +108,14 @@ class BrainSummaries:
 
     @property
     def at_limit(self) -> bool:
-        """Tell whether the brain has reached `max_steps`."""
+        """Whether the behavior has reached `max_steps`."""
         return self.step >= self._settings.max_steps
 
-    def close(self, sections: Mapping[str, float], gates: Sequence[Gate]) -> None:
+    def close(self, timings: Mapping[str, float], gates: Sequence[Gate]) -> None:
         """Write the last summary."""
         self.closed = True
         if self.step > self._summary_step:
-            self._summarize(self.step, sections, gates)
+            self._summarize(self.step, timings, gates)
         self._write_details(self.step)
         self._write_rewards()
 
@@ -133,7 +135,7 @@ class BrainSummaries:
             )
 
     def write_lesson(self, change: LessonChanged) -> None:
-        """Record a lesson change that this brain caused."""
+        """Record a lesson change that this behavior caused."""
         self.write(values.verbatim(f"Lessons/{change.parameter}", change.explanation))
         self._metrics.write(
             LessonRow(
@@ -149,24 +151,26 @@ class BrainSummaries:
     def _now(self) -> float:
         return round(self._clock(), 3)
 
-    def _summarize(self, step: int, sections: Mapping[str, float], gates: Sequence[Gate]) -> None:
-        tallies = {tag: tally for tag, tally in self._tallies.items() if tally.count}
-        scalars = {tag: tally.value for tag, tally in tallies.items()}
+    def _summarize(self, step: int, timings: Mapping[str, float], gates: Sequence[Gate]) -> None:
+        gathered = {tag: stats for tag, stats in self._stats.items() if stats.count}
+        scalars = {tag: stats.value for tag, stats in gathered.items()}
         scalars |= {tag: fmean(window) for tag, window in self.moving_averages.items() if window}
         scalars |= {f"Environment/Lesson Number/{gate.parameter}": gate.lesson for gate in gates}
-        now, (old_step, then, old_sections) = self._clock(), self._previous
-        for name, total in sections.items():
-            scalars[f"Time/{name.title()}"] = total - old_sections.get(name, 0.0)
+        now, (old_step, then, old_timings) = self._clock(), self._previous
+        for name, total in timings.items():
+            scalars[f"Time/{name.title()}"] = total - old_timings.get(name, 0.0)
         if now > then:
             scalars["Time/Steps Per Second"] = (self.step - old_step) / (now - then)
         histograms = (
-            values.histogram(f"{tag}_hist", tally.sample)
-            for tag, tally in tallies.items()
-            if tally.sample
+            values.histogram(f"{tag}_hist", stats.sample)
+            for tag, stats in gathered.items()
+            if stats.sample
         )
         self.write_scalars(step, scalars, histograms)
-        self._tallies = {}
-        self._summary_step, self._previous = step, (self.step, now, dict(sections))
+        finite = {tag: float(value) for tag, value in scalars.items() if is_plottable(value)}
+        self._publish(Summarized(self._behavior, step, finite))
+        self._stats = {}
+        self._summary_step, self._previous = step, (self.step, now, dict(timings))
 
     def _write_details(self, step: int) -> None:
         if self._update is not None:

@@ -1,0 +1,96 @@
+"""Brainyard's own trainers and reward signals, declared as any plug-in is."""
+
+from collections.abc import Iterator
+
+from trainers.plugins import RewardSignalPlugin, TrainerPlugin
+from trainers.settings.behavior import (
+    BehaviorSettings,
+    CuriositySettings,
+    EnsembleHyperparameters,
+    GAILSettings,
+    OnPolicyHyperparameters,
+    PPOHyperparameters,
+    RNDSettings,
+    SACHyperparameters,
+)
+from trainers.settings.validation import LIVE_CLONING, Obstacle
+
+CLONING_ONLY = "trainers.algorithms.imitation.cloning:CloningOnlyTrainer"
+
+
+def _check_sac(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+    periods = ["steps_per_update"]
+    if behavior.signals.keys() - {"extrinsic"}:
+        periods.append("reward_signal_steps_per_update")
+    for key in periods:
+        if getattr(behavior.hyperparameters, key) == 0:
+            yield Obstacle(("hyperparameters", key), "should be more than 0")
+
+
+def _check_ensemble(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+    own = behavior.ensemble
+    if own.store_size < (least := max(own.steps_per_round, 10 * behavior.horizon)):
+        yield Obstacle(
+            ("hyperparameters", "store_size"),
+            f"should hold a round and ten trajectories ({least}), found {own.store_size}",
+        )
+
+
+TRAINERS = {
+    "ppo": TrainerPlugin(
+        factory="trainers.algorithms.ppo.trainer:PPOTrainer", settings=PPOHyperparameters
+    ),
+    "sac": TrainerPlugin(
+        factory="trainers.algorithms.sac.trainer:SACTrainer",
+        settings=SACHyperparameters,
+        on_policy=False,
+        squashes_actions=True,
+        check=_check_sac,
+    ),
+    "poca": TrainerPlugin(
+        factory="trainers.algorithms.poca.trainer:POCATrainer",
+        settings=OnPolicyHyperparameters,
+        needs_groupmates=True,
+    ),
+    "ensemble": TrainerPlugin(
+        factory="trainers.algorithms.ensemble.trainer:EnsembleTrainer",
+        settings=EnsembleHyperparameters,
+        on_policy=False,
+        takes_reward_function=True,
+        max_horizon=20,  # its models learn from single steps, so more would only delay a round
+        summary_freq=1000,
+        exploration="trainers.algorithms.ensemble.exploration:Exploration",
+        cannot_use={
+            "network_settings.memory": "whose models predict from one observation, with no history",
+            "self_play": "whose models would be wrong after each change of opponent",
+            "behavioral_cloning": "as it would change a policy that the models chose",
+            "reward_signals": "which imagines only the game's own reward",
+            "hyperparameters.shared_critic": (
+                "which takes back a policy's updates and keeps the critic's"
+            ),
+        },
+        check=_check_ensemble,
+    ),
+    # The cloning trainers of old files.
+    "offline_bc": TrainerPlugin(factory=CLONING_ONLY, settings=PPOHyperparameters, on_policy=False),
+    "online_bc": TrainerPlugin(
+        factory=CLONING_ONLY,
+        settings=PPOHyperparameters,
+        check=lambda _: [Obstacle(("trainer_type",), LIVE_CLONING)],
+    ),
+}
+
+REWARD_SIGNALS = {
+    "extrinsic": RewardSignalPlugin(factory="trainers.algorithms.rewards.providers:Extrinsic"),
+    "curiosity": RewardSignalPlugin(
+        factory="trainers.algorithms.rewards.curiosity:Curiosity",
+        settings=CuriositySettings,
+        ignore_done=True,
+    ),
+    "rnd": RewardSignalPlugin(
+        factory="trainers.algorithms.rewards.rnd:RND", settings=RNDSettings, ignore_done=True
+    ),
+    "gail": RewardSignalPlugin(
+        factory="trainers.algorithms.rewards.gail:GAIL", settings=GAILSettings
+    ),
+}
