@@ -59,6 +59,6 @@ class Churn:
         return BehaviorStep(BehaviorId(behavior), SPEC, decisions, endings if len(ended) else None)
 
     def _noise(self, count: int) -> tuple:
-        """Give observations, rewards and group rewards."""
+        """Return observations, rewards and group rewards."""
         observations = self._random.random((count, INPUTS), np.float32)
         return [observations], self._random.random(count, np.float32), np.zeros(count, np.float32)

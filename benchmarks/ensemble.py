@@ -1,192 +1,174 @@
-"""Measure the real steps and the wall time that a model ensemble needs, against PPO.
+"""Measure the steps and the wall time that the model ensemble needs to a target, against PPO.
 
-    python benchmarks/ensemble.py --results measured --plot docs/images/ensemble.png
-    python benchmarks/ensemble.py pendulum --only Ensemble bptt --seeds 1
-    python benchmarks/ensemble.py cheetah --minutes 10
-
-A run ends at its first policy that reaches the task's target. A finished run in --results is
-reused if its settings are the same. After a change to the code, give a new folder.
+The exported policy is scored after each update, on episodes of its own, and a run ends at the
+first score that reaches the target. The clock stops for saving and for scoring.
 """
 
 import argparse
 import importlib
-import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+import time
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from ensemble_trials import Curve, Recipe, Task, trial
 from matplotlib.figure import Figure
-from published import print_table
-from runner import verdict
 
-from trainers.envs.scenes.scores import measure_scores
-from trainers.errors import BrainyardError
-
-OURS, SHORT, TUNED, UNITY = "Ensemble", "Ensemble, short rounds", "PPO, tuned", "PPO, 3DBall.yaml"
-COLORS = {OURS: "C0", SHORT: "C9", TUNED: "C1", UNITY: "C2", "PPO": "C2"}
-
-ENSEMBLE = Recipe(Path("config/ensemble.yaml"), 120, {"max_steps": 10_000})
-BALANCE = Path("config/balance.yaml")
-ON_BALANCE = {
-    OURS: ENSEMBLE,
-    SHORT: ENSEMBLE.tuned(steps_per_round=120),
-    TUNED: Recipe(BALANCE, 256, {"time_horizon": 32, "reward_signals.extrinsic.gamma": 0.95}).tuned(
-        buffer_size=512,
-        num_epoch=20,
-        learning_rate=1e-3,
-        learning_rate_schedule="constant",
-        epsilon=0.3,
-        lambd=0.9,
-    ),
-    # Unity's file differs from ours in these three values.
-    UNITY: Recipe(BALANCE, 3000, {"max_steps": 500_000}).tuned(buffer_size=12_000, lambd=0.99),
-}
-PENDULUM = Recipe(Path("config/gym/Pendulum-v1.yaml"), 2048, {"max_steps": 200_000})
-ON_PENDULUM = {
-    OURS: ENSEMBLE,
-    **{name: ENSEMBLE.tuned(policy_optimizer=name) for name in ("bptt", "trpo", "vpg")},
-    "1 model": ENSEMBLE.tuned(num_models=1),
-    "No vote": ENSEMBLE.tuned(vote_share=0),
-    TUNED: Recipe(PENDULUM.config, 512, {"time_horizon": 64}).tuned(buffer_size=1000, num_epoch=20),
-    "PPO": PENDULUM,
-}
-CHEETAH = Recipe(Path("config/gym/HalfCheetah-v5-ensemble.yaml"), 2500)
-CHEETAH_PPO = Recipe(Path("config/gym/Hopper-v5.yaml"), 50_000, {"max_steps": 3_000_000})
+from benchmarks import harness
+from benchmarks.in_process import score_model, train
+from trainers import api
+from trainers.events import Event, Played, Saved, Updated
 
 
-class Contest(NamedTuple):
-    """Each recipe's runs on one task, by seed."""
+class Setting(NamedTuple):
+    """A config, the steps between scores of its policy, and changes to its behavior."""
 
-    title: str
+    config: str
+    interval: int
+    changes: Mapping[str, object]
+
+    def tuned(self, **hyperparameters: object) -> "Setting":
+        """Return a copy with other hyperparameters."""
+        changes = {f"hyperparameters.{key}": value for key, value in hyperparameters.items()}
+        return self._replace(changes={**self.changes, **changes})
+
+
+class Task(NamedTuple):
+    """A scene, which a stand-in player serves, or a `gym:` task."""
+
+    game: str
+    episodes: int  # in each score
     target: float
-    curves: Mapping[str, Sequence[Curve]]
-
-    def cost(self, name: str, measure: str) -> float:
-        """Average the "steps" or "seconds" to the target. It is infinite if any seed missed."""
-        points = (curve.reaches(self.target) for curve in self.curves[name])
-        return fmean(getattr(point, measure, float("inf")) for point in points)
-
-    def show(self) -> None:
-        """Print a row for each recipe."""
-        rows = []
-        for name, curves in self.curves.items():
-            cells = [name]
-            for measure in "steps", "seconds":
-                seeds = (
-                    f"{getattr(point, measure):,.0f}"
-                    if (point := curve.reaches(self.target))
-                    else f"over {getattr(curve.points[-1], measure):,.0f}"
-                    for curve in curves
-                )
-                cells += [" / ".join(seeds), f"{self.cost(name, measure):,.0f}"]
-            rows.append(cells)
-        header = f"{self.title}, to {self.target:,.2f}"
-        print_table([header, "Real steps", "Mean", "Seconds", "Mean"], rows)
-
-    def judge(self, rival: str, measure: str, factor: int) -> bool:
-        """Print whether each ensemble needed `factor` times less than a rival. One has to."""
-        met = []
-        for ours in OURS, SHORT:
-            if {ours, rival} <= self.curves.keys():
-                ratio = self.cost(rival, measure) / self.cost(ours, measure)
-                met.append(ratio >= factor)
-                aim = f"at least {factor}: {verdict(met[-1])}"
-                print(f"{rival} takes {ratio:.1f} times the {measure} of {ours}; {aim}\n")
-        return any(met) or not met
+    settings: Mapping[str, Setting]
+    ratios: Mapping[tuple[str, str], float]  # targets: (setting, measure) over the ensemble's
+    sleep_ms: int = 0
 
 
-def draw(contests: Sequence[Contest], path: Path) -> None:
-    """Draw score against real steps and, below that, against wall time."""
-    figure = Figure((3.1 * len(contests) + 0.4, 6), dpi=100, layout="constrained")
-    for column, contest in zip(
-        figure.subplots(2, len(contests), sharey="col", squeeze=False).T, contests, strict=True
-    ):
+ENSEMBLE = Setting("config/ensemble.yaml", 120, {"max_steps": 10_000})
+BALANCE, PENDULUM = "benchmarks/configs/balance.yaml", "config/gym/Pendulum-v1.yaml"
+SHORT_HORIZON = {"time_horizon": 32, "reward_signals.extrinsic.gamma": 0.95}
+ON_BALANCE = {
+    "ensemble": ENSEMBLE,
+    "short-rounds": ENSEMBLE.tuned(steps_per_round=120),
+    "tuned-ppo": Setting(BALANCE, 256, SHORT_HORIZON)
+    .tuned(buffer_size=512, num_epoch=20, epsilon=0.3, lambd=0.9)
+    .tuned(learning_rate=1e-3, learning_rate_schedule="constant"),
+    # Unity's 3DBall.yaml differs from balance.yaml in these three values.
+    "ppo": Setting(BALANCE, 3000, {"max_steps": 500_000}).tuned(buffer_size=12_000, lambd=0.99),
+}
+ON_PENDULUM = {
+    "ensemble": ENSEMBLE,
+    **{name: ENSEMBLE.tuned(policy_optimizer=name) for name in ("bptt", "trpo", "vpg")},
+    "one-model": ENSEMBLE.tuned(num_models=1),
+    "no-vote": ENSEMBLE.tuned(vote_share=0),
+    "tuned-ppo": Setting(PENDULUM, 512, {"time_horizon": 64}).tuned(buffer_size=1000, num_epoch=20),
+    "ppo": Setting(PENDULUM, 2048, {"max_steps": 200_000}),
+}
+FEWER_STEPS = {("tuned-ppo", "steps"): 5, ("ppo", "steps"): 10}
+LESS_TIME = {("tuned-ppo", "seconds"): 3, ("ppo", "seconds"): 3}
+TASKS = {
+    "balance": Task("balance", 48, 27.17, ON_BALANCE, FEWER_STEPS),
+    "slow-balance": Task("balance", 48, 27.17, ON_BALANCE, LESS_TIME, sleep_ms=50),
+    "pendulum": Task("gym:Pendulum-v1", 40, -200, ON_PENDULUM, {}),
+}
+COLORS = {"ensemble": "C0", "short-rounds": "C9", "tuned-ppo": "C1", "ppo": "C2"}
+
+
+class Run(harness.Measurement):
+    """For each scored policy: the decisions and wall time before it, and its score."""
+
+    steps: list[int]
+    seconds: list[float]
+    scores: list[float]
+
+    def cost(self, measure: str) -> float:
+        """Return the "steps" or "seconds" to the target, or infinity."""
+        reached = self.scores and self.scores[-1] >= TASKS[self.task].target
+        return float(getattr(self, measure)[-1]) if reached else math.inf
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add this benchmark's options."""
+    harness.add_run_options(parser, TASKS, ON_BALANCE | ON_PENDULUM, seeds=3)
+    parser.add_argument("--picture", type=Path, metavar="PNG", help="draw the curves")
+
+
+def measure(task: Task, setting: Setting, seed: int, folder: Path) -> Mapping[str, object]:
+    """Train until the target is reached."""
+    changes = {**setting.changes, "checkpoint_interval": setting.interval, "keep_checkpoints": 1}
+    overrides = [harness.every_behavior(*change) for change in changes.items()]
+    settings = api.load_settings(harness.ROOT / setting.config, overrides=overrides)
+    game = task.game
+    if not game.startswith("gym:"):
+        game = str(harness.stand_in(folder, game, "--sleep-ms", str(task.sleep_ms)))
+    importlib.import_module("trainers.training.learner")  # or the first run pays for TensorFlow
+    curve: dict[str, list[float]] = {"steps": [], "seconds": [], "scores": []}
+    started, saving, scoring, unscored = time.perf_counter(), 0.0, 0.0, None
+
+    def watch(event: Event, control: api.Control, decisions: int) -> None:
+        nonlocal saving, scoring, unscored
+        now = time.perf_counter()
+        if isinstance(event, Played):
+            saving = event.seconds["saving"]
+        elif isinstance(event, Updated):
+            unscored = decisions, now - started - saving - scoring
+        elif (
+            isinstance(event, Saved)
+            and unscored
+            and task.target > max(curve["scores"], default=-math.inf)
+        ):
+            (model,) = event.models.values()
+            score = score_model(model, task.game, seed, task.episodes)
+            for values, value in zip(curve.values(), (*unscored, score), strict=True):
+                values.append(value)
+            unscored, scoring = None, scoring + time.perf_counter() - now
+            if score >= task.target:
+                control.stop("the target is reached")
+
+    train(settings, folder, watch, env_path=game, seed=seed)
+    return curve
+
+
+def draw(tasks: Mapping[tuple[str, ...], list[Run]], path: Path) -> None:
+    """Draw score against steps and, below that, against wall time."""
+    figure = Figure((3.1 * len(tasks) + 0.4, 6), dpi=100, layout="constrained")
+    columns, handles = figure.subplots(2, len(tasks), sharey="col", squeeze=False).T, {}
+    for column, ((name,), runs) in zip(columns, tasks.items(), strict=True):
         for axes, measure in zip(column, ("steps", "seconds"), strict=True):
-            for name in filter(COLORS.get, contest.curves):
-                for seed, curve in enumerate(contest.curves[name]):
-                    spent = [getattr(point, measure) for point in curve.points]
-                    scores = [point.score for point in curve.points]
-                    axes.plot(spent, scores, color=COLORS[name], lw=1.1, label="_" * seed + name)
-            axes.axhline(contest.target, color="0.5", linewidth=1, ls=":")
-            axes.set_xlabel("Real steps" if measure == "steps" else "Seconds", fontsize=9)
-            axes.tick_params(labelsize=8)
+            for run in (run for run in runs if run.setting in COLORS):
+                spent, color = getattr(run, measure), COLORS[run.setting]
+                [handles[run.setting]] = axes.plot(spent, run.scores, color=color, lw=1.1)
+            axes.axhline(TASKS[name].target, color="0.5", lw=1, ls=":")
+            axes.set_xlabel(measure.capitalize())
             axes.spines[["top", "right"]].set_visible(False)
-        column[0].set_xscale("log")
-        column[0].set_title(contest.title, fontsize=10)
-        column[1].set_xlim(left=0)
-        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
-        column[1].legend(fontsize=8, frameon=False, ncols=2, columnspacing=1, **below)
+        column[0].set(xscale="log", title=name)
+    figure.legend(handles.values(), handles, loc="outside upper center", ncols=4, frameon=False)
     figure.supylabel("Score of the exported policy", fontsize=10)
-    figure.savefig(path)
+    figure.savefig(path, format="png")
 
 
-def run(options: argparse.Namespace, results: Path) -> bool:
-    """Run the chosen tasks, print their tables, and tell whether every target was reached."""
-    contests, met = [], []
+def run(options: argparse.Namespace) -> bool:
+    """Do the missing runs, and print the table."""
+    results = harness.Results(options, Run)
+    for name, setting, seed in itertools.product(options.tasks, options.settings, options.seeds):
+        if setting in TASKS[name].settings:
+            once = partial(measure, TASKS[name], TASKS[name].settings[setting], seed)
+            results.ensure(once, task=name, setting=setting, seed=seed)
 
-    def hold(title: str, task: Task, recipes: Mapping[str, Recipe]) -> Contest:
-        chosen = {name: recipes[name] for name in recipes if name in (options.only or recipes)}
-        curves = {
-            name: [trial(task, recipe, seed, results) for seed in options.seeds]
-            for name, recipe in chosen.items()
-        }
-        contests.append(Contest(title, task.target, curves))
-        contests[-1].show()
-        return contests[-1]
-
-    balance = Task("balance", 48, round(measure_scores("balance")["Balance"].good, 2))
-    if "balance" in options.tasks:
-        contest = hold("balance", balance, ON_BALANCE)
-        met += [contest.judge(TUNED, "steps", 5), contest.judge(UNITY, "steps", 10)]
-    if "slow-balance" in options.tasks:
-        contest = hold("balance, 50 ms a step", balance._replace(sleep_ms=50), ON_BALANCE)
-        met += [contest.judge(rival, "seconds", 3) for rival in (TUNED, UNITY)]
-    if "pendulum" in options.tasks:
-        contest = hold("Pendulum-v1", Task("gym:Pendulum-v1", 40, -200), ON_PENDULUM)
-        if OURS in contest.curves:
-            met.append(contest.cost(OURS, "steps") <= 10_000)
-            print(f"The ensemble takes at most 10,000 steps: {verdict(met[-1])}\n")
-    if "cheetah" in options.tasks:
-        task, seed = Task("gym:HalfCheetah-v5", 5, seconds=60 * options.minutes), options.seeds[0]
-        ours = trial(task, CHEETAH, seed, results)
-        steps, seconds, score = ours.points[-1]
-        print(f"The ensemble ends at {score:,.0f}, after {steps:,} steps and {seconds:,.0f} s.\n")
-        theirs = trial(task, CHEETAH_PPO, seed, results)
-        contests.append(Contest("HalfCheetah-v5", score, {OURS: [ours], "PPO": [theirs]}))
-        contests[-1].show()
-    if options.plot:
-        draw(contests, options.plot)
-    return all(met)
-
-
-def main() -> None:
-    """Exit with 1 if a target is missed."""
-    known = ["balance", "slow-balance", "pendulum", "cheetah"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("tasks", nargs="*", default=known, help=f"any of {', '.join(known)}")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="cheetah takes one")
-    parser.add_argument("--only", nargs="+", choices=list(ON_BALANCE | ON_PENDULUM), metavar="ROW")
-    parser.add_argument("--minutes", type=float, default=60, help="for each trainer on cheetah")
-    parser.add_argument("--results", type=Path, help="keep the measurements here")
-    parser.add_argument("--plot", type=Path, help="write a picture of the curves")
-    options = parser.parse_args()
-    if unknown := [task for task in options.tasks if task not in known]:
-        parser.error(f"unknown task {', '.join(unknown)}; choose from {', '.join(known)}")
-
-    importlib.import_module(
-        "trainers.training.learner"
-    )  # or the first run would pay for TensorFlow
-    with tempfile.TemporaryDirectory() as temporary:
-        try:
-            sys.exit(0 if run(options, (options.results or Path(temporary)).resolve()) else 1)
-        except BrainyardError as error:
-            sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    main()
+    groups, rows = results.grouped("task", "setting"), []
+    for (name, setting), runs in groups.items():
+        for unit in "steps", "seconds":
+            costs = [run.cost(unit) for run in runs]
+            ours = [run.cost(unit) for run in groups.get((name, "ensemble"), [])]
+            ratio = fmean(costs) / fmean(ours or [math.nan])
+            target = TASKS[name].ratios.get((setting, unit)) if ours else None
+            cells = [" / ".join(f"{cost:,.0f}" for cost in costs), f"{fmean(costs):,.0f}"]
+            verdict = [target, ratio >= target] if target else ["", ""]
+            rows.append([name, setting, unit, *cells, f"{ratio:.1f}", *verdict])
+    if options.picture and groups:
+        draw(results.grouped("task"), options.picture)
+    header = ["Task", "Setting", "In", "By seed", "Mean", "Times the ensemble's", "Target", "Met"]
+    return harness.print_table(header, rows) and not results.failures

@@ -1,7 +1,5 @@
 """Kill a real trainer at random moments, and resume it after each.
 
-    python -m benchmarks.kills
-
 A third of the kills land while the trainer starts, a third while it trains and a third inside a
 save. After each one, every checkpoint and model must load, no saved step may be lost, no player
 may be left, and the next launch must go on from the newest checkpoint.
@@ -10,24 +8,23 @@ may be left, and the next launch must go on from the newest checkpoint.
 import argparse
 import itertools
 import shutil
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.harness import count
 from tests.end_to_end.killing import MOMENTS, KilledRun
 from trainers.errors import BrainyardError
 
 
-def main() -> None:
-    """Do the kills. The run's folder is kept only if a promise is broken."""
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=50)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add this benchmark's options."""
+    parser.add_argument("--kills", type=count, default=50)
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if options.kills < 1:
-        parser.error("--kills must be at least 1")
 
+
+def run(options: argparse.Namespace) -> bool:
+    """Do the kills. The run's folder is kept only if a check fails."""
     folder = Path(tempfile.mkdtemp(prefix="brainyard-kills-"))
     killed = KilledRun(folder, options.seed)
     moments = list(itertools.islice(itertools.cycle(MOMENTS), options.kills))
@@ -38,11 +35,8 @@ def main() -> None:
             print(line, flush=True)
         killed.finish()
     except (AssertionError, BrainyardError) as error:
-        sys.exit(f"Failed: {error}\nThe run and the last trainer's output are in {folder}")
+        raise BrainyardError(f"Failed: {error}\nThe run is in {folder}") from error
     shutil.rmtree(folder)
-    counts = ", ".join(f"{count} while {moment}" for moment, count in Counter(moments).items())
+    counts = ", ".join(f"{times} while {moment}" for moment, times in Counter(moments).items())
     print(f"Kills: {counts}. No saved step was lost, and the run finished at {killed.step:,}.")
-
-
-if __name__ == "__main__":
-    main()
+    return True

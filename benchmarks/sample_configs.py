@@ -1,34 +1,24 @@
 """Take each config to an update, a checkpoint, a resume and a model that plays.
 
-    python benchmarks/sample_configs.py ml-agents/config
-    python benchmarks/sample_configs.py configs --invalid broken.yaml
-
 A config's sizes are scaled down, its demo paths lead to new recordings, and its `init_path`, game
 and checkpoint settings are cleared. It trains over Unity's protocol on a game that has its
-behaviors, with teams for self-play and groups for POCA. The exit status is 1 if any step failed or
-did not happen. A config that has passed in --results is not run again, so after a change to the
-code, give a new folder.
+behaviors, with teams for self-play and groups for POCA.
 """
 
 import argparse
-import hashlib
 import logging
 import math
-import shutil
-import sys
-import time
-import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import yaml
-from published import print_table
-from runner import ROOT
-from sample_player import record, served
 
+from benchmarks import harness
+from benchmarks.sample_player import record, served
 from trainers import api
 from trainers.errors import BrainyardError
 from trainers.events import BrainStarted, Event, Played, Saved, Updated
@@ -65,14 +55,16 @@ LOSSES = {
 }
 
 
-class MissedStepError(Exception):
-    """Something that should have happened did not."""
+class Run(harness.Measurement):
+    """A config that passed, and what it trained."""
+
+    trained: str
 
 
 def require(happened: object, otherwise: str) -> None:
-    """Raise `MissedStepError` unless it happened."""
+    """Raise an error unless it happened."""
     if not happened:
-        raise MissedStepError(otherwise)
+        raise BrainyardError(otherwise)
 
 
 def scaled_down(section: dict[str, Any], demos: Path) -> dict[str, Any]:
@@ -107,7 +99,7 @@ def prepare(config: Path, folder: Path, steps: int) -> RunSettings:
     return api.load_settings(written)
 
 
-def cast(settings: RunSettings) -> dict[str, BehaviorSettings]:
+def game_behaviors(settings: RunSettings) -> dict[str, BehaviorSettings]:
     """List the behaviors that the game must have."""
     names = [*settings.behaviors, *([UNLISTED] if settings.default_settings else [])]
     return {name: settings.for_behavior(name) for name in names}
@@ -130,7 +122,7 @@ def weights(model: bytes) -> list[bytes]:
     return sorted(onnx.numpy_helper.to_array(each).tobytes() for each in constants)
 
 
-class Stint(logging.Handler):
+class Training(logging.Handler):
     """One call of `train`, with all that it reported."""
 
     def __init__(self, settings: RunSettings) -> None:
@@ -139,7 +131,7 @@ class Stint(logging.Handler):
         logging.getLogger("trainers").addHandler(self)
         self._faults: list[str] = []
         try:
-            with served(settings, cast(settings)) as connected:
+            with served(settings, game_behaviors(settings)) as connected:
                 run = api.train(connected, callbacks=[lambda event, _: self.events.append(event)])
         finally:
             logging.getLogger("trainers").removeHandler(self)
@@ -159,9 +151,9 @@ class Stint(logging.Handler):
         return [event for event in events if behavior is None or event.behavior == behavior]
 
 
-def check_training(stint: Stint, name: str, settings: BehaviorSettings) -> None:
-    """Check that every part of a brain learned, and that it was saved at its last step."""
-    updates = stint.of(Updated, name)
+def check_training(training: Training, name: str, settings: BehaviorSettings) -> None:
+    """Check that every part of a behavior learned, and that it was saved at its last step."""
+    updates = training.of(Updated, name)
     require(len(updates) > 1, f"{name} had {len(updates)} updates")
     scalars = {tag: value for update in updates for tag, value in update.scalars.items()}
     require(all(map(math.isfinite, scalars.values())), f"{name} has figures that are not finite")
@@ -171,13 +163,13 @@ def check_training(stint: Stint, name: str, settings: BehaviorSettings) -> None:
     moved = (not np.array_equal(first[key], last[key]) for key in first if key.startswith("actor/"))
     require(any(moved), f"{name}'s policy did not change")
     if settings.self_play:
-        ratings = {played.ratings.get(name) for played in stint.of(Played)} - {None}
+        ratings = {played.ratings.get(name) for played in training.of(Played)} - {None}
         require(len(ratings) > 1, f"{name}'s ELO did not move")
-    require(stint.brains[name].step >= STEPS, f"{name} was saved before its last step")
+    require(training.brains[name].step >= STEPS, f"{name} was saved before its last step")
 
 
-def check_resume(before: Stint, after: Stint, name: str) -> None:
-    """Check that a brain went on from its saved step and weights, and has a well-formed model."""
+def check_resume(before: Training, after: Training, name: str) -> None:
+    """Check that a behavior went on from its saved step and weights, and has a valid model."""
     (started,), saved = after.of(BrainStarted, name), before.brains[name].step
     require(started.step == saved, f"{name} resumed at step {started.step}, not {saved}")
     same = weights(started.graph) == weights(before.models[name])
@@ -192,16 +184,16 @@ def check_resume(before: Stint, after: Stint, name: str) -> None:
 def exercise(config: Path, folder: Path) -> str:
     """Take one config through every step, and list what it trained."""
     settings = prepare(config, folder, STEPS)
-    behaviors: Mapping[str, BehaviorSettings] = cast(settings)
+    behaviors: Mapping[str, BehaviorSettings] = game_behaviors(settings)
     for number, (name, behavior) in enumerate(behaviors.items()):
         if behavior.reward_signals.gail or behavior.behavioral_cloning:
             record(name, behavior, folder / f"demos-{number}")
-    first = Stint(settings)
+    first = Training(settings)
     for name, behavior in behaviors.items():
         check_training(first, name, behavior)
 
-    further = max(brain.step for brain in first.brains.values()) + RESUMED_STEPS
-    second = Stint(prepare(config, folder, further).changed("checkpoint_settings", resume=True))
+    further = max(saved.step for saved in first.brains.values()) + RESUMED_STEPS
+    second = Training(prepare(config, folder, further).changed("checkpoint_settings", resume=True))
     for name in behaviors:
         check_resume(first, second, name)
 
@@ -211,63 +203,35 @@ def exercise(config: Path, folder: Path) -> str:
     return "; ".join(f"{name}: {', '.join(features(own))}" for name, own in behaviors.items())
 
 
-def outcome(config: Path, results: Path, invalid: bool) -> tuple[bool, str]:
-    """Tell whether a config did as it should, and how. A pass is kept in its folder."""
-    if invalid:
-        try:
-            api.load_settings(config)
-        except BrainyardError:
-            return True, "refused, as it should be"
-        return False, "it was expected to be refused"
-    folder = results / f"{config.stem}-{hashlib.sha256(config.read_bytes()).hexdigest()[:8]}"
-    passed = folder / "passed.txt"
-    if not passed.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        try:
-            passed.write_text(exercise(config, folder), encoding="utf-8")
-        except Exception as error:
-            traceback.print_exc()
-            return False, " ".join(f"{type(error).__name__}: {error}".split())
-    return True, passed.read_text(encoding="utf-8")
-
-
-def rows(configs: list[Path], options: argparse.Namespace) -> Iterator[tuple[Path, bool, str]]:
-    """Run the configs in turn, reporting progress."""
-    for config in configs:
-        began = time.monotonic()
-        passed, detail = outcome(config, options.results.resolve(), config.name in options.invalid)
-        word = "passed" if passed else "FAILED"
-        print(f"{config}: {word} in {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
-        yield config, passed, detail
-
-
-def main() -> None:
-    """Read the command line, and print the table."""
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add this benchmark's options."""
     add = parser.add_argument
     add("paths", nargs="+", type=Path, help="configs, or folders of them")
     add("--invalid", nargs="+", default=[], metavar="NAME", help="files that must be refused")
-    add("--results", type=Path, default=ROOT / "results" / "sample-configs")
-    options = parser.parse_args()
+    harness.add_results_options(parser)
+
+
+def measure(config: Path, invalid: bool, folder: Path) -> dict[str, str]:
+    """Exercise a config, or check that an invalid one is refused."""
+    if not invalid:
+        return {"trained": exercise(config, folder)}
+    try:
+        api.load_settings(config)
+    except BrainyardError:
+        return {"trained": "refused, as it should be"}
+    raise BrainyardError("it was expected to be refused")
+
+
+def run(options: argparse.Namespace) -> bool:
+    """Run the configs that have not passed yet, and print the table."""
     configs = []
     for path in options.paths:
-        if not (found := [path] if path.is_file() else sorted(path.rglob("*.y*ml"))):
-            parser.error(f"there is no config in {path}")
-        configs += found
-    logging.basicConfig(format="  %(message)s")
-    table = list(rows(configs, options))
-    cells = [
-        [f"{config.parent.name}/{config.name}", "yes" if passed else "**no**", detail]
-        for config, passed, detail in table
-    ]
-    print_table(["Config", "Passed", "Behaviors"], cells)
-    failed = sum(not passed for _, passed, _ in table)
-    print(f"{len(table) - failed} of {len(table)} did as they should.")
-    sys.exit(1 if failed else 0)
-
-
-if __name__ == "__main__":
-    main()
+        configs += (found := [path] if path.is_file() else sorted(path.rglob("*.y*ml")))
+        require(found, f"There is no config in {path}.")
+    results = harness.Results(options, Run)
+    for config in configs:
+        once = partial(measure, config, config.name in options.invalid)
+        results.ensure(once, task=str(config), setting="scaled down", seed=1)
+    passed = {run.task: run.trained for run in results.read()}
+    rows = [[config, config in passed, passed.get(config, "")] for config in map(str, configs)]
+    return harness.print_table(["Config", "Passed", "Behaviors"], rows)

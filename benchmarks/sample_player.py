@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from runner import free_ports
 
+from benchmarks.harness import free_ports
 from trainers.demos.recorder import DemoRecorder
 from trainers.envs.base import Actions, Decisions
 from trainers.envs.launch import open_environment
@@ -28,7 +28,7 @@ RECORDED_STEPS = 30
 
 
 def spec_for(name: str, settings: BehaviorSettings) -> BehaviorSpec:
-    """Give a vector and hybrid actions, and a camera if the encoder or the name suggests one."""
+    """Return a vector and hybrid actions, and a camera if the encoder or the name suggests one."""
     networks = [settings.network_settings, *(s.network_settings for s in settings.signals.values())]
     encoders = {network.vis_encode_type for network in networks}
     sensors = [ObservationSpec((6,), "VectorSensor_size6")]
@@ -39,34 +39,36 @@ def spec_for(name: str, settings: BehaviorSettings) -> BehaviorSpec:
 
 
 class Noise(Scene):
-    """Random sights, masks and endings. An episode pays 1 or -1 for its last choice."""
+    """Random observations, masks and endings. An episode pays 1 or -1 for its last choice."""
 
     time_limit = 12
-    seats: Sequence[str]  # the behavior of each agent in one arena
+    slots: Sequence[str]  # the behavior of each agent in one arena
 
     @classmethod
     def fit(cls, behaviors: Mapping[str, BehaviorSettings]) -> None:
-        """Seat two agents of each behavior on each of its teams, in two arenas.
+        """Place two agents of each behavior on each of its teams, in two arenas.
 
         One behavior with self-play is on both teams, and several take a side each. With POCA,
         teams are groups.
         """
-        rivals = [name for name, settings in behaviors.items() if settings.self_play]
-        sides = [(name, rivals.index(name) % 2 if name in rivals else 0) for name in behaviors]
-        if len(rivals) == 1:
-            sides.append((rivals[0], 1))
-        cls.seats, cls.teams = zip(*sides * 2, strict=True)
+        opponents = [name for name, settings in behaviors.items() if settings.self_play]
+        sides = [
+            (name, opponents.index(name) % 2 if name in opponents else 0) for name in behaviors
+        ]
+        if len(opponents) == 1:
+            sides.append((opponents[0], 1))
+        cls.slots, cls.teams = zip(*sides * 2, strict=True)
         cls.behaviors = {name: spec_for(name, settings) for name, settings in behaviors.items()}
         cls.grouped = any(settings.trainer_type == "poca" for settings in behaviors.values())
-        cls.default_agents = 2 * len(cls.seats)
+        cls.default_agents = 2 * len(cls.slots)
 
     def begin(self, agents: Array, parameters: Parameters) -> None:
         """Do nothing, since there is no state."""
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
         """End some arenas' episodes. An agent in a group may also leave before the others."""
-        count, seats = len(self.agents), len(self.seats)
-        ended = (self.random.random(count // seats) < 0.15).repeat(seats)
+        count, slots = len(self.agents), len(self.slots)
+        ended = (self.random.random(count // slots) < 0.15).repeat(slots)
         ended |= self.grouped & (self.random.random(count) < 0.05)
         rewards = np.zeros(count)
         for name, chosen in actions.items():
@@ -83,8 +85,8 @@ class Noise(Scene):
         ]
 
     def agents_of(self, behavior: str) -> Array:
-        """List the agents in that behavior's seats."""
-        return np.flatnonzero(np.resize(self.seats, len(self.agents)) == behavior)
+        """List the agents in that behavior's slots."""
+        return np.flatnonzero(np.resize(self.slots, len(self.agents)) == behavior)
 
     def allowed(self, behavior: str) -> BoolArray:
         """Mask the first choice half of the time."""
@@ -107,10 +109,10 @@ class Noise(Scene):
 def served(
     settings: RunSettings, behaviors: Mapping[str, BehaviorSettings]
 ) -> Iterator[RunSettings]:
-    """Have a thread press Play once the block listens. Gives the settings, with its port."""
+    """Have a thread press Play once the block listens. Yields the settings, with its port."""
     Noise.fit(behaviors)
     SCENES["noise"] = f"{__name__}:Noise"
-    (port,), over, failures = free_ports(1), threading.Event(), []
+    port, over, failures = free_ports(), threading.Event(), []
     options, _ = parse_options(["noise", f"--mlagents-port={port}"])
 
     def press_play() -> None:

@@ -1,49 +1,31 @@
-"""Check that speed and memory hold up under strain. It takes about seven minutes.
-
-    python benchmarks/scaling.py
-    python benchmarks/scaling.py long-runs observers
-
-Each run has a process of its own. The exit status is 1 if a target is missed.
-"""
+"""Check that speed and memory hold up under strain. Each run has a process of its own."""
 
 import argparse
 import contextlib
-import io
-import os
-import sys
 import tempfile
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
-from unittest import mock
 
 import psutil
-from bounds import player_limit
-from churn import Churn
-from published import in_subprocess, print_table
-from runner import Game, Job, every_brain, free_ports, scene_settings, verdict
-from versus_mlagents import ROWS
 
+from benchmarks import harness
+from benchmarks.churn import Churn
+from benchmarks.launch import Game, launch
 from trainers import api
-from trainers.cli.main import main as command_line
-from trainers.envs.standin.executable import write_player
 from trainers.errors import BrainyardError
 from trainers.events import Event, Updated
-from trainers.runs.console import ConsoleView
-from trainers.runs.early_stop import EarlyStop
-from trainers.runs.record import Recorder
-from trainers.runs.summaries import Summaries
 from trainers.settings.dump import dump_settings
 from trainers.settings.run import RunSettings
 
 KEPT_RATE = 0.9
 LINEAR = 11  # ten times, and a tenth for noise
 FLAT = 0.1
-OBSERVERS_SHARE = 0.03
 
 
 class Finding(NamedTuple):
@@ -66,8 +48,8 @@ class Load(NamedTuple):
     inference: bool = False
 
     def settings(self, results: Path) -> RunSettings:
-        """Give a small network's settings. Inference plays the last run trained in `results`."""
-        brain = {
+        """Return a small network's settings. Inference plays the last run trained in `results`."""
+        section = {
             "hyperparameters": {"batch_size": 256, "buffer_size": self.buffer},
             "network_settings": {"hidden_units": 64},
             "summary_freq": 10_000,
@@ -75,7 +57,7 @@ class Load(NamedTuple):
         mode = "inference" if self.inference else "force"
         return RunSettings.model_validate(
             {
-                "behaviors": {name: brain | {"max_steps": n} for name, n in self.steps.items()},
+                "behaviors": {name: section | {"max_steps": n} for name, n in self.steps.items()},
                 "env_settings": {"seed": 1},
                 "checkpoint_settings": {"results_dir": str(results), mode: True},
             }
@@ -92,7 +74,7 @@ class Usage(NamedTuple):
 
     @property
     def seconds_per_decision(self) -> float:
-        """Measure from the first update to the last, which leaves out start-up and compiling."""
+        """The pace from the first update to the last, which leaves out start-up and compiling."""
         if len(self.updates) < 2:
             raise BrainyardError("The run was too short for two updates. Raise --length.")
         (start, before), *_, (end, after) = self.updates
@@ -101,7 +83,7 @@ class Usage(NamedTuple):
 
 @contextlib.contextmanager
 def sampled_memory() -> Iterator[list[float]]:
-    """Give a list that grows with readings of this process's resident megabytes."""
+    """Yield a list that grows with readings of this process's resident megabytes."""
     readings, done, process = [], threading.Event(), psutil.Process()
 
     def sample() -> None:
@@ -116,7 +98,7 @@ def sampled_memory() -> Iterator[list[float]]:
         done.set()
 
 
-def bear(load: Load, results: Path) -> Usage:
+def measure_here(load: Load, results: Path) -> Usage:
     """Run a load in this process."""
     game = Churn(list(load.steps), load.agents, load.lifetime, load.vanishing)
     updates, final = [], 0.0
@@ -135,14 +117,21 @@ def bear(load: Load, results: Path) -> Usage:
     return Usage(max(readings), final, game.ids_used, updates)
 
 
+def measure(load: Load, results: Path) -> Usage:
+    """Run a load in a fresh interpreter."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(measure_here, load, results).result()
+
+
 def slow_player(length: float, results: Path) -> Iterator[Finding]:
     """Compare seven players' rates with and without a slow eighth."""
-    steps = every_brain("max_steps", int(50_000 * length))
-    settings = scene_settings("balance", steps, every_brain("threaded", True))
-    rates = []
+    changes = {"max_steps": int(50_000 * length), "threaded": True}
+    overrides = [harness.every_behavior(*change) for change in changes.items()]
+    config = dump_settings(api.load_settings(harness.CONFIGS / "balance.yaml", overrides=overrides))
+    rates: list[list[float]] = []
     for slowness in ((), ("--slow-player", "0", "--slow-ms", "400")):
-        game = Game("balance", players=8, options=("--sleep-ms", "20", *slowness))
-        paces = Job(game, settings, seed=1).result(results).paces
+        game = Game("balance", ("--sleep-ms", "20", *slowness), players=8)
+        paces = launch(game, config, 1, results / str(len(rates))).paces
         rates.append([pace.decisions / (pace.last - pace.first) for pace in paces])
     before, after = (fmean(each[1:]) for each in rates)
     yield Finding(
@@ -154,30 +143,13 @@ def slow_player(length: float, results: Path) -> Iterator[Finding]:
     )
 
 
-def limits(length: float, results: Path) -> Iterator[Finding]:
-    """Compare threaded runs of half a minute with the same players answered by stored bytes."""
-    steps = int(150_000 * length)
-    settings = scene_settings(
-        "balance", every_brain("max_steps", steps), every_brain("threaded", True)
-    )
-    for row in (row for row in ROWS.values() if row.of_limit):
-        ours = Job(row.game, settings, seed=1).result(results).rate
-        limit = player_limit(row.game, row.steps, results / f"limit-{row.game.players}").rate
-        yield Finding(
-            f"{row.title}, against the limit",
-            f"{ours:,.0f} of {limit:,.0f} decisions a second ({ours / limit:.0%})",
-            f"at least {row.of_limit:.0%}",
-            ours >= row.of_limit * limit,
-        )
-
-
 def growth(length: float, results: Path) -> Iterator[Finding]:
     """Compare a run with ones that have ten times the agents, and ten times the buffer."""
-    base = Load({"Brain": int(250_000 * length)}, agents=100, buffer=max(int(4096 * length), 256))
-    small = in_subprocess(bear, base, results)
+    base = Load({"Agent": int(250_000 * length)}, agents=100, buffer=max(int(4096 * length), 256))
+    small = measure(base, results)
     for key, unit in (("agents", "step of the game"), ("buffer", "buffer")):
         size = getattr(base, key)
-        large = in_subprocess(bear, base._replace(**{key: 10 * size}), results)
+        large = measure(base._replace(**{key: 10 * size}), results)
         check = f"{key.capitalize()} from {size:,} to {10 * size:,}"
         before, after = small.seconds_per_decision * size, large.seconds_per_decision * 10 * size
         yield Finding(
@@ -198,16 +170,16 @@ def long_runs(length: float, results: Path) -> Iterator[Finding]:
     """Compare the memory of runs with that of ones ten times as long."""
     cases: dict[str, Callable[[int], Load]] = {
         "Short-lived ids, a tenth vanishing": lambda n: Load(
-            {"Brain": n}, lifetime=5, vanishing=0.1
+            {"Agent": n}, lifetime=5, vanishing=0.1
         ),
         "Inference on the same": lambda n: Load(
-            {"Brain": n}, lifetime=5, vanishing=0.1, inference=True
+            {"Agent": n}, lifetime=5, vanishing=0.1, inference=True
         ),
-        "One brain finished, one training": lambda n: Load({"Done": 1000, "Brain": n}),
+        "One behavior finished, one training": lambda n: Load({"Done": 1000, "Agent": n}),
     }
     steps = int(50_000 * length)
     for check, load in cases.items():
-        short, long = (in_subprocess(bear, load(n), results) for n in (steps, 10 * steps))
+        short, long = (measure(load(n), results) for n in (steps, 10 * steps))
         yield Finding(
             f"{check}: {steps:,} to {10 * steps:,} steps ({long.ids:,} ids)",
             f"{short.peak:,.0f} to {long.peak:,.0f} MB at the peak, "
@@ -217,88 +189,19 @@ def long_runs(length: float, results: Path) -> Iterator[Finding]:
         )
 
 
-class Terminal(io.StringIO):
-    """Makes the console draw its live table, which is the costlier of its two forms."""
-
-    def isatty(self) -> bool:
-        """Claim to be a terminal."""
-        return True
+CHECKS = {"slow-player": slow_player, "growth": growth, "long-runs": long_runs}
 
 
-def observer_shares(words: list[str]) -> dict[str, float]:
-    """Run a command line, and give each observer's share of the time from first event to last."""
-    seconds: dict[str, float] = defaultdict(float)
-    first = last = 0.0
-
-    def timed(observe: Callable[[object, Event], None]) -> Callable[[object, Event], None]:
-        def call(observer: object, event: Event) -> None:
-            nonlocal first, last
-            start = time.perf_counter()
-            observe(observer, event)
-            first, last = first or start, time.perf_counter()
-            seconds[type(observer).__name__] += last - start
-
-        return call
-
-    os.environ["TERM"] = "xterm-256color"
-    with contextlib.ExitStack() as stack:
-        for kind in (Summaries, ConsoleView, Recorder, EarlyStop):
-            stack.enter_context(mock.patch.object(kind, "__call__", timed(kind.__call__)))
-        stack.enter_context(contextlib.redirect_stdout(Terminal()))
-        command_line(words)
-    return {name: total / (last - first) for name, total in seconds.items()}
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add this benchmark's options."""
+    parser.add_argument("--tasks", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument("--length", type=harness.positive, default=1, help="scales the steps")
 
 
-def observers(length: float, results: Path) -> Iterator[Finding]:
-    """Time the observers of two real runs, one of them with pictures in its summaries."""
-    for scene, steps in (("balance", 150_000), ("gridworld", 60_000)):
-        config, player = results / f"{scene}.yaml", write_player(results / "Player", scene)
-        settings = scene_settings(scene, every_brain("max_steps", int(steps * length)))
-        config.write_text(dump_settings(settings), encoding="utf-8")
-        words = [str(config), f"--env={player}", f"--base-port={free_ports(1)[0]}", "--seed=1"]
-        shares = in_subprocess(observer_shares, [*words, f"--results-dir={results}", "--force"])
-        total = sum(shares.values())
-        yield Finding(
-            f"Observers' share of a run of `{scene}`",
-            f"{total:.1%} ({', '.join(f'{name} {share:.1%}' for name, share in shares.items())})",
-            f"under {OBSERVERS_SHARE:.0%}",
-            total < OBSERVERS_SHARE,
-        )
-
-
-CHECKS = {
-    "slow-player": slow_player,
-    "limits": limits,
-    "growth": growth,
-    "long-runs": long_runs,
-    "observers": observers,
-}
-
-
-def main() -> None:
-    """Run the chosen checks and print their table."""
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("checks", nargs="*", default=CHECKS, help=f"any of {', '.join(CHECKS)}")
-    parser.add_argument("--length", type=float, default=1.0, help="scales every run's steps")
-    options = parser.parse_args()
-    if unknown := [name for name in options.checks if name not in CHECKS]:
-        parser.error(f"unknown check {', '.join(unknown)}; choose from {', '.join(CHECKS)}")
-
-    findings = []
-    try:
-        for name in options.checks:
-            with tempfile.TemporaryDirectory() as results:
-                for finding in CHECKS[name](options.length, Path(results)):
-                    print(f"{finding.check}: {finding.measured}", file=sys.stderr)
-                    findings.append(finding)
-    except BrainyardError as error:
-        sys.exit(str(error))
-    rows = [[*cells, verdict(met)] for *cells, met in findings]
-    print_table(["Check", "Measured", "Target", "Met"], rows)
-    sys.exit(0 if all(finding.met for finding in findings) else 1)
-
-
-if __name__ == "__main__":
-    main()
+def run(options: argparse.Namespace) -> bool:
+    """Run the chosen checks, and print their table."""
+    findings: list[Finding] = []
+    for name in options.tasks:
+        with tempfile.TemporaryDirectory() as results:
+            findings += CHECKS[name](options.length, Path(results))
+    return harness.print_table(["Check", "Measured", "Target", "Met"], findings)

@@ -1,180 +1,184 @@
-"""Train each scene with its shipped config through the stand-in player, and score its models.
+"""Count the steps until each built-in scene reaches its good score, with auto and when tuned.
 
-    python benchmarks/scenes.py --jobs 2
-    python benchmarks/scenes.py hallway no-memory --seeds 1
-    python benchmarks/scenes.py --3dball ml-agents/config/ppo/3DBall.yaml
-
-A run passes if its last episodes and its exported model both reach the good score in the last
-lesson, and agree. The control passes if its model does no better than guessing. The exit status is
-1 on a miss. A finished run in --results is reused if its settings are the same, so after a change
-to the code, give a new folder.
+Auto is told only of a scene's memory, self-play, POCA and curriculum, and gets twice the steps of
+the tuned config in benchmarks/configs. A run ends once every behavior's last 100 training episodes
+(or one for each agent, if that is more) have averaged the good score in the last lesson. In
+self-play, the exported model must earn that score against the scene's script. Steps are all the
+decisions made in the game, by every behavior and team.
 """
 
 import argparse
+import itertools
 import math
-import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+import time
+from collections import defaultdict, deque
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from published import EVALUATION_SEEDS, in_subprocess, print_table
-from pydantic import BaseModel
-from runner import (
-    ROOT,
-    RUN_ID,
-    WINDOW,
-    Game,
-    Job,
-    every_brain,
-    free_ports,
-    scene_settings,
-    stored,
-    verdict,
-)
+import yaml
 
+from benchmarks import harness
+from benchmarks.in_process import SELF_PLAY_AGENTS, CountingEnvironment, score_model, train
 from trainers import api
+from trainers.envs.scenes.catalog import load_scene
+from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scores import measure_scores
-from trainers.envs.standin.executable import write_player
-from trainers.errors import BrainyardError, SettingsError
-from trainers.settings.overrides import parse_override
-from trainers.settings.run import RunSettings
+from trainers.events import Event, Played, Saved
 
-SCENES = ["balance", "hallway", "gridworld", "wall-jump"]
-CONTROL = "no-memory"
-BEST_GUESS = 0.38  # hallway's mean reward for walking straight there and turning at random
-STANDARD_ERRORS = 3
-AGREEMENT = 0.05  # of the way from random to scripted play: a gap that is small whatever the noise
+SELF_PLAY_INTERVAL = 2000  # steps between scores of the exported model
 
 
-class Case(NamedTuple):
-    """A scene and the settings to train it with."""
+class Task(NamedTuple):
+    """A scene, perhaps changed in a way that should not matter to auto."""
 
-    title: str
     scene: str
-    settings: RunSettings
-    is_control: bool = False
+    agents: int | None = None
+    reward_scale: float = 1
+    max_steps: int | None = None  # where one episode of every agent is much of the usual limit
 
 
-class Evaluation(BaseModel):
-    """The exported models' scores, by behavior."""
-
-    scores: dict[str, api.Score]
-
-
-def cases(options: argparse.Namespace) -> Iterator[Case]:
-    """List what a command line asks for."""
-    overrides = [parse_override(text) for text in options.set]
-    for name in options.cases:
-        if name == CONTROL:
-            forgetful = every_brain("network_settings.memory", None)
-            settings = scene_settings("hallway", *overrides, forgetful)
-            yield Case("`hallway` without memory", "hallway", settings, is_control=True)
-        elif name != "3dball":
-            yield Case(f"`{name}`", name, scene_settings(name, *overrides))
-    if options.ball:
-        settings = api.load_settings(options.ball, overrides=overrides)
-        if "3DBall" not in settings.behaviors:
-            raise SettingsError(f"{options.ball} has no behavior named 3DBall.")
-        renamed = settings.model_copy(
-            update={"behaviors": {"Balance": settings.behaviors["3DBall"]}}
-        )
-        yield Case(f"`balance` with `{options.ball.name}`", "balance", renamed)
+SCENES = "balance", "dungeon", "gridworld", "hallway", "reacher", "tennis", "wall-jump"
+TASKS = {name: Task(name) for name in SCENES} | {
+    "balance-1": Task("balance", agents=1),
+    "balance-256": Task("balance", agents=256, max_steps=500_000),
+    "balance-2000": Task("balance", agents=2000, max_steps=2_000_000),
+    "balance-x1e-5": Task("balance", reward_scale=1e-5),
+    "balance-x1e5": Task("balance", reward_scale=1e5),
+}
 
 
-def evaluate(job: Job, folder: Path, episodes: int) -> Evaluation:
-    """Play a run's `.onnx` files on a new seed, at the scene's own parameters: its last lesson."""
-    models = api.load_run(folder / RUN_ID).models()
-    settings = {
-        "env_settings": {
-            "env_path": str(write_player(folder / "Examiner", job.game.scene)),
-            "base_port": free_ports(1)[0],
-            "seed": job.seed + EVALUATION_SEEDS,
-        },
-        "checkpoint_settings": {
-            "results_dir": str(folder),
-            "inference": True,
-            "models": {behavior: str(path) for behavior, path in models.items()},
-        },
+class Run(harness.Measurement):
+    """How far a run went, and each behavior's score when it reached the good one or ended."""
+
+    length: float
+    solved: bool
+    steps: int
+    scores: dict[str, float]
+    seconds: float
+
+
+@cache
+def good_scores(scene: str) -> dict[str, float]:
+    """Return each behavior's good score."""
+    return {behavior: scores.good for behavior, scores in measure_scores(scene).items()}
+
+
+class Judge:
+    """Stops a run once every behavior has reached its good score."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self._task, self._seed, self._stage = task, seed, 0
+        self._self_play = any(load_scene(task.scene).teams)
+        self._window = max(harness.WINDOW, task.agents or 0)
+        self._rewards: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=self._window))
+        self._unsolved = dict(good_scores(task.scene))
+        self.scores: dict[str, float] = {}
+        self.solved_at: int | None = None
+
+    def __call__(self, event: Event, control: api.Control, decisions: int) -> None:
+        """Take in an event."""
+        if self._self_play and isinstance(event, Saved):
+            for name in self._unsolved:
+                model = event.models[name]
+                self.scores[name] = score_model(
+                    model, self._task.scene, self._seed, SELF_PLAY_AGENTS
+                )
+        elif not self._self_play and isinstance(event, Played) and event.episodes:
+            self._count(event)
+        for name, good in list(self._unsolved.items()):
+            if self.scores.get(name, -math.inf) >= good:
+                del self._unsolved[name]
+        if not self._unsolved and self.solved_at is None:
+            self.solved_at = decisions
+            control.stop("the good score is reached")
+
+    def _count(self, event: Played) -> None:
+        if any(gate.lesson < gate.lesson_count - 1 for gate in event.gates()):
+            return
+        for episode in event.episodes:
+            if episode.stage > self._stage:  # the earlier ones began in an easier lesson
+                self._stage = episode.stage
+                self._rewards.clear()
+            if episode.stage == self._stage:
+                self._rewards[episode.behavior].append(episode.reward + episode.group_reward)
+        for name in self._unsolved:
+            if len(self._rewards[name]) == self._window:
+                self.scores[name] = fmean(self._rewards[name]) / self._task.reward_scale
+
+
+def automatic(tuned: dict[str, Any]) -> dict[str, Any]:
+    """Return auto's section for a behavior, with what is particular to it in the tuned one."""
+    section = {"hyperparameters": "auto", "max_steps": 2 * tuned["max_steps"]}
+    section |= {key: tuned[key] for key in ("trainer_type", "self_play") if key in tuned}
+    if memory := tuned["network_settings"].get("memory"):
+        section["network_settings"] = {"memory": memory}
+    return section
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add this benchmark's options."""
+    harness.add_run_options(parser, TASKS, ["auto", "tuned"], seeds=5)
+    parser.add_argument("--length", type=harness.positive, default=1, help="scales max_steps")
+
+
+def measure(task: Task, setting: str, seed: int, length: float, folder: Path) -> dict[str, object]:
+    """Train once."""
+    behaviors = yaml.safe_load((harness.CONFIGS / f"{task.scene}.yaml").read_bytes())["behaviors"]
+    for name, section in behaviors.items():
+        section["max_steps"] = math.ceil((task.max_steps or section["max_steps"]) * length)
+        if setting == "auto":
+            behaviors[name] = section = automatic(section)
+        if "self_play" in section:
+            section["checkpoint_interval"] = SELF_PLAY_INTERVAL
+    config = folder / "config.yaml"
+    config.write_text(yaml.safe_dump({"behaviors": behaviors}), encoding="utf-8")
+    settings = harness.scene_settings(task.scene, config)
+
+    scene = SceneEnvironment(task.scene, seed, agents=task.agents)
+    env, judge = CountingEnvironment(scene, task.reward_scale), Judge(task, seed)
+    started = time.monotonic()
+    steps = train(settings, folder, judge, env, env_path=task.scene, seed=seed)
+    return {
+        "solved": judge.solved_at is not None,
+        "steps": judge.solved_at or steps,
+        "scores": judge.scores,
+        "seconds": time.monotonic() - started,
     }
-    return Evaluation(scores=api.evaluate(RunSettings.model_validate(settings), episodes=episodes))
-
-
-def examine(case: Case, seed: int, results: Path, episodes: int) -> list[tuple[list[str], bool]]:
-    """Train and evaluate, unless that is done. Give each brain's cells and whether it passed."""
-    job = Job(Game(case.scene), case.settings, seed)
-    result, folder = job.result(results), job.folder(results)
-    measure = partial(in_subprocess, evaluate, job, folder, episodes)
-    models = stored(folder / f"evaluation-{episodes}.json", Evaluation, measure).scores
-
-    rows = []
-    for behavior, scores in measure_scores(case.scene).items():
-        model, (_, rewards) = models[behavior], result.curve(behavior, standard=True)
-        trained = rewards[-1] if len(rewards) else math.nan
-        noise = STANDARD_ERRORS * model.std * math.sqrt(1 / WINDOW + 1 / model.episodes)
-        small = AGREEMENT * (scores.scripted - scores.random)
-        agrees = abs(model.mean - trained) <= max(noise, small)
-        if case.is_control:
-            ceiling = BEST_GUESS + STANDARD_ERRORS * model.std / math.sqrt(model.episodes)
-            target, reached = f"chance, {BEST_GUESS}", model.mean <= ceiling
-        else:
-            target, reached = (
-                f"{scores.good:.2f}",
-                trained >= scores.good and model.mean >= scores.good,
-            )
-        cells = [
-            case.title,
-            behavior,
-            str(seed),
-            f"{trained:.2f}" if len(rewards) else f"under {WINDOW} episodes in the last lesson",
-            f"{model.mean:.2f} ± {model.high - model.mean:.2f}",
-            target,
-            verdict(reached),
-            verdict(agrees),
-        ]
-        rows.append((cells, reached and agrees))
-    return rows
 
 
 def run(options: argparse.Namespace) -> bool:
-    """Print the table, and tell whether every run passed."""
-    work = [(case, seed) for case in cases(options) for seed in options.seeds]
-    each = partial(examine, results=options.results.resolve(), episodes=options.episodes)
-    with ThreadPoolExecutor(options.jobs) as pool:
-        rows = [row for found in pool.map(each, *zip(*work, strict=True)) for row in found]
-    header = ["Scene", "Brain", "Seed", "Training", "Exported model", "Target", "Met", "Agree"]
-    print_table(header, [cells for cells, _ in rows])
-    return all(passed for _, passed in rows)
+    """Do the missing runs, a seed at a time, and print the table."""
+    results = harness.Results(options, Run)
+    for seed, task, setting in itertools.product(options.seeds, options.tasks, options.settings):
+        if setting == "auto" or task in SCENES:
+            once = partial(measure, TASKS[task], setting, seed, options.length)
+            results.ensure(once, task=task, setting=setting, seed=seed, length=options.length)
+
+    groups, rows = results.grouped("length", "task", "setting"), []
+    for (length, task, setting), runs in groups.items():
+        solved, mean = sum(run.solved for run in runs), mean_steps(runs)
+        tuned = mean_steps(groups.get((length, task, "tuned"), []))
+        cells = [
+            f"{solved} of {len(runs)}",
+            f"{mean:,.0f}" if solved == len(runs) else "",
+            "; ".join(f"{run.seed}: {outcome(run)}" for run in runs),
+            f"{fmean(run.seconds for run in runs):.0f}",
+            (solved == len(runs) and mean <= tuned) if setting == "auto" else "",
+        ]
+        rows.append([task if length == 1 else f"{task}, length {length:g}", setting, *cells])
+    header = ["Scene", "Setting", "Solved", "Mean steps", "By seed", "Seconds"]
+    met = harness.print_table([*header, "All solved, no later than tuned"], rows)
+    return met and not results.failures
 
 
-def main() -> None:
-    """Read the command line."""
-    known = [*SCENES, "reacher", CONTROL, "3dball"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    add = parser.add_argument
-    add("cases", nargs="*", help=f"any of {', '.join(known)}")
-    add("--3dball", dest="ball", type=Path, metavar="YAML", help="Unity's config, for balance")
-    add("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    add("--episodes", type=int, default=300, help="to evaluate each brain on")
-    add("--jobs", type=int, default=1, help="runs at a time")
-    add("--results", type=Path, default=ROOT / "results" / "scenes")
-    add("--set", action="append", default=[], metavar="KEY=VALUE")
-    options = parser.parse_args()
-    options.cases = options.cases or [*SCENES, CONTROL, *(["3dball"] if options.ball else [])]
-    if unknown := [name for name in options.cases if name not in known]:
-        parser.error(f"unknown case {', '.join(unknown)}; choose from {', '.join(known)}")
-    if ("3dball" in options.cases) != bool(options.ball):
-        parser.error("the case 3dball and --3dball go together")
-    if options.jobs < 1 or options.episodes < 2:
-        parser.error("--jobs must be at least 1, and --episodes at least 2")
-    try:
-        sys.exit(0 if run(options) else 1)
-    except (BrainyardError, OSError) as error:
-        sys.exit(str(error))
+def mean_steps(runs: list[Run]) -> float:
+    """Return the mean steps to the good score, which is infinite with no runs or a miss."""
+    return fmean([run.steps if run.solved else math.inf for run in runs] or [math.inf])
 
 
-if __name__ == "__main__":
-    main()
+def outcome(run: Run) -> str:
+    """Format a run's steps, with its last scores if it missed."""
+    scores = " and ".join(f"{score:.2f}" for score in run.scores.values()) or "no score"
+    return f"{run.steps:,}" if run.solved else f"over {run.steps:,} ({scores})"

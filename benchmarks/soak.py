@@ -1,7 +1,5 @@
 """Train `balance` while a player is killed every few seconds and the trainer every minute.
 
-    python -m benchmarks.soak
-
 Four stand-in players run with the restart limits off and a 10-second checkpoint timer. The soak
 passes if no trainer exits by itself, no saved step is lost, no player is left behind, and
 `evaluate` finds the final model at the scene's good score.
@@ -13,15 +11,15 @@ import json
 import random
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
+from benchmarks.harness import ROOT, free_ports, positive
+from benchmarks.launch import BRAINYARD
 from tests.end_to_end.trainer_process import TrainerProcess
-from tests.support.wire import ROOT, free_port
 from trainers.envs.scenes.scores import measure_scores
 from trainers.envs.standin.executable import write_player
 from trainers.errors import BrainyardError
@@ -39,15 +37,16 @@ TRAINING = [
 ]
 
 
-def main() -> None:
-    """Soak and judge. The run's folder is kept only if the soak fails."""
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--trainer-life", type=float, default=60, metavar="SECONDS")
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add this benchmark's options."""
+    parser.add_argument("--minutes", type=positive, default=20)
+    parser.add_argument("--trainer-life", type=positive, default=60, metavar="SECONDS")
     parser.add_argument("--sleep-ms", default="30", help="each player's sleep in a step")
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
 
+
+def run(options: argparse.Namespace) -> bool:
+    """Soak and judge. The run's folder is kept only if the soak fails."""
     folder = Path(tempfile.mkdtemp(prefix="brainyard-soak-"))
     try:
         soak(folder, options)
@@ -55,20 +54,22 @@ def main() -> None:
         print(f"The final model scores {mean:.2f}, and a good score is {good:.2f}.")
         assert mean >= good, "The scene is not solved."
     except (AssertionError, BrainyardError, subprocess.CalledProcessError) as error:
-        sys.exit(f"Failed: {error}\nThe run and the last trainer's output are in {folder}")
+        raise BrainyardError(f"Failed: {error}\nThe run is in {folder}") from error
     shutil.rmtree(folder)
+    return True
 
 
 def soak(folder: Path, options: argparse.Namespace) -> None:
     """Kill and resume until the time is up, then let one last launch stop by itself."""
     game = write_player(folder / "game", SCENE, "--sleep-ms", options.sleep_ms)
-    words = [*TRAINING, f"--env={game}", f"--base-port={free_port()}", f"--seed={options.seed}"]
-    run, chance = Run(folder / "results" / "ppo"), random.Random(options.seed)
+    words = [*TRAINING, f"--env={game}", f"--base-port={free_ports()}", f"--seed={options.seed}"]
+    words.append("--run-id=soak")
+    run, chance = Run(folder / "results" / "soak"), random.Random(options.seed)
     started, step, trainers, players = time.monotonic(), 0, 0, 0
 
     while time.monotonic() - started < 60 * options.minutes:
         with TrainerProcess(folder, *words, *["--resume"] * bool(trainers)) as trainer:
-            players += harass(trainer, options.trainer_life, chance)
+            players += kill_players(trainer, options.trainer_life, chance)
             trainer.kill()
             trainers += 1
             step = check(run, trainer, step)
@@ -84,7 +85,7 @@ def soak(folder: Path, options: argparse.Namespace) -> None:
     print(f"Killed {trainers} trainers and {players} players. The run reached step {step:,}.")
 
 
-def harass(trainer: TrainerProcess, seconds: float, chance: random.Random) -> int:
+def kill_players(trainer: TrainerProcess, seconds: float, chance: random.Random) -> int:
     """Kill random players for a while, and return how many."""
     deadline, killed = time.monotonic() + seconds, 0
     while (pause := chance.uniform(*PLAYER_LIFE)) < deadline - time.monotonic():
@@ -114,10 +115,6 @@ def evaluate(folder: Path) -> float:
     """Score the run through a player that does not sleep."""
     game = write_player(folder / "quick-game", SCENE)
     words = ["evaluate", game, "--json", "--episodes=240", "--num-envs=1", "--seed=1000"]
-    command = [sys.executable, ROOT / "learn.py", *words]
+    command = [*BRAINYARD, *words, "--run-id=soak"]
     scores = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
     return float(json.loads(scores)[BEHAVIOR]["mean"])
-
-
-if __name__ == "__main__":
-    main()

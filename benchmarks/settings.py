@@ -2,25 +2,17 @@
 
 For each YAML file under the folder that mlagents accepts, every setting that it resolves must
 equal ours, and it must read our `check` output to the same settings again.
-
-Usage:
-  compare_settings.py <python> <folder>
-
-Arguments:
-  <python>  The interpreter of an environment that has mlagents 1.1.0.
-  <folder>  Where to look for config files.
 """
 
+import argparse
 import json
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from docopt import docopt
-
-from trainers.errors import SettingsError
+from benchmarks.harness import executable
+from trainers.errors import BrainyardError, SettingsError
 from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_settings
 
@@ -48,12 +40,12 @@ PATHS = {"init_path", "demo_path", "env_path", "results_dir"}
 ABSENT = "<absent>"
 
 
-def peer_settings(python: str, files: list[Path]) -> dict[Path, dict | str]:
-    """Parse files with mlagents. One that it refuses gives the name of the error."""
+def peer_settings(python: Path, files: list[Path]) -> dict[Path, dict | str]:
+    """Parse files with mlagents. One that it refuses maps to the name of the error."""
     names = json.dumps([str(file) for file in files])
-    run = subprocess.run([python, "-c", PEER], input=names, capture_output=True, text=True)
+    run = subprocess.run([python, "-E", "-c", PEER], input=names, capture_output=True, text=True)
     if run.returncode:
-        sys.exit(f"{python} could not run the mlagents parser:\n{run.stderr}")
+        raise BrainyardError(f"{python} could not run the mlagents parser:\n{run.stderr}")
     return {Path(name): result for name, result in json.loads(run.stdout.splitlines()[-1]).items()}
 
 
@@ -74,10 +66,15 @@ def pairs(theirs: object, ours: object, path: str = "") -> Iterator[tuple[str, o
         yield path, {} if key == "environment_parameters" and theirs is None else theirs, ours
 
 
-def main() -> int:
-    """Print each disagreement and a summary, and fail if there is any."""
-    arguments = docopt(__doc__)
-    files = sorted(Path(arguments["<folder>"]).rglob("*.y*ml"))
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add this benchmark's options."""
+    parser.add_argument("python", type=executable, help="an interpreter that has mlagents 1.1.0")
+    parser.add_argument("folder", type=Path, help="where to look for config files")
+
+
+def run(options: argparse.Namespace) -> bool:
+    """Print each disagreement and a summary, and return whether there was none."""
+    files = sorted(options.folder.rglob("*.y*ml"))
     ours, dumps = {}, {}
     with tempfile.TemporaryDirectory() as scratch:
         for number, file in enumerate(files):
@@ -87,7 +84,7 @@ def main() -> int:
                 continue
             dumps[file] = Path(scratch, f"{number}.yaml")
             dumps[file].write_text(dump_settings(ours[file]), encoding="utf-8")
-        theirs = peer_settings(arguments["<python>"], [*files, *dumps.values()])
+        theirs = peer_settings(options.python, [*files, *dumps.values()])
 
     faults, compared, values = [], 0, 0
     for file in files:
@@ -109,8 +106,4 @@ def main() -> int:
     for fault in faults:
         print(fault)
     print(f"{compared} of {len(files)} files compared, {values} values, {len(faults)} differences")
-    return 1 if faults or not compared else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return bool(compared) and not faults

@@ -1,0 +1,201 @@
+"""Compare the wall time from launch to the best reward that mlagents-learn reaches.
+
+Both trainers drive the same stand-in player with 8 agents, one at a time. A reward is the mean of
+the last --window episodes in the player's own log. Each of our runs is compared with the peer's
+run of the same seed, and ratios are averaged geometrically.
+
+  peer         mlagents-learn with Unity's sample config nearest to the task
+  peer-eager   mlagents-learn with configs/eager.yaml as far as it has the keys, on the first seed
+  auto         Brainyard with `hyperparameters: auto`
+  same-config  Brainyard with the peer's config, until the time or its max_steps is up
+"""
+
+import argparse
+import itertools
+import math
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from statistics import fmean, geometric_mean
+from typing import Any
+
+import numpy as np
+import yaml
+from matplotlib.figure import Figure
+
+from benchmarks import harness
+from benchmarks.launch import BRAINYARD, Game, launch
+from trainers.errors import BrainyardError
+from trainers.specs import Array
+
+AGENTS, TARGET = 8, 10
+TASKS = {  # the game, and Unity's nearest example
+    "Hopper": ("gym:Hopper-v5", "Walker"),
+    "LunarLander": ("gym:LunarLander-v3", "PushBlock"),
+    "reacher": ("reacher", "Crawler"),
+    "balance": ("balance", "3DBall"),
+}
+SIDES = {  # the legend's label and color
+    "peer": ("mlagents-learn, Unity's sample config", "#d55e00"),
+    "peer-eager": ("mlagents-learn, eager settings", "#e6b422"),
+    "auto": ("Brainyard, auto", "#0059a0"),
+    "same-config": ("Brainyard, Unity's sample config", "#7cc4ee"),
+}
+COMPARISONS = ("peer", "auto"), ("peer", "same-config"), ("peer-eager", "auto")
+OUR_KEYS = {
+    "hyperparameters": ("joint_ratio", "max_grad_norm", "normalize_rewards", "target_kl"),
+    "network_settings": ("scale_actions", "initial_log_sigma"),
+}
+
+
+class Run(harness.Measurement):
+    """Every episode of a run, so that the smoothing can be chosen afterwards."""
+
+    seconds: float
+    max_steps: int
+    decisions: int
+    episodes: list[tuple[float, float]]  # seconds since launch, and reward
+
+    def curve(self, window: int) -> tuple[Array, Array]:
+        """Return seconds since launch, and the mean reward of the last episodes by then."""
+        seconds, rewards = np.array(self.episodes).T
+        means = np.convolve(rewards, np.ones(window), "valid") / window
+        return seconds[window - 1 :], means.round(6)  # so that equal rewards compare equal
+
+    def reaches(self, reward: float, window: int) -> float:
+        """Return the seconds until the curve first reached a reward, or infinity."""
+        seconds, means = self.curve(window)
+        return float(min(seconds[means >= reward], default=math.inf))
+
+
+Runs = Mapping[tuple[str, str, int], Run]  # by task, side and seed
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add this benchmark's options."""
+    harness.add_run_options(parser, TASKS, (), seeds=3)
+    add = parser.add_argument
+    add("--sides", nargs="+", choices=SIDES, default=list(SIDES))
+    add("--peer", type=harness.executable, help="the mlagents-learn command")
+    add("--samples", type=Path, help="a folder with Unity's ppo/*.yaml somewhere below it")
+    add("--seconds", type=harness.positive, default=300, help="from launch (default: 300)")
+    add("--our-seconds", type=harness.positive, help="for our sides, if not --seconds")
+    add("--window", type=harness.count, default=harness.WINDOW, help="episodes (default: 100)")
+    add("--picture", type=Path, metavar="PNG", help="default: beside the results file")
+
+
+def behavior_section(task: str, side: str, samples: Path | None) -> dict[str, Any]:
+    """Return the settings that a side trains with."""
+    if side == "auto":
+        return {"hyperparameters": "auto", "max_steps": 10**9}
+    example = TASKS[task][1]
+    if not (found := sorted(samples.rglob(f"ppo/{example}.yaml")) if samples else []):
+        raise BrainyardError(f"{side} needs --samples, a folder with ppo/{example}.yaml below it.")
+    sample: dict[str, Any] = yaml.safe_load(found[0].read_bytes())["behaviors"][example]
+    if side != "peer-eager":
+        return sample
+    eager = yaml.safe_load((harness.CONFIGS / "eager.yaml").read_bytes())["default_settings"]
+    for name, keys in OUR_KEYS.items():
+        eager[name] = {key: value for key, value in eager[name].items() if key not in keys}
+    return {**eager, "max_steps": 10**9}  # its schedules are constant
+
+
+def measure(
+    task: str, side: str, seed: int, seconds: float, options: argparse.Namespace, folder: Path
+) -> dict[str, object]:
+    """Train once. If the peer reaches `max_steps` early, it starts again with enough of them."""
+    is_peer, section = side.startswith("peer"), behavior_section(task, side, options.samples)
+    if is_peer and not options.peer:
+        raise BrainyardError(f"{side} needs --peer, the mlagents-learn command.")
+    if side in ("peer", "same-config"):
+        peers = harness.Results(options, Run).grouped("task", "setting").get((task, "peer"), [])
+        section["max_steps"] = max([section["max_steps"], *(run.max_steps for run in peers)])
+    game = Game(TASKS[task][0], ("--agents", str(AGENTS)))
+    trainer = [str(options.peer)] if is_peer else BRAINYARD
+    for attempt in itertools.count():
+        config = yaml.safe_dump({"default_settings": section})
+        result = launch(game, config, seed, folder / str(attempt), trainer, seconds=seconds)
+        if result.timed_out or not is_peer:
+            break
+        section["max_steps"] = math.ceil(1.2 * max(section["max_steps"], result.rate * seconds))
+    return {
+        "max_steps": section["max_steps"],
+        "decisions": result.paces[0].decisions,
+        "episodes": [(round(end.seconds, 3), round(end.reward, 4)) for end in result.episodes],
+    }
+
+
+def compare(runs: Runs, peer: str, ours: str, window: int) -> bool:
+    """Print one comparison, if any seed has both runs, and return whether it meets its target."""
+    rows, ratios = [], {}
+    for task, seed in itertools.product(TASKS, sorted({key[2] for key in runs})):
+        if len(pair := [runs[key] for s in (peer, ours) if (key := (task, s, seed)) in runs]) < 2:
+            continue
+        best = pair[0].curve(window)[1].max()
+        times = [run.reaches(best, window) for run in pair]
+        ratios[task, seed] = times[0] / times[1]  # 0 if we never reached it
+        reached = [f"{time:.1f} s" if time < math.inf else "never" for time in times]
+        ends = [f"{run.curve(window)[1][-1]:,.2f} at {run.seconds:g} s" for run in pair]
+        rows.append([task, seed, f"{best:,.2f}", *reached, f"{ratios[task, seed]:.1f}", *ends])
+    if not rows:
+        return True
+    header = ["Task", "Seed", f"Best of {peer}", f"Time, {peer}", f"Time, {ours}", "Ratio"]
+    harness.print_table([*header, f"End, {peer}", f"End, {ours}"], rows)
+
+    means = {
+        task: geometric_mean(reached)
+        for task in TASKS
+        if (reached := [ratio for key, ratio in ratios.items() if key[0] == task and ratio])
+    }
+    overall, misses = geometric_mean(means.values()) if means else 0, [*ratios.values()].count(0)
+    by_task = ", ".join(f"{task} {mean:.1f}" for task, mean in means.items())
+    note = f" This leaves out {misses} of {len(ratios)} runs that never got there." * bool(misses)
+    print(f"{ours} is {overall:.1f} times sooner than {peer} ({by_task}).{note}\n")
+    return (peer, ours) != ("peer", "auto") or (overall >= TARGET and not misses)
+
+
+def draw(runs: Runs, window: int, path: Path) -> None:
+    """Draw reward against wall time, with a panel for each task and a line for each run."""
+    tasks = [task for task in TASKS if any(key[0] == task for key in runs)]
+    figure = Figure((max(2.9 * len(tasks), 7), 3.7), dpi=110, layout="constrained")
+    handles = {}
+    for axes, task in zip(figure.subplots(1, len(tasks), squeeze=False)[0], tasks, strict=True):
+        own = [run for run in runs.values() if run.task == task]
+        for run in own:
+            (label, color), (seconds, means) = SIDES[run.setting], run.curve(window)
+            width, order = (1.8, 3) if run.setting == "auto" else (1.2, 2)
+            [handles[label]] = axes.plot(seconds, means, color=color, lw=width, zorder=order)
+        if bests := [run.curve(window)[1].max() for run in own if run.setting == "peer"]:
+            best = axes.axhline(fmean(bests), color="0.4", lw=1, ls=":")
+            handles["Best of mlagents-learn with the sample"] = best
+        axes.set(title=task, xlim=(0, max(run.seconds for run in own)))
+        axes.spines[["top", "right"]].set_visible(False)
+    labels = sorted(handles)
+    legend = {"loc": "outside upper center", "ncols": 3, "frameon": False}
+    figure.legend([handles[label] for label in labels], labels, **legend)
+    figure.supxlabel("Seconds since launch (one line for each seed)", fontsize=10)
+    figure.supylabel(f"Mean reward of {window} episodes", fontsize=10)
+    figure.savefig(path, format="png")
+    print(f"Reward against time: {path}")
+
+
+def run(options: argparse.Namespace) -> bool:
+    """Do the missing runs, a seed at a time, and report each one's longest."""
+    results = harness.Results(options, Run)
+    for seed, task, side in itertools.product(options.seeds, options.tasks, options.sides):
+        if side != "peer-eager" or seed == options.seeds[0]:
+            seconds = (not side.startswith("peer") and options.our_seconds) or options.seconds
+            once = partial(measure, task, side, seed, seconds, options)
+            results.ensure(once, task=task, setting=side, seed=seed, seconds=seconds)
+
+    runs = {}
+    for key, lengths in results.grouped("task", "setting", "seed").items():
+        longest = max(lengths, key=lambda run: run.seconds)
+        if len(longest.episodes) < options.window:
+            print(f"{key} is left out: it has only {len(longest.episodes)} episodes.\n")
+        else:
+            runs[key] = longest
+    met = [compare(runs, peer, ours, options.window) for peer, ours in COMPARISONS]
+    if runs:
+        draw(runs, options.window, options.picture or options.results.with_suffix(".png"))
+    return all(met) and not results.failures
