@@ -34,7 +34,7 @@ def test_an_ending_keeps_its_final_observation_though_the_game_reuses_the_array(
     assert part.decisions.rewards.tolist() == [1, 0, 1]
 
 
-def test_only_a_time_limit_without_a_real_ending_is_an_interruption():
+def test_only_a_time_limit_without_a_terminal_state_is_an_interruption():
     env = GymEnvironment("tiny/Counter-v0", 1, 2, {"max_episode_steps": 1})
     assert play(env, look(env), choose(0, 2)).endings.interrupted.tolist() == [True, False]
 

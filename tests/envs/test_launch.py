@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from trainers.envs.arguments import parse_arguments
-from trainers.envs.launch import open_environment
+from trainers.envs.launch import open_environment, parse_arguments
 from trainers.errors import GameError, SettingsError
 from trainers.settings.load import load_settings
 from trainers.settings.run import EnvSettings, RunSettings
@@ -131,13 +130,13 @@ def test_an_argument_without_a_key_is_refused(word):
         ("pettingzoo:mpe2.simple_speaker_listener_v4", "mpe2"),
     ],
 )
-def test_shipped_configs_name_their_games_brains(game, needs, caplog):
+def test_shipped_configs_name_their_games_behaviors(game, needs, caplog):
     pytest.importorskip(needs)
     name = game.partition(":")[2].removeprefix("mpe2.")
     settings = load_settings(ROOT / "config" / "gym" / f"{name}.yaml")
     assert not caplog.records
     assert set(dict(first_agents(launch(game)))) == set(settings.behaviors)
-    for brain, behavior in settings.behaviors.items():
+    for behavior_name, behavior in settings.behaviors.items():
         rollout = behavior.time_horizon * settings.env_settings.num_envs
-        rollouts = 4 if brain == "speaker" else 1  # its advantages are noisy
+        rollouts = 4 if behavior_name == "speaker" else 1  # its advantages are noisy
         assert behavior.hyperparameters.buffer_size == rollouts * rollout

@@ -14,8 +14,8 @@ def look(env):
 
 
 def play(env, **choices):
-    sides = {brain.name: brain for brain in env._codecs}
-    env.act(0, {sides[name]: choose(*each) for name, each in choices.items()})
+    ids = {behavior.name: behavior for behavior in env._codecs}
+    env.act(0, {ids[name]: choose(*each) for name, each in choices.items()})
     return look(env)
 
 
@@ -54,7 +54,7 @@ def test_each_copy_gets_its_own_agents_actions_and_masks():
     assert parts["blue"].decisions.masks.tolist() == [[True, False, True, True]] * 2
 
 
-def test_each_brain_is_a_team_and_each_copy_a_group():
+def test_each_behavior_is_a_team_and_each_copy_a_group():
     parts = look(PettingZooEnvironment(SKIRMISH, 1, copies=2))
     assert [part.behavior for part in parts.values()] == [("red", 0), ("blue", 1)]
     assert parts["red"].decisions.groups.tolist() == [1, 1, 2, 2]
@@ -68,7 +68,7 @@ def test_an_agent_that_vanishes_without_a_word_is_interrupted():
     assert (list(endings.ids), endings.interrupted.tolist()) == ([0], [True])
 
 
-def test_a_brain_whose_agents_are_all_gone_is_left_out():
+def test_a_behavior_whose_agents_are_all_gone_is_left_out():
     env = PettingZooEnvironment(SKIRMISH, 1, arguments={"names": ["scout", "red_0", "red_1"]})
     look(env)
     assert play(env, scout=[0], red=[0])["scout"].decisions is None
@@ -76,7 +76,7 @@ def test_a_brain_whose_agents_are_all_gone_is_left_out():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "brains"),
+    ("arguments", "behaviors"),
     [
         ({}, {"red", "blue"}),
         ({"odd_one": "red_1"}, {"red_0", "red_1", "blue"}),
@@ -84,8 +84,8 @@ def test_a_brain_whose_agents_are_all_gone_is_left_out():
         ({"names": ["r2d2", "big_dog_10", "cat-1", "cat-2"]}, {"r2d2", "big_dog", "cat"}),
     ],
 )
-def test_agents_share_a_brain_by_name_if_their_spaces_agree(arguments, brains):
-    assert set(look(PettingZooEnvironment(SKIRMISH, 1, arguments=arguments))) == brains
+def test_agents_share_a_behavior_by_name_if_their_spaces_agree(arguments, behaviors):
+    assert set(look(PettingZooEnvironment(SKIRMISH, 1, arguments=arguments))) == behaviors
 
 
 def test_every_copy_is_closed_once():
@@ -96,7 +96,7 @@ def test_every_copy_is_closed_once():
     assert len(CLOSED) == len(set(CLOSED)) == 2
 
 
-def test_speaker_listener_is_two_seeded_brains_with_a_time_limit():
+def test_speaker_listener_is_two_seeded_behaviors_with_a_time_limit():
     pytest.importorskip("mpe2")
 
     def two_episodes(seed):

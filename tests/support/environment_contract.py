@@ -48,13 +48,14 @@ def check_agents(agents, spec):
 
 
 def contents(step):
-    """Give the bytes of every array in a step."""
+    """Return the bytes of every array in a step."""
     return [
         np.asarray(array).tobytes()
         for part in step.behaviors
         for agents in (part.decisions, part.endings)
         if agents
         for array in (agents.ids, *agents.observations, *agents[2:])
+        if array is not None
     ]
 
 

@@ -11,7 +11,7 @@ CLOSED = []  # every game that was closed
 
 
 class Counter(gymnasium.Env):
-    """Observes (step, last action) in one reused array, and pays the step number."""
+    """Observes (step, last action) in one reused array, and its reward is the step number."""
 
     observation_space = spaces.Box(0, 100, (2,))
     action_space = spaces.Discrete(3)
@@ -54,7 +54,7 @@ for game in (Counter, MaskedCounter, Wordy):
 class Skirmish(ParallelEnv):
     """`red_0` dies at step 1, `red_2` joins at 2, and time runs out at 3.
 
-    Each agent observes (step, its last action) in one reused array and is paid the step number.
+    Each agent observes (step, its last action) in one reused array and earns the step number.
     Blue may not choose the action that equals the step number.
     """
 

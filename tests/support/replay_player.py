@@ -53,14 +53,14 @@ def with_final_ending(entries):
 
 def replay(demo, port, package, agents):
     """Play until the trainer closes."""
-    name, brains = demo.brain.brain_name, [demo.brain]
+    name, parameters = demo.brain.brain_name, [demo.brain]
     entries = with_final_ending([record.agent_info for record in demo.records])
     channels_first = any(o.dimension_properties == [1, 2, 2] for o in entries[0].observations)
     client = Client(port)
     with client.channel:
         client.handshake(package=package or ("3.0.0" if channels_first else "2.0.1"))
         for message in messages_of(entries, agents):
-            reply, brains = client.step({name: message}, brains), []
+            reply, parameters = client.step({name: message}, parameters), []
             if reply is None:
                 return
             assert reply.command == RESET or len(reply.agent_actions[name].value) == agents

@@ -14,7 +14,7 @@ from trainers.envs.unity.messages import (
 )
 from trainers.errors import BrainyardError
 
-BRAIN_OFFSET = 33
+PARAMETERS_OFFSET = 33
 _API_VERSIONS = (0, 1)
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -36,7 +36,7 @@ class Demo(NamedTuple):
 def read_demo(path: Path) -> Demo:
     """Read a whole recording, or raise `DemoError` with the reason that it is of no use.
 
-    One that was never closed has no count of its steps, and gives as many as were written whole.
+    One that was never closed has no count of its steps, and yields as many as were written whole.
     """
     try:
         data = path.read_bytes()
@@ -48,7 +48,7 @@ def read_demo(path: Path) -> Demo:
         raise DemoError(f"{path} is not a .demo file, but Git LFS's pointer to one: git lfs pull")
     try:
         meta = DemonstrationMetaProto.FromString(_delimited(data, 0)[0])
-        serialized, offset = _delimited(data, BRAIN_OFFSET)
+        serialized, offset = _delimited(data, PARAMETERS_OFFSET)
         brain = BrainParametersProto.FromString(serialized)
     except DecodeError as error:
         raise DemoError(f"{path} is not a .demo file, or its header is damaged.") from error
@@ -85,7 +85,7 @@ def _record(serialized: bytes) -> Any:
 
 
 def _is_bare_entry(serialized: bytes) -> bool:
-    """Tell the 2019 layout, whose records have an entry's fields beside the pair's own two."""
+    """Detect the 2019 layout, whose records have an entry's fields beside the pair's own two."""
     return any(field.field_number > 2 for field in UnknownFieldSet(Empty.FromString(serialized)))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from trainers.demos.writer import DemoWriter, Take, encode_observation
+from trainers.demos.writer import DemoWriter, EpisodeBuffer, encode_observation
 from trainers.envs.base import (
     Actions,
     BehaviorId,
@@ -40,7 +40,7 @@ class _Agent:
     """An agent within an episode, and the action that goes into its next record."""
 
     spec: BehaviorSpec
-    take: Take
+    episode: EpisodeBuffer
     action: Any
 
 
@@ -70,8 +70,8 @@ class DemoRecorder:
         with self._writing(), self._overflow:
             recorded = set(self._writers)
             for key, agent in list(self._agents.items()):
-                if key.behavior.name not in recorded and agent.take.records > 1:
-                    entry = agent.take.latest.agent_info
+                if key.behavior.name not in recorded and agent.episode.records > 1:
+                    entry = agent.episode.latest.agent_info
                     entry.done = entry.max_step_reached = True
                     self._finish(key)
         for writer in self._writers.values():
@@ -119,7 +119,7 @@ class DemoRecorder:
                 record = _record(part.spec, endings, row, agent.action)
                 record.agent_info.done = True
                 record.agent_info.max_step_reached = bool(endings.interrupted[row])
-                agent.take.add(record)
+                agent.episode.add(record)
                 self._finish(key)
 
     def _decide(
@@ -134,25 +134,25 @@ class DemoRecorder:
             if not decisions.masks[row].all():
                 record.agent_info.action_mask.extend((~decisions.masks[row]).tolist())
             if agent:
-                agent.take.add(record)
+                agent.episode.add(record)
                 agent.action = answer
             else:
                 overflow = Path(self._overflow.name, str(next(self._numbers)))
-                self._agents[key] = _Agent(spec, Take(overflow, record), answer)
+                self._agents[key] = _Agent(spec, EpisodeBuffer(overflow, record), answer)
 
     def _finish(self, key: _Key) -> None:
         agent, name = self._agents.pop(key), key.behavior.name
         if name not in self._writers:
             self._writers[name] = DemoWriter(self._folder, key.behavior, agent.spec.actions)
-        self._writers[name].write(agent.take)
-        agent.take.discard()
+        self._writers[name].write(agent.episode)
+        agent.episode.discard()
 
     def _forget(self, player: int | None) -> None:
         """Drop what is open of one player, or of all."""
         self._unanswered = {p: s for p, s in self._unanswered.items() if player not in (p, None)}
         with self._writing():
             for key in [key for key in self._agents if player in (key.player, None)]:
-                self._agents.pop(key).take.discard()
+                self._agents.pop(key).episode.discard()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -168,11 +168,11 @@ def _action(continuous: list[float], discrete: list[int]) -> Any:
 
 def _record(spec: BehaviorSpec, agents: Decisions | Endings, row: int, action: Any) -> Any:
     """Pair one agent's entry with the action that led to it."""
-    seen = zip(spec.observations, agents.observations, strict=True)
+    sensors = zip(spec.observations, agents.observations, strict=True)
     entry = {
         "id": agents.ids[row],
         "reward": agents.rewards[row],
         "group_reward": agents.group_rewards[row],
-        "observations": [encode_observation(sensor, values[row]) for sensor, values in seen],
+        "observations": [encode_observation(sensor, values[row]) for sensor, values in sensors],
     }
     return AgentInfoActionPairProto(agent_info=entry, action_info=action)

@@ -27,7 +27,7 @@ class DemoTable(NamedTuple):
 
 
 def recorded_spec(demo: Demo) -> BehaviorSpec:
-    """Give the sensors and actions that a recording declares."""
+    """Return the sensors and actions that a recording declares."""
     try:
         sensors = tuple(_sensor(demo, index, False).spec for index in range(len(_first(demo))))
         return BehaviorSpec(sensors, action_spec(demo.brain))
@@ -39,12 +39,13 @@ def tabulate(demo: Demo, spec: BehaviorSpec) -> DemoTable:
     """Decode a recording for a behavior, or raise `DemoError` if it does not fit."""
     recorded, entries = recorded_spec(demo), [record.agent_info for record in demo.records]
     rows = [_action(record.action_info) for record in demo.records]
-    theirs, ours = (
+    sources, targets = (
         {i: sensor.shape for i, sensor in enumerate(each.observations) if all(sensor.shape)}
         for each in (recorded, spec)
     )
     widths = {len(row) for row in rows if row}
-    if list(theirs.values()) != list(ours.values()) or not _acts_alike(recorded, spec, widths):
+    sensors_match = list(sources.values()) == list(targets.values())
+    if not (sensors_match and _actions_match(recorded, spec, widths)):
         raise DemoError(
             f"{demo.path} does not fit the behavior.\n  Recorded: {recorded}\n  The game: {spec}"
         )
@@ -53,7 +54,7 @@ def tabulate(demo: Demo, spec: BehaviorSpec) -> DemoTable:
         raise DemoError(f"{demo.path} is damaged: not all of its steps have {width} actions.")
 
     observations = [np.zeros((len(rows), *s.shape), s.dtype) for s in spec.observations]
-    for source, target in zip(theirs, ours, strict=True):
+    for source, target in zip(sources, targets, strict=True):
         try:
             _decode(demo, source, spec.observations[target], observations[target])
         except (ValueError, IndexError) as error:
@@ -104,7 +105,7 @@ def _width(actions: ActionSpec) -> int:
     return actions.continuous + len(actions.branches)
 
 
-def _acts_alike(recorded: BehaviorSpec, spec: BehaviorSpec, widths: set[int]) -> bool:
+def _actions_match(recorded: BehaviorSpec, spec: BehaviorSpec, widths: set[int]) -> bool:
     """Compare actions. A header leaves out those of actuator components, which the steps hold."""
     declared, wanted = recorded.actions, spec.actions
     return declared == wanted or (

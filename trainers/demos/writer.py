@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf import proto
 from PIL import Image
 
-from trainers.demos.reader import BRAIN_OFFSET
+from trainers.demos.reader import PARAMETERS_OFFSET
 from trainers.envs.base import BehaviorId
 from trainers.envs.unity import messages, views
 from trainers.specs import ActionSpec, Array, ObservationSpec
@@ -45,7 +45,7 @@ def encode_observation(sensor: ObservationSpec, values: Array) -> Any:
     return messages.ObservationProto.FromString(view.SerializeToString())
 
 
-class Take:
+class EpisodeBuffer:
     """One agent's episode so far. Its latest record stays open, in case it must be the last."""
 
     def __init__(self, overflow: Path, first: Any) -> None:
@@ -92,7 +92,7 @@ class DemoWriter:
             break
         name = stem.encode()[:NAME_BYTES].decode(errors="ignore")
         self.meta = messages.DemonstrationMetaProto(api_version=1, demonstration_name=name)
-        brain = messages.BrainParametersProto(
+        parameters = messages.BrainParametersProto(
             brain_name=f"{behavior.name}?team={behavior.team}",
             action_spec={
                 "num_continuous_actions": actions.continuous,
@@ -100,23 +100,23 @@ class DemoWriter:
                 "discrete_branch_sizes": actions.branches,
             },
         )
-        self.path.write_bytes(self._header() + _delimited(brain))
+        self.path.write_bytes(self._header() + _delimited(parameters))
         self._reward = 0.0
 
-    def write(self, take: Take) -> None:
+    def write(self, episode: EpisodeBuffer) -> None:
         """Append an episode, and then count it."""
         with self.path.open("r+b") as file:
             file.seek(0, io.SEEK_END)
-            take.copy_to(file)
-            self._reward += take.reward
-            self.meta.number_steps += take.records
+            episode.copy_to(file)
+            self._reward += episode.reward
+            self.meta.number_steps += episode.records
             self.meta.number_episodes += 1
             self.meta.mean_reward = self._reward / self.meta.number_episodes
             file.seek(0)
             file.write(self._header())
 
     def _header(self) -> bytes:
-        return _delimited(self.meta).ljust(BRAIN_OFFSET, b"\0")
+        return _delimited(self.meta).ljust(PARAMETERS_OFFSET, b"\0")
 
 
 def _delimited(message: Any) -> bytes:

@@ -1,14 +1,14 @@
 """The `Environment` protocol and the records that cross it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from trainers.settings.parameters import Sampler
 from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray, IntArray
 
 
 class BehaviorId(NamedTuple):
-    """One team of one behavior. Teams that share a name share a brain."""
+    """One team of one behavior. Teams that share a name share a policy."""
 
     name: str
     team: int = 0
@@ -29,27 +29,11 @@ class Decisions(NamedTuple):
     rewards: FloatArray  # [N]
     group_rewards: FloatArray  # [N]
     masks: BoolArray  # [N, sum of branch sizes]; true means allowed
-
-    # Groups are not a sixth field, because users' games unpack these five.
-    @property
-    def groups(self) -> IntArray | None:
-        """Give the agents' groups [N], by ids within the player. 0, or None for all, is none."""
-        return None
+    groups: IntArray | None = None  # [N], unique within the player; 0, or None for all, is no group
 
     def in_groups(self, groups: IntArray | None) -> "Decisions":
-        """Give the same decisions, with their agents in these groups."""
-        if groups is None:
-            return Decisions(*self)
-        grouped = _GroupedDecisions(*self)
-        grouped.groups = groups
-        return grouped
-
-
-class _GroupedDecisions(Decisions):
-    groups: IntArray | None = None
-
-    def _replace(self, **fields: Any) -> Decisions:  # type: ignore[override]
-        return Decisions(*self)._replace(**fields).in_groups(self.groups)
+        """Return the same decisions, with their agents in these groups."""
+        return self._replace(groups=groups)
 
 
 class Endings(NamedTuple):
@@ -59,7 +43,7 @@ class Endings(NamedTuple):
     observations: Sequence[Array]  # per sensor, [N, *shape]
     rewards: FloatArray  # [N]
     group_rewards: FloatArray  # [N]
-    interrupted: BoolArray  # [N]; true for a time limit, false for a real ending
+    interrupted: BoolArray  # [N]; true for a time limit, false for a terminal state
 
 
 class BehaviorStep(NamedTuple):
@@ -72,7 +56,7 @@ class BehaviorStep(NamedTuple):
 
 
 class Statistic(NamedTuple):
-    """A figure that the game reports about itself."""
+    """A value that the game reports about itself, as by Unity's `StatsRecorder`."""
 
     name: str
     value: float

@@ -50,7 +50,7 @@ class BaseEnvAdapter(LockstepEnvironment):
         self._env = env
         self._parameters = parameters
         self._statistics = statistics
-        self._behaviors: dict[str, _Behavior] = {}
+        self._behaviors: dict[str, _BehaviorAdapter] = {}
         self._resources.callback(env.close)
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
@@ -85,7 +85,7 @@ class BaseEnvAdapter(LockstepEnvironment):
         steps = []
         for name, spec in self._env.behavior_specs.items():
             if name not in self._behaviors:
-                self._behaviors[name] = _Behavior(name, spec)
+                self._behaviors[name] = _BehaviorAdapter(name, spec)
             behavior = self._behaviors[name]
             deciding, ending = self._env.get_steps(name)
             decisions = behavior.decisions(deciding) if deciding else None
@@ -101,7 +101,7 @@ class BaseEnvAdapter(LockstepEnvironment):
         return PlayerStep(0, steps, statistics)
 
 
-class _Behavior:
+class _BehaviorAdapter:
     """Translates one behavior's batches. It copies them, as a game may reuse its arrays."""
 
     def __init__(self, full_name: str, spec: mlagents.BehaviorSpec) -> None:
@@ -124,7 +124,8 @@ class _Behavior:
             np.array(steps.reward, np.float32),
             np.array(steps.group_reward, np.float32),
             masks,
-        ).in_groups(np.array(steps.group_id, np.int32) if np.any(steps.group_id) else None)
+            np.array(steps.group_id, np.int32) if np.any(steps.group_id) else None,
+        )
 
     def endings(self, steps: mlagents.TerminalSteps) -> Endings:
         """Translate agents whose episode is over."""

@@ -47,14 +47,14 @@ class GymEnvironment(LockstepEnvironment):
         return self._message(observations, np.zeros(len(self._ids), np.float32), masks, None)
 
     def _advance(self, actions: Mapping[BehaviorId, Actions]) -> PlayerStep:
-        moves = self._codec.actions(actions[self._behavior])
-        results = [copy.step(move) for copy, move in zip(self._copies, moves, strict=True)]
-        seen, earned, terminated, truncated, infos = zip(*results, strict=True)
-        observations = self._codec.observations(seen)
-        rewards = np.array(earned, np.float32).reshape(len(results))
+        chosen = self._codec.actions(actions[self._behavior])
+        results = [copy.step(action) for copy, action in zip(self._copies, chosen, strict=True)]
+        raw, step_rewards, terminated, truncated, infos = zip(*results, strict=True)
+        observations = self._codec.observations(raw)
+        rewards = np.array(step_rewards, np.float32).reshape(len(results))
         if self._mask_methods:
             infos = tuple({MASK_KEY: method()} for method in self._mask_methods)
-        masks = self._codec.masks(seen, infos)
+        masks = self._codec.masks(raw, infos)
 
         ended = [row for row in range(len(results)) if terminated[row] or truncated[row]]
         if not ended:
@@ -66,21 +66,21 @@ class GymEnvironment(LockstepEnvironment):
             np.zeros(len(ended), np.float32),
             interrupted=np.array([not terminated[row] for row in ended]),
         )
-        fresh, masks[ended] = self._begin_episodes(ended)
-        for sensor, first in zip(observations, fresh, strict=True):
+        initial, masks[ended] = self._begin_episodes(ended)
+        for sensor, first in zip(observations, initial, strict=True):
             sensor[ended] = first
         rewards[ended] = 0
         return self._message(observations, rewards, masks, endings)
 
     def _begin_episodes(self, rows: Iterable[int]) -> tuple[list[Array], BoolArray]:
         """Reset these copies, and return their first observations and masks."""
-        seen, infos = [], []
+        raw, infos = [], []
         for row in rows:
             observation, info = self._copies[row].reset(seed=self._seeds[row])
             self._seeds[row] = None  # later episodes continue the copy's random stream
-            seen.append(observation)
+            raw.append(observation)
             infos.append({MASK_KEY: self._mask_methods[row]()} if self._mask_methods else info)
-        return self._codec.observations(seen), self._codec.masks(seen, infos)
+        return self._codec.observations(raw), self._codec.masks(raw, infos)
 
     def _message(
         self,
@@ -95,7 +95,7 @@ class GymEnvironment(LockstepEnvironment):
 
 
 def behavior_name(env_id: str) -> str:
-    """Name a task's brain after its id: `ale_py:ALE/Pong-v5` gives `ALE-Pong-v5`."""
+    """Name a task's behavior after its id: `ale_py:ALE/Pong-v5` gives `ALE-Pong-v5`."""
     return env_id.rpartition(":")[2].replace("/", "-")
 
 

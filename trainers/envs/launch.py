@@ -1,5 +1,6 @@
 """Open the game that the settings name. Each kind is imported only when it is asked for."""
 
+import ast
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,9 +15,11 @@ from trainers.settings.secrets import PLACEHOLDER, SECRETS, Secrets
 if TYPE_CHECKING:
     from mlagents_envs.side_channel import SideChannel
 
+_CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
+
 
 def is_unity(game: str | None) -> bool:
-    """Tell a build or the Editor from the games that run inside Python."""
+    """Return whether `game` is a build or the Editor, and not one that runs inside Python."""
     return game is None or not (game in SCENES or game.startswith(("gym:", "pettingzoo:")))
 
 
@@ -69,8 +72,6 @@ def _open_scene(name: str, env: EnvSettings) -> Environment:
 
 
 def _open_adapter(game: str, env: EnvSettings) -> Environment:
-    from trainers.envs.arguments import parse_arguments
-
     extra, _, name = game.partition(":")
     arguments = parse_arguments(env.env_args or ())
     if extra == "gym":
@@ -91,3 +92,23 @@ def require_package(package: str, extra: str) -> None:
             f"{extra}: games need {package}, which is not installed. "
             f'Run `pip install {package}`, or `pip install ".[{extra}]"` in a clone of Brainyard'
         )
+
+
+def parse_arguments(words: Sequence[str]) -> dict[str, object]:
+    """Read `--env-args` as `key=value`: a Python literal, `true`, `false`, `null`, or text."""
+    arguments = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals or not key.isidentifier():
+            raise SettingsError(
+                f"--env-args for this game are key=value pairs, such as gravity=-5.0: got {word!r}"
+            )
+        arguments[key] = _parse_value(text)
+    return arguments
+
+
+def _parse_value(text: str) -> object:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return _CONSTANTS.get(text.lower(), text)

@@ -79,7 +79,7 @@ class LockstepEnvironment(ABC):
 
 
 def first_seeds(seed: int, copies: int) -> list[int | None]:
-    """Give each copy its own seed. Unlike `seed + copy`, runs with near seeds share none."""
+    """Return a seed for each copy. Unlike `seed + copy`, runs with near seeds share none."""
     sequence = np.random.SeedSequence(None if seed < 0 else seed)
     return [int(word) >> 1 for word in sequence.generate_state(copies)]  # fits a signed int32
 

@@ -15,8 +15,8 @@ from trainers.envs.spaces import SpaceCodec
 from trainers.errors import GameError
 
 
-class _Report(NamedTuple):
-    """What one agent was told by a reset or a step."""
+class _AgentStep(NamedTuple):
+    """One agent's part of the result of a reset or a step."""
 
     id: int
     observation: Any
@@ -32,27 +32,27 @@ class _Copy:
         self._game = game
         self._seed = seed
         self._ids = {agent: first_id + index for index, agent in enumerate(game.possible_agents)}
-        self.waiting: dict[Hashable, _Report] = {}
+        self.waiting: dict[Hashable, _AgentStep] = {}
 
     def reset(self) -> None:
         """Begin an episode."""
         observations, infos = self._game.reset(seed=self._seed)
         self._seed = None  # later episodes continue the game's random stream
         self.waiting = {
-            agent: _Report(self._ids[agent], observations[agent], infos.get(agent, {}))
+            agent: _AgentStep(self._ids[agent], observations[agent], infos.get(agent, {}))
             for agent in self._game.agents
         }
         if not self.waiting:
             raise GameError("The PettingZoo game has no agents after a reset")
 
-    def step(self, moves: Mapping[int, Any]) -> list[_Report]:
-        """Play the waiting agents' moves, given by id, and return the agents that left."""
+    def step(self, actions: Mapping[int, Any]) -> list[_AgentStep]:
+        """Play the waiting agents' actions, given by id, and return the agents that left."""
         acted = self.waiting
         observations, rewards, terminated, truncated, infos = self._game.step(
-            {agent: moves[report.id] for agent, report in acted.items()}
+            {agent: actions[step.id] for agent, step in acted.items()}
         )
         self.waiting = {
-            agent: _Report(
+            agent: _AgentStep(
                 self._ids[agent],
                 observations[agent],
                 infos.get(agent, {}),
@@ -73,9 +73,9 @@ class _Copy:
 
 
 class PettingZooEnvironment(LockstepEnvironment):
-    """Copies of a game as one player, so that each brain makes one policy call a step.
+    """Copies of a game as one player, so that each behavior makes one policy call a step.
 
-    Each brain is a team, and its agents in one copy are a group.
+    Each behavior is a team, and its agents in one copy are a group.
     """
 
     def __init__(
@@ -83,19 +83,19 @@ class PettingZooEnvironment(LockstepEnvironment):
     ) -> None:
         super().__init__(f"pettingzoo:{module}")
         self._copies: list[_Copy] = []
-        self._brains: list[BehaviorId] = []  # by agent id
+        self._behaviors: list[BehaviorId] = []  # by agent id
         self._deciding: dict[BehaviorId, Sequence[int]] = {}
         with self._starting():
             for copy_seed in first_seeds(seed, copies):
                 game = _build(module, arguments or {})
                 self._resources.callback(game.close)
-                self._copies.append(_Copy(game, len(self._brains), copy_seed))
-                brains = _assign_brains(game)
-                self._brains += [brains[agent] for agent in game.possible_agents]
-            self._cast = len(brains)  # the agents of one copy
+                self._copies.append(_Copy(game, len(self._behaviors), copy_seed))
+                behaviors = _assign_behaviors(game)
+                self._behaviors += [behaviors[agent] for agent in game.possible_agents]
+            self._agents_per_copy = len(behaviors)
             self._codecs = {
-                brain: SpaceCodec(game.observation_space(agent), game.action_space(agent))
-                for agent, brain in brains.items()
+                behavior: SpaceCodec(game.observation_space(agent), game.action_space(agent))
+                for agent, behavior in behaviors.items()
             }
 
     def _restart(self) -> PlayerStep:
@@ -104,50 +104,51 @@ class PettingZooEnvironment(LockstepEnvironment):
         return self._message({})
 
     def _advance(self, actions: Mapping[BehaviorId, Actions]) -> PlayerStep:
-        moves: dict[int, Any] = {}
-        for brain, ids in self._deciding.items():
-            moves.update(zip(ids, self._codecs[brain].actions(actions[brain]), strict=True))
-        left = self._by_brain(report for copy in self._copies for report in copy.step(moves))
+        by_id: dict[int, Any] = {}
+        for behavior, ids in self._deciding.items():
+            by_id.update(zip(ids, self._codecs[behavior].actions(actions[behavior]), strict=True))
+        left = self._by_behavior(each for copy in self._copies for each in copy.step(by_id))
         # Final observations are copied first: a reset may overwrite the game's arrays.
-        endings = {brain: self._endings(brain, reports) for brain, reports in left.items()}
+        endings = {behavior: self._endings(behavior, steps) for behavior, steps in left.items()}
         for copy in self._copies:
             if not copy.waiting:
                 copy.reset()
         return self._message(endings)
 
     def _message(self, endings: Mapping[BehaviorId, Endings]) -> PlayerStep:
-        waiting = self._by_brain(each for copy in self._copies for each in copy.waiting.values())
-        decisions = {brain: self._decisions(brain, reports) for brain, reports in waiting.items()}
-        self._deciding = {brain: batch.ids for brain, batch in decisions.items()}
+        waiting = self._by_behavior(each for copy in self._copies for each in copy.waiting.values())
+        decisions = {key: self._decisions(key, steps) for key, steps in waiting.items()}
+        self._deciding = {behavior: batch.ids for behavior, batch in decisions.items()}
         steps = [
-            BehaviorStep(brain, codec.spec, decisions.get(brain), endings.get(brain))
-            for brain, codec in self._codecs.items()
-            if brain in decisions or brain in endings
+            BehaviorStep(behavior, codec.spec, decisions.get(behavior), endings.get(behavior))
+            for behavior, codec in self._codecs.items()
+            if behavior in decisions or behavior in endings
         ]
         return PlayerStep(0, steps)
 
-    def _by_brain(self, reports: Iterable[_Report]) -> dict[BehaviorId, list[_Report]]:
+    def _by_behavior(self, steps: Iterable[_AgentStep]) -> dict[BehaviorId, list[_AgentStep]]:
         groups = defaultdict(list)
-        for report in reports:
-            groups[self._brains[report.id]].append(report)
+        for step in steps:
+            groups[self._behaviors[step.id]].append(step)
         return groups
 
-    def _decisions(self, brain: BehaviorId, reports: Sequence[_Report]) -> Decisions:
-        ids, seen, infos, rewards, _ = zip(*reports, strict=True)
-        codec = self._codecs[brain]
+    def _decisions(self, behavior: BehaviorId, steps: Sequence[_AgentStep]) -> Decisions:
+        ids, observations, infos, rewards, _ = zip(*steps, strict=True)
+        codec = self._codecs[behavior]
         return Decisions(
             ids,
-            codec.observations(seen),
+            codec.observations(observations),
             np.array(rewards, np.float32).reshape(len(ids)),
             np.zeros(len(ids), np.float32),
-            codec.masks(seen, infos),
-        ).in_groups(np.array(ids, np.int32) // self._cast + 1)
+            codec.masks(observations, infos),
+            groups=np.array(ids, np.int32) // self._agents_per_copy + 1,
+        )
 
-    def _endings(self, brain: BehaviorId, reports: Sequence[_Report]) -> Endings:
-        ids, seen, _, rewards, interrupted = zip(*reports, strict=True)
+    def _endings(self, behavior: BehaviorId, steps: Sequence[_AgentStep]) -> Endings:
+        ids, observations, _, rewards, interrupted = zip(*steps, strict=True)
         return Endings(
             ids,
-            self._codecs[brain].observations(seen),
+            self._codecs[behavior].observations(observations),
             np.array(rewards, np.float32).reshape(len(ids)),
             np.zeros(len(ids), np.float32),
             np.array(interrupted),
@@ -164,16 +165,16 @@ def _build(module: str, arguments: Mapping[str, Any]) -> ParallelEnv:
     return build(**arguments)
 
 
-def _assign_brains(game: ParallelEnv) -> dict[Hashable, BehaviorId]:
-    """Give `red_0` and `red_1` the brain `red`, or one each if their spaces differ."""
-    families = defaultdict(list)
+def _assign_behaviors(game: ParallelEnv) -> dict[Hashable, BehaviorId]:
+    """Map `red_0` and `red_1` to the behavior `red`, or to one each if their spaces differ."""
+    by_prefix = defaultdict(list)
     for agent in game.possible_agents:
-        families[re.sub(r"(?<=.)[_-]\d+$", "", _agent_name(agent))].append(agent)
+        by_prefix[re.sub(r"(?<=.)[_-]\d+$", "", _agent_name(agent))].append(agent)
     names: dict[Hashable, str] = {}
-    for family, agents in families.items():
+    for prefix, agents in by_prefix.items():
         spaces = [(game.observation_space(agent), game.action_space(agent)) for agent in agents]
         alike = all(pair == spaces[0] for pair in spaces)
-        names |= {agent: family if alike else _agent_name(agent) for agent in agents}
+        names |= {agent: prefix if alike else _agent_name(agent) for agent in agents}
     teams = {name: team for team, name in enumerate(dict.fromkeys(names.values()))}
     return {agent: BehaviorId(name, teams[name]) for agent, name in names.items()}
 

@@ -30,7 +30,7 @@ class _Sensor(NamedTuple):
 
 
 class SpaceCodec:
-    """One brain's view of an observation space and an action space."""
+    """An observation space and an action space as one behavior's sensors and actions."""
 
     def __init__(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]):
         layout = _ActionLayout()
@@ -186,12 +186,12 @@ class _ActionLayout:
         low, high = space.low.astype(np.float64), space.high.astype(np.float64)
         bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)
         first, last = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
-        middle, reach = (first + last) / 2, (last - first) / 2
-        whole = space.low.dtype.kind != "f"
+        middle, half_range = (first + last) / 2, (last - first) / 2
+        is_integer = space.low.dtype.kind != "f"
 
         def decode(actions: Actions) -> Sequence[Any]:
-            values = middle + reach * actions.continuous[:, columns].reshape(-1, *space.shape)
+            values = middle + half_range * actions.continuous[:, columns].reshape(-1, *space.shape)
             values = np.minimum(np.maximum(values, low), high)
-            return list((np.rint(values) if whole else values).astype(space.dtype))
+            return list((np.rint(values) if is_integer else values).astype(space.dtype))
 
         return decode

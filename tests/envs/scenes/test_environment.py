@@ -71,7 +71,7 @@ def test_a_time_limit_is_an_interruption():
     assert all(ending.interrupted.all() for ending in endings.values())
 
 
-def test_an_agent_ends_under_one_brain_and_starts_under_the_other():
+def test_an_agent_ends_under_one_behavior_and_starts_under_the_other():
     steps = play_randomly(SceneEnvironment("wall-jump", seed=0), 61)
     small, big = steps[60].behaviors
     assert set(small.endings.ids) & set(big.decisions.ids)
@@ -81,22 +81,22 @@ def test_an_agent_ends_under_one_brain_and_starts_under_the_other():
 
 def test_each_team_is_a_behavior_of_its_own_and_arenas_are_whole():
     [step] = SceneEnvironment("tennis", seed=0, agents=3).poll(0)
-    sides = {part.behavior: part.decisions.ids for part in step.behaviors}
-    assert sides == {("Tennis", 0): [0, 2], ("Tennis", 1): [1, 3]}
+    teams = {part.behavior: part.decisions.ids for part in step.behaviors}
+    assert teams == {("Tennis", 0): [0, 2], ("Tennis", 1): [1, 3]}
 
 
 def test_an_agent_that_leaves_misses_the_groups_reward_and_returns_under_a_new_id():
     env, script = SceneEnvironment("dungeon", seed=0, agents=3), load_scene("dungeon").script()
     ended = []
     while len(ended) < 2:
-        [(side, _, decisions, endings)] = env.poll(0)[0].behaviors
+        [(behavior, _, decisions, endings)] = env.poll(0)[0].behaviors
         ended += [(endings, decisions)] if endings else []
-        env.act(0, {side: script(side.name, decisions)})
-    (hero, survivors), (escaped, party) = ended
-    assert (hero.group_rewards.tolist(), hero.interrupted.tolist()) == ([0], [False])
-    assert escaped.ids == survivors.ids == sorted({0, 1, 2} - {*hero.ids})
+        env.act(0, {behavior: script(behavior.name, decisions)})
+    (dead, survivors), (escaped, group) = ended
+    assert (dead.group_rewards.tolist(), dead.interrupted.tolist()) == ([0], [False])
+    assert escaped.ids == survivors.ids == sorted({0, 1, 2} - {*dead.ids})
     assert escaped.group_rewards.tolist() == [1, 1]
-    assert (sorted(party.ids), party.groups.tolist()) == ([*escaped.ids, 3], [1, 1, 1])
+    assert (sorted(group.ids), group.groups.tolist()) == ([*escaped.ids, 3], [1, 1, 1])
 
 
 def test_a_misspelled_parameter_draws_one_warning(caplog):

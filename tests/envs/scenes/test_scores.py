@@ -14,7 +14,7 @@ from trainers.settings.parameters import Constant
 from trainers.settings.shipped import shipped_path
 from trainers.specs import ActionSpec, BehaviorSpec
 
-# Random play stays under the first figure, and the script comes near the most that the rules pay.
+# Random play stays under the first figure, and the script comes near the most that the rules allow.
 BOUNDS = {
     "Balance": (3, 29.99),
     "Dungeon": (0.35, 0.633),
@@ -73,13 +73,13 @@ def test_the_config_names_the_scenes_behaviors(name):
     assert settings.behaviors.keys() == load_scene(name).behaviors.keys()
 
 
-@pytest.mark.parametrize("brain", ["SmallWallJump", "BigWallJump"])
-def test_the_script_passes_every_gate_and_the_last_lesson_is_the_default(brain):
+@pytest.mark.parametrize("behavior", ["SmallWallJump", "BigWallJump"])
+def test_the_script_passes_every_gate_and_the_last_lesson_is_the_default(behavior):
     scene = load_scene("wall-jump")
-    curriculum = json.loads(shipped_path(f"curricula/wall-jump/{brain}.json").read_bytes())
+    curriculum = json.loads(shipped_path(f"curricula/wall-jump/{behavior}.json").read_bytes())
     [(parameter, heights)] = curriculum["parameters"].items()
     assert heights[-1] == scene.default_parameters[parameter]
     for height, threshold in zip(heights[:-1], curriculum["thresholds"], strict=True):
         env = SceneEnvironment("wall-jump", seed=0, agents=100)
         env.set_parameters({parameter: Constant(value=height)})
-        assert mean_rewards(env, scene.script(), 1)[brain] > threshold
+        assert mean_rewards(env, scene.script(), 1)[behavior] > threshold

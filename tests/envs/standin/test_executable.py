@@ -32,10 +32,10 @@ def test_bad_options_are_refused_before_anything_is_written(tmp_path, arguments,
 def test_only_an_earlier_launcher_is_replaced(tmp_path):
     path = write_player(tmp_path / "game", "balance")
     assert "hallway" in write_player(path, "hallway").read_text(encoding="utf-8")
-    path.write_bytes(b"a real build")
+    path.write_bytes(b"a Unity build")
     with pytest.raises(OutputError, match="is not a stand-in player"):
         write_player(path, "balance")
-    assert path.read_bytes() == b"a real build"
+    assert path.read_bytes() == b"a Unity build"
 
 
 def test_a_batch_file_keeps_spaces_and_percent_signs_as_text():

@@ -19,8 +19,6 @@ from trainers.envs.standin.options import parse_options
 from trainers.envs.unity import messages
 from trainers.errors import SettingsError
 
-# isort: split
-
 BALANCE, GRID = "Balance?team=0", "GridWorld?team=0"
 SMALL, BIG = "SmallWallJump?team=0", "BigWallJump?team=0"
 
@@ -143,9 +141,11 @@ def test_a_behavior_has_a_list_from_the_start_and_parameters_with_its_first_entr
     for output in outputs:
         assert set(output.rl_output.agentInfos) == {SMALL, BIG}
         [playing] = [key for key in (SMALL, BIG) if entries(output, key)]
-        brains = output.rl_initialization_output.brain_parameters
-        assert [brain.brain_name for brain in brains] == [playing] * (playing not in announced)
-        announced.update({brain.brain_name: brain.action_spec for brain in brains})
+        declared = output.rl_initialization_output.brain_parameters
+        assert [parameters.brain_name for parameters in declared] == [playing] * (
+            playing not in announced
+        )
+        announced.update({parameters.brain_name: parameters.action_spec for parameters in declared})
     assert announced == {
         SMALL: messages.ActionSpecProto(num_discrete_actions=2, discrete_branch_sizes=[3, 2]),
         BIG: messages.ActionSpecProto(
@@ -189,11 +189,11 @@ def test_the_package_picks_the_image_layout(trainer, version, shape, properties,
 @pytest.mark.parametrize(("version", "turn"), [("1.6.0", -2), ("1.7.0", 2)])
 def test_old_packages_use_the_deprecated_action_fields(trainer, version, turn):
     before = trainer.start("balance", "--agents", "1", "--package-version", version)
-    [brain] = before.rl_initialization_output.brain_parameters
+    [parameters] = before.rl_initialization_output.brain_parameters
     old = version == "1.6.0"
-    assert brain.HasField("action_spec") != old
-    assert brain.vector_action_size_deprecated == [2] * old
-    assert brain.vector_action_space_type_deprecated == old
+    assert parameters.HasField("action_spec") != old
+    assert parameters.vector_action_size_deprecated == [2] * old
+    assert parameters.vector_action_space_type_deprecated == old
     action = {"continuous_actions": [1, 1], "vector_actions_deprecated": [-1, -1]}
     after = trainer.step({BALANCE: [action]})
     tilts = [floats(entries(output, BALANCE)[0])[0] for output in (before, after)]
@@ -202,8 +202,12 @@ def test_old_packages_use_the_deprecated_action_fields(trainer, version, turn):
 
 def test_a_trainer_without_hybrid_actions_gets_the_deprecated_spec_too(trainer):
     output = trainer.start("hallway", welcome={**WELCOME, "capabilities": {}})
-    [brain] = output.rl_initialization_output.brain_parameters
-    assert brain.vector_action_size_deprecated == brain.action_spec.discrete_branch_sizes == [3]
+    [parameters] = output.rl_initialization_output.brain_parameters
+    assert (
+        parameters.vector_action_size_deprecated
+        == parameters.action_spec.discrete_branch_sizes
+        == [3]
+    )
 
 
 @pytest.mark.parametrize(
@@ -252,7 +256,7 @@ def test_a_reply_without_rl_input_is_an_error(trainer):
 
 def test_odd_timing_splits_messages_and_keeps_each_action_with_its_agent(trainer):
     output = trainer.start("balance", "--odd-timing", "--agents", "6")
-    tilts, crowds, endings = {}, set(), 0
+    tilts, deciding_sets, endings = {}, set(), 0
     for _ in range(150):
         asking = []
         for entry in entries(output, BALANCE):
@@ -265,10 +269,10 @@ def test_odd_timing_splits_messages_and_keeps_each_action_with_its_agent(trainer
             else:
                 tilts[entry.id] = tilt
                 asking.append(entry.id)
-        crowds.add(tuple(asking))
+        deciding_sets.add(tuple(asking))
         output = trainer.step({BALANCE: [{"continuous_actions": [i / 10, 0]} for i in asking]})
     assert endings
-    assert crowds >= {(), (0, 1), (2, 3), (4, 5), (0, 1, 4, 5), (0, 1, 2, 3, 4, 5)}
+    assert deciding_sets >= {(), (0, 1), (2, 3), (4, 5), (0, 1, 4, 5), (0, 1, 2, 3, 4, 5)}
 
 
 @pytest.mark.parametrize(("log", "seconds"), [("Player-1.log", 0.4), ("Player-11.log", 0.02)])

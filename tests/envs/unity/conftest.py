@@ -1,10 +1,21 @@
+import sys
 from contextlib import ExitStack, closing
+from types import ModuleType
 
 import pytest
 
 from tests.support.wire import free_port
 from trainers.envs.unity.environment import UnityPlayers
 from trainers.settings.run import EngineSettings, EnvSettings
+
+
+@pytest.fixture(params=["completion queue", "threads"])
+def either_server(request, monkeypatch):
+    """Run a test on both gRPC servers: the second as if grpcio had dropped a private name."""
+    if request.param == "threads":
+        monkeypatch.delitem(sys.modules, "trainers.envs.unity.completion_queue", raising=False)
+        monkeypatch.setitem(sys.modules, "grpc._cython.cygrpc", ModuleType("cygrpc"))
+    return request.param
 
 
 @pytest.fixture

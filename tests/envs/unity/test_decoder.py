@@ -213,7 +213,7 @@ FILE = wire.png_file(pixels(3))
         (compressed(FILE[:-20], [4, 5, 3]), "corrupt: it is cut off"),
         (compressed(FILE[:50] + b"??" + FILE[52:], [4, 5, 3]), "corrupt: a checksum"),
         (compressed(b"JFIF" + FILE, [4, 5, 3]), "corrupt: the signature"),
-        (compressed(FILE[:33] + FILE[-12:], [4, 5, 3]), "corrupt: not enough"),
+        (compressed(FILE[:33] + FILE[-12:], [4, 5, 3]), "corrupt: the pixels do not decode"),
         (compressed(b"", [4, 5, 3]), "0 channels where 3"),
         (compressed(FILE, [5, 4, 3]), "4x5 pixels where 5x4"),
         (compressed(FILE, [4, 5, 6], range(6)), "3 channels where 6"),
@@ -270,10 +270,10 @@ def test_actions_must_be_declared_and_stay_the_same():
     [(1, [3], ActionSpec(3)), (0, [3, 1], ActionSpec(0, (3, 1))), (0, [], ActionSpec())],
 )
 def test_deprecated_action_fields(space, sizes, expected):
-    brain = messages.BrainParametersProto(
+    parameters = messages.BrainParametersProto(
         vector_action_space_type_deprecated=space, vector_action_size_deprecated=sizes
     )
-    assert action_spec(brain) == expected
+    assert action_spec(parameters) == expected
 
 
 @pytest.mark.parametrize(("continuous", "branches"), [(-1, []), (0, [2, 0]), (0, [2**30])])

@@ -22,8 +22,10 @@ from trainers.settings.run import EngineSettings
 # isort: split
 from mlagents_envs.side_channel.raw_bytes_channel import RawBytesChannel
 
+pytestmark = pytest.mark.usefixtures("either_server")
+
 NAME = "Walker?team=0"
-BRAINS = [wire.brain(NAME, continuous=1)]
+PARAMETERS = [wire.brain(NAME, continuous=1)]
 
 
 class Editor:
@@ -48,8 +50,10 @@ class Editor:
     def connect(self, **versions):
         return self.unreported(wire.hello(**versions)), self.unreported(wire.request())
 
-    def walk(self, value=0.0, brains=BRAINS, side_channel=b""):
-        self.send(wire.step({NAME: [wire.entry(0, wire.floats([value]))]}, brains, side_channel))
+    def walk(self, value=0.0, parameters=PARAMETERS, side_channel=b""):
+        self.send(
+            wire.step({NAME: [wire.entry(0, wire.floats([value]))]}, parameters, side_channel)
+        )
         return next_step(self.players)
 
 
@@ -76,6 +80,10 @@ def editor(open_editor):
 
 def statistic(name, value):
     return wire.record(STATISTICS, wire.text(name) + struct.pack("<fi", value, 2))
+
+
+def test_the_public_server_is_used_only_if_the_other_does_not_load(either_server):
+    assert isinstance(server.create_server(), server.ThreadedServer) == (either_server == "threads")
 
 
 def test_handshake_carries_seed_capabilities_engine_and_parameters(open_editor):
@@ -115,7 +123,7 @@ def test_a_connection_is_accepted_while_the_trainer_is_busy(open_editor):
 
 
 def test_late_behaviors_teams_and_actions_in_order(editor):
-    editor.send(wire.step({NAME: [wire.entry(0, wire.floats([0]))], "Kick?team=1": []}, BRAINS))
+    editor.send(wire.step({NAME: [wire.entry(0, wire.floats([0]))], "Kick?team=1": []}, PARAMETERS))
     assert [part.behavior for part in next_step(editor.players).behaviors] == [("Walker", 0)]
     editor.players.act(0, {})
     editor.reply()
@@ -152,14 +160,14 @@ def test_reset_voids_a_polled_step(editor):
     command = editor.reply().unity_input.rl_input
     assert command.command == messages.RESET
     assert command.side_channel == parameter_records({"height": Constant(value=2)})
-    assert editor.walk(5, brains=[]).behaviors[0].decisions.observations[0].item() == 5
+    assert editor.walk(5, parameters=[]).behaviors[0].decisions.observations[0].item() == 5
 
 
-def test_reset_drops_a_step_under_way_but_not_its_brains_or_statistics(editor):
+def test_reset_drops_a_step_under_way_but_not_its_behaviors_or_statistics(editor):
     editor.players.reset()
-    stale = wire.step({NAME: [wire.entry(0, wire.floats([1]))]}, BRAINS, statistic("Goals", 3))
+    stale = wire.step({NAME: [wire.entry(0, wire.floats([1]))]}, PARAMETERS, statistic("Goals", 3))
     assert editor.unreported(stale).unity_input.rl_input.command == messages.RESET
-    step = editor.walk(2, brains=[])
+    step = editor.walk(2, parameters=[])
     assert step.behaviors[0].decisions.observations[0].item() == 2
     assert step.statistics == [Statistic("Goals", 3, "sum")]
 
@@ -184,13 +192,15 @@ def test_users_side_channel_works_both_ways(open_editor):
 def test_float_image_order_setting_reaches_the_decoder(open_editor):
     editor = open_editor(float_image_order="chw")
     editor.connect(package="3.0.0")
-    editor.send(wire.step({NAME: [wire.entry(0, wire.floats([1, 2, 3, 4], [2, 1, 2]))]}, BRAINS))
+    editor.send(
+        wire.step({NAME: [wire.entry(0, wire.floats([1, 2, 3, 4], [2, 1, 2]))]}, PARAMETERS)
+    )
     [images] = next_step(editor.players).behaviors[0].decisions.observations
     assert images.tolist() == [[[[1, 3], [2, 4]]]]
 
 
 def large_step():
-    return wire.step({NAME: [wire.entry(0, wire.floats([0.5] * 1_200_000))]}, BRAINS)
+    return wire.step({NAME: [wire.entry(0, wire.floats([0.5] * 1_200_000))]}, PARAMETERS)
 
 
 @needs_large_sends
@@ -231,7 +241,7 @@ def test_closing_stops_play_mode_and_frees_the_port(editor, open_editor):
 
 def test_the_editor_has_no_time_limit_and_gets_one_hint(open_editor, caplog, monkeypatch):
     monkeypatch.setattr(environment, "_HINT_SECONDS", 0.05)
-    monkeypatch.setattr(environment, "_GRACE_LOOKS", 0)
+    monkeypatch.setattr(environment, "_GRACE_CHECKS", 0)
     editor = open_editor(timeout_wait=0.01)
     assert editor.players.poll(0.25) == []
     editor.connect()
@@ -243,10 +253,10 @@ def test_the_editor_has_no_time_limit_and_gets_one_hint(open_editor, caplog, mon
 
 @needs_socket_owners
 def test_a_port_serves_one_player(editor, open_editor):
-    stranger = open_editor(editor.players, editor.port)
+    second = open_editor(editor.players, editor.port)
     for request in (wire.hello(), wire.step({}), wire.request(messages.CLOSING), b"\xff"):
         with pytest.raises(grpc.RpcError, match="already serves another player"):
-            stranger.unreported(request)
+            second.unreported(request)
     assert editor.walk(3).behaviors[0].decisions.observations[0].item() == 3
 
 
@@ -281,7 +291,7 @@ def test_play_can_be_pressed_again_after_the_editor_crashes(editor, open_editor)
 
 def test_a_player_may_renew_a_connection_that_went_idle(editor, open_editor):
     hang_up(editor)
-    assert open_editor(editor.players, editor.port).walk(brains=[]).player == 0
+    assert open_editor(editor.players, editor.port).walk(parameters=[]).player == 0
 
 
 @needs_socket_owners

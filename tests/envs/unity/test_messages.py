@@ -10,7 +10,8 @@ from mlagents_envs.environment import UnityEnvironment
 
 assert UnityEnvironment.API_VERSION == messages.API_VERSION
 assert agent_info_pb2.AgentInfoProto is messages.AgentInfoProto
-assert command_pb2.CommandProto.values() == [messages.STEP, messages.RESET, messages.QUIT]
+for command in "STEP", "RESET", "QUIT":
+    assert getattr(command_pb2, command) == getattr(messages, command)
 assert (observation_pb2.PNG, observation_pb2.GOAL_SIGNAL) == (messages.PNG, messages.GOAL_SIGNAL)
 assert messages.AgentInfoProto(id=5).SerializeToString() == bytes([10 << 3, 5])
 """

@@ -1,4 +1,4 @@
-"""Builds as real processes: launching, failing, restarting and ending."""
+"""Builds as separate processes: launching, failing, restarting and ending."""
 
 import itertools
 import socket
@@ -164,7 +164,7 @@ def test_restarts_run_out(tmp_path, launch, limits, message):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-def test_a_player_killed_while_it_starts_is_replaced(tmp_path, launch):
+def test_a_player_killed_while_it_starts_is_replaced(tmp_path, launch, either_server):
     players = launch(write_scripted_player(tmp_path))
     until_started(tmp_path)
     time.sleep(0.2)  # so that its greeting is left waiting on the port
@@ -174,7 +174,7 @@ def test_a_player_killed_while_it_starts_is_replaced(tmp_path, launch):
     assert first(events, PlayerStep).behaviors[0].decisions.observations[0].item() == 0
 
 
-def test_a_step_is_void_once_its_player_is_lost(tmp_path, launch):
+def test_a_step_is_void_once_its_player_is_lost(tmp_path, launch, either_server):
     players = launch(write_scripted_player(tmp_path))
     step = next_step(players)
     psutil.Process(journal(tmp_path)[0]["pid"]).kill()
@@ -211,7 +211,7 @@ def test_a_call_made_while_the_trainer_was_busy_is_in_time(tmp_path, launch, mon
     assert isinstance(next_step(players), PlayerStep)
 
 
-def test_closing_asks_players_to_quit_and_leaves_nothing_behind(tmp_path, launch):
+def test_closing_asks_players_to_quit_and_leaves_nothing_behind(tmp_path, launch, either_server):
     def resources():
         me = psutil.Process()
         sockets = {link.laddr for link in me.net_connections() if link.laddr}

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.driving import wait_until
 from tests.support.scripted_player import journal, write_scripted_player
+from trainers.envs.unity.player import RestartBudget
 from trainers.envs.unity.process import PlayerProcess, describe_exit, find_executable
-from trainers.envs.unity.restarts import RestartBudget
 from trainers.errors import GameError
 from trainers.settings.run import EnvSettings
 

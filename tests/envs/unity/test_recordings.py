@@ -1,8 +1,9 @@
-"""Bytes that real Unity players wrote, sent through gRPC."""
+"""Recordings sent through gRPC: Unity's own, and generated ones with the same sensors."""
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from tests.support.driving import play
@@ -13,8 +14,9 @@ from tests.support.replay_player import (
     with_final_ending,
     write_replay_player,
 )
-from tests.support.wire import brain, demo_file, entry, floats, free_port
+from tests.support.wire import brain, demo_file, entry, floats, free_port, png_file
 from trainers.demos.reader import read_demo
+from trainers.envs.unity import messages
 from trainers.specs import ActionSpec
 
 RECORDINGS = {
@@ -54,8 +56,47 @@ def test_every_sample_is_listed(samples):
 
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_recording_decodes_to_its_specs_and_values(samples, launch, name):
+    check_replay(read_demo(samples / "demos" / f"{name}.demo"), name, launch)
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_generated_recording_decodes_to_its_specs_and_values(tmp_path, launch, name):
+    sensors, continuous, branches = RECORDINGS[name]
+    random = np.random.default_rng(0)
+    entries = [
+        entry(
+            1,
+            *(observation(each, name in CHANNELS_FIRST, random) for each in sensors.split(", ")),
+            reward=random.normal(),
+            done=step == 3,
+            action_mask=(random.random(sum(branches)) < 0.5).tolist() if step else [],
+        )
+        for step in range(7)
+    ]
+    path = tmp_path / "generated.demo"
+    path.write_bytes(demo_file(brain("Generated?team=0", continuous, branches), entries))
+    check_replay(read_demo(path), name, launch, steps=8)
+
+
+def observation(sensor, channels_first, random):
+    """Make a random `ObservationProto` for a sensor such as `goal image 128x115x3`."""
+    *words, sizes = sensor.split()
+    shape = [int(size) for size in sizes.split("x")]
+    if "image" not in words:
+        return floats(random.normal(size=shape).ravel().tolist(), shape)
+    height, width, channels = shape
+    files = random.integers(256, size=((channels + 2) // 3, height, width, 3), dtype=np.uint8)
+    return messages.ObservationProto(
+        shape=[channels, height, width] if channels_first else shape,
+        dimension_properties=[1, 2, 2] if channels_first else [],
+        compression_type=messages.PNG,
+        compressed_data=b"".join(map(png_file, files)),
+        observation_type=messages.GOAL_SIGNAL if "goal" in words else messages.DEFAULT,
+    )
+
+
+def check_replay(demo, name, launch, steps=30):
     observations, continuous, branches = RECORDINGS[name]
-    demo = read_demo(samples / "demos" / f"{name}.demo")
     entries = with_final_ending([record.agent_info for record in demo.records])
     port = free_port()
     players = launch(None, editor_port=port)
@@ -63,7 +104,7 @@ def test_recording_decodes_to_its_specs_and_values(samples, launch, name):
         replaying = pool.submit(replay, demo, port, None, agents=4)
         try:
             for step, sent in zip(
-                itertools.islice(play(players), 30), messages_of(entries, 4), strict=False
+                itertools.islice(play(players), steps), messages_of(entries, 4), strict=False
             ):
                 [part] = step.behaviors
                 assert ", ".join(map(str, part.spec.observations)) == observations

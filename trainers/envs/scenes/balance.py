@@ -41,7 +41,7 @@ class Balance(Scene):
         self.gravity[agents, 0] = parameters.draw("gravity", len(agents))
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Pay 0.1 while the ball stays on, and -1 when it drops."""
+        """Reward 0.1 while the ball stays on, and -1 when it drops."""
         turn = TURN * actions["Balance"].continuous.clip(-1, 1)
         self.tilt = (self.tilt + turn).clip(-MAX_TILT, MAX_TILT)
         self.velocity += ROLLING * SECONDS * self.gravity * np.sin(self.tilt)
@@ -50,20 +50,27 @@ class Balance(Scene):
         return Outcome(np.where(dropped, -1.0, 0.1), dropped)
 
     def observe(self, behavior: str) -> Sequence[Array]:
-        """Give the tilt (x, z), the ball's position (x, z, y) and its velocity (x, z, y)."""
-        seen = np.empty((len(self.agents), 8), np.float32)
+        """Return the tilt (x, z), the ball's position (x, z, y) and its velocity (x, z, y)."""
+        observed = np.empty((len(self.agents), 8), np.float32)
         fall = -np.sin(self.tilt)
-        seen[:, :2], seen[:, 2:4], seen[:, 5:7] = self.tilt, self.position, self.velocity
-        seen[:, 4], seen[:, 7] = np.vecdot(fall, self.position), np.vecdot(fall, self.velocity)
-        return [seen]
+        observed[:, :2], observed[:, 2:4], observed[:, 5:7] = (
+            self.tilt,
+            self.position,
+            self.velocity,
+        )
+        observed[:, 4], observed[:, 7] = (
+            np.vecdot(fall, self.position),
+            np.vecdot(fall, self.velocity),
+        )
+        return [observed]
 
     @staticmethod
     def script() -> Script:
         """Tilt against the ball's position and velocity."""
 
         def steer(behavior: str, decisions: Decisions) -> Actions:
-            seen = decisions.observations[0]
-            wanted = -0.08 * seen[:, 2:4] - 0.16 * seen[:, 5:7]
-            return continuous_actions(((wanted - seen[:, :2]) / TURN).clip(-1, 1))
+            observed = decisions.observations[0]
+            wanted = -0.08 * observed[:, 2:4] - 0.16 * observed[:, 5:7]
+            return continuous_actions(((wanted - observed[:, :2]) / TURN).clip(-1, 1))
 
         return steer

@@ -1,4 +1,4 @@
-"""Give one life so that the others can escape, after Unity's DungeonEscape."""
+"""Sacrifice one agent so that the others can escape, after Unity's DungeonEscape."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -13,14 +13,14 @@ from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 STAND, TO_DOOR, TO_DRAGON = range(3)
 STRIDES = np.array([0, 1, -1])  # of those three moves
 DRAGON, DOOR = -4, 4  # the cells at the ends of the corridor
-PARTY = 3
-COST = 0.1  # of a life
+GROUP_SIZE = 3
+DEATH_PENALTY = 0.1
 
 
 class Dungeon(Scene):
     """A group of three, between a dragon and a door that is locked for as long as it lives.
 
-    The first to reach the dragon dies with it, and so is gone before the group is paid. By its
+    The first to reach the dragon dies with it, and so is gone before the group is rewarded. By its
     own rewards, each agent does best to wait for another to go.
     """
 
@@ -31,12 +31,12 @@ class Dungeon(Scene):
     }
     default_agents = 24
     time_limit = 30
-    teams = (0,) * PARTY
+    teams = (0,) * GROUP_SIZE
     grouped = True
 
     def __init__(self, count: int, random: np.random.Generator) -> None:
         super().__init__(count, random)
-        self.cell = np.zeros((len(self.agents) // PARTY, PARTY), int)
+        self.cell = np.zeros((len(self.agents) // GROUP_SIZE, GROUP_SIZE), int)
         self.dead = np.zeros(self.cell.shape, bool)
 
     def begin(self, agents: Array, parameters: Parameters) -> None:
@@ -45,25 +45,27 @@ class Dungeon(Scene):
         self.dead.flat[agents] = False
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Charge the agent that dies, and pay the group 1 when any of it walks out."""
-        moves = actions["Dungeon"].discrete.reshape(-1, PARTY)
+        """Penalize the agent that dies, and reward the group with 1 when any of it walks out."""
+        moves = actions["Dungeon"].discrete.reshape(-1, GROUP_SIZE)
         self.cell = (self.cell + STRIDES[moves] * ~self.dead).clip(DRAGON, DOOR)
         unlocked = self.dead.any(1, keepdims=True)
         fighting = (self.cell == DRAGON) & ~unlocked
         dying = fighting & (fighting.cumsum(1) == 1)
         self.dead |= dying
-        escaped = (unlocked & (self.cell == DOOR)).any(1).repeat(PARTY)
+        escaped = (unlocked & (self.cell == DOOR)).any(1).repeat(GROUP_SIZE)
         return Outcome(
-            np.where(dying.ravel(), -COST, 0), dying.ravel() | escaped, group_rewards=escaped * 1.0
+            np.where(dying.ravel(), -DEATH_PENALTY, 0),
+            dying.ravel() | escaped,
+            group_rewards=escaped * 1.0,
         )
 
     def observe(self, behavior: str) -> Sequence[Array]:
-        """Give its place from -1 to 1, 1 if the door is open, and 1 if it is nearest the dragon."""
-        seen = np.empty((*self.cell.shape, 3), np.float32)
-        seen[..., 0] = self.cell / DOOR
-        seen[..., 1] = self.dead.any(1, keepdims=True)
-        seen[..., 2] = self.cell.argmin(1)[:, None] == np.arange(PARTY)
-        return [seen.reshape(-1, 3)]
+        """Return its place from -1 to 1, and flags: the door is open, it is nearest the dragon."""
+        observed = np.empty((*self.cell.shape, 3), np.float32)
+        observed[..., 0] = self.cell / DOOR
+        observed[..., 1] = self.dead.any(1, keepdims=True)
+        observed[..., 2] = self.cell.argmin(1)[:, None] == np.arange(GROUP_SIZE)
+        return [observed.reshape(-1, 3)]
 
     @staticmethod
     def script() -> Script:

@@ -40,8 +40,8 @@ class SceneEnvironment:
                 name,
                 ", ".join(self._known) or "none",
             )
-        for held in self._parameters:
-            held.update(parameters)
+        for player_parameters in self._parameters:
+            player_parameters.update(parameters)
 
     def poll(self, timeout: float) -> Sequence[PlayerStep]:
         """Return the players that have been answered. A scene never has to be waited for."""

@@ -38,7 +38,7 @@ class GridWorld(Scene):
         self.places[agents] = np.stack(np.divmod(cells, CELLS), axis=-1)
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Pay 1 at the goal, -1 in the pit and -0.01 for every decision."""
+        """Reward 1 at the goal, -1 in the pit and -0.01 for every decision."""
         moved = self.places[:, AGENT] + MOVES[actions["GridWorld"].discrete[:, 0]]
         self.places[:, AGENT] = moved.clip(0, CELLS - 1)
         reached = (self.places == self.places[:, [AGENT]]).all(axis=2)

@@ -40,7 +40,7 @@ class Hallway(Scene):
         self.sign[agents] = self.random.integers(LEFT, RIGHT + 1, len(agents))
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Pay 1 for the right turn, -0.1 for the wrong one and -0.01 for every decision."""
+        """Reward 1 for the right turn, -0.1 for the wrong one and -0.01 for every decision."""
         move = actions["Hallway"].discrete[:, 0]
         at_junction = self.cell == self.junction
         turned, correct = at_junction & (move != FORWARD), move == self.sign
@@ -49,7 +49,7 @@ class Hallway(Scene):
         return Outcome(turned * np.where(correct, 1.0, -0.1) - 0.01, turned, statistics)
 
     def observe(self, behavior: str) -> Sequence[Array]:
-        """Give the sign (left, right) if in sight, the share walked, and 1 at the junction."""
+        """Return the sign (left, right) if in sight, the share walked, and 1 at the junction."""
         sign, walked = self.sign * (self.cell == 0), self.cell / self.junction
         return [np.array([sign == LEFT, sign == RIGHT, walked, walked == 1], np.float32).T]
 
@@ -60,8 +60,8 @@ class Hallway(Scene):
 
         def walk(behavior: str, decisions: Decisions) -> Actions:
             moves = []
-            for agent, seen in zip(decisions.ids, decisions.observations[0], strict=True):
-                left, right, _, at_junction = seen
+            for agent, observed in zip(decisions.ids, decisions.observations[0], strict=True):
+                left, right, _, at_junction = observed
                 if left or right:
                     signs[agent] = LEFT if left else RIGHT
                 moves.append(signs[agent] if at_junction else FORWARD)

@@ -30,7 +30,7 @@ LEADS_TO = np.array(  # [cells, moves]; a move into a wall leads nowhere
 
 
 class Maze(Scene):
-    """The goal is 24 moves from the start, and nothing else pays or costs anything."""
+    """The goal is 24 moves from the start, and there is no other reward."""
 
     behaviors: ClassVar = {
         "Maze": BehaviorSpec(
@@ -50,13 +50,13 @@ class Maze(Scene):
         self.cell[agents] = START
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Pay 1 for reaching the goal, which ends the episode."""
+        """Reward 1 for reaching the goal, which ends the episode."""
         self.cell = LEADS_TO[self.cell, actions["Maze"].discrete[:, 0]]
         arrived = self.cell == GOAL
         return Outcome(arrived.astype(float), arrived)
 
     def observe(self, behavior: str) -> Sequence[Array]:
-        """Give the agent's cell, one-hot."""
+        """Return the agent's cell, one-hot."""
         return [np.eye(len(LEADS_TO), dtype=np.float32)[self.cell]]
 
     @staticmethod

@@ -44,7 +44,7 @@ class Reacher(Scene):
         self.spokes[agents], self.spins[agents] = ORBIT * np.exp(1j * phase), np.exp(1j * spin)
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Pay 0.1 for each decision, less a tenth of the hands' mean distance from the targets."""
+        """Reward 0.1 a decision, less a tenth of the hands' mean distance from the targets."""
         before = self.links.sum(axis=2) / JOINTS
         self.commands[:] = actions["Reacher"].continuous.clip(-1, 1).reshape(-1, ARMS, JOINTS)
         self.turns = SERVO * (MAX_BEND * self.commands - self.angles)
@@ -57,7 +57,7 @@ class Reacher(Scene):
         return Outcome(0.1 * (1 - distances), np.zeros(len(self.agents), bool))
 
     def observe(self, behavior: str) -> Sequence[Array]:
-        """Give 79 numbers for each arm: 7 for each joint, and 9 about the hand and the target."""
+        """Return 79 numbers for each arm: 7 for each joint, and 9 about the hand and the target."""
         ends = self.links.cumsum(axis=2) / JOINTS
         targets = self.centers + self.spokes
         gaps = targets - ends[..., -1]
@@ -71,15 +71,15 @@ class Reacher(Scene):
         """Turn each joint by damped least squares, so that the hand closes its gap."""
 
         def reach(behavior: str, decisions: Decisions) -> Actions:
-            seen = decisions.observations[0].reshape(len(decisions.ids), ARMS, -1)
-            angles, gaps = seen[..., :JOINTS], seen[..., 3 * JOINTS : 3 * JOINTS + 2, None]
-            ends = seen[..., JOINTS : 3 * JOINTS].astype(float).view(complex)
+            observed = decisions.observations[0].reshape(len(decisions.ids), ARMS, -1)
+            angles, gaps = observed[..., :JOINTS], observed[..., 3 * JOINTS : 3 * JOINTS + 2, None]
+            ends = observed[..., JOINTS : 3 * JOINTS].astype(float).view(complex)
             pivots = np.insert(ends[..., :-1], 0, 0, axis=2)
             swings = 1j * (ends[..., -1:] - pivots)  # how the hand moves as each joint turns
             jacobian = np.stack([swings.real, swings.imag], axis=2)
             damped = jacobian @ jacobian.mT + 0.05 * np.eye(2)
             turns = (jacobian.mT @ np.linalg.solve(damped, gaps))[..., 0]
             commands = ((angles + turns / SERVO) / MAX_BEND).clip(-1, 1)
-            return continuous_actions(commands.reshape(len(seen), -1))
+            return continuous_actions(commands.reshape(len(observed), -1))
 
         return reach

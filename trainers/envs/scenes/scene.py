@@ -12,14 +12,14 @@ from trainers.envs.scenes.parameters import Parameters
 from trainers.specs import Array, BehaviorSpec, BoolArray
 
 Script = Callable[[str, Decisions], Actions]
-"""A hand-written policy. It gets a behavior's name and only what a brain would get."""
+"""A scripted policy. It gets a behavior's name and only what a trained policy would get."""
 
 
 class Outcome(NamedTuple):
     """What one decision led to."""
 
     rewards: Array  # [N]
-    ended: BoolArray  # [N]; real endings only, since `Simulation` keeps the clock
+    ended: BoolArray  # [N]; terminal states only, since `Simulation` applies the time limit
     statistics: Sequence[Statistic] = ()
     group_rewards: Array | float = 0.0  # [N]
 
@@ -65,7 +65,7 @@ class Scene(ABC):
         return self.agents
 
     def allowed(self, behavior: str) -> BoolArray:
-        """Tell which discrete actions every agent may take: [N, sum of branch sizes]."""
+        """Return the action masks [N, sum of branch sizes], in which true means allowed."""
         return np.ones((len(self.agents), sum(self.behaviors[behavior].actions.branches)), bool)
 
 

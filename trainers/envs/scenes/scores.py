@@ -23,7 +23,7 @@ class Scores(NamedTuple):
 
     @property
     def good(self) -> float:
-        """Give the score that is 90% of the way from random to scripted play."""
+        """The score that is 90% of the way from random to scripted play."""
         return self.random + 0.9 * (self.scripted - self.random)
 
 
@@ -47,8 +47,8 @@ def random_script(behaviors: Mapping[str, BehaviorSpec], seed: int) -> Script:
 
     def play(behavior: str, decisions: Decisions) -> Actions:
         spec, count = behaviors[behavior].actions, len(decisions.ids)
-        lots = np.where(decisions.masks, random.random(decisions.masks.shape), -1)
-        branches = np.split(lots, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]
+        noise = np.where(decisions.masks, random.random(decisions.masks.shape), -1)
+        branches = np.split(noise, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]
         choices = np.array([branch.argmax(axis=1) for branch in branches], np.int32)
         continuous = random.uniform(-1, 1, (count, spec.continuous)).astype(np.float32)
         return Actions(continuous, choices.reshape(len(branches), count).T)
@@ -64,36 +64,36 @@ def mean_rewards(
     Each group or lone agent counts for the same number of episodes, so short ones are not
     over-counted. A `rival` plays every team but 0, and is not scored.
     """
-    tables: dict[int, int] = {}  # a playing agent's id, or else minus its group's
-    running: defaultdict[int, dict[int, float]] = defaultdict(dict)  # by table, then by agent
+    units: dict[int, int] = {}  # by agent: minus its group's id, or with no group its own
+    running: defaultdict[int, dict[int, float]] = defaultdict(dict)  # by unit, then by agent
     played: Counter[int] = Counter()
     totals: defaultdict[str, list[float]] = defaultdict(list)
-    while not running or any(played[table] < episodes_each for table in running):
+    while not running or any(played[unit] < episodes_each for unit in running):
         for step in env.poll(timeout=1):
             if isinstance(step, PlayerLost):
                 raise GameError(f"The player was lost while it was being scored: {step.cause}")
             scored = [part for part in step.behaviors if not (rival and part.behavior.team)]
             for behavior, _, _, endings in scored:
-                for agent, reward in earnings(endings) if endings else ():
-                    table = tables.pop(agent)
-                    total = running[table].pop(agent) + reward
-                    if played[table] < episodes_each:
+                for agent, reward in total_rewards(endings) if endings else ():
+                    unit = units.pop(agent)
+                    total = running[unit].pop(agent) + reward
+                    if played[unit] < episodes_each:
                         totals[behavior.name].append(total)
-                    played[table] += not running[table]
+                    played[unit] += not running[unit]
             for decisions in filter(None, (part.decisions for part in scored)):
-                for row, (agent, reward) in enumerate(earnings(decisions)):
+                for row, (agent, reward) in enumerate(total_rewards(decisions)):
                     group = 0 if decisions.groups is None else int(decisions.groups[row])
-                    table = tables[agent] = -group or agent
-                    running[table][agent] = running[table].get(agent, 0) + reward
+                    unit = units[agent] = -group or agent
+                    running[unit][agent] = running[unit].get(agent, 0) + reward
             actions = {
-                side: (rival if rival and side.team else script)(side.name, decisions)
-                for side, _, decisions, _ in step.behaviors
+                behavior: (rival if rival and behavior.team else script)(behavior.name, decisions)
+                for behavior, _, decisions, _ in step.behaviors
                 if decisions
             }
             env.act(step.player, actions)
     return {name: fmean(rewards) for name, rewards in sorted(totals.items())}
 
 
-def earnings(entries: Decisions | Endings) -> Iterator[tuple[int, float]]:
+def total_rewards(entries: Decisions | Endings) -> Iterator[tuple[int, float]]:
     """Pair each agent's id with its own reward plus its group's."""
     return zip(entries.ids, (entries.rewards + entries.group_rewards).tolist(), strict=True)

@@ -13,14 +13,14 @@ from trainers.specs import Array, BoolArray
 
 
 class Frame(NamedTuple):
-    """What a simulation has to tell after a step."""
+    """A simulation's output for one step."""
 
     behaviors: list[BehaviorStep]
     statistics: list[Statistic]
 
 
-class Counters:
-    """The ids that one player gives out, each only once."""
+class IdCounters:
+    """One player's counters of agent ids and group ids."""
 
     def __init__(self) -> None:
         self.agents, self.groups = itertools.count(0), itertools.count(1)
@@ -34,96 +34,101 @@ class Simulation:
     """
 
     def __init__(
-        self, scene: Scene, parameters: Parameters, counters: Counters | None = None
+        self, scene: Scene, parameters: Parameters, counters: IdCounters | None = None
     ) -> None:
         self._scene, self._parameters = scene, parameters
-        self._counters = counters or Counters()
-        count, self._seats = len(scene.agents), len(scene.teams)
+        self._counters = counters or IdCounters()
+        count, self._arena_size = len(scene.agents), len(scene.teams)
         self._ids = _take(self._counters.agents, count)
-        self._ages = np.zeros(count, int)
-        self._present = np.ones(count, bool)
+        self._step_counts = np.zeros(count, int)
+        self._enabled = np.ones(count, bool)
         self._teams = np.resize(scene.teams, count)
         self._groups = None
         if scene.grouped:
-            sides = scene.agents // self._seats * (max(scene.teams) + 1) + self._teams
-            found, ranks = np.unique(sides, return_inverse=True)
+            arena_teams = scene.agents // self._arena_size * (max(scene.teams) + 1) + self._teams
+            found, ranks = np.unique(arena_teams, return_inverse=True)
             self._groups = _take(self._counters.groups, len(found))[ranks]
-        self._asked: dict[BehaviorId, Array] = {}
+        self._deciding: dict[BehaviorId, Array] = {}
 
     def reset(self) -> Frame:
         """Begin every agent's episode, and report no endings."""
         self._begin(self._scene.agents)
-        return Frame(self._ask(np.zeros((2, len(self._ids)), np.float32), {}), [])
+        return Frame(self._steps(np.zeros((2, len(self._ids)), np.float32), {}), [])
 
     def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
         """Play the actions that answer the last frame."""
         outcome = self._scene.advance(self._by_name(actions))
         rewards = np.empty((2, len(self._ids)), np.float32)
         rewards[0], rewards[1] = outcome.rewards, outcome.group_rewards
-        self._ages += 1
-        over = self._present & (outcome.ended | (self._ages >= self._scene.time_limit))
+        self._step_counts += 1
+        over = self._enabled & (outcome.ended | (self._step_counts >= self._scene.time_limit))
         endings = {}
         if over.any():
             endings = {
-                side: Endings(*self._entries(agents, seen, rewards), ~outcome.ended[agents])
-                for side, agents, seen in self._sides(over)
+                behavior: Endings(*self._entries(agents, sensors, rewards), ~outcome.ended[agents])
+                for behavior, agents, sensors in self._split(over)
             }
             rewards[:, over] = 0
-            goes_on = (self._present & ~over).reshape(-1, self._seats).any(1).repeat(self._seats)
-            self._present &= ~(over & goes_on)
-            self._begin(np.flatnonzero(~goes_on))
-        return Frame(self._ask(rewards, endings), list(outcome.statistics))
+            remaining = (self._enabled & ~over).reshape(-1, self._arena_size)
+            continuing = remaining.any(1).repeat(self._arena_size)
+            self._enabled &= ~(over & continuing)
+            self._begin(np.flatnonzero(~continuing))
+        return Frame(self._steps(rewards, endings), list(outcome.statistics))
 
     def _by_name(self, actions: Mapping[BehaviorId, Actions]) -> dict[str, Actions]:
         """Join each behavior's teams. An agent that has left acts with zeros."""
-        if self._seats == 1:
-            return {side.name: chosen for side, chosen in actions.items()}
+        if self._arena_size == 1:
+            return {behavior.name: chosen for behavior, chosen in actions.items()}
         named = {}
         for name, spec in self._scene.behaviors.items():
             continuous = np.zeros((len(self._ids), spec.actions.continuous), np.float32)
             discrete = np.zeros((len(self._ids), len(spec.actions.branches)), np.int32)
-            for side, agents in self._asked.items():
-                if side.name == name:
-                    continuous[agents], discrete[agents] = actions[side]
+            for behavior, agents in self._deciding.items():
+                if behavior.name == name:
+                    continuous[agents], discrete[agents] = actions[behavior]
             own = self._scene.agents_of(name)
             named[name] = Actions(continuous[own], discrete[own])
         return named
 
     def _begin(self, agents: Array) -> None:
-        if len(returning := agents[~self._present[agents]]):
+        if len(returning := agents[~self._enabled[agents]]):
             self._ids[returning] = _take(self._counters.agents, len(returning))
-        self._ages[agents], self._present[agents] = 0, True
+        self._step_counts[agents], self._enabled[agents] = 0, True
         self._scene.begin(agents, self._parameters)
 
-    def _sides(self, chosen: BoolArray) -> Iterator[tuple[BehaviorId, Array, Sequence[Array]]]:
+    def _split(self, chosen: BoolArray) -> Iterator[tuple[BehaviorId, Array, Sequence[Array]]]:
         """Sort the chosen agents by behavior and team, each with that behavior's sensors."""
         for name in self._scene.behaviors:
             agents = self._scene.agents_of(name)
             if len(agents := agents[chosen[agents]]):
-                seen = self._scene.observe(name)
+                observations = self._scene.observe(name)
                 for team in dict.fromkeys(self._scene.teams):
                     if len(own := agents[self._teams[agents] == team]):
-                        yield BehaviorId(name, team), own, seen
+                        yield BehaviorId(name, team), own, observations
 
-    def _ask(self, rewards: Array, endings: Mapping[BehaviorId, Endings]) -> list[BehaviorStep]:
-        self._asked, decisions = {}, {}
-        for side, agents, seen in self._sides(self._present):
-            self._asked[side] = agents
-            decisions[side] = Decisions(
-                *self._entries(agents, seen, rewards), self._scene.allowed(side.name)[agents]
-            ).in_groups(None if self._groups is None else self._groups[agents])
+    def _steps(self, rewards: Array, endings: Mapping[BehaviorId, Endings]) -> list[BehaviorStep]:
+        self._deciding, decisions = {}, {}
+        for behavior, agents, observations in self._split(self._enabled):
+            self._deciding[behavior] = agents
+            decisions[behavior] = Decisions(
+                *self._entries(agents, observations, rewards),
+                self._scene.allowed(behavior.name)[agents],
+                None if self._groups is None else self._groups[agents],
+            )
         specs = self._scene.behaviors
         return [
-            BehaviorStep(side, specs[side.name], decisions.get(side), endings.get(side))
-            for side in self._scene.behavior_ids()
-            if side in decisions or side in endings
+            BehaviorStep(
+                behavior, specs[behavior.name], decisions.get(behavior), endings.get(behavior)
+            )
+            for behavior in self._scene.behavior_ids()
+            if behavior in decisions or behavior in endings
         ]
 
     def _entries(
-        self, agents: Array, seen: Sequence[Array], rewards: Array
+        self, agents: Array, observations: Sequence[Array], rewards: Array
     ) -> tuple[list[int], list[Array], Array, Array]:
         own, shared = rewards.take(agents, axis=1)
-        return self._ids[agents].tolist(), [sensor[agents] for sensor in seen], own, shared
+        return self._ids[agents].tolist(), [sensor[agents] for sensor in observations], own, shared
 
 
 def _take(counter: Iterator[int], count: int) -> Array:

@@ -20,7 +20,7 @@ ENDS = np.arange(2)
 
 
 class Tennis(Scene):
-    """Two teams of one, who share a brain. Each moves a racket along its end of a court."""
+    """Two teams of one, who share a policy. Each moves a racket along its end of a court."""
 
     behaviors: ClassVar = {
         "Tennis": BehaviorSpec(
@@ -49,7 +49,7 @@ class Tennis(Scene):
         self._strike(courts, aim=np.zeros(len(courts)))
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Pay -1 for missing the ball and 1 to the other side."""
+        """Reward -1 for missing the ball and 1 to the other side."""
         moves = actions["Tennis"].discrete.reshape(-1, 2)
         self.rackets = (self.rackets + STRIDES[moves]).clip(-1, 1)
         self.ball += self.drift
@@ -69,21 +69,21 @@ class Tennis(Scene):
         self.flight_left[courts] = FLIGHT
 
     def observe(self, behavior: str) -> Sequence[Array]:
-        """Give its own racket and the other, and the ball's place, drift, way and flight left."""
-        seen = np.empty((len(self.ball), 2, 6), np.float32)
-        seen[..., 0], seen[..., 1] = self.rackets, self.rackets[:, ::-1]
-        seen[..., 2], seen[..., 3] = self.ball[:, None], self.drift[:, None] / STRIDE
-        seen[..., 4] = self.receiver[:, None] == ENDS
-        seen[..., 5] = self.flight_left[:, None] / FLIGHT
-        return [seen.reshape(-1, 6)]
+        """Return its racket, the other, and the ball's place, drift, direction and flight left."""
+        observed = np.empty((len(self.ball), 2, 6), np.float32)
+        observed[..., 0], observed[..., 1] = self.rackets, self.rackets[:, ::-1]
+        observed[..., 2], observed[..., 3] = self.ball[:, None], self.drift[:, None] / STRIDE
+        observed[..., 4] = self.receiver[:, None] == ENDS
+        observed[..., 5] = self.flight_left[:, None] / FLIGHT
+        return [observed.reshape(-1, 6)]
 
     @staticmethod
     def script() -> Script:
         """Follow the ball. Running to where it will land is better."""
 
         def follow(behavior: str, decisions: Decisions) -> Actions:
-            seen = decisions.observations[0]
-            gap = seen[:, 2] - seen[:, 0]
+            observed = decisions.observations[0]
+            gap = observed[:, 2] - observed[:, 0]
             return discrete_actions(np.abs(gap[:, None] - STRIDES).argmin(1))
 
         return follow

@@ -1,4 +1,4 @@
-"""Vault a wall with one of two brains, after Unity's WallJump."""
+"""Vault a wall with one of two behaviors, after Unity's WallJump."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -27,11 +27,11 @@ BODY = ObservationSpec((6,), "VectorSensor_size6")
 
 
 class WallJump(Scene):
-    """Each episode brings a small or a big wall, and the agent switches to that wall's brain.
+    """Each episode brings a small or a big wall, and the agent switches to its behavior.
 
     A jump turns running speed into height, and costs half of that speed. A high wall therefore
-    takes a long run with no jump in it, and then one jump at the right place. Nothing is paid for
-    getting close, so a brain has to learn this on lower walls first.
+    takes a long run with no jump in it, and then one jump at the right place. Getting close earns
+    nothing, so a policy has to learn this on lower walls first.
     """
 
     behaviors: ClassVar = {
@@ -49,7 +49,7 @@ class WallJump(Scene):
         self.distance, self.speed, self.height, self.climb = np.zeros((4, count))
 
     def agents_of(self, behavior: str) -> Array:
-        """List the agents that face this brain's wall."""
+        """List the agents that face this behavior's wall."""
         return np.flatnonzero(self.big == (behavior == BIG))
 
     def begin(self, agents: Array, parameters: Parameters) -> None:
@@ -63,7 +63,7 @@ class WallJump(Scene):
         self.speed[agents] = self.height[agents] = self.climb[agents] = 0
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Pay 1 for crossing the wall and -0.01 for every decision."""
+        """Reward 1 for crossing the wall and -0.01 for every decision."""
         drive, jump = self._controls(actions)
         grounded = self.height == 0
         self.speed += grounded * SECONDS * (THRUST * drive + self.wind - DRAG * self.speed)
@@ -86,7 +86,7 @@ class WallJump(Scene):
         return Outcome(crossed - 0.01, crossed, statistics)
 
     def _controls(self, actions: Mapping[str, Actions]) -> tuple[Array, Array]:
-        """Turn both brains' actions into a drive from -1 to 1 and a wish to jump, each [N]."""
+        """Turn both behaviors' actions into a drive from -1 to 1 and a jump flag, each [N]."""
         drive, jump = np.zeros(len(self.agents)), np.zeros(len(self.agents), bool)
         if small := actions.get(SMALL):
             drive[~self.big], jump[~self.big] = DRIVES[small.discrete[:, 0]], small.discrete[:, 1]
@@ -95,7 +95,7 @@ class WallJump(Scene):
         return drive, jump
 
     def observe(self, behavior: str) -> Sequence[Array]:
-        """Give distance, speed, height, climb and wall height in fifths, and 1 on the ground."""
+        """Return distance, speed, height, climb and wall height in fifths, and 1 on the ground."""
         lengths = [self.distance, self.speed, self.height, self.climb, self.wall]
         body = np.array([*lengths, self.height == 0], np.float32).T
         body[:, :5] /= 5

@@ -19,7 +19,9 @@ def main(arguments: Sequence[str]) -> int:
     try:
         options, unknown = parse_options(arguments)
         if options.write:
-            path = write_player(options.write, options.scene, *_baked(arguments, options.scene))
+            path = write_player(
+                options.write, options.scene, *_launcher_options(arguments, options.scene)
+            )
             sys.stdout.write(f"{path}\n")
         else:
             _log_to(options.log_file)
@@ -35,8 +37,8 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _baked(arguments: Sequence[str], scene: str) -> list[str]:
-    """Leave out the scene and `--write`."""
+def _launcher_options(arguments: Sequence[str], scene: str) -> list[str]:
+    """Return the arguments without the scene and `--write`."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--write")
     _, rest = parser.parse_known_args(arguments)

@@ -1,4 +1,4 @@
-"""Which agents have something to tell the trainer, and when."""
+"""Which agents go into each message, as decided by Unity's Academy."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +8,12 @@ import numpy as np
 from trainers.envs.base import Actions, BehaviorId, BehaviorStep
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Scene
-from trainers.envs.scenes.simulation import Counters, Frame, Simulation
+from trainers.envs.scenes.simulation import Frame, IdCounters, Simulation
 from trainers.envs.standin.games import GymSimulation, GymTask
 
 
 @dataclass
-class _Shift:
+class _DecisionRequester:
     """Agents that share a decision period."""
 
     simulation: Simulation | GymSimulation
@@ -22,7 +22,7 @@ class _Shift:
 
 
 class Academy:
-    """Shares a scene's agents out among decision periods, as `DecisionRequester`s do.
+    """Divides a game's agents among decision periods, and steps them.
 
     An ending leaves in the step after the action that caused it, and a decision waits for its
     agent's turn. With a period of 1 both are in one message.
@@ -33,15 +33,15 @@ class Academy:
     ) -> None:
         random = np.random.default_rng(seed % 2**32)
         self.parameters = Parameters(game.default_parameters, random)
-        counters, shares = Counters(), np.array_split(range(agents), len(periods))
+        counters, shares = IdCounters(), np.array_split(range(agents), len(periods))
 
         def simulate(count: int, first: int) -> Simulation | GymSimulation:
             if isinstance(game, GymTask):
                 return GymSimulation(game.env_id, count, (seed + first) % 2**32, first)
             return Simulation(game(count, random), self.parameters, counters)
 
-        self._shifts = [
-            _Shift(simulate(len(share), int(share[0])), period)
+        self._requesters = [
+            _DecisionRequester(simulate(len(share), int(share[0])), period)
             for share, period in zip(shares, periods, strict=True)
             if len(share)
         ]
@@ -50,36 +50,38 @@ class Academy:
     def reset(self) -> Frame:
         """Drop the waiting decisions, begin every episode, and run to the next message."""
         self._step = 0
-        for shift in self._shifts:
-            shift.waiting = shift.simulation.reset().behaviors
+        for requester in self._requesters:
+            requester.waiting = requester.simulation.reset().behaviors
         return self._run(Frame([], []))
 
     def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
         """Act on the last message's decisions, in their order, and run to the next message."""
-        news = Frame([], [])
+        frame = Frame([], [])
         taken = dict.fromkeys(actions, 0)
-        for shift in self._deciding():
+        for requester in self._deciding():
             own = {}
-            for side, _, decisions, _ in shift.waiting:
+            for behavior, _, decisions, _ in requester.waiting:
                 if decisions:
-                    rows = slice(taken[side], taken[side] + len(decisions.ids))
-                    continuous, discrete = actions[side]
-                    own[side] = Actions(continuous[rows], discrete[rows])
-                    taken[side] = rows.stop
-            shift.waiting, statistics = shift.simulation.step(own)
-            news.behaviors.extend(s._replace(decisions=None) for s in shift.waiting if s.endings)
-            news.statistics.extend(statistics)
-        return self._run(news)
+                    rows = slice(taken[behavior], taken[behavior] + len(decisions.ids))
+                    continuous, discrete = actions[behavior]
+                    own[behavior] = Actions(continuous[rows], discrete[rows])
+                    taken[behavior] = rows.stop
+            requester.waiting, statistics = requester.simulation.step(own)
+            frame.behaviors.extend(
+                s._replace(decisions=None) for s in requester.waiting if s.endings
+            )
+            frame.statistics.extend(statistics)
+        return self._run(frame)
 
-    def _deciding(self) -> list[_Shift]:
-        return [shift for shift in self._shifts if self._step % shift.period == 0]
+    def _deciding(self) -> list[_DecisionRequester]:
+        return [requester for requester in self._requesters if self._step % requester.period == 0]
 
-    def _run(self, news: Frame) -> Frame:
+    def _run(self, frame: Frame) -> Frame:
         while True:
             self._step += 1
-            for shift in self._deciding():
-                news.behaviors.extend(
-                    s._replace(endings=None) for s in shift.waiting if s.decisions
+            for requester in self._deciding():
+                frame.behaviors.extend(
+                    s._replace(endings=None) for s in requester.waiting if s.decisions
                 )
-            if news.behaviors:
-                return news
+            if frame.behaviors:
+                return frame

@@ -20,14 +20,14 @@ from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 _HEADER: bytes = messages.UnityMessageProto(header={"status": messages.OK}).SerializeToString()
 _DONE = messages.AgentInfoProto(done=True).SerializeToString()
-_TIMED_OUT = messages.AgentInfoProto(done=True, max_step_reached=True).SerializeToString()
+_INTERRUPTED = messages.AgentInfoProto(done=True, max_step_reached=True).SerializeToString()
 _REWARD, _GROUP_REWARD = 7, 15  # field numbers
 _NO_REWARD = bytes(4)
 
 
-def wire_name(side: BehaviorId) -> str:
-    """Give the key of one team of a behavior."""
-    return f"{side.name}?team={side.team}"
+def wire_name(behavior: BehaviorId) -> str:
+    """Return the key of one team of a behavior."""
+    return f"{behavior.name}?team={behavior.team}"
 
 
 class Encoder:
@@ -43,64 +43,66 @@ class Encoder:
     ) -> None:
         self._package = package
         self._deprecated_spec = not (package.has_hybrid_actions and trainer_has_hybrid_actions)
-        self._keys = {side: _field(1, wire_name(side).encode()) for side in behaviors}
+        self._keys = {behavior: _field(1, wire_name(behavior).encode()) for behavior in behaviors}
         self._sensors = {
-            side: [_Sensor(sensor, package, uncompressed) for sensor in spec.observations]
-            for side, spec in behaviors.items()
+            behavior: [
+                _SensorEncoder(sensor, package, uncompressed) for sensor in spec.observations
+            ]
+            for behavior, spec in behaviors.items()
         }
-        self._masks: dict[BehaviorId, dict[int, bytes]] = {side: {} for side in behaviors}
+        self._masks: dict[BehaviorId, dict[int, bytes]] = {behavior: {} for behavior in behaviors}
         self._groups: dict[int, bytes] = {}
         self.announced: set[BehaviorId] = set()
 
     def encode(self, steps: Sequence[BehaviorStep], side_channel: bytes) -> bytes:
         """Serialize a `UnityMessageProto`, with a list for every behavior, empty or not."""
         entries = dict.fromkeys(self._keys, b"")
-        brains = b""
-        for side, spec, decisions, endings in steps:
-            if side not in self.announced:
-                self.announced.add(side)
-                brains += _field(5, self._brain_parameters(side, spec.actions))
+        declared = b""
+        for behavior, spec, decisions, endings in steps:
+            if behavior not in self.announced:
+                self.announced.add(behavior)
+                declared += _field(5, self._brain_parameters(behavior, spec.actions))
             if endings:
-                flags = [_TIMED_OUT if late else _DONE for late in endings.interrupted.tolist()]
+                flags = [_INTERRUPTED if flag else _DONE for flag in endings.interrupted.tolist()]
                 left = map(self._groups.pop, endings.ids, repeat(b""))
-                entries[side] += self._entries(side, endings, flags, left)
+                entries[behavior] += self._entries(behavior, endings, flags, left)
             if decisions:
-                self._note_masks(side, decisions)
-                groups = self._note_groups(decisions)
-                entries[side] += self._entries(side, decisions, repeat(b""), groups)
+                self._update_masks(behavior, decisions)
+                groups = self._update_groups(decisions)
+                entries[behavior] += self._entries(behavior, decisions, repeat(b""), groups)
 
-        step = [_field(2, self._keys[side] + _field(2, listed)) for side, listed in entries.items()]
+        step = [_field(2, self._keys[key] + _field(2, listed)) for key, listed in entries.items()]
         if side_channel:
             step.append(_field(3, side_channel))
-        output = _field(1, b"".join(step)) + (_field(2, brains) if brains else b"")
+        output = _field(1, b"".join(step)) + (_field(2, declared) if declared else b"")
         return _HEADER + _field(2, output)
 
-    def _brain_parameters(self, side: BehaviorId, actions: ActionSpec) -> bytes:
-        brain = messages.BrainParametersProto(brain_name=wire_name(side), is_training=True)
+    def _brain_parameters(self, behavior: BehaviorId, actions: ActionSpec) -> bytes:
+        parameters = messages.BrainParametersProto(brain_name=wire_name(behavior), is_training=True)
         if self._package.has_hybrid_actions:
-            brain.action_spec.num_continuous_actions = actions.continuous
-            brain.action_spec.num_discrete_actions = len(actions.branches)
-            brain.action_spec.discrete_branch_sizes.extend(actions.branches)
+            parameters.action_spec.num_continuous_actions = actions.continuous
+            parameters.action_spec.num_discrete_actions = len(actions.branches)
+            parameters.action_spec.discrete_branch_sizes.extend(actions.branches)
         if self._deprecated_spec:
             if actions.continuous and actions.branches:
                 raise GameError(
-                    f"{side.name} has hybrid actions, which the trainer does not support."
+                    f"{behavior.name} has hybrid actions, which the trainer does not support."
                 )
-            brain.vector_action_size_deprecated.extend(actions.branches or [actions.continuous])
+            parameters.vector_action_size_deprecated[:] = actions.branches or [actions.continuous]
             kind = messages.DISCRETE if actions.branches else messages.CONTINUOUS
-            brain.vector_action_space_type_deprecated = kind
-        return bytes(brain.SerializeToString())
+            parameters.vector_action_space_type_deprecated = kind
+        return bytes(parameters.SerializeToString())
 
-    def _note_masks(self, side: BehaviorId, decisions: Decisions) -> None:
+    def _update_masks(self, behavior: BehaviorId, decisions: Decisions) -> None:
         """Keep each agent's mask field. It has none until it first forbids an action."""
-        masks = self._masks[side]
+        masks = self._masks[behavior]
         if masks or not decisions.masks.all():
             for agent, forbidden in zip(decisions.ids, _rows(~decisions.masks), strict=True):
                 if agent in masks or any(forbidden):
                     masks[agent] = _field(11, forbidden)
 
-    def _note_groups(self, decisions: Decisions) -> Iterable[bytes]:
-        """Give each agent's group field, and keep it for the agent's ending."""
+    def _update_groups(self, decisions: Decisions) -> Iterable[bytes]:
+        """Return each agent's group field, and keep it for the agent's ending."""
         if decisions.groups is None:
             return repeat(b"")
         fields = list(map(_group_field, decisions.groups.tolist()))
@@ -109,7 +111,7 @@ class Encoder:
 
     def _entries(
         self,
-        side: BehaviorId,
+        behavior: BehaviorId,
         agents: Decisions | Endings,
         flags: Iterable[bytes],
         groups: Iterable[bytes],
@@ -118,8 +120,8 @@ class Encoder:
             _reward_fields(_REWARD, agents.rewards),
             flags,
             map(_id_field, agents.ids),
-            map(self._masks[side].get, agents.ids, repeat(b"")),
-            *map(_Sensor.fields, self._sensors[side], agents.observations),
+            map(self._masks[behavior].get, agents.ids, repeat(b"")),
+            *map(_SensorEncoder.fields, self._sensors[behavior], agents.observations),
             groups,
             _reward_fields(_GROUP_REWARD, agents.group_rewards),
         ]
@@ -127,7 +129,7 @@ class Encoder:
         return b"".join([_prefix(1, len(body)) + body for body in bodies])
 
 
-class _Sensor:
+class _SensorEncoder:
     """Writes one sensor's `observations` field, of which only the data changes."""
 
     def __init__(self, spec: ObservationSpec, package: Package, uncompressed: bool) -> None:
@@ -145,7 +147,7 @@ class _Sensor:
         ).SerializeToString()
 
     def fields(self, values: Array) -> list[bytes]:
-        """Give the field for each agent's values [N, *shape]."""
+        """Return the field for each agent's values [N, *shape]."""
         before, after = self._before, self._after
         if self._png:
             return [_field(13, before + _field(3, png) + after) for png in _png_files(values)]
@@ -160,7 +162,7 @@ class _Sensor:
 
 
 def _reward_fields(number: int, rewards: Array) -> Iterable[bytes]:
-    """Give a float field for each agent. Protobuf leaves out a zero."""
+    """Return a float field for each agent. Protobuf leaves out a zero."""
     if not any(rewards.tobytes()):
         return repeat(b"")
     tag = bytes([number << 3 | 5])
@@ -197,7 +199,7 @@ def _field(number: int, payload: bytes) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _prefix(number: int, length: int) -> bytes:
-    """Give the tag and the length that open a length-delimited field."""
+    """Return the tag and the length that open a length-delimited field."""
     encoded = [number << 3 | 2]
     while length > 0x7F:
         encoded.append(length & 0x7F | 0x80)

@@ -13,9 +13,9 @@ MARK = "Brainyard stand-in player"
 
 
 def write_player(path: Path, scene: str, *options: str) -> Path:
-    """Write an executable that serves `scene`, and return its path, which is `.cmd` on Windows.
+    """Write an executable that serves a scene or `gym:ID`, and return its path.
 
-    It replaces an earlier launcher, but no other file.
+    On Windows the path ends in `.cmd`. It replaces an earlier launcher, but no other file.
     """
     _, unknown = parse_options([scene, *options])
     if unknown:

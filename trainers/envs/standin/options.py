@@ -34,8 +34,8 @@ class Options:
     log_file: str | None
 
     @property
-    def pause(self) -> float:
-        """Give this player's seconds a step. Only its log's name tells a player its number."""
+    def sleep_seconds(self) -> float:
+        """This player's sleep in each step. Only its log's name tells a player its number."""
         named = Path(self.log_file or "").name == f"Player-{self.slow_player}.log"
         return (self.slow_ms if named and self.slow_ms is not None else self.sleep_ms) / 1000
 
@@ -76,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--uncompressed", action="store_true", help="send images as floats, not as PNG")
     add("--odd-timing", action="store_true", help="have agents decide at different times")
     add("--quit-after", type=int, metavar="N", help="stop by itself after this many messages")
-    add("--trace", type=Path, metavar="FOLDER", help="record the run in FOLDER/<port>.jsonl")
+    add("--trace", type=Path, metavar="FOLDER", help="log episode rewards in FOLDER/<port>.jsonl")
     add("--mlagents-port", dest="port", type=int, help="the trainer's port")
     add("-logFile", dest="log_file", metavar="PATH", help="where to log, if not to standard error")
     return parser

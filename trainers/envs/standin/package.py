@@ -32,11 +32,11 @@ class Package:
         self.floats_are_channels_first = number >= (4, 0, 1)
 
     def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Give the declared shape of a vector, or of an image (height, width, channels)."""
+        """Return the declared shape of a vector, or of an image (height, width, channels)."""
         return (shape[-1], *shape[:-1]) if self._number >= (3,) else shape
 
     def dimension_properties(self, rank: int) -> tuple[int, ...]:
-        """Give what a vector sensor (rank 1) or a camera (rank 3) says about its axes."""
+        """Return the dimension properties of a vector sensor (rank 1) or a camera (rank 3)."""
         if rank == 1:
             return (NONE,) if self._number >= (2,) else ()
         return self.shape((TRANSLATIONAL, TRANSLATIONAL, NONE)) if self._number >= (1, 8) else ()

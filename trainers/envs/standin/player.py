@@ -1,25 +1,28 @@
-"""The stand-in's conversation with a trainer."""
+"""The stand-in's exchanges with a trainer, whose replies it reads as strictly as Unity does."""
 
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, NoReturn
 
 import grpc
+import numpy as np
 
+from trainers.envs.base import Actions, BehaviorId, BehaviorStep
 from trainers.envs.standin.academy import Academy
-from trainers.envs.standin.encoding import Encoder
+from trainers.envs.standin.encoding import Encoder, wire_name
 from trainers.envs.standin.games import load_game
 from trainers.envs.standin.options import Options
 from trainers.envs.standin.package import Package
-from trainers.envs.standin.replies import read_actions
 from trainers.envs.standin.reward_log import RewardLog
 from trainers.envs.standin.side_channels import read_records, write_statistics
 from trainers.envs.unity import messages
 from trainers.errors import GameError
+from trainers.specs import ActionSpec
 
 logger = logging.getLogger(__name__)
 
@@ -30,40 +33,40 @@ Exchange = Callable[[bytes], Any]
 
 
 def play(options: Options) -> None:
-    """Serve the scene until the trainer ends it. Raises `GameError` where Unity would throw."""
+    """Serve the game until the trainer ends it. Raises `GameError` where Unity would throw."""
     if options.port is None:
         _run_alone("no --mlagents-port was given")
-    tuning = [("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
-    with grpc.insecure_channel(f"localhost:{options.port}", tuning) as channel:
+    channel_options = [("grpc.enable_http_proxy", 0), ("grpc.enable_retries", 0)]
+    with grpc.insecure_channel(f"localhost:{options.port}", channel_options) as channel:
         exchange = channel.unary_unary(
             f"/{messages.SERVICE}/{messages.METHOD}",
             response_deserializer=messages.UnityMessageProto.FromString,
         )
         try:
-            trainer, records = _shake_hands(exchange, options.package)
+            trainer, records = _handshake(exchange, options.package)
         except grpc.RpcError as error:
             _run_alone(f"port {options.port} gave {error.code().name}")
-        trace = RewardLog(options.trace / f"{options.port}.jsonl") if options.trace else None
+        log = RewardLog(options.trace / f"{options.port}.jsonl") if options.trace else None
         try:
-            _serve(exchange, options, trainer, records, trace)
+            _serve(exchange, options, trainer, records, log)
         except grpc.RpcError as error:
             logger.info("Quitting: the connection gave %s", error.code().name)
         except KeyboardInterrupt:
-            _leave(exchange)
+            _quit(exchange)
         finally:
-            if trace:
-                trace.close()
+            if log:
+                log.close()
 
 
-def _shake_hands(exchange: Exchange, package: Package) -> tuple[Any, bytes]:
+def _handshake(exchange: Exchange, package: Package) -> tuple[Any, bytes]:
     """Return the trainer's `rl_initialization_input` and its opening side channel records."""
-    greeting = {
+    output = {
         "name": "AcademySingleton",
         "communication_version": package.api_version,
         "package_version": package.version,
         "capabilities": dict.fromkeys(package.capabilities, True),
     }
-    first = exchange(_message(messages.OK, unity_output={"rl_initialization_output": greeting}))
+    first = exchange(_message(messages.OK, unity_output={"rl_initialization_output": output}))
     if first.header.status != messages.OK:
         _run_alone(f"the first reply has status {first.header.status}")
     second = exchange(_message(messages.OK))
@@ -79,9 +82,9 @@ def _shake_hands(exchange: Exchange, package: Package) -> tuple[Any, bytes]:
 
 
 def _serve(
-    exchange: Exchange, options: Options, trainer: Any, records: bytes, trace: RewardLog | None
+    exchange: Exchange, options: Options, trainer: Any, records: bytes, log: RewardLog | None
 ) -> None:
-    game, package, pause = load_game(options.scene), options.package, options.pause
+    game, package, pause = load_game(options.scene), options.package, options.sleep_seconds
     periods = ODD_PERIODS if options.odd_timing else (1,)
     academy = Academy(game, options.agents or game.default_agents, periods, trainer.seed)
     encoder = Encoder(
@@ -94,38 +97,38 @@ def _serve(
     def apply(records: bytes) -> None:
         samplers = read_records(records, package)
         academy.parameters.update(samplers)
-        if trace:
-            trace.parameters(samplers)
+        if log:
+            log.record_parameters(samplers)
 
     apply(records)
     frame = academy.reset()
 
     for _ in count() if options.quit_after is None else range(options.quit_after):
         reply = exchange(encoder.encode(frame.behaviors, write_statistics(frame.statistics)))
-        orders = reply.unity_input.rl_input
-        if reply.header.status != messages.OK or orders.command == messages.QUIT:
+        rl_input = reply.unity_input.rl_input
+        if reply.header.status != messages.OK or rl_input.command == messages.QUIT:
             logger.info("Quitting: the trainer said so")
             return
         if not reply.unity_input.HasField("rl_input"):
             raise GameError("The reply has no rl_input, so later actions would go astray.")
-        if orders.side_channel:
-            apply(orders.side_channel)
-        if orders.command == messages.RESET:
-            if trace:
-                trace.reset()
+        if rl_input.side_channel:
+            apply(rl_input.side_channel)
+        if rl_input.command == messages.RESET:
+            if log:
+                log.reset()
             frame = academy.reset()
         else:
-            if trace:
-                trace.answered(frame.behaviors)
-            lists = orders.agent_actions
-            frame = academy.step(read_actions(lists, frame.behaviors, encoder.announced, package))
+            if log:
+                log.record_step(frame.behaviors)
+            lists = rl_input.agent_actions
+            frame = academy.step(_read_actions(lists, frame.behaviors, encoder.announced, package))
         if pause:
             time.sleep(pause)
-    _leave(exchange)
+    _quit(exchange)
 
 
-def _leave(exchange: Exchange) -> None:
-    """Say goodbye as a player does that stops by itself, and wait for that call to end."""
+def _quit(exchange: Exchange) -> None:
+    """Send status 400, as a player does that stops by itself, and wait for that call to end."""
     logger.info("Quitting: the game was stopped")
     with suppress(grpc.RpcError):
         exchange(_message(messages.CLOSING))
@@ -141,3 +144,50 @@ def _run_alone(reason: str) -> NoReturn:
 def _message(status: int, **fields: Any) -> bytes:
     message = messages.UnityMessageProto(header={"status": status}, **fields)
     return bytes(message.SerializeToString())
+
+
+def _read_actions(
+    lists: Any, steps: Sequence[BehaviorStep], announced: Collection[BehaviorId], package: Package
+) -> dict[BehaviorId, Actions]:
+    """Match `agent_actions` to the decisions of `steps`. Raise where Unity would throw."""
+    for key in set(lists).difference(map(wire_name, announced)):
+        raise GameError(f"KeyNotFoundException: actions for {key!r}, which has had no entry.")
+
+    waiting: Counter[tuple[BehaviorId, ActionSpec]] = Counter()
+    for behavior, spec, decisions, _ in steps:
+        if decisions:
+            waiting[behavior, spec.actions] += len(decisions.ids)
+    return {
+        behavior: _read_list(
+            behavior.name, lists[wire_name(behavior)].value[:count], count, spec, package
+        )
+        for (behavior, spec), count in waiting.items()
+    }
+
+
+def _read_list(
+    name: str, given: Sequence[Any], count: int, spec: ActionSpec, package: Package
+) -> Actions:
+    actions = Actions(
+        np.zeros((count, spec.continuous), np.float32),
+        np.zeros((count, len(spec.branches)), np.int32),
+    )
+    if not given:
+        return actions
+    if len(given) < count:
+        raise GameError(
+            f"ArgumentOutOfRangeException: {count} agents of {name} wait, "
+            f"but the reply has {len(given)} actions."
+        )
+
+    fields = ("continuous_actions", "discrete_actions")
+    for values, field in zip(actions, fields, strict=True):
+        if size := values.shape[1]:
+            source = field if package.has_hybrid_actions else "vector_actions_deprecated"
+            rows = [getattr(action, source)[:] for action in given]
+            if set(map(len, rows)) != {size}:
+                raise GameError(f"ArgumentException: {name} takes {size} values in {source}.")
+            values[:] = rows
+    if spec.branches and not ((actions.discrete >= 0) & (actions.discrete < spec.branches)).all():
+        raise GameError(f"IndexOutOfRangeException: the branches of {name} are {spec.branches}.")
+    return actions

@@ -1,4 +1,4 @@
-"""A player's own record of a run, by which any two trainers can be compared."""
+"""A player's own log of episode rewards, by which any two trainers can be compared."""
 
 import json
 import time
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trainers.envs.base import BehaviorStep
-from trainers.envs.scenes.scores import earnings
+from trainers.envs.scenes.scores import total_rewards
 from trainers.errors import OutputError
 from trainers.settings.parameters import Constant, Sampler
 
@@ -26,22 +26,22 @@ class RewardLog:
         self._write({"format_version": FORMAT_VERSION})
         self._rewards: defaultdict[int, float] = defaultdict(float)
 
-    def answered(self, steps: Sequence[BehaviorStep]) -> None:
+    def record_step(self, steps: Sequence[BehaviorStep]) -> None:
         """Note the time, a message's decisions, and the rewards of the episodes that it ended."""
         counts: Counter[str] = Counter()
         episodes = []
         for (name, _), _, _, endings in steps:
             if endings:
-                for agent, reward in earnings(endings):
+                for agent, reward in total_rewards(endings):
                     episodes.append((name, self._rewards.pop(agent, 0.0) + reward))
         for (name, _), _, decisions, _ in steps:
             if decisions:
                 counts[name] += len(decisions.ids)
-                for agent, reward in earnings(decisions):
+                for agent, reward in total_rewards(decisions):
                     self._rewards[agent] += reward
         self._write({"time": time.time(), "decisions": counts, "episodes": episodes})
 
-    def parameters(self, samplers: Mapping[str, Sampler]) -> None:
+    def record_parameters(self, samplers: Mapping[str, Sampler]) -> None:
         """Note new parameters. One that is drawn at random has the value null."""
         values = {n: s.value if isinstance(s, Constant) else None for n, s in samplers.items()}
         if values:

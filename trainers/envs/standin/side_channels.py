@@ -45,13 +45,13 @@ def read_records(data: bytes, package: Package) -> dict[str, Sampler]:
     records = BytesIO(data)
     try:
         while records.tell() < len(data):
-            channel, length = _take(records, "16si")
-            payload = BytesIO(*_take(records, f"{length}s"))
+            channel, length = _unpack(records, "16si")
+            payload = BytesIO(*_unpack(records, f"{length}s"))
             if channel == PARAMETERS:
                 parameters.update(_read_parameter(payload, package))
             elif channel == ENGINE:
-                name, layout = _ENGINE_SETTINGS[_take(payload, "i")[0]]
-                logger.info("Engine: %s %s", name, " x ".join(map(str, _take(payload, layout))))
+                name, layout = _ENGINE_SETTINGS[_unpack(payload, "i")[0]]
+                logger.info("Engine: %s %s", name, " x ".join(map(str, _unpack(payload, layout))))
             elif channel != ANALYTICS:
                 logger.warning("Unknown side channel %s", UUID(bytes_le=channel))
     except (struct.error, KeyError, ValueError) as error:
@@ -60,32 +60,32 @@ def read_records(data: bytes, package: Package) -> dict[str, Sampler]:
 
 
 def _read_parameter(payload: BytesIO, package: Package) -> dict[str, Sampler]:
-    [length] = _take(payload, "i")
-    text, is_sampler = _take(payload, f"{length}si")
+    [length] = _unpack(payload, "i")
+    text, is_sampler = _unpack(payload, f"{length}si")
     name = text.decode("ascii")
     if is_sampler and not package.has_samplers:
         logger.warning("Package %s has no samplers, so %s is ignored", package.version, name)
         return {}
-    sampler = _read_sampler(payload) if is_sampler else Constant(value=_take(payload, "f")[0])
+    sampler = _read_sampler(payload) if is_sampler else Constant(value=_unpack(payload, "f")[0])
     logger.info("Parameter: %s = %r", name, sampler)
     return {name: sampler}
 
 
 def _read_sampler(payload: BytesIO) -> Sampler:
-    seed, kind = _take(payload, "ii")
+    seed, kind = _unpack(payload, "ii")
     match kind:
         case 0:
-            low, high = _take(payload, "ff")
+            low, high = _unpack(payload, "ff")
             return Uniform(min_value=low, max_value=high, seed=seed)
         case 1:
-            mean, deviation = _take(payload, "ff")
+            mean, deviation = _unpack(payload, "ff")
             return Gaussian(mean=mean, st_dev=deviation, seed=seed)
         case 2:
-            bounds = _take(payload, f"{_take(payload, 'i')[0]}f")
+            bounds = _unpack(payload, f"{_unpack(payload, 'i')[0]}f")
             intervals = tuple(zip(bounds[::2], bounds[1::2], strict=True))
             return MultiRangeUniform(intervals=intervals, seed=seed)
     raise ValueError(f"sampler type {kind}")
 
 
-def _take(stream: BytesIO, layout: str) -> tuple[Any, ...]:
+def _unpack(stream: BytesIO, layout: str) -> tuple[Any, ...]:
     return struct.unpack(f"<{layout}", stream.read(struct.calcsize(f"<{layout}")))

@@ -30,12 +30,12 @@ def behavior_id(wire_name: str) -> BehaviorId:
     return BehaviorId(name, int(team[1]) if team else 0)
 
 
-def action_spec(brain: Any) -> ActionSpec:
+def action_spec(parameters: Any) -> ActionSpec:
     """Read a `BrainParametersProto`, from the deprecated fields if the others are empty."""
-    spec, sizes = brain.action_spec, tuple(brain.vector_action_size_deprecated)
+    spec, sizes = parameters.action_spec, tuple(parameters.vector_action_size_deprecated)
     if spec.num_continuous_actions or spec.num_discrete_actions:
         actions = ActionSpec(spec.num_continuous_actions, tuple(spec.discrete_branch_sizes))
-    elif brain.vector_action_space_type_deprecated == CONTINUOUS:
+    elif parameters.vector_action_space_type_deprecated == CONTINUOUS:
         actions = ActionSpec(continuous=sum(sizes[:1]))
     else:
         actions = ActionSpec(branches=sizes)
@@ -45,25 +45,25 @@ def action_spec(brain: Any) -> ActionSpec:
         or actions.continuous + sum(actions.branches) > MAX_ACTIONS
     ):
         raise GameError(
-            f"Behavior {brain.brain_name!r} declares impossible actions ({actions}). A branch "
+            f"Behavior {parameters.brain_name!r} declares impossible actions ({actions}). A branch "
             f"needs at least 1 choice, and the limit is {MAX_ACTIONS:,} actions in all."
         )
     return actions
 
 
 class Decoder:
-    """Learns each behavior from its first entry, and holds every player to that."""
+    """Takes each behavior's spec from its first entry, and checks all later ones against it."""
 
     def __init__(self, layout: ImageLayout) -> None:
         self.wire_names: dict[BehaviorId, bytes] = {}
         self._layout = layout
         self._actions: dict[bytes, ActionSpec] = {}
-        self._behaviors: dict[bytes, _Behavior] = {}
+        self._behaviors: dict[bytes, _BehaviorDecoder] = {}
 
-    def declare(self, brains: Iterable[Any]) -> None:
-        """Take note of `BrainParametersProto`s, which a player sends once each."""
-        for brain in brains:
-            name, actions = brain.brain_name, action_spec(brain)
+    def declare(self, brain_parameters: Iterable[Any]) -> None:
+        """Register `BrainParametersProto`s, which a player sends once each."""
+        for parameters in brain_parameters:
+            name, actions = parameters.brain_name, action_spec(parameters)
             known = self._actions.setdefault(name.encode(), actions)
             if known != actions:
                 raise GameError(f"The actions of {name!r} changed from ({known}) to ({actions}).")
@@ -77,20 +77,20 @@ class Decoder:
         for listed in behaviors:
             name, serialized = listed.name, listed.entries
             if entries := views.Entries.FromString(serialized).each[:]:
-                behavior = self._behaviors.get(name) or self._learn(name, serialized)
+                behavior = self._behaviors.get(name) or self._add_behavior(name, serialized)
                 steps.append(behavior.decode(entries, serialized))
         return steps
 
-    def _learn(self, name: bytes, serialized: bytes) -> "_Behavior":
+    def _add_behavior(self, name: bytes, serialized: bytes) -> "_BehaviorDecoder":
         text = name.decode(errors="replace")
         if name not in self._actions:
             raise GameError(f"The game sent agents of {text!r} but never described its actions.")
         first = views.Grouped.FromString(serialized).each[0].observations
-        self._behaviors[name] = _Behavior(text, self._actions[name], first, self._layout)
+        self._behaviors[name] = _BehaviorDecoder(text, self._actions[name], first, self._layout)
         return self._behaviors[name]
 
 
-class _Behavior:
+class _BehaviorDecoder:
     """One team of one behavior."""
 
     def __init__(
@@ -113,9 +113,8 @@ class _Behavior:
         merged = views.Merged.FromString(serialized).entry
         observations = self._observations(merged.observations[:], serialized, len(entries))
         if not any(done):
-            decisions = Decisions(ids, observations, rewards, group_rewards, self._masks(entries))
-            if merged.group:
-                decisions = decisions.in_groups(_groups(entries))
+            masks, groups = self._masks(entries), _groups(entries) if merged.group else None
+            decisions = Decisions(ids, observations, rewards, group_rewards, masks, groups)
             return BehaviorStep(self._id, self._spec, self._checked(decisions), None)
 
         def select(rows: BoolArray) -> tuple[Sequence[int], list[Array], Array, Array]:
@@ -129,7 +128,7 @@ class _Behavior:
             return BehaviorStep(self._id, self._spec, None, endings)
         deciding = list(compress(entries, (~ended).tolist()))
         groups = _groups(deciding) if merged.group else None
-        decisions = Decisions(*select(~ended), self._masks(deciding)).in_groups(groups)
+        decisions = Decisions(*select(~ended), self._masks(deciding), groups)
         return BehaviorStep(self._id, self._spec, self._checked(decisions), endings)
 
     def _observations(self, merged: list[bytes], serialized: bytes, agents: int) -> list[Array]:

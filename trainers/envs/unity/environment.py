@@ -16,19 +16,18 @@ from trainers.envs.base import Actions, BehaviorId, GameClosed, PlayerLost, Play
 from trainers.envs.unity import messages, replies, views
 from trainers.envs.unity.channels import SideChannels, engine_records, parameter_records
 from trainers.envs.unity.decoder import Decoder
-from trainers.envs.unity.player import NO_AGENT_ADVICE, Player, Stage
+from trainers.envs.unity.player import NO_AGENT_ADVICE, Player, RestartBudget, Stage
 from trainers.envs.unity.process import PlayerProcess, find_executable
-from trainers.envs.unity.restarts import RestartBudget
 from trainers.envs.unity.sensor import ImageLayout
-from trainers.envs.unity.server import MAX_MESSAGE_BYTES, GrpcCall, GrpcServer
+from trainers.envs.unity.server import MAX_MESSAGE_BYTES, GrpcCall, create_server
 from trainers.errors import GameError, SettingsError
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import EngineSettings, EnvSettings
 
 logger = logging.getLogger(__name__)
 
-_WATCH_SECONDS = 0.1  # between looks for players that have exited or hung
-_GRACE_LOOKS = 20  # for a call to come through that was made while we were busy or suspended
+_CHECK_SECONDS = 0.1  # between checks for players that have exited or hung
+_GRACE_CHECKS = 20  # for a call to come through that was made while we were busy or suspended
 _HINT_SECONDS = 10.0  # of silence after the handshake, before we suggest a cause
 _QUIT_SECONDS = 3.0  # for a player to quit by itself when we close
 _KILLED = -9  # the exit code after SIGKILL
@@ -62,21 +61,23 @@ class UnityPlayers:
         self._executable = None if env.env_path is None else find_executable(env.env_path)
         self._channels = SideChannels(side_channels)
         self._parameters: dict[str, Sampler] = {}
-        self._opening = b""  # what the user's channels sent before the game began
+        self._initial_records = b""  # what the user's channels sent before the game began
         self._decoder = Decoder(ImageLayout(()))  # replaced once we know the package
         self._budgets = [RestartBudget(env) for _ in range(env.num_envs)]
         self._has_played = False
-        self._looks = deque([time.monotonic()], _GRACE_LOOKS + 1)  # when `_watch` last ran
+        self._checks = deque(
+            [time.monotonic()], _GRACE_CHECKS + 1
+        )  # when `_check_players` last ran
         self._players: list[Player] = []
         self._numbers: dict[int, int] = {}  # by port
 
-        self._switchboard = GrpcServer()
+        self._server = create_server()
         with ExitStack() as stack:
             self._log_dir = Path(
                 log_dir
                 or stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             ).absolute()
-            stack.callback(self._switchboard.close)
+            stack.callback(self._server.close)
             stack.callback(self._end_players)
             for number in range(env.num_envs):
                 port = self._listen()
@@ -94,13 +95,13 @@ class UnityPlayers:
         now = time.monotonic()
         deadline = now + timeout
         while True:
-            calls = self._switchboard.receive(min(deadline - now, _WATCH_SECONDS))
+            calls = self._server.receive(min(deadline - now, _CHECK_SECONDS))
             now = time.monotonic()
             events: list[PlayerStep | PlayerLost] = []
-            if now - self._looks[-1] >= _WATCH_SECONDS:
-                self._looks.append(now)
-                events += self._watch()  # first, so that no player is both ready and lost
-            events += filter(None, map(self._take, calls))
+            if now - self._checks[-1] >= _CHECK_SECONDS:
+                self._checks.append(now)
+                events += self._check_players()  # first, so that no player is both ready and lost
+            events += filter(None, map(self._handle, calls))
             if events or now >= deadline:
                 return events
 
@@ -133,7 +134,7 @@ class UnityPlayers:
     def _listen(self) -> int:
         if self._executable is None:
             port = self._env.editor_port
-            if not self._switchboard.listen(port):
+            if not self._server.listen(port):
                 raise GameError(
                     f"The Editor's port {port} is in use, probably by another trainer that waits "
                     "for the Editor. Stop that one, or train a build with --env."
@@ -142,7 +143,7 @@ class UnityPlayers:
             return port
         first = max(self._numbers, default=self._env.base_port - 1) + 1
         for port in range(max(first, 1), 2**16):
-            if self._switchboard.listen(port):
+            if self._server.listen(port):
                 return port
         raise GameError(f"No port from {first} up is free. Choose a lower --base-port.")
 
@@ -160,21 +161,25 @@ class UnityPlayers:
         return self._new_player(number, port, process)
 
     def _new_player(self, number: int, port: int, process: PlayerProcess | None) -> Player:
-        outbox = engine_records(self._engine) + parameter_records(self._parameters) + self._opening
+        outbox = (
+            engine_records(self._engine)
+            + parameter_records(self._parameters)
+            + self._initial_records
+        )
         label = self._first_player + number
         return Player(number, label, port, process, outbox, answered_at=time.monotonic())
 
-    def _take(self, call: GrpcCall) -> PlayerStep | PlayerLost | None:
-        """Deal with one request, from whoever made it."""
+    def _handle(self, call: GrpcCall) -> PlayerStep | PlayerLost | None:
+        """Handle one request, which may not come from our player."""
         player = self._players[self._numbers[call.port]]
-        if player.peer not in (None, call.peer) and self._switchboard.is_connected(
+        if player.peer not in (None, call.peer) and self._server.is_connected(
             call.port, player.peer
         ):
             logger.warning("Refused a second game on port %d, which serves one.", call.port)
-            self._switchboard.refuse(call, "This port already serves another player.")
+            self._server.refuse(call, "This port already serves another player.")
             return None
         if call.request is None:
-            self._switchboard.refuse(call, "The message did not arrive whole.")
+            self._server.refuse(call, "The message did not arrive whole.")
             if call.peer != player.peer:
                 return None
             limit = f"{MAX_MESSAGE_BYTES >> 20} MiB"
@@ -183,53 +188,53 @@ class UnityPlayers:
             return self._read(player, call, views.Request.FromString(call.request))
         except DecodeError as error:
             if player.stage is Stage.LAUNCHED:  # not known to be our player
-                self._switchboard.refuse(call, "This call is out of turn.")
+                self._server.refuse(call, "This call is out of turn.")
                 return None
             raise GameError(f"{player} sent bytes that are not an ML-Agents message.") from error
 
     def _read(self, player: Player, call: GrpcCall, request: Any) -> PlayerStep | PlayerLost | None:
         output = request.output
         if output.HasField("initialization") and not output.HasField("step"):
-            return self._greet(player, call, output.initialization)
+            return self._initialize(player, call, output.initialization)
         if player.stage is Stage.LAUNCHED or player.call:
-            self._switchboard.refuse(call, "This call is out of turn.")
+            self._server.refuse(call, "This call is out of turn.")
             return None
         player.peer = call.peer
         if request.header.status == messages.CLOSING:
             self._reply(player, call, replies.CLOSING)
             if player.process is None:
                 raise GameClosed("Play mode was stopped in the Unity Editor.")
-            return None  # the build is about to exit, and `_watch` will see how
-        if player.stage is Stage.GREETED:
+            return None  # the build is about to exit, and `_check_players` will see how
+        if player.stage is Stage.INITIALIZED:
             player.stage = Stage.CONFIGURED
             self._reply(player, call, replies.reset(self._records_for(player)))
             return None
         player.call = call
         return self._step(player, call, output)
 
-    def _greet(self, player: Player, call: GrpcCall, serialized: bytes) -> PlayerLost | None:
-        hello = messages.UnityRLInitializationOutputProto.FromString(serialized)
-        if _release(hello.communication_version)[:1] != _release(messages.API_VERSION)[:1]:
+    def _initialize(self, player: Player, call: GrpcCall, serialized: bytes) -> PlayerLost | None:
+        handshake = messages.UnityRLInitializationOutputProto.FromString(serialized)
+        if _release(handshake.communication_version)[:1] != _release(messages.API_VERSION)[:1]:
             raise GameError(
-                f"{player} speaks protocol version {hello.communication_version!r} (package "
-                f"{hello.package_version!r}), which is incompatible with our "
+                f"{player} speaks protocol version {handshake.communication_version!r} (package "
+                f"{handshake.package_version!r}), which is incompatible with our "
                 f"{messages.API_VERSION}. Use com.unity.ml-agents 1.0 to 4.x."
             )
         if self.package_version is None:
-            self._meet(hello.package_version)
+            self._set_package(handshake.package_version)
 
         had_agents = player.stage is Stage.PLAYING
         if player.stage is not Stage.LAUNCHED:  # Play was pressed again after the Editor crashed
             player = self._new_player(player.number, player.port, player.process)
             self._players[player.number] = player
-        player.stage, player.peer = Stage.GREETED, call.peer
+        player.stage, player.peer = Stage.INITIALIZED, call.peer
         # A replacement gets a seed of its own, or it would replay the game up to the same crash.
-        life = self._budgets[player.number].used
-        seed = self._env.seed + player.number + life * self._env.num_envs
-        self._reply(player, call, replies.greeting(seed, self._env.num_areas))
+        restarts = self._budgets[player.number].used
+        seed = self._env.seed + player.number + restarts * self._env.num_envs
+        self._reply(player, call, replies.initialization(seed, self._env.num_areas))
         return PlayerLost(player.number, f"{player} started again.") if had_agents else None
 
-    def _meet(self, package_version: str) -> None:
+    def _set_package(self, package_version: str) -> None:
         """Adapt to the game's Unity package, on the first handshake."""
         package = _release(package_version)
         self.package_version = package_version
@@ -245,8 +250,8 @@ class UnityPlayers:
     def _step(self, player: Player, call: GrpcCall, output: Any) -> PlayerStep | None:
         player.stage, self._has_played = Stage.PLAYING, True
         if declared := output.initialization:
-            brains = messages.UnityRLInitializationOutputProto.FromString(declared)
-            self._decoder.declare(brains.brain_parameters)
+            parsed = messages.UnityRLInitializationOutputProto.FromString(declared)
+            self._decoder.declare(parsed.brain_parameters)
         if records := output.step.side_channel:
             player.statistics += self._channels.receive(records)
         if player.reset_due:
@@ -259,7 +264,7 @@ class UnityPlayers:
         return PlayerStep(player.number, steps, statistics)
 
     def _reply(self, player: Player, call: GrpcCall, response: bytes) -> None:
-        self._switchboard.reply(call, response)
+        self._server.reply(call, response)
         player.call, player.answered_at = None, time.monotonic()
 
     def _records_for(self, player: Player) -> bytes:
@@ -267,18 +272,18 @@ class UnityPlayers:
         if records := self._channels.outgoing():
             self._broadcast(records)
             if not self._has_played:
-                self._opening += records
+                self._initial_records += records
         return player.take_outbox()
 
     def _broadcast(self, records: bytes) -> None:
         for player in self._players:
             player.outbox += records
 
-    def _watch(self) -> list[PlayerLost]:
+    def _check_players(self) -> list[PlayerLost]:
         """Replace the builds that have exited or hung."""
         lost = []
         for player in self._players:
-            silence = 0.0 if player.call else self._looks[0] - player.answered_at
+            silence = 0.0 if player.call else self._checks[0] - player.answered_at
             if failure := player.failure(silence, self._env.timeout_wait):
                 lost.append(self._replace(player, failure))
             elif player.stage is Stage.CONFIGURED and silence > _HINT_SECONDS and not player.hinted:
@@ -297,13 +302,13 @@ class UnityPlayers:
             raise GameError(cause)
         if self._may_quit and self._has_played and player.process.exit_code == 0:
             raise GameClosed("the game was closed")
-        last_words = player.process.last_words()
+        log_tail = player.process.log_tail()
         # A build that has never worked will not work next time, unless it was killed from outside.
         if not self._has_played and player.process.exit_code != _KILLED:
-            raise GameError(cause + last_words)
+            raise GameError(cause + log_tail)
         if limit := self._budgets[player.number].spend(time.monotonic()):
-            raise GameError(f"{cause} It has no restarts left: {limit}.{last_words}")
-        logger.warning("%s Starting it again.%s", cause, last_words)
+            raise GameError(f"{cause} It has no restarts left: {limit}.{log_tail}")
+        logger.warning("%s Starting it again.%s", cause, log_tail)
         if player.call:
             self._reply(player, player.call, replies.CLOSING)
         player.process.kill()
@@ -321,8 +326,8 @@ class UnityPlayers:
                 if player.call:
                     self._reply(player, player.call, replies.CLOSING)
             while any(p.exit_code is None for p in quitting) and time.monotonic() < deadline:
-                for call in self._switchboard.receive(0.01):
-                    self._switchboard.reply(call, replies.CLOSING)
+                for call in self._server.receive(0.01):
+                    self._server.reply(call, replies.CLOSING)
         finally:
             for player in players:
                 if player.process:

@@ -14,7 +14,6 @@ from types import ModuleType
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from mlagents_envs import communicator_objects
 
 SERVICE = "communicator_objects.UnityToExternalProto"
@@ -39,8 +38,7 @@ def _load(source: Path) -> None:
     names["DESCRIPTOR"] = file
     for name, message in file.message_types_by_name.items():
         names[name] = message_factory.GetMessageClass(message)
-    for name, enum in file.enum_types_by_name.items():
-        names[name] = EnumTypeWrapper(enum)
+    for enum in file.enum_types_by_name.values():
         names.update({value.name: value.number for value in enum.values})
     sys.modules[module.__name__] = module
     setattr(communicator_objects, source.stem, module)

@@ -1,25 +1,27 @@
-"""What the trainer remembers of one player, and how it words that player's failures."""
+"""The trainer's state for one player: its progress, its failures and its restarts."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from trainers.envs.base import BehaviorId, Statistic
 from trainers.envs.unity.process import PlayerProcess, describe_exit
 from trainers.envs.unity.server import GrpcCall
+from trainers.settings.run import EnvSettings
 
 
 class Stage(Enum):
     """How far a player has come, named for the last thing that happened."""
 
     LAUNCHED = auto()
-    GREETED = auto()  # the handshake's first response has gone
+    INITIALIZED = auto()  # the handshake's first response has gone
     CONFIGURED = auto()  # and its second
     PLAYING = auto()  # agents have reported
 
 
 @dataclass
 class Player:
-    """One life of a player. Its replacement is a new `Player` with the same number and port."""
+    """One launch of a player. Its replacement is a new `Player` with the same number and port."""
 
     number: int
     label: int  # its number in the whole run, which may have players on other machines
@@ -44,7 +46,7 @@ class Player:
         return records
 
     def failure(self, silence: float, limit: float) -> str | None:
-        """Say what is wrong with a build, if it has exited or has been silent past the limit."""
+        """Describe the failure of a build that has exited or has been silent past the limit."""
         if self.process is None:
             return None
         if (code := self.process.exit_code) is not None:
@@ -69,3 +71,28 @@ NO_AGENT_ADVICE = (
     "An agent needs the Behavior Type 'Default', and a Decision Requester or a call to "
     "RequestDecision()."
 )
+
+
+class RestartBudget:
+    """ML-Agents' two limits: restarts in all, and restarts per period. -1 lifts either."""
+
+    def __init__(self, env: EnvSettings) -> None:
+        self.used = 0
+        self._env = env
+        self._recent: deque[float] = deque()
+
+    def spend(self, now: float) -> str | None:
+        """Count a restart at `now` seconds, or name the limit that forbids it."""
+        env = self._env
+        while self._recent and now - self._recent[0] >= env.restarts_rate_limit_period_s:
+            self._recent.popleft()
+        if 0 <= env.max_lifetime_restarts <= self.used:
+            return f"--max-lifetime-restarts is {env.max_lifetime_restarts}"
+        if 0 <= env.restarts_rate_limit_n <= len(self._recent):
+            return (
+                f"--restarts-rate-limit-n is {env.restarts_rate_limit_n} "
+                f"in {env.restarts_rate_limit_period_s:g} s"
+            )
+        self.used += 1
+        self._recent.append(now)
+        return None

@@ -1,5 +1,6 @@
 """Compressed observations: PNG files back to back, whose channels make up one image."""
 
+import io
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,12 @@ from PIL import Image
 from trainers.specs import Array
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_MODES = {0: "L", 2: "RGB", 6: "RGBA"}  # by PNG color type
+_HEADER = struct.Struct(">8xIIBBxxB4x")  # the IHDR chunk, from its length to its checksum
+_COLOR_TYPES = (0, 2, 6)  # gray, RGB and RGBA
 
 
 def is_exact(channels: int, mapping: Sequence[int]) -> bool:
-    """Tell whether an image's channels are copied, so that they fit `uint8`, or averaged."""
+    """Return whether an image's channels are copied, and so fit `uint8`, or else averaged."""
     return sum(target >= 0 for target in mapping) == channels if mapping else channels > 1
 
 
@@ -79,25 +81,25 @@ def _decode_files(data: bytes, height: int, width: int) -> Iterator[Array]:
             end = offset + 8 + int.from_bytes(data[offset : offset + 4])
             if end + 4 > len(data):
                 raise ValueError("its PNG is corrupt: it is cut off")
-            chunk = data[offset + 4 : end]
-            if zlib.crc32(chunk) != int.from_bytes(data[end : end + 4]):
+            if zlib.crc32(data[offset + 4 : end]) != int.from_bytes(data[end : end + 4]):
                 raise ValueError("its PNG is corrupt: a checksum is wrong")
-            chunks.setdefault(chunk[:4], []).append(chunk[4:])
+            chunks.setdefault(data[offset + 4 : offset + 8], []).append(data[offset : end + 4])
             offset = end + 4
-        yield _decode_pixels(b"".join(chunks[b"IHDR"]), b"".join(chunks[b"IDAT"]), height, width)
+        header, body = b"".join(chunks[b"IHDR"]), b"".join(chunks[b"IDAT"] + chunks[b"IEND"])
+        yield _decode_pixels(header, body, height, width)
 
 
-def _decode_pixels(header: bytes, compressed: bytes, height: int, width: int) -> Array:
-    if len(header) != 13:
+def _decode_pixels(header: bytes, body: bytes, height: int, width: int) -> Array:
+    """Check a file's header chunk, before Pillow allocates the size that it declares."""
+    if len(header) != _HEADER.size:
         raise ValueError("its PNG is corrupt: the header is missing")
-    columns, rows, depth, color, interlaced = struct.unpack(">IIBBxxB", header)
+    columns, rows, depth, color, interlaced = _HEADER.unpack(header)
     if (rows, columns) != (height, width):
         raise ValueError(f"its PNG is {rows}x{columns} pixels where {height}x{width} is expected")
-    if depth != 8 or color not in _MODES or interlaced:
+    if depth != 8 or color not in _COLOR_TYPES or interlaced:
         raise ValueError("its PNG is not plain 8-bit gray, RGB or RGBA")
-    mode = _MODES[color]
     try:
-        image = Image.frombytes(mode, (width, height), compressed, "zip", mode)
-    except ValueError as error:
-        raise ValueError(f"its PNG is corrupt: {error}") from error
-    return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, len(mode))
+        pixels = Image.open(io.BytesIO(_SIGNATURE + header + body), formats=["PNG"]).tobytes()
+    except (OSError, SyntaxError) as error:
+        raise ValueError("its PNG is corrupt: the pixels do not decode") from error
+    return np.frombuffer(pixels, np.uint8).reshape(height, width, -1)

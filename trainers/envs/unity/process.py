@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from trainers.envs.unity.process_group import Tether
+from trainers.envs.unity.process_group import ProcessGroup
 from trainers.errors import GameError
 from trainers.settings.paths import typed_path
 
@@ -51,7 +51,7 @@ class PlayerProcess:
         command += ["--mlagents-port", str(port)]
         lowered = [argument.lower() for argument in arguments]
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `kill`)
-        self._tether = Tether()
+        self._group = ProcessGroup()
         try:
             if "-logfile" in lowered:
                 position = lowered.index("-logfile") + 1
@@ -60,19 +60,19 @@ class PlayerProcess:
                 command += ["-logFile", str(log)]
                 log.parent.mkdir(parents=True, exist_ok=True)
                 _keep_previous(log)
-            self._process = self._tether.start([*command, *arguments], self._output)
+            self._process = self._group.start([*command, *arguments], self._output)
         except OSError as error:
-            self._tether.cut()
+            self._group.kill()
             self._output.close()
             raise GameError(f"Cannot start {executable}: {error}") from error
         self._log = log
 
     @property
     def exit_code(self) -> int | None:
-        """Give the exit code, minus the signal's number if one ended it, or None if it runs."""
+        """The exit code, minus the signal's number if one ended it, or None while it runs."""
         return self._process.poll()
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         """Quote the end of the player's log and of its console output."""
         tails = {"its output": _tail(self._output)}
         if self._log.is_file():
@@ -83,7 +83,7 @@ class PlayerProcess:
 
     def kill(self) -> None:
         """End the player and its children at once. Call this once, even if it has exited."""
-        self._tether.cut()
+        self._group.kill()
         if sys.platform != "win32":  # where killing a process that is ending is an error
             self._process.kill()  # in case it has left its process group
         self._process.wait()
@@ -91,7 +91,7 @@ class PlayerProcess:
 
 
 def describe_exit(code: int) -> str:
-    """Word an exit code as `Popen` gives it."""
+    """Describe an exit code as `Popen` gives it."""
     if code >= 0xC0000000:  # a Windows crash, which is known by its hexadecimal code
         return f"exit code 0x{code:X}"
     return f"exit code {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"

@@ -28,7 +28,7 @@ if sys.platform == "win32":
             ("ids", ctypes.c_size_t * 1024),
         )
 
-    class Tether:
+    class ProcessGroup:
         """A job object. Windows kills its processes when our handle to it closes."""
 
         def __init__(self) -> None:
@@ -63,7 +63,7 @@ if sys.platform == "win32":
             psutil.Process(process.pid).resume()
             return process
 
-        def cut(self) -> None:
+        def kill(self) -> None:
             """Kill the process and all that it started, and wait until their files are closed."""
             members = _ProcessIdList()
             _kernel.QueryInformationJobObject(
@@ -86,7 +86,7 @@ else:
     # The watcher is our grandchild, since Ray kills a worker's children as it ends the worker.
     _WATCH = "trap '' HUP INT TERM; exec 3<&0; (read _ <&3; kill -s KILL 0) & wait"
 
-    class Tether:
+    class ProcessGroup:
         """A process group with a watcher, which kills it when our end of a pipe closes."""
 
         def __init__(self) -> None:
@@ -108,6 +108,6 @@ else:
                 process_group=self._leader.pid,
             )
 
-        def cut(self) -> None:
+        def kill(self) -> None:
             """Kill the process and all that it started."""
             self._leader.communicate(b"\n")

@@ -16,17 +16,17 @@ _OK = messages.UnityMessageProto(header={"status": messages.OK}).SerializeToStri
 CLOSING: bytes = messages.UnityMessageProto(header={"status": messages.CLOSING}).SerializeToString()
 
 
-def greeting(seed: int, areas: int) -> bytes:
+def initialization(seed: int, areas: int) -> bytes:
     """Answer a player's first request."""
     capabilities = dict.fromkeys(messages.UnityRLCapabilitiesProto.DESCRIPTOR.fields_by_name, True)
-    initialization = messages.UnityRLInitializationInputProto(
+    message = messages.UnityRLInitializationInputProto(
         seed=seed % 2**31,
         communication_version=messages.API_VERSION,
         package_version=version("brainyard"),
         capabilities=capabilities | {"trainingAnalytics": False},
         num_areas=max(areas, 1),
     )
-    return _reply(_field(2, initialization.SerializeToString()))
+    return _reply(_field(2, message.SerializeToString()))
 
 
 def reset(side_channel: bytes) -> bytes:
@@ -36,7 +36,7 @@ def reset(side_channel: bytes) -> bytes:
 
 
 def step(actions: Mapping[bytes, Actions], side_channel: bytes) -> bytes:
-    """Give each behavior, by its wire name, one action per deciding agent."""
+    """Serialize one action per deciding agent, for each behavior by its wire name."""
     fields = [
         _field(1, _field(1, name) + _field(2, _action_list(batch)))
         for name, batch in actions.items()

@@ -24,11 +24,11 @@ class ImageLayout(NamedTuple):
     float_order: Literal["auto", "hwc", "chw"] = "auto"
 
     def shape_is_channels_first(self, properties: Sequence[int]) -> bool:
-        """Tell whether a shape with these dimension properties is (C, H, W)."""
+        """Return whether a shape with these dimension properties is (C, H, W)."""
         return _CHANNELS_FIRST.get(tuple(properties), self.package >= (3,))
 
     def floats_are_channels_first(self, properties: Sequence[int]) -> bool:
-        """Tell whether uncompressed values come channel by channel."""
+        """Return whether uncompressed values come channel by channel."""
         if self.float_order != "auto":
             return self.float_order == "chw"
         # These packages declare (C, H, W) and still write H, W, C.
@@ -66,9 +66,9 @@ class Sensor:
             is_goal=observation.type == GOAL_SIGNAL,
             interleaved=is_image and not self._transposed,
         )
-        self._frame = None
+        self._envelope = None
         if self._compression == NONE:
-            self._frame = _Frame.around(self._packed(observation), first)
+            self._envelope = _Envelope.around(self._packed(observation), first)
 
     def decode(self, observations: Sequence[bytes]) -> Array:
         """Decode one observation per agent to [N, *spec.shape]."""
@@ -78,7 +78,7 @@ class Sensor:
         if self._compression == PNG:
             return self._decode_pngs(observations)
 
-        values = self._frame.cut(observations) if self._frame else None
+        values = self._envelope.cut(observations) if self._envelope else None
         if values is None:
             packed = b"".join(self._packed(self._parse(each)) for each in observations)
             values = np.frombuffer(packed, "<f4")
@@ -121,7 +121,7 @@ class Sensor:
         return packed
 
 
-class _Frame(NamedTuple):
+class _Envelope(NamedTuple):
     """The bytes before and after a sensor's floats, which are the same in every observation."""
 
     head: bytes
@@ -129,8 +129,8 @@ class _Frame(NamedTuple):
     record: np.dtype[np.void]
 
     @classmethod
-    def around(cls, packed: bytes, serialized: bytes) -> "_Frame | None":
-        """Find the frame in one observation, unless it is not laid out as Unity would."""
+    def around(cls, packed: bytes, serialized: bytes) -> "_Envelope | None":
+        """Find the envelope in one observation, unless it is not laid out as Unity would."""
         field = views.Observation(floats={"packed": packed}).SerializeToString()
         head, found, tail = serialized.partition(field)
         if not found:
@@ -142,7 +142,7 @@ class _Frame(NamedTuple):
         )
 
     def cut(self, observations: Sequence[bytes]) -> Array | None:
-        """View the floats [N, size] of all observations at once, if all have this frame."""
+        """View the floats [N, size] of all observations at once, if all have this envelope."""
         count, data = len(observations), b"".join(observations)
         if len(data) != count * self.record.itemsize:
             return None

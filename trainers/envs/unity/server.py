@@ -1,26 +1,27 @@
-"""gRPC servers on loopback, one port per player, driven by the caller's own thread.
+"""gRPC servers on loopback, one port per player, whose calls the trainer's thread answers."""
 
-`grpc.server` passes each call back and forth between a polling thread and a worker, which costs
-more than deciding does. This module uses the layer below it, the completion queue of gRPC's C
-core, so a request reaches the trainer with no Python thread in between. grpcio does not list
-that layer as public, so no other module may touch it.
-"""
-
-import itertools
+import logging
+import queue
 import socket
-import time
-from enum import Enum, auto
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from threading import Lock
 from typing import Any, NamedTuple
 
+import grpc
 import psutil
-from grpc._cython import cygrpc
 
 from trainers.envs.unity.messages import METHOD, SERVICE
 
-MAX_MESSAGE_BYTES = 256 * 2**20
+logger = logging.getLogger(__name__)
 
-_PATH = f"/{SERVICE}/{METHOD}".encode()
-_SHUTDOWN_SECONDS = 5.0
+MAX_MESSAGE_BYTES = 256 * 2**20
+_GRACE_SECONDS = 1.0  # for the last replies to leave
+_THREADS = 4  # for each port: one for its player, and the others to refuse further calls
 
 
 class GrpcCall(NamedTuple):
@@ -29,72 +30,27 @@ class GrpcCall(NamedTuple):
     port: int
     peer: str
     request: bytes | None  # None if it broke off or was over `MAX_MESSAGE_BYTES`
-    ticket: int
+    id: int
 
 
-class _Event(Enum):
-    CALLED = auto()
-    RECEIVED = auto()
-    ANSWERED = auto()
-    SHUT_DOWN = auto()
-
-
-class GrpcServer:
+class GrpcServer(ABC):
     """Takes the calls of any number of ports. It is not thread-safe."""
-
-    def __init__(self) -> None:
-        self._queue = cygrpc.CompletionQueue()
-        self._servers: dict[int, Any] = {}
-        # A server shuts down only once its calls are freed, so their handles stay in here.
-        self._handles: dict[int, Any] = {}
-        self._tickets = itertools.count()
-        self._answers_in_flight = 0
-        self._shutdowns_in_flight = 0
 
     def listen(self, port: int) -> bool:
         """Serve `port` on every loopback address, or return False if any of them is busy."""
-        hosts = _loopback_hosts()
-        if not all(_can_bind(host, port) for host in hosts):
-            return False
-        options = (
-            (b"grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-            (b"grpc.so_reuseport", 0),  # or two trainers could share a port, and swap players
-            (b"grpc.keepalive_time_ms", 2**31 - 1),  # never: a paused Editor answers no pings
-        )
-        server = cygrpc.Server(options, False)
-        server.register_completion_queue(self._queue)
+        # `localhost` can mean either, so another program on either could get our player's calls.
+        hosts = ["127.0.0.1", "::1"] if _can_bind("::1", 0) else ["127.0.0.1"]
         addresses = [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host in hosts]
-        bound = all(server.add_http2_port(address.encode()) for address in addresses)
-        server.start()
-        if not bound:  # another process took the port after we looked
-            self._shut_down(server)
-            return False
-        self._servers[port] = server
-        self._expect_call(port)
-        return True
-
-    def receive(self, timeout: float) -> list[GrpcCall]:
-        """Return the requests that have arrived, waiting up to `timeout` seconds for the first."""
-        calls: list[GrpcCall] = []
-        deadline = time.time() + timeout
-        while len(calls) < len(self._servers):
-            event = self._queue.poll(0 if calls else deadline)
-            if event.tag is None:
-                break
-            if call := self._advance(event):
-                calls.append(call)
-        return calls
-
-    def reply(self, call: GrpcCall, response: bytes) -> None:
-        """Send the response, without waiting for it to arrive."""
-        self._finish(call.ticket, cygrpc.StatusCode.ok, b"", response)
-
-    def refuse(self, call: GrpcCall, reason: str) -> None:
-        """End the call with a gRPC error."""
-        self._finish(call.ticket, cygrpc.StatusCode.failed_precondition, reason.encode(), None)
+        options = {
+            "grpc.max_receive_message_length": MAX_MESSAGE_BYTES,
+            "grpc.so_reuseport": 0,  # or two trainers could share a port, and swap players
+            "grpc.keepalive_time_ms": 2**31 - 1,  # never: a paused Editor answers no pings
+        }
+        free = all(_can_bind(host, port) for host in hosts)
+        return free and self._start(port, addresses, options)
 
     def is_connected(self, port: int, peer: str) -> bool:
-        """Tell whether the connection that `peer` once made to `port` is still open."""
+        """Return whether the connection that `peer` once made to `port` is still open."""
         ends = (port, int(peer.rpartition(":")[2]))
         return any(
             link.laddr and link.raddr and (link.laddr.port, link.raddr.port) == ends
@@ -102,64 +58,112 @@ class GrpcServer:
             if link.status == psutil.CONN_ESTABLISHED
         )
 
+    @abstractmethod
+    def receive(self, timeout: float) -> list[GrpcCall]:
+        """Return the requests that have arrived, waiting up to `timeout` seconds for the first."""
+
+    @abstractmethod
+    def reply(self, call: GrpcCall, response: bytes) -> None:
+        """Send the response, without waiting for it to arrive."""
+
+    @abstractmethod
+    def refuse(self, call: GrpcCall, reason: str) -> None:
+        """End the call with a gRPC error."""
+
+    @abstractmethod
     def close(self) -> None:
         """Deliver the replies already given, then fail every other call and free the ports."""
-        servers, self._servers = self._servers, {}
-        self._settle()
-        for server in servers.values():
-            self._shut_down(server)
-        self._settle()
 
-    def _shut_down(self, server: Any) -> None:
-        server.shutdown(self._queue, (_Event.SHUT_DOWN, server))
-        server.cancel_all_calls()
-        self._shutdowns_in_flight += 1
-
-    def _settle(self) -> None:
-        deadline = time.time() + _SHUTDOWN_SECONDS
-        while (self._answers_in_flight or self._shutdowns_in_flight) and time.time() < deadline:
-            self._handles.clear()
-            self._advance(self._queue.poll(deadline))
-
-    def _advance(self, event: Any) -> GrpcCall | None:
-        """Take a call one stage further, and return it when its request is complete."""
-        match event.tag:
-            case (_Event.CALLED, port) if port in self._servers:
-                self._expect_call(port)
-                handle, ticket = event.call, next(self._tickets)
-                self._handles[ticket] = handle
-                if event.call_details.method == _PATH:
-                    tag = (_Event.RECEIVED, port, handle.peer().decode(), ticket)
-                    handle.start_server_batch((cygrpc.ReceiveMessageOperation(0),), tag)
-                else:
-                    self._finish(ticket, cygrpc.StatusCode.unimplemented, b"", None)
-            case (_Event.RECEIVED, port, peer, ticket):
-                return GrpcCall(port, peer, event.batch_operations[0].message(), ticket)
-            case (_Event.ANSWERED,):
-                self._answers_in_flight -= 1
-            case (_Event.SHUT_DOWN, server):
-                server.destroy()
-                self._shutdowns_in_flight -= 1
-        return None
-
-    def _expect_call(self, port: int) -> None:
-        self._servers[port].request_call(self._queue, self._queue, (_Event.CALLED, port))
-
-    def _finish(self, ticket: int, code: int, details: bytes, response: bytes | None) -> None:
-        operations = [
-            cygrpc.SendInitialMetadataOperation(None, 0),
-            cygrpc.SendStatusFromServerOperation(None, code, details, 0),
-            cygrpc.ReceiveCloseOnServerOperation(0),
-        ]
-        if response is not None:
-            operations.append(cygrpc.SendMessageOperation(response, 0))
-        self._handles.pop(ticket).start_server_batch(operations, (_Event.ANSWERED,))
-        self._answers_in_flight += 1
+    @abstractmethod
+    def _start(self, port: int, addresses: Sequence[str], options: Mapping[str, int]) -> bool:
+        """Start a server, or return False if another process has just taken an address."""
 
 
-def _loopback_hosts() -> list[str]:
-    """List what `localhost` can mean: a stranger on either address could get our player."""
-    return ["127.0.0.1", "::1"] if _can_bind("::1", 0) else ["127.0.0.1"]
+def create_server() -> GrpcServer:
+    """Return a `CompletionQueueServer`, or a `ThreadedServer` if this grpcio cannot load one."""
+    try:
+        from trainers.envs.unity.completion_queue import CompletionQueueServer
+    except ImportError as error:
+        logger.info("Using the slower gRPC server with grpcio %s: %s", grpc.__version__, error)
+        return ThreadedServer()
+    return CompletionQueueServer()
+
+
+class ThreadedServer(GrpcServer):
+    """Built on the public `grpc.server`, in which a thread waits for the reply to each call."""
+
+    def __init__(self) -> None:
+        self._servers: list[tuple[grpc.Server, ThreadPoolExecutor]] = []
+        self._calls: queue.SimpleQueue[GrpcCall] = queue.SimpleQueue()
+        self._replies: dict[int, queue.SimpleQueue[bytes | str]] = {}  # text is a refusal
+        self._ids = count()
+        self._closing = Lock()
+        self._closed = False
+
+    def receive(self, timeout: float) -> list[GrpcCall]:
+        """Take the calls that the handlers have queued."""
+        try:
+            first = self._calls.get(timeout=max(timeout, 0))
+        except queue.Empty:
+            return []
+        return [first, *(self._calls.get() for _ in range(self._calls.qsize()))]
+
+    def reply(self, call: GrpcCall, response: bytes) -> None:
+        """Have the call's handler return the response."""
+        self._replies.pop(call.id).put(response)
+
+    def refuse(self, call: GrpcCall, reason: str) -> None:
+        """Have the call's handler fail it."""
+        self._replies.pop(call.id).put(reason)
+
+    def close(self) -> None:
+        """Release the handlers that still wait, and stop the servers."""
+        with self._closing:
+            self._closed = True
+        while self._replies:
+            self._replies.popitem()[1].put("The trainer has closed.")
+        servers, self._servers = self._servers, []
+        for stopped in [server.stop(_GRACE_SECONDS) for server, _ in servers]:
+            stopped.wait()
+        for _, pool in servers:
+            pool.shutdown()
+
+    def _start(self, port: int, addresses: Sequence[str], options: Mapping[str, int]) -> bool:
+        # A unary handler would never hear of a request that broke off. On the wire, a stream of
+        # one request is the same thing.
+        method = grpc.stream_unary_rpc_method_handler(partial(self._handle, port))
+        handler = grpc.method_handlers_generic_handler(SERVICE, {METHOD: method})
+        pool = ThreadPoolExecutor(_THREADS)
+        server = grpc.server(pool, [handler], options=list(options.items()))
+        try:
+            for address in addresses:
+                server.add_insecure_port(address)
+        except RuntimeError:
+            server.start()  # only a started server frees the addresses that it did bind
+            server.stop(None).wait()
+            return False
+        server.start()
+        self._servers.append((server, pool))
+        return True
+
+    def _handle(self, port: int, requests: Iterator[bytes], context: Any) -> bytes:
+        peer, request = context.peer(), None
+        with suppress(grpc.RpcError):
+            request = next(requests, None)
+        call = GrpcCall(port, peer, request, next(self._ids))
+        replies: queue.SimpleQueue[bytes | str] = queue.SimpleQueue()
+        with self._closing:
+            if self._closed:
+                replies.put("The trainer has closed.")
+            else:
+                self._replies[call.id] = replies
+                self._calls.put(call)
+        reply = replies.get()
+        if isinstance(reply, bytes):
+            return reply
+        context.set_code(grpc.StatusCode.FAILED_PRECONDITION)
+        context.set_details(reply)
+        return b""
 
 
 def _can_bind(host: str, port: int) -> bool:
