@@ -1,5 +1,8 @@
 """What can be checked with no Ray running."""
 
+import importlib
+import inspect
+import os
 import pickle
 import socket
 import subprocess
@@ -17,7 +20,8 @@ from trainers.distributed import builds, cluster, collector
 from trainers.distributed.cluster import ClusterError, ray_session
 from trainers.distributed.handle import Timestamp
 from trainers.distributed.messages import WorkerResult
-from trainers.distributed.numbering import own_settings, renumber
+from trainers.distributed.ray_patches import detached_processes, loopback_only
+from trainers.distributed.worker import renumber, worker_settings
 from trainers.envs.base import Statistic
 from trainers.errors import SettingsError
 from trainers.events import Episode
@@ -37,6 +41,41 @@ def with_workers(folder, game):
 def test_ray_is_imported_only_when_it_is_used():
     code = "import sys, trainers.api; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("module", "use"),
+    [
+        ("services", "if not ray_constants.ENABLE_RAY_CLUSTER:"),
+        ("services", "process = ConsolePopen("),
+        ("worker", "if ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV:"),
+        ("ray_constants", '"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"'),
+        ("node", "self.start_api_server("),
+        ("node", "self.start_monitor("),
+        ("node", "self.start_log_monitor("),
+    ],
+)
+def test_ray_still_uses_the_private_names_that_are_patched(module, use):
+    assert use in inspect.getsource(importlib.import_module(f"ray._private.{module}"))
+
+
+def test_the_patches_are_undone_and_a_missing_name_raises(monkeypatch):
+    from ray._private import node, ray_constants, services
+
+    def patched():
+        start = node.Node.start_monitor
+        return [dict(os.environ), ray_constants.ENABLE_RAY_CLUSTER, start, services.ConsolePopen]
+
+    before = patched()
+    with loopback_only(), detached_processes():
+        assert ray_constants.ENABLE_RAY_CLUSTER is False
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert patched() == before
+
+    monkeypatch.delattr(node.Node, "start_log_monitor")
+    with pytest.raises(AttributeError, match="start_log_monitor"), loopback_only():
+        pass
+    assert patched() == before
 
 
 def test_a_missing_extra_is_named_before_anything_is_written(tmp_path, monkeypatch):
@@ -87,7 +126,7 @@ def test_a_run_without_workers_stores_nothing_about_them():
 
 def test_workers_share_no_seeds_ports_players_episodes_or_groups():
     settings = RunSettings(env_settings=EnvSettings(num_envs=3, seed=2**31 - 1, base_port=6000))
-    own = [own_settings(settings, worker, "Game").env_settings for worker in range(3)]
+    own = [worker_settings(settings, worker, "Game").env_settings for worker in range(3)]
     assert [each.base_port for each in own] == [6000, 6003, 6006]
     assert [each.seed for each in own] == [2**31 - 1, 99_999, 199_999]
 
@@ -108,13 +147,13 @@ def test_workers_share_no_seeds_ports_players_episodes_or_groups():
 def test_a_round_from_before_a_reset_tells_the_next_lesson_nothing(monkeypatch, reset, kept):
     key, episode = EpisodeKey("A", (0, 0), 0), Episode("A", (0, 0), 1.0, 0.0, 10, 0)
     played = CollectResult(finished={key: episode}, statistics=[Statistic("Won", 1)])
-    link = SimpleNamespace(latest=None, open_episodes=set())
-    crew = SimpleNamespace(
+    worker = SimpleNamespace(latest=None, open_episodes=set())
+    pool = SimpleNamespace(
         order=lambda _: None,
-        rounds=lambda _: [(link, WorkerResult("node", played), Timestamp({}, resets=0))],
+        rounds=lambda _: [(worker, WorkerResult("node", played), Timestamp({}, resets=0))],
         replace_lost=list,
     )
-    monkeypatch.setattr(collector, "Crew", lambda *_: crew)
+    monkeypatch.setattr(collector, "WorkerPool", lambda *_: pool)
     remote = collector.RemoteCollector(with_workers("results", "balance"), Path("logs"))
     if reset:
         remote.reset()
@@ -123,7 +162,7 @@ def test_a_round_from_before_a_reset_tells_the_next_lesson_nothing(monkeypatch, 
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
-def test_a_model_travels_without_its_file_and_with_noise_for_each_worker(tmp_path, deterministic):
+def test_a_model_is_sent_without_its_file_and_with_noise_for_each_worker(tmp_path, deterministic):
     file = tmp_path / "given.onnx"
     file.write_bytes(STORED_MODEL.read_bytes())
     model = api.load_policy(file, deterministic=deterministic)
@@ -153,7 +192,7 @@ def build(tmp_path):
     return tmp_path / "out/Game.x86_64"
 
 
-def test_a_build_travels_once_and_without_its_neighbors(build, tmp_path):
+def test_a_build_is_sent_once_and_without_its_neighbors(build, tmp_path):
     label, archive = builds.pack_build(build)
     copy = builds.unpack_build(label, lambda: archive, tmp_path / "cache")
     files = {p.relative_to(copy.parent).as_posix() for p in copy.parent.rglob("*") if p.is_file()}
@@ -167,8 +206,8 @@ def test_a_build_travels_once_and_without_its_neighbors(build, tmp_path):
     assert builds.pack_build(build)[0] != label
 
 
-def test_only_a_unity_build_of_moderate_size_travels(build, monkeypatch):
-    assert builds.can_travel(build)
-    assert not builds.can_travel(build.with_name("diary"))
+def test_only_a_unity_build_of_moderate_size_is_sent(build, monkeypatch):
+    assert builds.can_send(build)
+    assert not builds.can_send(build.with_name("diary"))
     monkeypatch.setattr(builds, "LARGEST_BUILD", 10)
-    assert not builds.can_travel(build)
+    assert not builds.can_send(build)

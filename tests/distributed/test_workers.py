@@ -20,7 +20,7 @@ import ray
 from tests.support.quizzes import quiz_settings
 from tests.support.ray_node import pull_the_plug, write_build
 from trainers import api
-from trainers.distributed import pool as crew
+from trainers.distributed import pool
 from trainers.distributed.cluster import ClusterError, ray_session
 from trainers.distributed.collector import LONGEST_LAG, RemoteCollector
 from trainers.envs.scenes.catalog import load_scene
@@ -35,10 +35,10 @@ from trainers.training.learner import Learner
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these look into processes")
 
 ROOT = Path(__file__).parents[2]
-BRAINS = {"small_wall_height": "SmallWallJump", "big_wall_height": "BigWallJump"}
+BEHAVIORS = {"small_wall_height": "SmallWallJump", "big_wall_height": "BigWallJump"}
 BALANCE = load_scene("balance").behaviors["Balance"]
 STEPS = 8000
-PATIENCE = 120  # seconds, after which a test that waits has failed
+TIMEOUT = 120  # seconds, after which a test that waits has failed
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -70,7 +70,7 @@ def descendants(word, ancestor=None):
 
 
 def wait_until(condition, meanwhile=lambda: time.sleep(0.05)):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (found := condition()):
         assert time.monotonic() < deadline
         meanwhile()
@@ -101,16 +101,21 @@ def script(folder, text):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory, session):
-    """Two brains that climb a lesson each on two workers, one of which is killed on the way."""
+    """Two behaviors that pass a lesson each on two workers, one of which is killed on the way."""
 
-    def lessons(brain):
-        gate = {"measure": "reward", "behavior": brain, "threshold": 0.55, "min_lesson_length": 100}
-        first = {"name": "low", "value": 0.4, "completion_criteria": gate}
+    def lessons(behavior):
+        criteria = {
+            "measure": "reward",
+            "behavior": behavior,
+            "threshold": 0.55,
+            "min_lesson_length": 100,
+        }
+        first = {"name": "low", "value": 0.4, "completion_criteria": criteria}
         return {"curriculum": [first, {"name": "high", "value": 1.0}]}
 
     top = {
         "env_settings": {"env_path": "wall-jump", "workers": 2, "seed": 1},
-        "environment_parameters": {name: lessons(brain) for name, brain in BRAINS.items()},
+        "environment_parameters": {name: lessons(behavior) for name, behavior in BEHAVIORS.items()},
     }
     hyper = {"buffer_size": 512, "beta": 0.01}
     folder = tmp_path_factory.mktemp("results")
@@ -146,11 +151,11 @@ def events(trained, kind):
     return [event for event in trained.events if isinstance(event, kind)]
 
 
-def test_two_brains_learn_through_lessons_and_the_loss_of_a_worker(trained, tmp_path):
-    assert {event.parameter for event in events(trained, LessonChanged)} == set(BRAINS)
+def test_two_behaviors_learn_through_lessons_and_the_loss_of_a_worker(trained, tmp_path):
+    assert {event.parameter for event in events(trained, LessonChanged)} == set(BEHAVIORS)
     assert trained.episodes[2, 2]  # the replacement played the last lessons
     assert sorted(event.behavior for event in events(trained, BrainStarted)) == sorted(
-        BRAINS.values()
+        BEHAVIORS.values()
     )
     wait_until(lambda: not descendants("ray::Worker"))
 
@@ -263,16 +268,16 @@ def test_each_worker_gets_its_own_noise(policy):
     assert (first != other).all()
 
 
-def test_workers_obey_and_wait_for_the_learner(tmp_path, policy):
+def test_workers_apply_commands_and_wait_for_the_learner(tmp_path, policy):
     def players(collected):
         return {key.agent[0] for key in collected.begun}
 
     def rest():
-        wait_until(lambda: all(c.answer.done() for k in collector._crew.links for c in k.calls))
+        wait_until(lambda: all(c.future.done() for k in collector._pool.workers for c in k.calls))
 
     with collecting(tmp_path, "balance", workers=2, num_envs=2) as collector:
         new_behaviors = gather(
-            collector, lambda _: all(k.latest for k in collector._crew.links)
+            collector, lambda _: all(k.latest for k in collector._pool.workers)
         ).new_behaviors
         assert [(each.behavior, each.agents) for each in new_behaviors] == [("Balance", 12)]
         collector.add_behavior("Balance", BALANCE, at_version(policy, 0), TrajectorySpec(4))
@@ -287,7 +292,7 @@ def test_workers_obey_and_wait_for_the_learner(tmp_path, policy):
         assert sum(each.steps for each in collector.collect().trajectories) <= 255 + 4 * 24 * 4
 
         # Rounds from before a reset finish no episode, and very old ones give no trajectory.
-        wait_until(lambda: any(k.calls for k in collector._crew.links), collector.collect)
+        wait_until(lambda: any(k.calls for k in collector._pool.workers), collector.collect)
         rest()
         collector.set_policy("Balance", at_version(policy, LONGEST_LAG + 1))
         collector.set_parameters({}, stage=3)
@@ -315,7 +320,7 @@ def test_a_missing_build_is_named_with_its_node(tmp_path):
 
 
 def test_a_worker_that_always_dies_ends_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(crew, "FALSE_STARTS", 2)
+    monkeypatch.setattr(pool, "MAX_FAILED_STARTS", 2)
     with (
         collecting(tmp_path, script(tmp_path, "kill -9 $PPID")) as collector,
         pytest.raises(GameError, match=r"Worker 1 .*lost before it could play"),
@@ -327,11 +332,11 @@ def test_a_silent_worker_is_killed_with_all_that_its_players_started(tmp_path):
     game = script(tmp_path, "sleep 654 & wait")
     with collecting(tmp_path, game, max_lifetime_restarts=0) as collector:
         players = wait_until(lambda: descendants("sleep 654"), collector.collect)
-        (link,) = collector._crew.links
-        gather(collector, lambda _: link.latest)
-        link.silence = 61
+        (worker,) = collector._pool.workers
+        gather(collector, lambda _: worker.latest)
+        worker.silent_seconds = 61
         with pytest.raises(GameError, match=r"restarts is 0\.\nIt sent nothing within 60 s"):
-            collector._crew.replace_lost()
+            collector._pool.replace_lost()
         wait_until(lambda: not running(players))
 
 
@@ -351,17 +356,17 @@ with ray_session(None, cpus=0):
     with subprocess.Popen([sys.executable, "-c", code, game, tmp_path]) as learner:
         try:
             players = wait_until(lambda: descendants("sleep 765", learner.pid))
-            family = psutil.Process(learner.pid).children(recursive=True)
+            children = psutil.Process(learner.pid).children(recursive=True)
         finally:
             learner.kill()
     wait_until(lambda: not running(players))
-    for helper in running(family):  # Ray's own take a minute to give up
+    for helper in running(children):  # Ray's own take a minute to give up
         with contextlib.suppress(psutil.NoSuchProcess):
             helper.kill()
 
 
 def test_another_node_gets_the_build_and_sends_back_its_logs(tmp_path, policy, caplog, monkeypatch):
-    monkeypatch.setattr(crew, "ROOM_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "PENDING_SECONDS", 0.2)
     game = write_build(tmp_path / "build", "balance", "--quit-after", "20")
     address = ray.get_runtime_context().gcs_address
     command = [sys.executable, "-m", "tests.support.ray_node", "1", address]

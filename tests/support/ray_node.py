@@ -16,7 +16,7 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 import trainers
-from trainers.distributed.cluster import confined
+from trainers.distributed.ray_patches import loopback_only
 from trainers.envs.standin.executable import shell_script
 
 
@@ -32,7 +32,7 @@ def serve(cpus, head):
         dashboard_agent_listen_port=0,
         **{"temp_dir" if is_head else "gcs_address": head},
     )
-    with confined():
+    with loopback_only():
         node = Node(options, head=is_head)
     sys.stdout.write(f"{node.gcs_address}\n")
     sys.stdout.flush()

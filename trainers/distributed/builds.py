@@ -1,4 +1,4 @@
-"""Carrying a Unity build to other nodes."""
+"""Copying a Unity build to other nodes."""
 
 import hashlib
 import io
@@ -15,14 +15,14 @@ LARGEST_BUILD = 2 * 2**30  # bytes; the archive passes through memory
 _BESIDE = ("*.so", "*.so.*", "*.dll", "MonoBleedingEdge/**/*", "D3D12/**/*")
 
 
-def can_travel(executable: Path) -> bool:
-    """Tell whether this is a build whose files we can tell from its neighbors, and not too big."""
+def can_send(executable: Path) -> bool:
+    """Return whether this is a Linux or Windows build that is small enough to send."""
     files = _files(executable)
     return bool(files) and sum(path.stat().st_size for path in files) <= LARGEST_BUILD
 
 
 def pack_build(executable: Path) -> tuple[str, bytes]:
-    """Give an archive of a build, after a label: its digest, then its executable's name."""
+    """Return a build's label, which is `DIGEST/EXECUTABLE`, and its zip archive."""
     buffer = io.BytesIO()
     try:
         with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
@@ -35,7 +35,7 @@ def pack_build(executable: Path) -> tuple[str, bytes]:
 
 
 def unpack_build(label: str, fetch: Callable[[], bytes], cache: Path) -> Path:
-    """Give the executable in `cache`, first fetching the archive if nobody has done so."""
+    """Return the executable in `cache`, first fetching the archive if it is not there."""
     folder = cache / PurePosixPath(label).parent
     try:
         cache.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,6 @@
 """Starting a private Ray on this machine, or joining a cluster."""
 
 import contextlib
-import functools
 import logging
 import os
 import signal
@@ -13,9 +12,9 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import trainers
+from trainers.distributed.ray_patches import detached_processes, environment, loopback_only
 from trainers.errors import BrainyardError
 
 logger = logging.getLogger(__name__)
@@ -31,7 +30,7 @@ class ClusterError(BrainyardError):
 
 
 def require_ray() -> None:
-    """Say what to install if Ray is missing."""
+    """Raise an error that says what to install, if Ray is missing."""
     if find_spec("ray") is None:
         raise ClusterError(
             "Workers and sweeps need Ray, which is not installed. "
@@ -73,33 +72,6 @@ def ray_session(address: str | None, *, cpus: int | None = None) -> Iterator[Non
         yield
 
 
-@contextlib.contextmanager
-def confined() -> Iterator[None]:
-    """Keep a Ray node that starts in this block on loopback, and away from all other hosts.
-
-    Ray has no public switches for this. It finds its own address by way of a public DNS server,
-    except in the single-machine mode that it uses on Windows and macOS. Its API server asks three
-    clouds' metadata services where it is, even with the dashboard and usage reports off. Under
-    `uv run`, it has every worker install the project again.
-    """
-    from ray._private import node, ray_constants
-
-    variables = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_enable_metrics_collection": "0",
-    }
-    # The autoscaler and the log forwarder have nothing to do here, and take a second each.
-    unwanted = ("start_api_server", "start_monitor", "start_log_monitor")
-    with (
-        mock.patch.dict(os.environ, variables),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        mock.patch.multiple(node.Node, **dict.fromkeys(unwanted, mock.Mock())),
-    ):
-        yield
-
-
 def _local_options(folder: str, cpus: int | None) -> dict[str, Any]:
     return {
         "num_cpus": cpus,
@@ -127,7 +99,7 @@ def _connect(address: str, options: dict[str, Any]) -> None:
     # A local Ray's processes then import what this one can, such as the user's own games.
     search_path = {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path)}
     try:
-        with confined(), _detached(), mock.patch.dict(os.environ, search_path), _keeping_sigterm():
+        with loopback_only(), detached_processes(), environment(search_path), _keeping_sigterm():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:  # Ray's failures share no narrower base
         if address == LOCAL:
@@ -136,20 +108,6 @@ def _connect(address: str, options: dict[str, Any]) -> None:
             f"Cannot join the Ray cluster at {address}: {error.__cause__ or error}\n"
             "This machine must be one of its nodes, with the same versions of Python and Ray."
         ) from error
-
-
-def _detached() -> contextlib.AbstractContextManager[object]:
-    """Start Ray's processes where a closed terminal, or a signal to our group, misses them.
-
-    Ray ends this process at once, unsaved, if its node dies first. On Linux they still die with
-    us. On macOS, Ray needs them in our group for that.
-    """
-    from ray._private import services
-
-    if sys.platform != "linux":
-        return contextlib.nullcontext()
-    start = functools.partial(services.ConsolePopen, start_new_session=True)
-    return mock.patch.object(services, "ConsolePopen", start)
 
 
 def _disconnect() -> None:

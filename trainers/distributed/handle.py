@@ -17,34 +17,34 @@ ROUNDS_AHEAD = 2  # one to play, and one to start on while the learner reads the
 
 
 class Timestamp(NamedTuple):
-    """Where the learner stood when it asked for a round."""
+    """The learner's policy versions and number of resets when it asked for a round."""
 
     versions: Mapping[str, int]  # of each behavior's latest policy
     resets: int
 
 
 class PendingCall(NamedTuple):
-    """A call that has been made and whose answer has not been read."""
+    """A remote call whose result has not been read."""
 
-    answer: Future[bytes]
-    moment: Timestamp | None = None  # None unless it asks for a round
+    future: Future[bytes]
+    timestamp: Timestamp | None = None  # None unless it asks for a round
 
 
 class WorkerHandle:
     """Starts a worker wherever Ray finds `cpus` free, and talks to it without ever blocking."""
 
-    def __init__(self, assignment: WorkerConfig, cpus: int) -> None:
-        self.number = assignment.number
-        self.node: str | None = None  # None while it waits for room
-        self.orders = WorkerCommands()  # not yet sent
+    def __init__(self, config: WorkerConfig, cpus: int) -> None:
+        self.number = config.number
+        self.node: str | None = None  # None while it waits for free CPUs
+        self.commands = WorkerCommands()  # not yet sent
         self.open_episodes: set[EpisodeKey] = set()
         self.latest: WorkerResult | None = None  # its last round
         self.has_played = False
-        self.loss: str | None = None  # why it is gone
-        self.silence = 0.0  # seconds since its last answer
+        self.lost_because: str | None = None
+        self.silent_seconds = 0.0  # since its last result
         options = {"num_cpus": cpus, "scheduling_strategy": "SPREAD"}
-        self._actor = ray.remote(Worker).options(**options).remote(assignment)
-        opening = self._actor.greet, self._actor.start
+        self._actor = ray.remote(Worker).options(**options).remote(config)
+        opening = self._actor.locate, self._actor.start
         self.calls = deque(PendingCall(method.remote().future()) for method in opening)
 
     def __str__(self) -> str:
@@ -52,35 +52,36 @@ class WorkerHandle:
 
     @property
     def started(self) -> bool:
-        """Tell whether the worker has launched its game."""
-        return all(call.moment for call in self.calls)
+        """Whether the worker has launched its game."""
+        return all(call.timestamp for call in self.calls)
 
-    def ask_for_rounds(self, moment: Timestamp) -> None:
+    def request_rounds(self, timestamp: Timestamp) -> None:
         """Keep the worker busy, but never more than `ROUNDS_AHEAD` ahead of the learner."""
         while self.started and len(self.calls) < ROUNDS_AHEAD:
-            self.calls.append(PendingCall(self._actor.play.remote(self.orders).future(), moment))
-            self.orders = WorkerCommands()
+            future = self._actor.play.remote(self.commands).future()
+            self.calls.append(PendingCall(future, timestamp))
+            self.commands = WorkerCommands()
 
-    def answers(self) -> Iterator[tuple[WorkerResult, Timestamp | None]]:
-        """Read the answers that have come, in order. If the worker is gone, set `loss`."""
-        while self.calls and self.calls[0].answer.done():
+    def results(self) -> Iterator[tuple[WorkerResult, Timestamp | None]]:
+        """Read the results that have come, in order. If the worker is lost, set `lost_because`."""
+        while self.calls and self.calls[0].future.done():
             call = self.calls.popleft()
             try:
-                report: WorkerResult = pickle.loads(call.answer.result())
+                result: WorkerResult = pickle.loads(call.future.result())
             except RayError as error:
                 if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
                     raise  # a fault in our code, which a replacement would meet too
-                self.loss = str(error).strip()
+                self.lost_because = str(error).strip()
                 return
-            self.node, self.silence = report.node, 0.0
-            self.has_played |= bool(report.collected.begun)
-            yield report, call.moment
+            self.node, self.silent_seconds = result.node, 0.0
+            self.has_played |= bool(result.collected.begun)
+            yield result, call.timestamp
 
     def finish(self) -> Future[bytes]:
         """Ask the worker to end its players, once its rounds are over."""
-        answer: Future[bytes] = self._actor.finish.remote().future()
-        return answer
+        future: Future[bytes] = self._actor.finish.remote().future()
+        return future
 
     def kill(self) -> None:
-        """End the worker's process, and so its players, or withdraw its request for room."""
+        """End the worker's process, and so its players, or cancel its request for CPUs."""
         ray.kill(self._actor)

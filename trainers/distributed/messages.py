@@ -28,18 +28,18 @@ class WorkerConfig(NamedTuple):
 
     number: int  # no other worker of this launch has it, not even a replacement
     settings: RunSettings
-    home: str  # the id of the learner's node
+    learner_node: str  # the id of the learner's node
     log_dir: Path  # on that node
-    parcel: BuildArchive | None  # None if other nodes must have the game themselves
+    build: BuildArchive | None  # None if other nodes must have the game themselves
 
 
 class BehaviorConfig(NamedTuple):
-    """The answer to an `Arrival`."""
+    """How a worker is to play a `NewBehavior`."""
 
     spec: BehaviorSpec
     policy: PolicyRef
     trajectory_spec: TrajectorySpec | None
-    batch: int  # a worker reports as soon as its trajectories hold this many steps
+    round_steps: int  # a worker reports as soon as its trajectories hold this many steps
 
 
 @dataclass
@@ -54,7 +54,7 @@ class WorkerCommands:
     reset: bool = False
 
     def extend(self, later: "WorkerCommands") -> None:
-        """Add newer orders, which replace any that they contradict."""
+        """Add newer commands, which replace any that they contradict."""
         self.roles |= later.roles
         self.policies |= later.policies
         self.done |= later.done
@@ -65,7 +65,7 @@ class WorkerCommands:
 
 @dataclass
 class WorkerResult:
-    """A worker's answer to any call: what has happened since its previous answer."""
+    """The result of any call on a worker: what has happened since its previous call."""
 
     node: str  # its name and address
     collected: CollectResult = field(default_factory=CollectResult)

@@ -1,4 +1,4 @@
-"""Keeping a run's workers alive: starting them, hearing them, and replacing those that are lost."""
+"""A run's workers: starting them, reading their results, and replacing those that are lost."""
 
 import contextlib
 import itertools
@@ -12,7 +12,7 @@ from pathlib import Path
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from trainers.distributed.builds import can_travel, pack_build
+from trainers.distributed.builds import can_send, pack_build
 from trainers.distributed.handle import Timestamp, WorkerHandle
 from trainers.distributed.messages import BuildArchive, WorkerCommands, WorkerConfig, WorkerResult
 from trainers.envs.launch import is_unity
@@ -25,128 +25,131 @@ from trainers.settings.run import RunSettings
 
 logger = logging.getLogger(__name__)
 
-FALSE_STARTS = 3  # workers in a row that may be lost in one place before any agent has acted
-ROOM_SECONDS = 20.0  # before we say that a worker is waiting for room
+MAX_FAILED_STARTS = 3  # workers in a row that may be lost in one slot before any agent acts
+PENDING_SECONDS = 20.0  # before a warning that a worker is waiting for CPUs
 CLOSING_SECONDS = 5.0
-_LONGEST_TICK = 1.0  # a longer gap between two looks was our own delay, and no worker's silence
+_LONGEST_TICK = 1.0  # a longer gap between two checks was our own delay, not a worker's
 
 
 class WorkerPool:
-    """`env_settings.workers` places, each with a worker that is playing or is on its way."""
+    """`env_settings.workers` slots, each with a worker that is playing or is on its way."""
 
     def __init__(self, settings: RunSettings, log_dir: Path) -> None:
         env = self._env = settings.env_settings
-        game, home = env.env_path, ray.get_runtime_context().get_node_id()
-        # On our own Ray there is nobody to share with, so every worker has room.
-        self._cpus, parcel = env.num_envs if env.on_cluster else 0, None
+        game, learner_node = env.env_path, ray.get_runtime_context().get_node_id()
+        # On our own Ray there is nobody to share with, so workers reserve no CPUs.
+        self._cpus, build = env.num_envs if env.on_cluster else 0, None
         if game and is_unity(game):
             game = str(typed_path(game).absolute())
-            parcel = _parcel(game, home) if env.on_cluster else None
+            build = _start_packing(game, learner_node) if env.on_cluster else None
         settings = settings.changed("env_settings", env_path=game)
-        self._assignments = (
-            WorkerConfig(number, settings, home, log_dir.absolute(), parcel)
+        self._configs = (
+            WorkerConfig(number, settings, learner_node, log_dir.absolute(), build)
             for number in itertools.count()
         )
         self._log_dir = log_dir
-        self._standing = WorkerCommands()  # all that a newcomer must be told
-        self._speakers: dict[str, int] = {}  # who first logged each message
-        self._losses, self._false_starts = [0] * env.workers, [0] * env.workers
-        self._looked = time.monotonic()
-        self.links = [self._hire() for _ in range(env.workers)]
+        self._all_commands = WorkerCommands()  # all that a new worker must be sent
+        self._first_logged_by: dict[str, int] = {}  # the worker that first logged each message
+        self._losses, self._failed_starts = [0] * env.workers, [0] * env.workers
+        self._checked_at = time.monotonic()
+        self.workers = [self._start_worker() for _ in range(env.workers)]
 
-    def order(self, orders: WorkerCommands) -> None:
-        """Send orders with every worker's next round, and to all future workers."""
-        for pending in (self._standing, *(link.orders for link in self.links)):
-            pending.extend(orders)
+    def order(self, commands: WorkerCommands) -> None:
+        """Send commands with every worker's next round, and to all future workers."""
+        for pending in (self._all_commands, *(worker.commands for worker in self.workers)):
+            pending.extend(commands)
 
-    def rounds(self, moment: Timestamp) -> Iterator[tuple[WorkerHandle, WorkerResult, Timestamp]]:
-        """Ask for more rounds, wait briefly for one, and give all that have been played."""
-        for link in self.links:
-            link.ask_for_rounds(moment)
-        wait([link.calls[0].answer for link in self.links], LONGEST_WAIT, FIRST_COMPLETED)
-        for link in self.links:
-            for report, asked in link.answers():
-                self._hear(link, report)
-                if report.failure:
-                    raise type(report.failure)(f"{link}: {report.failure}")
-                if asked:
-                    yield link, report, asked
+    def rounds(
+        self, timestamp: Timestamp
+    ) -> Iterator[tuple[WorkerHandle, WorkerResult, Timestamp]]:
+        """Ask for more rounds, wait briefly for one, and yield all that have been played."""
+        for worker in self.workers:
+            worker.request_rounds(timestamp)
+        wait([worker.calls[0].future for worker in self.workers], LONGEST_WAIT, FIRST_COMPLETED)
+        for worker in self.workers:
+            for result, requested_at in worker.results():
+                self._write_logs(worker, result)
+                if result.failure:
+                    raise type(result.failure)(f"{worker}: {result.failure}")
+                if requested_at:
+                    yield worker, result, requested_at
 
     def replace_lost(self) -> list[EpisodeKey]:
         """Replace the workers that have died or hung, and list the episodes that they leave."""
         now, abandoned = time.monotonic(), list[EpisodeKey]()
-        tick, self._looked = min(now - self._looked, _LONGEST_TICK), now
-        for place, link in enumerate(self.links):
-            self._time(link, tick)
-            if link.loss:
-                link.kill()
-                self._count_loss(place, link)
-                self.links[place] = self._hire()
-                abandoned += link.open_episodes
+        tick, self._checked_at = min(now - self._checked_at, _LONGEST_TICK), now
+        for slot, worker in enumerate(self.workers):
+            self._check_timeout(worker, tick)
+            if worker.lost_because:
+                worker.kill()
+                self._count_loss(slot, worker)
+                self.workers[slot] = self._start_worker()
+                abandoned += worker.open_episodes
         return abandoned
 
     def close(self) -> None:
         """Let the workers end their players and send their logs, then kill them."""
-        links, self.links = self.links, []
+        workers, self.workers = self.workers, []
         try:
-            finishing = {link.finish(): link for link in links if link.started}
-            for answer in wait(finishing, CLOSING_SECONDS).done:
-                if not answer.exception():
-                    self._hear(finishing[answer], pickle.loads(answer.result()))
+            finishing = {worker.finish(): worker for worker in workers if worker.started}
+            for future in wait(finishing, CLOSING_SECONDS).done:
+                if not future.exception():
+                    self._write_logs(finishing[future], pickle.loads(future.result()))
         finally:
-            for link in links:
-                link.kill()
+            for worker in workers:
+                worker.kill()
 
-    def _hire(self) -> WorkerHandle:
-        link = WorkerHandle(next(self._assignments), self._cpus)
-        link.orders.extend(self._standing)
-        link.orders.reset = False
-        return link
+    def _start_worker(self) -> WorkerHandle:
+        worker = WorkerHandle(next(self._configs), self._cpus)
+        worker.commands.extend(self._all_commands)
+        worker.commands.reset = False
+        return worker
 
-    def _hear(self, link: WorkerHandle, report: WorkerResult) -> None:
-        for level, message in report.messages:
-            if self._speakers.setdefault(message, link.number) == link.number:
-                logger.log(level, "%s: %s", link, message)
-        for name, content in report.logs.items():
+    def _write_logs(self, worker: WorkerHandle, result: WorkerResult) -> None:
+        for level, message in result.messages:
+            if self._first_logged_by.setdefault(message, worker.number) == worker.number:
+                logger.log(level, "%s: %s", worker, message)
+        for name, content in result.logs.items():
             try:
                 self._log_dir.mkdir(parents=True, exist_ok=True)
                 (self._log_dir / Path(name).name).write_bytes(content)
             except OSError as error:
                 logger.warning("Cannot keep the log %s: %s", name, error)
 
-    def _time(self, link: WorkerHandle, tick: float) -> None:
-        before, link.silence = link.silence, link.silence + tick
-        if link.node is None and before <= ROOM_SECONDS < link.silence and self._cpus:
+    def _check_timeout(self, worker: WorkerHandle, tick: float) -> None:
+        before, timeout = worker.silent_seconds, self._env.timeout_wait
+        worker.silent_seconds += tick
+        if worker.node is None and before <= PENDING_SECONDS < worker.silent_seconds and self._cpus:
             logger.warning(
                 "%s is waiting for a node with free CPUs: it needs %d, one for each of --num-envs.",
-                *(link, self._cpus),
+                *(worker, self._cpus),
             )
-        elif link.started and not link.loss and link.silence > self._env.timeout_wait:
-            link.loss = f"It sent nothing within {self._env.timeout_wait:g} s (--timeout-wait)."
+        elif worker.started and not worker.lost_because and worker.silent_seconds > timeout:
+            worker.lost_because = f"It sent nothing within {timeout:g} s (--timeout-wait)."
 
-    def _count_loss(self, place: int, link: WorkerHandle) -> None:
-        """Warn of a lost worker, or raise if another in its place is pointless or forbidden."""
-        self._losses[place] += 1
-        self._false_starts[place] = 0 if link.has_played else self._false_starts[place] + 1
+    def _count_loss(self, slot: int, worker: WorkerHandle) -> None:
+        """Warn of a lost worker, or raise if another in its slot is pointless or forbidden."""
+        self._losses[slot] += 1
+        self._failed_starts[slot] = 0 if worker.has_played else self._failed_starts[slot] + 1
         limit = self._env.max_lifetime_restarts
-        if self._false_starts[place] == FALSE_STARTS:
+        if self._failed_starts[slot] == MAX_FAILED_STARTS:
             raise GameError(
-                f"{link} was lost before it could play, as were the {FALSE_STARTS - 1} that it "
-                f"replaced.\n{link.loss}"
+                f"{worker} was lost before it could play, as were the {MAX_FAILED_STARTS - 1} "
+                f"that it replaced.\n{worker.lost_because}"
             )
-        if 0 <= limit < self._losses[place]:
+        if 0 <= limit < self._losses[slot]:
             raise GameError(
-                f"{link} was lost, and --max-lifetime-restarts is {limit}.\n{link.loss}"
+                f"{worker} was lost, and --max-lifetime-restarts is {limit}.\n{worker.lost_because}"
             )
-        logger.warning("%s was lost. Another will start as soon as there is room.", link)
-        logger.debug("%s", link.loss)
+        logger.warning("%s was lost. Another will start as soon as CPUs are free.", worker)
+        logger.debug("%s", worker.lost_because)
 
 
-def _parcel(game: str, home: str) -> BuildArchive | None:
-    """Start packing the build on the learner's node, if it is there and can travel."""
+def _start_packing(game: str, learner_node: str) -> BuildArchive | None:
+    """Start packing the build on the learner's node, if it is there and can be sent."""
     with contextlib.suppress(GameError):  # a worker that lacks it too will say so
-        if can_travel(executable := find_executable(game)):
-            here = NodeAffinitySchedulingStrategy(home, soft=False)
+        if can_send(executable := find_executable(game)):
+            here = NodeAffinitySchedulingStrategy(learner_node, soft=False)
             task = ray.remote(num_cpus=0, num_returns=2, scheduling_strategy=here)(pack_build)
             return BuildArchive(*task.remote(executable))
     return None

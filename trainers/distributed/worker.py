@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
@@ -18,125 +19,172 @@ from ray.exceptions import RayTaskError
 
 from trainers.distributed.builds import unpack_build
 from trainers.distributed.messages import PolicyRef, WorkerCommands, WorkerConfig, WorkerResult
-from trainers.distributed.numbering import first_player, own_settings, renumber
 from trainers.envs.launch import open_environment
 from trainers.errors import BrainyardError
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.policy import PackedPolicy, Policy
+from trainers.rollout.trajectory import CollectResult, EpisodeKey
+from trainers.settings.run import RunSettings
 
 ROUND_SECONDS = 0.1  # the longest that a worker plays before it reports
 LOG_BYTES = 2**20  # of the end of each player's log, which are sent to the learner
+SEEDS_PER_WORKER = 100_000  # for its players and their restarts
+IDS_PER_WORKER = 2**48  # of episodes, and of groups
 
 
 class Worker:
-    """Every call gives a pickled `WorkerResult`, which carries this process's log messages too.
+    """Every call returns a pickled `WorkerResult`, which carries this process's log messages too.
 
     Ray's own serialization would leave each small array as a read-only view of its object store.
     """
 
     _collector: LocalCollector
 
-    def __init__(self, assignment: WorkerConfig) -> None:
-        self._assignment = assignment
-        self._report = WorkerResult(f"{socket.gethostname()} ({ray.util.get_node_ip_address()})")
-        self._batches: dict[str, int] = {}
+    def __init__(self, config: WorkerConfig) -> None:
+        self._config = config
+        self._result = WorkerResult(f"{socket.gethostname()} ({ray.util.get_node_ip_address()})")
+        self._round_steps: dict[str, int] = {}
         self._game = contextlib.ExitStack()
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None  # for logs, away from home
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None  # for logs, on other nodes
         self._logged = BufferingHandler(capacity=sys.maxsize)
         logger = logging.getLogger("trainers")
         logger.setLevel(logging.INFO)
         logger.addHandler(self._logged)
 
-    def greet(self) -> bytes:
-        """Tell where Ray has put this worker."""
-        return self._answer(lambda: None)
+    def locate(self) -> bytes:
+        """Return the node on which Ray has put this worker."""
+        return self._call(lambda: None)
 
     def start(self) -> bytes:
         """Get the build if this node needs it, and launch the game."""
-        return self._answer(self._start)
+        return self._call(self._start)
 
-    def play(self, orders: WorkerCommands) -> bytes:
-        """Carry out the orders, then play for one round."""
-        return self._answer(lambda: self._play(orders))
+    def play(self, commands: WorkerCommands) -> bytes:
+        """Apply the commands, then play for one round."""
+        return self._call(lambda: self._play(commands))
 
     def finish(self) -> bytes:
-        """End the players, and hand over their logs."""
-        answer = self._answer(self._game.close, with_logs=True)
+        """End the players, and return their logs."""
+        result = self._call(self._game.close, with_logs=True)
         if self._scratch:
             self._scratch.cleanup()
-        return answer
+        return result
 
-    def _answer(self, work: Callable[[], None], *, with_logs: bool = False) -> bytes:
-        report = self._report
+    def _call(self, work: Callable[[], None], *, with_logs: bool = False) -> bytes:
+        result = self._result
         try:
             work()
         except BrainyardError as error:
-            report.failure = error.cause if isinstance(error, RayTaskError) else error
-        report.messages = [(each.levelno, each.getMessage()) for each in self._logged.buffer]
+            result.failure = error.cause if isinstance(error, RayTaskError) else error
+        result.messages = [(each.levelno, each.getMessage()) for each in self._logged.buffer]
         self._logged.flush()
-        troubled = any(level >= logging.WARNING for level, _ in report.messages)
-        if self._scratch and (with_logs or troubled or report.failure):
-            report.logs = {log.name: _ending(log) for log in Path(self._scratch.name).glob("*.log")}
-        self._report = WorkerResult(report.node)
-        return pickle.dumps(report, pickle.HIGHEST_PROTOCOL)
+        warned = any(level >= logging.WARNING for level, _ in result.messages)
+        if self._scratch and (with_logs or warned or result.failure):
+            result.logs = {log.name: _tail(log) for log in Path(self._scratch.name).glob("*.log")}
+        self._result = WorkerResult(result.node)
+        return pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
 
     def _start(self) -> None:
-        number, settings, home, log_dir, parcel = self._assignment
+        number, settings, learner_node, log_dir, build = self._config
         game = settings.env_settings.env_path
-        if ray.get_runtime_context().get_node_id() != home:
+        if ray.get_runtime_context().get_node_id() != learner_node:
             self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
             log_dir = Path(self._scratch.name)
-            if parcel:
+            if build:
                 cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-                label, cache = ray.get(parcel.label), cache / "brainyard" / "builds"
-                game = str(unpack_build(label, lambda: ray.get(parcel.archive), cache))
+                label, cache = ray.get(build.label), cache / "brainyard" / "builds"
+                game = str(unpack_build(label, lambda: ray.get(build.archive), cache))
         environment = open_environment(
-            own_settings(settings, number, game),
+            worker_settings(settings, number, game),
             log_dir=log_dir,
             first_player=first_player(settings, number),
         )
         self._game.callback(environment.close)
         self._collector = LocalCollector(environment)
 
-    def _play(self, orders: WorkerCommands) -> None:
-        collector, report = self._collector, self._report
-        self._obey(orders)
+    def _play(self, commands: WorkerCommands) -> None:
+        collector, result = self._collector, self._result
+        self._apply(commands)
         deadline, steps = time.monotonic() + ROUND_SECONDS, Counter[str]()
         while time.monotonic() < deadline:
             collected = collector.collect()
-            report.collected.extend(collected)
+            result.collected.extend(collected)
             for trajectory in collected.trajectories:
                 steps[trajectory.origin.behavior.name] += trajectory.steps
-            if collected.new_behaviors or any(steps[name] >= self._batches[name] for name in steps):
+            if collected.new_behaviors or any(
+                steps[name] >= self._round_steps[name] for name in steps
+            ):
                 break
-        report.collected = renumber(
-            report.collected, self._assignment.settings, self._assignment.number
-        )
-        report.seconds, report.bad_entries = collector.seconds, collector.bad_entries
-        report.package_version = collector.package_version
+        result.collected = renumber(result.collected, self._config.settings, self._config.number)
+        result.seconds, result.bad_entries = collector.seconds, collector.bad_entries
+        result.package_version = collector.package_version
 
-    def _obey(self, orders: WorkerCommands) -> None:
+    def _apply(self, commands: WorkerCommands) -> None:
         collector = self._collector
-        for behavior, role in orders.roles.items():
+        for behavior, config in commands.roles.items():
             collector.add_behavior(
-                behavior, role.spec, self._policy(role.policy), role.trajectory_spec
+                behavior, config.spec, self._policy(config.policy), config.trajectory_spec
             )
-            self._batches[behavior] = role.batch
-        for (behavior, team), policy in orders.policies.items():
+            self._round_steps[behavior] = config.round_steps
+        for (behavior, team), policy in commands.policies.items():
             collector.set_policy(behavior, self._policy(policy), team)
-        for behavior in orders.done:
+        for behavior in commands.done:
             collector.stop_storing(behavior)
-        if orders.stage is not None:
-            collector.set_parameters(orders.parameters, orders.stage)
-        if orders.reset:
+        if commands.stage is not None:
+            collector.set_parameters(commands.parameters, commands.stage)
+        if commands.reset:
             collector.reset()
 
     def _policy(self, reference: PolicyRef) -> Policy:
         packed: PackedPolicy = ray.get(reference)
-        return packed.unpack(self._assignment.number)
+        return packed.unpack(self._config.number)
 
 
-def _ending(log: Path) -> bytes:
+def first_player(settings: RunSettings, worker: int) -> int:
+    """Return the number that a worker's first player has in the whole run."""
+    return worker * settings.env_settings.num_envs
+
+
+def worker_settings(settings: RunSettings, worker: int, game: str | None) -> RunSettings:
+    """Return a worker's settings, with seeds and ports that no other worker has."""
+    env = settings.env_settings
+    return settings.changed(
+        "env_settings",
+        env_path=game,
+        seed=(env.seed + worker * SEEDS_PER_WORKER) % 2**31,
+        base_port=env.base_port + first_player(settings, worker),
+    )
+
+
+def renumber(collected: CollectResult, settings: RunSettings, worker: int) -> CollectResult:
+    """Turn a worker's own numbers, which all count from 0, into the run's."""
+    players, ids = first_player(settings, worker), worker * IDS_PER_WORKER
+
+    def agent(own: tuple[int, int]) -> tuple[int, int]:
+        return own[0] + players, own[1]
+
+    def key(own: EpisodeKey) -> EpisodeKey:
+        return own._replace(agent=agent(own.agent), episode=own.episode + ids)
+
+    def group(own: int) -> int:
+        return own and own + ids
+
+    return replace(
+        collected,
+        trajectories=[
+            each._replace(origin=each.origin._replace(episode=each.origin.episode + ids))
+            for each in collected.trajectories
+        ],
+        begun={key(own): group(number) for own, number in collected.begun.items()},
+        finished={
+            key(own): episode._replace(agent=agent(episode.agent), group=group(episode.group))
+            for own, episode in collected.finished.items()
+        },
+        abandoned=[key(own) for own in collected.abandoned],
+    )
+
+
+def _tail(log: Path) -> bytes:
     with log.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - LOG_BYTES, 0))
         return file.read(LOG_BYTES)
