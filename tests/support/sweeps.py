@@ -1,21 +1,20 @@
 """Sweep records made by hand."""
 
-from trainers.experiments.sweeps.base_config import BaseConfig
-from trainers.experiments.sweeps.record import Result, Setup, Trial
+from trainers.experiments.sweeps.record import BaseConfig, Result, Setup, Trial
 from trainers.experiments.sweeps.space import SearchSpace
 from trainers.settings.shipped import shipped_path
 
 RATE = "behaviors.*.hyperparameters.learning_rate"
 
 
-def make_setup(space, search="grid", *, scene="balance", sets=None, whole=(), seed=1, **plan):
+def make_setup(space, search="grid", *, scene="balance", sets=None, integers=(), seed=1, **plan):
     sets = {"env_settings.env_path": scene} | (sets or {})
-    recipe = BaseConfig(
+    base_config = BaseConfig(
         config=str(shipped_path(f"config/{scene}.yaml")),
         overrides=[(tuple(key.split(".")), value) for key, value in sets.items()],
     )
     plan = SearchSpace(space=space, search=search, **plan)
-    return Setup(plan=plan, recipe=recipe, seed=seed, whole=list(whole))
+    return Setup(plan=plan, base_config=base_config, seed=seed, integer_keys=list(integers))
 
 
 def results(*rewards, lessons=0):

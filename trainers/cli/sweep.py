@@ -17,17 +17,17 @@ from trainers.envs.launch import is_unity
 from trainers.envs.unity.process import find_executable
 from trainers.errors import BrainyardError, SettingsError
 from trainers.errors.advice import command_line, program
-from trainers.experiments.sweeps.base_config import BaseConfig
-from trainers.experiments.sweeps.check import check_plan
+from trainers.experiments.sweeps.check import check_search_space
 from trainers.experiments.sweeps.folder import LOGS, SweepFolder
-from trainers.experiments.sweeps.nodes import allot, check_nodes, live_nodes
-from trainers.experiments.sweeps.ranking import standings
-from trainers.experiments.sweeps.record import Setup, SweepRecord
-from trainers.experiments.sweeps.space import MAX_TRIALS, read_plan
-from trainers.experiments.sweeps.wording import table_rows, word_verdict
+from trainers.experiments.sweeps.formatting import format_best, table_rows
+from trainers.experiments.sweeps.nodes import check_nodes, live_nodes, share_resources
+from trainers.experiments.sweeps.ranking import rank_trials
+from trainers.experiments.sweeps.record import BaseConfig, Setup, SweepRecord
+from trainers.experiments.sweeps.space import MAX_TRIALS, read_search_space
 from trainers.runs.console.stream import open_console, printable
 from trainers.runs.names import file_name, unused_id_option
 from trainers.runs.stop import StopRequest, stop_on_signals
+from trainers.runs.storage import locked
 from trainers.settings.compare import differences
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import section
@@ -38,7 +38,7 @@ from trainers.training.restore import initial_run
 logger = logging.getLogger(__name__)
 
 USAGE = f"""\
-Try many settings on several seeds each, retrain the leaders on fresh seeds, and write the best
+Try many settings on several seeds each, retrain the best few on fresh seeds, and write the best
 config. The target is a game, or a config that names one. A search space looks like this:
 
   search: optuna
@@ -65,7 +65,7 @@ The settings that every trial starts from:
   --sampler=<file>            A file of parameter samplers.
   --lesson=<n>                The lesson to start in, counted from 0.
   --set=<key=value>           Change any setting, such as "behaviors.*.max_steps=1e6".
-  --model=<behavior=file>     Have that brain play from an .onnx file and not learn.
+  --model=<behavior=file>     Have that behavior play from an .onnx file and not learn.
   --initialize-from=<id>      Start from another run's weights.
   --torch-device=<device>     Where updates run. With cuda, trials share the GPUs.
 
@@ -97,7 +97,7 @@ def run(arguments: Arguments) -> None:
 
     folder = SweepFolder(results / file_name(arguments["--run-id"] or _NAME))
     resume = _resume_command(arguments, folder.path)
-    with folder.held():
+    with locked(folder.path, "sweep"):
         if setup and not arguments["--resume"]:
             record = folder.create(setup, force=arguments["--force"])
         else:
@@ -105,7 +105,7 @@ def run(arguments: Arguments) -> None:
             if setup:
                 _refuse_changes(setup, record.setup, folder.path, resume)
         if _search(record, folder, address, parallel):
-            _conclude(record, folder, resume)
+            _print_ranking(record, folder, resume)
         else:
             logger.info("The sweep is saved. To continue it:")
             logger.info("  %s", resume)
@@ -123,25 +123,27 @@ def _read_setup(arguments: Arguments) -> tuple[Setup, Path]:
         raise UsageError("A sweep resumes on its own settings. Give only --resume and --run-id.")
     if space is None:
         raise UsageError("Name the search space with --space. `sweep --help` shows one.")
-    plan = read_plan(space)
+    plan = read_search_space(space)
     described = {option: value for option, value in arguments.items() if option not in _LAUNCH}
-    recipe, settings = _read_recipe(Arguments(described | {"--train": True}, arguments.words))
-    fit = check_plan(plan, recipe, str(space))
+    base_config, settings = _read_base_config(
+        Arguments(described | {"--train": True}, arguments.words)
+    )
+    checked = check_search_space(plan, base_config, str(space))
     if plan.rival:
         plan = plan.model_copy(update={"rival": str(_checked_model(typed_path(plan.rival)))})
     seed = settings.env_settings.seed
     setup = Setup(
         plan=plan,
-        recipe=recipe,
+        base_config=base_config,
         seed=secrets.randbelow(10_000) if seed == -1 else seed,
-        whole=fit.whole,
-        unchanged=fit.unchanged,
+        integer_keys=checked.integer_keys,
+        unchanged=checked.unchanged,
         command=[*program(), *arguments.words],
     )
     return setup, typed_path(settings.checkpoint_settings.results_dir)
 
 
-def _read_recipe(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
+def _read_base_config(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
     settings, (config, *others) = resolve(arguments)
     if settings.env_settings.env_path is None:
         raise UsageError("Name a game to sweep on. The Editor cannot be started for each run.")
@@ -160,17 +162,17 @@ def _read_recipe(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
         inference=False,
         initialize_from=origin and origin.absolute().as_posix(),
     )
-    recipe = BaseConfig(
+    base_config = BaseConfig(
         config=str(config),
         curriculum=str(curriculum) if curriculum else None,
         sampler=str(sampler) if sampler else None,
         overrides=[*flags.typed_overrides(arguments, game_and_config(arguments)[0]), *start],
     )
-    return recipe, settings
+    return base_config, settings
 
 
 def _checked_model(path: Path) -> Path:
-    """Open a model, so that a bad file shows at once, and give its path."""
+    """Open a model, so that a bad file is reported at once, and return its path."""
     from trainers.rollout.model_policy import ModelPolicy  # which --help need not wait for
 
     return ModelPolicy(path).path
@@ -193,7 +195,7 @@ def _require_extra() -> None:
 
 def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> None:
     """Let the first command line be repeated with `--resume`, as long as it means the same."""
-    settings = stored.recipe.settings(folder, {}), typed.recipe.settings(Path(), {})
+    settings = stored.base_config.settings(folder, {}), typed.base_config.settings(Path(), {})
     changed = [key for key in differences(*settings) if key != "checkpoint_settings.results_dir"]
     now, then = (
         dict(plan) | {"rival": plan.rival and (root / plan.rival).read_bytes()}
@@ -211,35 +213,37 @@ def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> N
 def _search(
     record: SweepRecord, folder: SweepFolder, address: str | None, parallel: int | None
 ) -> bool:
-    """Train what is left to train, and tell whether that is all done."""
+    """Train what is left to train, and return whether that is all done."""
     from trainers.experiments.sweeps.queue import TrialQueue
 
-    agenda, stop = TrialQueue(record, folder.save), StopRequest()
-    if agenda.upcoming() is None:
+    queue, stop = TrialQueue(record, folder.save), StopRequest()
+    if queue.upcoming() is None:
         return True
-    settings = record.setup.recipe.settings(folder.path, {})
+    settings = record.setup.base_config.settings(folder.path, {})
     address, build = address or settings.env_settings.ray_address, _build(settings)
     cores = 1 + (settings.env_settings.num_envs if build else 0)
     gpu = (settings.torch_settings.device or "").lower().startswith(("cuda", "gpu"))
     with ray_session(address):
-        from trainers.experiments.sweeps.tuning import run_agenda
+        from trainers.experiments.sweeps.tuning import run_trials
 
         if address not in (None, LOCAL):
             check_nodes(folder.path.absolute(), build)
-        allotment = allot([node["Resources"] for node in live_nodes()], cores, parallel, gpu=gpu)
+        resources = share_resources(
+            [node["Resources"] for node in live_nodes()], cores, parallel, gpu=gpu
+        )
         logger.info(
             "Sweeping in %s with seed %d, %d at a time.",
             folder.path,
             record.setup.seed,
-            allotment.parallel,
+            resources.parallel,
         )
         with stop_on_signals(stop):
-            run_agenda(agenda, folder.path, allotment, stop)
-    return not agenda.running and agenda.upcoming() is None
+            run_trials(queue, folder.path, resources, stop)
+    return not queue.running and queue.upcoming() is None
 
 
-def _conclude(record: SweepRecord, folder: SweepFolder, resume: str) -> None:
-    ranking = standings(record)
+def _print_ranking(record: SweepRecord, folder: SweepFolder, resume: str) -> None:
+    ranking = rank_trials(record)
     headings, *rows = table_rows(ranking, record.setup.plan)
     table = Table(*map(printable, headings), box=None, pad_edge=False)
     for row in rows:
@@ -252,11 +256,11 @@ def _conclude(record: SweepRecord, folder: SweepFolder, resume: str) -> None:
             console.print(printable(f"{trial.label} failed: {trial.error.splitlines()[0]}"))
     if not ranking[0].confirmed:
         raise BrainyardError(
-            f"No trial came through, so there is no best config. See {folder.path / LOGS}. "
-            f"Once the cause is put right, this tries the failed ones again:\n  {resume}"
+            f"No trial finished, so there is no best config. See {folder.path / LOGS}. "
+            f"Once the cause is fixed, this tries the failed ones again:\n  {resume}"
         )
     best = folder.write_best(record.setup, ranking[0].trial)
-    console.print(f"\n{printable(word_verdict(ranking))}")
+    console.print(f"\n{printable(format_best(ranking))}")
     console.print(printable(f"Train with it:     {command_line([str(best)])}"))
     console.print(printable(f"Compare the runs:  {command_line(['report', str(folder.path)])}"))
 

@@ -34,7 +34,7 @@ def test_an_estimate_shows_no_digits_finer_than_its_margin():
     assert Estimate(0.5, None).words() == ["0.500"]
 
 
-def test_smoothing_calms_noise_and_does_not_shift_a_trend():
+def test_smoothing_reduces_noise_and_does_not_shift_a_trend():
     x = np.arange(1.0, 601)
     line = smoothed(x, x + np.resize([50, -50], 600), np.ones(600))
     np.testing.assert_allclose(line.y, line.x, atol=6)
@@ -71,5 +71,5 @@ def test_a_flat_line_gets_an_axis(height):
     assert len({tick.label for tick in axis.ticks}) >= 2
 
 
-def test_time_is_told_in_a_fitting_unit():
+def test_time_is_labeled_in_a_suitable_unit():
     assert [tick.label for tick in time_axis(4 * 3600).ticks] == ["0 h", "1 h", "2 h", "3 h", "4 h"]

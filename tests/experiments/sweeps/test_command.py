@@ -9,8 +9,8 @@ import pytest
 from tests.support.sweeps import RATE, make_trial, results
 from trainers.cli import sweep
 from trainers.distributed.cluster import ClusterError
-from trainers.experiments.sweeps.folder import SweepFolder
-from trainers.experiments.sweeps.record import read_record, write_record
+from trainers.experiments.sweeps.record import Setup, read_record, write_record
+from trainers.runs.storage import locked
 from trainers.settings.load import load_settings
 from trainers.settings.shipped import shipped_path
 
@@ -83,8 +83,8 @@ def test_the_best_config_stands_alone_whatever_became_of_the_files(brainyard, fi
     assert "The best is trial-01: learning_rate=0.1." in outcome.out
     assert "3 lessons, 2.000" in outcome.out.splitlines()[1]
     best = load_settings(FOLDER / "best.yaml")
-    brain = best.behaviors["BigWallJump"]
-    assert (brain.ppo.learning_rate, brain.max_steps) == (0.1, 99)
+    behavior = best.behaviors["BigWallJump"]
+    assert (behavior.ppo.learning_rate, behavior.max_steps) == (0.1, 99)
     assert (best.env_settings.env_path, best.env_settings.seed) == ("wall-jump", -1)
     assert len(best.environment_parameters["big_wall_height"].curriculum) == 8
     start = best.checkpoint_settings
@@ -96,6 +96,12 @@ def test_the_first_command_resumes_only_while_it_means_the_same(brainyard, finis
     assert "another env_settings.num_envs" in brainyard(f"{START} --resume --num-envs 2").err
     Path("space.yaml").write_text(f"finalists: 1\nfinal_seeds: 1\nspace:\n  {RATE}: [0.5]")
     assert "another space" in brainyard(f"{START} --resume").err
+
+
+def test_the_stored_field_names_are_those_of_format_1(finished):
+    stored = json.loads((FOLDER / "sweep.json").read_text())["setup"]
+    assert list(stored) == ["plan", "recipe", "seed", "whole", "unchanged", "command"]
+    assert Setup.model_validate(stored | {"whole": [RATE]}).integer_keys == [RATE]
 
 
 def test_a_sweep_is_replaced_only_by_force_and_is_then_kept(brainyard, finished):
@@ -114,12 +120,12 @@ def test_a_sweep_that_never_began_is_in_nobodys_way(brainyard):
 def test_another_folder_is_left_alone_even_by_force(brainyard):
     FOLDER.mkdir(parents=True)
     (FOLDER / "run.json").touch()
-    assert "is no sweep" in brainyard(f"{START} --force").err
+    assert "is not a sweep" in brainyard(f"{START} --force").err
     assert [path.name for path in FOLDER.iterdir()] == ["run.json"]
 
 
 def test_a_live_sweep_is_not_disturbed(brainyard, finished):
-    with SweepFolder(FOLDER).held():
+    with locked(FOLDER, "sweep"):
         assert "Another sweep is using" in brainyard(f"{START} --force").err
     assert read_record(FOLDER) == finished
 
@@ -145,17 +151,17 @@ def test_a_sweep_in_which_all_failed_has_no_best(brainyard, finished, monkeypatc
 
 
 def test_results_of_earlier_launches_set_the_bar_for_early_stopping(finished):
-    from trainers.experiments.sweeps.ranking import merit
+    from trainers.experiments.sweeps.ranking import objective
     from trainers.experiments.sweeps.tuning import successive_halving
 
-    class Newcomer:
+    class NewTrial:
         trial_id = "new"
 
     def decide(reward):
         scheduler = successive_halving(finished)
-        scheduler.on_trial_add(None, Newcomer)
-        result = {"percent": 25, "merit": merit(results(reward))}
-        return scheduler.on_trial_result(None, Newcomer, result)
+        scheduler.on_trial_add(None, NewTrial)
+        result = {"percent": 25, "objective": objective(results(reward))}
+        return scheduler.on_trial_result(None, NewTrial, result)
 
     finished.trials = [make_trial(n, n, percent=25) for n in (1, 5, 9)]
     assert (decide(4), decide(6)) == ("STOP", "CONTINUE")

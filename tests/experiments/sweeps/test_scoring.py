@@ -11,8 +11,15 @@ from trainers.evaluation.match import win_rate
 from trainers.experiments.report.curves import run_curves
 from trainers.experiments.report.listing import overview
 from trainers.experiments.sweeps.record import Result, Trial
-from trainers.experiments.sweeps.score import NoScoreError, late_reward, mean_reward
-from trainers.experiments.sweeps.stages import MATCHES, PAUSED, Job, train_stages
+from trainers.experiments.sweeps.stages import (
+    MATCHES,
+    PAUSED,
+    Job,
+    NoScoreError,
+    mean_reward,
+    recent_reward,
+    train_stages,
+)
 from trainers.rollout.entries import select
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
 from trainers.runs.run import Run
@@ -35,14 +42,14 @@ def rising_curve(folder, *more):
 
 def test_the_window_is_a_tenth_of_the_whole_training(tmp_path):
     curve = rising_curve(tmp_path)
-    assert late_reward(curve, 100) == curve.final == 19.5
-    assert late_reward(curve, 25) == 16.5  # 80 of 800 steps
+    assert recent_reward(curve, 100) == curve.final == 19.5
+    assert recent_reward(curve, 25) == 16.5  # 80 of 800 steps
 
 
 @pytest.mark.parametrize(("step", "expected"), [(50, 16.5), (170, 19), (200, 20)])
 def test_an_earlier_lesson_is_left_out(tmp_path, step, expected):
     lesson = LessonRow(**AT, step=step, parameter="wall", lesson=1, explanation="")
-    assert late_reward(rising_curve(tmp_path, lesson), 25) == expected
+    assert recent_reward(rising_curve(tmp_path, lesson), 25) == expected
 
 
 class Shared(Quiz):
@@ -70,16 +77,16 @@ def test_an_off_policy_trial_keeps_its_replay_buffer_over_pauses(tmp_path):
         assert settings.behaviors["Balance"].hyperparameters.save_replay_buffer is pauses
 
 
-def test_two_brains_pause_together_and_are_scored_with_their_lessons(tmp_path):
+def test_two_behaviors_pause_together_and_are_scored_with_their_lessons(tmp_path):
     sets = {"behaviors.*.max_steps": 6000, "behaviors.*.network_settings.hidden_units": 8}
     setup = make_setup({}, scene="wall-jump", sets=sets | {"checkpoint_settings.lesson": 2})
-    recipe = setup.recipe.model_copy(
+    base_config = setup.base_config.model_copy(
         update={"curriculum": str(shipped_path("curricula/wall-jump"))}
     )
     job = Job(
         folder=tmp_path,
         directory=tmp_path,
-        setup=setup.model_copy(update={"recipe": recipe}),
+        setup=setup.model_copy(update={"base_config": base_config}),
         trial=Trial(number=4, values={RATE: 0.0}, seeds=[2]),
     )
     percent, [result] = next(train_stages(job, StopRequest()))
@@ -87,7 +94,7 @@ def test_two_brains_pause_together_and_are_scored_with_their_lessons(tmp_path):
     run = Run(tmp_path / "trial-04-s2")
     launch = run.record.latest
     assert (percent, launch.reason, launch.seed) == (25, PAUSED, 10_001)
-    assert 1500 <= min(brain.step for brain in run.brains.values()) < 3000  # the next stage
+    assert 1500 <= min(behavior.step for behavior in run.brains.values()) < 3000  # the next stage
     assert result == Result(lessons=2 + 2, reward=mean_reward(run, 25, []))
     with pytest.raises(NoScoreError, match="'Absent' finished no episode"):
         mean_reward(run, 25, ["Absent"])
@@ -96,15 +103,15 @@ def test_two_brains_pause_together_and_are_scored_with_their_lessons(tmp_path):
     assert next(train_stages(job, StopRequest())) == (25, [result])
     assert len(run.record.launches) == 1
 
-    # Untrained, both brains score alike, so they are given later episodes that differ.
+    # Untrained, both behaviors score alike, so they are given later episodes that differ.
     late = {"step": 99_000, "seconds": 0, "episodes": 1, "std": 0, "percentiles": RANKS}
     for behavior, mean in (("SmallWallJump", 1), ("BigWallJump", 4)):
         MetricsWriter(run.path).write(RewardsRow(behavior=behavior, mean=mean, **late))
     assert (mean_reward(run, 25, []), mean_reward(run, 25, ["BigWallJump"])) == (2.5, 4)
 
 
-class Latecomer(Quiz):
-    """Has a second brain, with a quarter of the agents, which misses the first step."""
+class LateBehavior(Quiz):
+    """Has a second behavior, with a quarter of the agents, which misses the first step."""
 
     def __init__(self):
         super().__init__(echo().spec, echo().pose)
@@ -118,9 +125,11 @@ class Latecomer(Quiz):
         return step._replace(behaviors=[own, BehaviorStep(BehaviorId("Late"), self.spec, *few)])
 
 
-def test_a_later_stage_waits_for_a_brain_that_is_slow_to_return(tmp_path, monkeypatch):
+def test_a_later_stage_waits_for_a_behavior_that_is_slow_to_return(tmp_path, monkeypatch):
     train = api.train
-    monkeypatch.setattr(api, "train", lambda *a, **options: train(*a, env=Latecomer(), **options))
+    monkeypatch.setattr(
+        api, "train", lambda *a, **options: train(*a, env=LateBehavior(), **options)
+    )
     sets = {"behaviors.Quiz.max_steps": 1600, "behaviors.Late.max_steps": 800}
     setup = make_setup({}, sets=sets)
     trial = Trial(number=0, values={}, seeds=[1])

@@ -1,4 +1,4 @@
-"""Proposals, the agenda and the ranking, with made-up results in place of training."""
+"""Proposals, the queue and the ranking, with made-up results in place of training."""
 
 import math
 from statistics import median
@@ -6,13 +6,13 @@ from statistics import median
 import pytest
 
 from tests.support.sweeps import RATE, make_setup, make_trial, results
-from trainers.experiments.sweeps.nodes import allot, missing_here
+from trainers.experiments.sweeps.formatting import format_best, short_keys, table_rows
+from trainers.experiments.sweeps.nodes import missing_here, share_resources
 from trainers.experiments.sweeps.queue import LOST, TrialQueue
-from trainers.experiments.sweeps.ranking import merit, ranked, standings
+from trainers.experiments.sweeps.ranking import objective, rank_trials, ranked
 from trainers.experiments.sweeps.record import SweepRecord
 from trainers.experiments.sweeps.search import propose
 from trainers.experiments.sweeps.space import Range
-from trainers.experiments.sweeps.wording import short_keys, table_rows, word_verdict
 
 RATES = {RATE: Range(min=1e-6, max=1, log=True)}
 
@@ -33,7 +33,7 @@ def test_a_grid_starts_with_the_config_and_has_each_point_once():
 
 def test_random_draws_keep_to_their_ranges_and_repeat_with_the_seed():
     space = RATES | {"n": Range(min=1, max=4), "gamma": Range(min=0.999, max=0.9999)}
-    setup = make_setup(space, "random", whole=["n"], trials=40)
+    setup = make_setup(space, "random", integers=["n"], trials=40)
     _, *draws = search(setup)
     assert len(draws) == 40
     assert {repr(each["n"]) for each in draws} == {"1", "2", "3", "4"}
@@ -71,10 +71,10 @@ def test_optuna_takes_stopped_failed_and_running_trials():
 
 
 def test_a_later_lesson_beats_any_reward_and_seeds_count_together():
-    assert merit(results(-1e6, -1e6, lessons=1)) > merit(results(1e6, 1e6))
-    assert merit([*results(0, lessons=1), *results(0)]) > merit(results(99, 99))
-    assert merit(results(6, 6)) > merit(results(10, 1))
-    assert merit(results(5000.01)) > merit(results(5000))
+    assert objective(results(-1e6, -1e6, lessons=1)) > objective(results(1e6, 1e6))
+    assert objective([*results(0, lessons=1), *results(0)]) > objective(results(99, 99))
+    assert objective(results(6, 6)) > objective(results(10, 1))
+    assert objective(results(5000.01)) > objective(results(5000))
 
 
 def test_trials_rank_by_how_far_they_trained_and_failures_come_last():
@@ -89,74 +89,74 @@ def test_trials_rank_by_how_far_they_trained_and_failures_come_last():
 
 
 @pytest.fixture
-def agenda():
+def queue():
     setup = make_setup({RATE: [0.1, 0.2]}, seeds=2, finalists=2, final_seeds=2)
     return TrialQueue(SweepRecord(setup=setup), lambda record: None)
 
 
-def finish(agenda, rewards):
-    """Play out the agenda. `rewards` has each label's, or None if it fails."""
-    while trial := agenda.start():
+def finish(queue, rewards):
+    """Run the queue. `rewards` has each label's, or None if it fails."""
+    while trial := queue.start():
         if (own := rewards[trial.label]) is None:
-            agenda.failed(trial.label, "broken")
+            queue.failed(trial.label, "broken")
         else:
-            agenda.scored(trial.label, 100, results(*own), stopped=True)
-    return standings(agenda.record)
+            queue.scored(trial.label, 100, results(*own), stopped=True)
+    return rank_trials(queue.record)
 
 
 SEARCH = {"trial-00": [1, 1], "trial-01": [30, 28], "trial-02": [20, 22]}
 FINALS = {"trial-01-s3": [10], "trial-01-s4": [12], "trial-02-s3": [21], "trial-02-s4": [23]}
 
 
-def test_fresh_seeds_overturn_a_lucky_leader(agenda):
-    table = finish(agenda, SEARCH | FINALS)
-    assert table_rows(table, agenda.record.setup.plan) == [
+def test_fresh_seeds_overturn_a_lucky_finalist(queue):
+    table = finish(queue, SEARCH | FINALS)
+    assert table_rows(table, queue.record.setup.plan) == [
         ["Rank", "Trial", "Status", "Fresh reward", "Search reward", "learning_rate"],
         ["1", "trial-02", "finished", "22 ± 13", "21 ± 13", "0.2"],  # t(1) is 12.7
         ["2", "trial-01", "finished", "11 ± 13", "29 ± 13", "0.1"],
         ["3", "trial-00", "finished", "-", "1.000 ± 0.000", "unchanged"],
     ]
-    assert word_verdict(table).endswith("leads trial-01 by 11.0 ± 6.1.")  # 4.3 * sqrt(2)
+    assert format_best(table).endswith("leads trial-01 by 11.0 ± 6.1.")  # 4.3 * sqrt(2)
 
 
-def test_a_lead_within_the_noise_is_called_so(agenda):
-    table = finish(agenda, SEARCH | FINALS | {"trial-01-s4": [32]})
-    assert word_verdict(table).endswith("which could be chance.")
+def test_a_lead_within_the_noise_is_called_so(queue):
+    table = finish(queue, SEARCH | FINALS | {"trial-01-s4": [32]})
+    assert format_best(table).endswith("which could be chance.")
 
 
-def test_a_leader_that_fails_on_a_fresh_seed_cannot_win(agenda):
-    table = finish(agenda, SEARCH | FINALS | {"trial-02-s4": None})
+def test_a_finalist_that_fails_on_a_fresh_seed_cannot_win(queue):
+    table = finish(queue, SEARCH | FINALS | {"trial-02-s4": None})
     assert [(row.trial.number, row.confirmed) for row in table[:2]] == [(1, True), (2, False)]
 
 
-def test_finals_wait_for_the_last_trial(agenda):
-    labels = [agenda.start().label for _ in range(3)]
-    agenda.scored(labels[0], 100, results(1, 1), stopped=True)
-    agenda.scored(labels[1], 25, results(0, 0), stopped=True)
-    agenda.scored(labels[2], 25, results(2, 2), stopped=False)
-    assert agenda.start() is None
-    agenda.scored(labels[2], 100, results(3, 3), stopped=True)
-    assert [agenda.start().label for _ in range(3)] == ["trial-02-s3", "trial-02-s4", "trial-00-s3"]
+def test_finals_wait_for_the_last_trial(queue):
+    labels = [queue.start().label for _ in range(3)]
+    queue.scored(labels[0], 100, results(1, 1), stopped=True)
+    queue.scored(labels[1], 25, results(0, 0), stopped=True)
+    queue.scored(labels[2], 25, results(2, 2), stopped=False)
+    assert queue.start() is None
+    queue.scored(labels[2], 100, results(3, 3), stopped=True)
+    assert [queue.start().label for _ in range(3)] == ["trial-02-s3", "trial-02-s4", "trial-00-s3"]
 
 
-def test_a_resume_keeps_finished_trials_and_takes_up_the_others(agenda):
-    labels = [agenda.start().label for _ in range(3)]
-    agenda.scored(labels[0], 100, results(1, 1), stopped=True)
-    agenda.failed(labels[1], "the disk is full")
-    agenda.scored(labels[2], 25, results(2, 2), stopped=False)
+def test_a_resume_keeps_finished_trials_and_takes_up_the_others(queue):
+    labels = [queue.start().label for _ in range(3)]
+    queue.scored(labels[0], 100, results(1, 1), stopped=True)
+    queue.failed(labels[1], "the disk is full")
+    queue.scored(labels[2], 25, results(2, 2), stopped=False)
     again = TrialQueue(
-        SweepRecord.model_validate_json(agenda.record.model_dump_json()), lambda _: None
+        SweepRecord.model_validate_json(queue.record.model_dump_json()), lambda _: None
     )
     started = [(trial.label, trial.percent) for trial in iter(again.start, None)]
     assert started == [("trial-01", 0), ("trial-02", 25)]
 
 
-def test_a_trial_whose_process_is_lost_gets_one_more(agenda):
-    trial = agenda.start()
-    agenda.lost(trial.label)
-    assert agenda.start() is trial
-    agenda.lost(trial.label)
-    assert (trial.status, trial.error, agenda.start().number) == ("failed", LOST, 1)
+def test_a_trial_whose_process_is_lost_gets_one_more(queue):
+    trial = queue.start()
+    queue.lost(trial.label)
+    assert queue.start() is trial
+    queue.lost(trial.label)
+    assert (trial.status, trial.error, queue.start().number) == ("failed", LOST, 1)
 
 
 def test_keys_are_shortened_only_as_far_as_they_stay_distinct():
@@ -176,7 +176,7 @@ def test_keys_are_shortened_only_as_far_as_they_stay_distinct():
     ],
 )
 def test_trials_get_what_lets_them_all_fit(nodes, cores, parallel, expected):
-    assert allot(nodes, cores, parallel, gpu="GPU" in nodes[0]) == expected
+    assert share_resources(nodes, cores, parallel, gpu="GPU" in nodes[0]) == expected
 
 
 def test_a_node_says_what_it_lacks(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.sweeps import RATE, make_setup
 from trainers.errors import SettingsError
-from trainers.experiments.sweeps.check import check_plan
-from trainers.experiments.sweeps.space import Range, read_plan
+from trainers.experiments.sweeps.check import check_search_space
+from trainers.experiments.sweeps.space import Range, read_search_space
 
 BATCH = "behaviors.*.hyperparameters.batch_size"
 BUFFER = "behaviors.*.hyperparameters.buffer_size"
@@ -16,11 +16,11 @@ CLEAN = f"space:\n  {RATE}: [0.0001, 0.003]\n"
 
 def read(text, encoding="utf-8"):
     Path("space.yaml").write_bytes(text.encode(encoding))
-    return read_plan(Path("space.yaml"))
+    return read_search_space(Path("space.yaml"))
 
 
 def check(text, sets=None):
-    return check_plan(read(text), make_setup({}, sets=sets).recipe, "space.yaml")
+    return check_search_space(read(text), make_setup({}, sets=sets).base_config, "space.yaml")
 
 
 @pytest.mark.parametrize(
@@ -122,18 +122,18 @@ def test_every_value_of_a_vast_space_is_checked():
 
 def test_the_setting_decides_whether_a_range_is_whole():
     lambd = "behaviors.*.hyperparameters.lambd"
-    fit = check(f"space:\n  {lambd}: {{min: 0, max: 1}}\n  {BUFFER}: {{min: 1e3, max: 1e4}}")
-    assert fit.whole == [BUFFER]
+    checked = check(f"space:\n  {lambd}: {{min: 0, max: 1}}\n  {BUFFER}: {{min: 1e3, max: 1e4}}")
+    assert checked.integer_keys == [BUFFER]
 
 
 def test_the_point_of_a_grid_that_is_the_config_is_found():
-    fit = check(f"space:\n  {RATE}: [1e-4, 3e-4]\n  {BATCH}: [64, 128]")
-    assert fit.unchanged == {RATE: 3e-4, BATCH: 64}
+    checked = check(f"space:\n  {RATE}: [1e-4, 3e-4]\n  {BATCH}: [64, 128]")
+    assert checked.unchanged == {RATE: 3e-4, BATCH: 64}
 
 
 def test_values_act_as_set_does_on_settings_that_follow_others():
     values = {"behaviors.*.hyperparameters.learning_rate_schedule": "constant"}
-    settings = make_setup({}).recipe.settings(Path(), values)
+    settings = make_setup({}).base_config.settings(Path(), values)
     assert settings.behaviors["Balance"].ppo.beta_schedule == "constant"
 
 
@@ -144,7 +144,7 @@ def test_varying_the_game_draws_a_warning(caplog):
 
 def test_a_key_may_matter_only_beside_some_values_of_another():
     lines = "behaviors.*.even_checkpoints: [true, false]", "behaviors.*.checkpoint_interval: [7, 8]"
-    assert check("space:\n  " + "\n  ".join(lines)).whole == []
+    assert check("space:\n  " + "\n  ".join(lines)).integer_keys == []
 
 
 @pytest.mark.parametrize(("key", "warns"), [("max_steps", True), ("checkpoint_interval", False)])

@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """A point that is called out."""
+    """A highlighted point, such as a lesson change."""
 
     x: float
     y: float
@@ -47,17 +47,17 @@ class Axis:
     low: float
     high: float
     values: Sequence[float]
-    word: Callable[[float], str]
+    label: Callable[[float], str]
 
     def place(self, values: Array | float) -> Array:
-        """Map values to percent of the range. Those far outside it are held nearer."""
+        """Map values to percent of the range. Those far outside it are clipped."""
         percent = (np.asarray(values) - self.low) / (self.high - self.low) * 100
         return np.asarray(percent.clip(-1e4, 1e4).round(2))
 
     @property
     def ticks(self) -> list[Tick]:
-        """Place and word the round values."""
-        return [Tick(float(self.place(value)), self.word(value)) for value in self.values]
+        """The round values, placed and labeled."""
+        return [Tick(float(self.place(value)), self.label(value)) for value in self.values]
 
 
 def step_axis(end: float) -> Axis:
@@ -73,13 +73,15 @@ def time_axis(end: float) -> Axis:
 
 def reward_axis(lines: Sequence[Line]) -> Axis:
     """Span the lines, except for a brief spike so far out that it would flatten the rest."""
-    lasting = np.concatenate([_running_median(line.y) for line in lines])
-    heights, reach = np.concatenate([line.y for line in lines]), 2 * np.ptp(lasting)
+    smooth = np.concatenate([_running_median(line.y) for line in lines])
+    heights, reach = np.concatenate([line.y for line in lines]), 2 * np.ptp(smooth)
     if reach:
-        heights = heights[(heights >= lasting.min() - reach) & (heights <= lasting.max() + reach)]
+        heights = heights[(heights >= smooth.min() - reach) & (heights <= smooth.max() + reach)]
     low, high = heights.min(), heights.max()
-    room = 0.06 * (high - low) if not math.isclose(low, high, rel_tol=1e-4) else abs(high) / 10 or 1
-    return _axis(float(low - room), float(high + room), "{:,.6g}".format)
+    padding = (
+        0.06 * (high - low) if not math.isclose(low, high, rel_tol=1e-4) else abs(high) / 10 or 1
+    )
+    return _axis(float(low - padding), float(high + padding), "{:,.6g}".format)
 
 
 def _running_median(y: Array) -> Array:
@@ -89,12 +91,12 @@ def _running_median(y: Array) -> Array:
     return np.asarray(np.median(windows, axis=1))
 
 
-def _axis(low: float, high: float, word: Callable[[float], str], unit: float = 1) -> Axis:
+def _axis(low: float, high: float, label: Callable[[float], str], unit: float = 1) -> Axis:
     least = (high - low) / unit / _TICKS
     power = 10.0 ** math.floor(math.log10(least))
     gap = unit * next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
     multiples = range(math.ceil(low / gap), math.floor(high / gap) + 1)
-    return Axis(low, high, [multiple * gap for multiple in multiples], word)
+    return Axis(low, high, [multiple * gap for multiple in multiples], label)
 
 
 @dataclass
@@ -118,10 +120,10 @@ class Chart:
 
     def add_mark(self, line: Line, x: float, color: int, title: str) -> None:
         """Mark the point of a line at `x`."""
-        across, up = self.x.place(x), self.y.place(np.interp(x, *line))
-        place = np.clip([across, 100 - up], 0, 100).round(2).tolist()
+        left, bottom = self.x.place(x), self.y.place(np.interp(x, *line))
+        place = np.clip([left, 100 - bottom], 0, 100).round(2).tolist()
         self.marks.append(Mark(place[0], place[1], color, title))
 
     def _path(self, x: Array, y: Array) -> str:
         points = zip(self.x.place(x), 100 - self.y.place(y), strict=True)
-        return "M" + " ".join(f"{across:g},{down:.2f}" for across, down in points)
+        return "M" + " ".join(f"{left:g},{top:.2f}" for left, top in points)

@@ -22,7 +22,7 @@ SEED = "env_settings.seed"
 ENV_ARGS = "env_settings.env_args"
 SHORT_HASH = 10
 # These say where and how a run was launched, and have no bearing on what it learns.
-_INCIDENTAL = {
+_IGNORED_KEYS = {
     *(f"checkpoint_settings.{key}" for key in ("run_id", "results_dir", "resume", "force")),
     "checkpoint_settings.comment",
     "env_settings.base_port",
@@ -52,7 +52,7 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
     usual = {key: old for own in changed for one in own for key, (old, _) in one.items()}
     facts = [
         [
-            _origin(*launch) | usual | {key: new for key, (_, new) in changes.items()}
+            _versions(*launch) | usual | {key: new for key, (_, new) in changes.items()}
             for launch, changes in zip(own, own_changes, strict=True)
         ]
         for own, own_changes in zip(launches, changed, strict=True)
@@ -60,7 +60,7 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
     table = {
         key: [_history(launch[key] for launch in own) for own in facts]
         for key in facts[0][0]
-        if key not in _INCIDENTAL
+        if key not in _IGNORED_KEYS
     }
     if ENV_ARGS in table:
         row = masked_record({ENV_ARGS: table[ENV_ARGS]}, Secrets())[ENV_ARGS]
@@ -77,7 +77,7 @@ def group_runs(runs: Iterable[Run]) -> list[Group]:
         alike.setdefault(repr([row[index] for row in rows]), {})[name] = run
     stems = [_stem(list(members)) for members in alike.values()]
     return [
-        Group(stem if stem and stems.count(stem) == 1 else _roll_call(list(members)), members)
+        Group(stem if stem and stems.count(stem) == 1 else _first_and_count(list(members)), members)
         for stem, members in zip(stems, alike.values(), strict=True)
     ]
 
@@ -90,7 +90,7 @@ def name_runs(runs: Iterable[Run]) -> dict[str, Run]:
 
 
 def word_history(history: History) -> str:
-    """Word a value as a config would, with an arrow for each resume that changed it."""
+    """Format a value as a config would, with an arrow for each resume that changed it."""
     return " -> ".join(
         "none" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
         for value in history
@@ -109,7 +109,7 @@ def _history(values: Iterable[object]) -> History:
     return tuple(value for value, _ in itertools.groupby(values))
 
 
-def _origin(run: Run, launch: Launch) -> dict[str, object]:
+def _versions(run: Run, launch: Launch) -> dict[str, object]:
     commit, build = launch.git.commit, launch.game.build_sha256
     return {
         "commit": commit and commit[:SHORT_HASH],
@@ -136,12 +136,12 @@ def _uncommitted(run: Run, launch: Launch) -> str | None:
 
 
 def _stem(names: Sequence[str]) -> str:
-    """Give what names share before their seed: `wide` for `wide-seed1` and `wide-seed2`."""
+    """Return what names share before their seed: `wide` for `wide-seed1` and `wide-seed2`."""
     if len(names) == 1:
         return names[0]
     stems = {re.sub(r"([-_. ]+(s|seed))?[-_. ]*\d+$", "", name) for name in names}
     return stems.pop() if len(stems) == 1 else ""
 
 
-def _roll_call(names: Sequence[str]) -> str:
+def _first_and_count(names: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"

@@ -16,7 +16,7 @@ _FINAL_SHARE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One brain's rewards in one run. Each point covers the episodes since the one before."""
+    """One behavior's rewards in one run. Each point covers the episodes since the one before."""
 
     run: str
     group: str  # shared by runs that differ only in seed
@@ -31,18 +31,18 @@ class Curve:
 
     @property
     def final(self) -> float:
-        """Give the mean reward of the episodes in the last tenth of the steps."""
+        """The mean reward of the episodes in the last tenth of the steps."""
         late = self.steps > self.steps[-1] * (1 - _FINAL_SHARE)
         return float(np.average(self.reward[late], weights=self.episodes[late]))
 
     @property
     def overall(self) -> float:
-        """Give the curve's mean height over all its steps, which is higher for a fast learner."""
+        """The area under the curve per step, which is higher for a fast learner."""
         return float(np.average(self.reward, weights=np.diff(self.steps, prepend=0)))
 
 
 def load_curves(*runs: Run | str | Path) -> list[Curve]:
-    """Read a curve for each brain of each run, or run's folder, that has finished an episode."""
+    """Read a curve for each behavior of each run, or run's folder, that has finished an episode."""
     opened = [run if isinstance(run, Run) else load_run(run) for run in runs]
     return [curve for group in group_runs(opened) for curve in group_curves(group)]
 
@@ -56,8 +56,8 @@ def group_curves(group: Group) -> list[Curve]:
 
 def run_curves(run: Run, name: str, group: str) -> list[Curve]:
     """Read one run's curves, which needs nothing but its metrics file."""
-    brains = read_metrics(run.path).items()
-    curves = (_curve(name, group, behavior, metrics) for behavior, metrics in brains)
+    behaviors = read_metrics(run.path).items()
+    curves = (_curve(name, group, behavior, metrics) for behavior, metrics in behaviors)
     return [curve for curve in curves if curve.steps.size]
 
 

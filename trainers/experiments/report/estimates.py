@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
     margin: float | None
 
     def words(self) -> list[str]:
-        """Word the mean and any margin, leaving off the digits that the margin makes noise."""
+        """Format the mean and any margin, leaving off the digits that the margin makes noise."""
         if not self.margin or not 1e-4 < self.margin < 1e6:
             return [figure(value) for value in self if value is not None]
         decimals = max(0, 1 - math.floor(math.log10(self.margin)))
@@ -49,7 +49,7 @@ class Band(NamedTuple):
 
 
 def estimate(samples: Sequence[float]) -> Estimate:
-    """Give the mean, with Student's interval."""
+    """Return the mean, with Student's t interval."""
     count = len(samples)
     if count < 2:
         return Estimate(samples[0], None)
@@ -58,7 +58,7 @@ def estimate(samples: Sequence[float]) -> Estimate:
 
 
 def lead(first: Sequence[float], second: Sequence[float]) -> Estimate:
-    """Give the first mean less the second, with Welch's interval (its freedom rounded down)."""
+    """Return the difference of means, with Welch's t interval (degrees rounded down)."""
     gap = fmean(first) - fmean(second)
     if min(len(first), len(second)) < 2:
         return Estimate(gap, None)
@@ -116,5 +116,5 @@ def pooled_percentiles(curves: Sequence[Curve]) -> dict[int, Line]:
 
 
 def _bins(x: Array, count: int) -> Array:
-    """Number the equal spans that hold a point, from 0, and give each point's number."""
+    """Number the equal spans that hold a point, from 0, and return each point's number."""
     return np.unique(np.ceil(x / (x.max() or 1) * count), return_inverse=True)[1]

@@ -1,4 +1,4 @@
-"""A few facts about each run, gathered so that no one folder can spoil the list."""
+"""An overview of each run. A damaged folder does not stop the others from being listed."""
 
 from datetime import datetime
 from pathlib import Path
@@ -15,8 +15,8 @@ from trainers.runs.run_json import Status
 from trainers.settings.secrets import Secrets
 
 
-class BrainOverview(BaseModel):
-    """How far a brain has come."""
+class BehaviorOverview(BaseModel):
+    """A behavior's steps and final reward."""
 
     steps: int
     reward: float | None = None  # over the last tenth of its steps
@@ -33,7 +33,7 @@ class Overview(BaseModel):
     dirty: bool | None = None
     seed: int | None = None
     comment: str | None = None
-    brains: dict[str, BrainOverview] = Field(default_factory=dict)
+    brains: dict[str, BehaviorOverview] = Field(default_factory=dict)
     problem: str | None = None
 
 
@@ -72,12 +72,12 @@ def _read(run: Run, found: Overview) -> None:
     secrets = Secrets()
     for launch in record.launches:
         secrets.hide_arguments(read_settings(run, launch).env_settings.env_args or ())
-        for behavior, brain in launch.brains.items():
-            if brain.settings is not None:
-                found.brains[behavior] = BrainOverview(steps=brain.saved_step)
+        for behavior, own in launch.brains.items():
+            if own.settings is not None:
+                found.brains[behavior] = BehaviorOverview(steps=own.saved_step)
     found.comment = found.comment and secrets.hide_in(found.comment)
     for curve in run_curves(run, run.id, run.id):
-        saved = found.brains.get(curve.behavior, BrainOverview(steps=0))
+        saved = found.brains.get(curve.behavior, BehaviorOverview(steps=0))
         steps = max(saved.steps, int(curve.steps[-1]))
-        found.brains[curve.behavior] = BrainOverview(steps=steps, reward=curve.final)
+        found.brains[curve.behavior] = BehaviorOverview(steps=steps, reward=curve.final)
     found.status = run.status

@@ -19,7 +19,7 @@ from trainers.experiments.report.comparison import (
 )
 from trainers.experiments.report.curves import group_curves
 from trainers.experiments.report.listing import overview
-from trainers.experiments.report.section import BehaviorSection, Entry
+from trainers.experiments.report.section import BehaviorSection, GroupCurves
 from trainers.runs.console import wording
 from trainers.runs.console.stream import printable
 from trainers.runs.run import Run
@@ -28,7 +28,7 @@ _COLORS = 8  # in `page.css`
 
 
 def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
-    """Give the page for these runs, and the reason for each one that it leaves out."""
+    """Return the page for these runs, and the reason for each one that it leaves out."""
     overviews = {folder: overview(folder) for folder in folders}
     problems = [each.problem for each in overviews.values() if each.problem]
     groups = group_runs(Run(folder) for folder, each in overviews.items() if not each.problem)
@@ -36,12 +36,14 @@ def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
         raise ModelError(f"No run can be reported on: {'; '.join(problems)}")
 
     colors = {group.name: index % _COLORS for index, group in enumerate(groups)}
-    entries: dict[str, list[Entry]] = {}
+    entries: dict[str, list[GroupCurves]] = {}
     for group in groups:
         curves = group_curves(group)
         for behavior in sorted({curve.behavior for curve in curves}):
             own = [curve for curve in curves if curve.behavior == behavior]
-            entries.setdefault(behavior, []).append(Entry(group.name, colors[group.name], own))
+            entries.setdefault(behavior, []).append(
+                GroupCurves(group.name, colors[group.name], own)
+            )
     differences = compare_runs([next(iter(group.runs.values())) for group in groups])
     differences.pop(SEED, None)
     if ENV_ARGS in differences:

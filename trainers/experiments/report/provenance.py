@@ -27,7 +27,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a model says of itself, and the launches that fit."""
+    """A model's metadata, and the launches that match it."""
 
     run_id: str
     behavior: str
@@ -44,8 +44,8 @@ def trace_model(model: Path, results: Path) -> Provenance:
     """
     try:
         content = model.read_bytes()
-        labels = {each.key: each.value for each in onnx.load_from_string(content).metadata_props}
-        run_id, behavior, step = labels["run_id"], labels["behavior"], int(labels["step"])
+        metadata = {each.key: each.value for each in onnx.load_from_string(content).metadata_props}
+        run_id, behavior, step = metadata["run_id"], metadata["behavior"], int(metadata["step"])
     except OSError as error:
         raise ModelError(f"Cannot read {model}: {error.strerror}") from error
     except DecodeError as error:
@@ -53,7 +53,7 @@ def trace_model(model: Path, results: Path) -> Provenance:
     except (KeyError, ValueError) as error:
         raise ModelError(f"{model} names no run: Brainyard did not export it") from error
     trace = Provenance(
-        run_id, behavior, step, labels.get("commit"), labels.get("dirty") == "true", []
+        run_id, behavior, step, metadata.get("commit"), metadata.get("dirty") == "true", []
     )
     checksum = hashlib.sha256(content).hexdigest()
     folders = {path.resolve(): path for path in [*model.parents[:3], *run_folders(results)]}
@@ -73,13 +73,13 @@ def _sources(run: Run, trace: Provenance, checksum: str) -> list[Source]:
         if trace.behavior in launch.brains
     ]
     exact = any(
-        brain.model_sha256 == checksum
+        own.model_sha256 == checksum
         for stored in read_checkpoints(run.path)
-        for brain in stored.manifest.brains.values()
+        for own in stored.manifest.brains.values()
     )
     fits = record.run_id == trace.run_id and any(
-        launch.git.commit == trace.commit and brain.first_step <= trace.step <= brain.saved_step
-        for _, launch, brain in launches
+        launch.git.commit == trace.commit and own.first_step <= trace.step <= own.saved_step
+        for _, launch, own in launches
     )
     if not (exact or fits):
         return []

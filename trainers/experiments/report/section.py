@@ -1,4 +1,4 @@
-"""One brain's part of the report: its scores, what they show, and its charts."""
+"""One behavior's section of the report: its scores, comparisons and charts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,8 +28,8 @@ _SAME_LENGTH = 0.9  # runs count as equally long if the shortest has this share 
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One group's curves of one brain."""
+class GroupCurves:
+    """One group's curves of one behavior."""
 
     name: str
     color: int
@@ -37,64 +37,66 @@ class Entry:
 
     @property
     def final(self) -> Estimate:
-        """Estimate the reward at the end."""
+        """The mean final reward."""
         return estimate([curve.final for curve in self.curves])
 
     @property
     def overall(self) -> Estimate:
-        """Estimate the reward over the whole of training."""
+        """The mean reward over the whole of training."""
         return estimate([curve.overall for curve in self.curves])
 
     @property
     def steps(self) -> float:
-        """Give a run's mean length in steps."""
+        """A run's mean length in steps."""
         return fmean(curve.steps[-1] for curve in self.curves)
 
     @property
     def seconds(self) -> float:
-        """Give a run's mean length in seconds."""
+        """A run's mean length in seconds."""
         return fmean(curve.seconds[-1] for curve in self.curves)
 
 
 @dataclass(frozen=True)
 class BehaviorSection:
-    """Every group's curves of one brain."""
+    """Every group's curves of one behavior."""
 
     behavior: str
-    entries: Sequence[Entry]
+    entries: Sequence[GroupCurves]
 
     @property
     def curves(self) -> list[Curve]:
-        """List the curves of all the groups."""
+        """The curves of all the groups."""
         return [curve for entry in self.entries for curve in entry.curves]
 
-    def findings(self) -> list[str]:
+    def comparisons(self) -> list[str]:
         """Say which group leads the next best, and whether chance could explain it."""
         if len(self.entries) < 2:
             return []
         return [
-            self._finding("At the end", attrgetter("final")),
-            self._finding("Over all of training", attrgetter("overall")),
+            self._compare("At the end", attrgetter("final")),
+            self._compare("Over all of training", attrgetter("overall")),
         ]
 
-    def cautions(self) -> list[str]:
-        """Say what makes the scores unfair to compare."""
+    def warnings(self) -> list[str]:
+        """List the reasons why the scores may not be comparable."""
         lengths = [curve.steps[-1] for curve in self.curves]
         lessons = [{row.parameter: row.lesson for row in curve.lessons} for curve in self.curves]
-        cautions = []
+        warnings = []
         if min(lengths) < _SAME_LENGTH * max(lengths):
-            cautions.append(
+            warnings.append(
                 f"These runs are from {min(lengths):,} to {max(lengths):,} steps long, "
                 "and each is scored on its own length."
             )
         if any(reached != lessons[0] for reached in lessons):
-            cautions.append("These runs ended in different lessons, and an easy one may pay more.")
-        if any(_ELO in curve.scalars for curve in self.curves):
-            cautions.append(
-                "In self-play, reward and ELO are earned against a run's own past, so neither "
-                "ranks two runs. Play one against the other with evaluate --against."
+            warnings.append(
+                "These runs ended in different lessons, and an easier one may give more reward."
             )
-        return cautions
+        if any(_ELO in curve.scalars for curve in self.curves):
+            warnings.append(
+                "In self-play, reward and ELO are measured against a run's own snapshots, so "
+                "neither ranks two runs. Play one against the other with evaluate --against."
+            )
+        return warnings
 
     def reward_charts(self) -> list[Chart]:
         """Chart the mean reward against steps and against time, and any ELO against steps."""
@@ -113,22 +115,22 @@ class BehaviorSection:
             charts.append(self._draw(chart, ratings, attrgetter("step")))
         return charts
 
-    def spread_charts(self) -> list[Chart]:
+    def percentile_charts(self) -> list[Chart]:
         """Chart each group's percentiles of episode reward, on shared axes."""
-        spreads = [pooled_percentiles(entry.curves) for entry in self.entries]
+        percentiles = [pooled_percentiles(entry.curves) for entry in self.entries]
         x = step_axis(max(curve.steps[-1] for curve in self.curves))
-        y = reward_axis([line for spread in spreads for line in spread.values()])
+        y = reward_axis([line for lines in percentiles for line in lines.values()])
         charts = []
-        for entry, spread in zip(self.entries, spreads, strict=True):
+        for entry, lines in zip(self.entries, percentiles, strict=True):
             chart = Chart(entry.name, x, y)
             for low, high in ((5, 95), (25, 75)):
-                band = Band(spread[low].x, spread[low].y, spread[high].y)
+                band = Band(lines[low].x, lines[low].y, lines[high].y)
                 chart.add_band(band, entry.color, f"Percentiles {low} to {high}")
-            chart.add_line(spread[50], "mean", entry.color, "Median")
+            chart.add_line(lines[50], "mean", entry.color, "Median")
             charts.append(chart)
         return charts
 
-    def _finding(self, when: str, score: Callable[[Curve], float]) -> str:
+    def _compare(self, when: str, score: Callable[[Curve], float]) -> str:
         scores = {entry.name: list(map(score, entry.curves)) for entry in self.entries}
         best, second, *_ = sorted(scores, key=lambda name: -fmean(scores[name]))
         if figure(fmean(scores[best])) == figure(fmean(scores[second])):

@@ -1,4 +1,4 @@
-"""Trying a space against its config, so that no mistake waits for its trial to show."""
+"""Checking a search space against its config before any trial starts."""
 
 import itertools
 import logging
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
-from trainers.experiments.sweeps.base_config import BaseConfig
+from trainers.experiments.sweeps.record import BaseConfig
 from trainers.experiments.sweeps.space import MAX_TRIALS, Range, SearchSpace, Values, setting_path
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.compare import differences
@@ -22,22 +22,22 @@ from trainers.settings.validation import obstacles
 
 logger = logging.getLogger(__name__)
 
-_MOST_PROBLEMS = 8
+_MAX_PROBLEMS = 8
 
 
 class CheckedSpace(NamedTuple):
     """What the config says about a space."""
 
-    whole: list[str]  # the keys whose ranges are of whole numbers
+    integer_keys: list[str]  # the keys whose ranges are of integers
     unchanged: Values  # the values that leave the config as it is, or none if no list has them
 
 
-def check_plan(plan: SearchSpace, recipe: BaseConfig, source: str) -> CheckedSpace:
+def check_search_space(plan: SearchSpace, base_config: BaseConfig, source: str) -> CheckedSpace:
     """Resolve every combination of values and ends of ranges, or `MAX_TRIALS` if there are more.
 
     Raises a `SettingsError` that lists the problems as those of the file `source`.
     """
-    checker = _Checker(plan, recipe, source)
+    checker = _Checker(plan, base_config, source)
     checker.check_names()
     checker.check_scoring(checker.base)
     checker.raise_problems()
@@ -45,25 +45,25 @@ def check_plan(plan: SearchSpace, recipe: BaseConfig, source: str) -> CheckedSpa
     for values in _corners(plan):
         if checker.resolve(values) == checker.base:
             unchanged = values
-        if len(checker.report.errors) >= _MOST_PROBLEMS:
+        if len(checker.report.errors) >= _MAX_PROBLEMS:
             break
     checker.raise_problems()
     for key in plan.space:
         checker.check_effect(key)
     checker.raise_problems()
-    whole = [
+    integer_keys = [
         key
         for key, dimension in plan.space.items()
-        if isinstance(dimension, Range) and checker.is_whole(key, dimension)
+        if isinstance(dimension, Range) and checker.is_integer_range(key, dimension)
     ]
     checker.raise_problems()
-    return CheckedSpace(whole, unchanged)
+    return CheckedSpace(integer_keys, unchanged)
 
 
 class _Checker:
-    def __init__(self, plan: SearchSpace, recipe: BaseConfig, source: str) -> None:
-        self._plan, self._recipe, self._source = plan, recipe, source
-        self.base = recipe.settings(Path(), {})
+    def __init__(self, plan: SearchSpace, base_config: BaseConfig, source: str) -> None:
+        self._plan, self._base_config, self._source = plan, base_config, source
+        self.base = base_config.settings(Path(), {})
         self._known = set(_obstacles(self.base))  # perhaps of behaviors that this game lacks
         self.report = Diagnostics()
 
@@ -98,13 +98,13 @@ class _Checker:
             if behavior and behavior.self_play and not plan.rival:
                 self._error(
                     f"{name} trains by self-play, where reward and ELO do not compare between "
-                    "runs; name a model for all to play against, as in rival: old.onnx, or other "
-                    "brains to judge"
+                    "runs; name a model for all to play against, as in rival: old.onnx, or name "
+                    "other behaviors in judge"
                 )
 
     def resolve(self, values: Values) -> RunSettings | None:
         try:
-            settings = self._recipe.settings(Path(), values)
+            settings = self._base_config.settings(Path(), values)
         except SettingsError as error:
             first, *listed = str(error).split("\n  ")
             for line in listed or [first]:
@@ -133,10 +133,12 @@ class _Checker:
         elif others:
             self._error(f"{key}: changes nothing; it is ignored, or another setting overrides it")
 
-    def is_whole(self, key: str, span: Range) -> bool:
+    def is_integer_range(self, key: str, span: Range) -> bool:
         """Ask the setting's own type, since `{min: 0, max: 1}` does not say."""
         start = next(_corners(self._plan))
-        low, high = (self._recipe.settings(Path(), start | {key: end}) for end in _options(span))
+        low, high = (
+            self._base_config.settings(Path(), start | {key: end}) for end in _options(span)
+        )
         if not all(isinstance(new, int) for _, new in differences(low, high).values()):
             return False
         if span.min.is_integer() and span.max.is_integer():

@@ -1,15 +1,12 @@
 """A sweep's folder: its record, copies of its files, its runs and its best config."""
 
-import contextlib
 import logging
 import shutil
-from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from trainers.errors import OutputError
+from trainers.experiments.sweeps.formatting import format_values
 from trainers.experiments.sweeps.record import (
     FILE_NAME,
     Setup,
@@ -18,12 +15,11 @@ from trainers.experiments.sweeps.record import (
     read_record,
     write_record,
 )
-from trainers.experiments.sweeps.wording import word_values
 from trainers.runs.console.stream import printable
 from trainers.runs.durable import rename, write_atomically
 from trainers.runs.masking import masked_copy, masked_yaml, store_secrets
-from trainers.runs.names import unused_id_option
 from trainers.runs.run import list_runs
+from trainers.runs.storage import private_path, suggest_another_id
 from trainers.settings.secrets import Secrets
 
 logger = logging.getLogger(__name__)
@@ -31,7 +27,6 @@ logger = logging.getLogger(__name__)
 BEST = "best.yaml"
 LOGS = "logs"
 _SOURCES = "sources"
-_ANOTHER = "To use another folder"
 
 
 class SweepFolder:
@@ -39,24 +34,6 @@ class SweepFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._private = path.parent / ".brainyard"  # where runs keep their locks too
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other sweeps and trainers away for the length of a `with` block."""
-        lock = FileLock(self._private / f"{self.path.name}.lock")
-        try:
-            self._private.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout:
-            busy = f"Another sweep is using {self.path}. Stop it, or choose another --run-id."
-            raise OutputError(busy).suggest(_ANOTHER, unused_id_option(self.path)) from None
-        except OSError as error:
-            raise OutputError(f"Cannot use {self.path} for the sweep: {error}") from error
-        try:
-            yield
-        finally:
-            lock.release()
 
     def read(self) -> SweepRecord:
         """Read the record of a sweep that is to be resumed."""
@@ -68,12 +45,12 @@ class SweepFolder:
 
     def create(self, setup: Setup, *, force: bool) -> SweepRecord:
         """Start a sweep on copies of its files, so that editing the originals changes nothing."""
-        draft = self._private / f"{self.path.name}.new"
+        draft = private_path(self.path, "new")
         try:
             shutil.rmtree(draft, ignore_errors=True)
             record = SweepRecord(setup=_with_copies(setup, draft))
             write_record(draft, record)
-            self._make_way(force)
+            self._move_existing(force)
             rename(draft, self.path)
         except OSError as error:
             raise OutputError(f"Cannot use {self.path} for the sweep: {error}") from error
@@ -88,11 +65,11 @@ class SweepFolder:
         except OSError as error:
             logger.warning("Could not update %s: %s", self.path / FILE_NAME, error)
 
-    def write_best(self, setup: Setup, winner: Trial) -> Path:
-        """Write the winner's settings as a config that trains a run of its own."""
+    def write_best(self, setup: Setup, best: Trial) -> Path:
+        """Write the best trial's settings as a config that trains a run of its own."""
         run_id = {"checkpoint_settings.run_id": f"{self.path.name}-best"}
-        settings = setup.recipe.settings(self.path, winner.values | run_id)
-        heading = printable(f"# The best of its sweep, {winner.name}: {word_values(winner.values)}")
+        settings = setup.base_config.settings(self.path, best.values | run_id)
+        heading = printable(f"# The best of its sweep, {best.name}: {format_values(best.values)}")
         path = self.path / BEST
         secrets = Secrets.read(self.path)
         config = masked_yaml(settings, secrets)
@@ -103,14 +80,13 @@ class SweepFolder:
             raise OutputError(f"Cannot write {path}: {error.strerror}") from error
         return path
 
-    def _make_way(self, force: bool) -> None:
+    def _move_existing(self, force: bool) -> None:
         if not self.path.exists():
             return
         if not (self.path / FILE_NAME).exists():
             if self.path.is_file() or any(self.path.iterdir()):
-                raise OutputError(
-                    f"{self.path} exists and is no sweep. Choose another --run-id."
-                ).suggest(_ANOTHER, unused_id_option(self.path))
+                foreign = f"{self.path} exists and is not a sweep. Choose another --run-id."
+                raise suggest_another_id(OutputError(foreign), self.path)
             self.path.rmdir()
         elif force or not (list_runs(self.path) or read_record(self.path).trials):
             stamp = f"{datetime.now():%Y%m%d-%H%M%S-%f}"
@@ -123,8 +99,7 @@ class SweepFolder:
                 "--run-id, or pass --force to move it aside and start again."
             )
             taken.suggest("To continue it", "--resume")
-            taken.suggest(_ANOTHER, unused_id_option(self.path))
-            raise taken.suggest("To move it aside", "--force")
+            raise suggest_another_id(taken, self.path).suggest("To move it aside", "--force")
 
 
 def _with_copies(setup: Setup, folder: Path) -> Setup:
@@ -140,11 +115,13 @@ def _with_copies(setup: Setup, folder: Path) -> Setup:
             shutil.copyfile(source, target)
         return relative.as_posix()
 
-    plan, recipe = setup.plan, setup.recipe
-    copies = {role: copy(role, source) for role, source in recipe.sources(Path()).items()}
+    plan, base_config = setup.plan, setup.base_config
+    copies = {role: copy(role, source) for role, source in base_config.sources(Path()).items()}
     secrets = Secrets()
-    (folder / copies["config"]).write_bytes(masked_copy(Path(recipe.config), secrets))
+    (folder / copies["config"]).write_bytes(masked_copy(Path(base_config.config), secrets))
     store_secrets(folder, secrets)
     if plan.rival:
         plan = plan.model_copy(update={"rival": copy("rival", Path(plan.rival))})
-    return setup.model_copy(update={"plan": plan, "recipe": recipe.model_copy(update=copies)})
+    return setup.model_copy(
+        update={"plan": plan, "base_config": base_config.model_copy(update=copies)}
+    )

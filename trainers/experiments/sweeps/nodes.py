@@ -21,7 +21,7 @@ class TrialResources(NamedTuple):
     gpu: float
 
 
-def allot(
+def share_resources(
     nodes: Sequence[Mapping[str, float]], cores: int, parallel: int | None, *, gpu: bool
 ) -> TrialResources:
     """Share the nodes' resources among trials that would each like `cores` CPUs.
@@ -41,7 +41,7 @@ def allot(
 
 
 def _largest_share(counts: Sequence[int], most: int, parallel: int) -> float:
-    """Give the most that each of `parallel` trials can have. Ray splits only single units."""
+    """Return the most that each of `parallel` trials can have. Ray splits only single units."""
     for share in range(most, 0, -1):
         if sum(count // share for count in counts) >= parallel:
             return share
@@ -65,12 +65,12 @@ def check_nodes(folder: Path, build: Path | None) -> None:
         marker.touch()
     except OSError as error:
         raise OutputError(f"Cannot write in {folder}: {error.strerror}") from error
-    look, looks, problems = ray.remote(num_cpus=0)(missing_here), [], []
+    probe, probes, problems = ray.remote(num_cpus=0)(missing_here), [], []
     try:
         for node in live_nodes():
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            looks.append((node, look.options(scheduling_strategy=there).remote(marker, build)))
-        for node, answer in looks:
+            probes.append((node, probe.options(scheduling_strategy=there).remote(marker, build)))
+        for node, answer in probes:
             try:
                 problem = ray.get(answer, timeout=_ANSWER_SECONDS)
             except ray.exceptions.RayError as error:
@@ -89,7 +89,7 @@ def check_nodes(folder: Path, build: Path | None) -> None:
 
 
 def missing_here(marker: Path, build: Path | None) -> str | None:
-    """Say what this machine lacks, given a file that has just been made in the sweep's folder."""
+    """Return what this machine lacks, given a new file in the sweep's folder."""
     try:
         marker.open("r+b").close()
         if build:

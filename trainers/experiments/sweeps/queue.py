@@ -1,20 +1,20 @@
-"""What a sweep has yet to train, and the bookkeeping of what comes back."""
+"""The trials that a sweep has yet to train, and the recording of their results."""
 
 import logging
 from collections.abc import Callable
 
-from trainers.experiments.sweeps.ranking import leaders
+from trainers.experiments.sweeps.formatting import format_results, format_values
+from trainers.experiments.sweeps.ranking import finalists
 from trainers.experiments.sweeps.record import COMPLETE, Result, SweepRecord, Trial
 from trainers.experiments.sweeps.search import propose
-from trainers.experiments.sweeps.wording import word_results, word_values
 
 logger = logging.getLogger(__name__)
 
-LOST = "its process was lost twice, perhaps for lack of memory; --debug shows Ray's account"
+LOST = "its process was lost twice, perhaps for lack of memory; --debug shows Ray's log"
 
 
 class TrialQueue:
-    """Hands out the search's trials, then the leaders' finals, and saves after each change.
+    """Yields the search's trials, then the finalists on fresh seeds, and saves each change.
 
     Trials that failed in an earlier launch get another try: the cause may have been a full disk.
     """
@@ -29,7 +29,7 @@ class TrialQueue:
                 trial.status, trial.error = "unfinished", None
 
     def upcoming(self) -> Trial | None:
-        """Give the trial that is to start next. There is none while finals wait for the search."""
+        """Return the next trial to start. There is none while finals wait for the search."""
         trials = self.record.trials
         if waiting := self._first_waiting(trials):
             return waiting
@@ -49,49 +49,49 @@ class TrialQueue:
             self.running[trial.label] = trial
             self._save(self.record)
             verb = "resumes" if trial.results else "starts" + " on a fresh seed" * trial.final
-            logger.info("%s %s: %s", trial.label, verb, word_values(trial.values))
+            logger.info("%s %s: %s", trial.label, verb, format_values(trial.values))
         return trial
 
     def scored(self, label: str, percent: int, results: list[Result], *, stopped: bool) -> None:
-        """Note a trial's results at a stage, and whether it was stopped there."""
+        """Record a trial's results at a stage, and whether it was stopped there."""
         trial = self.running[label]
         trial.results[percent] = results
-        news = f"at {percent}%"
+        progress = f"at {percent}%"
         if percent == COMPLETE:
-            trial.status = news = "finished"
+            trial.status = progress = "finished"
         elif stopped:
-            trial.status, news = "stopped", f"stopped at {percent}%"
+            trial.status, progress = "stopped", f"stopped at {percent}%"
         if trial.status != "unfinished":
             del self.running[label]
         self._save(self.record)
-        logger.info("%s %s: %s", label, news, word_results(results, self.record.setup.plan))
+        logger.info("%s %s: %s", label, progress, format_results(results, self.record.setup.plan))
 
     def failed(self, label: str, error: str) -> None:
-        """Note that a trial cannot go on."""
+        """Record that a trial cannot go on."""
         trial = self.running.pop(label)
         trial.status, trial.error = "failed", error
         self._save(self.record)
         logger.warning("%s failed: %s", label, error)
 
     def lost(self, label: str) -> None:
-        """Note that a trial's process has died. The first time, it waits to start again."""
+        """Record that a trial's process has died. The first time, it waits to start again."""
         if label in self._lost:
             self.failed(label, LOST)
         else:
             self._lost.add(label)
             del self.running[label]
-            logger.warning("The process of %s was lost. It goes on from its checkpoints.", label)
+            logger.warning("The process of %s was lost. It resumes from its checkpoints.", label)
 
     def _first_waiting(self, trials: list[Trial]) -> Trial | None:
         unfinished = (trial for trial in trials if trial.status == "unfinished")
         return next((trial for trial in unfinished if trial.label not in self.running), None)
 
     def _finals(self) -> list[Trial]:
-        """List a final for each leader and fresh seed, adding those that the record lacks."""
+        """List a final for each finalist and fresh seed, adding those that the record lacks."""
         plan, stored = self.record.setup.plan, {each.label: each for each in self.record.finals}
         wanted = [
-            Trial(number=leader.number, values=leader.values, seeds=[seed], final=True)
-            for leader in leaders(self.record)
+            Trial(number=finalist.number, values=finalist.values, seeds=[seed], final=True)
+            for finalist in finalists(self.record)
             for seed in range(plan.seeds + 1, plan.seeds + plan.final_seeds + 1)
         ]
         self.record.finals += [final for final in wanted if final.label not in stored]

@@ -2,15 +2,18 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from trainers.errors import OutputError
-from trainers.experiments.sweeps.base_config import BaseConfig
-from trainers.experiments.sweeps.space import SearchSpace, Values
+from trainers.experiments.sweeps.space import SearchSpace, Values, setting_path
 from trainers.runs.durable import write_atomically
 from trainers.runs.masking import masked_record, store_secrets
+from trainers.runs.storage import read_versioned
+from trainers.settings.load import load_settings
+from trainers.settings.overrides import Override
+from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
 
 FILE_NAME = "sweep.json"
@@ -22,7 +25,7 @@ class Result(BaseModel, frozen=True):
     """How one run did."""
 
     lessons: int  # passed, over all parameters
-    reward: float  # or the win rate, if there is a rival
+    reward: float  # or the win rate, if the search space has `rival`
 
 
 class Trial(BaseModel):
@@ -31,29 +34,29 @@ class Trial(BaseModel):
     number: int  # 0 is the config as it stands
     values: Values
     seeds: list[int]  # each by its place, from 1, in the sweep's series of seeds
-    final: bool = False  # a leader on a fresh seed
+    final: bool = False  # a finalist on a fresh seed
     status: Literal["unfinished", "finished", "stopped", "failed"] = "unfinished"
     results: dict[int, list[Result]] = {}  # by percent of training, with one for each seed
     error: str | None = None
 
     @property
     def name(self) -> str:
-        """Give the start of the ids of the trial's runs."""
+        """The start of the ids of the trial's runs."""
         return f"trial-{self.number:02}"
 
     @property
     def label(self) -> str:
-        """Give a name that no other trial or final of the sweep has."""
+        """A name that no other trial or final of the sweep has."""
         return self.run_id(self.seeds[0]) if self.final else self.name
 
     @property
     def percent(self) -> int:
-        """Tell how far the runs had trained when they were last scored."""
+        """How far the runs had trained when they were last scored."""
         return max(self.results, default=0)
 
     @property
     def latest(self) -> list[Result]:
-        """Give each seed's result at that point."""
+        """Each seed's result at that point."""
         return self.results.get(self.percent, [])
 
     def run_id(self, seed: int) -> str:
@@ -61,13 +64,37 @@ class Trial(BaseModel):
         return f"{self.name}-s{seed}"
 
 
-class Setup(BaseModel, frozen=True):
+class BaseConfig(BaseModel, frozen=True):
+    """The files and overrides from which every run of a sweep gets its settings.
+
+    Resolved settings would not do: in them, a value that follows another, as `beta_schedule`
+    follows `learning_rate_schedule`, has become fixed.
+    """
+
+    config: str
+    curriculum: str | None = None
+    sampler: str | None = None
+    overrides: list[tuple[tuple[str, ...], Any]] = []
+
+    def sources(self, root: Path) -> dict[str, Path]:
+        """Locate the files by their role. Their paths are relative to `root`."""
+        paths = {"config": self.config, "curriculum": self.curriculum, "sampler": self.sampler}
+        return {role: root / path for role, path in paths.items() if path}
+
+    def settings(self, root: Path, values: Values, *last: Override) -> RunSettings:
+        """Resolve the settings as if `values` had been given with `--set`."""
+        overrides = [Override(*each) for each in self.overrides]
+        overrides += [Override(setting_path(key), value) for key, value in values.items()]
+        return load_settings(**self.sources(root), overrides=[*overrides, *last], quiet=True)
+
+
+class Setup(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """All that is fixed when a sweep starts. Its files' paths are relative to its folder."""
 
     plan: SearchSpace
-    recipe: BaseConfig
+    base_config: Annotated[BaseConfig, Field(alias="recipe")]
     seed: int
-    whole: list[str] = []  # the keys whose ranges are of whole numbers
+    integer_keys: Annotated[list[str], Field(alias="whole")] = []  # of ranges
     unchanged: Values = {}  # the values of trial 0
     command: list[str] = []
 
@@ -83,19 +110,11 @@ class SweepRecord(BaseModel):
 
 def read_record(folder: Path) -> SweepRecord:
     """Read a sweep's record."""
-    path = folder / FILE_NAME
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] > FORMAT:
-            raise OutputError(
-                f"{path} has format {content['format']}, and this version of Brainyard reads "
-                f"formats up to {FORMAT}. Upgrade Brainyard to use this sweep."
-            )
+
+    def parse(content: object) -> SweepRecord:
         return SweepRecord.model_validate(Secrets.read(folder).reveal(content))
-    except OSError as error:
-        raise OutputError(f"Cannot read {path}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise OutputError(f"{path} is damaged: it is not a whole sweep record.") from error
+
+    return read_versioned(folder / FILE_NAME, FORMAT, parse, too_new=OutputError)
 
 
 def write_record(folder: Path, record: SweepRecord) -> None:

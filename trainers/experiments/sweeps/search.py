@@ -7,17 +7,17 @@ from typing import Any
 
 import optuna
 
-from trainers.experiments.sweeps.ranking import merit
+from trainers.experiments.sweeps.ranking import objective
 from trainers.experiments.sweeps.record import Setup, Trial
 from trainers.experiments.sweeps.space import Range, Values
 
-_RANDOM_STARTS = 5  # trials that Optuna sees before it favors any region
+_RANDOM_STARTS = 5  # random trials before Optuna's TPE sampler favors any region
 _DRAWS = 2000  # after this many repeats, a small space is taken to be used up
 _DIGITS = 3
 
 
 def propose(setup: Setup, trials: Sequence[Trial]) -> Values | None:
-    """Give values that no trial has had, or None if the search is over."""
+    """Return values that no trial has had, or None if the search is over."""
     plan, tried = setup.plan, [trial.values for trial in trials]
     if not trials:
         return setup.unchanged
@@ -34,17 +34,17 @@ def _draws(setup: Setup, trials: Sequence[Trial]) -> Iterator[Values]:
     """Yield the sampler's choice and then, in case that has been tried, random ones."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     space, seed = setup.plan.space, setup.seed + len(trials) * 2**20
-    shapes = {key: _distribution(space[key], key in setup.whole) for key in space}
+    distributions = {key: _distribution(space[key], key in setup.integer_keys) for key in space}
 
     def draw(study: Any) -> Values:
-        drawn = study.ask(shapes).params
+        drawn = study.ask(distributions).params
         return {key: _value(dimension, drawn[key]) for key, dimension in space.items()}
 
     if setup.plan.search == "optuna":
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_STARTS)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.add_trials(
-            _outcome(trial, space, shapes)
+            _optuna_trial(trial, space, distributions)
             for trial in trials
             if trial.values and trial.status != "unfinished"
         )
@@ -54,11 +54,11 @@ def _draws(setup: Setup, trials: Sequence[Trial]) -> Iterator[Values]:
         yield draw(study)
 
 
-def _distribution(dimension: Range | list[Any], whole: bool) -> Any:
+def _distribution(dimension: Range | list[Any], integer: bool) -> Any:
     kinds = optuna.distributions
     if isinstance(dimension, list):  # by position, since a choice may be a list or a section
         return kinds.CategoricalDistribution(range(len(dimension)))
-    if whole:
+    if integer:
         return kinds.IntDistribution(int(dimension.min), int(dimension.max), log=dimension.log)
     return kinds.FloatDistribution(dimension.min, dimension.max, log=dimension.log)
 
@@ -74,14 +74,16 @@ def _value(dimension: Range | list[Any], drawn: Any) -> Any:
     return min(max(float(f"{drawn:.{digits}g}"), dimension.min), dimension.max)
 
 
-def _outcome(trial: Trial, space: dict[str, Range | list[Any]], shapes: dict[str, Any]) -> Any:
+def _optuna_trial(
+    trial: Trial, space: dict[str, Range | list[Any]], distributions: dict[str, Any]
+) -> Any:
     """Describe a trial to Optuna. It would ignore a failed one, so that counts as cut short."""
     finished = trial.status == "finished"
     return optuna.trial.create_trial(
         state=optuna.trial.TrialState.COMPLETE if finished else optuna.trial.TrialState.PRUNED,
-        value=merit(trial.latest) if finished else None,
-        intermediate_values={percent: merit(each) for percent, each in trial.results.items()},
-        distributions=shapes,
+        value=objective(trial.latest) if finished else None,
+        intermediate_values={percent: objective(each) for percent, each in trial.results.items()},
+        distributions=distributions,
         params={
             key: each.index(trial.values[key]) if isinstance(each, list) else trial.values[key]
             for key, each in space.items()

@@ -31,7 +31,7 @@ _RESERVED = {
 
 
 class Range(Section):
-    """Any number from `min` to `max`, drawn evenly or, with `log`, evenly in its logarithm."""
+    """Any number from `min` to `max`, drawn uniformly or, with `log`, log-uniformly."""
 
     min: float
     max: float
@@ -62,7 +62,7 @@ class SearchSpace(Section):
     rival: PathText | None = None
 
 
-def read_plan(path: Path) -> SearchSpace:
+def read_search_space(path: Path) -> SearchSpace:
     """Read a search-space file. One `SettingsError` lists all that is wrong with its form."""
     report = Diagnostics()
     data = read_file(path, report)

@@ -1,17 +1,20 @@
-"""Training a trial's runs a stage at a time, so that its seeds can be judged together early."""
+"""Training and scoring a trial's runs a stage at a time, so that a poor trial can stop early."""
 
 import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from statistics import fmean
 
+import numpy as np
 from pydantic import BaseModel
 
 from trainers import api
 from trainers.api.callbacks import Control
+from trainers.errors import BrainyardError
 from trainers.events import BrainStarted, Event, Played
+from trainers.experiments.report.curves import Curve, run_curves
+from trainers.experiments.sweeps.formatting import format_values
 from trainers.experiments.sweeps.record import COMPLETE, Result, Setup, Trial
-from trainers.experiments.sweeps.score import NoScoreError, lessons_passed, mean_reward
-from trainers.experiments.sweeps.wording import word_values
 from trainers.runs.names import RECORD, is_run
 from trainers.runs.run import Run
 from trainers.runs.stop import StopRequest
@@ -24,6 +27,11 @@ PAUSED = "paused by its sweep"
 INTERRUPTED = "interrupted"
 # Each copy of a game and each sampler adds its number to the seed, so near seeds share streams.
 _SEED_SPACING = 10_000
+_WINDOW_PERCENT = 10  # of a whole run's steps, as in `runs` and `report`
+
+
+class NoScoreError(BrainyardError):
+    """A run has nothing to be scored on so far."""
 
 
 class Job(BaseModel):
@@ -35,27 +43,27 @@ class Job(BaseModel):
     trial: Trial
 
     def settings(self, seed: int) -> RunSettings:
-        """Give the settings of one of the trial's runs, which resume it if it has begun."""
-        trial, recipe, run_id = self.trial, self.setup.recipe, self.trial.run_id(seed)
+        """Return the settings of one of the trial's runs, which resume it if it has begun."""
+        trial, base, run_id = self.trial, self.setup.base_config, self.trial.run_id(seed)
         own = {
             "checkpoint_settings.results_dir": self.folder.as_posix(),
             "checkpoint_settings.run_id": run_id,
             "checkpoint_settings.resume": is_run(self.folder / run_id),
-            "checkpoint_settings.comment": word_values(trial.values),
+            "checkpoint_settings.comment": format_values(trial.values),
             "env_settings.seed": (self.setup.seed + (seed - 1) * _SEED_SPACING) % 2**31,
             "env_settings.ray_address": None,
         }
         values = trial.values | own
-        settings = recipe.settings(self.folder, values)
+        settings = base.settings(self.folder, values)
         if not self.setup.plan.early_stopping:
             return settings
-        return recipe.settings(self.folder, values, *_keep_replay(settings))
+        return base.settings(self.folder, values, *_save_replay_buffers(settings))
 
 
 def train_stages(job: Job, stop: StopRequest) -> Iterator[tuple[int, list[Result]]]:
     """Train all seeds to each stage that remains, and yield its percent and their results.
 
-    An early stage that cannot be scored is passed over, and `stop` ends the series.
+    An early stage that cannot be scored is skipped, and `stop` ends the series.
     """
     trial = job.trial
     stages = STAGES if job.setup.plan.early_stopping and not trial.final else (COMPLETE,)
@@ -73,9 +81,9 @@ def train_stages(job: Job, stop: StopRequest) -> Iterator[tuple[int, list[Result
 
 
 class _Pause:
-    """A callback that ends a launch once every brain is far enough, or the sweep is stopped.
+    """A callback that ends a launch once every behavior is far enough, or the sweep is stopped.
 
-    The brains that earlier launches left `behind` are waited for, however late they reappear.
+    The behaviors that earlier launches left `behind` are waited for, however late they reappear.
     """
 
     def __init__(self, percent: int, stop: StopRequest, behind: Collection[str]) -> None:
@@ -101,12 +109,12 @@ def _train(job: Job, seed: int, percent: int, stop: StopRequest) -> Run:
         job.settings(seed),
         callbacks=[_Pause(percent, stop, _behind(run, percent))],
         command=job.setup.command,
-        sources=list(job.setup.recipe.sources(job.folder).values()),
+        sources=list(job.setup.base_config.sources(job.folder).values()),
     )
 
 
 def _has_reached(run: Run, percent: int) -> bool:
-    """Tell whether a run is saved this far, or has ended by a rule of its own (`stop_reward`)."""
+    """Return whether a run is saved this far, or has ended by itself, as by `stop_reward`."""
     if not (run.path / RECORD).exists():
         return False
     launch = run.record.latest
@@ -116,13 +124,13 @@ def _has_reached(run: Run, percent: int) -> bool:
 
 
 def _behind(run: Run, percent: int) -> list[str]:
-    """List the brains that have trained in a run, and are not yet saved this far."""
+    """List the behaviors that have trained in a run, and are not yet saved this far."""
     launches = run.record.launches if (run.path / RECORD).exists() else []
-    brains = {name: brain for launch in launches for name, brain in launch.brains.items()}
+    behaviors = {name: each for launch in launches for name, each in launch.brains.items()}
     return [
         name
-        for name, brain in brains.items()
-        if brain.settings and brain.saved_step * 100 < brain.settings["max_steps"] * percent
+        for name, each in behaviors.items()
+        if each.settings and each.saved_step * 100 < each.settings["max_steps"] * percent
     ]
 
 
@@ -131,15 +139,45 @@ def _score(job: Job, run: Run, percent: int, stop: StopRequest) -> Result:
     if plan.rival is None:
         reward = mean_reward(run, percent, plan.judge)
     else:
-        rival = job.folder / plan.rival
-        reward = api.evaluate_against(run.settings, rival, episodes=MATCHES, stop=stop).rate
+        opponent = job.folder / plan.rival
+        reward = api.evaluate_against(run.settings, opponent, episodes=MATCHES, stop=stop).rate
         if math.isnan(reward) and not stop.reason:
-            raise NoScoreError(f"The game closed before {run.id} finished a match with the rival")
-    return Result(lessons=lessons_passed(run), reward=reward)
+            raise NoScoreError(
+                f"The game closed before {run.id} finished a match against {plan.rival}"
+            )
+    return Result(lessons=sum(run.checkpoint().curriculum["lessons"].values()), reward=reward)
 
 
-def _keep_replay(settings: RunSettings) -> list[Override]:
-    """Have off-policy brains save their experience, or each pause would cost them all of it."""
+def mean_reward(run: Run, percent: int, judged: Collection[str]) -> float:
+    """Average the recent reward of the `judged` behaviors or, by default, of all that trained."""
+    curves = {curve.behavior: curve for curve in run_curves(run, run.id, run.id)}
+    launches = run.record.launches
+    trained = {name for each in launches for name, own in each.brains.items() if own.settings}
+    behaviors = sorted(judged or trained)
+    if silent := [name for name in behaviors if name not in curves]:
+        raise NoScoreError(
+            f"{silent[0]!r} finished no episode, so {run.id} has no score. Train for longer, "
+            "or name the behaviors that count with judge"
+        )
+    if not behaviors:
+        raise NoScoreError(f"No behavior trained in {run.id}, so it has no score")
+    return fmean(recent_reward(curves[name], percent) for name in behaviors)
+
+
+def recent_reward(curve: Curve, percent: int) -> float:
+    """Return a behavior's recent own plus group reward, `percent` through its training.
+
+    The window is a tenth of the whole training, and leaves out any earlier lesson. A behavior that
+    has no point in it yet gets its latest.
+    """
+    window = curve.steps[-1] * (1 - _WINDOW_PERCENT / percent)
+    start = max([window, *(lesson.step for lesson in curve.lessons)])
+    recent = curve.steps > min(start, curve.steps[-1] - 1)
+    return float(np.average(curve.reward[recent], weights=curve.episodes[recent]))
+
+
+def _save_replay_buffers(settings: RunSettings) -> list[Override]:
+    """Have off-policy trainers save their replay buffer, which each pause would empty."""
     sections = {("behaviors", name): each for name, each in settings.behaviors.items()}
     return [
         Override((*path, "hyperparameters", "save_replay_buffer"), True)

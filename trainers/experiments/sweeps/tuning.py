@@ -1,4 +1,4 @@
-"""Ray Tune runs the agenda: it places the trials, reuses their processes and stops poor ones.
+"""Ray Tune runs the queue: it places the trials, reuses their processes and stops poor ones.
 
 Tune's own saved state is pickled and tied to Ray's version, so it is thrown away. Each launch
 starts from the sweep's record.
@@ -21,7 +21,7 @@ from trainers.errors import BrainyardError
 from trainers.experiments.sweeps.folder import LOGS
 from trainers.experiments.sweeps.nodes import TrialResources
 from trainers.experiments.sweeps.queue import TrialQueue
-from trainers.experiments.sweeps.ranking import merit
+from trainers.experiments.sweeps.ranking import objective
 from trainers.experiments.sweeps.record import COMPLETE, Result, SweepRecord
 from trainers.experiments.sweeps.stages import STAGES, Job, train_stages
 from trainers.runs.masking import mask_log
@@ -32,87 +32,90 @@ logger = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 1.0
 _RESULTS = TypeAdapter(list[Result])
-_SWITCHES = {
+_TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output cannot be silenced
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # the `StopRequest` answers signals
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # each run has its own summaries
-    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # heartbeats and finals have no merit
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # heartbeats and finals have no objective
 }
 
 Message = dict[str, Any]
 
 
-def run_agenda(
-    agenda: TrialQueue, folder: Path, allotment: TrialResources, stop: StopRequest
+def run_trials(
+    queue: TrialQueue, folder: Path, resources: TrialResources, stop: StopRequest
 ) -> None:
-    """Train all that is on the agenda, or until `stop`, on the Ray that is connected."""
-    os.environ.update(_SWITCHES)
+    """Train all queued trials, or until `stop`, on the Ray that is connected."""
+    os.environ.update(_TUNE_ENVIRONMENT)
     if not logger.isEnabledFor(logging.DEBUG):
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    trainable = tune.with_resources(_TrialTrainable, {"cpu": resources.cpu, "gpu": resources.gpu})
+    tune_config = tune.TuneConfig(
+        search_alg=_QueueSearcher(queue, folder.absolute()),
+        scheduler=successive_halving(queue.record),
+        num_samples=-1,
+        max_concurrent_trials=resources.parallel,
+        reuse_actors=True,
+        trial_dirname_creator=lambda trial: trial.trial_id,
+    )
     with tempfile.TemporaryDirectory(prefix="brainyard-tune-") as scratch:
-        tune.run(
-            _Trainee,
-            search_alg=_AgendaSearcher(agenda, folder.absolute()),
-            num_samples=-1,
-            scheduler=successive_halving(agenda.record),
-            callbacks=[_Bookkeeper(agenda)],
-            stop=_Interruption(stop),
-            max_concurrent_trials=allotment.parallel,
-            resources_per_trial={"cpu": allotment.cpu, "gpu": allotment.gpu},
-            reuse_actors=True,
-            raise_on_failed_trial=False,
+        run_config = tune.RunConfig(
             storage_path=scratch,
-            trial_dirname_creator=lambda trial: trial.trial_id,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            callbacks=[_RecordCallback(queue)],
+            stop=_RequestStopper(stop),
             verbose=0,
         )
+        tune.Tuner(trainable, tune_config=tune_config, run_config=run_config).fit()
 
 
 def successive_halving(record: SweepRecord) -> Any:
-    """Make Tune's ASHA scheduler, and tell it the results of earlier launches."""
+    """Return Tune's ASHA scheduler (Li et al., 2020), given the results of earlier launches."""
     scheduler = tune.schedulers.ASHAScheduler(
-        "percent", "merit", "max", max_t=COMPLETE, grace_period=STAGES[0], reduction_factor=2
+        "percent", "objective", "max", max_t=COMPLETE, grace_period=STAGES[0], reduction_factor=2
     )
     for trial in record.trials:
         earlier = SimpleNamespace(trial_id=trial.label)
         scheduler.on_trial_add(None, earlier)
         for percent, results in trial.results.items():
-            scheduler.on_trial_result(None, earlier, {"percent": percent, "merit": merit(results)})
+            result = {"percent": percent, "objective": objective(results)}
+            scheduler.on_trial_result(None, earlier, result)
     return scheduler
 
 
-class _AgendaSearcher(tune.search.Searcher):  # type: ignore[misc]
-    def __init__(self, agenda: TrialQueue, folder: Path) -> None:
+class _QueueSearcher(tune.search.Searcher):  # type: ignore[misc]
+    def __init__(self, queue: TrialQueue, folder: Path) -> None:
         super().__init__()
-        self._agenda, self._folder = agenda, folder
+        self._queue, self._folder = queue, folder
 
     def suggest(self, trial_id: str) -> Any:
-        if trial := self._agenda.start():
-            setup = self._agenda.record.setup
+        if trial := self._queue.start():
+            setup = self._queue.record.setup
             job = Job(folder=self._folder, directory=Path.cwd(), setup=setup, trial=trial)
             return {"label": trial.label, "job": job.model_dump_json()}
-        return None if self._agenda.running else self.FINISHED
+        return None if self._queue.running else self.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """Leave it to the `_Bookkeeper`, which also hears the scheduler's decisions."""
+        """Leave it to the `_RecordCallback`, which also gets the scheduler's decisions."""
 
 
-class _Bookkeeper(tune.Callback):  # type: ignore[misc]
-    def __init__(self, agenda: TrialQueue) -> None:
-        self._agenda = agenda
+class _RecordCallback(tune.Callback):  # type: ignore[misc]
+    def __init__(self, queue: TrialQueue) -> None:
+        self._queue = queue
 
     def on_trial_result(self, trial: Any, result: Message, **_: Any) -> None:
         label = trial.config["label"]
         if "error" in result:
-            self._agenda.failed(label, result["error"])
+            self._queue.failed(label, result["error"])
         elif "results" in result:
             results = _RESULTS.validate_json(result["results"])
-            self._agenda.scored(label, result["percent"], results, stopped=result["done"])
+            self._queue.scored(label, result["percent"], results, stopped=result["done"])
 
     def on_trial_error(self, trial: Any, **_: Any) -> None:
-        self._agenda.lost(trial.config["label"])
+        self._queue.lost(trial.config["label"])
 
 
-class _Interruption(tune.Stopper):  # type: ignore[misc]
+class _RequestStopper(tune.Stopper):  # type: ignore[misc]
     def __init__(self, stop: StopRequest) -> None:
         self._stop = stop
 
@@ -123,7 +126,7 @@ class _Interruption(tune.Stopper):  # type: ignore[misc]
         return self._stop.reason is not None
 
 
-class _Trainee(tune.Trainable):  # type: ignore[misc]
+class _TrialTrainable(tune.Trainable):  # type: ignore[misc]
     """A process that trains one trial after another.
 
     Tune can stop it only between calls of `step`, so training has a thread and `step` is brief.
@@ -170,12 +173,13 @@ def _messages(job: Job, stop: StopRequest) -> Iterator[Message]:
         if stage:
             percent, results = stage
             message = {"percent": percent, "results": _RESULTS.dump_json(results).decode()}
-            yield message | ({"done": True} if job.trial.final else {"merit": merit(results)})
+            outcome = {"done": True} if job.trial.final else {"objective": objective(results)}
+            yield message | outcome
 
 
 @contextlib.contextmanager
 def _logging_to(path: Path, secrets: Secrets) -> Iterator[None]:
-    """Keep what a run would have said on the console, and the traceback of any failure."""
+    """Keep what a run would have logged to the console, and the traceback of any failure."""
     path.parent.mkdir(exist_ok=True)
     root, handler = logging.getLogger("trainers"), logging.FileHandler(path, encoding="utf-8")
     root.setLevel(logging.INFO)

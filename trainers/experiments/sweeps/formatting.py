@@ -1,11 +1,11 @@
-"""Values and results as a sweep words them."""
+"""Formatting a sweep's values and results for the console."""
 
 import json
 from collections.abc import Collection, Sequence
 from statistics import fmean
 
 from trainers.experiments.report.estimates import estimate, lead
-from trainers.experiments.sweeps.ranking import Standing
+from trainers.experiments.sweeps.ranking import RankedTrial
 from trainers.experiments.sweeps.record import Result
 from trainers.experiments.sweeps.space import SearchSpace, Values
 from trainers.runs.console.wording import figure
@@ -26,58 +26,58 @@ def short_keys(keys: Collection[str]) -> dict[str, str]:
     return {key: shorten(key) for key in keys}
 
 
-def word_value(value: object) -> str:
-    """Word a value as a config would."""
+def format_value(value: object) -> str:
+    """Format a value as a config would."""
     if isinstance(value, float):
         return f"{value:.10g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def word_values(values: Values) -> str:
-    """Word a trial's values on one line."""
+def format_values(values: Values) -> str:
+    """Format a trial's values on one line."""
     values = masked_record(values, Secrets())
-    pairs = (f"{short}={word_value(values[key])}" for key, short in short_keys(values).items())
+    pairs = (f"{short}={format_value(values[key])}" for key, short in short_keys(values).items())
     return ", ".join(pairs) or UNCHANGED
 
 
-def word_results(results: Sequence[Result], plan: SearchSpace) -> str:
-    """Word the results of some seeds for a line of progress."""
+def format_results(results: Sequence[Result], plan: SearchSpace) -> str:
+    """Format the results of some seeds for a line of progress."""
     mean = figure(fmean(result.reward for result in results))
     seeds = f" (seeds: {', '.join(figure(r.reward) for r in results)})" * (len(results) > 1)
-    return f"{_lessons(results)}{_measure(plan)} {mean}{seeds}"
+    return f"{_lessons(results)}{_metric(plan)} {mean}{seeds}"
 
 
-def table_rows(table: Sequence[Standing], plan: SearchSpace) -> list[list[str]]:
+def table_rows(table: Sequence[RankedTrial], plan: SearchSpace) -> list[list[str]]:
     """Lay out the ranking, with its headings as the first row."""
-    measure, keys = _measure(plan), short_keys(plan.space)
-    rows = [["Rank", "Trial", "Status", f"Fresh {measure}", f"Search {measure}", *keys.values()]]
+    metric, keys = _metric(plan), short_keys(plan.space)
+    rows = [["Rank", "Trial", "Status", f"Fresh {metric}", f"Search {metric}", *keys.values()]]
     secrets = Secrets()
     for rank, row in enumerate(table, 1):
         trial, values = row.trial, masked_record(row.trial.values, secrets)
         status = f"stopped at {trial.percent}%" if trial.status == "stopped" else trial.status
         if any(final.status == "failed" for final in row.finals):
             status = "failed on a fresh seed"
-        cells = [word_value(values[key]) if values else "unchanged" for key in keys]
+        cells = [format_value(values[key]) if values else "unchanged" for key in keys]
         rows.append([str(rank), trial.name, status, _cell(row.fresh), _cell(trial.latest), *cells])
     return rows
 
 
-def word_verdict(table: Sequence[Standing]) -> str:
-    """Name the winner, and say whether its lead on fresh seeds could be chance."""
-    winner, *others = (row for row in table if row.confirmed)
-    verdict = f"The best is {winner.trial.name}: {word_values(winner.trial.values)}."
+def format_best(table: Sequence[RankedTrial]) -> str:
+    """Name the best trial, and say whether its lead on fresh seeds could be chance."""
+    best, *others = (row for row in table if row.confirmed)
+    text = f"The best is {best.trial.name}: {format_values(best.trial.values)}."
     if not others:
-        return verdict
-    pair, second = (winner.fresh, others[0].fresh), others[0].trial.name
+        return text
+    pair, second = (best.fresh, others[0].fresh), others[0].trial.name
     ours, theirs = (sum(result.lessons for result in each) for each in pair)
     if ours != theirs:
-        return f"{verdict} On fresh seeds it passed more lessons than {second}."
+        return f"{text} On fresh seeds it passed more lessons than {second}."
     gap = lead(*([result.reward for result in each] for each in pair))
     doubt = ", which could be chance" * (gap.margin is None or gap.mean <= gap.margin)
-    return f"{verdict} On fresh seeds it leads {second} by {' ± '.join(gap.words())}{doubt}."
+    return f"{text} On fresh seeds it leads {second} by {' ± '.join(gap.words())}{doubt}."
 
 
-def _measure(plan: SearchSpace) -> str:
+def _metric(plan: SearchSpace) -> str:
     return "win rate" if plan.rival else "reward"
 
 
