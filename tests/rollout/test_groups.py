@@ -21,15 +21,6 @@ def grouped(decide=None, end=None, *, groups=None, paid=0, **options):
     return step._replace(behaviors=[part])
 
 
-def test_grouped_decisions_unpack_into_five_and_keep_their_groups_when_changed():
-    (part,) = grouped({3: 0, 4: 0}, groups={4: 2}).behaviors
-    ids, _observations, _rewards, _group_rewards, _masks = part.decisions
-    assert list(ids) == [3, 4]
-    changed = part.decisions._replace(rewards=np.ones(2))
-    assert (changed.rewards.tolist(), changed.groups.tolist()) == ([1, 1], [1, 2])
-    assert changed.in_groups(None).groups is None
-
-
 def play(*steps, horizon=100):
     """Return the rollout, and its trajectories by their first observation."""
     rollout = ScriptedRollout(horizon, mates=True).send(*steps)

@@ -9,8 +9,8 @@ Entries = TypeVar("Entries", Decisions, Endings)
 
 
 def select(entries: Entries, rows: Sequence[int]) -> Entries:
-    """Keep some agents' rows. Their groups are left out, as the `AgentTable` has those."""
-    columns: list[Any] = [column[rows] for column in entries[2:]]
+    """Keep some agents' rows."""
+    columns: list[Any] = [None if column is None else column[rows] for column in entries[2:]]
     return type(entries)(
         [entries.ids[row] for row in rows],
         [values[rows] for values in entries.observations],
