@@ -10,6 +10,7 @@ import socket
 import sys
 import tempfile
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -75,9 +76,10 @@ class Results(Generic[Row]):
         try:
             with tempfile.TemporaryDirectory(prefix="brainyard-benchmark-") as folder:
                 row = self._kind.model_validate({**key, **measure(Path(folder))})
-        except BrainyardError as error:
+        except Exception as error:
             self.failures += 1
-            print(f"{name}: FAILED: {error}", file=sys.stderr)
+            detail = error if isinstance(error, BrainyardError) else traceback.format_exc()
+            print(f"{name}: FAILED: {detail}", file=sys.stderr)
             return
         with self._path.open("ab", buffering=0) as file:
             file.write(f"{row.model_dump_json()}\n".encode())

@@ -1,11 +1,10 @@
 """Check that speed and memory hold up under strain. Each run has a process of its own."""
 
 import argparse
-import contextlib
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -27,14 +26,7 @@ KEPT_RATE = 0.9
 LINEAR = 11  # ten times, and a tenth for noise
 FLAT = 0.1
 
-
-class Finding(NamedTuple):
-    """A line of the table."""
-
-    check: str
-    measured: str
-    target: str
-    met: bool
+Finding = tuple[str, str, str, bool]  # the check, what was measured, the target, and if it is met
 
 
 class Load(NamedTuple):
@@ -81,27 +73,15 @@ class Usage(NamedTuple):
         return (end - start) / (after - before)
 
 
-@contextlib.contextmanager
-def sampled_memory() -> Iterator[list[float]]:
-    """Yield a list that grows with readings of this process's resident megabytes."""
-    readings, done, process = [], threading.Event(), psutil.Process()
-
-    def sample() -> None:
-        while not done.is_set():
-            readings.append(process.memory_info().rss / 1e6)
-            done.wait(0.05)
-
-    threading.Thread(target=sample).start()
-    try:
-        yield readings
-    finally:
-        done.set()
-
-
 def measure_here(load: Load, results: Path) -> Usage:
     """Run a load in this process."""
     game = Churn(list(load.steps), load.agents, load.lifetime, load.vanishing)
-    updates, final = [], 0.0
+    updates, readings, final, process = [], [0.0], 0.0, psutil.Process()
+
+    def sample() -> None:
+        while True:
+            readings.append(process.memory_info().rss / 1e6)
+            time.sleep(0.05)
 
     def watch(event: Event, control: api.Control) -> None:
         nonlocal final
@@ -111,9 +91,8 @@ def measure_here(load: Load, results: Path) -> Usage:
         if load.inference and game.decisions >= sum(load.steps.values()):
             control.stop()
 
-    with sampled_memory() as readings:
-        run = api.play if load.inference else api.train
-        run(load.settings(results), env=game, callbacks=[watch])
+    threading.Thread(target=sample, daemon=True).start()
+    (api.play if load.inference else api.train)(load.settings(results), env=game, callbacks=[watch])
     return Usage(max(readings), final, game.ids_used, updates)
 
 
@@ -134,7 +113,7 @@ def slow_player(length: float, results: Path) -> Iterator[Finding]:
         paces = launch(game, config, 1, results / str(len(rates))).paces
         rates.append([pace.decisions / (pace.last - pace.first) for pace in paces])
     before, after = (fmean(each[1:]) for each in rates)
-    yield Finding(
+    yield (
         "Seven players, when the eighth sleeps 20 times as long",
         f"{before:,.0f} to {after:,.0f} decisions a second each ({after / before:.0%}); "
         f"the eighth makes {rates[1][0]:,.0f}",
@@ -152,13 +131,13 @@ def growth(length: float, results: Path) -> Iterator[Finding]:
         large = measure(base._replace(**{key: 10 * size}), results)
         check = f"{key.capitalize()} from {size:,} to {10 * size:,}"
         before, after = small.seconds_per_decision * size, large.seconds_per_decision * 10 * size
-        yield Finding(
+        yield (
             f"{check}: time per {unit}",
             f"{1000 * before:,.1f} to {1000 * after:,.1f} ms ({after / before:.1f}x)",
             f"at most {LINEAR}x",
             after <= LINEAR * before,
         )
-        yield Finding(
+        yield (
             f"{check}: peak memory",
             f"{small.peak:,.0f} to {large.peak:,.0f} MB ({large.peak / small.peak:.2f}x)",
             f"at most {LINEAR}x",
@@ -168,19 +147,17 @@ def growth(length: float, results: Path) -> Iterator[Finding]:
 
 def long_runs(length: float, results: Path) -> Iterator[Finding]:
     """Compare the memory of runs with that of ones ten times as long."""
-    cases: dict[str, Callable[[int], Load]] = {
-        "Short-lived ids, a tenth vanishing": lambda n: Load(
-            {"Agent": n}, lifetime=5, vanishing=0.1
-        ),
-        "Inference on the same": lambda n: Load(
-            {"Agent": n}, lifetime=5, vanishing=0.1, inference=True
-        ),
-        "One behavior finished, one training": lambda n: Load({"Done": 1000, "Agent": n}),
+    churning = Load({}, lifetime=5, vanishing=0.1)
+    cases = {
+        "Short-lived ids, a tenth vanishing": churning,
+        "Inference on the same": churning._replace(inference=True),
+        "One behavior finished, one training": Load({"Done": 1000}),
     }
     steps = int(50_000 * length)
     for check, load in cases.items():
-        short, long = (measure(load(n), results) for n in (steps, 10 * steps))
-        yield Finding(
+        loads = (load._replace(steps={**load.steps, "Agent": n}) for n in (steps, 10 * steps))
+        short, long = (measure(each, results) for each in loads)
+        yield (
             f"{check}: {steps:,} to {10 * steps:,} steps ({long.ids:,} ids)",
             f"{short.peak:,.0f} to {long.peak:,.0f} MB at the peak, "
             f"{short.final:,.0f} to {long.final:,.0f} at the end",

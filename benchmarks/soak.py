@@ -2,26 +2,23 @@
 
 Four stand-in players run with the restart limits off and a 10-second checkpoint timer. The soak
 passes if no trainer exits by itself, no saved step is lost, no player is left behind, and
-`evaluate` finds the final model at the scene's good score.
+the final model reaches the scene's good score.
 """
 
 import argparse
 import contextlib
-import json
 import random
 import shutil
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import ROOT, free_ports, positive
-from benchmarks.launch import BRAINYARD
+from benchmarks.harness import ROOT, free_ports, positive, stand_in
+from benchmarks.in_process import score_model
+from benchmarks.scenes import good_scores
 from tests.end_to_end.trainer_process import TrainerProcess
-from trainers.envs.scenes.scores import measure_scores
-from trainers.envs.standin.executable import write_player
 from trainers.errors import BrainyardError
 from trainers.runs.run import Run
 
@@ -29,6 +26,7 @@ SCENE, BEHAVIOR = "balance", "Balance"
 PLAYER_LIFE = (3, 8)  # seconds between two kills of a player
 TRAINING = [
     str(ROOT / "config" / f"{SCENE}.yaml"),
+    "--run-id=soak",
     "--num-envs=4",
     "--max-lifetime-restarts=-1",
     "--restarts-rate-limit-n=-1",
@@ -49,21 +47,20 @@ def run(options: argparse.Namespace) -> bool:
     """Soak and judge. The run's folder is kept only if the soak fails."""
     folder = Path(tempfile.mkdtemp(prefix="brainyard-soak-"))
     try:
-        soak(folder, options)
-        mean, good = evaluate(folder), measure_scores(SCENE)[BEHAVIOR].good
+        model = soak(folder, options).models()[BEHAVIOR]
+        mean, good = score_model(model, SCENE, options.seed, 240), good_scores(SCENE)[BEHAVIOR]
         print(f"The final model scores {mean:.2f}, and a good score is {good:.2f}.")
         assert mean >= good, "The scene is not solved."
-    except (AssertionError, BrainyardError, subprocess.CalledProcessError) as error:
+    except (AssertionError, BrainyardError) as error:
         raise BrainyardError(f"Failed: {error}\nThe run is in {folder}") from error
     shutil.rmtree(folder)
     return True
 
 
-def soak(folder: Path, options: argparse.Namespace) -> None:
+def soak(folder: Path, options: argparse.Namespace) -> Run:
     """Kill and resume until the time is up, then let one last launch stop by itself."""
-    game = write_player(folder / "game", SCENE, "--sleep-ms", options.sleep_ms)
+    game = stand_in(folder, SCENE, "--sleep-ms", options.sleep_ms)
     words = [*TRAINING, f"--env={game}", f"--base-port={free_ports()}", f"--seed={options.seed}"]
-    words.append("--run-id=soak")
     run, chance = Run(folder / "results" / "soak"), random.Random(options.seed)
     started, step, trainers, players = time.monotonic(), 0, 0, 0
 
@@ -83,6 +80,7 @@ def soak(folder: Path, options: argparse.Namespace) -> None:
         assert trainer.exit_code() == 0, trainer.output
         step = check(run, trainer, step)
     print(f"Killed {trainers} trainers and {players} players. The run reached step {step:,}.")
+    return run
 
 
 def kill_players(trainer: TrainerProcess, seconds: float, chance: random.Random) -> int:
@@ -109,12 +107,3 @@ def check(run: Run, trainer: TrainerProcess, before: int) -> int:
     step = run.checkpoint().brains[BEHAVIOR].step if run.brains else 0
     assert step >= before, f"Step {before} was saved, and now the newest is {step}."
     return step
-
-
-def evaluate(folder: Path) -> float:
-    """Score the run through a player that does not sleep."""
-    game = write_player(folder / "quick-game", SCENE)
-    words = ["evaluate", game, "--json", "--episodes=240", "--num-envs=1", "--seed=1000"]
-    command = [*BRAINYARD, *words, "--run-id=soak"]
-    scores = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
-    return float(json.loads(scores)[BEHAVIOR]["mean"])
