@@ -221,6 +221,7 @@ def test_a_squashed_file_samples_with_a_deviation_that_depends_on_the_state(tmp_
     assert sigmas[0] != pytest.approx(sigmas[1], rel=0.1)
 
 
+# Without Unity's files, `test_names_types_and_constants_are_what_unity_expects` covers this.
 @pytest.mark.parametrize(
     ("name", "sensors", "actions", "settings"),
     [
