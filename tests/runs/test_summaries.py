@@ -87,7 +87,7 @@ def test_means_are_written_at_each_multiple_and_at_the_end(tmp_path):
     } == {tag: curve(board, tag) for tag in board.Tags()["scalars"]}
 
 
-def test_statistics_reach_every_brain_with_their_aggregation(tmp_path):
+def test_statistics_reach_every_behavior_with_their_aggregation(tmp_path):
     kinds = {"average": 3.0, "most_recent": 2.0, "sum": 9.0, "histogram": 3.0}
     statistics = [Statistic(kind, x, kind) for kind in kinds for x in (1, 6, 2, math.nan)]
     write(
@@ -103,7 +103,7 @@ def test_statistics_reach_every_brain_with_their_aggregation(tmp_path):
         assert (REWARD in board.Tags()["scalars"]) == (behavior == "A")
 
 
-def test_a_brain_past_max_steps_reports_its_last_update_and_then_nothing(tmp_path):
+def test_a_behavior_past_max_steps_reports_its_last_update_and_then_nothing(tmp_path):
     write(
         tmp_path,
         started(max_steps=2000),
@@ -111,14 +111,14 @@ def test_a_brain_past_max_steps_reports_its_last_update_and_then_nothing(tmp_pat
         updated(2004, {"Losses/Value Loss": 3.0}),
         played(2004),
         played(9000, [50.0]),
-        Finished("every brain reached max_steps", complete=True),
+        Finished("every behavior reached max_steps", complete=True),
     )
     board = read(tmp_path)
     assert curve(board, REWARD) == [(2004, 1.0)]
     assert curve(board, "Losses/Value Loss") == [(2004, 3.0)]
 
 
-def test_nothing_is_written_for_a_brain_that_is_not_training(tmp_path, caplog):
+def test_nothing_is_written_for_a_behavior_that_is_not_training(tmp_path, caplog):
     with Summaries(tmp_path, SETTINGS) as summaries:
         summaries.log("Ball").scalar("Early", 1.0)
         summaries(started(trains=False))
@@ -213,7 +213,7 @@ def test_the_graph_keeps_the_models_connections(tmp_path):
     }
 
 
-def test_lesson_changes_go_to_the_brains_that_they_concern(tmp_path):
+def test_lesson_changes_go_to_the_behaviors_that_they_concern(tmp_path):
     write(
         tmp_path,
         started("A"),
@@ -224,8 +224,8 @@ def test_lesson_changes_go_to_the_brains_that_they_concern(tmp_path):
     )
     assert text(read(tmp_path, "A"), "Lessons/height") == "    The *reward* is <b>0.9</b>."
     assert {
-        name: [(row.step, row.parameter, row.lesson) for row in brain.lessons]
-        for name, brain in read_metrics(tmp_path).items()
+        name: [(row.step, row.parameter, row.lesson) for row in curves.lessons]
+        for name, curves in read_metrics(tmp_path).items()
     } == {"A": [(300, "height", 1), (300, "wind", 2)], "B": [(200, "wind", 2)]}
 
 

@@ -128,18 +128,18 @@ def test_wall_time_goes_on_and_lost_lessons_go(tmp_path):
     first = launch(tmp_path, 0, [1000, 2000, 3000], 1.0, killed=True)
     first(LessonChanged("height", 1, "Ball", "Lost with the kill."))
     launch(tmp_path, 1000, [2000], 2.0)
-    brain = read_metrics(tmp_path)["Ball"]
-    assert [(row.step, row.seconds) for row in brain.rewards] == [(1000, 1), (2000, 4)]
-    assert brain.lessons == []
+    curves = read_metrics(tmp_path)["Ball"]
+    assert [(row.step, row.seconds) for row in curves.rewards] == [(1000, 1), (2000, 4)]
+    assert curves.lessons == []
 
 
-def test_a_resume_leaves_a_brain_that_has_not_reappeared_alone(tmp_path):
+def test_a_resume_leaves_a_behavior_that_has_not_reappeared_alone(tmp_path):
     with Summaries(tmp_path, RunSettings()) as summaries:
         summaries(started("Other"))
         summaries(played({"Other": 5000}, [episode(7.0, "Other")]))
     launch(tmp_path, 0, [1000], 1.0, killed=True)
     launch(tmp_path, 0, [], 1.0)
-    assert {name: brain.rewards[0].mean for name, brain in read_metrics(tmp_path).items()} == {
+    assert {name: curves.rewards[0].mean for name, curves in read_metrics(tmp_path).items()} == {
         "Other": 7.0
     }
 

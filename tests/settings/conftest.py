@@ -35,7 +35,7 @@ def load(write):
 
 @pytest.fixture
 def refusal(load):
-    """Give the message with which a config is refused."""
+    """Return the message with which a config is refused."""
 
     def refusal(*arguments, **files):
         with pytest.raises(SettingsError) as caught:

@@ -116,9 +116,9 @@ def test_a_parameter_may_share_a_name_with_a_curriculums_key(load):
 def test_gates_that_never_open_warn(load, caplog):
     last = "value: 2, completion_criteria: {behavior: B}"
     load(CONFIG + MODERN.replace("behavior: A", "behavior: a").replace("value: 2", last))
-    stranger, final = caplog.messages
-    assert "found 'a'" in stranger
-    assert "did you mean 'A'" in stranger
+    unknown, final = caplog.messages
+    assert "found 'a'" in unknown
+    assert "did you mean 'A'" in unknown
     assert "last lesson" in final
 
 

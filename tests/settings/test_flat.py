@@ -125,7 +125,7 @@ def test_an_alias_must_lead_to_a_section(refusal, line, cause):
     assert cause in refusal(OLD + line)
 
 
-def test_live_cloning_blocks_only_the_brain_that_uses_it(load, caplog):
+def test_live_cloning_blocks_only_the_behavior_that_uses_it(load, caplog):
     settings = load(OLD + "Student: {trainer: imitation, brain_to_imitate: Hall}")
     assert "Student.trainer" in caplog.text
     assert settings.for_behavior("Hall").trainer_type == "ppo"

@@ -41,7 +41,7 @@ def test_every_behavior_does_not_invent_defaults(load):
     assert load("behaviors: {A: {}}", "behaviors.*.max_steps=9").default_settings is None
 
 
-def test_an_override_of_one_flat_brain_leaves_the_others(load):
+def test_an_override_of_one_flat_behavior_leaves_the_others(load):
     flat = "default: {reward_signals: {extrinsic: {gamma: 0.5}}}\nA:\nB:\n"
     a, b = load(flat, "behaviors.A.reward_signals.extrinsic.gamma=0.25").behaviors.values()
     assert (a.reward_signals.extrinsic.gamma, b.reward_signals.extrinsic.gamma) == (0.25, 0.5)

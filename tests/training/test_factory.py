@@ -8,6 +8,9 @@ from trainers import api
 from trainers.envs.base import PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
 from trainers.events import BrainStarted, Played
+from trainers.networks.transfer import Transfer
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.training.restore import describe_transfer
 
 
 class Quizzes(LockstepEnvironment):
@@ -79,3 +82,16 @@ def test_each_section_that_matches_no_behavior_is_named(tmp_path, caplog):
         "These sections match no behavior so far: 'B0?team=0', 'Bo'."
     ) in at_start
     assert "matched no behavior: 'B0?team=0', 'Bo'. The game showed 'B0', 'B1'." in caplog.text
+
+
+def test_a_transfer_is_described_by_sensors_and_actions():
+    sensors = ObservationSpec((2,), name="Rays"), ObservationSpec((3,), name="Speed")
+    spec = BehaviorSpec(sensors, ActionSpec(2, ()))
+    widened = [f"{body}/dense_0/from_sensor_0/kernel" for body in ("actor", "critic")]
+    fresh = ["actor/dense_0/from_sensor_1/kernel", "actor/head/mean/bias", "critic/value/bias"]
+    assert describe_transfer(Transfer({}, ["actor/dense_0/bias"], widened, fresh), spec) == (
+        "kept in part, as the size changed: the weights for the sensor 'Rays'; "
+        "to be learned afresh: the weights for the sensor 'Speed', the actions, the critic; "
+        "all other weights are kept"
+    )
+    assert describe_transfer(Transfer({}, widened, [], []), spec) == "all weights are kept"

@@ -1,4 +1,4 @@
-"""Training: putting together the parts of a run."""
+"""Assemble the parts of a training run, and run it."""
 
 import contextlib
 import importlib
@@ -56,14 +56,17 @@ def train(
     `reward_functions` gives ensemble behaviors, by name, the reward of an imagined step.
     """
     with closing_game(env), contextlib.ExitStack() as stack:
-        settings = check_plugins(_continued(settings))
+        settings = check_plugins(_with_resumed_settings(settings))
         settings = seeded(settings).changed("checkpoint_settings", inference=False)
         stop = stop or StopRequest()
         _check_workers(settings, env, side_channels)
         folder = stack.enter_context(RunFolder(settings))
         saved = folder.restored.brains if folder.restored else {}
         factory = TrainerFactory(
-            _as_trained(settings), saved, lambda: bool(stop.reason), reward_functions or {}
+            _threaded_for_workers(settings),
+            saved,
+            lambda: bool(stop.reason),
+            reward_functions or {},
         )
         stack.callback(factory.close)
         curriculum = open_curriculum(settings, settings.checkpoint_settings.lesson)
@@ -96,7 +99,7 @@ def train(
     return Run(folder.path)
 
 
-def _continued(settings: RunSettings) -> RunSettings:
+def _with_resumed_settings(settings: RunSettings) -> RunSettings:
     """On a resume, keep the seed that the run was given and the run that it started from."""
     path = run_path(settings)
     if not (
@@ -132,7 +135,7 @@ def _check_workers(settings: RunSettings, env: object, side_channels: Sequence[o
     ).suggest("To train without workers", "--workers=0")
 
 
-def _as_trained(settings: RunSettings) -> RunSettings:
+def _threaded_for_workers(settings: RunSettings) -> RunSettings:
     """Turn `threaded` on if there are workers, which play on through updates as it does.
 
     The run stores the settings as they were given, so a resume with no workers is as before.

@@ -136,7 +136,7 @@ def _check_size(content: bytes, source: str) -> None:
 
 
 def _broken(error: yaml.MarkedYAMLError, content: bytes, source: str) -> str:
-    """Give the line and cause of a syntax error, with advice on the usual ones."""
+    """Return the line and cause of a syntax error, with advice on the usual ones."""
     line = error.problem_mark.line if error.problem_mark else 0
     cause = str(error.problem)
     if error.context and error.context_mark:

@@ -82,7 +82,7 @@ class WrittenSampler(Section):
 
 
 class CompletionCriteria(Section):
-    """The gate at the end of a lesson."""
+    """The criteria that end a lesson."""
 
     lenient = True
 
@@ -97,7 +97,7 @@ class CompletionCriteria(Section):
 
     @property
     def reads_a_level(self) -> bool:
-        """Tell whether the measure is one figure of the brain, not a mean over a window."""
+        """Whether the measure is one value for the behavior, not a mean over a window."""
         return self.measure in ("progress", "elo")
 
     @field_validator("measure", mode="before")

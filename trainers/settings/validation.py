@@ -26,7 +26,7 @@ def obstacles(behavior: BehaviorSettings) -> list[Obstacle]:
         check = behavior.trainer.check
         declared = [*_unusable(behavior), *(check(behavior) if check else ())]
     if refusal := [each for each in declared if each.path == ("trainer_type",)]:
-        return refusal  # the trainer itself is refused, so nothing else is worth mending
+        return refusal  # the trainer itself is refused, so its other settings do not matter
     return [*_out_of_range(behavior), *_conflicts(behavior), *declared]
 
 

@@ -48,19 +48,20 @@ def describe_transfer(result: Transfer, spec: BehaviorSpec) -> str:
     def part(array: str) -> str:
         sensor = SENSOR.search(array)
         if sensor and int(sensor[1]) < len(spec.observations):
-            return f"the sensor {spec.observations[int(sensor[1])].name or sensor[0]!r}"
+            name = spec.observations[int(sensor[1])].name
+            return f"the sensor {name!r}" if name else f"sensor {sensor[1]}"
         if not array.startswith("actor/"):
             return "the critic"
         return "the actions" if "/head/" in array else "the policy's hidden layers"
 
     def parts(arrays: list[str]) -> str:
-        return ", ".join(dict.fromkeys(map(part, arrays)))
+        return f"the weights for {', '.join(dict.fromkeys(map(part, arrays)))}"
 
     clauses = []
     if result.widened:
-        clauses.append(f"kept what still fits for {parts(result.widened)}, whose size changed")
+        clauses.append(f"kept in part, as the size changed: {parts(result.widened)}")
     if result.fresh:
-        clauses.append(f"new weights to learn for {parts(result.fresh)}")
+        clauses.append(f"to be learned afresh: {parts(result.fresh)}")
     if result.kept:
         clauses.append("all other weights are kept" if clauses else "all weights are kept")
     return "; ".join(clauses)
@@ -122,16 +123,16 @@ def initial_state(
     inside = path.relative_to(folder).parts
     mark = re.search(r"-(\d+|best)\.onnx$", path.name) if len(inside) > 1 else None
     source = load_run(folder)
-    brains = source.checkpoint("best" if mark and mark[1] == "best" else None).brains
+    states = source.checkpoint("best" if mark and mark[1] == "best" else None).brains
     wanted = inside[0].removesuffix(".onnx") if inside else brain_folder(folder, behavior).name
-    for name, state in brains.items():
-        if brain_folder(folder, name).name == wanted or (not inside and len(brains) == 1):
+    for name, state in states.items():
+        if brain_folder(folder, name).name == wanted or (not inside and len(states) == 1):
             if mark and mark[1] not in ("best", str(state.step)):
                 state = source.brain(name, int(mark[1]))
             return state, f"{name!r} of {folder} at step {state.step:,}"
     raise ModelError(
         f"The init_path of {behavior!r}, {init_path}, names no behavior. "
-        f"That run has {', '.join(map(repr, brains))}."
+        f"That run has {', '.join(map(repr, states))}."
     )
 
 

@@ -34,12 +34,12 @@ _GATE_KEYS = _Table.model_fields.keys() & CompletionCriteria.model_fields.keys()
 
 
 def is_curriculum(data: Data) -> bool:
-    """Tell a curriculum file from a trainer config."""
+    """Return whether this is a curriculum file, and not a trainer config."""
     return any(isinstance(part, dict) and "thresholds" in part for part in (data, *data.values()))
 
 
 def is_sampler_file(data: Data) -> bool:
-    """Tell a sampler file from a trainer config."""
+    """Return whether this is a sampler file, and not a trainer config."""
     return any(isinstance(part, dict) and "sampler-type" in part for part in data.values())
 
 
@@ -103,7 +103,7 @@ def _owner(file: Path, behaviors: Collection[str], report: Diagnostics) -> Key:
 
 
 def _lessons(behavior: str, data: Data, report: Diagnostics) -> Parameters:
-    """Give each parameter of one table its own lessons, all with the same gates."""
+    """Convert one table to lessons for each parameter, all with the same completion criteria."""
     criteria: Data = {renamed(behavior, "behavior"): str(behavior)}
     criteria |= {key: value for key, value in data.items() if key in _GATE_KEYS}
     table = report.build(_Table, behavior, data)
