@@ -17,13 +17,13 @@ from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script
 from trainers.envs.standin.options import parse_options
 from trainers.envs.standin.player import play
-from trainers.networks.vision import DESIGNS
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, ObservationSpec
 
 ACTIONS = ActionSpec(2, (3, 2))
 CAMERA_WORDS = ("Grid", "Visual")  # in Unity's behaviors that look through the default encoder
+CAMERA = 36, 36, 3  # the smallest that every visual encoder takes
 RECORDED_STEPS = 30
 
 
@@ -33,8 +33,7 @@ def spec_for(name: str, settings: BehaviorSettings) -> BehaviorSpec:
     encoders = {network.vis_encode_type for network in networks}
     sensors = [ObservationSpec((6,), "VectorSensor_size6")]
     if encoders != {"simple"} or any(word in name for word in CAMERA_WORDS):
-        side = max(DESIGNS[encoder].smallest_side for encoder in encoders)
-        sensors.insert(0, ObservationSpec((side, side, 3), "Camera", "uint8"))
+        sensors.insert(0, ObservationSpec(CAMERA, "Camera", "uint8"))
     return BehaviorSpec(tuple(sensors), ACTIONS)
 
 
