@@ -17,7 +17,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, ConfigDict, ValidationInfo
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo
 
 from trainers.errors import BrainyardError, SettingsError
 from trainers.settings.base import Section
@@ -235,7 +235,7 @@ class PluginSections(Section):
     """A section whose keys, besides any fields, name plug-ins. A `null` one is left out."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_Entry.check)]]
+    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_Entry.check)]] = Field(init=False)
 
     plugin: ClassVar[type[Plugin]]
 

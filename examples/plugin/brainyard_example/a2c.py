@@ -43,7 +43,10 @@ class A2CTrainer:
         critic = self._evaluator.evaluate_rollout(batch, signals.ignore_done)
         values = critic.estimates[:, 0]
         columns = zip(rewards.T, values.T, critic.next_values.T, signals.gammas, strict=True)
-        gae = [generalized_advantages(*c, batch.last, g, self._own.lambd) for *c, g in columns]
+        gae = [
+            generalized_advantages(reward, value, next_value, batch.last, gamma, self._own.lambd)
+            for reward, value, next_value, gamma in columns
+        ]
         advantages = np.stack(gae, 1).astype(np.float32)
         targets = batch.continuous, batch.discrete, advantages.sum(1), values + advantages
         order, losses = self._rng.permutation(len(rewards)), []
