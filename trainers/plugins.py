@@ -154,10 +154,9 @@ class Plugin:
         references = sorted({each.value for each in entry_points(group=cls.group, name=name)})
         if not references:
             hint = nearest(name, names) if (names := cls.names()) else "none is installed"
-            raise PluginError(
-                f"unknown choice, found {name[:80]!r}; {hint} "
-                f"(a plug-in {cls.kind} must be installed, or named as module:Name)"
-            )
+            if not hint.endswith("?"):  # no name is close
+                hint += f" (a plug-in {cls.kind} must be installed, or named as module:Name)"
+            raise PluginError(f"unknown choice, found {name[:80]!r}; {hint}")
         if len(references) > 1:
             raise PluginError(
                 f"Several packages have a {cls.kind} {name!r}. Write {' or '.join(references)}."
