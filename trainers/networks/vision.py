@@ -4,6 +4,7 @@ An encoder's factory takes a `LayerBuilder`, the images' (height, width, channel
 units and its own settings. It returns a function from images [N, H, W, C] to features [N, units].
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
@@ -38,7 +39,7 @@ def image_encoder(
 
 def flatten(images: Tensor) -> Tensor:
     """Flatten [N, H, W, C] channels-first, as ONNX holds it, so that export needs no Transpose."""
-    return tf.reshape(tf.transpose(images, [0, 3, 1, 2]), [-1, images.shape[1:].num_elements()])
+    return tf.reshape(tf.transpose(images, [0, 3, 1, 2]), [-1, math.prod(images.shape[1:])])
 
 
 def conv_net(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -16,7 +16,9 @@ from pydantic import (
 from trainers.errors import ModelError, SettingsError
 from trainers.plugins import EncoderPlugin
 from trainers.settings.base import OURS, Count, Integer, Section, ValidRange
-from trainers.specs import BehaviorSpec
+
+if TYPE_CHECKING:  # checking settings does not wait for NumPy
+    from trainers.specs import BehaviorSpec
 
 ENCODERS = {
     "simple": EncoderPlugin(factory="trainers.networks.vision:simple", smallest_side=20),
@@ -91,7 +93,7 @@ class NetworkSettings(Section):
         """The steps in a training sequence, which is 1 without memory."""
         return self.memory.sequence_length if self.memory else 1
 
-    def critic_only_indices(self, spec: BehaviorSpec) -> list[int]:
+    def critic_only_indices(self, spec: "BehaviorSpec") -> list[int]:
         """Return the indices of the sensors that the actor ignores."""
         sensors, indices = dict(enumerate(spec.observations)), set()
         for wanted in self.critic_only:
@@ -113,12 +115,12 @@ class NetworkSettings(Section):
         with EncoderPlugin.blame(name, "refuses its encoder_settings"):
             return EncoderPlugin.find(name).settings.model_validate(given.model_dump())
 
-    def convolves(self, spec: BehaviorSpec) -> bool:
+    def convolves(self, spec: "BehaviorSpec") -> bool:
         """Return whether a network for this behavior has convolutions."""
         has_images = any(sensor.kind == "image" for sensor in spec.observations)
         return has_images and EncoderPlugin.find(self.vis_encode_type).convolves
 
-    def describe(self, spec: BehaviorSpec) -> dict[str, Any]:
+    def describe(self, spec: "BehaviorSpec") -> dict[str, Any]:
         """Return, for a checkpoint, the settings that give a behavior's weights their meaning."""
         described: dict[str, Any] = {
             "normalize": self.normalize,
@@ -143,7 +145,7 @@ class NetworkSettings(Section):
             raise ModelError(
                 f"The checkpoint holds no .onnx model, and building one needs the encoder plug-in "
                 f"{encoder!r}, which only training imports. With the plug-in available, continue "
-                "the run with --train --resume, which exports a model."
+                "the run with --train --resume and, if it has finished, a higher max_steps."
             )
         data = {key: value for key, value in described.items() if key in cls.model_fields}
         if memory_size := described["memory_size"]:
