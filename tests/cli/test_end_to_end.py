@@ -28,7 +28,7 @@ def test_train_resume_evaluate_export_and_repeat(brainyard):
     config.write_text(CONFIG)
     status, out, err = brainyard("train balance --config 'my config.yaml' --annotate")
     assert status == 0, err
-    assert "unused is now 2, in lesson 2/2 (second)." in out
+    assert "unused is now 2, in lesson 2/2, named 'second'." in out
     assert "brain" not in (out + err).lower().replace("brainyard", "")
     assert "my config.yaml" in out[out.index("Resume") :]
     assert config.read_text().endswith(CONFIG)
@@ -65,4 +65,5 @@ def test_playing_without_a_run_is_an_error(brainyard, project):
     for line in ("balance", "evaluate balance", "export balance"):
         status, out, err = brainyard(line)
         assert (status, out, "There is no run" in err) == (1, "", True)
+    assert brainyard("balance").err.endswith(" balance --train\n")
     assert not list(project.iterdir())

@@ -91,8 +91,8 @@ def test_a_pipe_gets_plain_lines_from_start_to_end(watch):
         "[     1s] Ball: step 1,000 (10%), mean reward 1.500, lesson 2/4 (gate: 0.620 of 0.800), "
         "1,000 steps/s, 9s left",
         "",
-        "height is now 4.5, in lesson 3/4 (High). It passed.",
-        "wind is now 4.5, in lesson 3/4 (High).",
+        "height is now 4.5, in lesson 3/4, named 'High'. It passed.",
+        "wind is now 4.5, in lesson 3/4, named 'High'.",
         "[     2s] Ball: step 2,000 (20%), mean reward 1.500, lesson 4/4, 1,000 steps/s",
         "Time: game 75%, learning 25%",
         "",
@@ -214,7 +214,7 @@ def test_users_text_stays_text(watch, terminal):
         send(LessonChanged(name, 1, name, name), Saved({}, {name: Path(name)}))
         send(Finished(name, complete=True))
     assert not re.search("\x1b\\[2J|[\x9b\u202e⚡]", screen.raw)
-    for before in ("run ID ", "Warning: About ", "lesson 2/2 (", "). ", "Finished: "):
+    for before in ("run ID ", "Warning: About ", "named '", "'. ", "Finished: "):
         assert before + shown in screen.text
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,11 +50,12 @@ class Arguments(dict[str, Any]):
             raise UsageError(f"{option} needs {wanted}, not {text!r}.") from None
 
 
-def parse(usage: str, words: Sequence[str]) -> Arguments:
+def parse(usage: str, words: Sequence[str], commands: Collection[str] = ()) -> Arguments:
     """Match a command line to a usage text, or print that text and exit if asked for help.
 
     As with `mlagents-learn`, an option may be abbreviated, its last use counts, and `--env-args`
-    takes the rest of the line.
+    takes the rest of the line. docopt alone refuses a repeated option, and does not say what is
+    wrong with an unknown or ambiguous one. `commands` are the words that belong first.
     """
     placeholders = dict(_OPTION.findall(usage))
     positionals: list[str] = []
@@ -82,6 +83,8 @@ def parse(usage: str, words: Sequence[str]) -> Arguments:
     try:
         found = docopt(usage, [*positionals, *options.values()])
     except DocoptExit as error:
+        if late := [word for word in positionals[1:] if word in commands]:
+            raise UsageError(f"Put the command {late[0]!r} first.") from None
         given = ", ".join(map(repr, positionals))
         raise UsageError(
             f"These words do not fit the command: {given}. A path with spaces needs quotes.\n"
@@ -102,5 +105,6 @@ def _full_name(typed: str, known: Sequence[str]) -> str:
         return longer[0]
     if longer:
         raise UsageError(f"{typed!r} could mean {' or '.join(longer)}.")
-    [nearest] = difflib.get_close_matches(typed.lower(), known, n=1, cutoff=0)
-    raise UsageError(f"There is no option {typed!r}. The nearest is {nearest}; --help lists all.")
+    near = difflib.get_close_matches(typed.lower(), known, n=1)
+    hint = f"The nearest is {near[0]}; --help lists all." if near else "--help lists them."
+    raise UsageError(f"This command has no option {typed!r}. {hint}")

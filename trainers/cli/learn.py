@@ -9,9 +9,9 @@ from trainers.cli.main import COMMANDS
 from trainers.cli.paste import explicit_command, play_command, resume_command
 from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
-from trainers.errors import ChangedNetworkError
+from trainers.errors import ChangedNetworkError, ModelError
 from trainers.errors.advice import program, running, suggestion
-from trainers.runs.names import CONFIGURATION, run_path, unused_id_option
+from trainers.runs.names import CONFIGURATION, is_run, run_path, unused_id_option
 
 logger = logging.getLogger(__name__)
 
@@ -104,16 +104,19 @@ def run(arguments: Arguments) -> None:
     callbacks = [lambda event, _: view(event)]
     with stop_on_signals(stop), view:
         if playing:
-            lesson = settings.checkpoint_settings.lesson
-            record = arguments.path("--record")
-            api.play(
-                settings,
-                checkpoint=checkpoint,
-                lesson=lesson,
-                callbacks=callbacks,
-                stop=stop,
-                record=record,
-            )
+            try:
+                api.play(
+                    settings,
+                    checkpoint=checkpoint,
+                    lesson=settings.checkpoint_settings.lesson,
+                    callbacks=callbacks,
+                    stop=stop,
+                    record=arguments.path("--record"),
+                )
+            except ModelError as error:
+                if not (is_run(run_path(settings)) or settings.checkpoint_settings.models):
+                    error.suggest("To train it first", "--train", without=_ONLY_FOR_PLAYING)
+                raise
             return
         command = [*program(), *arguments.words]
         explicit = explicit_command(arguments, settings, sources[0])

@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 def _run(name: str, words: Sequence[str]) -> int:
     command = import_module(f"trainers.cli.{name}")
     try:
-        arguments = parse(command.USAGE, words)
+        arguments = parse(command.USAGE, words, COMMANDS if name == "learn" else ())
     except UsageError as error:
         sys.stderr.write(f"Error: {error}\n")
         return 2

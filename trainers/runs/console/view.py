@@ -105,7 +105,7 @@ class ConsoleView:
         lesson = lessons[event.lesson]
         change = printable(
             f"{event.parameter} is now {wording.parameter_value(lesson.value)}, in lesson "
-            f"{wording.lesson(event.lesson, len(lessons))} ({lesson.name})."
+            f"{wording.lesson(event.lesson, len(lessons))}, named '{lesson.name}'."
         )
         repeated = (event.lesson, event.explanation) == self._announced  # a shared gate
         why = "" if repeated else f" {printable(event.explanation)}"

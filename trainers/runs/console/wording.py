@@ -85,7 +85,7 @@ def status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
     """Format one behavior's status as a line for a pipe."""
     done = "" if behavior.progress is None else f" ({int(behavior.progress * 100)}%)"
     if behavior.reward is None:
-        reward = f"{episodes(behavior.episodes)} so far"
+        reward = f"{episodes(behavior.episodes)} so far" if behavior.episodes else "no episode yet"
     else:
         reward = f"mean reward {figure(behavior.reward)}"
         reward += "" if behavior.rewards.full else f" over {episodes(behavior.episodes)}"
