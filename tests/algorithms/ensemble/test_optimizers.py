@@ -15,6 +15,7 @@ from trainers.algorithms.optimize import variables_in
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.errors import SettingsError
 from trainers.networks.actions import ActionDistribution
+from trainers.specs import BehaviorSpec
 
 SIGNS = np.float32([[-1, 1, 1], [1, 1, 1]])
 
@@ -177,6 +178,19 @@ def test_each_optimizer_learns_hybrid_actions_and_their_value(name):
         optimizer.update(SIGNS, ScheduledValues(0.03, 0, 0.2))
     assert score() > 1.8
     np.testing.assert_allclose(simulator.values(SIGNS), score(), atol=0.15)
+
+
+def test_a_critic_only_sensor_is_imagined_for_the_critic_and_hidden_from_the_policy():
+    spec = BehaviorSpec(LINE.observations * 2, LINE.actions)
+    sizes = {"rollout_length": 2, "num_models": 1}
+    context = context_for(spec, network={"critic_only": [1]}, policy_optimizer="bptt", **sizes)
+    simulator, states = simulator_for(context, linear), np.float32([[1, -1], [1, 1]])
+    noise = tf.nest.map_structure(tf.constant, simulator.sample_noise(states, 16))
+    gradients, imagined, _ = GradientAscent(context, simulator).policy_gradient(noise, 0.0)
+    assert all(np.any(gradient) for gradient in gradients)
+    assert (imagined.states[8:, 1] != imagined.states[:8, 1]).numpy().all()
+    assert np.ptp(simulator.policy(states).mean) == 0
+    assert np.ptp(simulator.values(states)) > 0
 
 
 def test_compiling_keeps_what_the_normalizer_learns_meanwhile():

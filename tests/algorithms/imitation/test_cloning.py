@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support.experts import aim, marksman, record
+from tests.support.imagining import trajectory_of
 from tests.support.quizzes import echo, learned_score, quiz_settings
 from tests.support.wire import brain, entry, floats
 from trainers import api
@@ -63,6 +64,22 @@ def test_only_the_choices_that_the_recorded_mask_allowed_compete(allowed):
         context, network, RolloutBatch(recorded_episodes(demo, spec), 1), 1
     )
     assert optimizer.learn(1, 0.0)[TAG] == pytest.approx(np.log(allowed))
+
+
+@pytest.mark.parametrize(("critic_only", "learns"), [([0], True), ([1], False)])
+def test_cloning_ignores_a_critic_only_sensor(critic_only, learns):
+    """The expert's choice is the sign of the second sensor."""
+    spec = BehaviorSpec((ObservationSpec((1,)),) * 2, ActionSpec(0, (2,)))
+    settings = BehaviorSettings(network_settings={"critic_only": critic_only, "hidden_units": 8})
+    context = TrainerContext("Quiz", spec, settings, np.random.default_rng(0), use_xla=False)
+    signs = np.float32([[-1], [1], [1]])
+    expert = trajectory_of(signs, spec=spec, discrete=np.int32([[0], [1]]))
+    batch = RolloutBatch([expert._replace(observations=[np.ones_like(signs), signs])], 1)
+    network = PolicyNetwork(spec, settings.network_settings, context.rng)
+    optimizer = CloningOptimizer(context, network, batch, 2)
+    optimizer.learn(60, 0.03)
+    loss = optimizer.learn(1, 0.0)[TAG]
+    assert loss < 0.05 if learns else loss > 0.99 * np.log(2)
 
 
 def test_cloning_alone_learns_a_remembered_aim_and_its_control_does_not(tmp_path):

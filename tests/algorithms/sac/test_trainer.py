@@ -6,7 +6,7 @@ import pytest
 from tests.support.batches import played
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.optimize import variables_in
-from trainers.algorithms.rewards import providers as signals
+from trainers.algorithms.rewards import rnd
 from trainers.algorithms.sac.optimizer import EntropyCoefficients, SACOptimizer
 from trainers.algorithms.state import build_trainer
 from trainers.networks.transfer import transfer
@@ -149,7 +149,7 @@ class ConstantReward:
 
 
 def test_each_signal_has_its_own_value_and_only_terminal_steps_end_the_extrinsic(monkeypatch):
-    monkeypatch.setattr(signals, "resolve_name", lambda _: ConstantReward)
+    monkeypatch.setattr(rnd, "RND", ConstantReward)
     rewards = {"extrinsic": {"gamma": 0.5}, "rnd": {"gamma": 0.25, "strength": 3}}
     state = make(
         top={"reward_signals": rewards, "max_steps": 160},

@@ -13,11 +13,7 @@ from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
-from trainers.settings.behavior import (
-    BehavioralCloningSettings,
-    BehaviorSettings,
-    SACHyperparameters,
-)
+from trainers.settings.behavior import BehavioralCloningSettings, BehaviorSettings
 
 DEFAULT_EPOCHS = 3  # beside a trainer that has no `num_epoch`
 
@@ -55,9 +51,9 @@ class WithCloning:
             return report
         per_epoch = self._optimizer.batches_in(settings.samples_per_update)
         count = per_epoch * (settings.num_epoch or getattr(hyper, "num_epoch", DEFAULT_EPOCHS))
-        if isinstance(hyper, SACHyperparameters):
-            # Its updates are small and many, so cloning takes no more steps than they do.
-            count = min(count, math.ceil((step - start) / hyper.steps_per_update))
+        if steps_per_update := getattr(hyper, "steps_per_update", None):
+            # Such updates (SAC's) are small and many, so cloning takes no more steps than they do.
+            count = min(count, math.ceil((step - start) / steps_per_update))
         return replace(report, scalars={**report.scalars, **self._optimizer.learn(count, rate)})
 
 
@@ -69,13 +65,15 @@ class CloningOnlyTrainer:
     normalizes_first = True
 
     def __init__(self, context: TrainerContext) -> None:
-        self._context, hyper = context, context.settings.hyperparameters
-        _cloning_settings(context.settings)
-        is_sac = isinstance(hyper, SACHyperparameters)
+        self._context, settings = context, context.settings
+        _cloning_settings(settings)
+        squashed, hyper = settings.trainer.squashes_actions, settings.hyperparameters
         self.network = PolicyNetwork(
-            context.spec, context.settings.network_settings, context.rng, squashed=is_sac
+            context.spec, settings.network_settings, context.rng, squashed=squashed
         )
-        self.update_interval = hyper.batch_size if is_sac else hyper.buffer_size
+        # Beside `steps_per_update`, `buffer_size` is a replay buffer's capacity.
+        replays = hasattr(hyper, "steps_per_update")
+        self.update_interval = hyper.batch_size if replays else hyper.buffer_size
 
     def compile(self) -> None:
         """Do nothing, as there is no update to compile."""

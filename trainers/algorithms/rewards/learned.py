@@ -60,13 +60,11 @@ class LearnedReward(ABC):
         self.build()
 
         # `use_xla` is for the policy's image encoder, which need not be of this kind.
-        has_images = any(sensor.kind == "image" for sensor in sensors)
-        convolves = has_images and network_settings.vis_encode_type != "fully_connected"
         self._optimizer = SupervisedOptimizer(
             self.name,
             {name: each for name, each in self.layers.variables.items() if each.trainable},
             Objective(self.loss, self.tags, self.settings.learning_rate),
-            context.use_xla and not convolves,
+            context.use_xla and not network_settings.convolves(context.spec),
         )
         self._reward = AnyBatch(self.reward)
         self._inputs = sum(math.prod(sensor.shape) for sensor in sensors)
