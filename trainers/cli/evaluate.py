@@ -13,7 +13,6 @@ from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.main import COMMANDS
 from trainers.cli.named_runs import named_run, results_folder
 from trainers.cli.resolve import is_config, resolve
-from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import ModelError
 from trainers.errors.advice import TARGET, suggestion
 from trainers.runs.names import file_name, is_run, run_path
@@ -91,13 +90,12 @@ def run(arguments: Arguments) -> None:
 
 def _take_run(arguments: Arguments) -> None:
     """If the target names a run and not a game, turn it into `--run-id` and `--results-dir`."""
-    from trainers.runs.build import find_build
+    from trainers.runs.build import find_build, runs_in_process
 
     word = arguments["<target>"]
     if word is None or word in COMMANDS or is_config(word):
         return
-    built_in = word in SCENES or word.startswith(("gym:", "pettingzoo:"))
-    is_game = built_in or find_build(word) is not None
+    is_game = runs_in_process(word) or find_build(word) is not None
     if is_game and (arguments["--run-id"] or not is_run(results_folder(arguments) / word)):
         return
     try:
@@ -161,17 +159,13 @@ def as_json(scores: Mapping[str, "Score"]) -> str:
 
 def as_text(scores: Mapping[str, "Score"]) -> str:
     """Write scores as a table."""
-    from trainers.runs.console.stream import printable
+    from trainers.runs.console.wording import columns
 
     rows = [("Behavior", "Episodes", "Mean", "Std", "95% interval")]
     for behavior, score in scores.items():
         figures = (f"{score.mean:.3f}", f"{score.std:.3f}", f"{score.low:.3f} to {score.high:.3f}")
-        rows.append((printable(behavior), str(score.episodes), *figures))
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, others)]) + "\n"
-        for name, *cells in rows
-    )
+        rows.append((behavior, str(score.episodes), *figures))
+    return columns(rows, right=range(1, 5))
 
 
 def _finite_fields(figures: "Score | WinRate") -> dict[str, float | None]:

@@ -3,12 +3,10 @@
 import json
 import logging
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from rich.cells import cell_len
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
@@ -19,7 +17,7 @@ from trainers.experiments.report.listing import Overview, overview, run_folders
 from trainers.experiments.sweeps.record import FILE_NAME as SWEEP_RECORD
 from trainers.runs import names
 from trainers.runs.console.stream import SafeStream, printable
-from trainers.runs.console.wording import figure
+from trainers.runs.console.wording import columns, figure
 from trainers.runs.run import load_run
 from trainers.settings.paths import typed_path
 
@@ -76,7 +74,7 @@ def _listing(folders: Sequence[Path], results: Path) -> Answer:
     if not runs:
         return data, f"There are no runs in {printable(results)}.\n"
     headings = ("Run", "Status", "Started", "Commit", "Behavior", "Steps", "Reward", "Comment")
-    return data, _table([headings, *(row for each in runs for row in _rows(each))], right=(5, 6))
+    return data, columns([headings, *(row for each in runs for row in _rows(each))], right=(5, 6))
 
 
 def _rows(run: Overview) -> list[tuple[str, ...]]:
@@ -99,7 +97,7 @@ def _comparison(folders: Sequence[Path]) -> Answer:
     if not table:
         return data, "These runs have the same settings and commit.\n"
     rows = [(key, *map(word_history, row)) for key, row in table.items()]
-    return data, _table([("", *runs), *rows])
+    return data, columns([("", *runs), *rows])
 
 
 def _trace(model: Path, results: Path) -> Answer:
@@ -125,7 +123,7 @@ def _trace(model: Path, results: Path) -> Answer:
             *([("Note", launch.git.note)] if launch.git.note else []),
             ("Repeat", command_line([str(facts["settings"]), f"--run-id={source.run.id}-again"])),
         ]
-    return data, _table(rows)
+    return data, columns(rows)
 
 
 def _source_facts(source: "Source") -> dict[str, object]:
@@ -142,15 +140,3 @@ def _source_facts(source: "Source") -> dict[str, object]:
 
 def _format_commit(commit: str | None, dirty: bool) -> str:
     return (commit or "none") + " with uncommitted changes" * dirty
-
-
-def _table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
-    """Line up columns, without wrapping, so that each row can be searched and copied."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-
-    def pad(index: int, cell: str) -> str:
-        gap = " " * (widths[index] - cell_len(cell))
-        return gap + cell if index in right else cell + gap
-
-    return "".join("  ".join(map(pad, range(len(row)), row)).rstrip() + "\n" for row in cells)

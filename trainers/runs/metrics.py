@@ -1,6 +1,5 @@
 """`metrics.jsonl`: a run's curves as one JSON object a line."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from trainers.errors import OutputError
 from trainers.runs.append import RecordFile
+from trainers.runs.durable import write_atomically
 
 FILE_NAME = "metrics.jsonl"
 FORMAT_VERSION = 1
@@ -111,7 +111,6 @@ class MetricsWriter:
     def rewind(self, behavior: str, step: int) -> float:
         """Drop torn lines and a behavior's rows after `step`. Return the seconds trained so far."""
         path, seconds, clean = self._file.path, 0.0, True
-        scratch = path.with_suffix(".partial")
 
         def keep(row: Row | None) -> bool:
             return row is not None and (row.behavior != behavior or row.step <= step)
@@ -121,16 +120,8 @@ class MetricsWriter:
                 seconds = max(seconds, row.seconds if row else 0.0)
                 clean = clean and keep(row) and line.endswith("\n")
             if not clean:
-                try:
-                    with scratch.open("w", encoding="utf-8", newline="") as file:
-                        for line, row in _lines(path):
-                            if keep(row):
-                                file.write(f"{line.rstrip()}\n")
-                        file.flush()
-                        os.fsync(file.fileno())
-                    scratch.replace(path)
-                finally:
-                    scratch.unlink(missing_ok=True)
+                kept = (f"{line.rstrip()}\n" for line, row in _lines(path) if keep(row))
+                write_atomically(path, "".join(kept).encode())
         except OSError as error:
             self._file.warn(error)
         return seconds

@@ -1,5 +1,9 @@
 """Numbers as the console formats them, and the lines that it prints to a pipe."""
 
+from collections.abc import Collection, Sequence
+
+from rich.cells import cell_len
+
 from trainers.events import Gate
 from trainers.runs.console.status import BehaviorStatus, RunStatus
 from trainers.runs.console.stream import printable
@@ -68,6 +72,18 @@ def gate_progress(gate: Gate) -> str:
     reading = "-" if gate.value is None else show(gate.value)
     measure = "" if gate.measure in ("reward", "progress") else f"{printable(gate.measure)} "
     return f"{measure}{reading} of {show(gate.threshold)}"
+
+
+def columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Line up columns, without wrapping, so that each row can be searched and copied."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def pad(index: int, cell: str) -> str:
+        gap = " " * (widths[index] - cell_len(cell))
+        return gap + cell if index in right else cell + gap
+
+    return "".join("  ".join(map(pad, range(len(row)), row)).rstrip() + "\n" for row in cells)
 
 
 def time_left(status: RunStatus) -> str:
