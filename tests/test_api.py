@@ -92,7 +92,7 @@ def test_a_run_started_from_another_plays_well_at_step_0_with_more_inputs(
     run = api.train(settings, env=echo(inputs=4), callbacks=[stop_at_once])
     assert (run.brains["Quiz"].step, weights(run)["adam/steps"]) == (0, 0)
     assert api.evaluate(settings, env=echo(inputs=4))["Quiz"].mean > 0.95
-    assert "kept in part: actor/dense_0/from_sensor_0/kernel" in caplog.text
+    assert "kept in part, as the size changed: the weights for sensor 0" in caplog.text
 
 
 def test_init_path_names_a_behavior_at_a_step(trained, tmp_path):
