@@ -7,7 +7,31 @@ from trainers import api
 from trainers.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda p: p.relative_to(ROOT).as_posix())
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def links(page):
+    return re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+
+
+def anchors(page):
+    """Return the anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    return [link for link in links(page) if not resolves(link)]
 
 
 def examples(name):
@@ -30,10 +54,30 @@ def test_every_public_name_is_documented():
     assert [name for name in api.__all__ if f"`{name}" not in page] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@every_page
+def test_relative_links_and_anchors_resolve(page):
+    assert broken_links(page) == []
+
+
+def test_a_missing_page_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "## `self_play`: ELO\n```sh\n# comment\n```\n"
+        "[a](#self_play-elo) [b](page.md#comment) [c](gone.md) [d](https://example.org)"
+    )
+    assert broken_links(page) == ["page.md#comment", "gone.md"]
+
+
+@every_page
+def test_source_paths_exist(page):
+    paths = re.findall(r"(?<![\w/])trainers/[\w/.]*[\w/]", page.read_text(encoding="utf-8"))
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    linked = {index.parent / link for link in links(index)}
+    assert set(index.parent.rglob("*.md")) - linked == {index}
 
 
 def test_ci_runs_the_readmes_test_command():
@@ -41,7 +85,7 @@ def test_ci_runs_the_readmes_test_command():
     assert command in (ROOT / ".ci/run").read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@every_page
 def test_no_command_needs_the_operator_that_windows_powershell_lacks(page):
     assert "&&" not in page.read_text(encoding="utf-8")
 
