@@ -201,7 +201,7 @@ def test_poca_learns_on_when_groups_grow_and_shrink(tmp_path):
         seen, nothing = np.ones((*shape, 1), np.float32), np.zeros((*shape, 0), np.float32)
         chosen, present = np.zeros((*shape, 1), np.int32), rng.random(shape) < 0.5
         mates = GroupmateSteps([seen], nothing, chosen, present, np.ones(40, np.float32))
-        return played(policy, ANSWER, 40, rng)._replace(mates=mates)
+        return played(policy, ANSWER, 40, rng)._replace(groupmates=mates)
 
     for counts in ([1, 1], [1, 4], [2, 2]):
         report = trainer_state.update([with_groupmates(count) for count in counts], 100)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trainers.envs.base import Statistic
 from trainers.settings.behavior import BehaviorSettings
@@ -51,6 +51,7 @@ class BrainStarted:
     settings: BehaviorSettings | None  # with steps in decisions; None if it only plays
     graph: bytes  # the policy as an ONNX model
     step_factor: int = 1  # decisions per exchange, if the config counted steps in exchanges
+    choices: Mapping[str, Any] = field(default_factory=dict)  # the settings that `auto` filled in
 
 
 @dataclass(frozen=True)

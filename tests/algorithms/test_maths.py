@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from trainers.algorithms.optimize import Adam
-from trainers.algorithms.ppo.losses import PPOTargets, overshoot, ppo_losses
-from trainers.algorithms.ppo.trainer import scheduled_rates
+from trainers.algorithms.ppo.losses import PPOTargets, ppo_losses, rollback_loss
+from trainers.algorithms.ppo.trainer import scheduled_values
 from trainers.algorithms.returns import discounted_sums, explained_variance, generalized_advantages
 from trainers.networks.actions import ActionDistribution
 from trainers.settings.behavior import PPOHyperparameters
@@ -57,7 +57,9 @@ def test_each_component_is_clipped_by_itself():
 def test_only_a_fall_beyond_twice_the_clip_range_is_an_overshoot(epsilon, expected):
     ratios = np.float32([[0.125, 0.25], [0.5, 9], [1e-30, 1]])  # the last row is padding
     targets = PPOTargets(0 * ratios, None, None, np.float32([1, 1, 0]))
-    assert overshoot(np.log(ratios), targets, epsilon).numpy() == pytest.approx(expected, abs=1e-6)
+    assert rollback_loss(np.log(ratios), targets, epsilon).numpy() == pytest.approx(
+        expected, abs=1e-6
+    )
 
 
 def test_padding_changes_no_loss():
@@ -77,8 +79,8 @@ def test_entropy_is_the_gaussians_mean_plus_the_branches_sum():
 
 def test_linear_schedules_end_at_their_floors():
     settings = PPOHyperparameters(learning_rate=1e-3, epsilon=0.3, beta_schedule="constant")
-    assert scheduled_rates(settings, 0.5) == pytest.approx((5e-4, 5e-3, 0.2))
-    assert scheduled_rates(settings, 1.5) == pytest.approx((1e-10, 5e-3, 0.1))
+    assert scheduled_values(settings, 0.5) == pytest.approx((5e-4, 5e-3, 0.2))
+    assert scheduled_values(settings, 1.5) == pytest.approx((1e-10, 5e-3, 0.1))
 
 
 def test_adams_first_steps():

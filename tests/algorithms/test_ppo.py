@@ -6,7 +6,7 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.evaluator import RolloutEvaluator
 from trainers.algorithms.ppo.optimizer import PPOOptimizer
-from trainers.algorithms.ppo.trainer import RewardNormalizer
+from trainers.algorithms.ppo.scaling import RewardNormalizer
 from trainers.algorithms.state import build_trainer
 from trainers.errors import GameError
 from trainers.rollout.policy import SnapshotPolicy
@@ -39,21 +39,21 @@ def collect(trainer, *sizes, seed=0):
 
 
 def test_sequences_point_at_steps_and_repeat_the_last_as_padding():
-    experience = RolloutBatch(collect(make(), 5, 2), 3)
-    assert experience.steps.tolist() == [[0, 1, 2], [3, 4, 4], [5, 6, 6]]
-    assert experience.real.sum(1).tolist() == [3, 2, 2]
-    assert experience.rows.tolist() == [0, 1, 2, 3, 4, 6, 7]
+    batch = RolloutBatch(collect(make(), 5, 2), 3)
+    assert batch.steps.tolist() == [[0, 1, 2], [3, 4, 4], [5, 6, 6]]
+    assert batch.loss_mask.sum(1).tolist() == [3, 2, 2]
+    assert batch.rows.tolist() == [0, 1, 2, 3, 4, 6, 7]
 
 
 @pytest.mark.parametrize(("spec", "network"), [(PLAIN, {}), (EVERYTHING, MEMORY)])
 def test_replayed_log_probabilities_equal_those_collected(spec, network):
     trainer = make(spec, network | {"normalize": True}, learning_rate=1e-2)
     length = 4 if network else 1
-    replay, old = RolloutEvaluator(trainer.network, length), collect(trainer, 9, 30)
+    evaluator, old = RolloutEvaluator(trainer.network, length), collect(trainer, 9, 30)
     trainer.update(old, 0)
     new, old = RolloutBatch(collect(trainer, 7, 10, seed=1), length), RolloutBatch(old, length)
-    np.testing.assert_allclose(replay.log_probs(new), new.log_probs, atol=2e-5)
-    assert not np.allclose(replay.log_probs(old), old.log_probs, atol=1e-3)
+    np.testing.assert_allclose(evaluator.log_probs(new), new.log_probs, atol=2e-5)
+    assert not np.allclose(evaluator.log_probs(old), old.log_probs, atol=1e-3)
 
 
 def test_the_ratio_is_one_until_the_weights_move():
@@ -73,15 +73,15 @@ def test_the_critics_memory_carries_across_cuts_and_updates():
     cuts = [(0, 5, "horizon"), (5, 11, "horizon"), (11, 17, "interrupted")]
     first, second, third = (piece(whole, *cut) for cut in cuts)
 
-    replay = RolloutEvaluator(trainer.network, 4)
+    evaluator = RolloutEvaluator(trainer.network, 4)
     found = [
-        replay.evaluate_rollout(RolloutBatch(each, 4), FINITE)
+        evaluator.evaluate_rollout(RolloutBatch(each, 4), FINITE)
         for each in ([first, second], [third])
     ]
     for field in ("estimates", "next_values"):
         joined = np.concatenate([getattr(each, field) for each in found])
         np.testing.assert_allclose(joined, getattr(expected, field), atol=1e-6)
-    forgetful = replay.evaluate_rollout(RolloutBatch([third], 4), FINITE)
+    forgetful = evaluator.evaluate_rollout(RolloutBatch([third], 4), FINITE)
     assert not np.allclose(forgetful.estimates, expected.estimates[11:], atol=1e-3)
 
 
@@ -191,9 +191,9 @@ def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_polic
 def test_only_a_threaded_update_keeps_momentum_from_carrying_an_action_far_past_the_clip():
     def deepest_fall(threaded):
         trainer = make(threaded=threaded, learning_rate=3e-2, num_epoch=10)
-        experience = RolloutBatch(data := collect(trainer, 160), 1)
+        batch = RolloutBatch(data := collect(trainer, 160), 1)
         trainer.update(data, 0)
-        falls = experience.log_probs - RolloutEvaluator(trainer.network, 1).log_probs(experience)
+        falls = batch.log_probs - RolloutEvaluator(trainer.network, 1).log_probs(batch)
         return np.quantile(falls, 0.99)
 
     assert deepest_fall(threaded=True) < deepest_fall(threaded=False) / 1.5

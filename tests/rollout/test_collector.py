@@ -51,8 +51,8 @@ def message(decide=None, end=None, *, player=0, team=0, name="A", interrupted=Fa
 class ScriptedRollout:
     """A collector whose environment sends the messages that the test gives it."""
 
-    def __init__(self, horizon=100, mates=False, steps_left=None):
-        self.trajectory_spec = horizon and TrajectorySpec(horizon, mates, steps_left)
+    def __init__(self, horizon=100, groupmates=False, steps_left=None):
+        self.trajectory_spec = horizon and TrajectorySpec(horizon, groupmates, steps_left)
         self.collector = LocalCollector(self)
         self.queue, self.replies, self.resets = [], [], 0
         self.trajectories, self.episodes, self.abandoned, self.statistics = [], [], [], []

@@ -23,12 +23,12 @@ def grouped(decide=None, end=None, *, groups=None, paid=0, **options):
 
 def play(*steps, horizon=100):
     """Return the rollout, and its trajectories by their first observation."""
-    rollout = ScriptedRollout(horizon, mates=True).send(*steps)
+    rollout = ScriptedRollout(horizon, groupmates=True).send(*steps)
     return rollout, {each.observations[0][0, 0]: each for each in rollout.trajectories}
 
 
 def seen(trajectory):
-    mates = trajectory.mates
+    mates = trajectory.groupmates
     rows = zip(mates.observations[0][..., 0], mates.present, strict=True)
     return [sorted(values[present].tolist()) for values, present in rows]
 
@@ -41,10 +41,10 @@ def test_groupmates_are_seen_with_the_actions_and_rewards_of_the_same_step():
     )
     middle = by_start[20]
     assert seen(middle) == [[10, 30], [11, 31], []]
-    assert middle.mates.continuous[:2, :, 0].tolist() == [[-10, -30], [-11, -31]]
-    assert middle.mates.rewards.tolist() == [5, 40]
+    assert middle.groupmates.continuous[:2, :, 0].tolist() == [[-10, -30], [-11, -31]]
+    assert middle.groupmates.rewards.tolist() == [5, 40]
     assert (middle.rewards.tolist(), middle.group_rewards.tolist()) == ([2, 16], [0, 5])
-    whole = as_group(middle, middle.mates, 3)
+    whole = as_group(middle, middle.groupmates, 3)
     assert (whole.ending, whole.rewards.tolist()) == ("terminal", [7, 56])
     assert whole.observations[-1].tolist() == [[1, 1, 1, 0], [1, 1, 1, 0], [1, 0, 0, 0]]
 
@@ -57,8 +57,8 @@ def test_an_agent_that_leaves_has_the_future_of_those_who_stay():
     )
     left, stayed = by_start[10], by_start[20]
     assert (seen(left), seen(stayed)) == ([[20], [21]], [[10], [], []])
-    assert stayed.mates.rewards.tolist() == [-1, 0]
-    whole = as_group(left, left.mates, 1)
+    assert stayed.groupmates.rewards.tolist() == [-1, 0]
+    whole = as_group(left, left.groupmates, 1)
     assert (whole.ending, whole.rewards.tolist()) == ("interrupted", [1])
     assert whole.observations[-1].tolist() == [[1, 1], [0, 1]]
     assert [(each.group_reward, each.result) for each in rollout.episodes] == [(0, None), (1, 1)]
@@ -70,7 +70,7 @@ def test_a_groups_next_episode_is_no_future_of_its_last(interrupted, last):
     _, by_start = play(grouped({0: 10, 1: 20}), both, grouped(end={0: 51, 1: 61}))
     assert seen(by_start[10]) == [[20], last]
     assert seen(by_start[50]) == [[60], []]
-    assert by_start[50].mates.rewards.tolist() == [61]
+    assert by_start[50].groupmates.rewards.tolist() == [61]
 
 
 def test_a_groupmate_that_decides_at_other_times_is_seen_as_it_last_was():
@@ -84,8 +84,8 @@ def test_a_groupmate_that_decides_at_other_times_is_seen_as_it_last_was():
         grouped(end={0: (13, 0), 1: (23, 16)}),
     )
     assert seen(by_start[10]) == [[], [22], [22], []]
-    assert by_start[10].mates.rewards.tolist() == [3, 0, 16]
-    assert by_start[20].mates.rewards.tolist() == [0, 0, 12]
+    assert by_start[10].groupmates.rewards.tolist() == [3, 0, 16]
+    assert by_start[20].groupmates.rewards.tolist() == [0, 0, 12]
 
 
 def test_a_group_grows_across_a_horizon():
@@ -109,7 +109,7 @@ def test_other_groups_players_teams_and_agents_in_no_group_are_not_groupmates():
 def test_a_groupmates_bad_reward_leaves_the_others_intact():
     _, by_start = play(grouped({0: 10, 1: 20}), grouped(end={0: (11, 1), 1: (21, np.nan)}))
     assert list(by_start) == [10]
-    assert by_start[10].mates.rewards.tolist() == [0]
+    assert by_start[10].groupmates.rewards.tolist() == [0]
 
 
 @settings(deadline=None, derandomize=True, max_examples=60)

@@ -1,7 +1,7 @@
 """What every learning algorithm offers, and what it is given."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class TrainerContext(NamedTuple):
     stopping: Callable[[], bool] = lambda: False  # a long update should then end soon
     reward_function: Callable[..., object] | None = None  # the user's, for imagined steps
     signal: RewardSignalSettings | None = None  # a reward signal's own settings, in its factory
+    choices: Mapping[str, Any] = {}  # the part of `settings` that `auto` filled in
 
 
 class Stateful(Protocol):

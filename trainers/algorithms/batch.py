@@ -19,7 +19,7 @@ class Transitions(NamedTuple):
     next_rows: Array  # [N], what followed
     continuous: Array  # [N, continuous], as sampled
     discrete: Array  # [N, branches]
-    ended: Array  # [N], true for a real ending
+    ended: Array  # [N], true if the episode terminated
     rewards: Array  # [N], from the game
 
 
@@ -27,7 +27,7 @@ class RolloutBatch:
     """N steps from P trajectories, in S sequences of up to T steps.
 
     Nothing is stored padded. `steps` [S, T] points to each sequence's steps, repeating the last
-    where `real` [S, T] is false. Observations have N + P rows, since each trajectory has a final
+    where `loss_mask` [S, T] is false. Observations have N + P rows, as each trajectory has a final
     one: `rows` [N] gives the row that a step saw, and the next row is what followed.
     """
 
@@ -35,6 +35,7 @@ class RolloutBatch:
         def joined(field: str) -> Array:
             return np.concatenate([getattr(trajectory, field) for trajectory in trajectories])
 
+        self.trajectories = trajectories
         by_sensor = zip(*(trajectory.observations for trajectory in trajectories), strict=True)
         self.observations = [np.concatenate(pieces) for pieces in by_sensor]
         self.masks = joined("masks").astype(np.float32)
@@ -56,9 +57,19 @@ class RolloutBatch:
         place = np.arange(counts.sum()) - (counts.cumsum() - counts)[self.owners]
         starts = (ends - sizes)[self.owners] + place * length
         steps = starts[:, None] + np.arange(length)
-        self.real = steps < ends[self.owners, None]
+        self.loss_mask = steps < ends[self.owners, None]
         self.steps = np.minimum(steps, self.last_steps[self.owners, None])
         self.memory = joined("memory")[starts]  # [S, M]
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of one step's observation, for each sensor."""
+        return [values.shape[1:] for values in self.observations]
+
+    def bootstraps(self, ignore_done: Array) -> Array:
+        """Return whether each trajectory's last observation has a value [P, signals]."""
+        bootstraps: Array = (self.endings != "terminal")[:, None] | ignore_done
+        return bootstraps
 
     def transitions(self, sensors: int | None = None) -> Transitions:
         """List the steps one by one, with the observations of the first `sensors` sensors."""

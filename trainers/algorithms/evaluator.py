@@ -1,4 +1,4 @@
-"""Running the current networks over collected experience, with no gradients."""
+"""Running the current networks over a rollout batch, with no gradients."""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch
-from trainers.algorithms.poca.critic import GroupActorCritic
-from trainers.networks.actor_critic import ActorCritic
+from trainers.networks.actor_critic import OnPolicyNetwork
 from trainers.networks.layers import AnyBatch, Tensor
 from trainers.specs import Array
 
@@ -18,10 +17,10 @@ BLOCK_INPUTS = 2**21
 
 
 class ValueEstimates(NamedTuple):
-    """The critic's view of some experience."""
+    """The critic's estimates for a rollout batch."""
 
     estimates: Array  # [N, 1 or 2, S signals]: the values, then any baselines
-    next_values: Array  # [N, S], 0 after a real ending
+    next_values: Array  # [N, S], 0 after a terminal step
     memory: Array  # [sequences, M], the critic's before each sequence
 
 
@@ -31,7 +30,7 @@ class RolloutEvaluator:
     The critic takes no part in acting, so its memory is kept here, by episode.
     """
 
-    def __init__(self, network: ActorCritic | GroupActorCritic, length: int) -> None:
+    def __init__(self, network: OnPolicyNetwork, length: int) -> None:
         self._network, self._length = network, length
         self._carried: OrderedDict[int, Array] = OrderedDict()
         inputs = sum(int(np.prod(sensor.shape)) for sensor in network.spec.observations)
@@ -45,71 +44,74 @@ class RolloutEvaluator:
         self._estimates = AnyBatch(partial(network.estimates, length=length))
         self._final_estimates = AnyBatch(network.estimates) if length > 1 else self._estimates
 
-    def log_probs(self, experience: RolloutBatch) -> Array:
-        """Give the current policy's log-probabilities [N, components] of the actions taken."""
-        found = np.empty_like(experience.log_probs)
-        for block in self._blocks(np.arange(len(experience.steps))):
-            steps, real = experience.steps[block].ravel(), experience.real[block].ravel()
-            seen = experience.observed(steps)[: len(self._network.spec.observations)]
-            taken = [
-                a[steps] for a in (experience.masks, experience.continuous, experience.discrete)
-            ]
-            found[steps[real]] = self._log_probs(seen, experience.memory[block], taken)[real]
+    def log_probs(self, batch: RolloutBatch) -> Array:
+        """Return the current policy's log-probabilities [N, components] of the actions taken."""
+        found = np.empty_like(batch.log_probs)
+        for block in self._blocks(np.arange(len(batch.steps))):
+            steps, loss_mask = batch.steps[block].ravel(), batch.loss_mask[block].ravel()
+            seen = batch.observed(steps)[: len(self._network.spec.observations)]
+            taken = [a[steps] for a in (batch.masks, batch.continuous, batch.discrete)]
+            found[steps[loss_mask]] = self._log_probs(seen, batch.memory[block], taken)[loss_mask]
         return found
 
-    def evaluate_rollout(self, experience: RolloutBatch, ignore_done: Array) -> ValueEstimates:
-        """Value every step and the next. `ignore_done` [S] signals outlive an episode."""
+    def evaluate_rollout(
+        self, batch: RolloutBatch, ignore_done: Array, carry: int | None = None
+    ) -> ValueEstimates:
+        """Value every step and the next. `ignore_done` [S] signals outlive an episode.
+
+        The next call goes on from the memory after the first `carry` trajectories, or after all.
+        """
         before, after = np.zeros(
-            (2, len(experience.steps), self._network.critic_memory_size), np.float32
+            (2, len(batch.steps), self._network.critic_memory_size), np.float32
         )
-        previous, depth = self._link(experience, before)
+        previous, depth = self._link(batch, before)
         places, pieces = [], []
         # A sequence needs the memory that its predecessor ends with, so they run in waves.
         for wave in range(depth.max() + 1):
             for block in self._blocks(np.flatnonzero(depth == wave)):
                 if wave:
                     before[block] = after[previous[block]]
-                steps, real = experience.steps[block].ravel(), experience.real[block]
-                found, memory = self._estimates(experience.observed(steps), before[block])
-                places.append(steps[real.ravel()])
-                pieces.append(found[real.ravel()])
-                after[block] = memory[np.arange(len(block)) * self._length + real.sum(1) - 1]
+                steps, loss_mask = batch.steps[block].ravel(), batch.loss_mask[block]
+                found, memory = self._estimates(batch.observed(steps), before[block])
+                places.append(steps[loss_mask.ravel()])
+                pieces.append(found[loss_mask.ravel()])
+                after[block] = memory[np.arange(len(block)) * self._length + loss_mask.sum(1) - 1]
         estimates = np.concatenate(pieces)[np.concatenate(places).argsort()]
 
-        closing = after[np.flatnonzero(np.diff(experience.owners, append=-1))]  # [P, M]
-        continues = (experience.endings != "terminal")[:, None] | ignore_done  # [P, S]
+        closing = after[np.flatnonzero(np.diff(batch.owners, append=-1))]  # [P, M]
+        continues = batch.bootstraps(ignore_done)
         next_values = np.roll(estimates[:, 0], -1, axis=0)
-        next_values[experience.last_steps] = 0
+        next_values[batch.last_steps] = 0
         for block in self._blocks(np.flatnonzero(continues.any(1))):
-            steps = experience.last_steps[block]
-            finals = [seen[experience.rows[steps] + 1] for seen in experience.observations]
+            steps = batch.last_steps[block]
+            finals = [seen[batch.rows[steps] + 1] for seen in batch.observations]
             found, _ = self._final_estimates(finals, closing[block])
             next_values[steps] = found[:, 0] * continues[block]
-        self._carry(experience, closing)
+        self._carry(batch, closing[:carry])
         return ValueEstimates(estimates, next_values, before)
 
-    def _link(self, experience: RolloutBatch, before: Array) -> tuple[Array, Array]:
+    def _link(self, batch: RolloutBatch, before: Array) -> tuple[Array, Array]:
         """Find each sequence's predecessor and depth. The first of a chain gets carried memory."""
         previous, depth = np.zeros((2, len(before)), np.intp)
         if self._network.memory_size:
             latest: dict[int, int] = {}
-            for sequence, owner in enumerate(experience.owners.tolist()):
-                episode = experience.episodes[owner]
+            for sequence, owner in enumerate(batch.owners.tolist()):
+                episode = batch.episodes[owner]
                 if episode in latest:
                     previous[sequence] = latest[episode]
                     depth[sequence] = depth[latest[episode]] + 1
                 elif episode in self._carried:
-                    before[sequence] = self._carried.pop(episode)
+                    before[sequence] = self._carried[episode]
                 latest[episode] = sequence
         return previous, depth
 
-    def _carry(self, experience: RolloutBatch, closing: Array) -> None:
+    def _carry(self, batch: RolloutBatch, closing: Array) -> None:
         if not self._network.memory_size:
             return
-        latest = {episode: index for index, episode in enumerate(experience.episodes)}
-        for episode, index in latest.items():
-            if experience.endings[index] == "horizon" and np.isfinite(closing[index]).all():
-                self._carried[episode] = closing[index].copy()
+        for episode, ending, memory in zip(batch.episodes, batch.endings, closing, strict=False):
+            self._carried.pop(episode, None)
+            if ending == "horizon" and np.isfinite(memory).all():
+                self._carried[episode] = memory.copy()
         while len(self._carried) > OPEN_EPISODES:
             self._carried.popitem(last=False)
 

@@ -22,15 +22,15 @@ def discounted_sums(values: Array, discount: float, last: BoolArray) -> Array:
 def generalized_advantages(
     rewards: Array, values: Array, next_values: Array, last: BoolArray, gamma: float, lambd: float
 ) -> Array:
-    """Estimate advantages [T] (Schulman et al., 2016).
+    """Return advantages [T] by generalized advantage estimation (GAE: Schulman et al., 2016).
 
-    `next_values` [T] is the value after each step: 0 after a real ending, and the critic's
+    `next_values` [T] is the value after each step: 0 after a terminal step, and the critic's
     estimate after a time limit or a cut. `last` [T] marks each trajectory's final step.
     """
     return discounted_sums(rewards + gamma * next_values - values, gamma * lambd, last)
 
 
 def explained_variance(values: Array, returns: Array) -> float:
-    """Give the share of the returns' variance that the values account for; 1 is all of it."""
+    """Return the share of the returns' variance that the values account for; 1 is all of it."""
     variance = returns.var()
     return float(1 - (returns - values).var() / variance) if variance else 0.0

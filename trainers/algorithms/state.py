@@ -19,7 +19,7 @@ from trainers.events import Updated
 from trainers.networks.device import CPU, WIDE, choose_device
 from trainers.networks.export.convert import convert_policy
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.plugins import EncoderPlugin, TrainerPlugin, resolve
+from trainers.plugins import TrainerPlugin, resolve
 from trainers.rollout.policy import Snapshot
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.built_in import CLONING_ONLY
@@ -46,6 +46,7 @@ class TrainerState:
         self._length = self.network.settings.sequence_length
         self._trajectories: list[Trajectory] = []
         self._buffered_steps = self._failures = 0
+        self._held: tuple[Snapshot, int] | None = None  # with the update interval
         self.snapshot = Snapshot(-1, convert_policy(self.network), {})
         self._publish(self._current_arrays())
 
@@ -83,16 +84,26 @@ class TrainerState:
     @property
     def ready(self) -> bool:
         """Whether the buffer holds enough steps for an update."""
-        return self._buffered_steps >= max(self.trainer.update_interval, 1)
+        interval = self._held[1] if self._held else self.trainer.update_interval
+        return self._buffered_steps >= max(interval, 1)
+
+    @property
+    def acting_snapshot(self) -> Snapshot:
+        """The snapshot that the game is to play with."""
+        return self._held[0] if self._held else self.snapshot
 
     @property
     def is_empty(self) -> bool:
         """Whether the buffer holds no steps."""
         return not self._trajectories
 
-    def take(self) -> list[Trajectory]:
-        """Empty the buffer, for an update."""
+    def take(self, *, fixed_lag: bool = False) -> list[Trajectory]:
+        """Empty the buffer, for an update.
+
+        With `fixed_lag`, the update affects play only from the next call, however soon it ends.
+        """
         self._prime()
+        self._held = (self.snapshot, self.trainer.update_interval) if fixed_lag else None
         taken, self._trajectories, self._buffered_steps = self._trajectories, [], 0
         return taken
 
@@ -195,10 +206,8 @@ def build_trainer(context: TrainerContext, requested_device: str | None = None) 
         _limit_cpu_threads()
     gpus = len(tf.config.list_physical_devices("GPU"))
     device = choose_device(requested_device, gpus, context.spec, network)
-    has_images = any(sensor.kind == "image" for sensor in context.spec.observations)
     # On a CPU, XLA's convolutions are several times slower than TensorFlow's.
-    convolves = has_images and EncoderPlugin.find(network.vis_encode_type).convolves
-    context = context._replace(use_xla=not (convolves and device == CPU))
+    context = context._replace(use_xla=not (network.convolves(context.spec) and device == CPU))
     name = settings.trainer_type
     with tf.device(device):
         if not settings.signals:

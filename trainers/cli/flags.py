@@ -6,7 +6,7 @@ No option has a docopt default, which would override the config file.
 from typing import Literal
 
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.settings.overrides import Override, parse_override, section
+from trainers.settings.overrides import Override, auto_overrides, parse_override, section
 
 REPEATED = "[--set=<key=value>]... [--model=<behavior=file>]..."
 
@@ -17,6 +17,7 @@ Settings (an option beats the file, which beats the default):
   --sampler=<file>            A file of parameter samplers.
   --lesson=<n>                The lesson to start in, counted from 0: lesson 2/3 is --lesson=1.
   --set=<key=value>           Change any setting, such as "behaviors.*.max_steps=1e6".
+  --auto                      Replace the config's hyperparameters with automatic ones.
   --model=<behavior=file>     Have that behavior play from an .onnx file and not learn.
   --deterministic             Always take the most likely action.
   --run-id=<id>               The run's name (a scene's own name, or else ppo).
@@ -114,6 +115,8 @@ def typed_overrides(arguments: Arguments, game: str | None) -> list[Override]:
         value = arguments.number(option, kind) if kind in (int, float) else arguments[option]
         if value is not None and value is not False:
             overrides.append(Override(tuple(key.split(".")), value))
+    if arguments["--auto"]:
+        overrides += auto_overrides()
     if arguments["--save-freq"]:
         overrides.append(Override(("behaviors", "*", "even_checkpoints"), False))
     for text in arguments["--model"] or ():

@@ -33,7 +33,7 @@ class RemoteCollector:
     def __init__(self, settings: RunSettings, log_dir: Path) -> None:
         self.seconds = {"game": 0.0, "acting": 0.0}  # of the average worker
         self.package_version: str | None = None
-        self._settings, self._workers = settings, settings.env_settings.workers
+        self._workers = settings.env_settings.workers
         self._arrived: set[str] = set()
         self._versions: dict[str, int] = {}  # of the on-policy behaviors
         self._resets = 0
@@ -51,9 +51,9 @@ class RemoteCollector:
         trajectory_spec: TrajectorySpec | None = None,
     ) -> None:
         """Start an actor for a behavior on every worker, each of which checks `spec` for itself."""
-        own, in_flight = trajectory_spec and self._settings.for_behavior(behavior), REPLAY_STEPS
-        if own and own.trainer.on_policy:
-            self._versions[behavior], in_flight = policy.version, own.hyperparameters.buffer_size
+        in_flight = REPLAY_STEPS
+        if trajectory_spec and trajectory_spec.buffer_size:
+            self._versions[behavior], in_flight = policy.version, trajectory_spec.buffer_size
         batch = in_flight // (ROUNDS_AHEAD * self._workers)
         if trajectory_spec and trajectory_spec.steps_left:
             trajectory_spec = trajectory_spec._replace(

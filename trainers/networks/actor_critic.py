@@ -1,5 +1,6 @@
 """A policy with the critic that PPO learns beside it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from trainers.networks.body import Body
 from trainers.networks.layers import LayerBuilder, Tensor
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.network import NetworkSettings
-from trainers.specs import BehaviorSpec
+from trainers.specs import Array, BehaviorSpec
 
 
 class Sequences(NamedTuple):
@@ -29,18 +30,44 @@ class ValueHeads:
 
     def __init__(self, layers: LayerBuilder, inputs: int, signals: Sequence[str]) -> None:
         names = ("value" if signal == "extrinsic" else f"value_{signal}" for signal in signals)
+        known = len(layers.variables)
         self._heads = [layers.dense(name, inputs, 1) for name in names]
+        self._variables = list(layers.variables.values())[known:]  # a kernel and a bias for each
 
     def __call__(self, features: Tensor) -> Tensor:
         """Map features [N, inputs] to [N, signals]."""
         return tf.concat([head(features) for head in self._heads], 1)
 
+    def rescale(self, factors: Array, shifts: Array) -> None:
+        """Multiply each signal's estimates by a factor, and then add a shift."""
+        kernels, biases = self._variables[::2], self._variables[1::2]
+        for kernel, bias, factor, shift in zip(kernels, biases, factors, shifts, strict=True):
+            kernel.assign(kernel.numpy() * factor)
+            bias.assign(bias.numpy() * factor + shift)
 
-class ActorCritic(PolicyNetwork):
-    """An actor and a critic, with a body each or one shared body.
+
+class OnPolicyNetwork(PolicyNetwork, ABC):
+    """A policy with a state-value critic.
 
     Its estimates are [N, 1, signals]. A critic that also has a baseline puts that second.
     """
+
+    value_heads: ValueHeads
+    critic_memory_size: int
+
+    @abstractmethod
+    def estimates(
+        self, observations: Sequence[Tensor], memory: Tensor, length: int = 1
+    ) -> tuple[Tensor, Tensor]:
+        """Return each step's estimates and the critic's next memory."""
+
+    @abstractmethod
+    def __call__(self, inputs: Sequences, length: int) -> tuple[ActionDistribution, Tensor]:
+        """Return each step's action distribution and estimates."""
+
+
+class ActorCritic(OnPolicyNetwork):
+    """An actor and a critic, with a body each or one shared. `layer_norm` is for the critic's."""
 
     def __init__(
         self,
@@ -49,6 +76,8 @@ class ActorCritic(PolicyNetwork):
         shared_critic: bool,
         rng: np.random.Generator,
         signals: Sequence[str] = ("extrinsic",),
+        *,
+        layer_norm: bool = False,
     ) -> None:
         if shared_critic and settings.critic_only:
             raise SettingsError(
@@ -56,8 +85,10 @@ class ActorCritic(PolicyNetwork):
             )
         super().__init__(spec, settings, rng)
         critic = self.layers.within("critic")
-        self._critic = self.body if shared_critic else Body(critic, spec.observations, settings)
-        self._values = ValueHeads(critic, self._critic.size, signals)
+        self._critic = self.body
+        if not shared_critic:
+            self._critic = Body(critic, spec.observations, settings, layer_norm=layer_norm)
+        self.value_heads = ValueHeads(critic, self._critic.size, signals)
         self.critic_memory_size = self.memory_size
 
     def estimates(
@@ -65,7 +96,7 @@ class ActorCritic(PolicyNetwork):
     ) -> tuple[Tensor, Tensor]:
         """Return each step's value estimates and the critic's next memory."""
         features, memory = self._critic(self.normalizer(observations), memory, length)
-        return self._values(features)[:, None], memory
+        return self.value_heads(features)[:, None], memory
 
     def __call__(self, inputs: Sequences, length: int) -> tuple[ActionDistribution, Tensor]:
         """Return each step's action distribution and estimates, doing shared work once."""
@@ -74,4 +105,4 @@ class ActorCritic(PolicyNetwork):
         distribution = self.head(features, inputs.masks)
         if self._critic is not self.body:
             features, _ = self._critic(observations, inputs.critic_memory, length)
-        return distribution, self._values(features)[:, None]
+        return distribution, self.value_heads(features)[:, None]

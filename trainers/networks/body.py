@@ -22,6 +22,11 @@ def sensor_name(index: int) -> str:
     return f"sensor_{index}"
 
 
+def rms_norm(values: Tensor) -> Tensor:
+    """Scale each row to a root mean square of 1: layer normalization with nothing to learn."""
+    return values * tf.math.rsqrt(tf.reduce_mean(tf.square(values), 1, keepdims=True) + 1e-5)
+
+
 class GoalConditioning:
     """A hypernetwork (Ha et al., 2017): goals generate the weights of the last dense layer.
 
@@ -45,7 +50,12 @@ class Body:
     """Turns normalized observations into `size` features. It skips sensors of size 0."""
 
     def __init__(
-        self, layers: LayerBuilder, sensors: Sequence[ObservationSpec], settings: NetworkSettings
+        self,
+        layers: LayerBuilder,
+        sensors: Sequence[ObservationSpec],
+        settings: NetworkSettings,
+        *,
+        layer_norm: bool = False,
     ) -> None:
         widths = settings.widths
         used = {sensor_name(i): sensor for i, sensor in enumerate(sensors) if all(sensor.shape)}
@@ -79,7 +89,8 @@ class Body:
             layers.dense(f"dense_{index}", inputs, units)
             for index, (inputs, units) in enumerate(pairwise(outputs), 1)
         ]
-        self._activation = ACTIVATIONS[settings.activation]
+        activation = ACTIVATIONS[settings.activation]
+        self._activation = (lambda x: activation(rms_norm(x))) if layer_norm else activation
 
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self._recurrent = None

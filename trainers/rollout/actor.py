@@ -62,7 +62,7 @@ class Actor:
         self._limit, self._steps_cut = None, 0
         if trajectory_spec:
             self._buffer = AgentBuffer(spec, policy.memory_size, trajectory_spec.horizon)
-            self._groups = GroupTracker(spec, self._table) if trajectory_spec.mates else None
+            self._groups = GroupTracker(spec, self._table) if trajectory_spec.groupmates else None
             self._limit = trajectory_spec.steps_left
 
     def set_policy(self, policy: Policy, team: int | None) -> None:

@@ -179,7 +179,7 @@ class AgentBuffer:
             versions=steps["version"].copy(),
             rewards=outcomes["reward"].copy(),
             group_rewards=outcomes["group_reward"].copy(),
-            mates=_groupmate_steps(rows) if self._max_groupmates else None,
+            groupmates=_groupmate_steps(rows) if self._max_groupmates else None,
         )
         self._lengths[slot] = ending == "horizon"
         if ending == "horizon":

@@ -39,8 +39,11 @@ class TrajectorySpec(NamedTuple):
     """What a trainer needs of its behavior's trajectories."""
 
     horizon: int
-    mates: bool = False  # whether to store the groupmates' steps
+    groupmates: bool = False  # whether to store the groupmates' steps
     steps_left: int | None = None  # open trajectories are cut once this many have been played
+    buffer_size: int | None = (
+        None  # of an on-policy trainer, which workers play no further ahead of
+    )
 
 
 class Trajectory(NamedTuple):
@@ -57,7 +60,7 @@ class Trajectory(NamedTuple):
     versions: IntArray  # [T], the snapshot that made each decision
     rewards: FloatArray  # [T], earned by each action
     group_rewards: FloatArray  # [T]
-    mates: GroupmateSteps | None = None  # if they were asked for
+    groupmates: GroupmateSteps | None = None  # if they were asked for
 
     @property
     def steps(self) -> int:

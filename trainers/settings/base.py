@@ -103,6 +103,10 @@ class Section(BaseModel):
         """Whether any part belongs to a plug-in that was not imported to check it."""
         return any(isinstance(value, Section) and value.is_unchecked for _, value in self)
 
+    def given(self) -> dict[str, Any]:
+        """Return the settings that were written, and not left to their defaults."""
+        return {key: value for key, value in self if key in self.model_fields_set}
+
     def walk(self) -> Iterator[tuple[tuple[str, ...], list[object], Any]]:
         """Yield the path, marks and value of every setting here and in nested sections."""
         for key, value in self:

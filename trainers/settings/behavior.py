@@ -1,8 +1,16 @@
 """The settings of one behavior."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializeAsAny,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from trainers.errors import SettingsError
 from trainers.plugins import PluginSections, RewardSignalPlugin, TrainerPlugin
@@ -36,6 +44,7 @@ Limit = Annotated[float | None, OURS, Field(gt=0)]
 class Hyperparameters(Section):
     """The hyperparameters that every trainer has. Each trainer's own model extends these."""
 
+    auto: Annotated[bool, OURS] = False  # the trainer chooses what is left out
     batch_size: Batch = 1024
     buffer_size: Count = 10240
     learning_rate: Weight = 3e-4
@@ -195,6 +204,12 @@ class BehavioralCloningSettings(Section):
     batch_size: Annotated[Integer | None, ValidRange(0), Field(le=MAX_BATCH)] = None
 
 
+def spelled_out(hyperparameters: object) -> object:
+    """Expand `hyperparameters: auto`, which is short for a section with only `auto: true`."""
+    is_auto = isinstance(hyperparameters, str) and hyperparameters.strip().lower() == "auto"
+    return {"auto": True} if is_auto else hyperparameters
+
+
 def _summary_freq(trainer_type: str | None) -> int:
     return (TrainerPlugin.find_if_allowed(trainer_type or "ppo") or TrainerPlugin).summary_freq
 
@@ -224,6 +239,11 @@ class BehaviorSettings(Section):
     def trainer(self) -> TrainerPlugin:
         """The trainer's declaration, with its traits. This imports a plug-in."""
         return TrainerPlugin.find(self.trainer_type)
+
+    @property
+    def auto(self) -> bool:
+        """Whether the trainer chooses the hyperparameters that are left out."""
+        return bool(getattr(self.hyperparameters, "auto", False))  # a plug-in's may be unchecked
 
     @property
     def signals(self) -> dict[str, RewardSignalSettings]:
@@ -263,6 +283,19 @@ class BehaviorSettings(Section):
             scaled["behavioral_cloning"] = dict(cloning) | {"steps": cloning.steps * factor}
         return self.model_validate(dict(self) | scaled | {"step_unit": "decisions"})
 
+    def drop_unset(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Remove from a dump the defaults that, written out, would keep `auto` from choosing."""
+        for name in data.keys() & {"hyperparameters", "network_settings"}:
+            given = getattr(self, name).model_fields_set
+            data[name] = {key: value for key, value in data[name].items() if key in given}
+        unset = {"time_horizon", "threaded"} - self.model_fields_set
+        return {key: value for key, value in data.items() if key not in unset}
+
+    @model_serializer(mode="wrap")
+    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        data: dict[str, Any] = dump(self)
+        return self.drop_unset(data) if self.auto else data
+
     @field_validator("trainer_type")
     @classmethod
     def _find_the_trainer(cls, name: str) -> str:
@@ -274,7 +307,9 @@ class BehaviorSettings(Section):
     def _match_the_trainer(cls, value: object, info: ValidationInfo) -> Section:
         if "trainer_type" not in info.data:  # it is wrong, so its keys are not known
             return Hyperparameters()
-        return TrainerPlugin.check_settings(info.data["trainer_type"], value, info.context)
+        return TrainerPlugin.check_settings(
+            info.data["trainer_type"], spelled_out(value), info.context
+        )
 
     @field_validator("checkpoint_interval")
     @classmethod

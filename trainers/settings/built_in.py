@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from trainers.plugins import RewardSignalPlugin, TrainerPlugin
+from trainers.settings.auto import choose_on_policy
 from trainers.settings.behavior import (
     BehaviorSettings,
     CuriositySettings,
@@ -38,7 +39,9 @@ def _check_ensemble(behavior: BehaviorSettings) -> Iterator[Obstacle]:
 
 TRAINERS = {
     "ppo": TrainerPlugin(
-        factory="trainers.algorithms.ppo.trainer:PPOTrainer", settings=PPOHyperparameters
+        factory="trainers.algorithms.ppo:build_ppo",
+        settings=PPOHyperparameters,
+        choose=choose_on_policy,
     ),
     "sac": TrainerPlugin(
         factory="trainers.algorithms.sac.trainer:SACTrainer",
@@ -51,6 +54,7 @@ TRAINERS = {
         factory="trainers.algorithms.poca.trainer:POCATrainer",
         settings=OnPolicyHyperparameters,
         needs_groupmates=True,
+        choose=choose_on_policy,
     ),
     "ensemble": TrainerPlugin(
         factory="trainers.algorithms.ensemble.trainer:EnsembleTrainer",

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from trainers.settings.base import OURS, Section
-from trainers.settings.behavior import RewardSignals
+from trainers.settings.behavior import BehaviorSettings, RewardSignals
 from trainers.settings.resolve import SWITCHED_OFF
 from trainers.settings.run import RunSettings
 
@@ -16,8 +16,11 @@ def dump_settings(settings: RunSettings) -> str:
     Keys that ML-Agents lacks are left out while at their defaults, so that it can read the rest.
     """
     data = settings.model_dump(mode="json")
+    default = settings.default_settings
+    if default and any(behavior.auto for behavior in settings.behaviors.values()):
+        data["default_settings"] = default.drop_unset(data["default_settings"])
     for name, behavior in settings.behaviors.items():
-        _prune(data["behaviors"][name], behavior, settings.default_settings)
+        _prune(data["behaviors"][name], behavior, default)
     for key, section in settings:
         if isinstance(section, Section):
             _prune(data[key], section, None)
@@ -31,18 +34,23 @@ def dump_settings(settings: RunSettings) -> str:
     return yaml.safe_dump(data, sort_keys=False)
 
 
-def _prune(data: dict[str, Any], section: Section, inherited: Section | None) -> None:
+def _prune(
+    data: dict[str, Any], section: Section, inherited: Section | None, auto: bool = False
+) -> None:
     """Remove from a section's data what ML-Agents would refuse and a reader can do without."""
+    auto |= isinstance(section, BehaviorSettings) and section.auto
     if isinstance(section, RewardSignals):
         data |= {key: dict(SWITCHED_OFF) for key, on in inherited or () if on and not data.get(key)}
         for key in [key for key in data if data[key] is None]:
             del data[key]
     for key, value in section:
-        if key not in type(section).model_fields:
-            continue  # a plug-in's section is kept whole, to read the same without the plug-in
+        # A plug-in's section is kept whole, to read the same without the plug-in.
+        if key not in type(section).model_fields or key not in data:
+            continue
         if isinstance(value, Section):
-            _prune(data[key], value, getattr(inherited, key, None))
+            _prune(data[key], value, getattr(inherited, key, None), auto)
         elif OURS in section.marks(key):
             unset = type(section).model_fields[key].get_default(call_default_factory=True)
-            if value == unset == getattr(inherited, key, unset):
+            given_to_auto = auto and key in section.model_fields_set
+            if value == unset == getattr(inherited, key, unset) and not given_to_auto:
                 del data[key]

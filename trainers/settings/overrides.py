@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
+from trainers.settings.behavior import spelled_out
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import MAX_DEPTH, parse_yaml
 from trainers.settings.hints import nearest
@@ -25,6 +26,14 @@ class Override(NamedTuple):
 def section(name: str, **values: object) -> list[Override]:
     """Return overrides for several keys of one section."""
     return [Override((name, key), value) for key, value in values.items()]
+
+
+def auto_overrides() -> list[Override]:
+    """Return the overrides of `--auto`, which unset all that `auto` chooses in every behavior."""
+    network = "normalize hidden_units num_layers vis_encode_type encoder_settings initial_log_sigma"
+    paths = [("time_horizon",), ("threaded",), *(("network_settings", k) for k in network.split())]
+    values = {("hyperparameters",): "auto"} | dict.fromkeys(paths)
+    return [Override(("behaviors", EVERY_BEHAVIOR, *path), value) for path, value in values.items()]
 
 
 def parse_override(text: str) -> Override:
@@ -74,6 +83,7 @@ def _with(parent: object, keys: Sequence[str], value: object, report: Diagnostic
             _with(item, rest, value, report) if str(index) == key else item
             for index, item in enumerate(parent)
         ]
+    parent = spelled_out(parent)
     section = parent if isinstance(parent, dict) else {}
     if not rest:  # the old key goes too, so that a message about the value names the flag
         section = {key if old == key else old: item for old, item in section.items()}

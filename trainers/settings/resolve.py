@@ -1,12 +1,13 @@
 """From data in today's layout to checked behaviors and environment parameters."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from trainers.plugins import PluginError, TrainerPlugin, UncheckedSection
 from trainers.settings.base import Section
-from trainers.settings.behavior import BehaviorSettings, RewardSignals
+from trainers.settings.behavior import BehaviorSettings, RewardSignals, spelled_out
 from trainers.settings.diagnostics import Diagnostics, found
 from trainers.settings.hints import nearest
 from trainers.settings.keys import Data, renamed, trace, written
@@ -59,31 +60,44 @@ def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
     except PluginError:  # building the behavior reports it
         trainer = None
     kind = trainer.settings if trainer else UncheckedSection
-    if name != default.trainer_type and not (trainer and type(default.hyperparameters) is kind):
+    if "hyperparameters" in section:
+        key = written(section, "hyperparameters")
+        section = section | {key: spelled_out(section[key])}
+    if name != default.trainer_type:
         given = default.hyperparameters.model_dump(
             include=set(kind.model_fields), exclude_unset=True
         )
+        if not (trainer and trainer.choose):
+            given.pop("auto", None)
         try:
             inherited = kind.model_validate(given)
         except ValidationError:  # the behavior may yet supply what a plug-in requires
             inherited = UncheckedSection(**given)
             section = section | {"hyperparameters": section.get("hyperparameters") or {}}
         default = default.model_copy(update={"hyperparameters": inherited})
-    return _merge(default, section)
+    own, auto = section.get("hyperparameters"), default.auto
+    if isinstance(own, dict):
+        with suppress(ValidationError):  # building the behavior reports it
+            auto = TypeAdapter(bool).validate_python(own.get("auto"))
+    return _merge(default, section, auto)
 
 
-def _merge(parent: Section, data: Data) -> Data:
-    """Deep-merge data over a section, whose derived values are by now fixed, as in ML-Agents."""
+def _merge(parent: Section, data: Data, given_only: bool) -> Data:
+    """Deep-merge data over a section, whose derived values are by now fixed, as in ML-Agents.
+
+    With `given_only`, what neither gives stays unset, for `auto` to choose.
+    """
     inherited = dict(parent)
-    merged = {key: value for key, value in inherited.items() if key not in data}
+    merged = parent.given() if given_only else dict(inherited)
+    merged = {key: value for key, value in merged.items() if key not in data}
     for key, value in data.items():
         below = inherited.get(key)
         if parent.leaves_unset(key, value):
-            merged[key] = below
+            merged[key] = below if key in parent.model_fields_set or not given_only else None
         elif isinstance(parent, RewardSignals) and below is not None and value == SWITCHED_OFF:
             merged[key] = None
         elif isinstance(below, Section) and isinstance(value, dict):
-            merged[key] = _merge(below, value)
+            merged[key] = _merge(below, value, given_only)
         else:
             merged[key] = value
     return merged

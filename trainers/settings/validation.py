@@ -7,6 +7,7 @@ from typing import NamedTuple
 from trainers.plugins import TrainerPlugin
 from trainers.settings.base import ValidRange
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import MAX_BATCH
 
 LIVE_CLONING = "the live-cloning trainer (imitation, online_bc) is retired and has no equivalent"
 
@@ -42,6 +43,13 @@ def _out_of_range(behavior: BehaviorSettings) -> Iterator[Obstacle]:
 
 def _conflicts(behavior: BehaviorSettings) -> Iterator[Obstacle]:
     batch, buffer = behavior.hyperparameters.batch_size, behavior.hyperparameters.buffer_size
+    if behavior.auto:  # it fits its own choices to what is given
+        given = behavior.hyperparameters.given()
+        buffer = given.get("buffer_size", MAX_BATCH)
+        batch = given.get("batch_size", buffer)
+    if behavior.auto and not behavior.trainer.choose:
+        reason = f"auto is for trainer_type ppo or poca, found {behavior.trainer_type}"
+        yield Obstacle(("hyperparameters",), reason)
     if batch > buffer:
         yield Obstacle(
             ("hyperparameters", "batch_size"),
@@ -53,6 +61,16 @@ def _conflicts(behavior: BehaviorSettings) -> Iterator[Obstacle]:
             ("network_settings", "memory", "sequence_length"),
             f"should be at most batch_size ({batch}), found {memory.sequence_length}",
         )
+    if behavior.network_settings.critic_only and getattr(
+        behavior.hyperparameters, "shared_critic", False
+    ):
+        yield Obstacle(("network_settings", "critic_only"), "not with shared_critic")
+    for name, signal in behavior.signals.items():
+        if signal.network_settings.critic_only:
+            yield Obstacle(
+                ("reward_signals", name, "network_settings", "critic_only"),
+                "belongs in the behavior's own network_settings",
+            )
     cloning = behavior.behavioral_cloning
     if not (behavior.signals or (cloning and cloning.strength)):
         yield Obstacle(("reward_signals",), "no signal has any strength, so nothing can be learned")

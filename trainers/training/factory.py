@@ -25,6 +25,7 @@ from trainers.training.restore import (
     describe_transfer,
     initial_run,
     initial_state,
+    with_choices,
 )
 
 if TYPE_CHECKING:
@@ -71,7 +72,8 @@ class TrainerFactory:
             self._initial_run = initial_run(settings.checkpoint_settings)
         for behavior, state in saved.items():
             if behavior in settings.behaviors and behavior not in self._models:
-                check_resumable(behavior, state, state.spec, settings.for_behavior(behavior))
+                own, _ = with_choices(settings.for_behavior(behavior), state.spec, 1, state)
+                check_resumable(behavior, state, state.spec, own)
         if settings.torch_settings.device is not None:
             gpu_index(settings.torch_settings.device)
         for behavior, own in settings.behaviors.items():
@@ -177,13 +179,22 @@ class TrainerFactory:
             return StartedBehavior(BrainStarted(behavior, spec, 0, None, model.graph), model, None)
         learner = self._learner(new_behavior)
         event = BrainStarted(
-            behavior, spec, learner.step, learner.settings, learner.model({}), learner.step_factor
+            behavior,
+            spec,
+            learner.step,
+            learner.settings,
+            learner.model({}),
+            learner.step_factor,
+            learner.choices,
         )
         if learner.done:
             return StartedBehavior(event, learner.policy(), None)
         own = learner.settings
         trajectory_spec = TrajectorySpec(
-            own.horizon, own.trainer.needs_groupmates, own.max_steps - learner.step
+            own.horizon,
+            own.trainer.needs_groupmates,
+            own.max_steps - learner.step,
+            own.hyperparameters.buffer_size if own.trainer.on_policy else None,
         )
         return StartedBehavior(event, learner.policy(), trajectory_spec)
 
@@ -195,11 +206,14 @@ class TrainerFactory:
             raise SettingsError(
                 f"{behavior!r} has a reward function, which only {' or '.join(able)} can use."
             )
-        factor, initial = 1, None
+        factor = 1
+        initial = None if saved else initial_state(behavior, settings.init_path, self._initial_run)
+        agents = new_behavior.agents * run.env_settings.num_envs * max(run.env_settings.workers, 1)
+        settings, choices = with_choices(
+            settings, spec, agents, saved, initial[0] if initial else None
+        )
         if saved:
             check_resumable(behavior, saved, spec, settings)
-        else:
-            initial = initial_state(behavior, settings.init_path, self._initial_run)
         if settings.step_unit == "exchanges":
             factor = saved.values["step_factor"] if saved else new_behavior.agents
             logger.info("%s: its settings count exchanges, of %d decisions each.", behavior, factor)
@@ -220,6 +234,7 @@ class TrainerFactory:
                 step_factor=factor,
                 stopping=self._stopping,
                 reward_function=self._reward_functions.get(behavior),
+                choices=choices,
             )
         except (SettingsError, DemoError) as error:
             raise type(error)(f"{behavior!r} cannot train: {error}") from error

@@ -19,6 +19,7 @@ from trainers.plugins import resolve
 from trainers.rollout.policy import Snapshot, SnapshotPolicy
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.state import BrainState
+from trainers.settings.auto import Choices
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import BehaviorSpec
 from trainers.training.restore import describe_network, described_policy
@@ -34,7 +35,8 @@ class Learner:
     """Feeds a trainer and runs its updates, with the game waiting or, if `threaded`, playing on.
 
     Only one update runs at a time, and the next full buffer waits for it. That bounds how stale
-    the acting policy can be.
+    the acting policy can be. Under `auto` its result is also held back until then, so that the
+    lag is exactly one update and a seed repeats.
     """
 
     def __init__(
@@ -48,12 +50,20 @@ class Learner:
         step_factor: int = 1,
         stopping: Callable[[], bool] = lambda: False,
         reward_function: Callable[..., object] | None = None,
+        choices: Choices | None = None,
     ) -> None:
         self.behavior, self.spec, self.settings = behavior, spec, settings
-        self.step, self.step_factor = 0, step_factor
+        self.step, self.step_factor, self.choices = 0, step_factor, choices or {}
         learning, acting = map(np.random.default_rng, seeds.spawn(2))
         context = TrainerContext(
-            behavior, spec, settings, learning, True, stopping, reward_function
+            behavior,
+            spec,
+            settings,
+            learning,
+            True,
+            stopping,
+            reward_function,
+            choices=self.choices,
         )
         self.trainer_state = build_trainer(context, device)
         self._noise = None if settings.network_settings.deterministic else acting
@@ -107,10 +117,10 @@ class Learner:
             reports += self.finish_update()
             if self._compile_skipped and not self.done:
                 return reports
-            self._job = self._thread.submit(
-                self.trainer_state.update, self.trainer_state.take(), self.step
-            )
-            if not self.settings.threaded:
+            overlaps = self.settings.threaded and not (self.settings.auto and self.done)
+            trajectories = self.trainer_state.take(fixed_lag=overlaps and self.settings.auto)
+            self._job = self._thread.submit(self.trainer_state.update, trajectories, self.step)
+            if not overlaps:
                 reports += self.finish_update()
         elif self._job and self._job.done():
             reports += self.finish_update()
@@ -127,11 +137,11 @@ class Learner:
     @property
     def has_new_policy(self) -> bool:
         """Whether `policy` would return another policy than it did last time."""
-        return (self.trainer_state.snapshot.version, self._explores) != self._acting
+        return (self.trainer_state.acting_snapshot.version, self._explores) != self._acting
 
     def policy(self) -> SnapshotPolicy:
         """Make the latest snapshot ready to act, with the trainer's exploration while it trains."""
-        snapshot = self.trainer_state.snapshot
+        snapshot = self.trainer_state.acting_snapshot
         self._acting = snapshot.version, self._explores
         if self._exploration and self._explores:
             snapshot = self._exploration(snapshot)
@@ -156,6 +166,7 @@ class Learner:
             "step_factor": self.step_factor,
             "recent_rewards": list(self._rewards),
             "metadata": dict(metadata),
+            "auto": self.choices,
         }
         reward = fmean(self._rewards) if self._rewards else None
         arrays = self.trainer_state.saved()

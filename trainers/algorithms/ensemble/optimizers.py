@@ -53,7 +53,7 @@ class ImaginedPPO:
         self._settings, self._rng = context.settings.ensemble, context.rng
         self._simulator = simulator
         self._optimizer = PPOOptimizer(simulator.network, self._settings, 1, use_xla=True)
-        self.adam = self._optimizer.optimizer
+        self.adam = self._optimizer.adam
         self._imagine = tf.function(simulator.imagine, jit_compile=True, autograph=False)
 
     def compile(self, states: Array) -> None:

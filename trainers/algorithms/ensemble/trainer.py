@@ -17,7 +17,7 @@ from trainers.algorithms.ensemble.validation import STARTS, ModelValidation, Vot
 from trainers.algorithms.metrics import UpdateMetrics, report_update
 from trainers.algorithms.optimize import variables_in
 from trainers.algorithms.ppo.optimizer import ScheduledValues
-from trainers.algorithms.ppo.trainer import scheduled_rates
+from trainers.algorithms.ppo.trainer import scheduled_values
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.actor_critic import ActorCritic
@@ -100,7 +100,7 @@ class EnsembleTrainer:
         enough = split and (len(dataset) >= self._settings.steps_per_round or step >= max_steps)
         if current and enough and not stopping():
             metrics |= self._fit()
-            rates = scheduled_rates(self._settings, first_step(trajectories, step) / max_steps)
+            rates = scheduled_values(self._settings, first_step(trajectories, step) / max_steps)
             with self._with_next_normalizer(trajectories):
                 counts, scalars = self._improve(rates)
             metrics |= counts

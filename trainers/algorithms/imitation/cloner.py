@@ -100,7 +100,7 @@ class CloningOptimizer:
             expert.masks[steps],
             targets,
             expert.discrete[steps],
-            expert.real[sequences].reshape(steps.shape).astype(np.float32),
+            expert.loss_mask[sequences].reshape(steps.shape).astype(np.float32),
             self._rng.standard_normal(targets.shape, np.float32),
         )
 

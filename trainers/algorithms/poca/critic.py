@@ -7,16 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.networks.actions import ActionDistribution
-from trainers.networks.actor_critic import Sequences, ValueHeads
+from trainers.networks.actor_critic import OnPolicyNetwork, Sequences, ValueHeads
 from trainers.networks.attention import HEADS, AttentionPool
 from trainers.networks.body import Body
 from trainers.networks.layers import Tensor
-from trainers.networks.policy_network import PolicyNetwork
 from trainers.settings.network import NetworkSettings
 from trainers.specs import BehaviorSpec, ObservationSpec
 
 
-class GroupActorCritic(PolicyNetwork):
+class GroupActorCritic(OnPolicyNetwork):
     """Estimates [N, 2, signals]: the group's value, and this agent's counterfactual baseline.
 
     The value sees what every member observes. The baseline also sees what the others did, so an
@@ -43,7 +42,7 @@ class GroupActorCritic(PolicyNetwork):
         self._action = critic.dense("action", actions, width)
         self._pool = AttentionPool(critic.within("attention"), width)
         self._trunk = Body(critic.within("group"), [ObservationSpec((width + 1,))], settings)
-        self._values = ValueHeads(critic, self._trunk.size, signals)
+        self.value_heads = ValueHeads(critic, self._trunk.size, signals)
         self.critic_memory_size = 2 * self.memory_size
 
     def estimates(
@@ -69,7 +68,9 @@ class GroupActorCritic(PolicyNetwork):
         size = tf.math.log(tf.reduce_sum(present, 1, keepdims=True))
         memory = tf.concat(tf.split(memory, 2, 1), 0) if self.memory_size else None
         features, memory = self._trunk([tf.concat([pooled, size], 1)], memory, length)
-        return tf.stack(tf.split(self._values(features), 2), 1), tf.concat(tf.split(memory, 2), 1)
+        return tf.stack(tf.split(self.value_heads(features), 2), 1), tf.concat(
+            tf.split(memory, 2), 1
+        )
 
     def __call__(self, inputs: Sequences, length: int) -> tuple[ActionDistribution, Tensor]:
         """Return each step's action distribution and estimates."""

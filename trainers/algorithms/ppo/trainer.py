@@ -1,92 +1,70 @@
-"""Proximal policy optimization for one brain, with the meanings that ML-Agents gives it."""
+"""Proximal policy optimization for one behavior, with the meanings that ML-Agents gives it."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from trainers.algorithms.base import Stateful, TrainerContext, first_step
 from trainers.algorithms.batch import RolloutBatch
-from trainers.algorithms.evaluator import RolloutEvaluator
+from trainers.algorithms.evaluator import RolloutEvaluator, ValueEstimates
 from trainers.algorithms.metrics import UpdateMetrics, report_update
-from trainers.algorithms.poca.critic import GroupActorCritic
-from trainers.algorithms.ppo.losses import PPOTargets
+from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import PPOMinibatch, PPOOptimizer, ScheduledValues
-from trainers.algorithms.returns import discounted_sums, explained_variance, generalized_advantages
+from trainers.algorithms.ppo.scaling import RewardNormalizer
+from trainers.algorithms.returns import explained_variance, generalized_advantages
 from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.events import Updated
-from trainers.networks.actor_critic import ActorCritic, Sequences
-from trainers.networks.normalizer import deviations, merge_moments, new_moments
+from trainers.networks.actor_critic import OnPolicyNetwork, Sequences
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import PPOHyperparameters
 from trainers.specs import Array
 
 FLOORS = ScheduledValues(learning_rate=1e-10, beta=1e-5, epsilon=0.1)
-LARGEST_CORRECTION = 2.0  # of a stale action's importance weight
+MAX_IMPORTANCE_WEIGHT = 2.0
 
 
-def scheduled_rates(settings: PPOHyperparameters, progress: float) -> ScheduledValues:
+def scheduled_values(settings: PPOHyperparameters, progress: float) -> ScheduledValues:
     """Move each linear schedule from its value towards its floor, as progress goes to 1."""
     starts = (settings.learning_rate, settings.beta, settings.epsilon)
     kinds = (settings.learning_rate_schedule, settings.beta_schedule, settings.epsilon_schedule)
     left = max(1 - progress, 0)
-    rates = zip(starts, FLOORS, kinds, strict=True)
+    schedules = zip(starts, FLOORS, kinds, strict=True)
     return ScheduledValues(
-        *(end + (at - end) * left if kind == "linear" else at for at, end, kind in rates)
+        *(
+            end + (start - end) * left if kind == "linear" else start
+            for start, end, kind in schedules
+        )
     )
 
 
-class RewardNormalizer:
-    """Divides rewards by the running deviation of their discounted sums."""
+class Optimized(NamedTuple):
+    """What an update's gradient steps began from, and their mean losses."""
 
-    def __init__(self) -> None:
-        self._moments = new_moments(1)
-
-    def __call__(self, rewards: Array, gamma: float, last: Array) -> Array:
-        """Take rewards [N] into account, and scale them."""
-        self._moments = merge_moments(self._moments, discounted_sums(rewards, gamma, last)[:, None])
-        count, mean, variance = self._moments
-        # The mean counts as one more deviation, so that sums which never vary have a scale too.
-        scaled: Array = rewards / deviations(variance + mean**2 / count)
-        return scaled
-
-    def state_dict(self) -> dict[str, Array]:
-        """Give the moments."""
-        return {"returns": self._moments}
-
-    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Take back what `state_dict` returned."""
-        self._moments = arrays["returns"]
+    estimates: Array  # [N, 1 or 2, signals]: the values, then any baselines
+    returns: Array  # [N, signals]
+    losses: PPOLosses
 
 
 class PPOTrainer:
-    """Learns from each full buffer: rewards, advantages, then epochs of shuffled minibatches."""
+    """Learns from each full buffer: rewards, GAE, then epochs of shuffled minibatches."""
 
     stores: Sequence[Stateful] = ()
     normalizes_first = False
 
-    def __init__(self, context: TrainerContext, network: GroupActorCritic | None = None) -> None:
+    def __init__(self, context: TrainerContext, network: OnPolicyNetwork) -> None:
         settings = context.settings
-        self._context, self._ppo = context, settings.ppo
+        self.network, self._context, self._ppo = network, context, settings.ppo
         self._length = settings.network_settings.sequence_length
-        self.network = network or ActorCritic(
-            context.spec,
-            settings.network_settings,
-            self._ppo.shared_critic,
-            context.rng,
-            list(settings.signals),
-        )
-        self._signals = RewardProviders(context, self.network)
+        self._signals = RewardProviders(context, network)
         self._optimizer = PPOOptimizer(
-            self.network, self._ppo, len(settings.signals), context.use_xla, stale=settings.threaded
+            network, self._ppo, len(settings.signals), context.use_xla, rollback=settings.threaded
         )
-        self._replay = RolloutEvaluator(self.network, self._length)
-        self._scale = RewardNormalizer()
-        self.parts: Sequence[Stateful] = [
-            self._optimizer.optimizer,
-            self._scale,
-            *self._signals.models.values(),
-        ]
+        self._evaluator = RolloutEvaluator(network, self._length)
+        self._reward_normalizer = RewardNormalizer()
+        self._model_epochs = self._ppo.num_epoch  # of the reward signals' models
+        models = self._signals.models.values()
+        self.parts: list[Stateful] = [self._optimizer.adam, self._reward_normalizer, *models]
         self.update_interval = self._ppo.buffer_size
 
     def compile(self) -> None:
@@ -95,96 +73,106 @@ class PPOTrainer:
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Learn from a buffer."""
-        experience, signals = RolloutBatch(trajectories, self._length), self._signals
-        transitions = experience.transitions(len(self._context.spec.observations))
+        batch, signals = RolloutBatch(trajectories, self._length), self._signals
+        transitions = batch.transitions(len(self._context.spec.observations))
         rewards = signals.rewards(transitions)
-        scalars = signals.episode_rewards(experience, rewards)
-        evaluation = self._replay.evaluate_rollout(experience, signals.ignore_done)
-        values, baselines = evaluation.estimates[:, 0], evaluation.estimates[:, -1]
-        returns = self._returns(experience, rewards, values, evaluation.next_values)
-        advantages = (returns - baselines).mean(1)
-        standardized = (advantages - advantages.mean()) / (advantages.std() + 1e-10)
-        log_probs, weights = self._anchor(experience)
-        targets = PPOTargets(log_probs, standardized[:, None] * weights, returns, real=None)
-
-        progress = first_step(trajectories, step) / self._context.settings.max_steps
-        rates = scheduled_rates(self._ppo, progress)
-        # The last few steps of a run must not move the policy as far as a whole minibatch would.
-        filled = min(len(experience.steps) / self._optimizer.sequences, 1)
-        rates = rates._replace(learning_rate=rates.learning_rate * filled)
-        order = self._shuffled(len(experience.steps), self._optimizer.sequences)
-        gather = partial(_gather, experience, targets, evaluation.memory)
-        losses = self._optimizer.run_epochs(order, gather, rates)
+        scalars = signals.episode_rewards(batch, rewards)
+        scheduled = self._schedule(batch, first_step(trajectories, step))
+        estimates, returns, losses = self._optimize(batch, rewards, scheduled)
         if signals.models:
-            scalars |= signals.learn(
-                transitions, self._shuffled(len(rewards), self._ppo.batch_size)
-            )
+            order = self._shuffled(len(rewards), self._ppo.batch_size, self._model_epochs)
+            scalars |= signals.learn(transitions, order)
+
+        values, baselines = estimates[:, 0], estimates[:, -1]
         scalars |= signals.by_tag("Policy/{} Value Estimate", values.mean(0)) | {
             "Losses/Policy Loss": losses.policy,
             "Losses/Value Loss": losses.value,
             "Policy/Entropy": losses.entropy,
             "Policy/Approximate KL": losses.approximate_kl,
             "Policy/Clip Fraction": losses.clip_fraction,
-            "Policy/Learning Rate": rates.learning_rate,
-            "Policy/Beta": rates.beta,
-            "Policy/Epsilon": rates.epsilon,
+            "Policy/Learning Rate": scheduled.learning_rate,
+            "Policy/Beta": scheduled.beta,
+            "Policy/Epsilon": scheduled.epsilon,
             "Policy/Explained Variance": explained_variance(values[:, 0], returns[:, 0]),
         }
-        if evaluation.estimates.shape[1] > 1:
+        if estimates.shape[1] > 1:
             scalars |= signals.by_tag("Policy/{} Baseline Estimate", baselines.mean(0))
             scalars["Losses/Baseline Loss"] = losses.baseline
-        gradients = self._optimizer.gradients()
-        findings = UpdateMetrics(scalars, gradients, advantages, values[:, 0], returns[:, 0])
-        return report_update(self._context, self.network, experience, step, findings)
+        gradients, advantages = self._optimizer.gradients(), (returns - baselines).mean(1)
+        metrics = UpdateMetrics(scalars, gradients, advantages, values[:, 0], returns[:, 0])
+        return report_update(self._context, self.network, batch, step, metrics)
+
+    def _schedule(self, batch: RolloutBatch, step: int) -> ScheduledValues:
+        """Return the values for an update on a batch that began at `step`."""
+        scheduled = scheduled_values(self._ppo, step / self._context.settings.max_steps)
+        # The last few steps of a run must not move the policy as far as a whole minibatch would.
+        filled = min(len(batch.steps) / self._optimizer.sequences, 1)
+        return scheduled._replace(learning_rate=scheduled.learning_rate * filled)
+
+    def _optimize(
+        self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
+    ) -> Optimized:
+        """Take the gradient steps of an update, given the batch's rewards [N, signals]."""
+        signals = self._signals
+        if self._ppo.normalize_rewards and "extrinsic" in signals.names:
+            i, rewards = signals.names.index("extrinsic"), rewards.astype(np.float64)
+            scaled = self._reward_normalizer(batch.rewards, signals.gammas[i], batch.last)
+            rewards[:, i] = signals.strengths[i] * scaled
+        critic = self._evaluator.evaluate_rollout(batch, signals.ignore_done)
+        returns = self._returns(batch, rewards, critic, self._ppo.lambd)
+        advantages = (returns - critic.estimates[:, -1]).mean(1)
+        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-10)
+        old_log_probs, weights = self._proximal_policy(batch, self._context.settings.threaded)
+        targets = PPOTargets(old_log_probs, advantages[:, None] * weights, returns, None)
+        order = self._shuffled(len(batch.steps), self._optimizer.sequences, self._ppo.num_epoch)
+        losses = self._optimizer.run_epochs(
+            order, lambda rows: gather_minibatches(batch, targets, critic.memory, rows), scheduled
+        )
+        return Optimized(critic.estimates, returns, losses)
 
     def _returns(
-        self, experience: RolloutBatch, rewards: Array, values: Array, next_values: Array
+        self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, lambd: float
     ) -> Array:
-        """Give the λ-returns [N, S], each signal with its own discount."""
-        returns, last = values.copy(), experience.last
-        for i, (name, gamma) in enumerate(
-            zip(self._signals.names, self._signals.gammas, strict=True)
-        ):
-            earned = rewards[:, i]
-            if name == "extrinsic" and self._ppo.normalize_rewards:
-                earned = self._signals.strengths[i] * self._scale(experience.rewards, gamma, last)
+        """Return the λ-returns [N, signals], each signal with its own discount."""
+        values = critic.estimates[:, 0]
+        returns = values.copy()
+        for i, gamma in enumerate(self._signals.gammas):
             returns[:, i] += generalized_advantages(
-                earned, values[:, i], next_values[:, i], last, gamma, self._ppo.lambd
+                rewards[:, i], values[:, i], critic.next_values[:, i], batch.last, gamma, lambd
             )
         return returns
 
-    def _anchor(self, experience: RolloutBatch) -> tuple[Array, Array]:
-        """Give the log-probabilities to stay close to, and a weight for each action.
+    def _proximal_policy(self, batch: RolloutBatch, stale: bool) -> tuple[Array, Array]:
+        """Return the proximal policy's log-probs and importance weights, both [N, ratios].
 
-        When the game plays on through updates, part of the buffer is from an older policy.
-        The clip is then centered on the current one, and the gap is made up by importance
-        weights (Hilton et al., 2022, "Batch size-invariance for policy optimization").
+        If part of the batch is from an older policy, the trust region is centered on the current
+        one, and the weights make up for the gap (decoupled PPO: Hilton et al., 2022).
         """
-        acted = experience.log_probs
-        anchor = self._replay.log_probs(experience) if self._context.settings.threaded else acted
+        acted = batch.log_probs
+        proximal = self._evaluator.log_probs(batch) if stale else acted
         if self._ppo.joint_ratio:
-            acted, anchor = acted.sum(1, keepdims=True), anchor.sum(1, keepdims=True)
-        return anchor, np.minimum(np.exp(anchor - acted), np.float32(LARGEST_CORRECTION))
+            acted, proximal = acted.sum(1, keepdims=True), proximal.sum(1, keepdims=True)
+        return proximal, np.minimum(np.exp(proximal - acted), np.float32(MAX_IMPORTANCE_WEIGHT))
 
-    def _shuffled(self, count: int, size: int) -> Array:
-        """Deal the numbers below `count` into minibatches [K, size], afresh for each epoch."""
+    def _shuffled(self, count: int, size: int, epochs: int) -> Array:
+        """Split the numbers below `count` into minibatches [K, size], afresh for each epoch."""
         whole = max(count - count % size, size)
-        epochs = [self._context.rng.permutation(count) for _ in range(self._ppo.num_epoch)]
-        return np.reshape([np.resize(order, whole) for order in epochs], (-1, size))
+        orders = [self._context.rng.permutation(count) for _ in range(epochs)]
+        return np.reshape([np.resize(order, whole) for order in orders], (-1, size))
 
 
-def _gather(
-    experience: RolloutBatch, targets: PPOTargets, critic_memory: Array, sequences: Array
+def gather_minibatches(
+    batch: RolloutBatch, targets: PPOTargets, critic_memory: Array, sequences: Array
 ) -> PPOMinibatch:
-    """Build a stack of minibatches from sequence numbers [K, B]."""
-    steps = experience.steps[sequences].reshape(len(sequences), -1)
-    real = experience.real[sequences].reshape(steps.shape).astype(np.float32)
-    masks, continuous, discrete, log_probs, advantages, returns = (
+    """Build a stack of minibatches from sequence numbers [K, B]. The batch has the loss mask."""
+    steps = batch.steps[sequences].reshape(len(sequences), -1)
+    loss_mask = batch.loss_mask[sequences].reshape(steps.shape).astype(np.float32)
+    masks, continuous, discrete, old_log_probs, advantages, returns = (
         array.take(steps, axis=0)
-        for array in (experience.masks, experience.continuous, experience.discrete, *targets[:3])
+        for array in (batch.masks, batch.continuous, batch.discrete, *targets[:3])
     )
-    memories = experience.memory[sequences], critic_memory[sequences]
-    inputs = Sequences(experience.observed(steps), masks, *memories)
-    return PPOMinibatch(
-        inputs, continuous, discrete, PPOTargets(log_probs, advantages, returns, real)
+    inputs = Sequences(
+        batch.observed(steps), masks, batch.memory[sequences], critic_memory[sequences]
     )
+    gathered = PPOTargets(old_log_probs, advantages, returns, loss_mask)
+    return PPOMinibatch(inputs, continuous, discrete, gathered)

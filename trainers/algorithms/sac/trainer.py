@@ -105,7 +105,7 @@ class SACTrainer:
         """Add the trajectories to the replay buffer, and learn from samples of it."""
         sac, buffer, signals = self._sac, self._buffer, self._signals
         batch, before = RolloutBatch(trajectories, self._length), buffer.steps
-        self._unpadded_share = float(batch.real.mean())
+        self._unpadded_share = float(batch.loss_mask.mean())
         for trajectory in trajectories:
             buffer.add(trajectory)
         lost = step - buffer.steps

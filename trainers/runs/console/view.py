@@ -14,6 +14,7 @@ from trainers.runs.console import wording
 from trainers.runs.console.status import RunStatus
 from trainers.runs.console.stream import open_console, printable
 from trainers.runs.console.table import ACCENT, StatusTable
+from trainers.settings.auto import describe_choices
 from trainers.settings.run import RunSettings
 
 _REFRESH_SECONDS = 0.5
@@ -93,6 +94,8 @@ class ConsoleView:
         observations = ", ".join(map(str, event.spec.observations)) or "none"
         self._print(("  observations  ", "dim"), observations, prose=True)
         self._print(("  actions       ", "dim"), str(event.spec.actions), prose=True)
+        if chosen := describe_choices(event.choices):
+            self._print(("  auto chose    ", "dim"), chosen, prose=True)
         self._announced = None
         if self._live:
             self._live.start(refresh=True)

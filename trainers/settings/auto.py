@@ -1,0 +1,96 @@
+"""What `hyperparameters: auto` chooses for PPO and POCA, before they begin to steer it."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import ENCODERS
+
+if TYPE_CHECKING:  # checking settings does not wait for NumPy
+    from trainers.specs import BehaviorSpec
+
+Choices = dict[str, Any]
+"""Part of a behavior's section of a config."""
+
+PPO_ONLY = {"joint_ratio": True, "normalize_rewards": True, "max_grad_norm": 1.0}
+"""POCA has no keys for these, and gets them too."""
+
+_DESCRIBED = (
+    "batch_size",
+    "buffer_size",
+    "num_epoch",
+    "time_horizon",
+    "hidden_units",
+    "vis_encode_type",
+)
+
+MIN_BUFFER = 1024
+MAX_HORIZON, MIN_HORIZON = 64, 8
+
+
+def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: int) -> Choices:
+    """Choose from the sensors, the actions, the number of agents and what the user gave."""
+    network, given = settings.network_settings, settings.hyperparameters.given()
+    inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.kind == "vector")
+    sides = [min(sensor.shape[:2]) for sensor in spec.observations if sensor.kind == "image"]
+    large = inputs > 512 or spec.actions.continuous > 8
+    costly = any(sensor.kind != "vector" for sensor in spec.observations)
+
+    # Each agent's trajectory is cut about once a buffer, so no step waits through many updates.
+    length = network.sequence_length
+    horizon = min(max(given.get("buffer_size", MIN_BUFFER) // agents, MIN_HORIZON), MAX_HORIZON)
+    horizon = settings.given().get("time_horizon", math.ceil(horizon / length) * length)
+    batch = given.get("batch_size", max(256 if large else 128, 4 * length))
+    buffer = given.get("buffer_size", max(MIN_BUFFER, 4 * batch, agents * min(horizon, 64)))
+    batch = min(max(batch, 2 ** int(math.log2(max(buffer // 16, 1)))), buffer)
+
+    choices: Choices = {
+        "hyperparameters": {
+            "batch_size": batch,
+            "buffer_size": buffer,
+            "num_epoch": 4 if costly else 8,
+            "learning_rate": 1e-3,
+            "beta": 0.01,
+            "epsilon": 0.6,
+            "lambd": 0.95,
+            "learning_rate_schedule": "constant",
+            "beta_schedule": "constant",
+            "epsilon_schedule": "constant",
+        },
+        "network_settings": {
+            "normalize": True,
+            "hidden_units": 256 if large else 128,
+            "num_layers": 2,
+        },
+        "time_horizon": horizon,
+        "threaded": True,
+    }
+    if PPO_ONLY.keys() <= type(settings.hyperparameters).model_fields.keys():
+        choices["hyperparameters"] |= PPO_ONLY
+    if spec.actions.continuous:
+        deviation = 0.7 * (3 if network.scale_actions else 1)  # the game gets a third if scaled
+        choices["network_settings"]["initial_log_sigma"] = round(math.log(deviation), 2)
+    if sides:
+        fits = min(sides) >= ENCODERS["simple"].smallest_side
+        choices["network_settings"]["vis_encode_type"] = "simple" if fits else "fully_connected"
+    return choices
+
+
+def apply_choices(settings: BehaviorSettings, choices: Choices) -> tuple[BehaviorSettings, Choices]:
+    """Fill in what the user left out. Return the settings, and the choices that were used."""
+    used: Choices = {}
+    filled = settings.given()
+    for key, chosen in choices.items():
+        if isinstance(chosen, dict):
+            given = getattr(settings, key).given()
+            used[key] = {name: value for name, value in chosen.items() if name not in given}
+            filled[key] = type(getattr(settings, key)).model_validate(given | used[key])
+        elif key not in filled:
+            used[key] = filled[key] = chosen
+    return settings.model_copy(update=filled), used
+
+
+def describe_choices(choices: Choices) -> str:
+    """List the choices that differ between games, as a config would have them."""
+    flat = choices.get("hyperparameters", {}) | choices.get("network_settings", {}) | choices
+    return ", ".join(f"{key} {flat[key]}" for key in _DESCRIBED if key in flat)
