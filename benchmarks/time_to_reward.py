@@ -167,7 +167,7 @@ def draw(runs: Runs, window: int, path: Path) -> None:
             [handles[label]] = axes.plot(seconds, means, color=color, lw=width, zorder=order)
         if bests := [run.curve(window)[1].max() for run in own if run.setting == "peer"]:
             best = axes.axhline(fmean(bests), color="0.4", lw=1, ls=":")
-            handles["Best of mlagents-learn with the sample"] = best
+            handles["mlagents-learn, its best with the sample"] = best
         axes.set(title=task, xlim=(0, max(run.seconds for run in own)))
         axes.spines[["top", "right"]].set_visible(False)
     labels = sorted(handles)
