@@ -57,8 +57,11 @@ class Adam:
         self._state[f"{name}/steps"] = tf.Variable(0, dtype=tf.int64)
         self._read = VariableReader(self._state)
 
-    def apply(self, gradients: Sequence[Tensor], learning_rate: Tensor) -> None:
-        """Take one step, with gradients in the order of the variables."""
+    def apply(self, gradients: Sequence[Tensor], learning_rate: Tensor | list[Tensor]) -> None:
+        """Take one step. Gradients, and rates if they differ, are in the order of the variables."""
+        rates = (
+            learning_rate if isinstance(learning_rate, list) else [learning_rate] * len(gradients)
+        )
         steps = tf.cast(self._state[f"{self._name}/steps"].assign_add(1), tf.float32)
         constants = {
             "beta1": tf.constant(BETA_1),
@@ -67,10 +70,12 @@ class Adam:
             "beta2_power": BETA_2**steps,
             "epsilon": tf.constant(EPSILON),
         }
-        for (name, variable), gradient in zip(self._variables.items(), gradients, strict=True):
+        for (name, variable), gradient, rate in zip(
+            self._variables.items(), gradients, rates, strict=True
+        ):
             m, v = (self._state[f"{self._name}/{moment}/{name}"].handle for moment in "mv")
             tf.raw_ops.ResourceApplyAdam(
-                var=variable.value.handle, m=m, v=v, grad=gradient, lr=learning_rate, **constants
+                var=variable.value.handle, m=m, v=v, grad=gradient, lr=rate, **constants
             )
 
     def state_dict(self) -> dict[str, Array]:

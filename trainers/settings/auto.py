@@ -24,7 +24,7 @@ _DESCRIBED = (
     "vis_encode_type",
 )
 
-MIN_BUFFER = 1024
+MIN_BUFFER = 512
 MAX_HORIZON, MIN_HORIZON = 64, 8
 
 
@@ -33,8 +33,12 @@ def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: i
     network, given = settings.network_settings, settings.hyperparameters.given()
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.kind == "vector")
     sides = [min(sensor.shape[:2]) for sensor in spec.observations if sensor.kind == "image"]
-    large = inputs > 512 or spec.actions.continuous > 8
     costly = any(sensor.kind != "vector" for sensor in spec.observations)
+    large = inputs > 512 or spec.actions.continuous > 8
+    small = inputs <= 32 and not (costly or network.memory)
+    width = 256 if large else 64 if small else 128
+    # Adam moves every weight by about the rate, so a wider layer's output moves further.
+    slowdown = (64 / max(network.widths if "hidden_units" in network.given() else [width])) ** 0.5
 
     # Each agent's trajectory is cut about once a buffer, so no step waits through many updates.
     length = network.sequence_length
@@ -42,24 +46,25 @@ def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: i
     horizon = settings.given().get("time_horizon", math.ceil(horizon / length) * length)
     batch = given.get("batch_size", max(256 if large else 128, 4 * length))
     buffer = given.get("buffer_size", max(MIN_BUFFER, 4 * batch, agents * min(horizon, 64)))
-    batch = min(max(batch, 2 ** int(math.log2(max(buffer // 16, 1)))), buffer)
+    batch = min(max(batch, 2 ** int(math.log2(max(buffer // 8, 1)))), buffer)
 
     choices: Choices = {
         "hyperparameters": {
             "batch_size": batch,
             "buffer_size": buffer,
-            "num_epoch": 4 if costly else 8,
-            "learning_rate": 1e-3,
-            "beta": 0.01,
+            "num_epoch": 2 if costly else 5,
+            "learning_rate": round(5e-4 * slowdown, 6),
+            "critic_learning_rate": round((1e-3 if costly else 3e-3) * slowdown, 6),
+            "beta": 0.01 if spec.actions.continuous else 0.005,
             "epsilon": 0.6,
-            "lambd": 0.95,
+            "lambd": 0.97,
             "learning_rate_schedule": "constant",
             "beta_schedule": "constant",
             "epsilon_schedule": "constant",
         },
         "network_settings": {
             "normalize": True,
-            "hidden_units": 256 if large else 128,
+            "hidden_units": width,
             "num_layers": 2,
         },
         "time_horizon": horizon,

@@ -53,6 +53,7 @@ class Hyperparameters(Section):
 class OnPolicyHyperparameters(Hyperparameters):
     """POCA's hyperparameters, which PPO has too."""
 
+    critic_learning_rate: Annotated[float | None, OURS, ValidRange(0)] = None
     beta: float = 5e-3
     epsilon: Weight = 0.2
     lambd: Fraction = 0.95

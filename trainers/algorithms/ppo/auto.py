@@ -1,5 +1,6 @@
 """PPO under `hyperparameters: auto`. `docs/guides/auto.md` gives the evidence for each part."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -18,19 +19,19 @@ from trainers.networks.normalizer import deviations
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
+BUFFERS_REUSED = 3  # beside the new one
+SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.35
+ADVANTAGE_DECAY = 0.92  # the most that the advantages' scale falls by in an epoch
 TARGET_KL = 0.04  # of an update
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_RATE_SCALE = 0.02
-GROWTH_BUFFERS = 200  # after this many first buffers' worth of steps, the buffer is √2 as large
+GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer is √2 as large
 MAX_GROWTH = 8
-MIN_EPOCHS = 2
-EPOCHS_PER_ESTIMATE = 2
 MODEL_EPOCHS = 3  # of the reward signals' models, as in ML-Agents
-DENSE_LAMBDA = 0.8
 
 
 class AutoPPOTrainer(PPOTrainer):
-    """Learns from each buffer twice, beside the one before it and then the one after it.
+    """Learns from the last few buffers, with advantages that are estimated anew in each epoch.
 
     It steers what `auto` chose and never what the user gave. Nothing depends on the clock or on
     `max_steps`.
@@ -42,28 +43,31 @@ class AutoPPOTrainer(PPOTrainer):
         super().__init__(context, network)
         self._chosen = context.choices.get("hyperparameters", {}).keys()
         self._popart = PopArt(network.value_heads, len(self._signals.names))
-        self._rate_scale, self._growth = 1.0, 1.0
-        self._previous: tuple[RolloutBatch, Array] | None = None  # with its rewards
-        self._model_epochs = min(self._ppo.num_epoch, MODEL_EPOCHS)
+        self._rate_scale, self._advantage_scale = 1.0, 0.0
+        self._epochs = self._ppo.num_epoch
+        self._model_epochs = min(self._epochs, MODEL_EPOCHS)
+        self._recent: deque[tuple[Sequence[Trajectory], Array]] = deque(maxlen=BUFFERS_REUSED + 1)
+        self._shapes: list[tuple[int, ...]] = []
         self.parts += [self._popart, self]
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Learn from a buffer, and size the next one."""
-        report = super().update(trajectories, step)
         # Later gains are smaller, so they need more data to stand out from the noise.
-        buffers = step / self._ppo.buffer_size
-        self._growth = min((1 + buffers / GROWTH_BUFFERS) ** 0.5, MAX_GROWTH)
+        growth = min((1 + step / self._ppo.buffer_size / GROWTH_BUFFERS) ** 0.5, MAX_GROWTH)
+        if "num_epoch" in self._chosen:
+            self._epochs = max(round(self._ppo.num_epoch / growth), 1)
         if "buffer_size" in self._chosen:
-            self.update_interval = round(self._ppo.buffer_size * self._growth)
-        return report
+            self.update_interval = round(self._ppo.buffer_size * growth)
+        return super().update(trajectories, step)
 
     def state_dict(self) -> dict[str, Array]:
-        """Return what has been steered."""
-        return {"auto/rate_scale": np.array(self._rate_scale)}
+        """Return the scales of the learning rate and of the advantages."""
+        return {"auto/scales": np.array([self._rate_scale, self._advantage_scale])}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Restore the rate, and forget the last buffer, which may have spoiled an update."""
-        self._rate_scale, self._previous = float(arrays["auto/rate_scale"]), None
+        """Restore the scales, and forget the recent buffers, which may have spoiled an update."""
+        self._rate_scale, self._advantage_scale = arrays["auto/scales"].tolist()
+        self._recent.clear()
 
     def _schedule(self, batch: RolloutBatch, step: int) -> ScheduledValues:
         scheduled = super()._schedule(batch, step)
@@ -74,39 +78,40 @@ class AutoPPOTrainer(PPOTrainer):
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
     ) -> Optimized:
-        previous, self._previous = self._previous, (batch, rewards)
-        new_steps, reused = len(rewards), 0
-        if previous and previous[0].shapes == batch.shapes:  # POCA's grow with its groups
-            reused, rewards = len(previous[0].trajectories), np.concatenate([previous[1], rewards])
-            batch = RolloutBatch([*previous[0].trajectories, *batch.trajectories], self._length)
+        new = slice(-len(rewards), None)
+        batch, rewards, expiring = self._with_recent(batch, rewards)
         old_log_probs, weights = self._proximal_policy(batch, stale=True)
         weights /= weights.mean(0)
-        lambd, starts = self._lambda(batch), range(0, self._epochs, EPOCHS_PER_ESTIMATE)
-
         losses = []
-        for epoch in starts:
-            # The critic's memory moves on only once, and only past the buffer that is done with.
-            critic = self._estimate(batch, carry=reused if epoch == starts[-1] else 0)
-            returns = self._returns(batch, rewards, critic, lambd)
+        for epoch in range(self._epochs):
+            # The critic's memory moves on only once, past the trajectories that will not be back.
+            critic = self._estimate(batch, carry=expiring if epoch == self._epochs - 1 else 0)
+            returns = self._returns(batch, rewards, critic, self._ppo.lambd)
+            advantages = self._advantages(batch, rewards, critic, returns)[:, None]
+            advantages = (advantages - (advantages * weights).mean(0)) * weights
             if epoch == 0:
-                first = critic.estimates[-new_steps:], returns[-new_steps:]
-                if self._ppo.normalize_rewards:
-                    self._popart.update(returns)
-            advantages = (returns - critic.estimates[:, -1]).mean(1, keepdims=True)
-            advantages = (advantages - (advantages * weights).mean(0)) / deviations(
-                advantages.var()
-            )
+                before = critic.estimates[new], returns[new]
             if self._ppo.normalize_rewards:
+                if epoch == 0:
+                    self._popart.update(returns)
                 returns = self._popart.normalize(returns)
-            targets = PPOTargets(
-                old_log_probs, np.float32(advantages * weights), np.float32(returns), None
-            )
-            epochs = min(self._epochs - epoch, EPOCHS_PER_ESTIMATE)
-            order = self._shuffled(len(batch.steps), self._optimizer.sequences, epochs)
+            targets = PPOTargets(old_log_probs, np.float32(advantages), np.float32(returns), None)
+            order = self._shuffled(len(batch.steps), self._optimizer.sequences, epochs=1)
             gather = partial(gather_minibatches, batch, targets, critic.memory)
             losses.append(self._optimizer.run_epochs(order, gather, scheduled))
         self._steer_rate(losses[-1].approximate_kl)
-        return Optimized(*first, PPOLosses(*np.mean(losses, 0).tolist()))
+        return Optimized(*before, PPOLosses(*np.mean(losses, 0).tolist()))
+
+    def _with_recent(self, batch: RolloutBatch, rewards: Array) -> tuple[RolloutBatch, Array, int]:
+        """Join a buffer to the recent ones, and count the trajectories in their last update."""
+        if batch.shapes != self._shapes:  # POCA's grow with its groups
+            self._shapes = batch.shapes
+            self._recent.clear()
+        self._recent.append((batch.trajectories, rewards))
+        buffers, all_rewards = zip(*self._recent, strict=True)
+        joined = RolloutBatch([each for buffer in buffers for each in buffer], self._length)
+        expiring = len(buffers[0]) if len(buffers) > BUFFERS_REUSED else 0
+        return joined, np.concatenate(all_rewards), expiring
 
     def _estimate(self, batch: RolloutBatch, carry: int) -> ValueEstimates:
         """Return the current critic's estimates, in the rewards' own unit."""
@@ -118,19 +123,23 @@ class AutoPPOTrainer(PPOTrainer):
         estimates = self._popart.denormalize(critic.estimates)
         return critic._replace(estimates=estimates, next_values=next_values)
 
-    def _lambda(self, batch: RolloutBatch) -> float:
-        """Trust the critic sooner where every step is rewarded and no action ends an episode."""
-        dense = np.count_nonzero(np.diff(batch.rewards)) > len(batch.rewards) / 2
-        if "lambd" in self._chosen and dense and "terminal" not in batch.endings:
-            return DENSE_LAMBDA
-        return self._ppo.lambd
+    def _advantages(
+        self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, returns: Array
+    ) -> Array:
+        """Return scaled advantages [N] that mix GAE at a long and a short λ.
 
-    @property
-    def _epochs(self) -> int:
-        epochs = self._ppo.num_epoch
-        if "num_epoch" not in self._chosen:
-            return epochs
-        return max(round(epochs / self._growth), MIN_EPOCHS)
+        The short one has less noise and the long one less bias, and games differ in which they
+        need. The scale falls slowly, so a solved task's small advantages make small steps.
+        """
+        baselines = critic.estimates[:, -1]
+        advantages: Array = (returns - baselines).mean(1)
+        if "lambd" in self._chosen:
+            short = (self._returns(batch, rewards, critic, SHORT_LAMBDA) - baselines).mean(1)
+            short *= advantages.std() / deviations(short.var())
+            advantages += SHORT_WEIGHT * (short - advantages)
+        self._advantage_scale = max(advantages.std(), ADVANTAGE_DECAY * self._advantage_scale)
+        advantages /= deviations(np.square(self._advantage_scale))
+        return advantages
 
     def _steer_rate(self, kl: float) -> None:
         """Lower the learning rate while updates move the policy too far, and raise it again."""

@@ -10,6 +10,7 @@ from trainers.networks.layers import Tensor
 
 VALUE_WEIGHT = 0.5
 BASELINE_WEIGHT = 0.25
+SPO_DAMPING = 0.2
 MAX_SPO_RATIO = 20.0  # beyond it, one step's penalty would outweigh its whole minibatch
 
 Surrogate = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -50,11 +51,13 @@ def clipped_surrogate(ratio: Tensor, advantages: Tensor, epsilon: Tensor) -> Ten
 def spo_surrogate(ratio: Tensor, advantages: Tensor, epsilon: Tensor) -> Tensor:
     """Return the objective of Simple Policy Optimization (Xie et al., 2025).
 
-    It peaks at a ratio of 1 ± epsilon. Past that, the clip only withdraws its gradient, whereas
-    this one pulls the ratio back, so many epochs stay within the trust region.
+    For a large advantage it peaks near a ratio of 1 ± epsilon. Past that, the clip only withdraws
+    its gradient, whereas this pulls the ratio back. `SPO_DAMPING` is our addition: it makes the
+    step for a small advantage small too.
     """
     ratio = tf.minimum(ratio, MAX_SPO_RATIO)
-    return ratio * advantages - tf.abs(advantages) / (2 * epsilon) * tf.square(ratio - 1)
+    stiffness = tf.abs(advantages) + SPO_DAMPING
+    return ratio * advantages - stiffness / (2 * epsilon) * tf.square(ratio - 1)
 
 
 def ppo_losses(

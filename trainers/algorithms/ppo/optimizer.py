@@ -79,7 +79,11 @@ class PPOOptimizer:
 
         `gather` makes a stack of some of them.
         """
-        scheduled = np.array(values, np.float32)
+        critic_rate, settings = values.learning_rate, self._settings
+        if settings.critic_learning_rate is not None:  # it follows the same schedule
+            share = values.learning_rate / settings.learning_rate if settings.learning_rate else 1
+            critic_rate = share * settings.critic_learning_rate
+        scheduled = np.array([*values, critic_rate], np.float32)
         means, self._gradients = run_stacks(
             lambda stack, count: self._loop(stack, count, scheduled), gather, order, self._capacity
         )
@@ -102,7 +106,7 @@ class PPOOptimizer:
             blank(steps, len(actions.branches), dtype="int32"),
             PPOTargets(per_ratio, per_ratio, blank(steps, self._signals), blank(steps)),
         )
-        self._loop(stack, np.array(0, np.int32), np.zeros(3, np.float32))
+        self._loop(stack, np.array(0, np.int32), np.zeros(4, np.float32))
 
     def gradients(self) -> dict[str, Array]:
         """Return the gradients of the latest step, before any clipping, by variable name."""
@@ -110,17 +114,21 @@ class PPOOptimizer:
         return {name: gradient.numpy() for name, gradient in named}
 
     def _minimize(self, stack: PPOMinibatch, count: Tensor, scheduled: Tensor) -> LoopResult:
-        learning_rate, beta, epsilon = tf.unstack(scheduled)
+        learning_rate, beta, epsilon, critic_rate = tf.unstack(scheduled)
+        rates = [
+            critic_rate if name.startswith("critic/") else learning_rate
+            for name in self._network.trainable
+        ]
         target_kl, limit = self._settings.target_kl, self._settings.max_grad_norm
 
         def step(minibatch: PPOMinibatch) -> StepResult:
             losses, gradients = self._differentiate(minibatch, beta, epsilon)
             clipped = tf.clip_by_global_norm(gradients, limit)[0] if limit else gradients
             if not target_kl:
-                self.adam.apply(clipped, learning_rate)
+                self.adam.apply(clipped, rates)
                 return StepResult(tf.stack(losses), gradients)
             halt = losses.approximate_kl > KL_MARGIN * target_kl
-            tf.cond(halt, lambda: None, lambda: self.adam.apply(clipped, learning_rate))
+            tf.cond(halt, lambda: None, lambda: self.adam.apply(clipped, rates))
             return StepResult(tf.stack(losses), gradients, halt)
 
         zeros = [tf.zeros(variable.shape) for variable in self._variables]
