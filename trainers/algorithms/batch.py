@@ -1,6 +1,7 @@
 """One update's trajectories, joined into flat arrays and divided into sequences."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +66,13 @@ class RolloutBatch:
     def shapes(self) -> list[tuple[int, ...]]:
         """The shape of one step's observation, for each sensor."""
         return [values.shape[1:] for values in self.observations]
+
+    @cached_property
+    def by_episode(self) -> tuple[Array, Array]:
+        """An order of the steps [N] that joins each episode's pieces, and where they end [N]."""
+        episodes = np.repeat(self.episodes, np.diff(self.last_steps, prepend=-1))
+        order = np.argsort(episodes, kind="stable")
+        return order, np.append(np.diff(episodes[order]) != 0, True)
 
     def bootstraps(self, ignore_done: Array) -> Array:
         """Return whether each trajectory's last observation has a value [P, signals]."""

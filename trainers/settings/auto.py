@@ -1,14 +1,16 @@
 """What `hyperparameters: auto` chooses for PPO and POCA, before they begin to steer it."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from trainers.settings.base import Section
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import ENCODERS
 
 if TYPE_CHECKING:  # checking settings does not wait for NumPy
     from trainers.specs import BehaviorSpec
 
+S = TypeVar("S", bound=Section)
 Choices = dict[str, Any]
 """Part of a behavior's section of a config."""
 
@@ -24,6 +26,7 @@ _DESCRIBED = (
     "vis_encode_type",
 )
 
+FIRST_DEVIATION = 0.8  # of continuous actions, which the game gets from -1 to 1
 MIN_BUFFER = 512
 MAX_HORIZON, MIN_HORIZON = 64, 8
 
@@ -67,13 +70,14 @@ def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: i
             "hidden_units": width,
             "num_layers": 2,
         },
+        "reward_signals": {"extrinsic": {"gamma": 0.995}},
         "time_horizon": horizon,
         "threaded": True,
     }
     if PPO_ONLY.keys() <= type(settings.hyperparameters).model_fields.keys():
         choices["hyperparameters"] |= PPO_ONLY
     if spec.actions.continuous:
-        deviation = 0.7 * (3 if network.scale_actions else 1)  # the game gets a third if scaled
+        deviation = FIRST_DEVIATION * (3 if network.scale_actions else 1)
         choices["network_settings"]["initial_log_sigma"] = round(math.log(deviation), 2)
     if sides:
         fits = min(sides) >= ENCODERS["simple"].smallest_side
@@ -81,18 +85,18 @@ def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: i
     return choices
 
 
-def apply_choices(settings: BehaviorSettings, choices: Choices) -> tuple[BehaviorSettings, Choices]:
+def apply_choices(section: S, choices: Choices) -> tuple[S, Choices]:
     """Fill in what the user left out. Return the settings, and the choices that were used."""
+    filled: dict[str, Any] = {}
     used: Choices = {}
-    filled = settings.given()
     for key, chosen in choices.items():
-        if isinstance(chosen, dict):
-            given = getattr(settings, key).given()
-            used[key] = {name: value for name, value in chosen.items() if name not in given}
-            filled[key] = type(getattr(settings, key)).model_validate(given | used[key])
-        elif key not in filled:
-            used[key] = filled[key] = chosen
-    return settings.model_copy(update=filled), used
+        if not isinstance(chosen, dict):
+            if key not in section.model_fields_set:
+                filled[key] = tuple(chosen) if isinstance(chosen, list) else chosen
+                used[key] = chosen
+        elif (inner := getattr(section, key)) is not None:
+            filled[key], used[key] = apply_choices(inner, chosen)
+    return section.model_copy(update=filled), used
 
 
 def describe_choices(choices: Choices) -> str:

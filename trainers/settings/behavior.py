@@ -289,6 +289,8 @@ class BehaviorSettings(Section):
         for name in data.keys() & {"hyperparameters", "network_settings"}:
             given = getattr(self, name).model_fields_set
             data[name] = {key: value for key, value in data[name].items() if key in given}
+        if (own := self.reward_signals.extrinsic) and "gamma" not in own.model_fields_set:
+            data.get("reward_signals", {}).get("extrinsic", {}).pop("gamma", None)
         unset = {"time_horizon", "threaded"} - self.model_fields_set
         return {key: value for key, value in data.items() if key not in unset}
 

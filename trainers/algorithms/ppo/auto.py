@@ -13,6 +13,7 @@ from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.algorithms.ppo.trainer import Optimized, PPOTrainer, gather_minibatches
+from trainers.algorithms.returns import generalized_advantages
 from trainers.events import Updated
 from trainers.networks.actor_critic import OnPolicyNetwork
 from trainers.networks.normalizer import deviations
@@ -20,7 +21,9 @@ from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
 BUFFERS_REUSED = 3  # beside the new one
-SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.35
+SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.3
+# For a dense-reward task that no action can end. Its horizon grows with the buffer.
+CONTINUING_SHORT_WEIGHT, CONTINUING_HORIZON = 0.7, 20
 ADVANTAGE_DECAY = 0.92  # the most that the advantages' scale falls by in an epoch
 TARGET_KL = 0.04  # of an update
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
@@ -43,7 +46,9 @@ class AutoPPOTrainer(PPOTrainer):
         super().__init__(context, network)
         self._chosen = context.choices.get("hyperparameters", {}).keys()
         self._popart = PopArt(network.value_heads, len(self._signals.names))
+        self._chose_gamma = bool(context.choices.get("reward_signals", {}).get("extrinsic"))
         self._rate_scale, self._advantage_scale = 1.0, 0.0
+        self._can_terminate = self._continuing = False
         self._epochs = self._ppo.num_epoch
         self._model_epochs = min(self._epochs, MODEL_EPOCHS)
         self._recent: deque[tuple[Sequence[Trajectory], Array]] = deque(maxlen=BUFFERS_REUSED + 1)
@@ -54,6 +59,13 @@ class AutoPPOTrainer(PPOTrainer):
         """Learn from a buffer, and size the next one."""
         # Later gains are smaller, so they need more data to stand out from the noise.
         growth = min((1 + step / self._ppo.buffer_size / GROWTH_BUFFERS) ** 0.5, MAX_GROWTH)
+        self._can_terminate |= any(each.ending == "terminal" for each in trajectories)
+        rewards = np.concatenate([each.rewards + each.group_rewards for each in trajectories])
+        dense = np.count_nonzero(np.diff(rewards)) > len(rewards) / 2
+        self._continuing = dense and not self._can_terminate
+        if self._chose_gamma and (own := self._context.settings.signals.get("extrinsic")):
+            gamma = 1 - 1 / (CONTINUING_HORIZON * growth**2) if self._continuing else 1
+            self._signals.gammas[self._signals.names.index("extrinsic")] = min(gamma, own.gamma)
         if "num_epoch" in self._chosen:
             self._epochs = max(round(self._ppo.num_epoch / growth), 1)
         if "buffer_size" in self._chosen:
@@ -61,19 +73,23 @@ class AutoPPOTrainer(PPOTrainer):
         return super().update(trajectories, step)
 
     def state_dict(self) -> dict[str, Array]:
-        """Return the scales of the learning rate and of the advantages."""
-        return {"auto/scales": np.array([self._rate_scale, self._advantage_scale])}
+        """Return what the steering remembers."""
+        steering = self._rate_scale, self._advantage_scale, self._can_terminate
+        return {"auto/steering": np.array(steering)}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Restore the scales, and forget the recent buffers, which may have spoiled an update."""
-        self._rate_scale, self._advantage_scale = arrays["auto/scales"].tolist()
+        """Restore the steering, and forget the recent buffers, which may have spoiled an update."""
+        self._rate_scale, self._advantage_scale, can_terminate = arrays["auto/steering"].tolist()
+        self._can_terminate = bool(can_terminate)
         self._recent.clear()
 
     def _schedule(self, batch: RolloutBatch, step: int) -> ScheduledValues:
         scheduled = super()._schedule(batch, step)
-        if "learning_rate" not in self._chosen:
-            return scheduled
-        return scheduled._replace(learning_rate=scheduled.learning_rate * self._rate_scale)
+        if "learning_rate" in self._chosen:
+            scheduled = scheduled._replace(learning_rate=scheduled.learning_rate * self._rate_scale)
+        if "beta" in self._chosen and self._continuing and not self.network.spec.actions.branches:
+            scheduled = scheduled._replace(beta=0)  # every step tells what is better
+        return scheduled
 
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
@@ -123,6 +139,18 @@ class AutoPPOTrainer(PPOTrainer):
         estimates = self._popart.denormalize(critic.estimates)
         return critic._replace(estimates=estimates, next_values=next_values)
 
+    def _returns(
+        self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, lambd: float
+    ) -> Array:
+        """Return λ-returns that reach across the cuts which `time_horizon` made in an episode."""
+        order, last = batch.by_episode
+        values = critic.estimates[:, 0]
+        returns = values.copy()
+        for i, gamma in enumerate(self._signals.gammas):
+            columns = (each[order, i] for each in (rewards, values, critic.next_values))
+            returns[order, i] += generalized_advantages(*columns, last, gamma, lambd)
+        return returns
+
     def _advantages(
         self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, returns: Array
     ) -> Array:
@@ -136,7 +164,8 @@ class AutoPPOTrainer(PPOTrainer):
         if "lambd" in self._chosen:
             short = (self._returns(batch, rewards, critic, SHORT_LAMBDA) - baselines).mean(1)
             short *= advantages.std() / deviations(short.var())
-            advantages += SHORT_WEIGHT * (short - advantages)
+            weight = CONTINUING_SHORT_WEIGHT if self._continuing else SHORT_WEIGHT
+            advantages += weight * (short - advantages)
         self._advantage_scale = max(advantages.std(), ADVANTAGE_DECAY * self._advantage_scale)
         advantages /= deviations(np.square(self._advantage_scale))
         return advantages
