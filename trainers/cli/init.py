@@ -37,13 +37,22 @@ Options:
 """
 
 _OPENING = """\
-# A starting point, chosen from each behavior's observations and actions. It is not tuned.
-# `brainyard check` on this file prints every other setting with its default.
+# `auto` chooses the hyperparameters and the network, and steers them as it learns.
+# It keeps any value that you give, such as `hyperparameters: {auto: true, batch_size: 256}`.
 
-default_settings:  # for a behavior that appears later in the game
-  trainer_type: ppo
+default_settings:  # also for a behavior that appears later in the game
+  trainer_type: ppo  # poca for agents that cooperate in groups
+  hyperparameters: auto
+  summary_freq: 10000  # steps between points in TensorBoard
 
 behaviors:
+"""
+_SECTION = """\
+  # {spec}
+  {key}:
+    max_steps: {max_steps}  # decisions, of all agents; raise it and resume to learn on
+    # If agents must remember what they no longer see:
+    # network_settings: {{memory: {{sequence_length: 32, memory_size: 128}}}}
 """
 
 
@@ -81,7 +90,7 @@ def run(arguments: Arguments) -> None:
 
 
 def starting_config(behaviors: Mapping[str, BehaviorSpec]) -> str:
-    """Write a config whose sizes follow each behavior's observations and actions."""
+    """Write a config with a commented section for each behavior."""
     return _OPENING + "\n".join(_section(name, spec) for name, spec in behaviors.items())
 
 
@@ -93,36 +102,6 @@ def _short_name(game: str | None) -> str:
 
 
 def _section(name: str, spec: BehaviorSpec) -> str:
-    inputs = sum(math.prod(each.shape) for each in spec.observations if each.kind == "vector")
-    sides = [min(each.shape[:2]) for each in spec.observations if each.kind == "image"]
-    large = inputs > 64 or spec.actions.continuous > 8
-    batch = (2048 if large else 256) if spec.actions.continuous else 128
-    normalize = str(inputs > 0 and spec.actions.continuous > 0).lower()
-    lines = [
-        ("  trainer_type: ppo", ""),
-        (f"  max_steps: {5_000_000 if large or sides else 500_000}", "decisions, of all agents"),
-        ("  time_horizon: 128", "decisions in a row before the value estimate stands in"),
-        ("  summary_freq: 10000", "steps between points in TensorBoard"),
-        ("  hyperparameters:", ""),
-        (f"    batch_size: {batch}", "decisions per gradient step"),
-        (f"    buffer_size: {batch * 10}", "decisions per update; raise it if reward is erratic"),
-        ("    learning_rate: 3.0e-4", "lower it if reward collapses"),
-        ("    beta: 5.0e-3", "raise it if entropy falls before reward rises"),
-        ("  network_settings:", ""),
-        (f"    normalize: {normalize}", "true if vector observations leave -1 to 1"),
-        (f"    hidden_units: {256 if large else 128}", ""),
-        ("    num_layers: 2", ""),
-    ]
-    if sides:
-        encoder = "simple" if min(sides) >= 20 else "fully_connected"
-        lines.append((f"    vis_encode_type: {encoder}", "simple needs 20 pixels a side"))
-    lines += [
-        ("    # If agents must remember what they no longer see:", ""),
-        ("    # memory: {sequence_length: 32, memory_size: 128}", ""),
-        ("  reward_signals:", ""),
-        ("    extrinsic:", ""),
-        ("      gamma: 0.99", "looks about 1 / (1 - gamma) decisions ahead"),
-    ]
+    slow = spec.actions.continuous > 8 or any(each.kind == "image" for each in spec.observations)
     key = yaml.safe_dump(name, default_style='"', allow_unicode=True, width=math.inf).strip()
-    body = "".join(f"  {text:<30}  # {note}\n" if note else f"  {text}\n" for text, note in lines)
-    return f"  # {spec}\n  {key}:\n{body}"
+    return _SECTION.format(spec=spec, key=key, max_steps=5_000_000 if slow else 500_000)

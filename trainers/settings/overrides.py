@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
+from trainers.plugins import TrainerPlugin
 from trainers.settings.behavior import spelled_out
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import MAX_DEPTH, parse_yaml
@@ -71,6 +72,21 @@ def apply_override(data: Data, override: Override, report: Diagnostics) -> Data:
     return data
 
 
+def _for_trainer(behavior: Data, name: str) -> Data:
+    """Turn off a file's `auto` for a trainer that has none. Its inputs stay normalized."""
+    own = spelled_out(behavior.get("hyperparameters"))
+    trainer = TrainerPlugin.built_ins().get(name)
+    if not isinstance(own, dict) or not own.get("auto") or (trainer and trainer.choose):
+        return behavior
+    if getattr(written(behavior, "hyperparameters"), "source", None) == COMMAND_LINE:
+        return behavior
+    network = behavior.get("network_settings") or {}
+    return behavior | {
+        "hyperparameters": {key: value for key, value in own.items() if key != "auto"},
+        "network_settings": {"normalize": True} | network if isinstance(network, dict) else network,
+    }
+
+
 def _with(parent: object, keys: Sequence[str], value: object, report: Diagnostics) -> Any:
     """Copy `parent` with a value at the end of `keys`, making sections as needed."""
     if not keys:
@@ -85,6 +101,8 @@ def _with(parent: object, keys: Sequence[str], value: object, report: Diagnostic
         ]
     parent = spelled_out(parent)
     section = parent if isinstance(parent, dict) else {}
+    if key == "trainer_type" and not rest:
+        section = _for_trainer(section, str(value))
     if not rest:  # the old key goes too, so that a message about the value names the flag
         section = {key if old == key else old: item for old, item in section.items()}
     return section | {key: _with(section.get(key), rest, value, report)}
