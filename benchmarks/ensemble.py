@@ -48,7 +48,7 @@ class Task(NamedTuple):
 
 
 ENSEMBLE = Setting("config/ensemble.yaml", 120, {"max_steps": 10_000})
-BALANCE, PENDULUM = "benchmarks/configs/balance.yaml", "config/gym/Pendulum-v1.yaml"
+BALANCE, PENDULUM = "benchmarks/configs/balance.yaml", "benchmarks/configs/Pendulum-v1.yaml"
 SHORT_HORIZON = {"time_horizon": 32, "reward_signals.extrinsic.gamma": 0.95}
 ON_BALANCE = {
     "ensemble": ENSEMBLE,

@@ -1,32 +1,7 @@
-# The Stable-Baselines3 zoo's PPO settings.
 behaviors:
   Acrobot-v1:
-    trainer_type: ppo
-    hyperparameters:
-      batch_size: 64
-      buffer_size: 4096
-      learning_rate: 0.0003
-      beta: 0.0
-      epsilon: 0.2
-      lambd: 0.94
-      num_epoch: 4
-      learning_rate_schedule: constant
-      beta_schedule: constant
-      epsilon_schedule: constant
-      joint_ratio: true
-      max_grad_norm: 0.5
-      normalize_rewards: true
-    network_settings:
-      normalize: true
-      hidden_units: 64
-      num_layers: 2
-      activation: tanh
-    reward_signals:
-      extrinsic:
-        gamma: 0.99
-        strength: 1.0
-    max_steps: 1000000
-    time_horizon: 256
-    summary_freq: 50000
+    hyperparameters: auto
+    max_steps: 150000
+    summary_freq: 10000
 env_settings:
-  num_envs: 16
+  num_envs: 8

@@ -86,6 +86,19 @@ def quiz_settings(folder, *, run=None, seed=1, top=None, hyper=None, network=Non
     )
 
 
+def auto_settings(folder, *, run=None, top=None, **behavior):
+    """Settings that leave everything to `auto`."""
+    top = top or {}
+    return RunSettings.model_validate(
+        top
+        | {
+            "default_settings": {"hyperparameters": "auto", "max_steps": 4000} | behavior,
+            "env_settings": {"seed": 1} | top.get("env_settings", {}),
+            "checkpoint_settings": {"results_dir": str(folder)} | (run or {}),
+        }
+    )
+
+
 def learned_score(settings, game):
     """Train on `game(seed)`, then score the exported model on other questions."""
     api.train(settings, env=game(seed=0))

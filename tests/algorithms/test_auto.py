@@ -1,0 +1,139 @@
+"""PPO under `hyperparameters: auto`: what it learns, and what its result does not depend on."""
+
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.quizzes import (
+    AGENTS,
+    Quiz,
+    auto_settings,
+    echo,
+    learned_score,
+    says,
+    signs,
+)
+from trainers import api
+from trainers.algorithms.ppo.auto import AutoPPOTrainer
+from trainers.algorithms.ppo.losses import SPO_DAMPING, spo_surrogate
+from trainers.algorithms.ppo.scaling import PopArt
+from trainers.events import BrainStarted, Updated
+from trainers.networks.actor_critic import ValueHeads
+from trainers.networks.layers import LayerBuilder
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+SOLVED, CHANCE = 0.9, 0.6
+HYBRID = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, (2,)))
+
+
+def hybrid(seed=0, reward=1.0, unit=1.0, **options):
+    def pose(rng):
+        sign = signs(rng)
+        seen = np.float32(unit * (3 + sign))[:, None]
+        return [[seen]], lambda a: reward * says(a, sign) * (a.continuous[:, 0] * sign > 0)
+
+    return Quiz(HYBRID, pose, seed=seed, **options)
+
+
+def train(settings, game):
+    events = []
+    api.train(settings, env=game, callbacks=[lambda event, _: events.append(event)])
+    (started,) = (event for event in events if isinstance(event, BrainStarted))
+    return started, [event for event in events if isinstance(event, Updated)]
+
+
+def weights(settings):
+    start = settings.checkpoint_settings
+    return api.load_run(f"{start.results_dir}/{start.run_id}").checkpoint().brains["Quiz"].arrays
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_a_choice_is_learned_from_what_is_seen(tmp_path, trainer):
+    settings = partial(auto_settings, trainer_type=trainer)
+    assert learned_score(settings(tmp_path / "a"), echo) > SOLVED
+    assert learned_score(settings(tmp_path / "b"), partial(echo, blind=True)) < CHANCE
+
+
+@pytest.mark.parametrize(("reward", "unit"), [(1e-5, 1e5), (1e5, 1e-5)])
+def test_the_units_of_rewards_and_observations_do_not_matter(tmp_path, reward, unit):
+    game = partial(hybrid, reward=reward, unit=unit)
+    assert learned_score(auto_settings(tmp_path), game) / reward > SOLVED
+
+
+def test_a_cue_is_remembered_only_with_memory(tmp_path):
+    def pose(rng):
+        cue = signs(rng, 1)
+        return [[cue], [0 * cue], [0 * cue], [0 * cue]], lambda actions: says(actions, cue[:, 0])
+
+    game = partial(Quiz, BehaviorSpec((ObservationSpec((1,)),), ActionSpec(0, (2,))), pose)
+    settings = partial(auto_settings, max_steps=10_000)
+    memory = {"memory": {"sequence_length": 4, "memory_size": 16}}
+    assert learned_score(settings(tmp_path / "a", network_settings=memory), game) > SOLVED
+    assert learned_score(settings(tmp_path / "b"), game) < CHANCE
+
+
+def test_a_seed_repeats_however_long_updates_take(tmp_path, monkeypatch):
+    first, second = auto_settings(tmp_path / "a"), auto_settings(tmp_path / "b")
+    started, updates = train(first, hybrid())
+    assert started.settings.threaded
+    assert 1 <= updates[2].scalars["Policy/Lag"] < 2  # some steps were open a buffer earlier
+
+    update = AutoPPOTrainer.update
+    monkeypatch.setattr(AutoPPOTrainer, "update", lambda *a: time.sleep(0.2) or update(*a))
+    train(second, hybrid())
+    np.testing.assert_equal(weights(second), weights(first))
+
+
+def test_learning_does_not_depend_on_max_steps(tmp_path):
+    _, short = train(auto_settings(tmp_path / "a", max_steps=2100), hybrid())
+    _, long = train(auto_settings(tmp_path / "b", max_steps=4200), hybrid())
+    assert [each.scalars for each in short[:3]] == [each.scalars for each in long[:3]]
+
+
+def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path):
+    started, _ = train(auto_settings(tmp_path, max_steps=600), hybrid())
+    many = {"env_settings": {"num_envs": 50}}
+    again, updates = train(auto_settings(tmp_path, run={"resume": True}, top=many), hybrid())
+    afresh, _ = train(auto_settings(tmp_path / "b", max_steps=1, top=many), hybrid())
+    assert again.settings.ppo == started.settings.ppo != afresh.settings.ppo
+    assert updates[0].step > 600
+
+
+def test_a_given_rate_is_not_steered(tmp_path):
+    given = {"auto": True, "learning_rate": 0.05}
+    _, updates = train(auto_settings(tmp_path, hyperparameters=given), hybrid())
+    assert max(each.scalars["Policy/Approximate KL"] for each in updates) > 0.1
+    assert {each.scalars["Policy/Learning Rate"] for each in updates[:-1]} == {0.05}
+
+
+@pytest.mark.parametrize(("interrupted", "value"), [(True, 2.0), (False, 1.0)])
+def test_values_are_in_the_rewards_unit_and_a_given_gamma_is_kept(tmp_path, interrupted, value):
+    def pose(rng):
+        return [[signs(rng, 1)]], lambda _: rng.normal(1000, 100, AGENTS)
+
+    signals = {"extrinsic": {"gamma": 0.5}}
+    settings = auto_settings(tmp_path, max_steps=8000, reward_signals=signals)
+    _, updates = train(settings, Quiz(HYBRID, pose, interrupted=interrupted))
+    assert updates[-2].values.mean() == pytest.approx(1000 * value, rel=0.03)
+
+
+def test_popart_keeps_the_critics_values_when_its_moments_change():
+    rng = np.random.default_rng(0)
+    heads = ValueHeads(LayerBuilder(rng), 3, ["extrinsic", "curiosity"])
+    popart, features = PopArt(heads, 2), tf.constant(rng.normal(size=(5, 3)), tf.float32)
+    popart.update(rng.normal([1, 0], [2, 1e-3], (100, 2)))
+    heads.rescale(np.ones(2), np.ones(2))
+    before = popart.denormalize(heads(features).numpy())
+    popart.update(rng.normal([50, 1], [9, 1], (100, 2)))
+    np.testing.assert_allclose(popart.denormalize(heads(features).numpy()), before, atol=1e-4)
+    np.testing.assert_allclose(popart.normalize(popart.denormalize(before)), before, atol=1e-9)
+
+
+@pytest.mark.parametrize("advantage", [-3.0, -0.01, 0.01, 3.0])
+def test_the_objective_peaks_inside_the_trust_region_and_nearer_for_small_advantages(advantage):
+    ratios = np.linspace(0, 2, 20_001)
+    best = ratios[np.argmax(spo_surrogate(tf.constant(ratios), np.float64(advantage), 0.5))]
+    assert best - 1 == pytest.approx(0.5 * advantage / (abs(advantage) + SPO_DAMPING), abs=1e-4)

@@ -1,0 +1,93 @@
+"""How `hyperparameters: auto` is written, and what it chooses."""
+
+import pytest
+
+from trainers import api
+from trainers.errors import SettingsError
+from trainers.settings.dump import dump_settings
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.training.restore import with_choices
+
+SMALL = BehaviorSpec((ObservationSpec((8,)),), ActionSpec(2))
+
+
+def load(folder, text, *changes):
+    path = folder / "config.yaml"
+    path.write_text(text)
+    return api.load_settings(path, overrides=[api.parse_override(each) for each in changes])
+
+
+def chosen(settings, spec=SMALL, agents=8):
+    return with_choices(settings.for_behavior("A"), spec, agents)
+
+
+@pytest.mark.parametrize("written", ["auto", "Auto", "' auto '", "{auto: true}"])
+def test_the_word_is_short_for_a_section(tmp_path, written):
+    own, choices = chosen(load(tmp_path, f"behaviors: {{A: {{hyperparameters: {written}}}}}"))
+    assert own.hyperparameters.buffer_size == choices["hyperparameters"]["buffer_size"] == 512
+    assert own.network_settings.normalize
+
+
+def test_a_config_without_it_keeps_the_defaults_of_ml_agents(tmp_path):
+    own, choices = chosen(load(tmp_path, "behaviors: {A: {max_steps: 10}}"))
+    assert (choices, own.hyperparameters.buffer_size, own.threaded) == ({}, 10240, False)
+
+
+GIVEN = """
+default_settings:
+  hyperparameters: {auto: true, epsilon: 0.2}
+  reward_signals: {extrinsic: {gamma: 0.99}}
+behaviors:
+  A:
+    hyperparameters: {batch_size: 1024}
+    network_settings: {hidden_units: 128, normalize: false}
+    time_horizon: 64
+    threaded: false
+"""
+
+
+def test_given_values_are_kept_even_where_they_equal_a_default(tmp_path):
+    own, choices = chosen(load(tmp_path, GIVEN))
+    ppo, network = own.hyperparameters, own.network_settings
+    assert (ppo.epsilon, ppo.batch_size, own.signals["extrinsic"].gamma) == (0.2, 1024, 0.99)
+    assert (network.hidden_units, network.normalize, own.threaded) == (128, False, False)
+    assert ppo.buffer_size == 4096
+    assert not {"epsilon", "batch_size"} & choices["hyperparameters"].keys()
+
+
+@pytest.mark.parametrize("text", [GIVEN, "behaviors: {A: {hyperparameters: auto}}"])
+def test_a_stored_config_leaves_the_same_things_to_choose(tmp_path, text):
+    settings = load(tmp_path, text)
+    assert chosen(load(tmp_path, dump_settings(settings))) == chosen(settings)
+
+
+@pytest.mark.parametrize("agents", [1, 8, 256, 2000])
+@pytest.mark.parametrize("memory", ["null", "{sequence_length: 48}"])
+def test_a_buffer_holds_a_trajectory_of_every_agent_and_whole_sequences(tmp_path, agents, memory):
+    text = f"behaviors: {{A: {{hyperparameters: auto, network_settings: {{memory: {memory}}}}}}}"
+    own, _ = chosen(load(tmp_path, text), agents=agents)
+    ppo, length = own.hyperparameters, own.network_settings.sequence_length
+    assert ppo.buffer_size >= agents * min(own.time_horizon, 64)
+    assert own.time_horizon % length == 0
+    assert length <= ppo.batch_size <= ppo.buffer_size / 4
+
+
+@pytest.mark.parametrize(("side", "encoder"), [(10, "fully_connected"), (84, "simple")])
+def test_the_encoder_fits_the_smallest_image(tmp_path, side, encoder):
+    spec = BehaviorSpec(
+        (ObservationSpec((84, 84, 3)), ObservationSpec((side, 84, 1))), ActionSpec(1)
+    )
+    own, _ = chosen(load(tmp_path, "behaviors: {A: {hyperparameters: auto}}"), spec)
+    assert own.network_settings.vis_encode_type == encoder
+
+
+def test_a_trainer_that_cannot_choose_refuses_it(tmp_path):
+    with pytest.raises(SettingsError, match=r"auto is for trainer_type .*found ensemble"):
+        text = "behaviors: {A: {trainer_type: ensemble, hyperparameters: auto}}"
+        load(tmp_path, text).for_behavior("A")
+
+
+def test_setting_such_a_trainer_turns_a_files_auto_off(tmp_path):
+    text = "behaviors: {A: {hyperparameters: auto}}"
+    own = load(tmp_path, text, "behaviors.*.trainer_type=ensemble").for_behavior("A")
+    assert (own.auto, own.network_settings.normalize) == (False, True)
