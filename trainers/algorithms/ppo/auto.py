@@ -22,9 +22,11 @@ from trainers.specs import Array
 
 BUFFERS_REUSED = 3  # beside the new one
 SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.3
-# For a dense-reward task that no action can end. Its horizon grows with the buffer.
-CONTINUING_SHORT_WEIGHT, CONTINUING_HORIZON = 0.7, 20
+# For a dense-reward task that no action can end. The gradient's noise grows with the discount's
+# horizon and the number of actions, so their product is fixed at first, and grows with the buffer.
+CONTINUING_SHORT_WEIGHT, HORIZON_TIMES_ACTIONS, FIRST_HORIZONS = 0.7, 300, (10, 100)
 ADVANTAGE_DECAY = 0.92  # the most that the advantages' scale falls by in an epoch
+NOISE_SHARE = 0.005  # of the returns' size. Smaller advantages are mostly the critic's error.
 TARGET_KL = 0.04  # of an update
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_RATE_SCALE = 0.02
@@ -47,6 +49,8 @@ class AutoPPOTrainer(PPOTrainer):
         self._chosen = context.choices.get("hyperparameters", {}).keys()
         self._popart = PopArt(network.value_heads, len(self._signals.names))
         self._chose_gamma = bool(context.choices.get("reward_signals", {}).get("extrinsic"))
+        actions = context.spec.actions.continuous + len(context.spec.actions.branches)
+        self._first_horizon = np.clip(HORIZON_TIMES_ACTIONS / actions, *FIRST_HORIZONS)
         self._rate_scale, self._advantage_scale = 1.0, 0.0
         self._can_terminate = self._continuing = False
         self._epochs = self._ppo.num_epoch
@@ -64,7 +68,7 @@ class AutoPPOTrainer(PPOTrainer):
         dense = np.count_nonzero(np.diff(rewards)) > len(rewards) / 2
         self._continuing = dense and not self._can_terminate
         if self._chose_gamma and (own := self._context.settings.signals.get("extrinsic")):
-            gamma = 1 - 1 / (CONTINUING_HORIZON * growth**2) if self._continuing else 1
+            gamma = 1 - 1 / (self._first_horizon * growth**2) if self._continuing else 1
             self._signals.gammas[self._signals.names.index("extrinsic")] = min(gamma, own.gamma)
         if "num_epoch" in self._chosen:
             self._epochs = max(round(self._ppo.num_epoch / growth), 1)
@@ -157,7 +161,8 @@ class AutoPPOTrainer(PPOTrainer):
         """Return scaled advantages [N] that mix GAE at a long and a short λ.
 
         The short one has less noise and the long one less bias, and games differ in which they
-        need. The scale falls slowly, so a solved task's small advantages make small steps.
+        need. The scale falls slowly and has a floor, so a solved task's advantages, which are
+        noise, make small steps.
         """
         baselines = critic.estimates[:, -1]
         advantages: Array = (returns - baselines).mean(1)
@@ -166,7 +171,8 @@ class AutoPPOTrainer(PPOTrainer):
             short *= advantages.std() / deviations(short.var())
             weight = CONTINUING_SHORT_WEIGHT if self._continuing else SHORT_WEIGHT
             advantages += weight * (short - advantages)
-        self._advantage_scale = max(advantages.std(), ADVANTAGE_DECAY * self._advantage_scale)
+        floor = max(ADVANTAGE_DECAY * self._advantage_scale, NOISE_SHARE * np.abs(returns).mean())
+        self._advantage_scale = max(advantages.std(), floor)
         advantages /= deviations(np.square(self._advantage_scale))
         return advantages
 
