@@ -1,4 +1,4 @@
-"""What `hyperparameters: auto` chooses for PPO and POCA, before they begin to steer it."""
+"""What `hyperparameters: auto` chooses, before a trainer begins to steer it."""
 
 import math
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,6 +21,7 @@ _DESCRIBED = (
     "batch_size",
     "buffer_size",
     "num_epoch",
+    "replay_ratio",
     "time_horizon",
     "hidden_units",
     "vis_encode_type",
@@ -29,15 +30,13 @@ _DESCRIBED = (
 FIRST_DEVIATION = 0.8  # of continuous actions, which the game gets from -1 to 1
 MIN_BUFFER = 512
 MAX_HORIZON, MIN_HORIZON = 64, 8
+MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 1_000_000, 2**30
 
 
 def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: int) -> Choices:
     """Choose from the sensors, the actions, the number of agents and what the user gave."""
     network, given = settings.network_settings, settings.hyperparameters.given()
-    inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.kind == "vector")
-    sides = [min(sensor.shape[:2]) for sensor in spec.observations if sensor.kind == "image"]
-    costly = any(sensor.kind != "vector" for sensor in spec.observations)
-    large = inputs > 512 or spec.actions.continuous > 8
+    inputs, costly, large = _size(spec)
     small = inputs <= 32 and not (costly or network.memory)
     width = 256 if large else 64 if small else 128
     # Adam moves every weight by about the rate, so a wider layer's output moves further.
@@ -79,10 +78,63 @@ def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: i
     if spec.actions.continuous:
         deviation = FIRST_DEVIATION * (3 if network.scale_actions else 1)
         choices["network_settings"]["initial_log_sigma"] = round(math.log(deviation), 2)
-    if sides:
-        fits = min(sides) >= ENCODERS["simple"].smallest_side
-        choices["network_settings"]["vis_encode_type"] = "simple" if fits else "fully_connected"
+    choices["network_settings"] |= _encoder(spec)
     return choices
+
+
+def choose_off_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: int) -> Choices:
+    """Choose for SAC, from the same things."""
+    network, given = settings.network_settings, settings.hyperparameters.given()
+    _, costly, large = _size(spec)
+    length = network.sequence_length
+    batch = given.get("batch_size", min(max(128, 4 * length), given.get("buffer_size", math.inf)))
+    ratio = given.get("replay_ratio") or (8 if costly else 32)
+    period = given.get("steps_per_update", batch / ratio)
+    step_bytes = 4 * (network.memory.memory_size if network.memory else 0) + 64
+    step_bytes += sum(
+        math.prod(sensor.shape) * (1 if sensor.dtype == "uint8" else 4)
+        for sensor in spec.observations
+    )
+    # In self-play, old steps were played against opponents that are gone.
+    most = MAX_REPLAY_STEPS // (20 if settings.self_play else 1)
+    buffer = max(min(MAX_REPLAY_BYTES // step_bytes, most), batch)
+    horizon = min(max(128 // agents, 4), 32)  # a step is learned from only once it is stored
+    return {
+        "hyperparameters": {
+            "batch_size": batch,
+            "buffer_size": buffer,
+            "buffer_init_steps": 1000,
+            "steps_per_update": period,
+            "reward_signal_steps_per_update": 4 * period,
+            "learning_rate": 1e-3,
+            "tau": 0.01,
+            "init_entcoef": 0.01,
+            "save_replay_buffer": True,
+        }
+        | ({} if "steps_per_update" in given else {"replay_ratio": ratio}),
+        "network_settings": {
+            "normalize": True,
+            "hidden_units": 256 if large else 128,
+            "num_layers": 2,
+            "activation": "relu",
+        }
+        | _encoder(spec),
+        "time_horizon": math.ceil(horizon / length) * length,
+        "threaded": True,
+    }
+
+
+def _size(spec: "BehaviorSpec") -> tuple[int, bool, bool]:
+    """Return the vector inputs, whether a sensor needs an encoder, and whether to be wide."""
+    inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.kind == "vector")
+    costly = any(sensor.kind != "vector" for sensor in spec.observations)
+    return inputs, costly, inputs > 512 or spec.actions.continuous > 8
+
+
+def _encoder(spec: "BehaviorSpec") -> Choices:
+    sides = [min(sensor.shape[:2]) for sensor in spec.observations if sensor.kind == "image"]
+    fits = min(sides, default=0) >= ENCODERS["simple"].smallest_side
+    return {"vis_encode_type": "simple" if fits else "fully_connected"} if sides else {}
 
 
 def apply_choices(section: S, choices: Choices) -> tuple[S, Choices]:

@@ -123,6 +123,7 @@ class SACHyperparameters(Hyperparameters):
     buffer_init_steps: Integer = 0
     tau: Fraction = 0.005
     steps_per_update: Weight = 1.0
+    replay_ratio: Limit = None  # under `auto`, which turns it into `steps_per_update`
     save_replay_buffer: bool = False
     init_entcoef: Weight = 1.0
     reward_signal_steps_per_update: Weight = Field(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from trainers.plugins import RewardSignalPlugin, TrainerPlugin
-from trainers.settings.auto import choose_on_policy
+from trainers.settings.auto import choose_off_policy, choose_on_policy
 from trainers.settings.behavior import (
     BehaviorSettings,
     CuriositySettings,
@@ -26,6 +26,9 @@ def _check_sac(behavior: BehaviorSettings) -> Iterator[Obstacle]:
     for key in periods:
         if getattr(behavior.hyperparameters, key) == 0:
             yield Obstacle(("hyperparameters", key), "should be more than 0")
+    given = behavior.hyperparameters.given()
+    if given.get("replay_ratio") and (not behavior.auto or "steps_per_update" in given):
+        yield Obstacle(("hyperparameters", "replay_ratio"), "needs auto, and no steps_per_update")
 
 
 def _check_ensemble(behavior: BehaviorSettings) -> Iterator[Obstacle]:
@@ -44,10 +47,11 @@ TRAINERS = {
         choose=choose_on_policy,
     ),
     "sac": TrainerPlugin(
-        factory="trainers.algorithms.sac.trainer:SACTrainer",
+        factory="trainers.algorithms.sac:build_sac",
         settings=SACHyperparameters,
         on_policy=False,
         squashes_actions=True,
+        choose=choose_off_policy,
         check=_check_sac,
     ),
     "poca": TrainerPlugin(

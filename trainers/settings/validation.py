@@ -48,7 +48,7 @@ def _conflicts(behavior: BehaviorSettings) -> Iterator[Obstacle]:
         buffer = given.get("buffer_size", MAX_BATCH)
         batch = given.get("batch_size", buffer)
     if behavior.auto and not behavior.trainer.choose:
-        reason = f"auto is for trainer_type ppo or poca, found {behavior.trainer_type}"
+        reason = f"auto is for trainer_type ppo, poca or sac, found {behavior.trainer_type}"
         yield Obstacle(("hyperparameters",), reason)
     if batch > buffer:
         yield Obstacle(

@@ -16,8 +16,9 @@ from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec
 
 # What an older checkpoint means by leaving these out.
-_OLDEST: Json = {"trainer_type": "ppo", "critic_only": []}
+_OLDEST: Json = {"trainer_type": "ppo", "critic_only": [], "critic": "plain"}
 _CHOSEN_SHAPE = "normalize", "activation", "scale_actions", "vis_encode_type"
+_LINKED = {"batch_size", "buffer_size", "replay_ratio", "steps_per_update"}
 _START_AFRESH = "To keep the weights that still fit, start a new run with --initialize-from."
 
 
@@ -26,6 +27,7 @@ def describe_network(spec: BehaviorSpec, settings: BehaviorSettings) -> Json:
     return settings.network_settings.describe(spec) | {
         "shared_critic": getattr(settings.hyperparameters, "shared_critic", False),
         "trainer_type": settings.trainer_type,
+        "critic": "distributional" if settings.auto and settings.trainer_type == "sac" else "plain",
     }
 
 
@@ -56,8 +58,8 @@ def with_choices(
         if shape.get("vis_encode_type", "simple") not in ENCODERS:  # only a config names a plug-in
             del shape["vis_encode_type"]
         kept["network_settings"] = kept.get("network_settings", {}) | shape
-    if {"batch_size", "buffer_size"} & settings.hyperparameters.given().keys():
-        kept.pop("hyperparameters", None)  # the other of the two has to fit it
+    if _LINKED & settings.hyperparameters.given().keys():
+        kept.pop("hyperparameters", None)  # the others have to fit it
     for key, value in kept.items():
         choices[key] = choices.get(key, {}) | value if isinstance(value, dict) else value
     return apply_choices(settings, choices)

@@ -15,7 +15,6 @@ from trainers.algorithms.optimize import (
     flatten_steps,
     masked_mean,
     minibatch_loop,
-    stack_capacity,
     variables_in,
 )
 from trainers.algorithms.sac.critics import SoftActorCritic
@@ -31,7 +30,6 @@ from trainers.networks.layers import Tensor
 from trainers.settings.behavior import SACHyperparameters
 from trainers.specs import ActionSpec, Array
 
-LARGEST_STACK = 128
 LOG_ZERO = -1e9  # finite, and too large for a gradient step to move
 
 
@@ -67,9 +65,19 @@ class EntropyCoefficients:
     NAME = "log_entropy_coefficients"
 
     def __init__(self, actions: ActionSpec, initial: float) -> None:
+        self._actions = actions
         count = len(actions.branches) + bool(actions.continuous)
         log = math.log(initial) if initial else LOG_ZERO
         self.logs = keras.Variable(np.full(count, log), dtype="float32")
+
+    def by_tag(self) -> dict[str, float]:
+        """Label the coefficients for TensorBoard."""
+        values, branches, tags = np.exp(self.logs.numpy()), len(self._actions.branches), {}
+        if branches:
+            tags["Policy/Discrete Entropy Coeff"] = float(values[:branches].mean())
+        if self._actions.continuous:
+            tags["Policy/Continuous Entropy Coeff"] = float(values[-1])
+        return tags
 
     def state_dict(self) -> dict[str, Array]:
         """Return a copy of their logarithms."""
@@ -94,10 +102,6 @@ class SACOptimizer:
         self._others[self.coefficients.NAME] = self.coefficients.logs
         self.adam = Adam(self._actor | self._others)
         self._loop = tf.function(self._minimize, jit_compile=use_xla, autograph=False)
-        self.sequences = settings.batch_size // self._length
-        self.capacity = stack_capacity(
-            network.spec, self.sequences * (self._length + 1), LARGEST_STACK
-        )
 
     def __call__(self, stack: SACMinibatch, count: int, learning_rate: float) -> LoopResult:
         """Take one step on each of the first `count` minibatches.

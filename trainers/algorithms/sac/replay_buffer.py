@@ -48,9 +48,17 @@ class ReplayBuffer:
 
     A row's `ahead` says how many rows later the next observation is, or 0 if it has no action.
     That observation is never the older of the two, so overwriting the oldest row breaks no step.
+    `state_dict` holds the newest rows that fit in `saved_bytes`.
     """
 
-    def __init__(self, behavior: str, spec: BehaviorSpec, memory_size: int, size: int) -> None:
+    def __init__(
+        self,
+        behavior: str,
+        spec: BehaviorSpec,
+        memory_size: int,
+        size: int,
+        saved_bytes: int | None = None,
+    ) -> None:
         self._behavior, self._capacity = behavior, size + 1
         self._sensors = [sensor_name(index) for index in range(len(spec.observations))]
         sensors, actions = zip(self._sensors, spec.observations, strict=True), spec.actions
@@ -72,9 +80,9 @@ class ReplayBuffer:
         }
         self.steps = 0  # ever added
         self._written = 0  # rows, likewise
-        self._pending: OrderedDict[int, int] = (
-            OrderedDict()
-        )  # by episode, the row with no action yet
+        self._pending = OrderedDict[int, int]()  # by episode, the row with no action yet
+        self._saved_rows = saved_bytes // row if saved_bytes else self._capacity
+        self.window = self._capacity  # only this many of the newest rows are sampled
 
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory over the oldest rows."""
@@ -108,14 +116,22 @@ class ReplayBuffer:
             if len(self._pending) > OPEN_EPISODES:
                 self._pending.popitem(last=False)
 
-    def sample(self, count: int, length: int, rng: np.random.Generator) -> ReplaySample:
-        """Draw sequences, which begin every `length` steps from the start of a trajectory."""
+    def sample(
+        self, count: int, length: int, rng: np.random.Generator, lookahead: int = 0
+    ) -> ReplaySample:
+        """Draw sequences, which begin every `length` steps from the start of a trajectory.
+
+        Each is followed by `lookahead` more steps.
+        """
         columns, starts = self._columns, np.zeros(0, np.int64)
+        stored = min(self._written, self._capacity)
         while len(starts) < count:
-            drawn = rng.integers(min(self._written, self._capacity), size=count * length)
+            drawn = rng.integers(min(stored, self.window), size=count * length)
+            if self.window < stored:
+                drawn = (self._written - 1 - drawn) % self._capacity
             begins = (columns["ahead"][drawn] > 0) & (columns["place"][drawn] % length == 0)
             starts = np.append(starts, drawn[begins])
-        return self.read(starts[:count], length)
+        return self.read(starts[:count], length + lookahead)
 
     def read(self, starts: Array, length: int) -> ReplaySample:
         """Return the sequences that begin at the rows `starts` [B]."""
@@ -133,8 +149,13 @@ class ReplayBuffer:
 
     def state_dict(self) -> dict[str, Array]:
         """Return views of the rows in use, valid only until the next `add`."""
-        used = {PREFIX + name: column[: self._written] for name, column in self._columns.items()}
-        return used | {f"{PREFIX}counts": np.array([self.steps, self._written])}
+        rows: slice | Array = slice(self._written)
+        written = self._written
+        if self._saved_rows < min(written, self._capacity):
+            rows = np.arange(written - self._saved_rows, written) % self._capacity
+            written = self._saved_rows
+        used = {PREFIX + name: column[rows] for name, column in self._columns.items()}
+        return used | {f"{PREFIX}counts": np.array([self.steps, written])}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
         """Restore the buffer, or as many of its newest rows as there is room for."""

@@ -1,7 +1,8 @@
-"""Soft actor-critic (SAC) for one behavior, with the meanings that ML-Agents gives its settings."""
+"""What both kinds of SAC share: filling the replay buffer, and pacing the gradient steps."""
 
 import logging
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,19 +11,19 @@ import tensorflow as tf
 from trainers.algorithms.base import Stateful, TrainerContext, first_step
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.metrics import UpdateMetrics, report_update
+from trainers.algorithms.optimize import LoopResult, stack_capacity
 from trainers.algorithms.ppo.trainer import FLOORS
 from trainers.algorithms.rewards.providers import RewardProviders
-from trainers.algorithms.sac.critics import SoftActorCritic
-from trainers.algorithms.sac.losses import SACLosses
-from trainers.algorithms.sac.optimizer import SACMinibatch, SACOptimizer
 from trainers.algorithms.sac.replay_buffer import ReplayBuffer, ReplaySample
 from trainers.events import Updated
+from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import SACHyperparameters
 from trainers.specs import Array
 
 logger = logging.getLogger(__name__)
 
+LARGEST_STACK = 128
 FEWEST_STEPS, MOST_STEPS = 32, 256  # gradient steps in an update
 WORK = 2**30  # weights times batch size times gradient steps, beside which publishing is cheap
 FRESH_SHARE = 0.1  # of the replay buffer, which one policy may fill
@@ -59,35 +60,41 @@ def steps_due(before: int, after: int, steps_per_update: float) -> int:
     )
 
 
-class SACTrainer:
-    """Fills the replay buffer, and takes one gradient step for each `steps_per_update` steps."""
+class ReplayTrainer(ABC):
+    """Fills the replay buffer, and takes one gradient step for each `steps_per_update` steps.
+
+    Each sampled sequence comes with the `lookahead` steps that followed it.
+    """
 
     normalizes_first = True
 
-    def __init__(self, context: TrainerContext) -> None:
+    def __init__(
+        self,
+        context: TrainerContext,
+        network: PolicyNetwork,
+        *,
+        lookahead: int = 0,
+        saved_bytes: int | None = None,
+    ) -> None:
         settings, sac = context.settings, context.settings.hyperparameters
         assert isinstance(sac, SACHyperparameters)
         if sac.buffer_init_steps >= settings.max_steps:
             logger.warning(
                 "%s: buffer_init_steps is not below max_steps, so it won't learn.", context.behavior
             )
-        self._context, self._sac = context, sac
-        self._length = settings.network_settings.sequence_length
-        self.network = network = SoftActorCritic(
-            context.spec, settings.network_settings, context.rng, list(settings.signals)
-        )
+        self._context, self._sac, self.network = context, sac, network
+        self._length, self._lookahead = settings.network_settings.sequence_length, lookahead
         self._buffer = ReplayBuffer(
-            context.behavior, context.spec, network.memory_size, sac.buffer_size
+            context.behavior, context.spec, network.memory_size, sac.buffer_size, saved_bytes
         )
         self._signals = RewardProviders(context, network)
-        self._optimizer = SACOptimizer(network, sac, context.use_xla)
         self._ratio = UpdateRatio(sac, sum(math.prod(v.shape) for v in network.trainable.values()))
+        self._sequences = sac.batch_size // self._length  # in a minibatch
+        rows = self._sequences * (self._length + lookahead + 1)
+        largest = FEWEST_STEPS if lookahead else LARGEST_STACK
+        self._capacity = stack_capacity(context.spec, rows, largest)
         self._unpadded_share = 1.0  # of the latest sequences, the rest being padding
-        self.parts: Sequence[Stateful] = [
-            self._optimizer.adam,
-            self._optimizer.coefficients,
-            *self._signals.models.values(),
-        ]
+        self.parts: list[Stateful] = [*self._signals.models.values()]
         self.stores: Sequence[Stateful] = [self._buffer] if sac.save_replay_buffer else []
 
     @property
@@ -97,9 +104,9 @@ class SACTrainer:
 
     def compile(self) -> None:
         """Trace and compile, by taking no steps on a stack of the right shape."""
-        starts = np.zeros(self._optimizer.capacity * self._optimizer.sequences, np.intp)
-        sample = self._buffer.read(starts, self._length)
-        self._optimizer(self._stack(sample, 0, np.random.default_rng(0)), 0, 0.0)
+        starts = np.zeros(self._capacity * self._sequences, np.intp)
+        sample = self._buffer.read(starts, self._length + self._lookahead)
+        self._step(sample, 0, 0.0, np.random.default_rng(0))
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Add the trajectories to the replay buffer, and learn from samples of it."""
@@ -108,6 +115,8 @@ class SACTrainer:
         self._unpadded_share = float(batch.loss_mask.mean())
         for trajectory in trajectories:
             buffer.add(trajectory)
+        rewards = signals.rewards(batch.transitions())
+        self._observe(batch, rewards, step)
         lost = step - buffer.steps
         warmup = self._ratio.warmup(lost)
         if lost > 0 and before == 0 and buffer.steps < warmup:
@@ -121,13 +130,25 @@ class SACTrainer:
         metrics = self._minimize(steps_due(*span, sac.steps_per_update), rate)
         scalars = {**metrics.scalars, "Policy/Learning Rate": rate}
         if signals.models:
-            rewards = signals.rewards(batch.transitions())
             scalars |= signals.episode_rewards(batch, rewards)
             scalars |= self._train_reward_models(
                 steps_due(*span, sac.reward_signal_steps_per_update)
             )
         metrics = metrics._replace(scalars=scalars)
         return report_update(self._context, self.network, batch, step, metrics)
+
+    def _observe(self, batch: RolloutBatch, rewards: Array, step: int) -> None:  # noqa: B027
+        """Take note of new steps and their rewards [N, signals], before learning from them."""
+
+    @abstractmethod
+    def _step(
+        self, sample: ReplaySample, count: int, learning_rate: float, rng: np.random.Generator
+    ) -> LoopResult:
+        """Split a sample into a stack, and take a step on each of its first `count` minibatches."""
+
+    @abstractmethod
+    def _scalars(self, means: Array) -> dict[str, float]:
+        """Label the means of the metrics that `_step` returns."""
 
     def _learning_rate(self, step: int) -> float:
         if self._sac.learning_rate_schedule == "constant":
@@ -137,54 +158,42 @@ class SACTrainer:
 
     def _stack_sizes(self, steps: int) -> Iterator[int]:
         """Divide gradient steps into stacks, until the run is asked to stop."""
-        for taken in range(0, steps, self._optimizer.capacity):
+        for taken in range(0, steps, self._capacity):
             if self._context.stopping():
                 return
-            yield min(steps - taken, self._optimizer.capacity)
+            yield min(steps - taken, self._capacity)
 
     def _minimize(self, steps: int, learning_rate: float) -> UpdateMetrics:
-        optimizer, rng, results = self._optimizer, self._context.rng, []
+        rng, size, results = self._context.rng, self._capacity * self._sequences, []
         for count in self._stack_sizes(steps):
-            sample = self._buffer.sample(
-                optimizer.capacity * optimizer.sequences, self._length, rng
-            )
-            stack = self._stack(sample, count, rng)
-            result = optimizer(stack, count, learning_rate)
+            sample = self._buffer.sample(size, self._length, rng, self._lookahead)
+            result = self._step(sample, count, learning_rate, rng)
             results.append((result.sums.numpy(), count))
         if not results:
             return UpdateMetrics({})
         sums, counts = zip(*results, strict=True)
         gradients, *arrays = tf.nest.map_structure(np.asarray, result.extras)
-        used = stack.loss_mask[counts[-1] - 1] > 0
+        used = self._by_step(sample.loss_mask)[counts[-1] - 1] > 0
         scalars = self._scalars(np.sum(sums, 0) / sum(counts))
         return UpdateMetrics(scalars, gradients, *(each[used] for each in arrays))
 
-    def _stack(self, sample: ReplaySample, count: int, rng: np.random.Generator) -> SACMinibatch:
-        """Split sequences into minibatches, computing rewards only for the first `count`."""
-        signals, shape = self._signals, (self._optimizer.capacity, self._optimizer.sequences)
-        used = sample.loss_mask.copy()
-        used[count * self._optimizer.sequences :] = False
+    def _rewards(self, sample: ReplaySample, count: int) -> tuple[Array, Array]:
+        """Return rewards and discounts [B, T, signals]. Only `count` minibatches get rewards."""
+        signals, used = self._signals, sample.loss_mask.copy()
+        used[count * self._sequences :] = False
         rewards = np.zeros((*used.shape, len(signals.names)), np.float32)
         if count:
             rewards[used] = signals.rewards(sample.transitions(used))
-        discounts = signals.gammas * (signals.ignore_done | ~sample.ended[..., None])
+        return rewards, signals.gammas * (signals.ignore_done | ~sample.ended[..., None])
 
-        def by_step(array: Array, kind: type[np.generic] = np.float32) -> Array:
-            steps = (shape[0], shape[1] * self._length, *array.shape[2:])
-            return array.reshape(steps).astype(kind, copy=False)
+    def _by_sequence(self, array: Array) -> Array:
+        """Split [K * B, ...] into a stack [K, B, ...]."""
+        return array.reshape(self._capacity, self._sequences, *array.shape[1:])
 
-        continuous = by_step(sample.continuous)
-        return SACMinibatch(
-            observations=[each.reshape(*shape, *each.shape[1:]) for each in sample.observations],
-            memory=sample.memory.reshape(*shape, self.network.memory_size),
-            masks=by_step(sample.masks),
-            continuous=continuous,
-            discrete=by_step(sample.discrete, np.int32),
-            rewards=by_step(rewards),
-            discounts=by_step(discounts),
-            loss_mask=by_step(sample.loss_mask),
-            noise=rng.standard_normal(continuous.shape, np.float32),
-        )
+    def _by_step(self, array: Array, kind: type[np.generic] = np.float32) -> Array:
+        """Split [K * B, T or more, ...] into a stack [K, B * T, ...]."""
+        shape = (self._capacity, self._sequences * self._length, *array.shape[2:])
+        return array[:, : self._length].reshape(shape).astype(kind, copy=False)
 
     def _train_reward_models(self, steps: int) -> dict[str, float]:
         """Train the reward models on single steps from the buffer. Return mean metrics."""
@@ -198,25 +207,3 @@ class SACTrainer:
                 totals[tag] = totals.get(tag, 0) + mean * count
             taken += count
         return {tag: total / taken for tag, total in totals.items()}
-
-    def _scalars(self, means: Array) -> dict[str, float]:
-        count, actions = len(SACLosses._fields), self._context.spec.actions
-        losses, entropy, values = (
-            SACLosses(*means[:count].tolist()),
-            means[count],
-            means[count + 1 :],
-        )
-        scalars = self._signals.by_tag("Policy/{} Value", values) | {
-            "Losses/Policy Loss": losses.policy,
-            "Losses/Value Loss": losses.value,
-            "Losses/Q1 Loss": losses.q1,
-            "Losses/Q2 Loss": losses.q2,
-            "Policy/Entropy": entropy.item(),
-        }
-        coefficients = np.exp(self._optimizer.coefficients.logs.numpy())
-        if actions.branches:
-            discrete = coefficients[: len(actions.branches)]
-            scalars["Policy/Discrete Entropy Coeff"] = float(discrete.mean())
-        if actions.continuous:
-            scalars["Policy/Continuous Entropy Coeff"] = float(coefficients[-1])
-        return scalars

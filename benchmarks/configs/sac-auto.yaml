@@ -1,0 +1,3 @@
+default_settings:
+  trainer_type: sac
+  hyperparameters: auto

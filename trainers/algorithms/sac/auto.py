@@ -1,0 +1,172 @@
+"""SAC under `hyperparameters: auto`. `docs/guides/sac.md` says what it does and why."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+
+import numpy as np
+
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch
+from trainers.algorithms.optimize import LoopResult
+from trainers.algorithms.sac.auto_optimizer import (
+    TAGS,
+    AutoSACOptimizer,
+    Noise,
+    NStepMinibatch,
+    Steering,
+)
+from trainers.algorithms.sac.distributional import DistributionalActorCritic
+from trainers.algorithms.sac.replay_buffer import ReplaySample
+from trainers.algorithms.sac.trainer import ReplayTrainer
+from trainers.networks.normalizer import deviations
+from trainers.specs import Array
+
+N_STEPS = 3
+LARGEST_RETURN = 4.0  # once scaled, which leaves the critics' atoms room for better ones
+PESSIMISM = 1.0
+LESSON_WINDOW = 20_000  # steps. An earlier lesson's are sampled only while they are this recent.
+SAVED_BYTES = 2**26  # of the replay buffer, unless the user asked to save it
+
+
+class ReturnScale:
+    """Tracks the largest discounted return of each signal, and whether rewards ever varied."""
+
+    def __init__(self, gammas: Array) -> None:
+        self._gammas = gammas
+        self._open: OrderedDict[int, tuple[Array, int]] = OrderedDict()  # return and steps so far
+        self.largest = np.zeros(len(gammas))
+        self._range = np.array([1e30, -1e30])  # of the rewards' sums
+
+    @property
+    def varied(self) -> bool:
+        """Whether any two steps have earned different rewards."""
+        return bool(self._range[0] < self._range[1])
+
+    def update(self, batch: RolloutBatch, rewards: Array) -> None:
+        """Take a batch's rewards [N, signals] into account."""
+        totals, gammas = rewards.sum(1), self._gammas
+        self._range = np.array(
+            [totals.min(initial=self._range[0]), totals.max(initial=self._range[1])]
+        )
+        sizes = [self.largest, np.abs(rewards).max(0)]
+        pieces = np.split(rewards, batch.last_steps[:-1] + 1)
+        for episode, ending, piece in zip(batch.episodes, batch.endings, pieces, strict=True):
+            total, steps = self._open.pop(episode, (0 * gammas, 0))
+            ages = np.arange(len(piece))[::-1, None]
+            total, steps = (
+                gammas ** len(piece) * total + (gammas**ages * piece).sum(0),
+                steps + len(piece),
+            )
+            if ending == "horizon":
+                self._open[episode] = total, steps
+            elif ending == "interrupted":  # its value is as if it had gone on in the same way
+                total = total / np.maximum(1 - gammas**steps, 0.01)
+            sizes.append(np.abs(total))
+        while len(self._open) > OPEN_EPISODES:
+            self._open.popitem(last=False)
+        self.largest = np.max(sizes, 0)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Return the extremes."""
+        return {"returns/largest": self.largest, "returns/rewards": self._range}
+
+    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
+        """Restore what `state_dict` returned."""
+        self.largest, self._range = arrays["returns/largest"], arrays["returns/rewards"]
+
+
+def n_step_returns(rewards: Array, discounts: Array, valid: Array, n: int) -> tuple[Array, Array]:
+    """Sum rewards [B, T + n, S] over n steps, and return the discount after them too [B, T, S].
+
+    A sum stops short where `valid` [B, T + n] is false: at an episode's or the data's end.
+    """
+    length = rewards.shape[1] - n
+    sums, carried = np.zeros_like(rewards[:, :length]), np.ones_like(rewards[:, :length])
+    for ahead in range(n):
+        steps = slice(ahead, ahead + length)
+        sums += carried * rewards[:, steps] * valid[:, steps, None]
+        carried *= np.where(valid[:, steps, None], discounts[:, steps], 1)
+    return sums, carried
+
+
+class AutoSACTrainer(ReplayTrainer):
+    """Learns distributional critics from scaled n-step returns."""
+
+    def __init__(self, context: TrainerContext) -> None:
+        settings = context.settings
+        network = DistributionalActorCritic(
+            context.spec, settings.network_settings, context.rng, len(settings.signals)
+        )
+        chosen = context.choices.get("hyperparameters", {})
+        limit = SAVED_BYTES if "save_replay_buffer" in chosen else None
+        super().__init__(context, network, lookahead=N_STEPS, saved_bytes=limit)
+        self._optimizer = AutoSACOptimizer(network, self._sac, context.use_xla)
+        self._coefficients, self._scale = (
+            self._optimizer.coefficients,
+            ReturnScale(self._signals.gammas),
+        )
+        self._can_terminate, self._stage, self._lesson_began = False, 0, 0
+        self.parts += [self._optimizer.adam, self._coefficients, self._scale, self]
+
+    def state_dict(self) -> dict[str, Array]:
+        """Return what the steering remembers."""
+        return {"auto/replay": np.array([self._can_terminate, self._stage, self._lesson_began])}
+
+    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
+        """Restore what `state_dict` returned."""
+        can_terminate, self._stage, self._lesson_began = arrays["auto/replay"].tolist()
+        self._can_terminate = bool(can_terminate)
+
+    def _observe(self, batch: RolloutBatch, rewards: Array, step: int) -> None:
+        self._scale.update(batch, rewards)
+        self._can_terminate |= "terminal" in batch.endings
+        if (stage := max(each.origin.stage for each in batch.trajectories)) > self._stage:
+            self._stage, self._lesson_began = stage, step
+        if self._stage:  # the agent cannot see the lesson, so an old one's steps would mislead it
+            self._buffer.window = max(step - self._lesson_began, LESSON_WINDOW)
+
+    def _step(
+        self, sample: ReplaySample, count: int, learning_rate: float, rng: np.random.Generator
+    ) -> LoopResult:
+        length, valid = self._length, sample.loss_mask
+        rewards, discounts = self._rewards(sample, count)
+        rewards *= np.float32(LARGEST_RETURN / deviations(self._scale.largest**2))
+        rewards, discounts = n_step_returns(rewards, discounts, valid, N_STEPS)
+        # An episode's last observation has no mask, so the one before it stands in.
+        last = valid.sum(1, keepdims=True) - 1
+        later = np.minimum(np.arange(length) + N_STEPS, last)
+        next_masks = np.take_along_axis(sample.masks, later[..., None], 1)
+        window = slice(-1) if self.network.memory_size else slice(0, N_STEPS + 1, N_STEPS)
+        masks, continuous = (self._by_step(each) for each in (sample.masks, sample.continuous))
+
+        def noise() -> Noise:
+            normal = rng.standard_normal(continuous.shape, np.float32)
+            return Noise(normal, rng.gumbel(size=masks.shape).astype(np.float32))
+
+        stack = NStepMinibatch(
+            [self._by_sequence(each[:, window]) for each in sample.observations],
+            self._by_sequence(sample.memory),
+            masks,
+            self._by_step(next_masks),
+            continuous,
+            self._by_step(sample.discrete, np.int32),
+            *(self._by_step(each) for each in (rewards, discounts, valid)),
+            noise(),
+            noise(),
+        )
+        # Where an agent can fall, overrating an action is costly. Elsewhere, caution only keeps
+        # it from exploring (Lee et al., 2025, SimbaV2).
+        cautious = self._can_terminate and not self._context.spec.actions.branches
+        weights = self._scale.largest / deviations(self._scale.largest.sum() ** 2)
+        # Until rewards vary there is nothing to exploit, so the policy stays as random as it can.
+        steering = Steering(
+            learning_rate, weights, PESSIMISM if cautious else 0.5, self._scale.varied
+        )
+        return self._optimizer(stack, count, steering)
+
+    def _scalars(self, means: Array) -> dict[str, float]:
+        values = means[len(TAGS) :] * self._scale.largest / LARGEST_RETURN
+        losses = dict(zip(TAGS, means.tolist(), strict=False))
+        return (
+            losses | self._signals.by_tag("Policy/{} Value", values) | self._coefficients.by_tag()
+        )
