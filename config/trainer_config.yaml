@@ -2,7 +2,6 @@
 # Copy this file to start your own; docs/reference/settings.md describes every key.
 
 default_settings:
-  trainer_type: ppo
   hyperparameters: auto # see docs/guides/auto.md
   max_steps: 500000 # decisions, summed over all agents
   summary_freq: 10000

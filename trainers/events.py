@@ -52,6 +52,7 @@ class BrainStarted:
     graph: bytes  # the policy as an ONNX model
     step_factor: int = 1  # decisions per exchange, if the config counted steps in exchanges
     choices: Mapping[str, Any] = field(default_factory=dict)  # the settings that `auto` filled in
+    suits_sac: bool = False  # it has the default trainer, where `trainer_type: auto` would pick SAC
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,7 @@ class TrainerPlugin(Plugin):
     summary_freq: int = 50_000  # its default
     # `exploration(settings, rng)` returns a function from a `Snapshot` to the one that collects.
     exploration: Factory | None = None
-    # `choose(settings, spec, agents)` returns the part of a config that `auto` stands for.
+    # `choose(settings, circumstances)` returns the part of a config that `auto` stands for.
     choose: Callable[..., dict[str, Any]] | None = None
     # Reasons, by a setting's dotted path. "reward_signals" means every signal but extrinsic.
     cannot_use: Mapping[str, str] = field(default_factory=dict)

@@ -4,9 +4,10 @@ import pytest
 
 from trainers import api
 from trainers.errors import SettingsError
+from trainers.settings.auto import Circumstances
 from trainers.settings.dump import dump_settings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from trainers.training.restore import with_choices
+from trainers.training.choices import with_choices
 
 SMALL = BehaviorSpec((ObservationSpec((8,)),), ActionSpec(2))
 
@@ -18,7 +19,7 @@ def load(folder, text, *changes):
 
 
 def chosen(settings, spec=SMALL, agents=8):
-    return with_choices(settings.for_behavior("A"), spec, agents)
+    return with_choices(settings.for_behavior("A"), Circumstances(spec, agents))
 
 
 @pytest.mark.parametrize("written", ["auto", "Auto", "' auto '", "{auto: true}"])

@@ -204,8 +204,7 @@ def build_trainer(context: TrainerContext, requested_device: str | None = None) 
     settings, network = context.settings, context.settings.network_settings
     if settings.threaded and max(network.widths) < WIDE:
         _limit_cpu_threads()
-    gpus = len(tf.config.list_physical_devices("GPU"))
-    device = choose_device(requested_device, gpus, context.spec, network)
+    device = choose_device(requested_device, count_gpus(), context.spec, network)
     # On a CPU, XLA's convolutions are several times slower than TensorFlow's.
     context = context._replace(use_xla=not (network.convolves(context.spec) and device == CPU))
     name = settings.trainer_type
@@ -219,6 +218,11 @@ def build_trainer(context: TrainerContext, requested_device: str | None = None) 
         if settings.behavioral_cloning:
             trainer = resolve(WITH_CLONING)(context, trainer)
     return TrainerState(context.behavior, trainer, device)
+
+
+def count_gpus() -> int:
+    """Count the GPUs that TensorFlow can use."""
+    return len(tf.config.list_physical_devices("GPU"))
 
 
 def _limit_cpu_threads() -> None:

@@ -41,7 +41,7 @@ _OPENING = """\
 # It keeps any value that you give, such as `hyperparameters: {auto: true, batch_size: 256}`.
 
 default_settings:  # also for a behavior that appears later in the game
-  trainer_type: ppo  # poca for agents that cooperate in groups
+  trainer_type: ppo  # auto would choose between ppo, poca and sac
   hyperparameters: auto
   summary_freq: 10000  # steps between points in TensorBoard
 

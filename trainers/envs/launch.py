@@ -18,9 +18,14 @@ if TYPE_CHECKING:
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 
 
+def is_adapter(game: str | None) -> bool:
+    """Return whether `game` is a Gymnasium or PettingZoo task."""
+    return game is not None and game.startswith(("gym:", "pettingzoo:"))
+
+
 def is_unity(game: str | None) -> bool:
     """Return whether `game` is a build or the Editor, and not one that runs inside Python."""
-    return game is None or not (game in SCENES or game.startswith(("gym:", "pettingzoo:")))
+    return game is None or not (game in SCENES or is_adapter(game))
 
 
 def open_environment(

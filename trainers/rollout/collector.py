@@ -142,13 +142,13 @@ class LocalCollector:
         if not new:
             return False
         for name, spec in {part.behavior.name: part.spec for part in new}.items():
-            teams = {
-                part.behavior.team: len(part.decisions.ids)
-                for part in new
-                if part.decisions and part.behavior.name == name
+            own = {
+                p.behavior.team: p.decisions for p in new if p.decisions and p.behavior.name == name
             }
+            agents = sum(len(each.ids) for each in own.values())
+            grouped = any(each.groups is not None and each.groups.any() for each in own.values())
             self._collected.new_behaviors.append(
-                NewBehavior(name, spec, sum(teams.values()), tuple(teams))
+                NewBehavior(name, spec, agents, tuple(own), grouped)
             )
         return True
 

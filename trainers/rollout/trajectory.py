@@ -75,6 +75,7 @@ class NewBehavior(NamedTuple):
     spec: BehaviorSpec
     agents: int  # in that first message
     teams: tuple[int, ...]  # likewise
+    grouped: bool = False  # whether any of those agents was in a group
 
 
 class EpisodeKey(NamedTuple):

@@ -26,6 +26,7 @@ from trainers.runs.run_json import (
     read_record,
     write_record,
 )
+from trainers.settings.behavior import IN_FULL
 from trainers.settings.compare import differences
 from trainers.settings.load import load_settings
 from trainers.settings.run import RunSettings
@@ -126,7 +127,9 @@ class Recorder:
             launch.brains[event.behavior] = BehaviorRecord(
                 observations=event.spec.observations,
                 actions=event.spec.actions,
-                settings=event.settings.model_dump(mode="json") if event.settings else None,
+                settings=event.settings.model_dump(mode="json", context=IN_FULL)
+                if event.settings
+                else None,
                 first_step=event.step,
                 saved_step=event.step,
             )

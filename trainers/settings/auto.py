@@ -1,7 +1,7 @@
 """What `hyperparameters: auto` chooses, before a trainer begins to steer it."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from trainers.settings.base import Section
 from trainers.settings.behavior import BehaviorSettings
@@ -18,6 +18,7 @@ PPO_ONLY = {"joint_ratio": True, "normalize_rewards": True, "max_grad_norm": 1.0
 """POCA has no keys for these, and gets them too."""
 
 _DESCRIBED = (
+    "trainer_type",
     "batch_size",
     "buffer_size",
     "num_epoch",
@@ -29,12 +30,36 @@ _DESCRIBED = (
 
 FIRST_DEVIATION = 0.8  # of continuous actions, which the game gets from -1 to 1
 MIN_BUFFER = 512
-MAX_HORIZON, MIN_HORIZON = 64, 8
+MAX_HORIZON, MIN_HORIZON = 32, 8
 MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 1_000_000, 2**30
 
 
-def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: int) -> Choices:
-    """Choose from the sensors, the actions, the number of agents and what the user gave."""
+class Circumstances(NamedTuple):
+    """What `auto` chooses from, besides the settings that the user gave."""
+
+    spec: "BehaviorSpec"
+    agents: int = 1  # in all players
+    grouped: bool = False
+    gpu: bool = False
+
+
+def choose_trainer(settings: BehaviorSettings, game: Circumstances) -> tuple[str, str]:
+    """Return the trainer that `trainer_type: auto` means, and why."""
+    actions, (_, costly, _) = game.spec.actions, _size(game.spec)
+    rules = [
+        (game.grouped, "poca", "its agents are in groups"),
+        (settings.self_play, "ppo", "in self-play, replayed games are against old opponents"),
+        (costly, "ppo", "replaying cameras or buffer sensors is slow"),
+        (settings.network_settings.memory, "ppo", "PPO learns sooner with memory"),
+        (not actions.continuous, "ppo", "PPO learns sooner with only discrete actions"),
+        (True, "sac", "SAC learns continuous actions from fewer steps"),
+    ]
+    return next((name, reason) for applies, name, reason in rules if applies)
+
+
+def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices:
+    """Choose for PPO and POCA."""
+    spec, agents = game.spec, game.agents
     network, given = settings.network_settings, settings.hyperparameters.given()
     inputs, costly, large = _size(spec)
     small = inputs <= 32 and not (costly or network.memory)
@@ -42,9 +67,9 @@ def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: i
     # Adam moves every weight by about the rate, so a wider layer's output moves further.
     slowdown = (64 / max(network.widths if "hidden_units" in network.given() else [width])) ** 0.5
 
-    # Each agent's trajectory is cut about once a buffer, so no step waits through many updates.
-    length = network.sequence_length
-    horizon = min(max(given.get("buffer_size", MIN_BUFFER) // agents, MIN_HORIZON), MAX_HORIZON)
+    # Each agent's trajectory is cut a few times a buffer, so no step waits through many updates.
+    length, share = network.sequence_length, given.get("buffer_size", MIN_BUFFER) // (4 * agents)
+    horizon = min(max(share, MIN_HORIZON), MAX_HORIZON)
     horizon = settings.given().get("time_horizon", math.ceil(horizon / length) * length)
     batch = given.get("batch_size", max(256 if large else 128, 4 * length))
     buffer = given.get("buffer_size", max(MIN_BUFFER, 4 * batch, agents * min(horizon, 64)))
@@ -82,13 +107,17 @@ def choose_on_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: i
     return choices
 
 
-def choose_off_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: int) -> Choices:
-    """Choose for SAC, from the same things."""
+def choose_off_policy(settings: BehaviorSettings, game: Circumstances) -> Choices:
+    """Choose for SAC."""
+    spec, agents = game.spec, game.agents
     network, given = settings.network_settings, settings.hyperparameters.given()
     _, costly, large = _size(spec)
     length = network.sequence_length
-    batch = given.get("batch_size", min(max(128, 4 * length), given.get("buffer_size", math.inf)))
-    ratio = given.get("replay_ratio") or (8 if costly else 32)
+    batch = given.get(
+        "batch_size",
+        min(max(512 if game.gpu else 128, 4 * length), given.get("buffer_size", math.inf)),
+    )
+    ratio = given.get("replay_ratio") or (8 if costly else 32) * (8 if game.gpu else 1)
     period = given.get("steps_per_update", batch / ratio)
     step_bytes = 4 * (network.memory.memory_size if network.memory else 0) + 64
     step_bytes += sum(
@@ -114,7 +143,7 @@ def choose_off_policy(settings: BehaviorSettings, spec: "BehaviorSpec", agents: 
         | ({} if "steps_per_update" in given else {"replay_ratio": ratio}),
         "network_settings": {
             "normalize": True,
-            "hidden_units": 256 if large else 128,
+            "hidden_units": 512 if game.gpu else 256 if large else 128,
             "num_layers": 2,
             "activation": "relu",
         }
@@ -154,4 +183,6 @@ def apply_choices(section: S, choices: Choices) -> tuple[S, Choices]:
 def describe_choices(choices: Choices) -> str:
     """List the choices that differ between games, as a config would have them."""
     flat = choices.get("hyperparameters", {}) | choices.get("network_settings", {}) | choices
+    if "reason" in flat:
+        flat["trainer_type"] += f" ({flat['reason']})"
     return ", ".join(f"{key} {flat[key]}" for key in _DESCRIBED if key in flat)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    SerializationInfo,
     SerializeAsAny,
     SerializerFunctionWrapHandler,
     ValidationInfo,
@@ -40,6 +41,14 @@ from trainers.settings.network import (
 Schedule = Literal["linear", "constant"]
 Limit = Annotated[float | None, OURS, Field(gt=0)]
 
+CHOSEN_NETWORK = {
+    *("normalize", "hidden_units", "num_layers", "activation"),
+    *("vis_encode_type", "encoder_settings", "initial_log_sigma", "scale_actions"),
+}
+"""The network settings that `auto` may choose, or take from saved weights."""
+IN_FULL = "in full"
+"""The context for a dump of settings that `auto` has already filled in."""
+
 
 class Hyperparameters(Section):
     """The hyperparameters that every trainer has. Each trainer's own model extends these."""
@@ -48,6 +57,12 @@ class Hyperparameters(Section):
     batch_size: Batch = 1024
     buffer_size: Count = 10240
     learning_rate: Weight = 3e-4
+
+
+class NoHyperparameters(Hyperparameters):
+    """Those of `trainer_type: auto`. A key would mean different things to different trainers."""
+
+    auto: Annotated[bool, OURS] = True
 
 
 class OnPolicyHyperparameters(Hyperparameters):
@@ -289,16 +304,17 @@ class BehaviorSettings(Section):
         """Remove from a dump the defaults that, written out, would keep `auto` from choosing."""
         for name in data.keys() & {"hyperparameters", "network_settings"}:
             given = getattr(self, name).model_fields_set
-            data[name] = {key: value for key, value in data[name].items() if key in given}
+            unset = (data[name].keys() if name == "hyperparameters" else CHOSEN_NETWORK) - given
+            data[name] = {key: value for key, value in data[name].items() if key not in unset}
         if (own := self.reward_signals.extrinsic) and "gamma" not in own.model_fields_set:
             data.get("reward_signals", {}).get("extrinsic", {}).pop("gamma", None)
         unset = {"time_horizon", "threaded"} - self.model_fields_set
         return {key: value for key, value in data.items() if key not in unset}
 
     @model_serializer(mode="wrap")
-    def _dump(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _dump(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> dict[str, Any]:
         data: dict[str, Any] = dump(self)
-        return self.drop_unset(data) if self.auto else data
+        return self.drop_unset(data) if self.auto and info.context != IN_FULL else data
 
     @field_validator("trainer_type")
     @classmethod

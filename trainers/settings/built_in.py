@@ -9,6 +9,7 @@ from trainers.settings.behavior import (
     CuriositySettings,
     EnsembleHyperparameters,
     GAILSettings,
+    NoHyperparameters,
     OnPolicyHyperparameters,
     PPOHyperparameters,
     RNDSettings,
@@ -29,6 +30,12 @@ def _check_sac(behavior: BehaviorSettings) -> Iterator[Obstacle]:
     given = behavior.hyperparameters.given()
     if given.get("replay_ratio") and (not behavior.auto or "steps_per_update" in given):
         yield Obstacle(("hyperparameters", "replay_ratio"), "needs auto, and no steps_per_update")
+
+
+def _check_auto(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+    for key, value in behavior.hyperparameters.given().items():
+        if (key, value) != ("auto", True):
+            yield Obstacle(("hyperparameters", key), "needs a trainer_type of ppo, poca or sac")
 
 
 def _check_ensemble(behavior: BehaviorSettings) -> Iterator[Obstacle]:
@@ -78,6 +85,13 @@ TRAINERS = {
             ),
         },
         check=_check_ensemble,
+    ),
+    # It is replaced by one of the first three before anything is built.
+    "auto": TrainerPlugin(
+        factory="trainers.algorithms.ppo:build_ppo",
+        settings=NoHyperparameters,
+        choose=choose_on_policy,
+        check=_check_auto,
     ),
     # The cloning trainers of old files.
     "offline_bc": TrainerPlugin(factory=CLONING_ONLY, settings=PPOHyperparameters, on_policy=False),

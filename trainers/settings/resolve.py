@@ -67,8 +67,13 @@ def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
         given = default.hyperparameters.model_dump(
             include=set(kind.model_fields), exclude_unset=True
         )
-        if not (trainer and trainer.choose):
+        if not (trainer and trainer.choose) and default.auto:  # its inputs stay normalized
             given.pop("auto", None)
+            network = {"normalize": True} | default.network_settings.given()
+            normalized = default.network_settings.model_copy(update=network)
+            default = default.model_copy(update={"network_settings": normalized})
+        elif name == "auto":
+            given = {}
         try:
             inherited = kind.model_validate(given)
         except ValidationError:  # the behavior may yet supply what a plug-in requires

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trainers.demos.files import check_demos
 from trainers.demos.reader import DemoError
+from trainers.envs.launch import is_adapter
 from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
@@ -16,22 +17,26 @@ from trainers.rollout.model_files import brain_seeds, load_models
 from trainers.rollout.policy import Policy
 from trainers.rollout.trajectory import NewBehavior, TrajectorySpec
 from trainers.runs.state import BrainState
+from trainers.settings.auto import Circumstances, choose_trainer
 from trainers.settings.behavior import BehavioralCloningSettings, BehaviorSettings, GAILSettings
 from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
+from trainers.training.choices import with_choices
 from trainers.training.restore import (
     changes,
     check_resumable,
     describe_transfer,
     initial_run,
     initial_state,
-    with_choices,
+    warn_of_new_critic,
 )
 
 if TYPE_CHECKING:
     from trainers.training.learner import Learner
 
 logger = logging.getLogger(__name__)
+
+_UNITS = {"popart", "returns/largest"}
 
 
 class StartedBehavior(NamedTuple):
@@ -72,7 +77,9 @@ class TrainerFactory:
             self._initial_run = initial_run(settings.checkpoint_settings)
         for behavior, state in saved.items():
             if behavior in settings.behaviors and behavior not in self._models:
-                own, _ = with_choices(settings.for_behavior(behavior), state.spec, 1, state)
+                own, _ = with_choices(
+                    settings.for_behavior(behavior), Circumstances(state.spec), state
+                )
                 check_resumable(behavior, state, state.spec, own)
         if settings.torch_settings.device is not None:
             gpu_index(settings.torch_settings.device)
@@ -186,6 +193,7 @@ class TrainerFactory:
             learner.model({}),
             learner.step_factor,
             learner.choices,
+            self._suits_sac(new_behavior),
         )
         if learner.done:
             return StartedBehavior(event, learner.policy(), None)
@@ -198,6 +206,23 @@ class TrainerFactory:
         )
         return StartedBehavior(event, learner.policy(), trajectory_spec)
 
+    def _suits_sac(self, new_behavior: NewBehavior) -> bool:
+        """Return whether the trainer was left to its default, where `auto` would choose SAC."""
+        own = self._settings.for_behavior(new_behavior.behavior, self._seen)
+        if not own.auto or "trainer_type" in own.model_fields_set:
+            return False
+        return choose_trainer(own, self._circumstances(new_behavior))[0] == "sac"
+
+    def _circumstances(self, new_behavior: NewBehavior) -> Circumstances:
+        from trainers.algorithms.state import count_gpus  # needs TensorFlow
+
+        env, device = self._settings.env_settings, self._settings.torch_settings.device
+        # An adapter's copies are all in its first message.
+        players = 1 if is_adapter(env.env_path) else env.num_envs
+        agents = new_behavior.agents * players * max(env.workers, 1)
+        gpu = count_gpus() > 0 and (device is None or gpu_index(device) is not None)
+        return Circumstances(new_behavior.spec, agents, new_behavior.grouped, gpu)
+
     def _learner(self, new_behavior: NewBehavior) -> "Learner":
         behavior, spec, run = new_behavior.behavior, new_behavior.spec, self._settings
         settings, saved = run.for_behavior(behavior, self._seen), self._absent.get(behavior)
@@ -208,12 +233,12 @@ class TrainerFactory:
             )
         factor = 1
         initial = None if saved else initial_state(behavior, settings.init_path, self._initial_run)
-        agents = new_behavior.agents * run.env_settings.num_envs * max(run.env_settings.workers, 1)
-        settings, choices = with_choices(
-            settings, spec, agents, saved, initial[0] if initial else None
-        )
+        source = saved or (initial[0] if initial else None)
+        settings, choices = with_choices(settings, self._circumstances(new_behavior), saved, source)
         if saved:
             check_resumable(behavior, saved, spec, settings)
+        if source:
+            warn_of_new_critic(behavior, source, settings)
         if settings.step_unit == "exchanges":
             factor = saved.values["step_factor"] if saved else new_behavior.agents
             logger.info("%s: its settings count exchanges, of %d decisions each.", behavior, factor)
@@ -271,7 +296,10 @@ def _initialize(learner: "Learner", source: BrainState, description: str) -> Non
     result = transfer(
         source.arrays, source.spec.observations, network.state_dict(), learner.spec.observations
     )
-    learner.trainer_state.load(result.arrays)
+    # These moments give an `auto` critic's outputs their unit.
+    units = {name: source.arrays[name] for name in _UNITS & source.arrays.keys()}
+    critic_is_kept = all(name.startswith("actor/") for name in result.fresh)
+    learner.trainer_state.load(result.arrays | (units if critic_is_kept else {}))
     report = describe_transfer(result, learner.spec)
     logger.info("%s starts from %s: %s.", learner.behavior, description, report)
     logger.debug("Arrays kept in part: %s. New arrays: %s.", result.widened, result.fresh)

@@ -15,7 +15,7 @@ from trainers.events import Episode, Updated
 from trainers.networks.export.convert import convert_policy
 from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.plugins import resolve
+from trainers.plugins import TrainerPlugin, resolve
 from trainers.rollout.policy import Snapshot, SnapshotPolicy
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.state import BrainState
@@ -68,7 +68,8 @@ class Learner:
         self.trainer_state = build_trainer(context, device)
         self._noise = None if settings.network_settings.deterministic else acting
         exploration = settings.trainer.exploration if self._noise else None
-        self._exploration = resolve(exploration)(settings, acting) if exploration else None
+        with TrainerPlugin.blame(settings.trainer_type, "cannot explore"):
+            self._exploration = resolve(exploration)(settings, acting) if exploration else None
         self._acting = -1, False  # the version, and whether it explores
         self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._lesson_start = 0
@@ -144,7 +145,8 @@ class Learner:
         snapshot = self.trainer_state.acting_snapshot
         self._acting = snapshot.version, self._explores
         if self._exploration and self._explores:
-            snapshot = self._exploration(snapshot)
+            with TrainerPlugin.blame(self.settings.trainer_type, "cannot explore"):
+                snapshot = self._exploration(snapshot)
         return SnapshotPolicy(snapshot, self.spec, self._noise)
 
     def model(self, metadata: Mapping[str, str]) -> bytes:

@@ -1,5 +1,6 @@
 """The saved behaviors that a run resumes or starts from, and whether they still fit."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -9,16 +10,15 @@ from trainers.plugins import TrainerPlugin
 from trainers.runs.names import brain_folder, file_name, is_run
 from trainers.runs.run import load_run
 from trainers.runs.state import BrainState, Json
-from trainers.settings.auto import Choices, apply_choices
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.network import ENCODERS, NetworkSettings
+from trainers.settings.network import NetworkSettings
 from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec
 
+logger = logging.getLogger(__name__)
+
 # What an older checkpoint means by leaving these out.
 _OLDEST: Json = {"trainer_type": "ppo", "critic_only": [], "critic": "plain"}
-_CHOSEN_SHAPE = "normalize", "activation", "scale_actions", "vis_encode_type"
-_LINKED = {"batch_size", "buffer_size", "replay_ratio", "steps_per_update"}
 _START_AFRESH = "To keep the weights that still fit, start a new run with --initialize-from."
 
 
@@ -31,38 +31,11 @@ def describe_network(spec: BehaviorSpec, settings: BehaviorSettings) -> Json:
     }
 
 
-def with_choices(
-    settings: BehaviorSettings,
-    spec: BehaviorSpec,
-    agents: int,
-    resumed: BrainState | None = None,
-    initial: BrainState | None = None,
-) -> tuple[BehaviorSettings, Choices]:
-    """Return the settings with what `auto` chooses, if it is on, and those choices.
-
-    A resume keeps its choices, and saved weights keep the network that gives them their meaning.
-    """
-    if not (settings.auto and settings.trainer.choose):
-        return settings, {}
-    choices = settings.trainer.choose(settings, spec, agents)
-    kept = dict(resumed.values.get("auto", {})) if resumed else {}
-    if source := resumed or initial:
-        network = source.values["network"]
-        shape = {key: network[key] for key in _CHOSEN_SHAPE if key in network}
-        shape |= {
-            "hidden_units": network["hidden_units"][0],
-            "num_layers": len(network["hidden_units"]),
-        }
-        if len(set(network["hidden_units"])) > 1:
-            shape["hidden_units"] = network["hidden_units"]
-        if shape.get("vis_encode_type", "simple") not in ENCODERS:  # only a config names a plug-in
-            del shape["vis_encode_type"]
-        kept["network_settings"] = kept.get("network_settings", {}) | shape
-    if _LINKED & settings.hyperparameters.given().keys():
-        kept.pop("hyperparameters", None)  # the others have to fit it
-    for key, value in kept.items():
-        choices[key] = choices.get(key, {}) | value if isinstance(value, dict) else value
-    return apply_choices(settings, choices)
+def warn_of_new_critic(behavior: str, saved: BrainState, settings: BehaviorSettings) -> None:
+    """Warn if `auto` was turned on or off, as its critic predicts returns in another unit."""
+    if bool(saved.values.get("auto")) != settings.auto:
+        state = "on" if settings.auto else "off"
+        logger.warning("%s: auto is now %s, so its critic has to learn again.", behavior, state)
 
 
 def described_policy(saved: BrainState) -> tuple[NetworkSettings, bool]:

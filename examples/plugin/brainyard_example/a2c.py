@@ -55,7 +55,7 @@ class A2CTrainer:
             inputs = Sequences(batch.observed(steps), batch.masks[steps], memory, memory)
             losses.append(self._step(inputs, [array[steps] for array in targets]))
         scalars = dict(zip(TAGS, np.mean(losses, 0), strict=True))
-        scalars |= signals.learn(transitions, order[None])
+        scalars |= signals.learn(transitions, np.resize(order, (len(losses), self._own.batch_size)))
         return scalars | signals.episode_rewards(batch, rewards)
 
     def _gradient_step(self, inputs: Sequences, targets: Sequence[Tensor]) -> Tensor:

@@ -15,6 +15,7 @@ from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import BehavioralCloningSettings, BehaviorSettings
 
+AUTO_PASSES = 20  # about as often as PPO under `auto` learns from a step
 DEFAULT_EPOCHS = 3  # beside a trainer that has no `num_epoch`
 
 
@@ -54,6 +55,12 @@ class WithCloning:
         if steps_per_update := getattr(hyper, "steps_per_update", None):
             # Such updates (SAC's) are small and many, so cloning takes no more steps than they do.
             count = min(count, math.ceil((step - start) / steps_per_update))
+        elif self._context.settings.auto and not (
+            settings.samples_per_update or settings.num_epoch
+        ):
+            count = min(
+                count, math.ceil(AUTO_PASSES * (step - start) / hyper.batch_size)
+            )  # likewise
         return replace(report, scalars={**report.scalars, **self._optimizer.learn(count, rate)})
 
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -32,6 +33,7 @@ RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_RATE_SCALE = 0.02
 GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer is √2 as large
 MAX_GROWTH = 8
+MAX_LOG_SIGMA_RISE = 0.3
 MODEL_EPOCHS = 3  # of the reward signals' models, as in ML-Agents
 
 
@@ -74,7 +76,10 @@ class AutoPPOTrainer(PPOTrainer):
             self._epochs = max(round(self._ppo.num_epoch / growth), 1)
         if "buffer_size" in self._chosen:
             self.update_interval = round(self._ppo.buffer_size * growth)
-        return super().update(trajectories, step)
+        report = super().update(trajectories, step)
+        steered = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas)
+        steered |= {"Policy/Buffer Size": self.update_interval, "Policy/Epochs": self._epochs}
+        return replace(report, scalars={**report.scalars, **steered})
 
     def state_dict(self) -> dict[str, Array]:
         """Return what the steering remembers."""
@@ -91,9 +96,22 @@ class AutoPPOTrainer(PPOTrainer):
         scheduled = super()._schedule(batch, step)
         if "learning_rate" in self._chosen:
             scheduled = scheduled._replace(learning_rate=scheduled.learning_rate * self._rate_scale)
-        if "beta" in self._chosen and self._continuing and not self.network.spec.actions.branches:
-            scheduled = scheduled._replace(beta=0)  # every step tells what is better
+        if "beta" in self._chosen and self._explores_enough():
+            scheduled = scheduled._replace(beta=0)
         return scheduled
+
+    def _explores_enough(self) -> bool:
+        """Return whether Gaussian actions can do without the entropy bonus.
+
+        In a continuing task every step tells what is better. With no reward at all, the bonus
+        would raise the deviation for ever.
+        """
+        network = self.network
+        if not network.spec.actions.continuous:
+            return False
+        log_sigma = network.trainable["actor/head/log_sigma"].numpy().mean()
+        wide = log_sigma > network.settings.initial_log_sigma + MAX_LOG_SIGMA_RISE
+        return bool(wide or (self._continuing and not network.spec.actions.branches))
 
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
@@ -102,7 +120,8 @@ class AutoPPOTrainer(PPOTrainer):
         batch, rewards, expiring = self._with_recent(batch, rewards)
         old_log_probs, weights = self._proximal_policy(batch, stale=True)
         weights /= weights.mean(0)
-        losses = []
+        unsteered = "learning_rate" in self._chosen and "critic_learning_rate" not in self._chosen
+        losses, critic_factor = [], 1 / self._rate_scale if unsteered else 1
         for epoch in range(self._epochs):
             # The critic's memory moves on only once, past the trajectories that will not be back.
             critic = self._estimate(batch, carry=expiring if epoch == self._epochs - 1 else 0)
@@ -118,7 +137,7 @@ class AutoPPOTrainer(PPOTrainer):
             targets = PPOTargets(old_log_probs, np.float32(advantages), np.float32(returns), None)
             order = self._shuffled(len(batch.steps), self._optimizer.sequences, epochs=1)
             gather = partial(gather_minibatches, batch, targets, critic.memory)
-            losses.append(self._optimizer.run_epochs(order, gather, scheduled))
+            losses.append(self._optimizer.run_epochs(order, gather, scheduled, critic_factor))
         self._steer_rate(losses[-1].approximate_kl)
         return Optimized(*before, PPOLosses(*np.mean(losses, 0).tolist()))
 

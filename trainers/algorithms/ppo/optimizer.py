@@ -73,16 +73,20 @@ class PPOOptimizer:
         self._capacity = stack_capacity(network.spec, settings.batch_size, steps)
 
     def run_epochs(
-        self, order: Array, gather: Callable[[Array], PPOMinibatch], values: ScheduledValues
+        self,
+        order: Array,
+        gather: Callable[[Array], PPOMinibatch],
+        values: ScheduledValues,
+        critic_factor: float = 1,
     ) -> PPOLosses:
         """Step on minibatches [K, B] of sequence numbers, and return the mean losses.
 
-        `gather` makes a stack of some of them.
+        `gather` makes a stack of some of them. `critic_factor` scales `critic_learning_rate`.
         """
         critic_rate, settings = values.learning_rate, self._settings
         if settings.critic_learning_rate is not None:  # it follows the same schedule
             share = values.learning_rate / settings.learning_rate if settings.learning_rate else 1
-            critic_rate = share * settings.critic_learning_rate
+            critic_rate = critic_factor * share * settings.critic_learning_rate
         scheduled = np.array([*values, critic_rate], np.float32)
         means, self._gradients = run_stacks(
             lambda stack, count: self._loop(stack, count, scheduled), gather, order, self._capacity

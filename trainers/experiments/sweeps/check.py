@@ -43,7 +43,7 @@ def check_search_space(plan: SearchSpace, base_config: BaseConfig, source: str) 
     checker.raise_problems()
     unchanged: Values = {}
     for values in _corners(plan):
-        if checker.resolve(values) == checker.base:
+        if (resolved := checker.resolve(values)) and not differences(resolved, checker.base):
             unchanged = values
         if len(checker.report.errors) >= _MAX_PROBLEMS:
             break

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from math import isfinite
 
-from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.launch import is_unity
 from trainers.errors.advice import suggestion
 from trainers.events import BrainStarted, Episode, Gate, Played
 from trainers.runs.recent_rewards import RecentRewards
@@ -15,6 +15,7 @@ from trainers.settings.run import RunSettings
 MIN_EPISODES = 10  # in training, the mean reward of fewer is mostly luck and is not shown
 _RATE_SECONDS = 30.0  # long enough to span both playing and learning
 TREND_POINTS = 12
+_FEWER_STEPS = "A new run with --set default_settings.trainer_type=auto would use SAC, which needs fewer steps."
 _HINT_SECONDS, _HINT_SHARE = 20.0, 0.6
 
 
@@ -100,6 +101,7 @@ class RunStatus:
         self.running = True
         self._settings = settings
         self._start = 0.0
+        self._suits_sac = False
         self._latest: Played | None = None
         self._start_up: Mapping[str, float] = {}
 
@@ -108,6 +110,7 @@ class RunStatus:
         if not self.behaviors:
             self._start = now
         self.behaviors[event.behavior] = BehaviorStatus(event, now)
+        self._suits_sac |= event.suits_sac
 
     def play(self, event: Played) -> None:
         """Count the event's episodes, and leave the rest to `refresh`."""
@@ -157,22 +160,27 @@ class RunStatus:
 
     @property
     def hint(self) -> str | None:
-        """Advice to raise `--num-envs`, if training mostly waits for Unity and cores are idle."""
+        """Advice for when training mostly waits for Unity: more players, or fewer steps."""
         env, cores = self._settings.env_settings, os.cpu_count() or 1
         game = env.env_path or ""
         if (
             self._settings.checkpoint_settings.inference
-            or game in SCENES
-            or game.startswith(("gym:", "pettingzoo:"))
+            or not is_unity(env.env_path)
             or self.elapsed < _HINT_SECONDS
             or self.shares.get("game", 0.0) < _HINT_SHARE
-            or env.num_envs >= cores
         ):
             return None
+        advice = self._more_players(game, cores) if env.num_envs < cores else ""
+        if self._suits_sac:
+            advice += "\n" * bool(advice) + _FEWER_STEPS
+        return f"Training mostly waits for the game. {advice}" if advice else None
+
+    def _more_players(self, game: str, cores: int) -> str:
+        env = self._settings.env_settings
         option = f"--num-envs={min(2 * env.num_envs, cores)}"
         if not game:
-            return f"Training mostly waits for the game. Try a build with {option}."
+            return f"Try a build with {option}."
         command = suggestion(
             "After Ctrl-C", "--resume", option, without=["--force", "--initialize-from"]
         )
-        return f"Training mostly waits for the game. Try {option}.{command}"
+        return f"Try {option}.{command}"

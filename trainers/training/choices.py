@@ -1,0 +1,64 @@
+"""Applying what `auto` chooses to a behavior that starts, resumes or takes another's weights."""
+
+from trainers.plugins import TrainerPlugin
+from trainers.runs.state import BrainState
+from trainers.settings.auto import Choices, Circumstances, apply_choices, choose_trainer
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import ENCODERS
+
+_SHAPE = "normalize", "activation", "scale_actions", "vis_encode_type"
+_SIZES = {"batch_size", "buffer_size"}
+_PACE = {"replay_ratio", "steps_per_update", "reward_signal_steps_per_update"}
+
+
+def with_choices(
+    settings: BehaviorSettings,
+    game: Circumstances,
+    resumed: BrainState | None = None,
+    initial: BrainState | None = None,
+) -> tuple[BehaviorSettings, Choices]:
+    """Return the settings with what `auto` chooses, if it is on, and those choices.
+
+    A resume keeps its choices, and saved weights keep the network that gives them their meaning.
+    """
+    source, picked = resumed or initial, {}
+    if settings.trainer_type == "auto":
+        name, reason = choose_trainer(settings, game)
+        if source and (had := source.values["network"].get("trainer_type", "ppo")) != name:
+            if had in ("ppo", "poca", "sac"):
+                name, reason = had, "its saved weights are from that trainer"
+        own = TrainerPlugin.find(name).settings.model_validate({"auto": True})
+        settings = settings.model_copy(update={"trainer_type": name, "hyperparameters": own})
+        picked = {"trainer_type": name, "reason": reason}
+    if not (settings.auto and settings.trainer.choose):
+        return settings, {}
+    shape = _saved_shape(source) if source else {}
+    shaped, _ = apply_choices(settings, shape)
+    with TrainerPlugin.blame(settings.trainer_type, "cannot choose its settings"):
+        choices = settings.trainer.choose(shaped, game)
+    for kept in (_kept(resumed, settings) if resumed else {}), shape:
+        for key, value in kept.items():
+            choices[key] = choices.get(key, {}) | value if isinstance(value, dict) else value
+    settings, choices = apply_choices(settings, choices)
+    return settings, picked | choices
+
+
+def _saved_shape(source: BrainState) -> Choices:
+    network = source.values["network"]
+    shape, widths = {key: network[key] for key in _SHAPE if key in network}, network["hidden_units"]
+    shape["hidden_units"] = widths if len(set(widths)) > 1 else widths[0]
+    if shape.get("vis_encode_type", "simple") not in ENCODERS:  # only a config names a plug-in
+        del shape["vis_encode_type"]
+    return {"network_settings": shape | {"num_layers": len(widths)}}
+
+
+def _kept(resumed: BrainState, settings: BehaviorSettings) -> Choices:
+    """Return a checkpoint's choices, but for those that no longer fit what the user gives."""
+    kept, given = resumed.values.get("auto", {}), settings.hyperparameters.given()
+    chosen = kept.get("hyperparameters", {})
+    dropped = {"trainer_type", "reason"} | (_PACE if _PACE & given.keys() else set())
+    batch, buffer = ((chosen | given).get(key, 0) for key in ("batch_size", "buffer_size"))
+    if not settings.network_settings.sequence_length <= batch <= buffer:
+        dropped |= _SIZES | _PACE | {"time_horizon"}
+    chosen = {key: value for key, value in chosen.items() if key not in dropped}
+    return {key: kept[key] for key in kept if key not in dropped} | {"hyperparameters": chosen}
