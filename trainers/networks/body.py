@@ -1,6 +1,6 @@
 """A network's body: encode each sensor, then dense layers, then an optional LSTM."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 import tensorflow as tf
@@ -90,7 +90,9 @@ class Body:
             for index, (inputs, units) in enumerate(pairwise(outputs), 1)
         ]
         activation = ACTIVATIONS[settings.activation]
-        self._activation = (lambda x: activation(rms_norm(x))) if layer_norm else activation
+        self._activation: Callable[[Tensor], Tensor] = (
+            (lambda x: activation(rms_norm(x))) if layer_norm else activation
+        )
 
         self.memory_size = settings.memory.memory_size if settings.memory else 0
         self._recurrent = None

@@ -24,9 +24,9 @@ def with_choices(
     source, picked = resumed or initial, {}
     if settings.trainer_type == "auto":
         name, reason = choose_trainer(settings, game)
-        if source and (had := source.values["network"].get("trainer_type", "ppo")) != name:
-            if had in ("ppo", "poca", "sac"):
-                name, reason = had, "its saved weights are from that trainer"
+        had = source.values["network"].get("trainer_type", "ppo") if source else name
+        if had != name and had in ("ppo", "poca", "sac"):
+            name, reason = had, "its saved weights are from that trainer"
         own = TrainerPlugin.find(name).settings.model_validate({"auto": True})
         settings = settings.model_copy(update={"trainer_type": name, "hyperparameters": own})
         picked = {"trainer_type": name, "reason": reason}

@@ -58,9 +58,7 @@ class WithCloning:
         elif self._context.settings.auto and not (
             settings.samples_per_update or settings.num_epoch
         ):
-            count = min(
-                count, math.ceil(AUTO_PASSES * (step - start) / hyper.batch_size)
-            )  # likewise
+            count = min(count, math.ceil(AUTO_PASSES * (step - start) / hyper.batch_size))
         return replace(report, scalars={**report.scalars, **self._optimizer.learn(count, rate)})
 
 

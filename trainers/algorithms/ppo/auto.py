@@ -68,7 +68,7 @@ class AutoPPOTrainer(PPOTrainer):
         self._can_terminate |= any(each.ending == "terminal" for each in trajectories)
         rewards = np.concatenate([each.rewards + each.group_rewards for each in trajectories])
         dense = np.count_nonzero(np.diff(rewards)) > len(rewards) / 2
-        self._continuing = dense and not self._can_terminate
+        self._continuing = bool(dense) and not self._can_terminate
         if self._chose_gamma and (own := self._context.settings.signals.get("extrinsic")):
             gamma = 1 - 1 / (self._first_horizon * growth**2) if self._continuing else 1
             self._signals.gammas[self._signals.names.index("extrinsic")] = min(gamma, own.gamma)
@@ -170,8 +170,10 @@ class AutoPPOTrainer(PPOTrainer):
         values = critic.estimates[:, 0]
         returns = values.copy()
         for i, gamma in enumerate(self._signals.gammas):
-            columns = (each[order, i] for each in (rewards, values, critic.next_values))
-            returns[order, i] += generalized_advantages(*columns, last, gamma, lambd)
+            steps = order, i
+            returns[steps] += generalized_advantages(
+                rewards[steps], values[steps], critic.next_values[steps], last, gamma, lambd
+            )
         return returns
 
     def _advantages(

@@ -150,7 +150,9 @@ class AutoSACTrainer(ReplayTrainer):
             self._by_step(next_masks),
             continuous,
             self._by_step(sample.discrete, np.int32),
-            *(self._by_step(each) for each in (rewards, discounts, valid)),
+            self._by_step(rewards),
+            self._by_step(discounts),
+            self._by_step(valid),
             noise(),
             noise(),
         )

@@ -15,7 +15,7 @@ from trainers.settings.run import RunSettings
 MIN_EPISODES = 10  # in training, the mean reward of fewer is mostly luck and is not shown
 _RATE_SECONDS = 30.0  # long enough to span both playing and learning
 TREND_POINTS = 12
-_FEWER_STEPS = "A new run with --set default_settings.trainer_type=auto would use SAC, which needs fewer steps."
+_FEWER_STEPS = "With trainer_type: auto, a new run would use SAC, which needs fewer steps."
 _HINT_SECONDS, _HINT_SHARE = 20.0, 0.6
 
 

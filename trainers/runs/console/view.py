@@ -94,7 +94,7 @@ class ConsoleView:
         observations = ", ".join(map(str, event.spec.observations)) or "none"
         self._print(("  observations  ", "dim"), observations, prose=True)
         self._print(("  actions       ", "dim"), str(event.spec.actions), prose=True)
-        if chosen := describe_choices(event.choices):
+        if chosen := describe_choices(dict(event.choices)):
             self._print(("  auto chose    ", "dim"), chosen, prose=True)
         self._announced = None
         if self._live:
