@@ -6,102 +6,179 @@ mujoco, box2d, minatar, dm_control and shimmy.
 """
 
 import argparse
+import contextlib
+import importlib
 import itertools
 import math
 import time
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+from matplotlib.figure import Figure
 
 from benchmarks import harness
 from benchmarks.in_process import train
 from trainers import api
 from trainers.events import Event, Played
 
-AGENTS, STEPS = 8, 150_000
-TASKS = {  # the game, and auto's target; None is twice fixed's score, and above eager's
-    "Hopper-v5": ("gym:Hopper-v5", 1500),
-    "HalfCheetah-v5": ("gym:HalfCheetah-v5", 1500),
-    "LunarLander-v3": ("gym:LunarLander-v3", 200),
-    "Pendulum-v1": ("gym:Pendulum-v1", -200),
-    "Acrobot-v1": ("gym:Acrobot-v1", -90),
-    "CartPole-v1": ("gym:CartPole-v1", 490),
-    "Breakout": ("gym:benchmarks.minatar_tasks:MinAtar/Breakout-v1", None),
-    "cheetah-run": ("gym:shimmy:dm_control/cheetah-run-v0", None),
+AGENTS, PARTS = 8, 25
+STEPS = {"auto": 150_000, "sac-auto": 100_000}  # at which each has targets
+RIVALS = {"auto": {"fixed": 2, "eager": 1}, "sac-auto": {"sac-classic": 1}}
+
+
+class Task(NamedTuple):
+    """A game and its targets. With none, a setting must beat multiples of its `RIVALS`' scores."""
+
+    game: str
+    targets: Mapping[str, float] = {}
+
+
+TASKS = {
+    "Hopper-v5": Task("gym:Hopper-v5", {"auto": 1500, "sac-auto": 2400}),
+    "HalfCheetah-v5": Task("gym:HalfCheetah-v5", {"auto": 1500, "sac-auto": 5000}),
+    "LunarLander-v3": Task("gym:LunarLander-v3", {"auto": 200, "sac-auto": 200}),
+    "Pendulum-v1": Task("gym:Pendulum-v1", {"auto": -200}),
+    "Acrobot-v1": Task("gym:Acrobot-v1", {"auto": -90}),
+    "CartPole-v1": Task("gym:CartPole-v1", {"auto": 490}),
+    "Breakout": Task("gym:benchmarks.minatar_tasks:MinAtar/Breakout-v1"),
+    "cheetah-run": Task("gym:shimmy:dm_control/cheetah-run-v0"),
+    "cheetah-run-x2": Task("gym:benchmarks.control_tasks:cheetah-run-x2", {"sac-auto": 500}),
+    "ball-in-cup": Task("gym:shimmy:dm_control/ball_in_cup-catch-v0"),
+}
+ABLATIONS = {  # a part of `auto`: the constants and the settings that take it out
+    "reuse": ({"auto.BUFFERS_REUSED": 0}, {}),
+    "spo": ({"optimizer.spo_surrogate": "clipped_surrogate"}, {"hyperparameters.epsilon": 0.2}),
+    "two-lambdas": ({}, {"hyperparameters.lambd": 0.97}),
+    "fast-critic": ({}, {"hyperparameters.critic_learning_rate": 5e-4}),
+    "short-discount": ({}, {"reward_signals.extrinsic.gamma": 0.995}),
+    "advantage-floor": ({"auto.NOISE_SHARE": 0, "auto.ADVANTAGE_DECAY": 0}, {}),
 }
 
 
 class Run(harness.Measurement):
-    """The mean episode reward in each fifth of a run, which is NaN if no episode ended."""
+    """For each of `PARTS` equal parts of a run: its episodes, their total reward, and its end."""
 
     steps: int
-    fifths: list[float]
-    seconds: float
+    episodes: list[int]
+    rewards: list[float]
+    seconds: list[float]
+
+    def means(self, parts: int) -> list[float]:
+        """Return the mean episode reward in each of fewer parts, or NaN where none ended."""
+        rewards, episodes = (
+            np.reshape(each, (parts, -1)).sum(1) for each in (self.rewards, self.episodes)
+        )
+        return [r / n if n else math.nan for r, n in zip(rewards, episodes, strict=True)]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Add this benchmark's options."""
-    harness.add_run_options(parser, TASKS, ["auto", "fixed", "eager"], seeds=5)
+    settings = ["auto", "fixed", "eager", "sac-auto", "sac-classic", "ensemble"]
+    harness.add_run_options(parser, TASKS, settings, seeds=5)
+    parser.set_defaults(settings=settings[:3])
     add = parser.add_argument
-    add("--steps", type=harness.count, default=STEPS)
-    add("--stand-in", action="store_true", help="train through the stand-in player")
+    add("--steps", type=harness.count, default=STEPS["auto"])
+    add("--stand-in", type=float, metavar="MS", help="use the stand-in player, sleeping this long")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="gets rows of its own")
+    add("--without", choices=ABLATIONS, help="take a part out of auto")
+    add("--picture", type=Path, metavar="PNG", help="draw the curves of --tasks and --settings")
 
 
 def measure(
     task: str, setting: str, seed: int, options: argparse.Namespace, folder: Path
 ) -> dict[str, object]:
     """Train once."""
-    overrides = [harness.every_behavior("max_steps", options.steps)]
+    constants, changes = ABLATIONS.get(options.without, ({}, {}))
+    changes = {"max_steps": options.steps, **changes}
+    overrides = [harness.every_behavior(*change) for change in changes.items()]
     overrides += map(api.parse_override, options.set)
     settings = api.load_settings(harness.CONFIGS / f"{setting}.yaml", overrides=overrides)
-    game, copies = TASKS[task][0], AGENTS
-    if options.stand_in:
-        game, copies = str(harness.stand_in(folder, game, "--agents", str(AGENTS))), 1
-    fifths: list[list[float]] = [[] for _ in range(5)]
+    game, copies = TASKS[task].game, AGENTS
+    if options.stand_in is not None:
+        arguments = "--agents", str(AGENTS), "--sleep-ms", str(options.stand_in)
+        game, copies = str(harness.stand_in(folder, game, *arguments)), 1
+    episodes, rewards, seconds = [0] * PARTS, [0.0] * PARTS, [0.0] * PARTS
 
     def watch(event: Event, control: api.Control, decisions: int) -> None:
         if decisions > options.steps:
             control.stop()
-        elif isinstance(event, Played) and event.episodes:
-            fifths[5 * (decisions - 1) // options.steps] += (end.reward for end in event.episodes)
+        elif isinstance(event, Played) and decisions:
+            part = PARTS * (decisions - 1) // options.steps
+            episodes[part] += len(event.episodes)
+            rewards[part] += sum(end.reward for end in event.episodes)
+            seconds[part] = time.monotonic() - started
 
-    started = time.monotonic()
-    train(settings, folder, watch, env_path=game, num_envs=copies, seed=seed)
-    means = [fmean(rewards or [math.nan]) for rewards in fifths]
-    return {"fifths": means, "seconds": time.monotonic() - started}
+    # Importing this also keeps the first run from paying for TensorFlow.
+    losses = importlib.import_module("trainers.algorithms.ppo.losses")
+    with contextlib.ExitStack() as patches:
+        for name, value in constants.items():
+            value = getattr(losses, value) if isinstance(value, str) else value
+            patches.enter_context(mock.patch(f"trainers.algorithms.ppo.{name}", value))
+        started = time.monotonic()
+        train(settings, folder, watch, env_path=game, num_envs=copies, seed=seed)
+    return {"episodes": episodes, "rewards": rewards, "seconds": seconds}
 
 
-def judge(task: str, setting: str, means: dict[str, float]) -> tuple[str, bool | str]:
+def judge(task: str, setting: str, steps: int, means: dict[str, float]) -> tuple[str, bool | str]:
     """Return a row's target and whether it is met, given the task's means by setting."""
-    if not setting.startswith("auto"):
+    if steps != STEPS.get(setting):
         return "", ""
-    if (target := TASKS[task][1]) is not None:
-        return f"{target:,}", means[setting] >= target
-    if not {"fixed", "eager"} <= means.keys():
-        return "needs fixed and eager", ""
-    target = max(2 * means["fixed"], means["eager"])
-    return f"{target:,.1f}", means[setting] > target
+    if (target := TASKS[task].targets.get(setting)) is None:
+        if not RIVALS[setting].keys() <= means.keys():
+            return f"needs {' and '.join(RIVALS[setting])}", ""
+        target = max(times * means[rival] for rival, times in RIVALS[setting].items())
+    return f"{target:,.1f}", bool(means[setting] >= target)
+
+
+def draw(results: harness.Results[Run], options: argparse.Namespace) -> None:
+    """Draw the seeds' mean reward against steps and, below that, against wall time."""
+    figure = Figure((max(2.9 * len(options.tasks), 6), 5.4), dpi=110, layout="constrained")
+    columns, handles = figure.subplots(2, len(options.tasks), sharey="col", squeeze=False).T, {}
+    for (task, setting, steps), runs in results.grouped("task", "setting", "steps").items():
+        if task not in options.tasks or setting not in options.settings:
+            continue
+        column = columns[options.tasks.index(task)]
+        means = np.mean([run.means(PARTS) for run in runs], 0)
+        spent = {
+            "Thousand steps": np.linspace(0, steps / 1000, PARTS + 1)[1:],
+            "Seconds": np.mean([run.seconds for run in runs], 0),
+        }
+        known, color = np.isfinite(means), f"C{options.settings.index(setting)}"
+        for axes, (label, values) in zip(column, spent.items(), strict=True):
+            [handles[setting]] = axes.plot(values[known], means[known], color=color)
+            axes.set_xlabel(label)
+            axes.spines[["top", "right"]].set_visible(False)
+        column[0].set_title(task)
+    figure.legend(handles.values(), handles, loc="outside upper center", ncols=6, frameon=False)
+    figure.supylabel("Mean training reward", fontsize=10)
+    figure.savefig(options.picture, format="png")
 
 
 def run(options: argparse.Namespace) -> bool:
     """Do the missing runs, a seed at a time, and print the table."""
-    results = harness.Results(options, Run)
+    results, notes = harness.Results(options, Run), [*options.set]
+    notes += [f"without {options.without}"] if options.without else []
+    notes += [] if options.stand_in is None else [f"stand-in at {options.stand_in:g} ms"]
     for seed, task, setting in itertools.product(options.seeds, options.tasks, options.settings):
-        label = ", ".join([setting, *options.set, *["stand-in"] * options.stand_in])
-        once = partial(measure, task, setting, seed, options)
+        once, label = partial(measure, task, setting, seed, options), ", ".join([setting, *notes])
         results.ensure(once, task=task, setting=label, seed=seed, steps=options.steps)
 
     groups, rows = results.grouped("steps", "task", "setting"), []
-    scores = {key: [run.fifths[-1] for run in runs] for key, runs in groups.items()}
+    scores = {key: [run.means(5)[-1] for run in runs] for key, runs in groups.items()}
     for (steps, task, setting), runs in groups.items():
         means = {key[2]: fmean(each) for key, each in scores.items() if key[:2] == (steps, task)}
         cells = [
             harness.spread(scores[steps, task, setting], ",.1f"),
-            ", ".join(f"{run.seed}: {run.fifths[-1]:.1f}" for run in runs),
-            f"{fmean(run.seconds for run in runs):.0f}",
-            *(judge(task, setting, means) if steps == STEPS else ("", "")),
+            ", ".join(f"{run.seed}: {run.means(5)[-1]:.1f}" for run in runs),
+            f"{fmean(run.seconds[-1] for run in runs):.0f}",
         ]
-        rows.append([task, setting, f"{steps:,}", *cells])
+        rows.append([task, setting, f"{steps:,}", *cells, *judge(task, setting, steps, means)])
+    if options.picture:
+        draw(results, options)
     header = ["Task", "Setting", "Steps", "Reward", "By seed", "Seconds", "Target", "Met"]
     return harness.print_table(header, rows) and not results.failures

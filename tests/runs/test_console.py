@@ -271,6 +271,15 @@ def test_more_players_are_suggested_once_if_they_would_help(
     assert re.findall("Try .*", screen.text) == hint
 
 
+@pytest.mark.parametrize(("suits", "game_seconds", "said"), [(1, 24, 1), (0, 24, 0), (1, 10, 0)])
+def test_sac_is_mentioned_once_for_a_slow_game_that_it_suits(watch, suits, game_seconds, said):
+    with watch(env_settings={"env_path": "Build"}) as (screen, send):
+        send(replace(started(), suits_sac=suits), played(0))
+        for _ in range(2):
+            send(played(9, seconds={"game": game_seconds, "learning": 30 - game_seconds}), after=30)
+    assert screen.text.count("trainer_type: auto") == said
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

@@ -4,7 +4,7 @@ import pytest
 
 from trainers import api
 from trainers.errors import SettingsError
-from trainers.settings.auto import Circumstances
+from trainers.settings.auto import Circumstances, describe_choices
 from trainers.settings.dump import dump_settings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainers.training.choices import with_choices
@@ -92,3 +92,40 @@ def test_setting_such_a_trainer_turns_a_files_auto_off(tmp_path):
     text = "behaviors: {A: {hyperparameters: auto}}"
     own = load(tmp_path, text, "behaviors.*.trainer_type=ensemble").for_behavior("A")
     assert (own.auto, own.network_settings.normalize) == (False, True)
+
+
+CAMERA = BehaviorSpec((ObservationSpec((84, 84, 3), dtype="uint8"),), ActionSpec(2))
+
+
+@pytest.mark.parametrize(
+    ("more", "game", "trainer"),
+    [
+        ("", Circumstances(SMALL), "sac"),
+        ("", Circumstances(SMALL, grouped=True), "poca"),
+        ("self_play: {}", Circumstances(SMALL), "ppo"),
+        ("network_settings: {memory: {}}", Circumstances(SMALL), "ppo"),
+        ("", Circumstances(CAMERA), "ppo"),
+        ("", Circumstances(BehaviorSpec(SMALL.observations, ActionSpec(0, (3,)))), "ppo"),
+    ],
+)
+def test_the_trainer_is_chosen_and_its_settings_with_it(tmp_path, more, game, trainer):
+    settings = load(tmp_path, f"behaviors: {{A: {{trainer_type: auto, {more}}}}}")
+    own, choices = with_choices(settings.for_behavior("A"), game)
+    assert (own.trainer_type, own.auto) == (trainer, True)
+    assert describe_choices(choices).startswith(f"trainer_type {trainer} ({choices['reason']}), ")
+    stored = load(tmp_path, dump_settings(settings))
+    assert with_choices(stored.for_behavior("A"), game) == (own, choices)
+
+
+def test_a_hyperparameter_needs_a_named_trainer(tmp_path):
+    text = "behaviors: {A: {trainer_type: auto, hyperparameters: {buffer_size: 4096}}}"
+    with pytest.raises(SettingsError, match=r"buffer_size.*needs a trainer_type"):
+        load(tmp_path, text).for_behavior("A")
+
+
+@pytest.mark.parametrize(("given", "period"), [("", 4), ("replay_ratio: 256", 0.5)])
+def test_the_replay_ratio_sets_the_pace_and_memory_caps_the_buffer(tmp_path, given, period):
+    text = f"behaviors: {{A: {{trainer_type: sac, hyperparameters: {{auto: true, {given}}}}}}}"
+    settings = load(tmp_path, text)
+    assert chosen(settings)[0].hyperparameters.steps_per_update == period
+    assert 2**29 < chosen(settings, CAMERA)[0].hyperparameters.buffer_size * 84 * 84 * 3 <= 2**30

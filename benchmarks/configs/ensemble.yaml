@@ -1,0 +1,2 @@
+default_settings:
+  trainer_type: ensemble

@@ -1,0 +1,184 @@
+"""SAC under `hyperparameters: auto`: its targets, what it learns, and what it keeps."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.algorithms.sac.test_learning import CHANCE, SENSORS, SOLVED, MaskedQuiz
+from tests.algorithms.sac.test_replay_buffer import SPEC, contents, counting, filled
+from tests.support.quizzes import AGENTS, Quiz, auto_settings, echo, learned_score, says, signs
+from trainers import api
+from trainers.algorithms.sac import auto
+from trainers.algorithms.sac.auto_optimizer import AutoSACOptimizer
+from trainers.algorithms.sac.distributional import (
+    ATOMS,
+    choice_values,
+    mean_return,
+    project,
+    with_choices,
+)
+from trainers.algorithms.sac.replay_buffer import PREFIX, ReplayBuffer
+from trainers.errors import BrainyardError
+from trainers.events import BrainStarted, Updated
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+
+
+@pytest.fixture
+def without_xla(monkeypatch):
+    """A few hundred gradient steps take less time than compiling them."""
+    monkeypatch.setattr(auto, "AutoSACOptimizer", lambda *a: AutoSACOptimizer(*a[:2], False))
+
+
+def sac_settings(folder, *, hyper=None, network=None, **behavior):
+    """`auto`, with a smaller network and fewer gradient steps."""
+    own = {
+        "trainer_type": "sac",
+        "hyperparameters": {"auto": True, "replay_ratio": 16} | (hyper or {}),
+        "network_settings": {"hidden_units": 32} | (network or {}),
+    }
+    return auto_settings(folder, **own | behavior)
+
+
+def train(settings, game):
+    events = []
+    run = api.train(settings, env=game, callbacks=[lambda event, _: events.append(event)])
+    (started,) = (event for event in events if isinstance(event, BrainStarted))
+    updates = [event for event in events if isinstance(event, Updated)]
+    return started, updates, run.checkpoint().brains["Quiz"].arrays
+
+
+def test_n_step_returns_stop_at_a_terminal_step_and_where_the_data_ends():
+    rewards = np.tile(np.float32([1, 2, 4, 8])[:, None], (3, 1, 1))
+    discounts = np.full_like(rewards, 0.5)
+    discounts[1, 1] = 0
+    valid = np.array([[1, 1, 1, 1], [1, 1, 0, 0], [1, 1, 0, 0]], bool)
+    sums, carried = auto.n_step_returns(rewards, discounts, valid, 3)
+    assert (sums.ravel().tolist(), carried.ravel().tolist()) == ([3, 2, 2], [0.125, 0, 0.25])
+
+
+def test_projection_keeps_the_mean_until_it_leaves_the_atoms():
+    probabilities = np.random.default_rng(0).dirichlet(np.ones(len(ATOMS)), (3, 1))
+    rewards, discounts = np.float32([[0.33], [-1.07], [20]]), np.float32([[0.9], [0], [0.9]])
+    moved = project(np.float32(probabilities), rewards, discounts).numpy()
+    np.testing.assert_allclose(moved.sum(2), 1, atol=1e-5)
+    wanted = np.minimum(rewards + discounts * (probabilities @ ATOMS), ATOMS[-1])
+    np.testing.assert_allclose(moved @ ATOMS, wanted, atol=1e-4)
+
+
+def test_a_choice_is_valued_with_the_other_branches_as_they_were_chosen():
+    outputs = tf.constant(np.random.default_rng(0).normal(size=(1, 1, 6, len(ATOMS))), tf.float32)
+    values = choice_values(outputs, tf.constant([[0.0, 1, 0, 1, 0]]), (3, 2))[0, 0]
+    for column, chosen in {0: [1, 0, 0, 1, 0], 1: [0, 1, 0, 1, 0], 4: [0, 1, 0, 0, 1]}.items():
+        wanted = mean_return(with_choices(outputs, np.float32([chosen])))
+        assert values[column].numpy() == pytest.approx(wanted.numpy().item(), abs=1e-5)
+
+
+def test_only_the_newest_steps_are_sampled_within_a_window():
+    buffer = filled(12, *(counting(episode, 3) for episode in range(1, 6)))
+    buffer.window = 4
+    assert (
+        contents(buffer)
+        == contents(filled(12, counting(5, 3)))
+        != contents(filled(12, counting(4, 3)))
+    )
+
+
+def test_a_checkpoint_holds_the_newest_steps_that_fit():
+    buffer, restored = ReplayBuffer("A", SPEC, 1, 12, saved_bytes=160), filled(12)
+    for episode in range(1, 6):
+        buffer.add(counting(episode, 3))
+    saved = buffer.state_dict()
+    assert sum(each.nbytes for name, each in saved.items() if name != f"{PREFIX}counts") <= 160
+    restored.load_state_dict(saved)
+    assert contents(restored) == contents(filled(12, counting(5, 3)))
+
+
+@pytest.mark.parametrize(("shown", "unit"), [(1, 1e-5), (0, 1e5)])
+def test_hybrid_actions_are_learned_under_masks_in_any_unit(tmp_path, shown, unit):
+    def pose(rng):
+        sign = signs(rng)
+
+        def mark(actions):
+            assert 2 not in actions.discrete[:, 0]
+            others = actions.continuous[:, 0] * sign > 0, actions.discrete[:, 1] == (sign < 0)
+            return unit * np.mean([says(actions, sign), *others], 0)
+
+        return [[np.float32(shown / unit * sign[:, None])]], mark
+
+    game = partial(MaskedQuiz, BehaviorSpec(SENSORS, ActionSpec(1, (3, 2))), pose)
+    score = learned_score(sac_settings(tmp_path, max_steps=6000), game) / unit
+    assert score > 0.85 if shown else score < CHANCE
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_a_cue_is_remembered_only_with_memory(tmp_path):
+    def pose(rng):
+        cue = signs(rng, 1)
+        return [[cue], [0 * cue], [0 * cue]], lambda actions: says(actions, cue[:, 0])
+
+    game = partial(Quiz, BehaviorSpec(SENSORS, ActionSpec(0, (2,))), pose)
+    memory = {"memory": {"sequence_length": 4, "memory_size": 16}}
+    assert learned_score(sac_settings(tmp_path / "a", network=memory, max_steps=6000), game) > 0.85
+    assert learned_score(sac_settings(tmp_path / "b"), game) < CHANCE
+
+
+@pytest.mark.usefixtures("without_xla")
+@pytest.mark.parametrize("shape", [(6, 6, 1), (3, 2)], ids=["camera", "entities"])
+def test_a_sensor_that_needs_an_encoder_is_learned_from(tmp_path, shape):
+    def pose(rng):
+        sign = signs(rng)
+        seen = np.float32(0.5 + 0.4 * sign).reshape(-1, *[1] * len(shape)) * np.ones(shape, "f")
+        return [[seen]], lambda actions: says(actions, sign)
+
+    sensor = ObservationSpec(shape)
+    game = partial(Quiz, BehaviorSpec((sensor,), ActionSpec(0, (2,))), pose)
+    assert learned_score(sac_settings(tmp_path), game) > 0.85
+
+
+@pytest.mark.usefixtures("without_xla")
+@pytest.mark.parametrize(("interrupted", "value"), [(True, 2.0), (False, 1.0)])
+def test_values_are_in_the_rewards_unit_with_no_entropy_bonus(tmp_path, interrupted, value):
+    def pose(rng):
+        return [[signs(rng, 1)]], lambda _: rng.normal(1000, 100, AGENTS)
+
+    signals = {"extrinsic": {"gamma": 0.5}}
+    settings = sac_settings(tmp_path, hyper={"tau": 0.1}, reward_signals=signals)
+    game = Quiz(BehaviorSpec(SENSORS, ActionSpec(1)), pose, interrupted=interrupted)
+    _, updates, _ = train(settings, game)
+    assert updates[-1].scalars["Policy/Extrinsic Value"] == pytest.approx(1000 * value, rel=0.05)
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_a_seed_repeats_and_a_resume_learns_at_once_from_the_saved_steps(tmp_path):
+    *_, first = train(sac_settings(tmp_path / "a", max_steps=1600), echo())
+    *_, second = train(sac_settings(tmp_path / "b", max_steps=1600), echo())
+    np.testing.assert_equal(second, first)
+    assert first["adam/steps"] == (1600 - 1000) * 16 // 128
+
+    again = sac_settings(tmp_path / "a", max_steps=1920, run={"resume": True})
+    *_, resumed = train(again, echo())
+    assert resumed["adam/steps"] == (1920 - 1000) * 16 // 128
+
+    classic = {"hyperparameters": {}, "run": {"resume": True}}
+    with pytest.raises(BrainyardError, match="critic"):
+        api.train(sac_settings(tmp_path / "a", **classic), env=echo())
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_trainer_type_auto_trains_with_its_choice_and_records_why(tmp_path):
+    def pose(rng):
+        sign = signs(rng, 1)
+        return [[sign]], lambda actions: 1 - np.square(actions.continuous - 0.7 * sign)[:, 0]
+
+    game = partial(Quiz, BehaviorSpec(SENSORS, ActionSpec(1)), pose)
+    small = {"trainer_type": "auto", "network_settings": {"hidden_units": 32}}
+    settings = auto_settings(tmp_path, max_steps=3000, **small)
+    assert learned_score(settings, game) > SOLVED
+    state = api.load_run(tmp_path / "ppo").checkpoint().brains["Quiz"]
+    assert state.values["network"]["trainer_type"] == "sac"
+    assert "continuous actions" in state.values["auto"]["reason"]
+
+    started, *_ = train(auto_settings(tmp_path, run={"resume": True}, **small), game())
+    assert (started.step, started.settings.trainer_type) == (3000, "sac")
