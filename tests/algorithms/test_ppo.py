@@ -183,7 +183,7 @@ def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_polic
     trainer = make(threaded=threaded)
     (fresh,) = collect(trainer, 3)
     stale = fresh._replace(log_probs=fresh.log_probs - np.log(np.float32([[0.5], [1.5], [9]])))
-    anchor, weights = trainer.trainer._anchor(RolloutBatch([stale], 1))
+    anchor, weights = trainer.trainer._proximal_policy(RolloutBatch([stale], 1), threaded)
     np.testing.assert_allclose(anchor, (fresh if threaded else stale).log_probs, atol=1e-5)
     np.testing.assert_allclose(weights[:, 0], [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)
 

@@ -16,13 +16,12 @@ def test_a_starting_config_fits_each_behavior_whatever_its_name(caplog):
     walker = BehaviorSpec((ObservationSpec((158,)),), ActionSpec(continuous=20))
     board = BehaviorSpec((ObservationSpec((8, 8, 3)),), ActionSpec(branches=(4,)))
     odd = 'Sé: "x" #1\nyes'
-    text = starting_config({odd: walker, "123": board}).replace("# memory:", "memory:")
+    text = starting_config({odd: walker, "123": board}).replace("# network_s", "network_s")
     Path("a.yaml").write_text(text, encoding="utf-8")
     settings = load_settings(Path("a.yaml"))
     assert not caplog.text
-    assert settings.for_behavior(odd).network_settings.normalize
-    assert settings.for_behavior(odd).hyperparameters.batch_size == 2048
-    assert settings.for_behavior("123").network_settings.vis_encode_type == "fully_connected"
+    assert settings.behaviors[odd].auto
+    assert settings.for_behavior(odd).max_steps > settings.for_behavior("Late").max_steps
     assert settings.for_behavior("123").network_settings.memory
     assert settings.for_behavior("Late").trainer_type == "ppo"
 

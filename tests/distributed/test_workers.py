@@ -275,6 +275,11 @@ def test_workers_apply_commands_and_wait_for_the_learner(tmp_path, policy):
     def rest():
         wait_until(lambda: all(c.future.done() for k in collector._pool.workers for c in k.calls))
 
+    def trajectories_wait():
+        rest()
+        calls = (call for worker in collector._pool.workers for call in worker.calls)
+        return any(call.future.result().collected.trajectories for call in calls)
+
     with collecting(tmp_path, "balance", workers=2, num_envs=2) as collector:
         new_behaviors = gather(
             collector, lambda _: all(k.latest for k in collector._pool.workers)
@@ -292,8 +297,7 @@ def test_workers_apply_commands_and_wait_for_the_learner(tmp_path, policy):
         assert sum(each.steps for each in collector.collect().trajectories) <= 255 + 4 * 24 * 4
 
         # Rounds from before a reset finish no episode, and very old ones give no trajectory.
-        wait_until(lambda: any(k.calls for k in collector._pool.workers), collector.collect)
-        rest()
+        wait_until(trajectories_wait, collector.collect)
         collector.set_policy("Balance", at_version(policy, LONGEST_LAG + 1))
         collector.set_parameters({}, stage=3)
         collector.reset()

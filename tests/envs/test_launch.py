@@ -136,7 +136,8 @@ def test_shipped_configs_name_their_games_behaviors(game, needs, caplog):
     settings = load_settings(ROOT / "config" / "gym" / f"{name}.yaml")
     assert not caplog.records
     assert set(dict(first_agents(launch(game)))) == set(settings.behaviors)
-    for behavior_name, behavior in settings.behaviors.items():
+    tuned = {name: each for name, each in settings.behaviors.items() if not each.auto}
+    for behavior_name, behavior in tuned.items():
         rollout = behavior.time_horizon * settings.env_settings.num_envs
         rollouts = 4 if behavior_name == "speaker" else 1  # its advantages are noisy
         assert behavior.hyperparameters.buffer_size == rollouts * rollout

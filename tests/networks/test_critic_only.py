@@ -145,7 +145,7 @@ def test_it_survives_resume_and_a_rebuilt_export_and_cannot_change(tmp_path, mon
 )
 def test_a_list_that_cannot_work_is_refused(tmp_path, listed, shared, message):
     network, hyper = {"critic_only": listed}, {"shared_critic": shared}
-    with pytest.raises(SettingsError, match=f"'Quiz'.*{message}"):
+    with pytest.raises(SettingsError, match=f"(?s)'Quiz'.*{message}"):
         api.train(quiz_settings(tmp_path, network=network, hyper=hyper), env=game())
 
 

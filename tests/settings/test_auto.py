@@ -102,6 +102,7 @@ CAMERA = BehaviorSpec((ObservationSpec((84, 84, 3), dtype="uint8"),), ActionSpec
     [
         ("", Circumstances(SMALL), "sac"),
         ("", Circumstances(SMALL, grouped=True), "poca"),
+        ("", Circumstances(SMALL, agents=2000), "ppo"),
         ("self_play: {}", Circumstances(SMALL), "ppo"),
         ("network_settings: {memory: {}}", Circumstances(SMALL), "ppo"),
         ("", Circumstances(CAMERA), "ppo"),
@@ -129,3 +130,19 @@ def test_the_replay_ratio_sets_the_pace_and_memory_caps_the_buffer(tmp_path, giv
     settings = load(tmp_path, text)
     assert chosen(settings)[0].hyperparameters.steps_per_update == period
     assert 2**29 < chosen(settings, CAMERA)[0].hyperparameters.buffer_size * 84 * 84 * 3 <= 2**30
+
+
+@pytest.mark.parametrize(
+    ("section", "changes"), [("trainer_type: sac", ()), ("", ["behaviors.*.trainer_type=sac"])]
+)
+def test_naming_a_trainer_over_trainer_type_auto_keeps_auto_on(tmp_path, section, changes):
+    text = f"default_settings: {{trainer_type: auto}}\nbehaviors: {{A: {{{section}}}}}"
+    own = load(tmp_path, text, *changes).for_behavior("A")
+    assert (own.trainer_type, own.auto) == ("sac", True)
+
+
+@pytest.mark.parametrize(("network", "ratio"), [("{}", 256), ("{hidden_units: 128}", 32)])
+def test_a_gpu_raises_the_replay_ratio_only_if_it_would_run_the_updates(tmp_path, network, ratio):
+    text = f"behaviors: {{A: {{trainer_type: auto, network_settings: {network}}}}}"
+    own, _ = with_choices(load(tmp_path, text).for_behavior("A"), Circumstances(SMALL, gpu=True))
+    assert own.hyperparameters.replay_ratio == ratio

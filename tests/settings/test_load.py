@@ -208,7 +208,7 @@ def test_every_trainer_and_signal_is_accepted(load, caplog, section):
     assert not caplog.messages
 
 
-@pytest.mark.parametrize("name", ["balance", "trainer_config", "gym/Pendulum-v1"])
+@pytest.mark.parametrize("name", ["balance", "trainer_config", "gym/simple_speaker_listener_v4"])
 def test_a_ppo_config_needs_only_its_trainer_type_changed_for_an_ensemble(name, caplog):
     path, change = shipped_path(f"config/{name}.yaml"), "behaviors.*.trainer_type=ensemble"
     ppo, ensemble = (
@@ -219,7 +219,7 @@ def test_a_ppo_config_needs_only_its_trainer_type_changed_for_an_ensemble(name, 
         )
     )
     assert not caplog.messages
-    assert ensemble.ensemble.buffer_size == ppo.ppo.buffer_size
+    assert ensemble.ensemble.buffer_size == (4096 if ppo.auto else ppo.ppo.buffer_size)
     assert (ppo.horizon, ensemble.horizon) == (ppo.time_horizon, 20)
 
 

@@ -34,7 +34,9 @@ def transfer(
         sensor = int(found[1]) if (found := SENSOR.search(name)) else None
         origin = origins.get(sensor) if sensor is not None else None
         source = old.get(SENSOR.sub(f"sensor_{origin}", name))
-        is_input = re.search(r"(dense_0|hidden|context)/from_\w+/kernel$", name) is not None
+        is_input = (
+            re.search(r"(dense_0|hidden|context|embedding)/from_\w+/kernel$", name) is not None
+        )
         blank = np.zeros_like(array) if is_input else array.copy()
 
         if source is None:

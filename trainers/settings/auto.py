@@ -30,6 +30,8 @@ _DESCRIBED = (
 
 FIRST_DEVIATION = 0.8  # of continuous actions, which the game gets from -1 to 1
 MIN_BUFFER = 512
+GPU_WIDTH = 512
+MANY_AGENTS = 100  # at 1 ms a step, replay would hold up each exchange for 0.1 s
 MAX_HORIZON, MIN_HORIZON = 32, 8
 MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 1_000_000, 2**30
 
@@ -49,6 +51,7 @@ def choose_trainer(settings: BehaviorSettings, game: Circumstances) -> tuple[str
     rules = [
         (game.grouped, "poca", "its agents are in groups"),
         (settings.self_play, "ppo", "in self-play, replayed games are against old opponents"),
+        (game.agents > MANY_AGENTS, "ppo", "so many agents make steps cheaper than replay"),
         (costly, "ppo", "replaying cameras or buffer sensors is slow"),
         (settings.network_settings.memory, "ppo", "PPO learns sooner with memory"),
         (not actions.continuous, "ppo", "PPO learns sooner with only discrete actions"),
@@ -113,11 +116,11 @@ def choose_off_policy(settings: BehaviorSettings, game: Circumstances) -> Choice
     network, given = settings.network_settings, settings.hyperparameters.given()
     _, costly, large = _size(spec)
     length = network.sequence_length
-    batch = given.get(
-        "batch_size",
-        min(max(512 if game.gpu else 128, 4 * length), given.get("buffer_size", math.inf)),
-    )
-    ratio = given.get("replay_ratio") or (8 if costly else 32) * (8 if game.gpu else 1)
+    narrow = "hidden_units" in network.given() and max(network.widths) < GPU_WIDTH
+    gpu = game.gpu and (costly or not narrow)  # or else its updates stay on the CPU
+    batch = min(max(512 if gpu else 128, 4 * length), given.get("buffer_size", math.inf))
+    batch = given.get("batch_size", batch)
+    ratio = given.get("replay_ratio") or (8 if costly else 32) * (8 if gpu else 1)
     period = given.get("steps_per_update", batch / ratio)
     step_bytes = 4 * (network.memory.memory_size if network.memory else 0) + 64
     step_bytes += sum(
@@ -143,7 +146,7 @@ def choose_off_policy(settings: BehaviorSettings, game: Circumstances) -> Choice
         | ({} if "steps_per_update" in given else {"replay_ratio": ratio}),
         "network_settings": {
             "normalize": True,
-            "hidden_units": 512 if game.gpu else 256 if large else 128,
+            "hidden_units": GPU_WIDTH if gpu else 256 if large else 128,
             "num_layers": 2,
             "activation": "relu",
         }

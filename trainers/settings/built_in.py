@@ -28,8 +28,11 @@ def _check_sac(behavior: BehaviorSettings) -> Iterator[Obstacle]:
         if getattr(behavior.hyperparameters, key) == 0:
             yield Obstacle(("hyperparameters", key), "should be more than 0")
     given = behavior.hyperparameters.given()
-    if given.get("replay_ratio") and (not behavior.auto or "steps_per_update" in given):
-        yield Obstacle(("hyperparameters", "replay_ratio"), "needs auto, and no steps_per_update")
+    if ratio := given.get("replay_ratio"):
+        period = behavior.hyperparameters.batch_size / ratio
+        if not behavior.auto or given.get("steps_per_update", period) != period:
+            reason = "needs auto, and no other steps_per_update"
+            yield Obstacle(("hyperparameters", "replay_ratio"), reason)
 
 
 def _check_auto(behavior: BehaviorSettings) -> Iterator[Obstacle]:

@@ -6,6 +6,7 @@ import yaml
 
 from trainers.settings.base import OURS, Section
 from trainers.settings.behavior import BehaviorSettings, RewardSignals
+from trainers.settings.built_in import TRAINERS
 from trainers.settings.resolve import SWITCHED_OFF
 from trainers.settings.run import RunSettings
 
@@ -46,6 +47,8 @@ def _prune(
     for key, value in section:
         # A plug-in's section is kept whole, to read the same without the plug-in.
         if key not in type(section).model_fields or key not in data:
+            continue
+        if key == "hyperparameters" and dict(section)["trainer_type"] not in TRAINERS:
             continue
         if isinstance(value, Section):
             _prune(data[key], value, getattr(inherited, key, None), auto)

@@ -74,6 +74,8 @@ def apply_override(data: Data, override: Override, report: Diagnostics) -> Data:
 
 def _for_trainer(behavior: Data, name: str) -> Data:
     """Turn off a file's `auto` for a trainer that has none. Its inputs stay normalized."""
+    if behavior.get("trainer_type") == "auto" and not behavior.get("hyperparameters"):
+        behavior = behavior | {"hyperparameters": "auto"}  # which the old type implied
     own = spelled_out(behavior.get("hyperparameters"))
     trainer = TrainerPlugin.built_ins().get(name)
     if not isinstance(own, dict) or not own.get("auto") or (trainer and trainer.choose):

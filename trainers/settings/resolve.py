@@ -67,6 +67,8 @@ def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
         given = default.hyperparameters.model_dump(
             include=set(kind.model_fields), exclude_unset=True
         )
+        if default.trainer_type == "auto":
+            given["auto"] = True
         if not (trainer and trainer.choose) and default.auto:  # its inputs stay normalized
             given.pop("auto", None)
             network = {"normalize": True} | default.network_settings.given()

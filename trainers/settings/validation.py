@@ -64,7 +64,10 @@ def _conflicts(behavior: BehaviorSettings) -> Iterator[Obstacle]:
     if behavior.network_settings.critic_only and getattr(
         behavior.hyperparameters, "shared_critic", False
     ):
-        yield Obstacle(("network_settings", "critic_only"), "not with shared_critic")
+        yield Obstacle(
+            ("network_settings", "critic_only"),
+            "needs a critic with a network of its own. Set shared_critic to false",
+        )
     for name, signal in behavior.signals.items():
         if signal.network_settings.critic_only:
             yield Obstacle(

@@ -7,8 +7,7 @@ from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import ENCODERS
 
 _SHAPE = "normalize", "activation", "scale_actions", "vis_encode_type"
-_SIZES = {"batch_size", "buffer_size"}
-_PACE = {"replay_ratio", "steps_per_update", "reward_signal_steps_per_update"}
+_DERIVED = {"trainer_type", "reason", "steps_per_update", "reward_signal_steps_per_update"}
 
 
 def with_choices(
@@ -33,10 +32,11 @@ def with_choices(
     if not (settings.auto and settings.trainer.choose):
         return settings, {}
     shape = _saved_shape(source) if source else {}
-    shaped, _ = apply_choices(settings, shape)
+    earlier = _kept(resumed, settings) if resumed else {}
+    shaped, _ = apply_choices(apply_choices(settings, shape)[0], earlier)
     with TrainerPlugin.blame(settings.trainer_type, "cannot choose its settings"):
         choices = settings.trainer.choose(shaped, game)
-    for kept in (_kept(resumed, settings) if resumed else {}), shape:
+    for kept in earlier, shape:
         for key, value in kept.items():
             choices[key] = choices.get(key, {}) | value if isinstance(value, dict) else value
     settings, choices = apply_choices(settings, choices)
@@ -56,9 +56,9 @@ def _kept(resumed: BrainState, settings: BehaviorSettings) -> Choices:
     """Return a checkpoint's choices, but for those that no longer fit what the user gives."""
     kept, given = resumed.values.get("auto", {}), settings.hyperparameters.given()
     chosen = kept.get("hyperparameters", {})
-    dropped = {"trainer_type", "reason"} | (_PACE if _PACE & given.keys() else set())
+    dropped = _DERIVED | ({"replay_ratio"} if "steps_per_update" in given else set())
     batch, buffer = ((chosen | given).get(key, 0) for key in ("batch_size", "buffer_size"))
     if not settings.network_settings.sequence_length <= batch <= buffer:
-        dropped |= _SIZES | _PACE | {"time_horizon"}
+        dropped |= {"batch_size", "buffer_size", "time_horizon"}
     chosen = {key: value for key, value in chosen.items() if key not in dropped}
     return {key: kept[key] for key in kept if key not in dropped} | {"hyperparameters": chosen}

@@ -36,8 +36,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_UNITS = {"popart", "returns/largest"}
-
 
 class StartedBehavior(NamedTuple):
     """A behavior that is ready to play."""
@@ -296,10 +294,9 @@ def _initialize(learner: "Learner", source: BrainState, description: str) -> Non
     result = transfer(
         source.arrays, source.spec.observations, network.state_dict(), learner.spec.observations
     )
-    # These moments give an `auto` critic's outputs their unit.
-    units = {name: source.arrays[name] for name in _UNITS & source.arrays.keys()}
-    critic_is_kept = all(name.startswith("actor/") for name in result.fresh)
-    learner.trainer_state.load(result.arrays | (units if critic_is_kept else {}))
+    # These moments give an `auto` PPO critic's outputs their unit.
+    units = {name: array for name, array in source.arrays.items() if name == "popart"}
+    learner.trainer_state.load(result.arrays | units)
     report = describe_transfer(result, learner.spec)
     logger.info("%s starts from %s: %s.", learner.behavior, description, report)
     logger.debug("Arrays kept in part: %s. New arrays: %s.", result.widened, result.fresh)

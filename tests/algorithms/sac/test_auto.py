@@ -151,15 +151,18 @@ def test_values_are_in_the_rewards_unit_with_no_entropy_bonus(tmp_path, interrup
 
 
 @pytest.mark.usefixtures("without_xla")
-def test_a_seed_repeats_and_a_resume_learns_at_once_from_the_saved_steps(tmp_path):
+def test_a_seed_repeats_and_a_resume_learns_at_once_from_the_saved_steps(tmp_path, caplog):
     *_, first = train(sac_settings(tmp_path / "a", max_steps=1600), echo())
     *_, second = train(sac_settings(tmp_path / "b", max_steps=1600), echo())
     np.testing.assert_equal(second, first)
     assert first["adam/steps"] == (1600 - 1000) * 16 // 128
 
-    again = sac_settings(tmp_path / "a", max_steps=1920, run={"resume": True})
+    # The ratio holds with a new batch size, and a new signal costs no weights.
+    changes = {"hyper": {"batch_size": 64}, "reward_signals": {"extrinsic": {}, "rnd": {}}}
+    again = sac_settings(tmp_path / "a", max_steps=1920, run={"resume": True}, **changes)
     *_, resumed = train(again, echo())
-    assert resumed["adam/steps"] == (1920 - 1000) * 16 // 128
+    assert resumed["adam/steps"] == first["adam/steps"] + (1920 - 1600) * 16 // 64
+    assert "starts afresh" not in caplog.text
 
     classic = {"hyperparameters": {}, "run": {"resume": True}}
     with pytest.raises(BrainyardError, match="critic"):

@@ -1,5 +1,6 @@
 """Builds as separate processes: launching, failing, restarting and ending."""
 
+import contextlib
 import itertools
 import socket
 import subprocess
@@ -226,7 +227,9 @@ def test_closing_asks_players_to_quit_and_leaves_nothing_behind(tmp_path, launch
     players.close()
     players.close()
     assert all(journal(tmp_path, player)[0]["quit_when_asked"] for player in (0, 1))
-    wait_until(lambda: resources() <= before)
+    with contextlib.suppress(AssertionError):  # the next line names what is left
+        wait_until(lambda: resources() <= before)
+    assert resources() - before == set()
 
 
 def test_closing_kills_a_player_that_hangs_and_its_children(tmp_path, launch, impatient_close):

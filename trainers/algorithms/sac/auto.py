@@ -8,6 +8,7 @@ import numpy as np
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch
 from trainers.algorithms.optimize import LoopResult
+from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.algorithms.sac.auto_optimizer import (
     TAGS,
     AutoSACOptimizer,
@@ -17,7 +18,7 @@ from trainers.algorithms.sac.auto_optimizer import (
 )
 from trainers.algorithms.sac.distributional import DistributionalActorCritic
 from trainers.algorithms.sac.replay_buffer import ReplaySample
-from trainers.algorithms.sac.trainer import ReplayTrainer
+from trainers.algorithms.sac.trainer import FEWEST_STEPS, ReplayTrainer
 from trainers.networks.normalizer import deviations
 from trainers.specs import Array
 
@@ -31,20 +32,22 @@ SAVED_BYTES = 2**26  # of the replay buffer, unless the user asked to save it
 class ReturnScale:
     """Tracks the largest discounted return of each signal, and whether rewards ever varied."""
 
-    def __init__(self, gammas: Array) -> None:
-        self._gammas = gammas
+    def __init__(self, signals: RewardProviders) -> None:
+        self._signals = signals
         self._open: OrderedDict[int, tuple[Array, int]] = OrderedDict()  # return and steps so far
-        self.largest = np.zeros(len(gammas))
+        self.largest = np.zeros(len(signals.names))
         self._range = np.array([1e30, -1e30])  # of the rewards' sums
 
     @property
     def varied(self) -> bool:
-        """Whether any two steps have earned different rewards."""
+        """Whether any two steps have earned different rewards. Those after a terminal one earn 0."""
         return bool(self._range[0] < self._range[1])
 
     def update(self, batch: RolloutBatch, rewards: Array) -> None:
         """Take a batch's rewards [N, signals] into account."""
-        totals, gammas = rewards.sum(1), self._gammas
+        totals, gammas = rewards.sum(1), self._signals.gammas
+        if "terminal" in batch.endings:
+            totals = np.append(totals, 0)
         self._range = np.array(
             [totals.min(initial=self._range[0]), totals.max(initial=self._range[1])]
         )
@@ -59,8 +62,9 @@ class ReturnScale:
             )
             if ending == "horizon":
                 self._open[episode] = total, steps
-            elif ending == "interrupted":  # its value is as if it had gone on in the same way
-                total = total / np.maximum(1 - gammas**steps, 0.01)
+            else:  # if it bootstraps, its value is as if it had gone on in the same way
+                goes_on = (self._signals.ignore_done | (ending == "interrupted")) & (gammas < 1)
+                total = total / np.where(goes_on, 1 - gammas**steps, 1)
             sizes.append(np.abs(total))
         while len(self._open) > OPEN_EPISODES:
             self._open.popitem(last=False)
@@ -68,11 +72,13 @@ class ReturnScale:
 
     def state_dict(self) -> dict[str, Array]:
         """Return the extremes."""
-        return {"returns/largest": self.largest, "returns/rewards": self._range}
+        largest = zip(self._signals.names, self.largest[:, None], strict=True)
+        return {f"returns/largest/{k}": v for k, v in largest} | {"returns/rewards": self._range}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
         """Restore what `state_dict` returned."""
-        self.largest, self._range = arrays["returns/largest"], arrays["returns/rewards"]
+        self.largest = np.hstack([arrays[f"returns/largest/{k}"] for k in self._signals.names])
+        self._range = arrays["returns/rewards"]
 
 
 def n_step_returns(rewards: Array, discounts: Array, valid: Array, n: int) -> tuple[Array, Array]:
@@ -92,19 +98,18 @@ def n_step_returns(rewards: Array, discounts: Array, valid: Array, n: int) -> tu
 class AutoSACTrainer(ReplayTrainer):
     """Learns distributional critics from scaled n-step returns."""
 
+    largest_stack = FEWEST_STEPS  # a stack is sampled whole, and updates are short
+
     def __init__(self, context: TrainerContext) -> None:
         settings = context.settings
         network = DistributionalActorCritic(
-            context.spec, settings.network_settings, context.rng, len(settings.signals)
+            context.spec, settings.network_settings, context.rng, list(settings.signals)
         )
         chosen = context.choices.get("hyperparameters", {})
         limit = SAVED_BYTES if "save_replay_buffer" in chosen else None
         super().__init__(context, network, lookahead=N_STEPS, saved_bytes=limit)
         self._optimizer = AutoSACOptimizer(network, self._sac, context.use_xla)
-        self._coefficients, self._scale = (
-            self._optimizer.coefficients,
-            ReturnScale(self._signals.gammas),
-        )
+        self._coefficients, self._scale = self._optimizer.coefficients, ReturnScale(self._signals)
         self._can_terminate, self._stage, self._lesson_began = False, 0, 0
         self.parts += [self._optimizer.adam, self._coefficients, self._scale, self]
 
@@ -130,7 +135,8 @@ class AutoSACTrainer(ReplayTrainer):
     ) -> LoopResult:
         length, valid = self._length, sample.loss_mask
         rewards, discounts = self._rewards(sample, count)
-        rewards *= np.float32(LARGEST_RETURN / deviations(self._scale.largest**2))
+        units = deviations(self._scale.largest**2) / LARGEST_RETURN
+        rewards /= np.float32(units)
         rewards, discounts = n_step_returns(rewards, discounts, valid, N_STEPS)
         # An episode's last observation has no mask, so the one before it stands in.
         last = valid.sum(1, keepdims=True) - 1
@@ -159,16 +165,15 @@ class AutoSACTrainer(ReplayTrainer):
         # Where an agent can fall, overrating an action is costly. Elsewhere, caution only keeps
         # it from exploring (Lee et al., 2025, SimbaV2).
         cautious = self._can_terminate and not self._context.spec.actions.branches
-        weights = self._scale.largest / deviations(self._scale.largest.sum() ** 2)
+        units *= self._scale.largest > 0  # a signal that has paid nothing has no say
         # Until rewards vary there is nothing to exploit, so the policy stays as random as it can.
         steering = Steering(
-            learning_rate, weights, PESSIMISM if cautious else 0.5, self._scale.varied
+            learning_rate, units, PESSIMISM if cautious else 0.5, self._scale.varied
         )
         return self._optimizer(stack, count, steering)
 
     def _scalars(self, means: Array) -> dict[str, float]:
-        values = means[len(TAGS) :] * self._scale.largest / LARGEST_RETURN
-        losses = dict(zip(TAGS, means.tolist(), strict=False))
+        losses, values = dict(zip(TAGS, means.tolist(), strict=False)), means[len(TAGS) :]
         return (
             losses | self._signals.by_tag("Policy/{} Value", values) | self._coefficients.by_tag()
         )

@@ -32,6 +32,7 @@ from trainers.settings.behavior import SACHyperparameters
 WEIGHT_DECAY = 0.01
 # Factors on ML-Agents' target entropies, which are low for exploring.
 CONTINUOUS_TARGET, BRANCH_TARGET = 0.5, 1.5
+HYBRID_BRANCH_WEIGHT = 0.02  # beside the continuous loss, which is in scaled returns, not nats
 COEFFICIENT_RATE = 1.0  # as a multiple of the learning rate
 TAGS = "Losses/Policy Loss", "Losses/Q1 Loss", "Losses/Q2 Loss", "Policy/Entropy"
 
@@ -64,7 +65,7 @@ class Steering(NamedTuple):
     """What may change between updates, with no new compilation."""
 
     learning_rate: Tensor
-    signal_weights: Tensor  # [S], which undo the differences in the signals' scales
+    units: Tensor  # [S], each signal's return that its critics call 1
     pessimism: Tensor  # the lower critic's weight: 1 for the minimum, 0.5 for the mean
     tunes_entropy: Tensor  # 1 or 0
 
@@ -91,7 +92,7 @@ class AutoSACOptimizer:
     def __call__(self, stack: NStepMinibatch, count: int, steering: Steering) -> LoopResult:
         """Take one step on each of the first `count` minibatches.
 
-        The metrics are `TAGS`, then each signal's scaled value. The extras are `LastStepDetails`.
+        The metrics are `TAGS`, then each signal's value. The extras are `LastStepDetails`.
         """
         steering = Steering(*(np.array(each, np.float32) for each in steering))
         result: LoopResult = self._loop(stack, np.array(count, np.int32), steering)
@@ -145,7 +146,8 @@ class AutoSACOptimizer:
             actor_loss = policy_loss + coefficient_loss
         gradients |= tape.gradient(actor_loss, self._actor)
 
-        values, returns = mean_return(logits[0]), tf.reduce_sum(targets[:, 0] * ATOMS, 1)
+        values = mean_return(logits[0]) * steering.units
+        returns = tf.reduce_sum(targets[:, 0] * ATOMS, 1) * steering.units[0]
         entropy = masked_mean(distribution.entropy(), half_mask)
         metrics = [[policy_loss, *critic_losses, entropy], masked_mean(values, loss_mask)]
         details = LastStepDetails(gradients, returns - values[:, 0], values[:, 0], returns)
@@ -186,7 +188,8 @@ class AutoSACOptimizer:
     ) -> tuple[Tensor, Tensor]:
         """Return each step's loss [N] for the policy, and for the entropy coefficients."""
         sample, logs = sample_policy(distribution, noise.normal), self.coefficients.logs.value
-        alphas, weights = tf.stop_gradient(tf.exp(logs)), steering.signal_weights
+        alphas = tf.stop_gradient(tf.exp(logs))
+        weights = tf.math.divide_no_nan(steering.units, tf.reduce_sum(steering.units))
         outputs = self._network.critics(features, sample.continuous)
         chosen, losses = self._one_hot(distribution.sample(*noise)[1]), []
         if self._sizes:
@@ -199,7 +202,7 @@ class AutoSACOptimizer:
             ):
                 best = tf.nn.softmax(tf.where(allowed > 0, own / (alphas[i] + 1e-8), -1e20))
                 loss = -tf.reduce_sum(tf.stop_gradient(best) * tf.nn.log_softmax(logits), 1)
-                losses.append(loss * (alphas[i] if sample.continuous is not None else 1))
+                losses.append(loss * (1 if sample.continuous is None else HYBRID_BRANCH_WEIGHT))
         if sample.continuous is not None:
             first, second = (mean_return(with_choices(each, chosen)) for each in outputs)
             weight = _first_weight(first, second, steering.pessimism)

@@ -61,7 +61,7 @@ class DistributionalCritic:
     """
 
     def __init__(
-        self, layers: LayerBuilder, trunk: Trunk, actions: ActionSpec, signals: int
+        self, layers: LayerBuilder, trunk: Trunk, actions: ActionSpec, signals: Sequence[str]
     ) -> None:
         width = trunk.widths[-1]
         sizes = trunk.sizes | ({"actions": actions.continuous} if actions.continuous else {})
@@ -70,21 +70,30 @@ class DistributionalCritic:
         self._shift = layers.random("shift", (width,), 1.0)
         self._inner = layers.dense("inner", width, width, gain=2**0.5)
         self._outer = layers.dense("outer", width, width)
-        self._shape = signals, 1 + sum(actions.branches), len(ATOMS)
-        self._head = layers.dense("head", width, int(np.prod(self._shape)), gain=0.1)
+        self._terms = 1 + sum(actions.branches)
+        self._heads = [
+            layers.dense(f"values/{name}", width, self._terms * len(ATOMS), gain=0.1)
+            for name in signals
+        ]
 
     def __call__(self, features: Mapping[str, Tensor], continuous: Tensor) -> Tensor:
         """Map a trunk's features and actions [N, continuous] to [N, S, 1 + C, atoms]."""
         hidden = self._embedding({**features, "actions": continuous}) + self._shift
         hidden += self._outer(tf.nn.relu(self._inner(rms_norm(hidden))))
-        return tf.reshape(self._head(rms_norm(hidden)), [-1, *self._shape])
+        hidden = rms_norm(hidden)
+        logits = tf.stack([head(hidden) for head in self._heads], 1)
+        return tf.reshape(logits, [-1, len(self._heads), self._terms, len(ATOMS)])
 
 
 class TwinCritics:
     """Two critics on one trunk."""
 
     def __init__(
-        self, layers: LayerBuilder, spec: BehaviorSpec, settings: NetworkSettings, signals: int
+        self,
+        layers: LayerBuilder,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        signals: Sequence[str],
     ) -> None:
         self.trunk = Trunk(layers.within("trunk"), spec.observations, settings)
         self._critics = [
@@ -101,7 +110,11 @@ class DistributionalActorCritic(PolicyNetwork):
     """A squashed policy, twin critics and their targets."""
 
     def __init__(
-        self, spec: BehaviorSpec, settings: NetworkSettings, rng: np.random.Generator, signals: int
+        self,
+        spec: BehaviorSpec,
+        settings: NetworkSettings,
+        rng: np.random.Generator,
+        signals: Sequence[str],
     ) -> None:
         super().__init__(spec, settings, rng, squashed=True)
         self.critics, self.targets = (

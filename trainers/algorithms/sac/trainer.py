@@ -23,7 +23,6 @@ from trainers.specs import Array
 
 logger = logging.getLogger(__name__)
 
-LARGEST_STACK = 128
 FEWEST_STEPS, MOST_STEPS = 32, 256  # gradient steps in an update
 WORK = 2**30  # weights times batch size times gradient steps, beside which publishing is cheap
 FRESH_SHARE = 0.1  # of the replay buffer, which one policy may fill
@@ -67,6 +66,7 @@ class ReplayTrainer(ABC):
     """
 
     normalizes_first = True
+    largest_stack = 128
 
     def __init__(
         self,
@@ -91,8 +91,7 @@ class ReplayTrainer(ABC):
         self._ratio = UpdateRatio(sac, sum(math.prod(v.shape) for v in network.trainable.values()))
         self._sequences = sac.batch_size // self._length  # in a minibatch
         rows = self._sequences * (self._length + lookahead + 1)
-        largest = FEWEST_STEPS if lookahead else LARGEST_STACK
-        self._capacity = stack_capacity(context.spec, rows, largest)
+        self._capacity = stack_capacity(context.spec, rows, self.largest_stack)
         self._unpadded_share = 1.0  # of the latest sequences, the rest being padding
         self.parts: list[Stateful] = [*self._signals.models.values()]
         self.stores: Sequence[Stateful] = [self._buffer] if sac.save_replay_buffer else []

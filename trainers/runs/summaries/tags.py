@@ -6,9 +6,9 @@ import re
 _SIGNAL = "(Extrinsic|Curiosity|Gail|Rnd)"
 _OURS = re.compile(
     "(Environment/((Group )?Cumulative Reward|Episode Length|Lesson Number/.*)"
-    f"|Policy/{_SIGNAL} (Reward|Value|Value Estimate|Baseline Estimate)"
+    f"|Policy/{_SIGNAL} (Reward|Value|Value Estimate|Baseline Estimate|Gamma)"
     "|Policy/(Entropy|(Discrete|Continuous) Entropy Coeff|Learning Rate|Epsilon|Beta|Lag"
-    "|Approximate KL|Clip Fraction|Explained Variance|Gradient Norm|Advantages"
+    "|Approximate KL|Clip Fraction|Explained Variance|Gradient Norm|Advantages|Buffer Size|Epochs"
     "|Value Against Return|GAIL (Policy Estimate|Expert Estimate|Grad Mag Loss|Beta))"
     "|Losses/(Policy|Value|Baseline|Q1|Q2|Pretraining|RND|GAIL( KL)?"
     "|Curiosity (Forward|Inverse)) Loss"
