@@ -40,7 +40,7 @@ class ReturnScale:
 
     @property
     def varied(self) -> bool:
-        """Whether any two steps have earned different rewards. Those after a terminal one earn 0."""
+        """Whether rewards have differed, counting 0 for what follows a terminal step."""
         return bool(self._range[0] < self._range[1])
 
     def update(self, batch: RolloutBatch, rewards: Array) -> None:
