@@ -119,7 +119,8 @@ def automatic(tuned: dict[str, Any]) -> dict[str, Any]:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Add this benchmark's options."""
-    harness.add_run_options(parser, TASKS, ["auto", "tuned"], seeds=5)
+    harness.add_run_options(parser, TASKS, ["auto", "tuned", "sac-auto"], seeds=5)
+    parser.set_defaults(settings=["auto", "tuned"])
     parser.add_argument("--length", type=harness.positive, default=1, help="scales max_steps")
 
 
@@ -128,8 +129,10 @@ def measure(task: Task, setting: str, seed: int, length: float, folder: Path) ->
     behaviors = yaml.safe_load((harness.CONFIGS / f"{task.scene}.yaml").read_bytes())["behaviors"]
     for name, section in behaviors.items():
         section["max_steps"] = math.ceil((task.max_steps or section["max_steps"]) * length)
-        if setting == "auto":
+        if setting != "tuned":
             behaviors[name] = section = automatic(section)
+        if setting == "sac-auto":
+            section["trainer_type"] = "sac"
         if "self_play" in section:
             section["checkpoint_interval"] = SELF_PLAY_INTERVAL
     config = folder / "config.yaml"
@@ -152,7 +155,7 @@ def run(options: argparse.Namespace) -> bool:
     """Do the missing runs, a seed at a time, and print the table."""
     results = harness.Results(options, Run)
     for seed, task, setting in itertools.product(options.seeds, options.tasks, options.settings):
-        if setting == "auto" or task in SCENES:
+        if setting != "tuned" or task in SCENES:
             once = partial(measure, TASKS[task], setting, seed, options.length)
             results.ensure(once, task=task, setting=setting, seed=seed, length=options.length)
 

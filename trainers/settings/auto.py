@@ -28,7 +28,7 @@ _DESCRIBED = (
     "vis_encode_type",
 )
 
-FIRST_DEVIATION = 0.8  # of continuous actions, which the game gets from -1 to 1
+FIRST_DEVIATION = 0.6  # of continuous actions, which the game gets from -1 to 1
 MIN_BUFFER = 512
 GPU_WIDTH = 512
 MANY_AGENTS = 100  # at 1 ms a step, replay would hold up each exchange for 0.1 s
@@ -69,6 +69,7 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
     width = 256 if large else 64 if small else 128
     # Adam moves every weight by about the rate, so a wider layer's output moves further.
     slowdown = (64 / max(network.widths if "hidden_units" in network.given() else [width])) ** 0.5
+    rate = 5e-4 if spec.actions.branches else 1e-3  # a branch would lose its entropy too soon
 
     # Each agent's trajectory is cut a few times a buffer, so no step waits through many updates.
     length, share = network.sequence_length, given.get("buffer_size", MIN_BUFFER) // (4 * agents)
@@ -83,7 +84,7 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
             "batch_size": batch,
             "buffer_size": buffer,
             "num_epoch": 2 if costly else 5,
-            "learning_rate": round(5e-4 * slowdown, 6),
+            "learning_rate": round(rate * slowdown, 6),
             "critic_learning_rate": round((1e-3 if costly else 3e-3) * slowdown, 6),
             "beta": 0.01 if spec.actions.continuous else 0.005,
             "epsilon": 0.6,

@@ -120,8 +120,7 @@ class AutoPPOTrainer(PPOTrainer):
         batch, rewards, expiring = self._with_recent(batch, rewards)
         old_log_probs, weights = self._proximal_policy(batch, stale=True)
         weights /= weights.mean(0)
-        unsteered = "learning_rate" in self._chosen and "critic_learning_rate" not in self._chosen
-        losses, critic_factor = [], 1 / self._rate_scale if unsteered else 1
+        losses = []
         for epoch in range(self._epochs):
             # The critic's memory moves on only once, past the trajectories that will not be back.
             critic = self._estimate(batch, carry=expiring if epoch == self._epochs - 1 else 0)
@@ -130,6 +129,7 @@ class AutoPPOTrainer(PPOTrainer):
             advantages = (advantages - (advantages * weights).mean(0)) * weights
             if epoch == 0:
                 before = critic.estimates[new], returns[new]
+                faded, critic_factor = self._faded(scheduled, float(advantages.std()))
             if self._ppo.normalize_rewards:
                 if epoch == 0:
                     self._popart.update(returns)
@@ -137,9 +137,24 @@ class AutoPPOTrainer(PPOTrainer):
             targets = PPOTargets(old_log_probs, np.float32(advantages), np.float32(returns), None)
             order = self._shuffled(len(batch.steps), self._optimizer.sequences, epochs=1)
             gather = partial(gather_minibatches, batch, targets, critic.memory)
-            losses.append(self._optimizer.run_epochs(order, gather, scheduled, critic_factor))
+            losses.append(self._optimizer.run_epochs(order, gather, faded, critic_factor))
         self._steer_rate(losses[-1].approximate_kl)
         return Optimized(*before, PPOLosses(*np.mean(losses, 0).tolist()))
+
+    def _faded(self, scheduled: ScheduledValues, signal: float) -> tuple[ScheduledValues, float]:
+        """Shrink the policy's rate and entropy bonus along with the scaled advantages' deviation.
+
+        Adam's steps would otherwise keep their size, and carry a solved task's policy away. Also
+        return the factor that leaves the critic's rate unfaded, and unsteered if it was given.
+        """
+        share = min(max(signal, MIN_RATE_SCALE), 1)
+        if "beta" in self._chosen:
+            scheduled = scheduled._replace(beta=scheduled.beta * share)
+        if "learning_rate" not in self._chosen:
+            return scheduled, 1
+        steering = 1 if "critic_learning_rate" in self._chosen else self._rate_scale
+        faded = scheduled._replace(learning_rate=scheduled.learning_rate * share)
+        return faded, 1 / (share * steering)
 
     def _with_recent(self, batch: RolloutBatch, rewards: Array) -> tuple[RolloutBatch, Array, int]:
         """Join a buffer to the recent ones, and count the trajectories in their last update."""
