@@ -1,4 +1,4 @@
-"""Measure the steps and the wall time that the model ensemble needs to a target, against PPO.
+"""Measure the steps and the wall time to a target, for the model ensemble, PPO and SAC.
 
 The exported policy is scored after each update, on episodes of its own, and a run ends at the
 first score that reaches the target. The clock stops for saving and for scoring.
@@ -50,8 +50,14 @@ class Task(NamedTuple):
 ENSEMBLE = Setting("config/ensemble.yaml", 120, {"max_steps": 10_000})
 BALANCE, PENDULUM = "benchmarks/configs/balance.yaml", "benchmarks/configs/Pendulum-v1.yaml"
 SHORT_HORIZON = {"time_horizon": 32, "reward_signals.extrinsic.gamma": 0.95}
-ON_BALANCE = {
+UNTUNED = {
     "ensemble": ENSEMBLE,
+    "auto": Setting("benchmarks/configs/auto.yaml", 256, {"max_steps": 100_000}),
+    "sac-auto": Setting("benchmarks/configs/sac-auto.yaml", 120, {"max_steps": 30_000}),
+    "sac-classic": Setting("benchmarks/configs/sac-classic.yaml", 120, {"max_steps": 60_000}),
+}
+ON_BALANCE = {
+    **UNTUNED,
     "short-rounds": ENSEMBLE.tuned(steps_per_round=120),
     "tuned-ppo": Setting(BALANCE, 256, SHORT_HORIZON)
     .tuned(buffer_size=512, num_epoch=20, epsilon=0.3, lambd=0.9)
@@ -60,7 +66,7 @@ ON_BALANCE = {
     "ppo": Setting(BALANCE, 3000, {"max_steps": 500_000}).tuned(buffer_size=12_000, lambd=0.99),
 }
 ON_PENDULUM = {
-    "ensemble": ENSEMBLE,
+    **UNTUNED,
     **{name: ENSEMBLE.tuned(policy_optimizer=name) for name in ("bptt", "trpo", "vpg")},
     "one-model": ENSEMBLE.tuned(num_models=1),
     "no-vote": ENSEMBLE.tuned(vote_share=0),
@@ -74,7 +80,7 @@ TASKS = {
     "slow-balance": Task("balance", 48, 27.17, ON_BALANCE, LESS_TIME, sleep_ms=50),
     "pendulum": Task("gym:Pendulum-v1", 40, -200, ON_PENDULUM, {}),
 }
-COLORS = {"ensemble": "C0", "short-rounds": "C9", "tuned-ppo": "C1", "ppo": "C2"}
+COLORS = {name: f"C{index}" for index, name in enumerate(UNTUNED)}
 
 
 class Run(harness.Measurement):

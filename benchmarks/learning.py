@@ -19,7 +19,6 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from benchmarks import harness
 from benchmarks.in_process import train
@@ -78,7 +77,7 @@ class Run(harness.Measurement):
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Add this benchmark's options."""
-    settings = ["auto", "fixed", "eager", "sac-auto", "sac-classic", "ensemble"]
+    settings = ["auto", "fixed", "eager", "sac-auto", "sac-classic"]
     harness.add_run_options(parser, TASKS, settings, seeds=5)
     parser.set_defaults(settings=settings[:3])
     add = parser.add_argument
@@ -86,7 +85,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--stand-in", type=float, metavar="MS", help="use the stand-in player, sleeping this long")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="gets rows of its own")
     add("--without", choices=ABLATIONS, help="take a part out of auto")
-    add("--picture", type=Path, metavar="PNG", help="draw the curves of --tasks and --settings")
 
 
 def measure(
@@ -135,30 +133,6 @@ def judge(task: str, setting: str, steps: int, means: dict[str, float]) -> tuple
     return f"{target:,.1f}", bool(means[setting] >= target)
 
 
-def draw(results: harness.Results[Run], options: argparse.Namespace) -> None:
-    """Draw the seeds' mean reward against steps and, below that, against wall time."""
-    figure = Figure((max(2.9 * len(options.tasks), 6), 5.4), dpi=110, layout="constrained")
-    columns, handles = figure.subplots(2, len(options.tasks), sharey="col", squeeze=False).T, {}
-    for (task, setting, steps), runs in results.grouped("task", "setting", "steps").items():
-        if task not in options.tasks or setting not in options.settings:
-            continue
-        column = columns[options.tasks.index(task)]
-        means = np.mean([run.means(PARTS) for run in runs], 0)
-        spent = {
-            "Thousand steps": np.linspace(0, steps / 1000, PARTS + 1)[1:],
-            "Seconds": np.mean([run.seconds for run in runs], 0),
-        }
-        known, color = np.isfinite(means), f"C{options.settings.index(setting)}"
-        for axes, (label, values) in zip(column, spent.items(), strict=True):
-            [handles[setting]] = axes.plot(values[known], means[known], color=color)
-            axes.set_xlabel(label)
-            axes.spines[["top", "right"]].set_visible(False)
-        column[0].set_title(task)
-    figure.legend(handles.values(), handles, loc="outside upper center", ncols=6, frameon=False)
-    figure.supylabel("Mean training reward", fontsize=10)
-    figure.savefig(options.picture, format="png")
-
-
 def run(options: argparse.Namespace) -> bool:
     """Do the missing runs, a seed at a time, and print the table."""
     results, notes = harness.Results(options, Run), [*options.set]
@@ -178,7 +152,5 @@ def run(options: argparse.Namespace) -> bool:
             f"{fmean(run.seconds[-1] for run in runs):.0f}",
         ]
         rows.append([task, setting, f"{steps:,}", *cells, *judge(task, setting, steps, means)])
-    if options.picture:
-        draw(results, options)
     header = ["Task", "Setting", "Steps", "Reward", "By seed", "Seconds", "Target", "Met"]
     return harness.print_table(header, rows) and not results.failures

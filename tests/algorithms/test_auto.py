@@ -109,6 +109,16 @@ def test_a_given_rate_is_not_steered(tmp_path):
     assert {each.scalars["Policy/Learning Rate"] for each in updates[:-1]} == {0.05}
 
 
+def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path):
+    def late_movement(folder, **given):
+        game = Quiz(HYBRID, lambda rng: ([[signs(rng, 1)]], lambda _: np.ones(AGENTS)))
+        settings = auto_settings(folder, max_steps=10_000, hyperparameters={"auto": True} | given)
+        return np.mean([u.scalars["Policy/Approximate KL"] for u in train(settings, game)[1][-5:]])
+
+    unfaded = late_movement(tmp_path / "a", learning_rate=5e-4, beta=0.01)
+    assert late_movement(tmp_path / "b") < unfaded / 10
+
+
 @pytest.mark.parametrize(("interrupted", "value"), [(True, 2.0), (False, 1.0)])
 def test_values_are_in_the_rewards_unit_and_a_given_gamma_is_kept(tmp_path, interrupted, value):
     def pose(rng):

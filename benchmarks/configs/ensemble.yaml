@@ -1,2 +1,0 @@
-default_settings:
-  trainer_type: ensemble
