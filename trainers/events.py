@@ -53,6 +53,7 @@ class BrainStarted:
     step_factor: int = 1  # decisions per exchange, if the config counted steps in exchanges
     choices: Mapping[str, Any] = field(default_factory=dict)  # the settings that `auto` filled in
     suits_sac: bool = False  # it has the default trainer, where `trainer_type: auto` would pick SAC
+    agents: int = 1  # in training, at its start, in all players
 
 
 @dataclass(frozen=True)
@@ -95,12 +96,44 @@ class Summarized:
 
 @dataclass(frozen=True)
 class LessonChanged:
-    """A parameter has moved on to its next lesson."""
+    """A parameter has moved to another lesson."""
 
     parameter: str
     lesson: int
     behavior: str
     explanation: str  # one sentence, with the figures that opened the gate
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """The model that a behavior had at `step` has played on the second copy of the game."""
+
+    behavior: str
+    step: int
+    episodes: int
+    mean: float  # of own plus group rewards
+    std: float
+    solved: bool  # it met `stop_reward`, and again on fresh episodes, which these figures are of
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    """A check has found something that holds a behavior back."""
+
+    behavior: str
+    step: int
+    check: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Concluded:
+    """How a behavior's learning stands at the end of a run."""
+
+    behavior: str
+    # "still improving", "levelled off", "not learning", "collapsed" or "too early to tell"
+    verdict: str
+    explanation: str
 
 
 @dataclass(frozen=True)
@@ -119,5 +152,16 @@ class Finished:
     complete: bool  # false if there is training left for a resume
 
 
-Event = BrainStarted | Played | Updated | Summarized | LessonChanged | Saved | Finished
+Event = (
+    BrainStarted
+    | Played
+    | Updated
+    | Summarized
+    | LessonChanged
+    | Evaluated
+    | Diagnosed
+    | Concluded
+    | Saved
+    | Finished
+)
 Observer = Callable[[Event], None]

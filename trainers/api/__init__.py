@@ -11,7 +11,8 @@ from trainers.settings.overrides import parse_override
 
 if TYPE_CHECKING:
     from trainers.api.callbacks import Control
-    from trainers.api.models import export, load_policy
+    from trainers.api.doctor import diagnose
+    from trainers.api.models import export, export_levels, load_policy
     from trainers.api.playing import evaluate, evaluate_against, inspect_game, play
     from trainers.api.training import train
     from trainers.evaluation.match import WinRate
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 # These need ONNX Runtime or TensorBoard, which resolving settings should not wait for.
 _ON_FIRST_USE = {
-    "trainers.api.models": ("export", "load_policy"),
+    "trainers.api.models": ("export", "export_levels", "load_policy"),
+    "trainers.api.doctor": ("diagnose",),
     "trainers.api.playing": ("evaluate", "evaluate_against", "inspect_game", "play"),
     "trainers.api.training": ("train",),
     "trainers.api.callbacks": ("Control",),
@@ -35,9 +37,11 @@ __all__ = [
     "Score",
     "StopRequest",
     "WinRate",
+    "diagnose",
     "evaluate",
     "evaluate_against",
     "export",
+    "export_levels",
     "inspect_game",
     "load_curves",
     "load_policy",

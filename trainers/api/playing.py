@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from trainers.api.callbacks import Callback, Control
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
 from trainers.envs.base import Environment, GameClosed, PlayerStep
-from trainers.errors import ModelError
+from trainers.errors import ModelError, OutputError
 from trainers.errors.advice import command_line
 from trainers.evaluation.match import WinRate, play_matches
 from trainers.evaluation.playback import play_models
 from trainers.evaluation.scoring import Score, score_behaviors
+from trainers.evaluation.video import VideoRecorder
 from trainers.evaluation.watchdog import Watchdog
 from trainers.events import Finished, Observer
 from trainers.rollout.collector import LocalCollector
@@ -45,19 +46,24 @@ def play(
     callbacks: Sequence[Callback] = (),
     stop: StopRequest | None = None,
     record: Path | None = None,
+    video: Path | None = None,
 ) -> None:
     """Play a run's saved models, in its saved lessons or in `lesson`, until told to stop.
 
-    With `record`, each behavior's episodes are written to a `.demo` file in that folder.
+    With `record`, each behavior's episodes are written to a `.demo` file in that folder. With
+    `video`, playing ends once that GIF is full.
     """
     stop = stop or StopRequest()
     emit = broadcast([], callbacks, Control(stop, None))
     with (
         closing_game(env),
-        _playing(settings, checkpoint, lesson, env, side_channels, emit, stop, record) as playing,
+        _playing(
+            settings, checkpoint, lesson, env, side_channels, emit, stop, record, video
+        ) as playing,
     ):
         for _collected in playing.results:
-            pass
+            if playing.video and playing.video.full:
+                stop.request("the video is complete")
     emit(Finished(stop.reason or "", complete=True))
 
 
@@ -70,12 +76,15 @@ def evaluate(
     env: "Environment | BaseEnv | None" = None,
     side_channels: Sequence["SideChannel"] = (),
     stop: StopRequest | None = None,
+    video: Path | None = None,
 ) -> dict[str, Score]:
     """Score a run's saved models over a number of episodes of each behavior."""
     stop = stop or StopRequest()
     with (
         closing_game(env),
-        _playing(settings, checkpoint, lesson, env, side_channels, lambda _: None, stop) as playing,
+        _playing(
+            settings, checkpoint, lesson, env, side_channels, lambda _: None, stop, video=video
+        ) as playing,
     ):
         timeout = settings.env_settings.timeout_wait
         watchdog = Watchdog(playing.collector, timeout)
@@ -92,6 +101,7 @@ def evaluate_against(
     env: "Environment | BaseEnv | None" = None,
     side_channels: Sequence["SideChannel"] = (),
     stop: StopRequest | None = None,
+    video: Path | None = None,
 ) -> WinRate:
     """Play a run's saved models against `rival`: one `.onnx` file, or one for each behavior."""
     stop = stop or StopRequest()
@@ -99,10 +109,12 @@ def evaluate_against(
         settings = seeded(settings)
         opponents = load_rival(settings, rival)
         with _playing(
-            settings, checkpoint, lesson, env, side_channels, lambda _: None, stop
+            settings, checkpoint, lesson, env, side_channels, lambda _: None, stop, video=video
         ) as playing:
             watchdog = Watchdog(playing.collector, settings.env_settings.timeout_wait)
-            return play_matches(*playing, opponents, episodes, watchdog)
+            return play_matches(
+                playing.results, playing.collector, playing.models, opponents, episodes, watchdog
+            )
 
 
 def inspect_game(
@@ -127,6 +139,7 @@ class _Playing(NamedTuple):
     results: Iterator[CollectResult]
     collector: LocalCollector
     models: Mapping[str, ModelPolicy]
+    video: VideoRecorder | None
 
 
 @contextlib.contextmanager
@@ -139,6 +152,7 @@ def _playing(
     emit: Observer,
     stop: StopRequest,
     record: Path | None = None,
+    video: Path | None = None,
 ) -> Iterator[_Playing]:
     """Start the game with a run's models. The caller closes `env`."""
     settings = seeded(settings).changed("checkpoint_settings", inference=True)
@@ -147,25 +161,35 @@ def _playing(
         run = load_run(path)
         saved = run.models(checkpoint)
         if lesson is None:
-            curriculum.restore(run.checkpoint(checkpoint).curriculum)
+            kept = run.best_models() if checkpoint == "best" else run.checkpoint(checkpoint)
+            curriculum.restore(kept.curriculum)
     if not (models := load_models(settings, saved)):
         export = command_line(["export", str(path)])
         raise ModelError(
             f"{path} has no model to play. To make them from a checkpoint:\n  {export}"
         )
-    with (
-        open_game(settings, env, side_channels, None) as game,
-        _recorded(game, record) as played,
-    ):
-        collector = LocalCollector(played)
-        yield _Playing(play_models(collector, models, curriculum, emit, stop), collector, models)
+    if video:
+        settings = _for_video(settings, video)
+    with contextlib.ExitStack() as stack:
+        game = stack.enter_context(open_game(settings, env, side_channels, None))
+        recorder = stack.enter_context(VideoRecorder(game, video)) if video else None
+        game = recorder or game
+        if record:
+            from trainers.demos.recorder import DemoRecorder
+
+            game = stack.enter_context(DemoRecorder(game, record))
+        collector = LocalCollector(game)
+        collector.set_parameters(curriculum.parameters(), curriculum.stage)
+        results = play_models(collector, models, curriculum, emit, stop)
+        yield _Playing(results, collector, models, recorder)
 
 
-def _recorded(
-    game: Environment, folder: Path | None
-) -> contextlib.AbstractContextManager[Environment]:
-    if folder is None:
-        return contextlib.nullcontext(game)
-    from trainers.demos.recorder import DemoRecorder
-
-    return DemoRecorder(game, folder)
+def _for_video(settings: RunSettings, video: Path) -> RunSettings:
+    """Check the file's name before the game starts, and have the game draw."""
+    if Path(video).suffix.lower() != ".gif":
+        raise OutputError(f"A video is a GIF, so {video} should end in .gif")
+    game = settings.env_settings
+    if (game.env_path or "").startswith("gym:"):
+        arguments = (*(game.env_args or ()), "render_mode=rgb_array")
+        return settings.changed("env_settings", env_args=arguments)
+    return settings.changed("engine_settings", no_graphics=False)

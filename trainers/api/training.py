@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from trainers.api.callbacks import Callback, Control
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
+from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.distributed.cluster import ray_session, require_ray
 from trainers.envs.base import Environment
 from trainers.errors import SettingsError
+from trainers.evaluation.background import BackgroundEvaluation
 from trainers.events import Observer
 from trainers.rollout.collector import LocalCollector
 from trainers.runs.early_stop import EarlyStop
@@ -26,8 +28,9 @@ from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import check_plugins
 from trainers.settings.run import RunSettings
-from trainers.training.controller import Controller
+from trainers.training.controller import Controller, Hook
 from trainers.training.factory import TrainerFactory
+from trainers.training.keeper import ModelKeeper
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
@@ -84,7 +87,16 @@ def train(
         collector = stack.enter_context(_collector(settings, env, side_channels, folder.log_dir))
         importlib.import_module("trainers.training.learner")  # TensorFlow loads while players start
 
-        observers: list[Observer] = [record, summaries, EarlyStop(settings, stop)]
+        keeper = ModelKeeper(factory.learners, curriculum, folder, record.model_metadata)
+        monitor, evaluation = TrainingMonitor(settings, folder.path), None
+        if settings.evaluation and _can_open_second_copy(settings, env, side_channels):
+            evaluation = BackgroundEvaluation(
+                settings, settings.evaluation, factory.learners, keeper, folder.log_dir, stop
+            )
+            stack.callback(evaluation.close)
+        hooks: list[Hook] = [keeper, evaluation, monitor] if evaluation else [keeper, monitor]
+        early_stop = EarlyStop(settings, stop, lambda: bool(evaluation and evaluation.active))
+        observers: list[Observer] = [record, summaries, early_stop, monitor]
         control = Control(stop, summaries)
         emit = broadcast(observers, callbacks, control)
         summaries.on_summary = broadcast([], callbacks, control)
@@ -95,7 +107,9 @@ def train(
             states = factory.states(record.model_metadata(), curriculum.lesson_start)
             return Checkpoint(self_play.add_to(states), curriculum.state())
 
-        Controller(settings, self_play, factory, curriculum, folder, emit, checkpoint).run(stop)
+        Controller(settings, self_play, factory, curriculum, folder, emit, checkpoint, hooks).run(
+            stop
+        )
     return Run(folder.path)
 
 
@@ -112,6 +126,22 @@ def _with_resumed_settings(settings: RunSettings) -> RunSettings:
     if settings.env_settings.seed != -1:
         return settings
     return settings.changed("env_settings", seed=stored.env_settings.seed)
+
+
+def _can_open_second_copy(
+    settings: RunSettings, env: object, side_channels: Sequence[object]
+) -> bool:
+    """Return whether `evaluation` is possible, and warn if it is not."""
+    if env is not None or side_channels:
+        obstacle = "a game with env= or side_channels"
+    elif settings.env_settings.env_path is None:
+        obstacle = "the Editor"
+    else:
+        return True
+    logger.warning(
+        "evaluation cannot start a second copy of %s. Training reward decides.", obstacle
+    )
+    return False
 
 
 def _check_workers(settings: RunSettings, env: object, side_channels: Sequence[object]) -> None:

@@ -41,6 +41,7 @@ Scoring:
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
   --against=<opponent>        Play matches against an .onnx file, another run, or a kept step of
                               this run, and report the win rate.
+  --video=<file>              Write the first 600 decisions as a GIF.
   --json                      Print JSON.
 
 {flags.SETTINGS_OPTIONS}
@@ -69,6 +70,7 @@ def run(arguments: Arguments) -> None:
         "checkpoint": checkpoint,
         "lesson": settings.checkpoint_settings.lesson,
         "stop": stop,
+        "video": arguments.path("--video"),
     }
     with stop_on_signals(stop):
         if opponent := arguments["--against"]:

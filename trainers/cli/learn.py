@@ -47,13 +47,14 @@ Usage:
 Playing:
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
   --record=<folder>           Write each behavior's episodes to a .demo file there.
+  --video=<file>              Write the first 600 decisions as a GIF, and stop.
 
 {flags.GAME_OPTIONS}
 
 {flags.GENERAL_OPTIONS}
 """
 
-_ONLY_FOR_PLAYING = ("--inference", "--checkpoint", "--record")
+_ONLY_FOR_PLAYING = ("--inference", "--checkpoint", "--record", "--video")
 _ONLY_FOR_TRAINING = (
     "--force",
     "--comment",
@@ -80,8 +81,8 @@ def run(arguments: Arguments) -> None:
             logger.warning("%s %s nothing while playing.%s", ", ".join(unused), verb, train)
     elif checkpoint is not None:
         raise UsageError("--checkpoint is for playing. Training resumes from the latest one.")
-    elif arguments["--record"]:
-        raise UsageError("--record is for playing.").suggest(
+    elif recording := next(filter(arguments.get, ("--record", "--video")), None):
+        raise UsageError(f"{recording} is for playing.").suggest(
             "To play and record", "--inference", without=["--train"]
         )
     elif arguments["--annotate"] and not _is_user_config(sources[0], arguments):
@@ -112,6 +113,7 @@ def run(arguments: Arguments) -> None:
                     callbacks=callbacks,
                     stop=stop,
                     record=arguments.path("--record"),
+                    video=arguments.path("--video"),
                 )
             except ModelError as error:
                 if not (is_run(run_path(settings)) or settings.checkpoint_settings.models):

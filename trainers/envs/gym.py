@@ -42,6 +42,13 @@ class GymEnvironment(LockstepEnvironment):
             if copy.has_wrapper_attr("action_masks")
         ]
 
+    def render(self) -> Array | None:
+        """Return the first copy's picture, if it was made with `render_mode="rgb_array"`."""
+        if self._copies[0].render_mode != "rgb_array":
+            return None
+        with self._running():
+            return np.asarray(self._copies[0].render())
+
     def _restart(self) -> PlayerStep:
         observations, masks = self._begin_episodes(range(len(self._ids)))
         return self._message(observations, np.zeros(len(self._ids), np.float32), masks, None)

@@ -42,16 +42,8 @@ class LockstepEnvironment(ABC):
         """Run the game to its next step, or return nothing if the last one is unanswered."""
         if self._due == "actions":
             return []
-        try:
+        with self._running():
             step = self._restart() if self._due == "restart" else self._advance(self._actions)
-        except (BrainyardError, GameClosed):
-            raise
-        except Exception as error:
-            origin = traceback.extract_tb(error.__traceback__)[-1]
-            raise GameError(
-                f"{self._name} failed with {_describe(error)} "
-                f"({origin.filename}, line {origin.lineno})"
-            ) from error
         self._due = "actions"
         return [step]
 
@@ -67,6 +59,20 @@ class LockstepEnvironment(ABC):
     def close(self) -> None:
         """Close every copy of the game, once."""
         self._resources.close()
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Explain a failure in the game's own code."""
+        try:
+            yield
+        except (BrainyardError, GameClosed):
+            raise
+        except Exception as error:
+            origin = traceback.extract_tb(error.__traceback__)[-1]
+            raise GameError(
+                f"{self._name} failed with {_describe(error)} "
+                f"({origin.filename}, line {origin.lineno})"
+            ) from error
 
     @contextmanager
     def _starting(self) -> Iterator[None]:

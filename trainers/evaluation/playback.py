@@ -20,8 +20,7 @@ def play_models(
     emit: Observer,
     stop: StopRequest,
 ) -> Iterator[CollectResult]:
-    """Play in the curriculum's current lessons, yielding each collector step until stopped."""
-    collector.set_parameters(curriculum.parameters(), curriculum.stage)
+    """Yield each collector step until stopped. The game must have the curriculum's parameters."""
     steps: Counter[str] = Counter()
     try:
         while not stop.reason:

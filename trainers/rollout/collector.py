@@ -77,6 +77,10 @@ class LocalCollector:
         """How many of each behavior's entries held a NaN or an infinity."""
         return {behavior: actor.nan_guard.bad_entries for behavior, actor in self._actors.items()}
 
+    def bad_sources(self, behavior: str) -> list[str]:
+        """Name the sensors and rewards of a behavior that have held a NaN or an infinity."""
+        return self._actors[behavior].nan_guard.bad_sources
+
     def add_behavior(
         self,
         behavior: str,

@@ -15,6 +15,10 @@ WINDOW = 1000  # the fewest entries over which the share of lost data is judged
 BAD_WINDOWS = 3
 
 
+class BadValuesError(GameError):
+    """Most of a behavior's data is lost to NaNs and infinities."""
+
+
 class NanGuard:
     """Finds one behavior's bad numbers, reports each source once, and counts them."""
 
@@ -26,7 +30,7 @@ class NanGuard:
             for index, sensor in enumerate(spec.observations)
         ]
         self._sources = [*sensors, "the reward", "the group reward"]
-        self._reported: list[str] = []
+        self.bad_sources: list[str] = []
         self._seen = self._lost = self._kept = self._bad_windows = 0
 
     def clean(self, player: int, entries: Entries) -> tuple[Entries, BoolArray | None]:
@@ -66,8 +70,8 @@ class NanGuard:
         self._lost += lost
 
     def _report(self, source: str, where: str, value: float) -> None:
-        if source not in self._reported:
-            self._reported.append(source)
+        if source not in self.bad_sources:
+            self.bad_sources.append(source)
             logger.warning(
                 "%s: %s sent %s in %s. Its trajectory is dropped; further cases are only counted.",
                 *(self._behavior, where, value, source),
@@ -77,9 +81,9 @@ class NanGuard:
         # One long trajectory can fill a window by itself, so it takes several bad ones in a row.
         self._bad_windows = self._bad_windows + 1 if self._lost > self._kept else 0
         if self._bad_windows == BAD_WINDOWS:
-            raise GameError(
+            raise BadValuesError(
                 f"Most of the data of {self._behavior!r} is lost to NaN or infinite values in "
-                f"{' and '.join(self._reported)}. Fix the game, then resume."
+                f"{' and '.join(self.bad_sources)}. Fix the game, then resume."
             )
         self._seen = self._lost = self._kept = 0
 

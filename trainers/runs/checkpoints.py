@@ -126,9 +126,9 @@ class StoredCheckpoint:
             raise DamagedCheckpointError(self.folder, error) from error
 
 
-def checkpoint_folders(run: Path) -> list[Path]:
+def checkpoint_folders(run: Path, store: str = CHECKPOINTS) -> list[Path]:
     """List a run's committed checkpoints, newest first."""
-    folders = (run / CHECKPOINTS).glob("*")
+    folders = (run / store).glob("*")
     return sorted(
         (folder for folder in folders if folder.name.isdecimal()),
         key=lambda folder: int(folder.name),
@@ -136,10 +136,10 @@ def checkpoint_folders(run: Path) -> list[Path]:
     )
 
 
-def read_checkpoints(run: Path) -> list[StoredCheckpoint]:
+def read_checkpoints(run: Path, store: str = CHECKPOINTS) -> list[StoredCheckpoint]:
     """Read a run's manifests, newest first. A damaged one is skipped with a warning."""
     stored = []
-    for folder in checkpoint_folders(run):
+    for folder in checkpoint_folders(run, store):
         try:
             stored.append(StoredCheckpoint(folder, _read_manifest(folder)))
         except DamagedCheckpointError as error:
@@ -153,9 +153,11 @@ def warn_skipped(error: DamagedCheckpointError) -> None:
     logger.warning("%s. It is kept, and skipped.", error)
 
 
-def write_checkpoint(run: Path, checkpoint: Checkpoint) -> StoredCheckpoint:
+def write_checkpoint(
+    run: Path, checkpoint: Checkpoint, name: str = CHECKPOINTS
+) -> StoredCheckpoint:
     """Add a checkpoint to a run. If this raises, nothing was added."""
-    store = run / CHECKPOINTS
+    store = run / name
     numbers = [
         int(found[1])
         for entry in store.iterdir()

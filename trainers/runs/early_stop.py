@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from trainers.events import BrainStarted, Event, Gate, Played
+from trainers.events import BrainStarted, Evaluated, Event, Gate, Played
 from trainers.runs.recent_rewards import RecentRewards
 from trainers.runs.stop import StopRequest
 from trainers.settings.behavior import BehaviorSettings
@@ -23,7 +23,12 @@ class _StopCriteria:
         self._waiting = False
 
     def update(
-        self, rewards: Sequence[float], step: int, gates: Sequence[Gate], rating: float | None
+        self,
+        rewards: Sequence[float],
+        step: int,
+        gates: Sequence[Gate],
+        rating: float | None,
+        evaluated: bool,
     ) -> None:
         """Count the rewards of episodes that have ended. In self-play, a plateau is the ELO's."""
         self._rewards.extend(rewards)
@@ -35,7 +40,7 @@ class _StopCriteria:
         mean, target = self._rewards.mean, self.settings.stop_reward
         if (level := mean if rating is None else rating) > self._best:
             self._best, self._best_step = level, step
-        if target is not None and mean >= target and not ahead:
+        if target is not None and mean >= target and not (ahead or evaluated):
             self._reached = mean
 
     def stop_reason(self, step: int) -> str | None:
@@ -60,12 +65,14 @@ class EarlyStop:
     """Requests a stop at `max_seconds`, or once every training behavior is done.
 
     A behavior is done when it has met its `stop_reward`, its `stop_plateau` or its `max_steps`.
+    While the run is `evaluating`, only an evaluation can meet `stop_reward`.
     """
 
     def __init__(
         self,
         settings: RunSettings,
         request: StopRequest,
+        evaluating: Callable[[], bool] = lambda: False,
         *,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -73,7 +80,9 @@ class EarlyStop:
         self._request, self._clock = request, clock
         self._deadline = math.inf
         self._criteria: list[_StopCriteria] = []
-        self._enabled = False
+        self._enabled, self._evaluating = False, evaluating
+        self._solved: dict[str, str] = {}
+        self._steps: Mapping[str, int] = {}
         self._lessons: list[int] | None = None
         self._stage = 0  # episodes begun at an earlier stage do not count
 
@@ -81,11 +90,18 @@ class EarlyStop:
         """Take in an event, and request a stop if it is time to."""
         match event:
             case Played():
+                self._steps = event.steps
                 if self._clock() >= self._deadline:
                     self._request.request(f"the time limit of {self._limit:g} seconds has passed")
                 if self._enabled and (event.episodes or self._lessons is None):
                     self._update(event)
-                    self._stop_if_done(event)
+                    self._stop_if_done()
+            case Evaluated(solved=True):
+                self._solved[event.behavior] = (
+                    f"{event.behavior} met stop_reward in evaluation, and confirmed it with a mean "
+                    f"reward of {event.mean:.4g} over {event.episodes} fresh episodes"
+                )
+                self._stop_if_done()
             case BrainStarted(settings=settings):
                 if self._limit is not None:
                     self._deadline = min(self._deadline, self._clock() + self._limit)
@@ -112,13 +128,13 @@ class EarlyStop:
                 if episode.behavior == each.behavior and episode.stage == stage
             ]
             step, rating = event.steps.get(each.behavior, 0), event.ratings.get(each.behavior)
-            each.update(rewards, step, gates, rating)
+            each.update(rewards, step, gates, rating, self._evaluating() and rating is None)
 
-    def _stop_if_done(self, event: Played) -> None:
+    def _stop_if_done(self) -> None:
         reasons = [
-            each.stop_reason(step)
+            self._solved.get(each.behavior) or each.stop_reason(step)
             for each in self._criteria
-            if (step := event.steps.get(each.behavior, 0)) < each.settings.max_steps
+            if (step := self._steps.get(each.behavior, 0)) < each.settings.max_steps
         ]
         if reasons and all(reasons):
             self._request.request("; ".join(map(str, reasons)))

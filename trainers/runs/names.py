@@ -12,10 +12,11 @@ from trainers.settings.run import RunSettings
 RECORD = "run.json"
 CONFIGURATION = "configuration.yaml"
 CHECKPOINTS = "run_checkpoints"
+LADDER = "run_models"  # checkpoints that hold one model each, and no arrays
 LOGS = "run_logs"
 SOURCES = "run_sources"
 
-_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, LOGS, SOURCES, "metrics.jsonl"}
+_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, LADDER, LOGS, SOURCES, "metrics.jsonl"}
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?")
 _MAX_BYTES = 180  # file systems allow 255, and we add steps, dates and suffixes
 

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from trainers.errors import BrainyardError, OutputError, SettingsError
-from trainers.events import BrainStarted, Event, Finished, Saved
+from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved
 from trainers.rollout.entity_layout import PACKAGE_KEY
 from trainers.runs import machine
 from trainers.runs.build import BuildHash, find_build
@@ -19,6 +19,7 @@ from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
 from trainers.runs.run_json import (
     BehaviorRecord,
     DamagedRecordError,
+    FindingRecord,
     Game,
     Launch,
     RunRecord,
@@ -139,6 +140,12 @@ class Recorder:
         elif isinstance(event, Saved):
             for behavior in launch.brains.keys() & event.steps.keys():
                 launch.brains[behavior].saved_step = event.steps[behavior]
+        elif isinstance(event, Diagnosed):
+            found = FindingRecord(step=event.step, check=event.check, message=event.message)
+            launch.brains[event.behavior].findings.append(found)
+        elif isinstance(event, Concluded):
+            launch.brains[event.behavior].verdict = f"{event.verdict}. {event.explanation}"
+            return  # `Finished` follows
         elif isinstance(event, Finished):
             launch.status = "finished" if event.complete else "stopped"
             launch.reason = event.reason

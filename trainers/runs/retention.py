@@ -1,12 +1,18 @@
 """Which checkpoints to keep. Every list of them here is newest first."""
 
+import heapq
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from trainers.runs.checkpoints import SavedBehavior, StoredCheckpoint
 from trainers.runs.state import Checkpoint, Json
 from trainers.settings.parameters import EVERY_BEHAVIOR
+
+LADDER_SIZE = 16  # models of each behavior
 
 
 def behaviors_in(stored: Sequence[StoredCheckpoint]) -> list[str]:
@@ -52,11 +58,27 @@ def with_earlier_requests(checkpoint: Checkpoint, stored: Sequence[StoredCheckpo
     return replace(checkpoint, brains={**checkpoint.brains, **again})
 
 
-def best_first(stored: Sequence[StoredCheckpoint], behavior: str) -> list[StoredCheckpoint]:
-    """Rank a behavior's checkpoints by lesson, then by reward or, in self-play, ELO, then by age.
+def newest_first(*lists: Sequence[StoredCheckpoint]) -> list[StoredCheckpoint]:
+    """Merge the checkpoints with the ladder."""
+    return list(heapq.merge(*lists, key=lambda each: each.manifest.time, reverse=True))
+
+
+class Rank(NamedTuple):
+    """How good a model is. Earlier fields outweigh later ones."""
+
+    evaluation: float  # -inf if it was not evaluated as the behavior is now
+    has_reward: bool
+    lesson: tuple[int, int]
+    has_current_measure: bool
+    level: float  # its reward or, in self-play, its ELO
+
+
+def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[StoredCheckpoint, Rank]]:
+    """Pair each of a behavior's models with its rank.
 
     Rewards of different lessons cannot be compared, so the furthest lesson with a reward wins.
-    Nor can a reward be compared with an ELO, so the measure that the behavior has now wins.
+    Nor can a reward be compared with an ELO, or scores under different parameters, so the measure
+    that the behavior has now wins.
     """
     candidates = with_model(stored, behavior)
     if not candidates:
@@ -66,17 +88,57 @@ def best_first(stored: Sequence[StoredCheckpoint], behavior: str) -> list[Stored
         for name, parameter in stored[0].manifest.curriculum.get("parameters", {}).items()
         if not {behavior, EVERY_BEHAVIOR}.isdisjoint(parameter.get("behaviors", ()))
     }
-    rated_now = _rating(candidates[0].manifest.brains[behavior]) is not None
+    states = [each.manifest.brains[behavior] for each in candidates]
+    rated_now = _rating(states[0]) is not None
+    evaluation = next((s.values["evaluation"] for s in states if "evaluation" in s.values), None)
 
-    def rank(each: StoredCheckpoint) -> tuple[bool, tuple[int, int], bool, float]:
+    def rank(each: StoredCheckpoint) -> Rank:
         saved = each.manifest.brains[behavior]
+        comparable = evaluation is not None and saved.values.get("evaluation") == evaluation
+        score = saved.values["score"] if comparable else None
         passed = _lessons_passed(each.manifest.curriculum, parameters)
-        lesson = (-1, saved.stage) if passed is None else (passed, 0)
         rating = _rating(saved)
-        level = (saved.reward or 0.0) if rating is None else rating
-        return saved.reward is not None, lesson, (rating is not None) == rated_now, level
+        return Rank(
+            -math.inf if score is None else score,
+            saved.reward is not None,
+            (-1, saved.stage) if passed is None else (passed, 0),
+            (rating is not None) == rated_now,
+            (saved.reward or 0.0) if rating is None else rating,
+        )
 
-    return sorted(candidates, key=rank, reverse=True)
+    return [(each, rank(each)) for each in candidates]
+
+
+def best_first(stored: Sequence[StoredCheckpoint], behavior: str) -> list[StoredCheckpoint]:
+    """Order a behavior's models by rank, and then by age."""
+    return [each for each, _ in sorted(ranks(stored, behavior), key=itemgetter(1), reverse=True)]
+
+
+def recorded_skills(ranked: Sequence[tuple[StoredCheckpoint, Rank]]) -> list[float]:
+    """Put ranks on one scale from 0 to 1, on which each lesson counts the same."""
+    lessons = sorted({rank.lesson for _, rank in ranked})
+    low, high = (extreme(rank.level for _, rank in ranked) for extreme in (min, max))
+    return [
+        (lessons.index(rank.lesson) + 0.99 * (rank.level - low) / (high - low or 1)) / len(lessons)
+        for _, rank in ranked
+    ]
+
+
+def surplus_model(ladder: Sequence[StoredCheckpoint], behavior: str) -> StoredCheckpoint | None:
+    """Return the model to delete if the ladder is too long: the one that leaves the least gap.
+
+    A training reward lags behind its policy, so the gap counts the steps' logarithm as well as the
+    skill. The oldest and newest stay, and so do the best by evaluation and by training.
+    """
+    ranked = ranks(ladder, behavior)
+    if len(ranked) <= LADDER_SIZE:
+        return None
+    ages = [math.log1p(each.manifest.brains[behavior].step) for each, _ in ranked]
+    span = 2 * (max(ages) - min(ages)) or 1
+    points = [(s, age / span) for s, age in zip(recorded_skills(ranked), ages, strict=True)]
+    best = [max(range(len(ranked)), key=lambda i: ranked[i][1][first:]) for first in (0, 1)]
+    spare = (i for i in range(1, len(ranked) - 1) if i not in best)
+    return ranked[min(spare, key=lambda i: math.dist(points[i - 1], points[i + 1]))][0]
 
 
 def _rating(saved: SavedBehavior) -> float | None:

@@ -20,8 +20,8 @@ from trainers.runs.checkpoints import (
     warn_skipped,
 )
 from trainers.runs.layout import Which, has_content, model_path
-from trainers.runs.names import CONFIGURATION, RECORD, is_run
-from trainers.runs.retention import behaviors_in, best_first, with_model
+from trainers.runs.names import CONFIGURATION, LADDER, RECORD, is_run
+from trainers.runs.retention import behaviors_in, best_first, newest_first, with_model
 from trainers.runs.run_json import Launch, RunRecord, Status, now, read_record
 from trainers.runs.state import BrainState, Checkpoint
 from trainers.settings.load import load_settings
@@ -80,17 +80,18 @@ class Run:
 
     def checkpoint(self, which: Which = None) -> Checkpoint:
         """Read the newest good checkpoint, the one at a step, or each behavior's own "best"."""
-        stored = self._stored(which)
         if which != "best":
-            return self._first_good(stored, StoredCheckpoint.load)
-        brains: dict[str, BrainState] = {}
-        for behavior in behaviors_in(stored):
-            holding = [each for each in stored if behavior in each.manifest.brains]
-            brains[behavior] = self._first_good(
-                best_first(stored, behavior) or holding,
-                partial(StoredCheckpoint.brain, behavior=behavior),
-            )
-        return Checkpoint(brains, stored[0].manifest.curriculum)
+            return self._first_good(self._stored(which), StoredCheckpoint.load)
+        return self._best(self._stored(which))
+
+    def best_models(self) -> Checkpoint:
+        """Read each behavior's best model. One from between checkpoints comes with no arrays."""
+        return self._best(self.kept_models())
+
+    def kept_models(self) -> list[StoredCheckpoint]:
+        """List the checkpoints and the ladder's models, newest first."""
+        ladder = read_checkpoints(self.path, LADDER)
+        return newest_first(read_checkpoints(self.path), ladder) if ladder else self._stored(None)
 
     def brain(self, behavior: str, step: int) -> BrainState:
         """Read one behavior as it was at a step of its own."""
@@ -104,8 +105,8 @@ class Run:
         return self._first_good(stored, partial(StoredCheckpoint.brain, behavior=behavior))
 
     def models(self, which: Which = None) -> dict[str, Path]:
-        """Locate the models of the same checkpoints. A behavior never exported is left out."""
-        stored = self._stored(which)
+        """Locate the newest models, a step's or the best. A behavior never exported is left out."""
+        stored = self.kept_models() if which == "best" else self._stored(which)
         models = {}
         for behavior in behaviors_in(stored):
             ranked = (best_first if which == "best" else with_model)(stored, behavior)
@@ -118,6 +119,16 @@ class Run:
                 )
             models[behavior] = self._first_good(ranked, partial(self._model, behavior, which))
         return models
+
+    def _best(self, stored: Sequence[StoredCheckpoint]) -> Checkpoint:
+        brains: dict[str, BrainState] = {}
+        for behavior in behaviors_in(stored):
+            holding = [each for each in stored if behavior in each.manifest.brains]
+            brains[behavior] = self._first_good(
+                best_first(stored, behavior) or holding,
+                partial(StoredCheckpoint.brain, behavior=behavior),
+            )
+        return Checkpoint(brains, stored[0].manifest.curriculum)
 
     def _model(self, behavior: str, which: Which, stored: StoredCheckpoint) -> Path:
         """Prefer the copy that users know, if it is still this checkpoint's model."""

@@ -55,6 +55,14 @@ class Process(BaseModel):
     started: float
 
 
+class FindingRecord(BaseModel):
+    """What a check found during training."""
+
+    step: int
+    check: str
+    message: str
+
+
 class BehaviorRecord(BaseModel):
     """One behavior as the game presented it, and the settings that it trained with."""
 
@@ -63,6 +71,8 @@ class BehaviorRecord(BaseModel):
     settings: Json | None  # with steps in decisions; None if the behavior only played
     first_step: int
     saved_step: int
+    findings: list[FindingRecord] = Field(default_factory=list)
+    verdict: str | None = None  # with its explanation
 
 
 class Launch(BaseModel):

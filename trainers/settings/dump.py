@@ -7,6 +7,7 @@ import yaml
 from trainers.settings.base import OURS, Section
 from trainers.settings.behavior import BehaviorSettings, RewardSignals
 from trainers.settings.built_in import TRAINERS
+from trainers.settings.parameters import ParameterRange
 from trainers.settings.resolve import SWITCHED_OFF
 from trainers.settings.run import RunSettings
 
@@ -26,12 +27,15 @@ def dump_settings(settings: RunSettings) -> str:
         if isinstance(section, Section):
             _prune(data[key], section, None)
     for name, parameter in settings.environment_parameters.items():
+        if isinstance(parameter, ParameterRange):
+            continue
         lessons = data["environment_parameters"][name]["curriculum"]
         for written, lesson in zip(lessons, parameter.curriculum, strict=True):
             if lesson.completion_criteria is not None:
                 _prune(written["completion_criteria"], lesson.completion_criteria, None)
-    if not data["stats_writers"]:
-        del data["stats_writers"]
+    for key in ("stats_writers", "evaluation"):
+        if not data[key]:
+            del data[key]
     return yaml.safe_dump(data, sort_keys=False)
 
 

@@ -2,10 +2,18 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from trainers.settings.base import OURS, Float32, Int32, Section, Text
 
+RANGE_STEPS = 20
 EVERY_BEHAVIOR = "*"
 """Stands for all behaviors together, where a gate or an override names one."""
 
@@ -94,6 +102,9 @@ class CompletionCriteria(Section):
     signal_smoothing: bool = True
     require_reset: bool = False
     confidence: Annotated[float | None, OURS, Field(gt=0.5, lt=1)] = None
+    step_back_threshold: Annotated[float | None, OURS] = (
+        None  # below it, the next lesson returns here
+    )
 
     @property
     def reads_a_level(self) -> bool:
@@ -120,29 +131,37 @@ class CompletionCriteria(Section):
             raise ValueError(
                 f"confidence applies to a reward or a statistic, not to {self.measure}"
             )
+        if self.step_back_threshold is not None:
+            if self.reads_a_level:
+                raise ValueError(f"step_back_threshold does not apply to {self.measure}")
+            if self.step_back_threshold >= self.threshold:
+                raise ValueError(f"step_back_threshold should be below {self.threshold:g}")
         return self
+
+
+def _read_sampler(value: object, info: ValidationInfo) -> Sampler:
+    if isinstance(value, Sampler):
+        return value
+    if isinstance(value, dict):
+        return WrittenSampler.model_validate(value, context=info.context).sampler_parameters
+    return Constant.model_validate({"value": value})
+
+
+def _write_sampler(value: Sampler) -> dict[str, object]:
+    name = next(name for name, kind in SAMPLERS.items() if isinstance(value, kind))
+    return {"sampler_type": name, "sampler_parameters": value.model_dump()}
+
+
+ParameterValue = Annotated[Sampler, BeforeValidator(_read_sampler), PlainSerializer(_write_sampler)]
+"""A number or a sampler, as a file spells it."""
 
 
 class Lesson(Section):
     """One stage of a parameter's curriculum."""
 
     name: Text
-    value: Sampler
+    value: ParameterValue
     completion_criteria: CompletionCriteria | None = None
-
-    @field_validator("value", mode="before")
-    @classmethod
-    def _read_sampler(cls, value: object, info: ValidationInfo) -> Sampler:
-        if isinstance(value, Sampler):
-            return value
-        if isinstance(value, dict):
-            return WrittenSampler.model_validate(value, context=info.context).sampler_parameters
-        return Constant.model_validate({"value": value})
-
-    @field_serializer("value")
-    def _write_sampler(self, value: Sampler) -> dict[str, object]:
-        name = next(name for name, kind in SAMPLERS.items() if isinstance(value, kind))
-        return {"sampler_type": name, "sampler_parameters": value.model_dump()}
 
 
 class ParameterSettings(Section):
@@ -158,3 +177,43 @@ class ParameterSettings(Section):
         if dead_ends:
             raise ValueError(f"every lesson but the last needs completion_criteria: {dead_ends}")
         return self
+
+
+class ParameterRange(Section):
+    """A parameter that moves from `easy` to `hard` for as long as `target` is met."""
+
+    easy: Float32
+    hard: Float32
+    target: float  # the mean episode reward, or the mean of `statistic`
+    behavior: Text = EVERY_BEHAVIOR
+    statistic: Text | None = None
+    min_lesson_length: Annotated[Int32, Field(ge=10)] = 40
+
+    @property
+    def curriculum(self) -> tuple[Lesson, ...]:
+        """The range as evenly spaced lessons."""
+        gate = CompletionCriteria(
+            behavior=self.behavior,
+            measure="statistic" if self.statistic else "reward",
+            statistic=self.statistic,
+            threshold=self.target,
+            min_lesson_length=self.min_lesson_length,
+            signal_smoothing=False,
+        )
+        return tuple(
+            Lesson(
+                name=f"{share:.0%} of the range",
+                value=Constant(value=(1 - share) * self.easy + share * self.hard),
+                completion_criteria=gate if share < 1 else None,
+            )
+            for share in (step / RANGE_STEPS for step in range(RANGE_STEPS + 1))
+        )
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.easy == self.hard:
+            raise ValueError("easy and hard should differ")
+        return self
+
+
+Parameter = ParameterSettings | ParameterRange

@@ -11,7 +11,13 @@ from trainers.settings.behavior import BehaviorSettings, RewardSignals, spelled_
 from trainers.settings.diagnostics import Diagnostics, found
 from trainers.settings.hints import nearest
 from trainers.settings.keys import Data, renamed, trace, written
-from trainers.settings.parameters import EVERY_BEHAVIOR, ParameterSettings, WrittenSampler
+from trainers.settings.parameters import (
+    EVERY_BEHAVIOR,
+    Parameter,
+    ParameterRange,
+    ParameterSettings,
+    WrittenSampler,
+)
 from trainers.settings.validation import Obstacle, obstacles
 
 SWITCHED_OFF = {"strength": 0}
@@ -110,12 +116,17 @@ def _merge(parent: Section, data: Data, given_only: bool) -> Data:
     return merged
 
 
-def resolve_parameters(data: Data, report: Diagnostics) -> dict[str, ParameterSettings]:
+def resolve_parameters(data: Data, report: Diagnostics) -> dict[str, Parameter]:
     """Build each environment parameter, and warn of gates that will never open."""
-    parameters = {}
+    parameters: dict[str, Parameter] = {}
     for name, entry in data["environment_parameters"].items():
         if entry is None:
             report.warn(name, "has no value, so the game keeps its own")
+            continue
+        if isinstance(entry, dict) and entry.keys() & {"easy", "hard"}:
+            if span := report.build(ParameterRange, name, entry):
+                parameters[str(name)] = span
+                _check_behavior(span.behavior, trace(entry, ("behavior",), name), data, report)
             continue
         if not isinstance(entry, dict) or (
             "curriculum" not in entry and entry.keys() & WrittenSampler.model_fields
@@ -130,18 +141,22 @@ def resolve_parameters(data: Data, report: Diagnostics) -> dict[str, ParameterSe
 def _check_gates(
     name: str, entry: Data, parameter: ParameterSettings, data: Data, report: Diagnostics
 ) -> None:
-    behaviors = data["behaviors"]
-    unknown: set[str] = set()
+    checked: set[str] = set()
     for index, lesson in enumerate(parameter.curriculum):
         if (gate := lesson.completion_criteria) is None:
             continue
         path = ("curriculum", index, "completion_criteria")
         if index == len(parameter.curriculum) - 1:
             report.warn(trace(entry, path, name), "the last lesson never ends, so this is ignored")
-        if behaviors and gate.behavior not in {*behaviors, *unknown, EVERY_BEHAVIOR}:
-            unknown.add(gate.behavior)
-            report.warn(
-                trace(entry, (*path, "behavior"), name),
-                f"the config has no such behavior, {found(gate.behavior)}, and the lesson ends "
-                f"only if the game has; {nearest(gate.behavior, behaviors)}",
-            )
+        if gate.behavior not in checked:
+            checked.add(gate.behavior)
+            _check_behavior(gate.behavior, trace(entry, (*path, "behavior"), name), data, report)
+
+
+def _check_behavior(behavior: str, key: str, data: Data, report: Diagnostics) -> None:
+    if (behaviors := data["behaviors"]) and behavior not in {*behaviors, EVERY_BEHAVIOR}:
+        report.warn(
+            key,
+            f"the config has no such behavior, {found(behavior)}, and the lesson ends "
+            f"only if the game has; {nearest(behavior, behaviors)}",
+        )

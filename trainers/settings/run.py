@@ -10,7 +10,7 @@ from trainers.errors import SettingsError
 from trainers.plugins import PluginSections, StatsWriterPlugin
 from trainers.settings.base import OURS, Float32, Int32, Integer, PathText, Section, Text
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.parameters import ParameterSettings
+from trainers.settings.parameters import Parameter, ParameterValue
 from trainers.settings.validation import obstacles
 
 
@@ -80,6 +80,14 @@ class CheckpointSettings(Section):
     comment: Annotated[Text | None, OURS] = None
 
 
+class EvaluationSettings(Section):
+    """Deterministic episodes on a second copy of the game, in the curriculum's last lessons."""
+
+    interval: Annotated[Integer, Field(ge=1)] = 20_000  # in a behavior's steps
+    episodes: Annotated[Integer, Field(ge=1, le=100_000)] = 20
+    environment_parameters: dict[str, ParameterValue] = Field(default_factory=dict)
+
+
 class TorchSettings(Section):
     """The device for updates, under its ML-Agents name."""
 
@@ -99,7 +107,8 @@ class RunSettings(Section):
 
     default_settings: BehaviorSettings | None = None
     behaviors: dict[str, BehaviorSettings] = Field(default_factory=dict)
-    environment_parameters: dict[str, ParameterSettings] = Field(default_factory=dict)
+    environment_parameters: dict[str, Parameter] = Field(default_factory=dict)
+    evaluation: EvaluationSettings | None = None
     env_settings: EnvSettings = EnvSettings()
     engine_settings: EngineSettings = EngineSettings()
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)

@@ -4,13 +4,13 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from trainers.envs.base import GameClosed
 from trainers.errors import OutputError
-from trainers.events import Episode, Finished, Observer, Played, Updated
+from trainers.events import Episode, Event, Finished, Observer, Played, Updated
 from trainers.rollout.collector import Collector
 from trainers.rollout.trajectory import CollectResult, NewBehavior
 from trainers.runs.folder import RunFolder
@@ -26,6 +26,16 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+class Hook(Protocol):
+    """Work that runs inside the training loop, and may have events to report."""
+
+    def after_step(self, collected: CollectResult) -> Iterator[Event]:
+        """Run after each step of the loop. This comes many times a second."""
+
+    def before_end(self) -> Iterator[Event]:
+        """Run once, after the last checkpoint."""
+
+
 class Controller:
     """Trains until every behavior is done or a stop is requested, and saves whatever happens."""
 
@@ -38,16 +48,15 @@ class Controller:
         folder: RunFolder,
         emit: Observer,
         checkpoint: Callable[[], Checkpoint],
+        hooks: Sequence[Hook] = (),
     ) -> None:
         self._settings, self._collector, self._factory = settings, collector, factory
         self._curriculum, self._folder = curriculum, folder
-        self._emit, self._checkpoint = emit, checkpoint
+        self._emit, self._checkpoint, self._hooks = emit, checkpoint, hooks
         self._learners = factory.learners
         self._steps: dict[str, int] = {}
         self._saved_steps: dict[str, int] = {}
-        self._requested: set[str] = (
-            set()
-        )  # the behaviors whose interval has passed, until it is saved
+        self._requested: set[str] = set()  # behaviors past their interval, until they are saved
         self._saved_at = time.monotonic()
         self._unsaved = False
         self._idle_since = math.inf
@@ -55,7 +64,9 @@ class Controller:
 
     def run(self, stop: StopRequest) -> None:
         """Run the loop."""
-        self._collector.set_parameters(self._curriculum.parameters(), self._curriculum.stage)
+        self._collector.set_parameters(
+            self._curriculum.training_parameters(), self._curriculum.stage
+        )
         try:
             while not stop.reason and not self._all_done():
                 collected = self._collector.collect()
@@ -65,6 +76,8 @@ class Controller:
                 self._report(collected, episodes)
                 self._advance_lessons(collected, episodes)
                 self._learn()
+                for hook in self._hooks:
+                    self._emit_all(hook.after_step(collected))
                 if self._checkpoint_due():
                     self._save_or_warn()
         except GameClosed as closed:
@@ -77,9 +90,15 @@ class Controller:
             self._collector.report_bad_values()
         if self._unsaved:
             self._save()
+        for hook in self._hooks:
+            self._emit_all(hook.before_end())
         complete = bool(self._learners) and not self._training() and not self._factory.awaited()
         ending = "every behavior reached max_steps" if complete else "no behavior is left to train"
         self._emit(Finished(ending if complete else stop.reason or ending, complete))
+
+    def _emit_all(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._emit(event)
 
     def _start_behaviors(self, new_behaviors: Sequence[NewBehavior]) -> None:
         for event, policy, trajectory_spec in (
@@ -125,8 +144,7 @@ class Controller:
                 reports = learner.learn()
                 if learner.has_new_policy:
                     self._collector.set_policy(behavior, learner.policy())
-            for report in reports:
-                self._emit(report)
+            self._emit_all(reports)
 
     def _training(self) -> bool:
         return not all(learner.done for learner in self._learners.values())
@@ -182,9 +200,7 @@ class Controller:
             keep = {name: each.settings.keep_checkpoints for name, each in self._learners.items()}
             saved = self._folder.save(self._with_retention_flags(self._checkpoint()), keep)
         self._unsaved, self._requested = False, set()
-        for report in reports:
-            self._emit(report)
-        self._emit(saved)
+        self._emit_all([*reports, saved])
 
     def _with_retention_flags(self, checkpoint: Checkpoint) -> Checkpoint:
         """Add to each learner's state what decides whether the checkpoint is kept for it."""

@@ -20,10 +20,13 @@ from trainers.runs.state import Json
 from trainers.settings.parameters import (
     EVERY_BEHAVIOR,
     CompletionCriteria,
+    Constant,
     Lesson,
-    ParameterSettings,
+    Parameter,
+    ParameterRange,
     Sampler,
 )
+from trainers.training.ranges import has_collapsed, next_stride, with_easier_values
 
 logger = logging.getLogger(__name__)
 
@@ -32,9 +35,11 @@ MIN_VALUES_FOR_BOUND = 10  # fewer values say too little about their spread
 WARN_AFTER_EPISODES = 500  # then a gate that has had nothing to measure draws a warning
 STATE_VERSION = 1
 
+_Updated = Collection[tuple[str, str | None]]
+
 
 class LessonAdvance(NamedTuple):
-    """One parameter's move to its next lesson, and what the game must be told."""
+    """One parameter's move to another lesson, and what the game must be told."""
 
     event: LessonChanged
     parameters: dict[str, Sampler]
@@ -47,6 +52,7 @@ class _Window:
 
     rewards: deque[float]
     statistics: dict[str, deque[float]]
+    episodes: int = 0  # in this lesson and launch
 
     def values(self, criteria: CompletionCriteria) -> deque[float]:
         if criteria.measure == "statistic" and criteria.statistic:
@@ -61,11 +67,26 @@ class _ParameterGroup:
     gates: tuple[CompletionCriteria, ...]  # one fewer than the lessons
     parameters: list[str]
     lesson: int
+    is_range: bool
     reading: float | None = None  # the latest value compared with the threshold
+    stride: int = 1  # the lessons that its latest advance covered
 
     @property
     def gate(self) -> CompletionCriteria | None:
         return self.gates[self.lesson] if self.lesson < len(self.gates) else None
+
+    @property
+    def gate_behind(self) -> CompletionCriteria | None:
+        """The gate that led to this lesson, if it can be gone back through."""
+        gate = self.gates[self.lesson - 1] if self.lesson else None
+        return gate if gate and (self.is_range or gate.step_back_threshold is not None) else None
+
+
+class _Move(NamedTuple):
+    group: _ParameterGroup
+    gate: CompletionCriteria
+    lesson: int
+    explanation: str
 
 
 class Curriculum:
@@ -76,7 +97,7 @@ class Curriculum:
     """
 
     def __init__(
-        self, parameters: Mapping[str, ParameterSettings], seed: int, lesson: int | None = None
+        self, parameters: Mapping[str, Parameter], seed: int, lesson: int | None = None
     ) -> None:
         """Start every parameter at `lesson`, or at its last if it has fewer."""
         self.stage = 0
@@ -91,7 +112,7 @@ class Curriculum:
         self._seen_behaviors = {EVERY_BEHAVIOR}
         self._seen_statistics: set[str] = set()
         self._unrated = {gate.behavior for gate in self._gates if gate.measure == "elo"}
-        self._refresh_active_gates()
+        self._refresh_movable()
         for behavior in sorted({gate.behavior for gate in self._gates} - {EVERY_BEHAVIOR}):
             self._window(behavior)
         last = max((len(group.gates) for group in self._groups), default=0)
@@ -102,6 +123,12 @@ class Curriculum:
         """Return every parameter's value in its current lesson."""
         return {
             name: self._lessons[name][group.lesson].value for name, group in self._by_parameter()
+        }
+
+    def training_parameters(self) -> dict[str, Sampler]:
+        """Return the same, with easier values mixed into each range."""
+        return {
+            name: self._mixed(name, group, group.lesson) for name, group in self._by_parameter()
         }
 
     def lesson_start(self, behavior: str) -> int:
@@ -115,29 +142,33 @@ class Curriculum:
         progress: Mapping[str, float],
         ratings: Mapping[str, float] | None = None,
     ) -> Sequence[LessonAdvance]:
-        """Take one poll's results, and move each parameter on by at most one lesson.
+        """Take one poll's results, and move each parameter at most once.
 
         `progress` is step / max_steps for each behavior that is training; `ratings` is ELO.
         """
         self._levels = {"progress": progress, "elo": ratings or {}}
-        if not self._active_gates:
+        if not self._movable:
             return ()
         self._warn_of_unseen_names(episodes, statistics)
         updated = self._record(episodes, statistics) if episodes or statistics else ()
-        passed = [
-            (group, gate)
-            for group, gate in self._active_gates
-            if self._passes(group, gate, updated)
+        moves = [
+            move
+            for group in self._movable
+            if (move := self._forward(group, updated) or self._back(group, updated))
         ]
-        if not passed:
+        if not moves:
             return ()
-        advances = [advance for group, gate in passed for advance in self._advances(group, gate)]
-        for group, gate in passed:
-            group.lesson += 1
+        advances = []
+        for group, gate, lesson, explanation in moves:
+            group.lesson = lesson
             self._begin_lesson(gate.behavior)
             if group.gate and group.gate.behavior != gate.behavior:
                 self._begin_lesson(group.gate.behavior)
-        self._refresh_active_gates()
+            for name in group.parameters:
+                event = LessonChanged(name, lesson, gate.behavior, explanation)
+                values = {name: self._mixed(name, group, lesson)}
+                advances.append(LessonAdvance(event, values, gate.require_reset))
+        self._refresh_movable()
         return advances
 
     def gates(self) -> Sequence[Gate]:
@@ -205,15 +236,21 @@ class Curriculum:
         }
         if not changed and current != {n: was["value"] for n, was in state["parameters"].items()}:
             self.stage += 1  # no lesson begins, but what an ensemble knows of the game is outdated
-        self._refresh_active_gates()
+        self._refresh_movable()
 
     def _by_parameter(self) -> Iterator[tuple[str, _ParameterGroup]]:
         groups = {name: group for group in self._groups for name in group.parameters}
         return ((name, groups[name]) for name in self._lessons)
 
-    def _refresh_active_gates(self) -> None:
-        """List the gates that `observe` must look at."""
-        self._active_gates = [(group, group.gate) for group in self._groups if group.gate]
+    def _refresh_movable(self) -> None:
+        """List the groups that `observe` must look at."""
+        self._movable = [group for group in self._groups if group.gate or group.gate_behind]
+
+    def _mixed(self, name: str, group: _ParameterGroup, lesson: int) -> Sampler:
+        easy, value = self._lessons[name][0].value, self._lessons[name][lesson].value
+        if group.is_range and isinstance(easy, Constant) and isinstance(value, Constant):
+            return with_easier_values(easy.value, value)
+        return value
 
     def _window(self, behavior: str) -> _Window:
         """Return a behavior's window. As in ML-Agents, its longest lesson sets the size."""
@@ -241,7 +278,9 @@ class Curriculum:
             if episode.stage < self.lesson_start(episode.behavior):
                 stale.add(episode.behavior)
             elif math.isfinite(episode.reward):
-                self._window(episode.behavior).rewards.append(float(episode.reward))
+                window = self._window(episode.behavior)
+                window.rewards.append(float(episode.reward))
+                window.episodes += 1
                 updated.update([(episode.behavior, None), (EVERY_BEHAVIOR, None)])
         # A statistic names no episode, but most are reported as one ends.
         for name, value, _ in statistics:
@@ -306,7 +345,7 @@ class Curriculum:
         self,
         group: _ParameterGroup,
         gate: CompletionCriteria,
-        updated: Collection[tuple[str, str | None]],
+        updated: _Updated,
     ) -> bool:
         """Take a reading, if there is anything new to read, and compare it with the threshold."""
         if gate.reads_a_level:
@@ -314,8 +353,7 @@ class Curriculum:
             if group.reading is None or group.reading <= gate.threshold:
                 return False
             return self._count(gate) >= _needed(gate)
-        source = gate.statistic if gate.measure == "statistic" else None
-        if (gate.behavior, source) not in updated or self._count(gate) < _needed(gate):
+        if not self._has_new_reading(gate, updated):
             return False
         value = self._measure_now(gate)
         if value is None:
@@ -325,24 +363,50 @@ class Curriculum:
         group.reading = value
         return value > gate.threshold
 
-    def _advances(
-        self, group: _ParameterGroup, gate: CompletionCriteria
-    ) -> Iterator[LessonAdvance]:
-        who = "all behaviors" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
-        what = f"{_label(gate)} of {who}"
-        if not gate.reads_a_level:
-            size = sum(len(window.values(gate)) for window in self._windows_of(gate))
-            unit = "episode" if gate.measure == "reward" else "value"
-            what = f"mean {_label(gate)} of {who} over {size} {unit}{'s' * (size != 1)}"
-            if gate.confidence is not None:
-                what = f"{gate.confidence * 100:g}% lower bound of the {what}"
-            if gate.signal_smoothing:
-                what = f"smoothed {what}"
+    def _has_new_reading(self, gate: CompletionCriteria, updated: _Updated) -> bool:
+        return (gate.behavior, gate.statistic) in updated and self._count(gate) >= _needed(gate)
+
+    def _windows_played(self, gate: CompletionCriteria) -> float:
+        return sum(window.episodes for window in self._windows_of(gate)) / _needed(gate)
+
+    def _forward(self, group: _ParameterGroup, updated: _Updated) -> _Move | None:
+        gate = group.gate
+        if not gate or not self._passes(group, gate, updated):
+            return None
+        if group.is_range:
+            group.stride = next_stride(group.stride, self._windows_played(gate))
+        what = self._measure_words(gate)
+        if gate.confidence is not None:
+            what = f"{gate.confidence * 100:g}% lower bound of the {what}"
+        if gate.signal_smoothing and not gate.reads_a_level:
+            what = f"smoothed {what}"
         explanation = f"The {what} is {group.reading:.4g}, above {gate.threshold:g}."
-        for name in group.parameters:
-            event = LessonChanged(name, group.lesson + 1, gate.behavior, explanation)
-            value = self._lessons[name][event.lesson].value
-            yield LessonAdvance(event, {name: value}, gate.require_reset)
+        return _Move(group, gate, min(group.lesson + group.stride, len(group.gates)), explanation)
+
+    def _back(self, group: _ParameterGroup, updated: _Updated) -> _Move | None:
+        gate = group.gate_behind
+        if not gate or not self._has_new_reading(gate, updated):
+            return None
+        windows = [values for each in self._windows_of(gate) if (values := each.values(gate))]
+        terms = len(windows) if gate.measure == "reward" else 1  # as in `_measure_now`
+        mean = terms * fmean(map(fmean, windows))
+        limit = gate.threshold if gate.step_back_threshold is None else gate.step_back_threshold
+        if mean >= limit:
+            return None
+        pooled = [terms * value for values in windows for value in values]
+        if group.is_range and not has_collapsed(pooled, limit, self._windows_played(gate)):
+            return None
+        group.stride = 1
+        explanation = f"The {self._measure_words(gate)} is {mean:.4g}, below {limit:g}."
+        return _Move(group, gate, group.lesson - 1, explanation)
+
+    def _measure_words(self, gate: CompletionCriteria) -> str:
+        who = "all behaviors" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
+        if gate.reads_a_level:
+            return f"{_label(gate)} of {who}"
+        size = sum(len(window.values(gate)) for window in self._windows_of(gate))
+        unit = "episode" if gate.measure == "reward" else "value"
+        return f"mean {_label(gate)} of {who} over {size} {unit}{'s' * (size != 1)}"
 
     def _begin_lesson(self, behavior: str) -> None:
         """Forget what this behavior has shown so far, since its task has changed."""
@@ -350,6 +414,7 @@ class Curriculum:
         self._starts[behavior] = self.stage
         for name, window in self._windows.items():
             if behavior in (name, EVERY_BEHAVIOR):
+                window.episodes = 0
                 for values in (window.rewards, *window.statistics.values()):
                     values.clear()
         for group in self._groups:
@@ -380,7 +445,7 @@ class Curriculum:
         return Gate(*place, gate.behavior, _label(gate), value, gate.threshold, *counts)
 
 
-def _seeded(parameters: Mapping[str, ParameterSettings], seed: int) -> dict[str, list[Lesson]]:
+def _seeded(parameters: Mapping[str, Parameter], seed: int) -> dict[str, list[Lesson]]:
     """Seed each unseeded sampler with the run's seed plus a running index, as an int32."""
     seeds = itertools.count(seed)
 
@@ -393,15 +458,15 @@ def _seeded(parameters: Mapping[str, ParameterSettings], seed: int) -> dict[str,
     return {name: list(map(with_seed, each.curriculum)) for name, each in parameters.items()}
 
 
-def _group_by_gates(
-    parameters: Mapping[str, ParameterSettings], lesson: int
-) -> list[_ParameterGroup]:
-    groups: dict[tuple[CompletionCriteria, ...], list[str]] = {}
+def _group_by_gates(parameters: Mapping[str, Parameter], lesson: int) -> list[_ParameterGroup]:
+    groups: dict[tuple[tuple[CompletionCriteria, ...], bool], list[str]] = {}
     for name, settings in parameters.items():
         criteria = (each.completion_criteria for each in settings.curriculum[:-1])
-        groups.setdefault(tuple(filter(None, criteria)), []).append(name)
+        key = tuple(filter(None, criteria)), isinstance(settings, ParameterRange)
+        groups.setdefault(key, []).append(name)
     return [
-        _ParameterGroup(gates, names, min(lesson, len(gates))) for gates, names in groups.items()
+        _ParameterGroup(gates, names, min(lesson, len(gates)), is_range)
+        for (gates, is_range), names in groups.items()
     ]
 
 
@@ -411,7 +476,8 @@ def _gate_behavior(group: _ParameterGroup) -> str:
 
 
 def _needed(gate: CompletionCriteria) -> int:
-    return max(gate.min_lesson_length, MIN_VALUES_FOR_BOUND * (gate.confidence is not None))
+    needs_several = gate.confidence is not None or gate.step_back_threshold is not None
+    return max(gate.min_lesson_length, MIN_VALUES_FOR_BOUND * needs_several)
 
 
 def _label(gate: CompletionCriteria) -> str:

@@ -192,6 +192,7 @@ class TrainerFactory:
             learner.step_factor,
             learner.choices,
             self._suits_sac(new_behavior),
+            self._circumstances(new_behavior).agents,
         )
         if learner.done:
             return StartedBehavior(event, learner.policy(), None)

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -108,6 +109,11 @@ class Learner:
         if episode.stage >= lesson_start:
             self._rewards.append(episode.reward + episode.group_reward)
 
+    def mean_reward(self, lesson_start: int, min_episodes: int = 1) -> float | None:
+        """Return the mean reward of this lesson's latest episodes, if there are enough."""
+        self._enter_lesson(lesson_start)
+        return fmean(self._rewards) if len(self._rewards) >= min_episodes else None
+
     def learn(self) -> list[Updated]:
         """Start an update on a full buffer, or on what is left at `max_steps`.
 
@@ -151,12 +157,16 @@ class Learner:
 
     def model(self, metadata: Mapping[str, str]) -> bytes:
         """Export the latest snapshot for Unity."""
-        labels = {**metadata, "behavior": self.behavior, "step": str(self.step)}
-        return unity_model(self.trainer_state.snapshot, self.spec.actions, labels)
+        return unity_model(self.trainer_state.snapshot, self.spec.actions, self._labels(metadata))
+
+    def exporter(self, metadata: Mapping[str, str]) -> Callable[[], bytes]:
+        """Return a function that exports the policy which is acting now, on any thread."""
+        snapshot = self.trainer_state.acting_snapshot
+        return partial(unity_model, snapshot, self.spec.actions, self._labels(metadata))
 
     def state(self, metadata: Mapping[str, str], lesson_start: int) -> BrainState:
         """Return all that a checkpoint needs. No update may be running."""
-        self._enter_lesson(lesson_start)
+        reward = self.mean_reward(lesson_start)
         try:
             model = self.model(metadata)
         except Exception as error:  # whatever went wrong, the weights must still be saved
@@ -170,7 +180,6 @@ class Learner:
             "metadata": dict(metadata),
             "auto": self.choices,
         }
-        reward = fmean(self._rewards) if self._rewards else None
         arrays = self.trainer_state.saved()
         return BrainState(self.step, self.spec, arrays, values, model, reward, lesson_start)
 
@@ -181,6 +190,9 @@ class Learner:
     @property
     def _explores(self) -> bool:
         return self._exploration is not None and not self.done
+
+    def _labels(self, metadata: Mapping[str, str]) -> dict[str, str]:
+        return {**metadata, "behavior": self.behavior, "step": str(self.step)}
 
     def _compile(self) -> None:
         queued = not _COMPILING.acquire(blocking=False)

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainers.envs.base import Actions, Decisions
+from trainers.envs.scenes.canvas import AGENT, Canvas
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script, continuous_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
@@ -63,6 +64,15 @@ class Balance(Scene):
             np.vecdot(fall, self.velocity),
         )
         return [observed]
+
+    def draw(self) -> Array:
+        """Draw the platform from the front and from the side."""
+        canvas = Canvas(-8 - 2.5j, 8 + 2.5j)
+        for center, tilt, position in zip((-4, 4), self.tilt[0], self.position[0], strict=True):
+            along = np.exp(-1j * tilt)
+            canvas.line(center - HALF_WIDTH * along, center + HALF_WIDTH * along, width=0.3)
+            canvas.disc(center + (position + 0.65j) * along, 0.5, AGENT)
+        return canvas.pixels
 
     @staticmethod
     def script() -> Script:

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainers.envs.base import Actions, Decisions
+from trainers.envs.scenes.canvas import AGENT, GOAL, OTHER, SOLID, Canvas
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
@@ -66,6 +67,16 @@ class Dungeon(Scene):
         observed[..., 1] = self.dead.any(1, keepdims=True)
         observed[..., 2] = self.cell.argmin(1)[:, None] == np.arange(GROUP_SIZE)
         return [observed.reshape(-1, 3)]
+
+    def draw(self) -> Array:
+        """Draw the corridor, the living agents, and the dragon or else the open door."""
+        canvas, unlocked = Canvas(DRAGON - 1 - 1.5j, DOOR + 1 + 1.5j), self.dead[0].any()
+        canvas.line(DOOR - 1.2j, DOOR + 1.2j, width=0.8, color=GOAL if unlocked else SOLID)
+        if not unlocked:
+            canvas.disc(DRAGON, 0.8, OTHER)
+        for lane in np.flatnonzero(~self.dead[0]):
+            canvas.disc(self.cell[0, lane] + 0.8j * (lane - 1), 0.3, AGENT)
+        return canvas.pixels
 
     @staticmethod
     def script() -> Script:

@@ -10,6 +10,7 @@ from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.simulation import Simulation
 from trainers.settings.parameters import Sampler
+from trainers.specs import Array
 
 logger = logging.getLogger(__name__)
 
@@ -24,10 +25,8 @@ class SceneEnvironment:
         self._known = scene.default_parameters
         self._unknown: set[str] = set()
         self._parameters = [Parameters(scene.default_parameters, random) for random in randoms]
-        self._simulations = [
-            Simulation(scene(agents or scene.default_agents, random), parameters)
-            for random, parameters in zip(randoms, self._parameters, strict=True)
-        ]
+        self._scenes = [scene(agents or scene.default_agents, random) for random in randoms]
+        self._simulations = list(map(Simulation, self._scenes, self._parameters))
         self._ready: list[PlayerStep] | None = None  # None until the episodes begin
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
@@ -54,6 +53,10 @@ class SceneEnvironment:
         """Play one decision of one player."""
         if self._ready is not None:
             self._ready.append(PlayerStep(player, *self._simulations[player].step(actions)))
+
+    def render(self) -> Array | None:
+        """Draw the first player's first arena, unless an agent's camera shows it."""
+        return self._scenes[0].draw()
 
     def reset(self) -> None:
         """Begin every episode again at the next `poll`."""

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainers.envs.base import Actions, Decisions, Statistic
+from trainers.envs.scenes.canvas import AGENT, GOAL, Canvas
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
@@ -52,6 +53,15 @@ class Hallway(Scene):
         """Return the sign (left, right) if in sight, the share walked, and 1 at the junction."""
         sign, walked = self.sign * (self.cell == 0), self.cell / self.junction
         return [np.array([sign == LEFT, sign == RIGHT, walked, walked == 1], np.float32).T]
+
+    def draw(self) -> Array:
+        """Draw the corridor, with the sign at its start on the side to turn to."""
+        canvas, place = Canvas(-1 - 2j, 7 + 2j), 6 * self.cell[0] / self.junction[0]
+        canvas.line(-0.5, 6, width=1)
+        canvas.line(6 - 1.5j, 6 + 1.5j, width=1)
+        canvas.disc(1j if self.sign[0] == LEFT else -1j, 0.3, GOAL)
+        canvas.disc(place, 0.35, AGENT)
+        return canvas.pixels
 
     @staticmethod
     def script() -> Script:

@@ -6,6 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from trainers.envs.base import Actions, Decisions
+from trainers.envs.scenes import canvas as colors
+from trainers.envs.scenes.canvas import Canvas
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
@@ -58,6 +60,16 @@ class Maze(Scene):
     def observe(self, behavior: str) -> Sequence[Array]:
         """Return the agent's cell, one-hot."""
         return [np.eye(len(LEADS_TO), dtype=np.float32)[self.cell]]
+
+    def draw(self) -> Array:
+        """Draw the walls, the goal and the agent."""
+        canvas = Canvas(-0.5 + (0.5 - len(LAYOUT)) * 1j, len(LAYOUT[0]) - 0.5 + 0.5j)
+        for y, x in np.argwhere(np.array([*map(list, LAYOUT)]) == "#"):
+            canvas.line(x - 0.5 - y * 1j, x + 0.5 - y * 1j, width=1)
+        for cell, color in (GOAL, colors.GOAL), (self.cell[0], colors.AGENT):
+            y, x = list(_CELLS)[cell]
+            canvas.disc(x - y * 1j, 0.35, color)
+        return canvas.pixels
 
     @staticmethod
     def script() -> Script:

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainers.envs.base import Actions, Decisions
+from trainers.envs.scenes.canvas import AGENT, GOAL, OTHER, Canvas
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script, continuous_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
@@ -65,6 +66,15 @@ class Reacher(Scene):
         planar = [part.view(float) for part in (ends, points, self.links)]
         parts = [self.angles, *planar, self.turns, self.commands, np.abs(gaps)[..., None]]
         return [np.concatenate(parts, axis=2, dtype=np.float32).reshape(len(self.agents), -1)]
+
+    def draw(self) -> Array:
+        """Draw both arms and their targets."""
+        canvas = Canvas(-1.1 - 1.1j, 1.1 + 1.1j)
+        targets = self.centers[0] + self.spokes[0]
+        for links, target, color in zip(self.links[0], targets, (AGENT, OTHER), strict=True):
+            canvas.disc(target, 0.05, GOAL)
+            canvas.line(0, *links.cumsum() / JOINTS, width=0.03, color=color)
+        return canvas.pixels
 
     @staticmethod
     def script() -> Script:

@@ -55,6 +55,10 @@ class Scene(ABC):
     def observe(self, behavior: str) -> Sequence[Array]:
         """Read this behavior's sensors for every agent: per sensor, [N, *shape]."""
 
+    def draw(self) -> Array | None:
+        """Draw the first arena [H, W, 3], unless an agent's camera shows it."""
+        return None
+
     @staticmethod
     @abstractmethod
     def script() -> Script:

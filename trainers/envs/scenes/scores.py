@@ -12,7 +12,7 @@ from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scene import Script
 from trainers.errors import GameError
-from trainers.specs import BehaviorSpec
+from trainers.specs import ActionSpec, BehaviorSpec, BoolArray
 
 
 class Scores(NamedTuple):
@@ -42,18 +42,19 @@ def measure_scores(name: str, episodes: int = 1000, seed: int = 0) -> dict[str, 
 
 
 def random_script(behaviors: Mapping[str, BehaviorSpec], seed: int) -> Script:
-    """Make a policy that draws evenly from -1 to 1, and from each branch's allowed actions."""
+    """Make a policy that takes `random_actions`."""
     random = np.random.default_rng([seed, 1])  # not the stream of a scene with the same seed
 
-    def play(behavior: str, decisions: Decisions) -> Actions:
-        spec, count = behaviors[behavior].actions, len(decisions.ids)
-        noise = np.where(decisions.masks, random.random(decisions.masks.shape), -1)
-        branches = np.split(noise, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]
-        choices = np.array([branch.argmax(axis=1) for branch in branches], np.int32)
-        continuous = random.uniform(-1, 1, (count, spec.continuous)).astype(np.float32)
-        return Actions(continuous, choices.reshape(len(branches), count).T)
+    return lambda name, decisions: random_actions(behaviors[name].actions, decisions.masks, random)
 
-    return play
+
+def random_actions(spec: ActionSpec, masks: BoolArray, random: np.random.Generator) -> Actions:
+    """Draw evenly from -1 to 1, and from each branch's allowed actions."""
+    noise = np.where(masks, random.random(masks.shape), -1)
+    branches = np.split(noise, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]
+    choices = np.array([branch.argmax(axis=1) for branch in branches], np.int32)
+    continuous = random.uniform(-1, 1, (len(masks), spec.continuous)).astype(np.float32)
+    return Actions(continuous, choices.reshape(len(branches), len(masks)).T)
 
 
 def mean_rewards(

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainers.envs.base import Actions, Decisions
+from trainers.envs.scenes.canvas import AGENT, GOAL, OTHER, Canvas
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
@@ -76,6 +77,17 @@ class Tennis(Scene):
         observed[..., 4] = self.receiver[:, None] == ENDS
         observed[..., 5] = self.flight_left[:, None] / FLIGHT
         return [observed.reshape(-1, 6)]
+
+    def draw(self) -> Array:
+        """Draw the court from above."""
+        canvas, ends = Canvas(-2.3 - 1.4j, 2.3 + 1.4j), (-2, 2)
+        canvas.line(-1.4j, 1.4j, width=0.02)
+        for end, racket, color in zip(ends, self.rackets[0], (AGENT, OTHER), strict=True):
+            edges = racket - self.reach[0], racket + self.reach[0]
+            canvas.line(*(end + 1j * edge for edge in edges), width=0.1, color=color)
+        across = ends[self.receiver[0]] * (1 - 2 * self.flight_left[0] / FLIGHT)
+        canvas.disc(across + 1j * self.ball[0], 0.08, GOAL)
+        return canvas.pixels
 
     @staticmethod
     def script() -> Script:

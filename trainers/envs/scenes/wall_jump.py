@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainers.envs.base import Actions, Decisions, Statistic
+from trainers.envs.scenes.canvas import AGENT, OTHER, Canvas
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
@@ -102,6 +103,14 @@ class WallJump(Scene):
         if behavior == SMALL:
             return [body]
         return [body, (self.wind[:, None] / MAX_WIND).astype(np.float32)]
+
+    def draw(self) -> Array:
+        """Draw the track from the side."""
+        canvas = Canvas(-32 - 1j, 2 + 11j)
+        canvas.line(-32 - 0.5j, 2 - 0.5j, width=1)
+        canvas.line(1, 1 + 1j * self.wall[0], width=1, color=OTHER)
+        canvas.disc(-self.distance[0] + 1j * (self.height[0] + 0.5), 0.5, AGENT)
+        return canvas.pixels
 
     @staticmethod
     def script() -> Script:

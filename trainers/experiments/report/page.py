@@ -12,6 +12,7 @@ from trainers.experiments.report.comparison import (
     ENV_ARGS,
     SEED,
     SHORT_HASH,
+    Group,
     History,
     compare_runs,
     group_runs,
@@ -23,6 +24,7 @@ from trainers.experiments.report.section import BehaviorSection, GroupCurves
 from trainers.runs.console import wording
 from trainers.runs.console.stream import printable
 from trainers.runs.run import Run
+from trainers.runs.run_json import BehaviorRecord
 
 _COLORS = 8  # in `page.css`
 
@@ -63,9 +65,23 @@ def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
             name for name, own in runs.items() if len({x.seed for x in own.values()}) < len(own)
         ],
         problems=problems,
+        diagnoses=_diagnoses(groups),
         short_hash=SHORT_HASH,
     )
     return page, problems
+
+
+def _diagnoses(groups: Sequence[Group]) -> list[tuple[str, str, BehaviorRecord]]:
+    """List each run's behaviors that have a verdict or a finding, as of their latest launch."""
+    latest = {
+        (name, behavior): own
+        for group in groups
+        for name, run in group.runs.items()
+        for launch in run.record.launches
+        for behavior, own in launch.brains.items()
+        if own.verdict or own.findings
+    }
+    return [(*key, own) for key, own in latest.items()]
 
 
 def _numbered(row: Sequence[History]) -> list[History]:

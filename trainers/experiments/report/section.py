@@ -21,9 +21,16 @@ from trainers.experiments.report.estimates import (
 )
 from trainers.runs.console.wording import figure
 from trainers.runs.metrics import LessonRow
+from trainers.runs.summaries.tags import is_from_the_game
 
 _PLUS_MINUS = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
 _ELO = "Self-play/ELO"
+_DETAILS = {
+    "Evaluation/Mean Reward": "Evaluation score",
+    "Policy/Entropy": "Entropy",
+    "Environment/Episode Length": "Episode length",
+}
+_MAX_DETAILS = 24
 _SAME_LENGTH = 0.9  # runs count as equally long if the shortest has this share of the longest
 
 
@@ -110,9 +117,20 @@ class BehaviorSection:
             self._draw(Chart("Reward against steps", steps, y), by_step, attrgetter("step")),
             self._draw(Chart("Reward against wall time", time, y), by_time, attrgetter("seconds")),
         ]
-        if ratings := {each: _rating(each) for each in curves if _ELO in each.scalars}:
+        if ratings := {each: _scalar(each, _ELO) for each in curves if _ELO in each.scalars}:
             chart = Chart("ELO against steps", steps, reward_axis([*ratings.values()]))
             charts.append(self._draw(chart, ratings, attrgetter("step")))
+        return charts
+
+    def detail_charts(self) -> list[Chart]:
+        """Chart evaluation scores, entropy, episode length and the game's own statistics."""
+        tags = {tag for curve in self.curves for tag in curve.scalars}
+        shown = [tag for tag in _DETAILS if tag in tags] + sorted(filter(is_from_the_game, tags))
+        steps, charts = step_axis(max(curve.steps[-1] for curve in self.curves)), []
+        for tag in shown[:_MAX_DETAILS]:
+            lines = {each: _scalar(each, tag) for each in self.curves if tag in each.scalars}
+            chart = Chart(_DETAILS.get(tag, tag), steps, reward_axis([*lines.values()]))
+            charts.append(self._draw(chart, lines, attrgetter("step")))
         return charts
 
     def percentile_charts(self) -> list[Chart]:
@@ -159,6 +177,6 @@ class BehaviorSection:
         return chart
 
 
-def _rating(curve: Curve) -> Line:
-    steps, _, ratings = np.array(curve.scalars[_ELO]).T
-    return Line(steps, ratings)
+def _scalar(curve: Curve, tag: str) -> Line:
+    steps, _, values = np.array(curve.scalars[tag]).T
+    return Line(steps, values)

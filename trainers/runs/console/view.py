@@ -9,7 +9,16 @@ from typing import Self
 from rich.live import Live
 from rich.text import Text
 
-from trainers.events import BrainStarted, Event, Finished, LessonChanged, Played, Saved
+from trainers.events import (
+    BrainStarted,
+    Concluded,
+    Evaluated,
+    Event,
+    Finished,
+    LessonChanged,
+    Played,
+    Saved,
+)
 from trainers.runs.console import wording
 from trainers.runs.console.status import RunStatus
 from trainers.runs.console.stream import open_console, printable
@@ -50,6 +59,7 @@ class ConsoleView:
         self._hinted = self._ended = False
         self._models: dict[str, Path] = {}
         self._saved = False
+        self._verdicts: list[Concluded] = []
         self._announced: tuple[int, str] | None = None  # the latest lesson since an introduction
 
     def __enter__(self) -> Self:
@@ -69,6 +79,10 @@ class ConsoleView:
                 self._introduce(event)
             case LessonChanged():
                 self._announce(event)
+            case Evaluated():
+                self._print(printable(wording.evaluation_line(event)), prose=True)
+            case Concluded():
+                self._verdicts.append(event)
             case Saved():
                 self._saved = True
                 self._models |= event.models
@@ -155,6 +169,9 @@ class ConsoleView:
         if finished:
             word, color = ("Finished", "green") if finished.complete else ("Stopped", "yellow")
             self._print((f"{word}: ", f"bold {color}"), printable(finished.reason), prose=True)
+        for each in self._verdicts:
+            verdict = f"{printable(each.behavior)}: {each.verdict}. ", "bold"
+            self._print("  ", verdict, printable(each.explanation), prose=True)
         if self._settings.checkpoint_settings.inference:
             self._report_rewards()
         elif self._saved:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from rich.cells import cell_len
 
-from trainers.events import Gate
+from trainers.events import Evaluated, Gate
 from trainers.runs.console.status import BehaviorStatus, RunStatus
 from trainers.runs.console.stream import printable
 from trainers.settings.parameters import Constant, Gaussian, Sampler, Uniform
@@ -72,6 +72,14 @@ def gate_progress(gate: Gate) -> str:
     reading = "-" if gate.value is None else show(gate.value)
     measure = "" if gate.measure in ("reward", "progress") else f"{printable(gate.measure)} "
     return f"{measure}{reading} of {show(gate.threshold)}"
+
+
+def evaluation_line(event: Evaluated) -> str:
+    """Format the score of an evaluation during training."""
+    return (
+        f"{event.behavior} at step {event.step:,} scores {figure(event.mean)} in evaluation, "
+        f"over {episodes(event.episodes)}."
+    )
 
 
 def columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:

@@ -7,6 +7,7 @@ from typing import Self
 
 from trainers.events import (
     BrainStarted,
+    Evaluated,
     Event,
     Finished,
     Gate,
@@ -73,6 +74,9 @@ class Summaries:
                 for behavior, summaries in self._by_behavior.items():
                     if event.behavior in (behavior, EVERY_BEHAVIOR) and not summaries.closed:
                         summaries.write_lesson(event)
+            case Evaluated():
+                scores = {"Evaluation/Mean Reward": event.mean, "Evaluation/Std": event.std}
+                self._by_behavior[event.behavior].write_scalars(event.step, scores)
             case Saved():
                 for behavior, summaries in self._by_behavior.items():
                     summaries.step = max(summaries.step, event.steps.get(behavior, 0))

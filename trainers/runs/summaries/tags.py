@@ -3,6 +3,7 @@
 import functools
 import re
 
+_OUR_GROUPS = "Policy/", "Losses/", "Environment/Bad Values/"  # which plug-ins add to
 _SIGNAL = "(Extrinsic|Curiosity|Gail|Rnd)"
 _OURS = re.compile(
     "(Environment/((Group )?Cumulative Reward|Episode Length|Lesson Number/.*)"
@@ -14,7 +15,7 @@ _OURS = re.compile(
     "|Curiosity (Forward|Inverse)) Loss"
     "|Time/(Game|Acting|Learning|Saving|Steps Per Second)"
     "|Self-play/ELO|Hyperparameters|Actions/(Continuous|Branch) [0-9]+"
-    "|Ensemble/.*)(_hist)?"
+    "|Evaluation/(Mean Reward|Std)|Ensemble/.*)(_hist)?"
 )
 
 
@@ -22,3 +23,8 @@ _OURS = re.compile(
 def statistic_tag(name: str) -> str:
     """Return the tag of a game's statistic: its name, under `Game/` if the trainer uses that."""
     return f"Game/{name}" if _OURS.fullmatch(name) else name
+
+
+def is_from_the_game(tag: str) -> bool:
+    """Return whether a tag is that of a game's statistic, or of a callback's figure."""
+    return not _OURS.fullmatch(tag) and not tag.startswith(_OUR_GROUPS)

@@ -1,0 +1,85 @@
+"""Checking a game by playing it at random."""
+
+import contextlib
+import math
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from trainers.api.playing import INSPECTION_SECONDS
+from trainers.api.setup import closing_game, open_curriculum, open_game, seeded
+from trainers.diagnosis.checks import NOTE, Finding, check_sample
+from trainers.diagnosis.sample import PlaySample
+from trainers.envs.base import Environment, GameClosed
+from trainers.errors import GameError
+from trainers.rollout.collector import LocalCollector
+from trainers.rollout.model_files import brain_seeds
+from trainers.rollout.nan_guard import BadValuesError
+from trainers.rollout.random_policy import RandomPolicy
+from trainers.rollout.trajectory import TrajectorySpec
+from trainers.runs.stop import StopRequest
+from trainers.settings.auto import Circumstances
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.run import RunSettings
+from trainers.training.choices import with_choices
+
+if TYPE_CHECKING:
+    from mlagents_envs.base_env import BaseEnv
+
+SECONDS = 30.0
+PATIENCE = 200_000  # steps for a reward, an ending or a sensor's change to show
+HORIZON = 64
+
+
+def diagnose(
+    settings: RunSettings,
+    *,
+    seconds: float = SECONDS,
+    env: "Environment | BaseEnv | None" = None,
+    stop: StopRequest | None = None,
+) -> list[Finding]:
+    """Play the first lesson at random, and return what will stop each behavior from learning.
+
+    It ends once it has seen enough, or after `seconds`. A finding whose `check` is "note" is no
+    fault.
+    """
+    settings, stop = seeded(settings), stop or StopRequest()
+    curriculum = open_curriculum(settings, settings.checkpoint_settings.lesson)
+    samples: dict[str, PlaySample] = {}
+    chosen: dict[str, BehaviorSettings] = {}
+    deadline = all_seen_at = math.inf
+    with closing_game(env), open_game(settings, env, (), None) as game:
+        collector = LocalCollector(game)
+        collector.set_parameters(curriculum.parameters(), curriculum.stage)
+        with contextlib.suppress(GameClosed, BadValuesError):
+            while not stop.reason and (now := time.monotonic()) < deadline:
+                if now > all_seen_at and all(s.is_complete(PATIENCE) for s in samples.values()):
+                    break
+                collected = collector.collect()
+                for name, spec, agents, _, grouped in collected.new_behaviors:
+                    own = settings.for_behavior(name, samples)
+                    chosen[name], _choices = with_choices(own, Circumstances(spec, agents, grouped))
+                    samples[name] = PlaySample(spec)
+                    rng = np.random.default_rng(brain_seeds(settings, name))
+                    policy = RandomPolicy(spec.actions, rng)
+                    collector.add_behavior(name, spec, policy, TrajectorySpec(HORIZON))
+                    deadline = min(deadline, time.monotonic() + seconds)
+                    all_seen_at = time.monotonic() + INSPECTION_SECONDS
+                for trajectory in collected.trajectories:
+                    sample = samples[trajectory.origin.behavior.name]
+                    if not sample.is_complete(PATIENCE):
+                        sample.add(trajectory)
+    if not samples and not stop.reason:
+        raise GameError("The game showed no behavior, so there is nothing to check.")
+    findings = []
+    for name, sample in samples.items():
+        if sources := collector.bad_sources(name):
+            message = (
+                f"{collector.bad_entries[name]:,} steps held NaN or infinite values, in "
+                f"{' and '.join(sources)}. Training drops their trajectories. Look for a division "
+                "by zero, or for physics that has blown up."
+            )
+            findings.append(Finding("not-finite", name, message))
+        findings += check_sample(name, sample, chosen[name])
+    return sorted(findings, key=lambda finding: finding.check == NOTE)

@@ -1,0 +1,1 @@
+"""Finding out why a behavior will not learn. Nothing here needs TensorFlow."""

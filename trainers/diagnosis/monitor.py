@@ -1,0 +1,263 @@
+"""The checks that run during training, and each behavior's verdict at the end."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from trainers.diagnosis.checks import NOTE, check_sample
+from trainers.diagnosis.progress import RewardCurve, Trend
+from trainers.diagnosis.sample import PlaySample
+from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Gate, Played, Updated
+from trainers.rollout.trajectory import CollectResult
+from trainers.runs.console.wording import figure, gate_progress, lesson
+from trainers.runs.metrics import read_metrics
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.parameters import EVERY_BEHAVIOR
+from trainers.settings.run import RunSettings
+
+logger = logging.getLogger(__name__)
+
+SAMPLE_PATIENCE = 30_000  # steps for a reward, an ending or a sensor's change to show
+PATIENCE = 30_000, 500_000  # the bounds on a third of max_steps, for a curve or gate to move
+CHECK_GROWTH = 1.05  # of the step, between looks at the curve
+GATE_PROGRESS = 0.05  # the share of the way to a threshold that counts as getting closer
+ELO_GAIN = 10
+VANISHED_SHARE, VANISHED_NATS = 0.03, math.log(10)  # of branches' entropy; of a deviation
+# A trained policy's actions follow from the state, and its episodes are all alike.
+_NEED_RANDOM_PLAY = "ineffective-actions", "no-reward", "short-gamma", "endless-episodes"
+_SYMPTOMS = "no-better-than-random", "plateau", "collapse", "stalled-gate"
+_ADVICE = "Run brainyard doctor on the game, and see 'My agent does not learn' in the manual."
+
+
+class TrainingMonitor:
+    """Says each finding once. It is an observer, and a hook of the training loop."""
+
+    def __init__(self, settings: RunSettings, run: Path) -> None:
+        self._run, self._start = run, settings.checkpoint_settings
+        self._behaviors: dict[str, _BehaviorMonitor] = {}
+        self._gates: Callable[[], Sequence[Gate]] = tuple
+
+    def __call__(self, event: Event) -> None:
+        """Take in an event."""
+        match event:
+            case Played():
+                self._gates = event.gates
+                for monitor in self._behaviors.values():
+                    monitor.play(event)
+            case Updated() if "Policy/Entropy" in event.scalars:
+                self._behaviors[event.behavior].entropy(event.scalars["Policy/Entropy"])
+            case BrainStarted(settings=BehaviorSettings() as own):
+                taught = self._start.initialize_from or own.init_path or own.behavioral_cloning
+                monitor = _BehaviorMonitor(event, own, random_start=not taught)
+                self._behaviors[event.behavior] = monitor
+                if event.step:
+                    monitor.restore(self._run)
+
+    def after_step(self, collected: CollectResult) -> Iterator[Event]:
+        """Sample the new trajectories, and yield any new findings."""
+        for trajectory in collected.trajectories:
+            if sample := self._behaviors[trajectory.origin.behavior.name].sample:
+                sample.add(trajectory)
+        for monitor in self._behaviors.values():
+            yield from monitor.check(self._gates)
+
+    def before_end(self) -> Iterator[Event]:
+        """Yield each behavior's verdict."""
+        for monitor in self._behaviors.values():
+            yield from monitor.conclude(self._gates())
+
+
+class _BehaviorMonitor:
+    def __init__(self, event: BrainStarted, settings: BehaviorSettings, random_start: bool) -> None:
+        self.sample: PlaySample | None = PlaySample(event.spec)
+        self._behavior, self._settings, self._actions = event.behavior, settings, event.spec.actions
+        self._step = self._check_at = self._launch_step = event.step
+        self._patience = min(max(settings.max_steps // 3, PATIENCE[0]), PATIENCE[1])
+        self._start_episodes = 2 * event.agents
+        self._curve = RewardCurve(0, self._start_episodes)
+        self._random_start = random_start  # whether the curve began with random play
+        self._stage: int | None = None
+        self._untrained = random_start and not event.step
+        self._entropies: list[float] = []  # the first and the latest
+        self._ratings: list[tuple[int, float]] = []
+        self._closest: dict[str, tuple[int, float, int]] = {}  # a gate's lesson, reading and step
+        self._findings: list[str] = []
+
+    def restore(self, run: Path) -> None:
+        """Take up the curve of the earlier launches' last lesson."""
+        everyone = read_metrics(run)
+        changes = [row.seconds for each in everyone.values() for row in each.lessons]
+        self._random_start &= not changes
+        for row in own.rewards if (own := everyone.get(self._behavior)) else ():
+            if row.seconds <= max(changes, default=-1):
+                self._curve.first_step = row.step
+            elif row.step <= self._step:
+                self._curve.add(row.step, row.mean, row.episodes, row.std)
+
+    def play(self, event: Played) -> None:
+        """Follow the episodes' rewards, or in self-play the rating."""
+        self._step = event.steps.get(self._behavior, self._step)
+        if (rating := event.ratings.get(self._behavior)) is not None and (
+            not self._ratings or self._step >= self._check_at
+        ):
+            self._ratings.append((self._step, rating))
+        for episode in event.episodes:
+            if episode.behavior != self._behavior or self._step >= self._settings.max_steps:
+                continue
+            if self._stage is not None and episode.stage > self._stage:
+                self._curve = RewardCurve(self._step, self._start_episodes)
+                self._random_start = False
+            self._stage = max(episode.stage, self._stage or 0)
+            if episode.stage == self._stage:
+                self._curve.add(self._step, episode.reward + episode.group_reward)
+
+    def entropy(self, value: float) -> None:
+        """Note an update's entropy."""
+        self._entropies = [*self._entropies[:1], value]
+
+    def check(self, gates: Callable[[], Sequence[Gate]]) -> Iterator[Diagnosed]:
+        """Yield what is newly found. Most calls do nothing."""
+        if self._step < self._check_at:
+            return
+        self._check_at = max(self._step + 500, int(self._step * CHECK_GROWTH))
+        if self.sample and self.sample.is_complete(SAMPLE_PATIENCE):
+            yield from self._say(self._check_sample())
+        yield from self._say(self._check_gates(self._own(gates())))
+        if not self._settings.self_play and (trend := self._curve.trend()):
+            yield from self._say(self._check_curve(trend))
+
+    def conclude(self, gates: Sequence[Gate]) -> Iterator[Event]:
+        """Yield the verdict, after any finding that explains it."""
+        if self._step == self._launch_step:
+            return
+        own = self._own(gates)
+        state, figures = self._rating_verdict() if self._settings.self_play else self._verdict()
+        if state in ("not learning", "too early to tell") and self.sample:
+            yield from self._say(self._check_sample() if self.sample.covers_episodes else {})
+        causes = [name for name in self._findings if name not in _SYMPTOMS]
+        if causes and state == "too early to tell":
+            state = "not learning"
+        if state == "not learning":
+            figures += (
+                f" Likely cause: {', '.join(causes)} (see above)." if causes else f" {_ADVICE}"
+            )
+        for gate in own:
+            place = lesson(gate.lesson, gate.lesson_count)
+            figures += f" {gate.parameter} is in lesson {place} (gate: {gate_progress(gate)})."
+        yield Concluded(self._behavior, state, figures)
+
+    def _own(self, gates: Sequence[Gate]) -> list[Gate]:
+        """Select the gates that wait for this behavior."""
+        return [g for g in gates if g.measure and g.behavior in (self._behavior, EVERY_BEHAVIOR)]
+
+    def _say(self, findings: Mapping[str, str]) -> Iterator[Diagnosed]:
+        for check, message in findings.items():
+            if check not in self._findings:
+                self._findings.append(check)
+                logger.warning("%s [%s]: %s", self._behavior, check, message)
+                yield Diagnosed(self._behavior, self._step, check, message)
+
+    def _check_sample(self) -> dict[str, str]:
+        assert self.sample
+        sample, self.sample, found = self.sample, None, dict[str, str]()
+        for check, _, message in check_sample(self._behavior, sample, self._settings):
+            if check != NOTE and (self._untrained or check not in _NEED_RANDOM_PLAY):
+                found[check] = f"{found.get(check, '')} {message}".strip()
+        return found
+
+    def _check_gates(self, gates: Sequence[Gate]) -> dict[str, str]:
+        for gate in gates:
+            if gate.measure == "progress" or gate.threshold is None:
+                continue
+            value = gate.value if gate.episodes >= gate.episodes_needed else None
+            reading = -math.inf if value is None else value
+            furthest, best, since = self._closest.get(gate.parameter, (-1, reading, self._step))
+            closer = reading > (1 - GATE_PROGRESS) * best + GATE_PROGRESS * gate.threshold
+            if gate.lesson > furthest or (gate.lesson == furthest and closer):
+                self._closest[gate.parameter] = gate.lesson, reading, self._step
+            elif self._step - since >= self._patience:
+                best_episode = self._curve.best_episode
+                unreached = gate.measure == "reward" and -math.inf < best_episode < gate.threshold
+                return {
+                    "stalled-gate": f"{gate.parameter} has come no closer to leaving lesson "
+                    f"{lesson(furthest, gate.lesson_count)} in {self._step - since:,} steps "
+                    f"(gate: {gate_progress(gate)})."
+                    + (f" The best single episode earned {figure(best_episode)}." * unreached)
+                    + " Lower the threshold or min_lesson_length, or make the lesson easier."
+                }
+        return {}
+
+    def _check_curve(self, trend: Trend) -> dict[str, str]:
+        steps, now = self._step - self._curve.first_step, figure(trend.recent.mean)
+        if trend.collapsed:
+            return {
+                "collapse": f"{_fall(trend)} The best model is kept: use --checkpoint=best. To "
+                "train on, lower learning_rate or use hyperparameters: auto."
+            }
+        if trend.rising or steps < self._patience:
+            return {}
+        if self._random_start and not trend.improved:
+            found = {
+                "no-better-than-random": f"After {steps:,} steps the mean reward is {now}, and "
+                f"random play earned {figure(trend.start.mean)}. {_ADVICE}"
+            }
+            if self._entropy_vanished():
+                found["vanished-entropy"] = (
+                    "Entropy fell from {:.3g} to {:.3g} before anything was learned, so the agent "
+                    "has stopped exploring. Raise beta or init_entcoef, or lower learning_rate."
+                ).format(*self._entropies)
+            return found
+        stuck = trend.improved and not trend.near_best_episode
+        if stuck and steps >= 2 * self._patience and not trend.peak.exceeds(trend.before, z=2):
+            return {
+                "plateau": f"The mean reward has stayed near {now} for {steps // 2:,} steps, "
+                f"though an episode has earned {figure(trend.best_episode)}. If that was more "
+                "than luck, the agent may need more observations, memory or a curriculum."
+            }
+        return {}
+
+    def _entropy_vanished(self) -> bool:
+        if len(self._entropies) < 2:
+            return False
+        first, latest = self._entropies
+        if self._actions.continuous:
+            branches = sum(map(math.log, self._actions.branches))
+            return latest < first - branches - VANISHED_NATS
+        return latest < VANISHED_SHARE * sum(map(math.log, self._actions.branches))
+
+    def _verdict(self) -> tuple[str, str]:
+        if not (trend := self._curve.trend()):
+            if self._curve.first_step:
+                return "still improving", "It has only just reached its latest lesson."
+            return "too early to tell", "Too few episodes have ended."
+        start, now = figure(trend.start.mean), figure(trend.recent.mean)
+        if trend.collapsed:
+            return "collapsed", f"{_fall(trend)} Use --checkpoint=best."
+        if trend.rising:
+            return "still improving", f"The mean reward rose from {start} to {now}."
+        if trend.improved:
+            return "levelled off", f"The mean reward rose from {start} to {now}, and stays there."
+        if self._random_start:
+            return "not learning", f"The mean reward is {now}, and random play earned {start}."
+        if trend.start.exceeds(trend.recent):
+            return "not learning", f"The mean reward fell from {start} to {now}."
+        return "levelled off", f"The mean reward stays near {now}."
+
+    def _rating_verdict(self) -> tuple[str, str]:
+        if len(self._ratings) < 8:
+            return "too early to tell", "Too few matches have been played."
+        (first_step, start), (step, now) = self._ratings[0], self._ratings[-1]
+        earlier = next(elo for at, elo in self._ratings if at >= (first_step + 3 * step) / 4)
+        figures = f"Its ELO went from {start:.0f} to {now:.0f}."
+        if now - earlier > ELO_GAIN:
+            return "still improving", figures
+        learned = now - start > ELO_GAIN or not self._untrained
+        return "levelled off" if learned else "not learning", figures
+
+
+def _fall(trend: Trend) -> str:
+    return (
+        f"The mean reward fell from {figure(trend.peak.mean)} near step {trend.peak_step:,} "
+        f"to {figure(trend.recent.mean)}."
+    )

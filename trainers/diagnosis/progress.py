@@ -1,0 +1,117 @@
+"""Reading a learning curve: whether it rises, has levelled off, or has collapsed."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+MAX_ROWS = 512
+MIN_EPISODES = 20  # in the start of a curve
+PARTS = 8
+
+
+class Level(NamedTuple):
+    """The rewards of some episodes."""
+
+    episodes: float
+    mean: float
+    std: float
+
+    def exceeds(self, other: "Level", z: float = 3) -> bool:
+        """Return whether this mean is higher by `z` standard errors, and by enough to matter."""
+        error = math.sqrt(self.std**2 / self.episodes + other.std**2 / other.episodes)
+        least = max(0.05 * z * other.std, 1e-5 * abs(other.mean))
+        return self.mean - other.mean > max(z * error, least)
+
+
+class RewardCurve:
+    """One behavior's episode rewards in one lesson, in bounded memory.
+
+    Its start is the first `start_episodes`. The first episodes to end are the short ones, so
+    there should be a few for each agent.
+    """
+
+    def __init__(self, step: int, start_episodes: int) -> None:
+        self.first_step, self.best_episode = step, -math.inf
+        self._start_episodes = max(start_episodes, MIN_EPISODES)
+        self._start = np.zeros(3)
+        self._rows: list[list[float]] = []  # the last step, episodes, sum and sum of squares
+        self._row_size = 1
+
+    def add(self, step: int, mean: float, episodes: int = 1, std: float = 0) -> None:
+        """Count an episode's reward, or a summary of several."""
+        sums = episodes, episodes * mean, episodes * (mean**2 + std**2)
+        if self._start[0] < self._start_episodes:
+            self._start += sums
+        self.best_episode = max(self.best_episode, mean + std)
+        if self._rows and (last := self._rows[-1])[1] < self._row_size:
+            self._rows[-1] = [step, last[1] + sums[0], last[2] + sums[1], last[3] + sums[2]]
+            return
+        if len(self._rows) == MAX_ROWS:
+            pairs = np.reshape(self._rows, (-1, 2, 4))
+            self._rows = np.column_stack([pairs[:, 1, 0], pairs[..., 1:].sum(1)]).tolist()
+            self._row_size *= 2
+        self._rows.append([step, *sums])
+
+    def trend(self) -> "Trend | None":
+        """Summarize the curve, once it has enough episodes beyond its start."""
+        rows = np.reshape(self._rows, (-1, 4))
+        if rows[:, 1].sum() < 2 * self._start_episodes:
+            return None
+        # Agents often finish together, so parts hold equal numbers of rows, not of steps.
+        late = rows[rows[:, 0] > (self.first_step + rows[-1, 0]) / 2]
+        last_half = late if len(late) >= PARTS else rows[len(rows) // 2 :]
+        if len(last_half) < 2:
+            return None
+        parts = np.array_split(rows, min(PARTS, max(int(rows[:, 1].sum()) // 10, 2), len(rows)))
+        before, recent = (_level(each[:, 1:].sum(0)) for each in np.array_split(last_half, 2))
+        peak = max(parts, key=lambda part: part[:, 2].sum() / part[:, 1].sum())
+        return Trend(
+            _level(self._start),
+            before,
+            recent,
+            _level(peak[:, 1:].sum(0)),
+            int(peak[-1, 0]),
+            self.best_episode,
+        )
+
+
+class Trend(NamedTuple):
+    """A curve's start, the two halves of its second half, and its best part."""
+
+    start: Level
+    before: Level
+    recent: Level
+    peak: Level
+    peak_step: int
+    best_episode: float
+
+    @property
+    def improved(self) -> bool:
+        """Whether the curve has ended above its start."""
+        return self.recent.exceeds(self.start)
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether most of a clear gain has been lost."""
+        gain, loss = self.peak.mean - self.start.mean, self.peak.mean - self.recent.mean
+        clear = self.peak.exceeds(self.start, z=5) and self.peak.exceeds(self.recent, z=5)
+        return clear and loss > 2 / 3 * gain
+
+    @property
+    def rising(self) -> bool:
+        """Whether the curve is still going up, and has room to."""
+        gain = max(self.recent.mean - self.start.mean, 0)
+        gaps = self.recent.mean - self.before.mean, self.best_episode - self.recent.mean
+        return self.recent.exceeds(self.before, z=2) and min(gaps) > 0.02 * gain
+
+    @property
+    def near_best_episode(self) -> bool:
+        """Whether the usual episode has come most of the way to the best one."""
+        return self.recent.mean - self.start.mean > 0.7 * (self.best_episode - self.start.mean)
+
+
+def _level(sums: np.ndarray) -> Level:
+    episodes, total, squares = sums.tolist()
+    mean = total / episodes
+    return Level(episodes, mean, math.sqrt(max(squares / episodes - mean**2, 0)))

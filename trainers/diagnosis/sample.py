@@ -1,0 +1,100 @@
+"""What the checks need to know of a behavior's first trajectories."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from trainers.diagnosis.action_effect import Transitions, transitions
+from trainers.rollout.trajectory import Trajectory
+from trainers.specs import Array, BehaviorSpec
+
+ENOUGH_STEPS, ENOUGH_EPISODES = 5000, 20
+ENDLESS = 5000  # decisions: Unity's usual Max Step, at a Decision Period of 1
+
+
+class EpisodeRewards(NamedTuple):
+    """One whole episode."""
+
+    rewards: Array  # [T], own and group
+    terminal: bool
+
+
+@dataclass
+class _OpenEpisode:
+    first_state: Array | None = None
+    steps: int = 0
+    rewards: list[Array] = field(default_factory=list)
+
+
+class PlaySample:
+    """Each input's range, each episode's rewards, and the first steps in more detail."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self.spec = spec
+        self.steps = self.longest_episode = 0
+        self.episodes: list[EpisodeRewards] = []
+        self.lows = [np.full(sensor.shape, np.inf, np.float32) for sensor in spec.observations]
+        self.highs = [-low for low in self.lows]
+        self._open: dict[int, _OpenEpisode] = {}
+        self._transitions: list[Transitions] = []
+        self._reward_range, self._terminated = (np.inf, -np.inf), False
+
+    def add(self, trajectory: Trajectory) -> None:
+        """Take a trajectory into account."""
+        episode = self._open.setdefault(trajectory.origin.episode, _OpenEpisode())
+        if self.steps < ENOUGH_STEPS:
+            self._transitions.append(
+                transitions(trajectory, self.spec.actions, episode.first_state)
+            )
+            episode.first_state = self._transitions[-1].first_states[0]
+        for low, high, values in zip(self.lows, self.highs, trajectory.observations, strict=True):
+            np.minimum(low, values.min(0), out=low)
+            np.maximum(high, values.max(0), out=high)
+        rewards, (least, most) = trajectory.rewards + trajectory.group_rewards, self._reward_range
+        self._reward_range = rewards.min(initial=least), rewards.max(initial=most)
+        episode.rewards.append(rewards)
+        episode.steps += trajectory.steps
+        self.steps += trajectory.steps
+        self.longest_episode = max(self.longest_episode, episode.steps)
+        if trajectory.ending != "horizon":
+            del self._open[trajectory.origin.episode]
+            terminal = trajectory.ending == "terminal"
+            self.episodes.append(EpisodeRewards(np.concatenate(episode.rewards), terminal))
+            self._terminated |= terminal
+
+    @property
+    def rewards(self) -> Array:
+        """Every step's reward."""
+        unfinished = (piece for each in self._open.values() for piece in each.rewards)
+        return np.concatenate([*(each.rewards for each in self.episodes), *unfinished])
+
+    @property
+    def transitions(self) -> Transitions:
+        """The first steps."""
+        return Transitions(*map(np.concatenate, zip(*self._transitions, strict=True)))
+
+    @property
+    def has_signal(self) -> bool:
+        """Whether rewards differ, or a constant one can be cut short by a terminal state."""
+        least, most = self._reward_range
+        return bool(least < most or (most != 0 and self._terminated))
+
+    @property
+    def constant_sensors(self) -> list[int]:
+        """The sensors none of whose inputs has changed."""
+        ranges = enumerate(zip(self.lows, self.highs, strict=True))
+        return [index for index, (low, high) in ranges if low.size and np.array_equal(low, high)]
+
+    @property
+    def covers_episodes(self) -> bool:
+        """Whether the sample holds enough whole episodes, or one that seems endless."""
+        return len(self.episodes) >= ENOUGH_EPISODES or self.longest_episode > ENDLESS
+
+    def is_complete(self, patience: int) -> bool:
+        """Return whether to stop sampling. Anything not yet seen gets `patience` steps to show."""
+        if self.steps < ENOUGH_STEPS or not self.covers_episodes:
+            return False
+        return self.steps >= patience or bool(
+            self.episodes and self.has_signal and not self.constant_sensors
+        )

@@ -1,0 +1,172 @@
+"""Evaluation during training, on a second copy of the game and a thread of its own."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from trainers.envs.launch import is_adapter, open_environment
+from trainers.errors import BrainyardError, ModelError
+from trainers.evaluation.scoring import Score
+from trainers.evaluation.session import ScoringSession
+from trainers.events import Evaluated, Event
+from trainers.rollout.model_files import load_models
+from trainers.rollout.model_policy import ModelPolicy
+from trainers.rollout.trajectory import CollectResult
+from trainers.runs.stop import StopRequest
+from trainers.settings.parameters import Lesson, ParameterSettings
+from trainers.settings.run import EvaluationSettings, RunSettings
+from trainers.training.curriculum import Curriculum
+from trainers.training.keeper import Candidate, ModelKeeper
+
+if TYPE_CHECKING:
+    from trainers.training.learner import Learner
+
+logger = logging.getLogger(__name__)
+
+SEED_OFFSET = 1_000_003  # far from the seed of any training player
+CONFIRMING_EPISODES = 50  # at least
+
+
+class _Result(NamedTuple):
+    candidate: Candidate
+    score: Score
+    solved: bool
+
+
+class BackgroundEvaluation:
+    """A hook of the training loop that scores the acting policies at intervals.
+
+    Training never waits, except for the final models' score: an evaluation that falls due while
+    another is running starts when that has ended. If the second copy fails, training goes on
+    without it.
+    """
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        evaluation: EvaluationSettings,
+        learners: Mapping[str, "Learner"],
+        keeper: ModelKeeper,
+        log_dir: Path,
+        stop: StopRequest,
+    ) -> None:
+        self._settings, self._evaluation, self._log_dir = settings, evaluation, log_dir
+        self._learners, self._keeper, self._stop = learners, keeper, stop
+        self._seed = (settings.env_settings.seed + SEED_OFFSET) % 2**31
+        values = {
+            name: each.curriculum[-1].value
+            for name, each in settings.environment_parameters.items()
+        }
+        self._parameters = {
+            name: ParameterSettings(curriculum=(Lesson(name=name, value=value),))
+            for name, value in (values | evaluation.environment_parameters).items()
+        }
+        keeper.evaluation = {
+            name: each.curriculum[0].value.model_dump(mode="json", exclude={"seed"})
+            for name, each in self._parameters.items()
+        }
+        self._steps: dict[str, int] = {}  # of each behavior's latest evaluation
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="evaluation")
+        self._job: Future[list[_Result]] | None = None
+        self._closing, self._resources = StopRequest(), contextlib.ExitStack()
+        self._session: ScoringSession | None = None
+
+    @property
+    def active(self) -> bool:
+        """Whether scores are still to come."""
+        return not self._closing.reason
+
+    def after_step(self, collected: CollectResult) -> Iterator[Event]:
+        """Yield the scores that are ready, and start an evaluation if one is due."""
+        if self._job and self._job.done():
+            yield from self._report()
+        self._start(self._evaluation.interval)
+
+    def before_end(self) -> Iterator[Event]:
+        """Score the final models, unless the run was told to stop."""
+        yield from self._finish()
+        self._start(interval=1)
+        yield from self._finish()
+
+    def close(self) -> None:
+        """Abandon any evaluation, and close the second copy."""
+        self._closing.request("the run is over")
+        self._thread.submit(self._resources.close)
+        self._thread.shutdown()
+
+    def _start(self, interval: int) -> None:
+        due = [
+            name
+            for name, learner in self._learners.items()
+            if learner.step // interval > self._steps.setdefault(name, learner.step) // interval
+            and not learner.settings.self_play  # against itself, its reward says nothing
+        ]
+        if due and self.active and not self._job and not self._stop.reason:
+            candidates = {name: self._keeper.acting(name) for name in self._learners}
+            targets = {name: self._learners[name].settings.stop_reward for name in due}
+            self._steps |= {name: candidates[name].state.step for name in due}
+            self._job = self._thread.submit(self._evaluate, candidates, targets)
+
+    def _finish(self) -> Iterator[Event]:
+        while self._job and not self._stop.reason:
+            if wait([self._job], timeout=0.1).done:
+                yield from self._report()
+
+    def _report(self) -> Iterator[Event]:
+        job, self._job = self._job, None
+        try:
+            results = job.result() if job else []
+        except ModelError:
+            logger.info("An evaluation is skipped: its game has a behavior that training has not.")
+        except BrainyardError as error:
+            logger.warning("Evaluation has stopped, so training reward decides from now. %s", error)
+            self._keeper.evaluation = None
+            self._closing.request("it failed")
+            self._thread.submit(self._resources.close)
+        else:
+            for candidate, score, solved in results:
+                self._keeper.keep(candidate, score.mean)
+                step = candidate.state.step
+                yield Evaluated(candidate.behavior, step, *score[:3], solved)
+
+    def _evaluate(
+        self, candidates: Mapping[str, Candidate], targets: Mapping[str, float | None]
+    ) -> list[_Result]:
+        """Score the behaviors in `targets`. One that meets its target must do so again."""
+        session = self._session = self._session or self._open()
+        models = load_models(self._settings, {}) | {
+            name: ModelPolicy(Path(name), deterministic=True, content=each.export())
+            for name, each in candidates.items()
+        }
+
+        def meeting_target(scores: Mapping[str, Score]) -> list[str]:
+            return [
+                n for n in scores if (goal := targets[n]) is not None and scores[n].mean >= goal
+            ]
+
+        scores = session.score(models, targets, self._evaluation.episodes)
+        if solved := meeting_target(scores):
+            fresh = session.score(
+                models, solved, max(self._evaluation.episodes, CONFIRMING_EPISODES)
+            )
+            scores, solved = scores | fresh, meeting_target(fresh)
+        return [
+            _Result(candidates[name], score, name in solved)
+            for name, score in scores.items()
+            if score.episodes
+        ]
+
+    def _open(self) -> ScoringSession:
+        env = self._settings.env_settings
+        copies = env.num_envs if is_adapter(env.env_path) else 1  # an adapter's are its agents
+        game = open_environment(
+            self._settings.changed("env_settings", num_envs=copies, seed=self._seed),
+            log_dir=self._log_dir,
+            first_player=env.num_envs * max(env.workers, 1),
+        )
+        self._resources.callback(game.close)
+        curriculum = Curriculum(self._parameters, self._seed)
+        return ScoringSession(game, curriculum, env.timeout_wait, self._closing)
