@@ -2,6 +2,7 @@
 
   learning        Reward after 150,000 steps on public tasks, with one setting for all
   scenes          Steps to each built-in scene's good score, with auto and with its tuned config
+  curricula       Steps to the full height of wall-jump, with ranges, with lessons and with neither
   time-to-reward  Wall time to the best reward that mlagents-learn reaches in five minutes
   speed           Decisions a second, start-up and memory against mlagents-learn, with equal configs
   scores          Each scene's score with its shipped config, in training and as an exported model

@@ -1,10 +1,10 @@
 """Count the steps until each built-in scene reaches its good score, with auto and when tuned.
 
 Auto is told only of a scene's memory, self-play, POCA and curriculum, and gets twice the steps of
-the tuned config in benchmarks/configs. A run ends once every behavior's last 100 training episodes
-(or one for each agent, if that is more) have averaged the good score in the last lesson. In
-self-play, the exported model must earn that score against the scene's script. Steps are all the
-decisions made in the game, by every behavior and team.
+the tuned config in benchmarks/configs; sac-auto is the same with SAC. A run ends once every
+behavior's last 100 training episodes (or one for each agent, if that is more) have averaged the
+good score in the last lesson. In self-play, the exported model must earn that score against the
+scene's script. Steps are all the decisions made in the game, by every behavior and team.
 """
 
 import argparse

@@ -12,7 +12,7 @@ from trainers.runs.checkpoints import SavedBehavior, StoredCheckpoint
 from trainers.runs.state import Checkpoint, Json
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
-LADDER_SIZE = 16  # models of each behavior
+LADDER_SIZE = 24  # models of each behavior
 
 
 def behaviors_in(stored: Sequence[StoredCheckpoint]) -> list[str]:

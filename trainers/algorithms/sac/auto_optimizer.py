@@ -33,7 +33,6 @@ WEIGHT_DECAY = 0.01
 # Factors on ML-Agents' target entropies, which are low for exploring.
 CONTINUOUS_TARGET, BRANCH_TARGET = 0.5, 1.5
 HYBRID_BRANCH_WEIGHT = 0.02  # beside the continuous loss, which is in scaled returns, not nats
-COEFFICIENT_RATE = 1.0  # as a multiple of the learning rate
 TAGS = "Losses/Policy Loss", "Losses/Q1 Loss", "Losses/Q2 Loss", "Policy/Entropy"
 
 
@@ -100,7 +99,7 @@ class AutoSACOptimizer:
 
     def _minimize(self, stack: NStepMinibatch, count: Tensor, steering: Steering) -> LoopResult:
         variables, rate = self._critics | self._actor, steering.learning_rate
-        rates = [rate] * (len(variables) - 1) + [rate * COEFFICIENT_RATE * steering.tunes_entropy]
+        rates = [rate] * (len(variables) - 1) + [rate * steering.tunes_entropy]
 
         def step(minibatch: NStepMinibatch) -> StepResult:
             result = self._differentiate(minibatch, steering)
