@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+
+from tests.support.events import episode, gate, played, started, updated
+from trainers.diagnosis.monitor import TrainingMonitor
+from trainers.diagnosis.progress import MAX_ROWS, RewardCurve
+from trainers.events import Concluded, Played
+from trainers.rollout.trajectory import CollectResult
+from trainers.runs.metrics import MetricsWriter, RewardsRow
+from trainers.settings.run import RunSettings
+
+STEPS = 120_000
+
+
+def watch(folder, reward, *, noise=1.0, seed=0, first=0, gates=None, entropy=None, rating=None):
+    """Follow a run whose figures are functions of its progress. Return its checks and verdict."""
+    monitor, rng, events = TrainingMonitor(RunSettings(), folder), np.random.default_rng(seed), []
+    monitor(started(step=first, max_steps=STEPS + 1, self_play={} if rating else None))
+    for step in range(first + 100, STEPS + 1, 100):
+        done = step / STEPS
+        event = played(
+            step, [reward(done) + noise * rng.normal()], gates=gates(done) if gates else ()
+        )
+        monitor(Played(**vars(event) | {"ratings": {"Ball": rating(done)}}) if rating else event)
+        if entropy and step % 10_000 == 100:
+            monitor(updated(step, {"Policy/Entropy": entropy(done)}))
+        events += monitor.after_step(CollectResult())
+    *findings, verdict = [*events, *monitor.before_end()]
+    assert isinstance(verdict, Concluded)
+    return {each.check: each.message for each in findings}, verdict
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("curve", "checks", "verdict"),
+    [
+        (lambda done: 10 * done, [], "still improving"),
+        (lambda done: min(100 * done, 30), [], "levelled off"),
+        (lambda done: 3, ["no-better-than-random"], "not learning"),
+        (lambda done: min(100 * done, 30) if done < 0.6 else 2, ["collapse"], "collapsed"),
+        (lambda done: min(100 * done, 30) - 20 * (0.5 < done < 0.53), [], "levelled off"),
+    ],
+    ids=["rising", "solved", "flat", "collapsing", "dipping"],
+)
+def test_a_curve_gets_its_findings_once_and_its_verdict(tmp_path, curve, checks, verdict, seed):
+    found, concluded = watch(tmp_path, curve, seed=seed)
+    assert (list(found), concluded.verdict) == (checks, verdict)
+
+
+def test_a_plateau_is_a_level_well_short_of_the_best_episodes(tmp_path):
+    def guessing(done):
+        return min(10 * done, 1) * (round(done * 1200) % 2)
+
+    found, concluded = watch(tmp_path, guessing, noise=0)
+    assert "stayed near 0.500" in found["plateau"]
+    assert concluded.verdict == "levelled off"
+
+
+def test_entropy_is_blamed_only_if_it_vanished_and_nothing_was_learned(tmp_path):
+    def vanishing(done):
+        return 2.5 - 30 * min(done, 0.2)
+
+    found, concluded = watch(tmp_path, lambda _: 3, entropy=vanishing)
+    assert "from 2.48 to -3.5" in found["vanished-entropy"]
+    assert "Likely cause: vanished-entropy" in concluded.explanation
+    assert "vanished-entropy" not in watch(tmp_path, lambda _: 3, entropy=lambda _: 2.5)[0]
+    assert watch(tmp_path, lambda done: 10 * done, entropy=vanishing)[0] == {}
+
+
+def test_a_gate_that_comes_no_closer_is_named_with_the_best_episode(tmp_path):
+    def solved(done):
+        return min(300 * done, 30)
+
+    def gates(done):
+        return [gate(value=solved(done), threshold=100)]
+
+    found, concluded = watch(tmp_path, solved, noise=0, gates=gates)
+    assert "height has come no closer to leaving lesson 2/4" in found["stalled-gate"]
+    assert "best single episode earned 30.00" in found["stalled-gate"]
+    assert "height is in lesson 2/4 (gate: 30.00 of 100.0)" in concluded.explanation
+    assert not watch(tmp_path, solved, gates=lambda done: [gate(value=done, threshold=1.1)])[0]
+
+
+def test_a_harder_lesson_is_no_collapse(tmp_path):
+    monitor, events = TrainingMonitor(RunSettings(), tmp_path), []
+    monitor(started(max_steps=STEPS))
+    for step in range(100, STEPS, 100):
+        stage = int(step > STEPS / 2)
+        monitor(played(step, [episode(1 if stage else min(step / 1000, 30), stage=stage)]))
+        events += monitor.after_step(CollectResult())
+    assert events == []
+
+
+@pytest.mark.parametrize(
+    ("rating", "verdict"),
+    [
+        (lambda done: 1200 + 300 * done, "still improving"),
+        (lambda done: 1200 + min(900 * done, 300), "levelled off"),
+        (lambda done: 1200, "not learning"),
+    ],
+)
+def test_self_play_is_judged_by_its_rating(tmp_path, rating, verdict):
+    found, concluded = watch(tmp_path, lambda _: 0, rating=rating)
+    assert (found, concluded.verdict) == ({}, verdict)
+
+
+def test_a_resume_remembers_that_the_task_was_learned(tmp_path):
+    metrics = MetricsWriter(tmp_path)
+    for step in range(2000, 40_001, 2000):
+        figures = {"episodes": 20, "mean": min(step / 1000, 30), "std": 1, "percentiles": {}}
+        metrics.write(RewardsRow(behavior="Ball", step=step, seconds=step, **figures))
+    found, concluded = watch(tmp_path, lambda _: 30, noise=0, first=40_000)
+    assert found == {}
+    assert "rose from 2.000 to 30.00" in concluded.explanation
+
+
+def test_a_long_curve_stays_small_and_keeps_its_figures():
+    curve = RewardCurve(0, 20)
+    for step in range(1, 20 * MAX_ROWS + 1):
+        curve.add(step, float(step > 20))
+    assert len(curve._rows) <= MAX_ROWS
+    trend = curve.trend()
+    assert (trend.start.mean, trend.recent.mean, trend.recent.std) == (0, 1, 0)
