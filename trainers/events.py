@@ -131,7 +131,7 @@ class Concluded:
     """How a behavior's learning stands at the end of a run."""
 
     behavior: str
-    # "still improving", "levelled off", "not learning", "collapsed" or "too early to tell"
+    # "still improving", "levelled off", "not learning", "collapsed" or "cannot tell"
     verdict: str
     explanation: str
 

@@ -9,6 +9,7 @@ from trainers import api
 from trainers.api import doctor
 from trainers.cli.main import main
 from trainers.envs.scenes.catalog import SCENES
+from trainers.errors import GameError
 from trainers.settings.overrides import section
 from trainers.settings.run import RunSettings
 
@@ -120,3 +121,9 @@ def test_the_command_needs_no_tensorflow():
         "main(['doctor', 'balance', '--seconds=0.1']); sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_too_little_play_is_an_error_and_no_clean_bill():
+    settings = RunSettings(env_settings={"env_path": "gym:Walk-v0"})
+    with pytest.raises(GameError, match="the checks need 1,000"):
+        api.diagnose(settings, seconds=0)

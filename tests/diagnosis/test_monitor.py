@@ -4,7 +4,7 @@ import pytest
 from tests.support.events import episode, gate, played, started, updated
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.diagnosis.progress import MAX_ROWS, RewardCurve
-from trainers.events import Concluded, Played
+from trainers.events import Concluded, LessonChanged, Played
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.metrics import MetricsWriter, RewardsRow
 from trainers.settings.run import RunSettings
@@ -52,7 +52,8 @@ def test_a_plateau_is_a_level_well_short_of_the_best_episodes(tmp_path):
         return min(10 * done, 1) * (round(done * 1200) % 2)
 
     found, concluded = watch(tmp_path, guessing, noise=0)
-    assert "stayed near 0.500" in found["plateau"]
+    level = float(found["plateau"].split("stayed near ")[1].split()[0])
+    assert level == pytest.approx(0.5, abs=0.005)  # an odd number of episodes is off by a half
     assert concluded.verdict == "levelled off"
 
 
@@ -121,3 +122,41 @@ def test_a_long_curve_stays_small_and_keeps_its_figures():
     assert len(curve._rows) <= MAX_ROWS
     trend = curve.trend()
     assert (trend.start.mean, trend.recent.mean, trend.recent.std) == (0, 1, 0)
+
+
+def test_a_window_that_is_filling_is_no_stalled_gate_unless_it_hardly_fills(tmp_path):
+    def filling(needed):
+        def gates(done):
+            return [gate(episodes=int(170 * done), episodes_needed=needed)]
+
+        return watch(tmp_path, lambda done: 10 * done, gates=gates)[0]
+
+    assert (list(filling(200)), list(filling(100_000))) == ([], ["stalled-gate"])
+
+
+def follow(folder, steps, reward, *, stage=lambda step: 0, moves=(), **settings):
+    monitor, events = TrainingMonitor(RunSettings(), folder), []
+    monitor(started(max_steps=STEPS, **settings))
+    for step in range(100, steps, 100):
+        monitor(played(step, [episode(reward(step), stage=stage(step))]))
+        events += monitor.after_step(CollectResult())
+    for lesson in moves:
+        monitor(LessonChanged("height", lesson, "Ball", ""))
+    [verdict] = [*events, *monitor.before_end()]
+    return verdict.verdict
+
+
+def test_a_flat_curve_says_nothing_in_a_short_run_or_without_the_games_rewards(tmp_path):
+    assert follow(tmp_path, 5000, lambda _: 0) == "cannot tell"
+    signals = {"extrinsic": None, "curiosity": {}}
+    assert follow(tmp_path, STEPS, lambda _: 0, reward_signals=signals) == "cannot tell"
+
+
+def test_lessons_that_pass_with_time_or_step_back_are_no_progress(tmp_path):
+    def chance(step):
+        return step // 100 % 2
+
+    assert follow(tmp_path, STEPS, chance, stage=lambda step: step // 20_000) == "not learning"
+    for moves, verdict in ((1, 2), "still improving"), ((1, 2, 1), "levelled off"):
+        late = follow(tmp_path, 30_000, float, stage=lambda step: step // 29_500, moves=moves)
+        assert late == verdict

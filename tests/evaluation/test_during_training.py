@@ -23,6 +23,7 @@ from trainers.evaluation.session import ScoringSession
 from trainers.evaluation.video import VideoRecorder
 from trainers.events import Concluded, Evaluated
 from trainers.runs.metrics import read_metrics
+from trainers.training.curriculum import Curriculum
 
 
 def train(folder, *words, env=None):
@@ -58,6 +59,33 @@ def test_a_confirmed_evaluation_stops_the_run_and_is_its_best_model(solved):
     assert best.values["score"] == max(each.mean for each in solved.scores)
     curve = read_metrics(solved.run.path)["Balance"].scalars["Evaluation/Mean Reward"]
     assert [(p.step, p.value) for p in curve] == [(each.step, each.mean) for each in solved.scores]
+
+
+def test_a_run_started_from_the_best_model_has_that_models_policy(solved, tmp_path):
+    best = solved.run.models("best")["Balance"]
+    assert solved.run.best_models().brains["Balance"].step < solved.run.brains["Balance"].step
+    words = "behaviors.*.max_steps=1", "behaviors.*.hyperparameters={auto: true, learning_rate: 0}"
+    words += (f"behaviors.*.init_path={best.as_posix()}",)
+    started = train(tmp_path, "env_settings.env_path=balance", *words).run
+    inputs = [np.full((1, 8), 0.1, np.float32)], np.ones((1, 0), bool), np.zeros((1, 0), np.float32)
+    ours, theirs, last = (
+        api.load_policy(path, deterministic=True).decide(*inputs).actions.continuous
+        for path in (started.models()["Balance"], best, solved.run.models()["Balance"])
+    )
+    assert np.abs(ours - theirs).max() < np.abs(ours - last).max() / 3
+
+
+def test_a_behavior_that_never_appears_is_not_awaited_for_ever(solved):
+    models = {"Balance": api.load_policy(solved.run.models()["Balance"])}
+    game = SceneEnvironment("balance", 0)
+    session = ScoringSession(game, Curriculum({}, 0), 0.05, api.StopRequest())
+    assert session.score(models, ["Absent"], 5) == {}
+
+
+def test_the_final_model_is_scored_after_a_time_limit(tmp_path):
+    words = "checkpoint_settings.max_seconds=0.2", "evaluation={episodes: 2}"
+    trained = train(tmp_path, "env_settings.env_path=balance", *words)
+    assert [each.step for each in trained.scores] == [trained.run.brains["Balance"].step]
 
 
 def test_the_report_shows_the_verdict_and_the_other_figures(solved, tmp_path):

@@ -1,20 +1,26 @@
 import contextlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from tests.support.events import episode
 from tests.support.saved_runs import brain_at, launch, model_at, settings_for, started, train
 from trainers import api
 from trainers.evaluation.levels import spread_evenly
+from trainers.rollout.trajectory import CollectResult
 from trainers.runs.retention import LADDER_SIZE
 from trainers.runs.state import Checkpoint
 from trainers.settings.parameters import ParameterRange
 from trainers.training.curriculum import Curriculum
+from trainers.training.keeper import ModelKeeper
 
 
 def model(step, reward, *, evaluation=None, score=None, lesson=0):
     values = {"evaluation": evaluation, "score": score}
-    lessons = Curriculum({"wall": ParameterRange(easy=1, hard=5, target=0)}, 0, lesson).state()
+    lessons = Curriculum(
+        {"wall": ParameterRange(easy=1, hard=5, target=0, behavior="Other")}, 0, lesson
+    ).state()
     return Checkpoint(
         {"Walker": replace(brain_at(step, reward), arrays={}, values=values)}, lessons
     )
@@ -86,3 +92,22 @@ def test_evaluation_decides_while_it_is_on_and_its_parameters_are_the_same(tmp_p
 )
 def test_levels_are_distinct_and_as_even_as_the_models_allow(skills, count, picked):
     assert spread_evenly(skills, count) == picked
+
+
+@pytest.mark.parametrize(("agents", "kept"), [(8, 1), (128, 0)])
+def test_the_episodes_that_end_first_among_many_agents_score_no_model(agents, kept):
+    snapshot, written = SimpleNamespace(version=0), []
+    learner = SimpleNamespace(
+        behavior="Walker",
+        step=100,
+        trainer_state=SimpleNamespace(acting=SimpleNamespace(snapshot=snapshot)),
+        acting_state=lambda _: (brain_at(100, None), bytes),
+        mean_reward=lambda _: 1.0,
+    )
+    folder = SimpleNamespace(keep_model=written.append)
+    keeper = ModelKeeper({"Walker": learner}, Curriculum({}, 0), folder, dict)
+    keeper(replace(started(), agents=agents))
+    for snapshot.version in 0, 1:
+        wins = dict.fromkeys(range(20), episode(1, "Walker"))
+        keeper.after_step(CollectResult(finished=wins))
+    assert len(written) == kept

@@ -25,7 +25,7 @@ class Walk(gymnasium.Env):
         self.__dict__.update(locals())
         sensors = {"body": spaces.Box(-np.inf, np.inf, (3,)), "rays": spaces.Box(0, 1, (2,))}
         if camera:
-            sensors["camera"] = spaces.Box(0, 255, (8, 8, 3), np.uint8)
+            sensors["camera"] = spaces.Box(0, 255, (20, 20, 3), np.uint8)
         self.observation_space = spaces.Dict(sensors)
         self.action_space = spaces.Box(-1, 1, (1,))
 
@@ -48,8 +48,8 @@ class Walk(gymnasium.Env):
         noise = np.nan if self.np_random.random() < self.nan_share else self.np_random.normal()
         place = np.float32([self.place, noise, 1]) * np.float32(self.scale)
         rays = np.float32([0, 1] if self.frozen else [self.place > 0, self.place < 0])
-        pixels = np.zeros((8, 8, 3), np.uint8)
-        pixels[4, int(4 + 3.9 * self.place)] = 255 * (self.camera == "lit")
+        pixels = np.zeros((20, 20, 3), np.uint8)
+        pixels[10, int(10 + 9.9 * self.place)] = 255 * (self.camera == "lit")
         return {"body": place, "rays": rays} | ({"camera": pixels} if self.camera else {})
 
 

@@ -106,3 +106,22 @@ def test_a_range_or_threshold_that_cannot_work_is_refused(tmp_path, entry, words
     (path := tmp_path / "config.yaml").write_text(f"environment_parameters:\n  wall: {entry}")
     with pytest.raises(SettingsError, match=words):
         api.load_settings(path)
+
+
+@pytest.mark.parametrize(("own", "group", "moves"), [(0.3, 0, False), (0, 1, True)])
+def test_a_range_follows_the_mean_of_all_behaviors_with_group_rewards(own, group, moves):
+    curriculum = Curriculum({"wall": WALL.model_copy(update={"behavior": "*"})}, seed=0)
+    ended = [Episode(name, (0, 0), own, group, 5, 0) for name in "AB"]
+    assert bool(curriculum.observe(ended * 10, [], {})) == moves
+
+
+def test_a_resume_with_a_longer_range_keeps_the_value_reached():
+    longer = Curriculum({"wall": WALL.model_copy(update={"hard": 21})}, seed=0)
+    longer.restore(Curriculum({"wall": WALL}, seed=0, lesson=20).state())
+    assert longer.parameters()["wall"].value == pytest.approx(5)
+
+
+def test_a_behavior_that_no_gate_names_starts_afresh_with_every_lesson():
+    curriculum = Curriculum({"wall": WALL}, seed=0)
+    play(curriculum, 10, lambda _: 1)
+    assert curriculum.lesson_start("B") == curriculum.lesson_start("A") == 1

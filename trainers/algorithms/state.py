@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -32,6 +32,22 @@ PRIMING_STEPS = 256
 WITH_CLONING = "trainers.algorithms.imitation.cloning:WithCloning"
 
 
+class Published(NamedTuple):
+    """A policy for acting, and the trainer's arrays from which it was taken."""
+
+    snapshot: Snapshot
+    arrays: dict[str, Array]
+
+    @property
+    def policy_arrays(self) -> dict[str, Array]:
+        """The arrays from which another run can take up this policy."""
+        return {
+            name: array
+            for name, array in self.arrays.items()
+            if name in self.snapshot.arrays or name.startswith("normalizer/")
+        }
+
+
 class TrainerState:
     """Takes trajectories, has a trainer learn from each full buffer, and publishes snapshots.
 
@@ -46,9 +62,19 @@ class TrainerState:
         self._length = self.network.settings.sequence_length
         self._trajectories: list[Trajectory] = []
         self._buffered_steps = self._failures = 0
-        self._held: tuple[Snapshot, int] | None = None  # with the update interval
-        self.snapshot = Snapshot(-1, convert_policy(self.network), {})
+        self._held: tuple[Published, int] | None = None  # with the update interval
+        self._latest = Published(Snapshot(-1, convert_policy(self.network), {}), {})
         self._publish(self._current_arrays())
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The latest policy."""
+        return self._latest.snapshot
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The latest arrays of the network and the trainer's parts."""
+        return self._latest.arrays
 
     def load(self, arrays: Mapping[str, Array]) -> None:
         """Replace these of `arrays`, such as all from a checkpoint, or only the network's.
@@ -88,9 +114,9 @@ class TrainerState:
         return self._buffered_steps >= max(interval, 1)
 
     @property
-    def acting_snapshot(self) -> Snapshot:
-        """The snapshot that the game is to play with."""
-        return self._held[0] if self._held else self.snapshot
+    def acting(self) -> Published:
+        """The policy that the game is to play with."""
+        return self._held[0] if self._held else self._latest
 
     @property
     def is_empty(self) -> bool:
@@ -103,7 +129,7 @@ class TrainerState:
         With `fixed_lag`, the update affects play only from the next call, however soon it ends.
         """
         self._prime()
-        self._held = (self.snapshot, self.trainer.update_interval) if fixed_lag else None
+        self._held = (self._latest, self.trainer.update_interval) if fixed_lag else None
         taken, self._trajectories, self._buffered_steps = self._trajectories, [], 0
         return taken
 
@@ -158,11 +184,11 @@ class TrainerState:
         return {name: array for part in self._parts for name, array in part.state_dict().items()}
 
     def _publish(self, arrays: dict[str, Array]) -> None:
-        self.arrays = arrays
         self._needs_priming = self.network.normalizer.is_blank
         variables = self.network.policy_variables
         policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
-        self.snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
+        snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
+        self._latest = Published(snapshot, arrays)
 
 
 class _PluginTrainer:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainers.api.playing import INSPECTION_SECONDS
 from trainers.api.setup import closing_game, open_curriculum, open_game, seeded
-from trainers.diagnosis.checks import NOTE, Finding, check_sample
+from trainers.diagnosis.checks import MIN_STEPS, NOTE, Finding, check_sample
 from trainers.diagnosis.sample import PlaySample
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError
@@ -72,6 +72,12 @@ def diagnose(
                         sample.add(trajectory)
     if not samples and not stop.reason:
         raise GameError("The game showed no behavior, so there is nothing to check.")
+    most = max((sample.steps for sample in samples.values()), default=0)
+    if most < MIN_STEPS and not stop.reason and not any(collector.bad_entries.values()):
+        raise GameError(
+            f"The game played {most:,} steps, and the checks need {MIN_STEPS:,}. "
+            "Let it play for longer (--seconds), or with more agents."
+        )
     findings = []
     for name, sample in samples.items():
         if sources := collector.bad_sources(name):

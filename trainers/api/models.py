@@ -80,11 +80,14 @@ def export_levels(
     """
     _check_package(package)
     stored = run.kept_models()
+    settings = settings or run.settings
     kept = {name: _distinct(stored, name) for name in behaviors_in(stored)}
+    if settings.env_settings.env_path is None:
+        logger.info("With no build to play, the models' scores from training are used.")
+        kept = {name: [each for each in own if each[1].has_reward] for name, own in kept.items()}
     for name, own in kept.items():
         if not 1 <= levels <= len(own):
             raise ModelError(f"Cannot make {levels} levels from the {len(own)} models of {name!r}.")
-    settings = settings or run.settings
     sections = {name: settings.behaviors.get(name, settings.default_settings) for name in kept}
     rated = {name: bool(section and section.self_play) for name, section in sections.items()}
     if settings.env_settings.env_path is None:

@@ -89,14 +89,18 @@ def train(
 
         keeper = ModelKeeper(factory.learners, curriculum, folder, record.model_metadata)
         monitor, evaluation = TrainingMonitor(settings, folder.path), None
+        early_stop = EarlyStop(settings, stop, lambda: bool(evaluation and evaluation.active))
+
+        def hurried() -> bool:
+            return bool(stop.reason) and not early_stop.ran_out
+
         if settings.evaluation and _can_open_second_copy(settings, env, side_channels):
             evaluation = BackgroundEvaluation(
-                settings, settings.evaluation, factory.learners, keeper, folder.log_dir, stop
+                settings, settings.evaluation, factory.learners, keeper, folder.log_dir, hurried
             )
             stack.callback(evaluation.close)
         hooks: list[Hook] = [keeper, evaluation, monitor] if evaluation else [keeper, monitor]
-        early_stop = EarlyStop(settings, stop, lambda: bool(evaluation and evaluation.active))
-        observers: list[Observer] = [record, summaries, early_stop, monitor]
+        observers: list[Observer] = [record, summaries, early_stop, keeper, monitor]
         control = Control(stop, summaries)
         emit = broadcast(observers, callbacks, control)
         summaries.on_summary = broadcast([], callbacks, control)

@@ -4,16 +4,26 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from trainers.diagnosis.checks import NOTE, check_sample
 from trainers.diagnosis.progress import RewardCurve, Trend
 from trainers.diagnosis.sample import PlaySample
-from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Gate, Played, Updated
+from trainers.events import (
+    BrainStarted,
+    Concluded,
+    Diagnosed,
+    Event,
+    Gate,
+    LessonChanged,
+    Played,
+    Updated,
+)
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.console.wording import figure, gate_progress, lesson
 from trainers.runs.metrics import read_metrics
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.parameters import EVERY_BEHAVIOR
+from trainers.settings.parameters import EVERY_BEHAVIOR, TOTAL_REWARD
 from trainers.settings.run import RunSettings
 
 logger = logging.getLogger(__name__)
@@ -45,6 +55,9 @@ class TrainingMonitor:
                 self._gates = event.gates
                 for monitor in self._behaviors.values():
                     monitor.play(event)
+            case LessonChanged():
+                for monitor in self._behaviors.values():
+                    monitor.change_lesson(event)
             case Updated() if "Policy/Entropy" in event.scalars:
                 self._behaviors[event.behavior].entropy(event.scalars["Policy/Entropy"])
             case BrainStarted(settings=BehaviorSettings() as own):
@@ -68,20 +81,30 @@ class TrainingMonitor:
             yield from monitor.conclude(self._gates())
 
 
+class _Approach(NamedTuple):
+    """How close a gate has come to opening."""
+
+    phase: tuple[int, bool]  # its lesson, and whether its window is full
+    reading: float  # its measure, or the episodes in a window that is still filling
+    step: int
+
+
 class _BehaviorMonitor:
     def __init__(self, event: BrainStarted, settings: BehaviorSettings, random_start: bool) -> None:
         self.sample: PlaySample | None = PlaySample(event.spec)
         self._behavior, self._settings, self._actions = event.behavior, settings, event.spec.actions
         self._step = self._check_at = self._launch_step = event.step
         self._patience = min(max(settings.max_steps // 3, PATIENCE[0]), PATIENCE[1])
-        self._start_episodes = 2 * event.agents
+        self._start_episodes, self._seeks_reward = 2 * event.agents, "extrinsic" in settings.signals
         self._curve = RewardCurve(0, self._start_episodes)
         self._random_start = random_start  # whether the curve began with random play
         self._stage: int | None = None
         self._untrained = random_start and not event.step
         self._entropies: list[float] = []  # the first and the latest
         self._ratings: list[tuple[int, float]] = []
-        self._closest: dict[str, tuple[int, float, int]] = {}  # a gate's lesson, reading and step
+        self._closest: dict[str, _Approach] = {}  # by parameter
+        self._furthest: dict[str, int] = {}  # each parameter's lesson
+        self._stepped_back, self._has_learned = False, not self._untrained
         self._findings: list[str] = []
 
     def restore(self, run: Path) -> None:
@@ -106,11 +129,19 @@ class _BehaviorMonitor:
             if episode.behavior != self._behavior or self._step >= self._settings.max_steps:
                 continue
             if self._stage is not None and episode.stage > self._stage:
+                self._has_learned |= not (trend := self._curve.trend()) or trend.improved
                 self._curve = RewardCurve(self._step, self._start_episodes)
                 self._random_start = False
             self._stage = max(episode.stage, self._stage or 0)
             if episode.stage == self._stage:
                 self._curve.add(self._step, episode.reward + episode.group_reward)
+
+    def change_lesson(self, event: LessonChanged) -> None:
+        """Note which way this behavior's curriculum has moved."""
+        if event.behavior in (self._behavior, EVERY_BEHAVIOR):
+            self._stepped_back = event.lesson < self._furthest.get(event.parameter, 0)
+            if not self._stepped_back:
+                self._furthest[event.parameter] = event.lesson
 
     def entropy(self, value: float) -> None:
         """Note an update's entropy."""
@@ -124,7 +155,7 @@ class _BehaviorMonitor:
         if self.sample and self.sample.is_complete(SAMPLE_PATIENCE):
             yield from self._say(self._check_sample())
         yield from self._say(self._check_gates(self._own(gates())))
-        if not self._settings.self_play and (trend := self._curve.trend()):
+        if self._seeks_reward and not self._settings.self_play and (trend := self._curve.trend()):
             yield from self._say(self._check_curve(trend))
 
     def conclude(self, gates: Sequence[Gate]) -> Iterator[Event]:
@@ -133,10 +164,14 @@ class _BehaviorMonitor:
             return
         own = self._own(gates)
         state, figures = self._rating_verdict() if self._settings.self_play else self._verdict()
-        if state in ("not learning", "too early to tell") and self.sample:
+        if state == "not learning" and not self._seeks_reward:
+            state, figures = "cannot tell", "It does not learn from the game's rewards."
+        elif state == "not learning" and self._step < self._patience:
+            state, figures = "cannot tell", f"After only {self._step:,} steps: {figures}"
+        if state in ("not learning", "cannot tell") and self.sample:
             yield from self._say(self._check_sample() if self.sample.covers_episodes else {})
         causes = [name for name in self._findings if name not in _SYMPTOMS]
-        if causes and state == "too early to tell":
+        if causes and state == "cannot tell":
             state = "not learning"
         if state == "not learning":
             figures += (
@@ -170,19 +205,22 @@ class _BehaviorMonitor:
         for gate in gates:
             if gate.measure == "progress" or gate.threshold is None:
                 continue
-            value = gate.value if gate.episodes >= gate.episodes_needed else None
-            reading = -math.inf if value is None else value
-            furthest, best, since = self._closest.get(gate.parameter, (-1, reading, self._step))
-            closer = reading > (1 - GATE_PROGRESS) * best + GATE_PROGRESS * gate.threshold
-            if gate.lesson > furthest or (gate.lesson == furthest and closer):
-                self._closest[gate.parameter] = gate.lesson, reading, self._step
-            elif self._step - since >= self._patience:
+            full = gate.value is not None and gate.episodes >= gate.episodes_needed
+            goal = gate.threshold if full else gate.episodes_needed
+            reading = gate.value if full and gate.value is not None else gate.episodes
+            now = _Approach((gate.lesson, full), reading, self._step)
+            best = self._closest.setdefault(gate.parameter, now)
+            closer = reading > (1 - GATE_PROGRESS) * best.reading + GATE_PROGRESS * goal
+            if now.phase > best.phase or (now.phase == best.phase and closer):
+                self._closest[gate.parameter] = now
+            elif self._step - best.step >= self._patience:
                 best_episode = self._curve.best_episode
-                unreached = gate.measure == "reward" and -math.inf < best_episode < gate.threshold
+                of_reward = gate.measure in ("reward", TOTAL_REWARD)
+                unreached = of_reward and -math.inf < best_episode < gate.threshold
                 return {
                     "stalled-gate": f"{gate.parameter} has come no closer to leaving lesson "
-                    f"{lesson(furthest, gate.lesson_count)} in {self._step - since:,} steps "
-                    f"(gate: {gate_progress(gate)})."
+                    f"{lesson(best.phase[0], gate.lesson_count)} in {self._step - best.step:,} "
+                    f"steps (gate: {gate_progress(gate)})."
                     + (f" The best single episode earned {figure(best_episode)}." * unreached)
                     + " Lower the threshold or min_lesson_length, or make the lesson easier."
                 }
@@ -209,7 +247,7 @@ class _BehaviorMonitor:
                 ).format(*self._entropies)
             return found
         stuck = trend.improved and not trend.near_best_episode
-        if stuck and steps >= 2 * self._patience and not trend.peak.exceeds(trend.before, z=2):
+        if stuck and steps >= 2 * self._patience and trend.flat:
             return {
                 "plateau": f"The mean reward has stayed near {now} for {steps // 2:,} steps, "
                 f"though an episode has earned {figure(trend.best_episode)}. If that was more "
@@ -228,9 +266,11 @@ class _BehaviorMonitor:
 
     def _verdict(self) -> tuple[str, str]:
         if not (trend := self._curve.trend()):
-            if self._curve.first_step:
+            if self._stepped_back:
+                return "levelled off", "It has stepped back from a harder lesson."
+            if self._furthest and self._has_learned:
                 return "still improving", "It has only just reached its latest lesson."
-            return "too early to tell", "Too few episodes have ended."
+            return "cannot tell", "Too few episodes have ended."
         start, now = figure(trend.start.mean), figure(trend.recent.mean)
         if trend.collapsed:
             return "collapsed", f"{_fall(trend)} Use --checkpoint=best."
@@ -242,11 +282,13 @@ class _BehaviorMonitor:
             return "not learning", f"The mean reward is {now}, and random play earned {start}."
         if trend.start.exceeds(trend.recent):
             return "not learning", f"The mean reward fell from {start} to {now}."
+        if not (self._has_learned or trend.near_best_episode):
+            return "not learning", f"The mean reward is {now}, and has not risen in any lesson."
         return "levelled off", f"The mean reward stays near {now}."
 
     def _rating_verdict(self) -> tuple[str, str]:
         if len(self._ratings) < 8:
-            return "too early to tell", "Too few matches have been played."
+            return "cannot tell", "Too few matches have been played."
         (first_step, start), (step, now) = self._ratings[0], self._ratings[-1]
         earlier = next(elo for at, elo in self._ratings if at >= (first_step + 3 * step) / 4)
         figures = f"Its ELO went from {start:.0f} to {now:.0f}."

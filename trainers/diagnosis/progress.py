@@ -65,13 +65,16 @@ class RewardCurve:
             return None
         parts = np.array_split(rows, min(PARTS, max(int(rows[:, 1].sum()) // 10, 2), len(rows)))
         before, recent = (_level(each[:, 1:].sum(0)) for each in np.array_split(last_half, 2))
-        peak = max(parts, key=lambda part: part[:, 2].sum() / part[:, 1].sum())
+        levels = [_level(part[:, 1:].sum(0)) for part in parts]
+        means = [level.mean for level in levels]
+        peak = int(np.argmax(means))
         return Trend(
             _level(self._start),
             before,
             recent,
-            _level(peak[:, 1:].sum(0)),
-            int(peak[-1, 0]),
+            levels[peak],
+            int(parts[peak][-1, 0]),
+            max(means[: 3 * len(means) // 4]),
             self.best_episode,
         )
 
@@ -84,6 +87,7 @@ class Trend(NamedTuple):
     recent: Level
     peak: Level
     peak_step: int
+    early_peak: float  # the best mean before the last quarter
     best_episode: float
 
     @property
@@ -100,10 +104,16 @@ class Trend(NamedTuple):
 
     @property
     def rising(self) -> bool:
-        """Whether the curve is still going up, and has room to."""
-        gain = max(self.recent.mean - self.start.mean, 0)
-        gaps = self.recent.mean - self.before.mean, self.best_episode - self.recent.mean
+        """Whether the curve is still going up, has room to, and is not just back from a dip."""
+        now = self.recent.mean
+        gain = max(now - self.start.mean, 0)
+        gaps = now - self.before.mean, self.best_episode - now, abs(now - self.early_peak)
         return self.recent.exceeds(self.before, z=2) and min(gaps) > 0.02 * gain
+
+    @property
+    def flat(self) -> bool:
+        """Whether the whole second half is as high as the best part."""
+        return not any(self.peak.exceeds(each, z=2) for each in (self.before, self.recent))
 
     @property
     def near_best_episode(self) -> bool:

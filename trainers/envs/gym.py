@@ -47,7 +47,8 @@ class GymEnvironment(LockstepEnvironment):
         if self._copies[0].render_mode != "rgb_array":
             return None
         with self._running():
-            return np.asarray(self._copies[0].render())
+            picture = self._copies[0].render()
+        return None if picture is None else np.atleast_3d(np.asarray(picture))[..., :3]
 
     def _restart(self) -> PlayerStep:
         observations, masks = self._begin_episodes(range(len(self._ids)))

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -51,10 +51,10 @@ class BackgroundEvaluation:
         learners: Mapping[str, "Learner"],
         keeper: ModelKeeper,
         log_dir: Path,
-        stop: StopRequest,
+        hurried: Callable[[], bool],
     ) -> None:
         self._settings, self._evaluation, self._log_dir = settings, evaluation, log_dir
-        self._learners, self._keeper, self._stop = learners, keeper, stop
+        self._learners, self._keeper, self._hurried = learners, keeper, hurried
         self._seed = (settings.env_settings.seed + SEED_OFFSET) % 2**31
         values = {
             name: each.curriculum[-1].value
@@ -69,6 +69,7 @@ class BackgroundEvaluation:
             for name, each in self._parameters.items()
         }
         self._steps: dict[str, int] = {}  # of each behavior's latest evaluation
+        self._versions: dict[str, int] = {}  # of the snapshots that they scored
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="evaluation")
         self._job: Future[list[_Result]] | None = None
         self._closing, self._resources = StopRequest(), contextlib.ExitStack()
@@ -83,12 +84,12 @@ class BackgroundEvaluation:
         """Yield the scores that are ready, and start an evaluation if one is due."""
         if self._job and self._job.done():
             yield from self._report()
-        self._start(self._evaluation.interval)
+        self._start([name for name in self._learners if self._past_interval(name)])
 
     def before_end(self) -> Iterator[Event]:
-        """Score the final models, unless the run was told to stop."""
+        """Score the final models, unless the run is in a hurry to end."""
         yield from self._finish()
-        self._start(interval=1)
+        self._start([n for n in self._learners if self._version(n) != self._versions.get(n)])
         yield from self._finish()
 
     def close(self) -> None:
@@ -97,21 +98,26 @@ class BackgroundEvaluation:
         self._thread.submit(self._resources.close)
         self._thread.shutdown()
 
-    def _start(self, interval: int) -> None:
-        due = [
-            name
-            for name, learner in self._learners.items()
-            if learner.step // interval > self._steps.setdefault(name, learner.step) // interval
-            and not learner.settings.self_play  # against itself, its reward says nothing
-        ]
-        if due and self.active and not self._job and not self._stop.reason:
+    def _past_interval(self, behavior: str) -> bool:
+        learner, interval = self._learners[behavior], self._evaluation.interval
+        if behavior not in self._steps and learner.settings.self_play:
+            logger.warning("%r is not evaluated: in self-play, its ELO decides.", behavior)
+        return learner.step // interval > self._steps.setdefault(behavior, learner.step) // interval
+
+    def _version(self, behavior: str) -> int:
+        return self._learners[behavior].trainer_state.acting.snapshot.version
+
+    def _start(self, behaviors: list[str]) -> None:
+        due = [name for name in behaviors if not self._learners[name].settings.self_play]
+        if due and self.active and not self._job and not self._hurried():
             candidates = {name: self._keeper.acting(name) for name in self._learners}
             targets = {name: self._learners[name].settings.stop_reward for name in due}
             self._steps |= {name: candidates[name].state.step for name in due}
+            self._versions |= {name: self._version(name) for name in due}
             self._job = self._thread.submit(self._evaluate, candidates, targets)
 
     def _finish(self) -> Iterator[Event]:
-        while self._job and not self._stop.reason:
+        while self._job and not self._hurried():
             if wait([self._job], timeout=0.1).done:
                 yield from self._report()
 

@@ -54,6 +54,8 @@ def score_behaviors(
     for collected in steps:
         beginning = {key.behavior for key in collected.begun}
         seen |= beginning
+        if seen:
+            active_at = min(active_at, time.monotonic())
         for behavior in beginning & samplers.keys():
             keys = [key for key in collected.begun if key.behavior == behavior]
             samplers[behavior].add_sources([key.agent for key in keys])

@@ -78,6 +78,7 @@ class EarlyStop:
     ) -> None:
         self._limit = settings.checkpoint_settings.max_seconds
         self._request, self._clock = request, clock
+        self.ran_out = False  # whether it stopped the run with no confirmed evaluation
         self._deadline = math.inf
         self._criteria: list[_StopCriteria] = []
         self._enabled, self._evaluating = False, evaluating
@@ -92,7 +93,7 @@ class EarlyStop:
             case Played():
                 self._steps = event.steps
                 if self._clock() >= self._deadline:
-                    self._request.request(f"the time limit of {self._limit:g} seconds has passed")
+                    self._stop(f"the time limit of {self._limit:g} seconds has passed")
                 if self._enabled and (event.episodes or self._lessons is None):
                     self._update(event)
                     self._stop_if_done()
@@ -137,4 +138,9 @@ class EarlyStop:
             if (step := self._steps.get(each.behavior, 0)) < each.settings.max_steps
         ]
         if reasons and all(reasons):
-            self._request.request("; ".join(map(str, reasons)))
+            self._stop("; ".join(map(str, reasons)))
+
+    def _stop(self, reason: str) -> None:
+        if not self._request.reason:
+            self.ran_out = len(self._solved) < len(self._criteria)
+            self._request.request(reason)

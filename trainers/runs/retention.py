@@ -83,11 +83,10 @@ def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[Store
     candidates = with_model(stored, behavior)
     if not candidates:
         return []
-    parameters = {
-        name: parameter["lessons"]
-        for name, parameter in stored[0].manifest.curriculum.get("parameters", {}).items()
-        if not {behavior, EVERY_BEHAVIOR}.isdisjoint(parameter.get("behaviors", ()))
-    }
+    saved_parameters = stored[0].manifest.curriculum.get("parameters", {})
+    gated = {name: each for name, each in saved_parameters.items() if each.get("behaviors")}
+    own = [name for name in gated if {behavior, EVERY_BEHAVIOR} & {*gated[name]["behaviors"]}]
+    parameters = {name: gated[name]["lessons"] for name in own or gated}
     states = [each.manifest.brains[behavior] for each in candidates]
     rated_now = _rating(states[0]) is not None
     evaluation = next((s.values["evaluation"] for s in states if "evaluation" in s.values), None)

@@ -85,7 +85,7 @@ class Run:
         return self._best(self._stored(which))
 
     def best_models(self) -> Checkpoint:
-        """Read each behavior's best model. One from between checkpoints comes with no arrays."""
+        """Read each behavior's best model. One from the ladder has only its policy's arrays."""
         return self._best(self.kept_models())
 
     def kept_models(self) -> list[StoredCheckpoint]:

@@ -14,6 +14,7 @@ from pydantic import (
 from trainers.settings.base import OURS, Float32, Int32, Section, Text
 
 RANGE_STEPS = 20
+TOTAL_REWARD = "total reward"  # a statistic of every episode: its own and its group's reward
 EVERY_BEHAVIOR = "*"
 """Stands for all behaviors together, where a gate or an override names one."""
 
@@ -142,6 +143,8 @@ class CompletionCriteria(Section):
 def _read_sampler(value: object, info: ValidationInfo) -> Sampler:
     if isinstance(value, Sampler):
         return value
+    if value is None:
+        raise ValueError("should be a number or a sampler")
     if isinstance(value, dict):
         return WrittenSampler.model_validate(value, context=info.context).sampler_parameters
     return Constant.model_validate({"value": value})
@@ -184,7 +187,7 @@ class ParameterRange(Section):
 
     easy: Float32
     hard: Float32
-    target: float  # the mean episode reward, or the mean of `statistic`
+    target: float  # for the mean of `statistic`, or else of the episodes' rewards
     behavior: Text = EVERY_BEHAVIOR
     statistic: Text | None = None
     min_lesson_length: Annotated[Int32, Field(ge=10)] = 40
@@ -194,8 +197,8 @@ class ParameterRange(Section):
         """The range as evenly spaced lessons."""
         gate = CompletionCriteria(
             behavior=self.behavior,
-            measure="statistic" if self.statistic else "reward",
-            statistic=self.statistic,
+            measure="statistic",
+            statistic=self.statistic or TOTAL_REWARD,
             threshold=self.target,
             min_lesson_length=self.min_lesson_length,
             signal_smoothing=False,

@@ -1,6 +1,6 @@
 """Curriculum learning: each environment parameter's lesson, from the episodes' results.
 
-A gate is a lesson's `completion_criteria`. Its rewards leave out group rewards.
+A gate is a lesson's `completion_criteria`. Its `reward` leaves out group rewards.
 """
 
 import itertools
@@ -19,6 +19,7 @@ from trainers.runs.confidence import lower_bound
 from trainers.runs.state import Json
 from trainers.settings.parameters import (
     EVERY_BEHAVIOR,
+    TOTAL_REWARD,
     CompletionCriteria,
     Constant,
     Lesson,
@@ -105,15 +106,16 @@ class Curriculum:
         self._lessons = _seeded(parameters, seed)
         self._groups = _group_by_gates(parameters, lesson or 0)
         self._gates = [gate for group in self._groups for gate in group.gates]
+        self._gated = {gate.behavior for gate in self._gates}
         self._windows: dict[str, _Window] = {}
         self._starts: dict[str, int] = {}
         self._levels: dict[str, Mapping[str, float]] = {"progress": {}, "elo": {}}
         self._episodes_to_warning = WARN_AFTER_EPISODES
         self._seen_behaviors = {EVERY_BEHAVIOR}
-        self._seen_statistics: set[str] = set()
+        self._seen_statistics = {TOTAL_REWARD}
         self._unrated = {gate.behavior for gate in self._gates if gate.measure == "elo"}
         self._refresh_movable()
-        for behavior in sorted({gate.behavior for gate in self._gates} - {EVERY_BEHAVIOR}):
+        for behavior in sorted(self._gated - {EVERY_BEHAVIOR}):
             self._window(behavior)
         last = max((len(group.gates) for group in self._groups), default=0)
         if lesson is not None and lesson > last:
@@ -132,7 +134,12 @@ class Curriculum:
         }
 
     def lesson_start(self, behavior: str) -> int:
-        """Return the stage at which this behavior's current lesson began."""
+        """Return the stage at which this behavior's current lesson began.
+
+        If no gate names the behavior, any lesson may have changed its task.
+        """
+        if behavior not in self._gated:
+            return max(self._starts.values(), default=0)
         return max(self._starts.get(behavior, 0), self._starts.get(EVERY_BEHAVIOR, 0))
 
     def observe(
@@ -281,7 +288,10 @@ class Curriculum:
                 window = self._window(episode.behavior)
                 window.rewards.append(float(episode.reward))
                 window.episodes += 1
-                updated.update([(episode.behavior, None), (EVERY_BEHAVIOR, None)])
+                if (totals := window.statistics.get(TOTAL_REWARD)) is not None:
+                    totals.append(float(episode.reward + episode.group_reward))
+                behaviors = episode.behavior, EVERY_BEHAVIOR
+                updated.update(itertools.product(behaviors, (None, TOTAL_REWARD)))
         # A statistic names no episode, but most are reported as one ends.
         for name, value, _ in statistics:
             for behavior in self._windows.keys() - stale:
@@ -312,7 +322,7 @@ class Curriculum:
             return
         named = {gate.statistic for gate in self._gates if gate.statistic}
         for kind, unseen in (
-            ("behavior", {gate.behavior for gate in self._gates} - self._seen_behaviors),
+            ("behavior", self._gated - self._seen_behaviors),
             ("statistic", named - self._seen_statistics),
         ):
             for name in sorted(unseen):
@@ -393,7 +403,7 @@ class Curriculum:
         limit = gate.threshold if gate.step_back_threshold is None else gate.step_back_threshold
         if mean >= limit:
             return None
-        pooled = [terms * value for values in windows for value in values]
+        pooled = [value for values in windows for value in values]
         if group.is_range and not has_collapsed(pooled, limit, self._windows_played(gate)):
             return None
         group.stride = 1
@@ -405,7 +415,7 @@ class Curriculum:
         if gate.reads_a_level:
             return f"{_label(gate)} of {who}"
         size = sum(len(window.values(gate)) for window in self._windows_of(gate))
-        unit = "episode" if gate.measure == "reward" else "value"
+        unit = "episode" if gate.statistic in (None, TOTAL_REWARD) else "value"
         return f"mean {_label(gate)} of {who} over {size} {unit}{'s' * (size != 1)}"
 
     def _begin_lesson(self, behavior: str) -> None:
@@ -422,12 +432,18 @@ class Curriculum:
                 group.reading = None
 
     def _find_lesson(self, group: _ParameterGroup, state: Json) -> None:
-        """Go to the saved lesson: by its name if that is unique, or else by its number."""
+        """Go to the saved lesson: by its name if that is unique, or else by its number.
+
+        A range goes to the value nearest to the saved one, as its ends may have been edited.
+        """
         found = []
         for name in state["lessons"].keys() & group.parameters:
             names = [lesson.name for lesson in self._lessons[name]]
-            saved = state["parameters"][name]["name"]
-            if names.count(saved) == 1:
+            saved, value = (state["parameters"][name][key] for key in ("name", "value"))
+            if group.is_range and (was := value.get("value")) is not None:
+                gaps = [abs(_lesson_value(lesson)["value"] - was) for lesson in self._lessons[name]]
+                found.append(gaps.index(min(gaps)))
+            elif names.count(saved) == 1:
                 found.append(names.index(saved))
             else:
                 found.append(min(state["lessons"][name], len(group.gates)))

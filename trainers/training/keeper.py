@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from trainers.events import Event
+from trainers.events import BrainStarted, Event
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.folder import RunFolder
 from trainers.runs.state import BrainState, Checkpoint, Json
@@ -24,7 +24,7 @@ class Candidate(NamedTuple):
     """A policy as it once was. Only one that is wanted is ever exported."""
 
     behavior: str
-    state: BrainState  # with no arrays, and no model yet
+    state: BrainState  # with only the policy's arrays, and no model yet
     curriculum: Json
     export: Callable[[], bytes]
 
@@ -32,8 +32,9 @@ class Candidate(NamedTuple):
 @dataclass
 class _Progress:
     version: int = -1
-    acting: tuple[int, Callable[[], bytes]] | None = None  # its step, and its export
+    acting: tuple[BrainState, Callable[[], bytes]] | None = None
     stage: int = 0
+    episodes: int = 0  # in this lesson and launch
     best: float = -math.inf
     unwritten: Candidate | None = None
     due_step: float = 0
@@ -41,7 +42,7 @@ class _Progress:
 
 
 class ModelKeeper:
-    """A hook of the training loop that adds models to the run's ladder."""
+    """An observer and a hook of the training loop, which adds models to the run's ladder."""
 
     def __init__(
         self,
@@ -55,6 +56,12 @@ class ModelKeeper:
         self._folder, self._metadata = folder, metadata
         self._progress: dict[str, _Progress] = {}
         self._ratings: Mapping[str, float] = {}
+        self._agents: dict[str, int] = {}
+
+    def __call__(self, event: Event) -> None:
+        """Note how many agents each behavior has."""
+        if isinstance(event, BrainStarted):
+            self._agents[event.behavior] = event.agents
 
     def after_step(self, collected: CollectResult) -> Iterator[Event]:
         """Credit each policy that has just been replaced with the latest episodes."""
@@ -63,10 +70,17 @@ class ModelKeeper:
             if name not in self._progress:
                 self._progress[name] = _Progress(written_at=time.monotonic())
             progress = self._progress[name]
-            if progress.version != (version := learner.trainer_state.acting_snapshot.version):
+            if progress.stage != (stage := self._curriculum.lesson_start(name)):
+                self._write(progress)
+                progress.stage, progress.episodes, progress.best = stage, 0, -math.inf
+            progress.episodes += sum(
+                each.behavior == name and each.stage >= stage
+                for each in collected.finished.values()
+            )
+            if progress.version != (version := learner.trainer_state.acting.snapshot.version):
                 self._consider(learner, progress)
                 progress.version = version
-                progress.acting = learner.step, learner.exporter(self._metadata())
+                progress.acting = learner.acting_state(self._metadata())
             if progress.unwritten and time.monotonic() - progress.written_at > BEST_SECONDS:
                 self._write(progress)
         return iter(())
@@ -80,7 +94,7 @@ class ModelKeeper:
     def acting(self, behavior: str) -> Candidate:
         """Return the policy that a behavior is playing with."""
         learner = self._learners[behavior]
-        return self._candidate(learner, learner.step, learner.exporter(self._metadata()))
+        return self._candidate(learner, *learner.acting_state(self._metadata()))
 
     def keep(self, candidate: Candidate, score: float | None = None) -> None:
         """Add a model to the ladder, with its evaluation score if it has one."""
@@ -93,10 +107,7 @@ class ModelKeeper:
         self._folder.keep_model(Checkpoint({candidate.behavior: state}, candidate.curriculum))
 
     def _consider(self, learner: "Learner", progress: _Progress) -> None:
-        if progress.stage != (stage := self._curriculum.lesson_start(learner.behavior)):
-            self._write(progress)
-            progress.stage, progress.best = stage, -math.inf
-        reward = learner.mean_reward(stage, MIN_EPISODES)
+        reward = self._reward(learner)
         if reward is None or progress.acting is None:
             return
         level, due = self._ratings.get(learner.behavior, reward), learner.step >= progress.due_step
@@ -107,13 +118,21 @@ class ModelKeeper:
             progress.due_step = learner.step * STEP_GROWTH
             self._write(progress)
 
-    def _candidate(self, learner: "Learner", step: int, export: Callable[[], bytes]) -> Candidate:
-        name, stage = learner.behavior, self._curriculum.lesson_start(learner.behavior)
-        values: Json = {"metadata": dict(self._metadata())}
+    def _reward(self, learner: "Learner") -> float | None:
+        """Return the mean reward, once it no longer holds only the episodes that end soonest."""
+        name, progress = learner.behavior, self._progress[learner.behavior]
+        if progress.episodes < max(MIN_EPISODES, 2 * self._agents[name]):
+            return None
+        return learner.mean_reward(progress.stage)
+
+    def _candidate(
+        self, learner: "Learner", state: BrainState, export: Callable[[], bytes]
+    ) -> Candidate:
+        name, values = learner.behavior, dict(state.values)
         if rated := name in self._ratings:
             values["self_play"] = {"rating": self._ratings[name]}
-        reward = learner.mean_reward(stage, MIN_EPISODES)
-        state = BrainState(step, learner.spec, {}, values, None, reward, stage, rated=rated)
+        stage, reward = self._progress[name].stage, self._reward(learner)
+        state = replace(state, values=values, reward=reward, stage=stage, rated=rated)
         return Candidate(name, state, self._curriculum.state(), export)
 
     def _write(self, progress: _Progress) -> None:

@@ -19,7 +19,7 @@ from trainers.networks.policy_network import PolicyNetwork
 from trainers.plugins import TrainerPlugin, resolve
 from trainers.rollout.policy import Snapshot, SnapshotPolicy
 from trainers.rollout.trajectory import Trajectory
-from trainers.runs.state import BrainState
+from trainers.runs.state import BrainState, Json
 from trainers.settings.auto import Choices
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import BehaviorSpec
@@ -109,10 +109,10 @@ class Learner:
         if episode.stage >= lesson_start:
             self._rewards.append(episode.reward + episode.group_reward)
 
-    def mean_reward(self, lesson_start: int, min_episodes: int = 1) -> float | None:
-        """Return the mean reward of this lesson's latest episodes, if there are enough."""
+    def mean_reward(self, lesson_start: int) -> float | None:
+        """Return the mean reward of this lesson's latest episodes, if there are any."""
         self._enter_lesson(lesson_start)
-        return fmean(self._rewards) if len(self._rewards) >= min_episodes else None
+        return fmean(self._rewards) if self._rewards else None
 
     def learn(self) -> list[Updated]:
         """Start an update on a full buffer, or on what is left at `max_steps`.
@@ -144,11 +144,11 @@ class Learner:
     @property
     def has_new_policy(self) -> bool:
         """Whether `policy` would return another policy than it did last time."""
-        return (self.trainer_state.acting_snapshot.version, self._explores) != self._acting
+        return (self.trainer_state.acting.snapshot.version, self._explores) != self._acting
 
     def policy(self) -> SnapshotPolicy:
         """Make the latest snapshot ready to act, with the trainer's exploration while it trains."""
-        snapshot = self.trainer_state.acting_snapshot
+        snapshot = self.trainer_state.acting.snapshot
         self._acting = snapshot.version, self._explores
         if self._exploration and self._explores:
             with TrainerPlugin.blame(self.settings.trainer_type, "cannot explore"):
@@ -159,10 +159,12 @@ class Learner:
         """Export the latest snapshot for Unity."""
         return unity_model(self.trainer_state.snapshot, self.spec.actions, self._labels(metadata))
 
-    def exporter(self, metadata: Mapping[str, str]) -> Callable[[], bytes]:
-        """Return a function that exports the policy which is acting now, on any thread."""
-        snapshot = self.trainer_state.acting_snapshot
-        return partial(unity_model, snapshot, self.spec.actions, self._labels(metadata))
+    def acting_state(self, metadata: Mapping[str, str]) -> tuple[BrainState, Callable[[], bytes]]:
+        """Return the policy that is acting now, and a function that exports it on any thread."""
+        acting = self.trainer_state.acting
+        state = BrainState(self.step, self.spec, acting.policy_arrays, self._values(metadata), None)
+        labels = self._labels(metadata)
+        return state, partial(unity_model, acting.snapshot, self.spec.actions, labels)
 
     def state(self, metadata: Mapping[str, str], lesson_start: int) -> BrainState:
         """Return all that a checkpoint needs. No update may be running."""
@@ -172,14 +174,7 @@ class Learner:
         except Exception as error:  # whatever went wrong, the weights must still be saved
             logger.warning("Could not export the model of %r: %r", self.behavior, error)
             model = None
-        values = {
-            "network": describe_network(self.spec, self.settings),
-            "squashed": self.trainer_state.network.squashed,
-            "step_factor": self.step_factor,
-            "recent_rewards": list(self._rewards),
-            "metadata": dict(metadata),
-            "auto": self.choices,
-        }
+        values = self._values(metadata) | {"recent_rewards": list(self._rewards)}
         arrays = self.trainer_state.saved()
         return BrainState(self.step, self.spec, arrays, values, model, reward, lesson_start)
 
@@ -190,6 +185,15 @@ class Learner:
     @property
     def _explores(self) -> bool:
         return self._exploration is not None and not self.done
+
+    def _values(self, metadata: Mapping[str, str]) -> Json:
+        return {
+            "network": describe_network(self.spec, self.settings),
+            "squashed": self.trainer_state.network.squashed,
+            "step_factor": self.step_factor,
+            "metadata": dict(metadata),
+            "auto": self.choices,
+        }
 
     def _labels(self, metadata: Mapping[str, str]) -> dict[str, str]:
         return {**metadata, "behavior": self.behavior, "step": str(self.step)}

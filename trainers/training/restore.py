@@ -134,7 +134,7 @@ def initial_state(
     inside = path.relative_to(folder).parts
     mark = re.search(r"-(\d+|best)\.onnx$", path.name) if len(inside) > 1 else None
     source = load_run(folder)
-    states = source.checkpoint("best" if mark and mark[1] == "best" else None).brains
+    states = (source.best_models() if mark and mark[1] == "best" else source.checkpoint()).brains
     wanted = inside[0].removesuffix(".onnx") if inside else brain_folder(folder, behavior).name
     for name, state in states.items():
         if brain_folder(folder, name).name == wanted or (not inside and len(states) == 1):
