@@ -55,7 +55,11 @@ ABLATIONS = {  # a part of `auto`: the constants and the settings that take it o
     "two-lambdas": ({}, {"hyperparameters.lambd": 0.97}),
     "fast-critic": ({}, {"hyperparameters.critic_learning_rate": 5e-4}),
     "short-discount": ({}, {"reward_signals.extrinsic.gamma": 0.995}),
-    "advantage-floor": ({"auto.NOISE_SHARE": 0, "auto.ADVANTAGE_DECAY": 0}, {}),
+    "advantage-floor": (
+        {"auto.NOISE_SHARE": 0, "auto.SHRINKAGE_SHARE": 0, "auto.ADVANTAGE_DECAY": 0},
+        {},
+    ),
+    "bounds": ({"losses.BOUNDS_WEIGHT": 0}, {}),
 }
 
 

@@ -104,10 +104,10 @@ def test_a_failed_export_keeps_the_checkpoint_and_export_rebuilds_the_model(brai
 def test_training_outlasts_a_full_disk_and_fails_only_if_the_last_save_does(brainyard, monkeypatch):
     write = checkpoints.write_checkpoint
 
-    def full_but_once(run, checkpoint):
+    def full_but_once(run, checkpoint, *folder):
         if not 400 <= checkpoint.brains["Runner"].step < 600:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return write(run, checkpoint)
+        return write(run, checkpoint, *folder)
 
     monkeypatch.setattr(checkpoints, "write_checkpoint", full_but_once)
     status, out, err = brainyard("config.yaml", "--save-freq=200", editor=Signs("Runner"))

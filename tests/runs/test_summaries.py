@@ -24,7 +24,7 @@ from trainers.runs.metrics import read_metrics
 from trainers.runs.summaries import Summaries
 from trainers.runs.summaries.pictures import camera_grid, value_heat_map
 from trainers.runs.summaries.statistics import RunningStats
-from trainers.runs.summaries.tags import statistic_tag
+from trainers.runs.tags import statistic_tag
 from trainers.settings.behavior import RewardSignals
 from trainers.settings.run import RunSettings
 

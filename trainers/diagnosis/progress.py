@@ -7,6 +7,7 @@ import numpy as np
 
 MAX_ROWS = 512
 MIN_EPISODES = 20  # in the start of a curve
+PLATEAU_EPISODES = 100  # in a quarter of a curve; with fewer, a steady climb can look flat
 PARTS = 8
 
 
@@ -112,8 +113,11 @@ class Trend(NamedTuple):
 
     @property
     def flat(self) -> bool:
-        """Whether the whole second half is as high as the best part."""
-        return not any(self.peak.exceeds(each, z=2) for each in (self.before, self.recent))
+        """Whether the whole second half is as high as the best part, over enough episodes."""
+        return all(
+            each.episodes >= PLATEAU_EPISODES and not self.peak.exceeds(each, z=2)
+            for each in (self.before, self.recent)
+        )
 
     @property
     def near_best_episode(self) -> bool:

@@ -28,6 +28,8 @@ SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.3
 CONTINUING_SHORT_WEIGHT, HORIZON_TIMES_ACTIONS, FIRST_HORIZONS = 0.7, 300, (10, 100)
 ADVANTAGE_DECAY = 0.92  # the most that the advantages' scale falls by in an epoch
 NOISE_SHARE = 0.005  # of the returns' size. Smaller advantages are mostly the critic's error.
+# Where the best return is near 0, that error is a share of what the returns have shrunk by.
+SHRINKAGE_SHARE, PEAK_DECAY = 0.03, 0.9995
 TARGET_KL = 0.04  # of an update
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_RATE_SCALE = 0.02
@@ -53,7 +55,7 @@ class AutoPPOTrainer(PPOTrainer):
         self._chose_gamma = bool(context.choices.get("reward_signals", {}).get("extrinsic"))
         actions = context.spec.actions.continuous + len(context.spec.actions.branches)
         self._first_horizon = np.clip(HORIZON_TIMES_ACTIONS / actions, *FIRST_HORIZONS)
-        self._rate_scale, self._advantage_scale = 1.0, 0.0
+        self._rate_scale, self._advantage_scale, self._peak_size = 1.0, 0.0, 0.0
         self._can_terminate = self._continuing = False
         self._epochs = self._ppo.num_epoch
         self._model_epochs = min(self._epochs, MODEL_EPOCHS)
@@ -83,12 +85,13 @@ class AutoPPOTrainer(PPOTrainer):
 
     def state_dict(self) -> dict[str, Array]:
         """Return what the steering remembers."""
-        steering = self._rate_scale, self._advantage_scale, self._can_terminate
+        steering = self._rate_scale, self._advantage_scale, self._peak_size, self._can_terminate
         return {"auto/steering": np.array(steering)}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
         """Restore the steering, and forget the recent buffers, which may have spoiled an update."""
-        self._rate_scale, self._advantage_scale, can_terminate = arrays["auto/steering"].tolist()
+        *scales, can_terminate = arrays["auto/steering"].tolist()
+        self._rate_scale, self._advantage_scale, self._peak_size = scales
         self._can_terminate = bool(can_terminate)
         self._recent.clear()
 
@@ -207,8 +210,12 @@ class AutoPPOTrainer(PPOTrainer):
             short *= advantages.std() / deviations(short.var())
             weight = CONTINUING_SHORT_WEIGHT if self._continuing else SHORT_WEIGHT
             advantages += weight * (short - advantages)
-        floor = max(ADVANTAGE_DECAY * self._advantage_scale, NOISE_SHARE * np.abs(returns).mean())
-        self._advantage_scale = max(advantages.std(), floor)
+        size = float(np.abs(returns).mean())
+        self._peak_size = max(PEAK_DECAY * self._peak_size, size)
+        noise = max(NOISE_SHARE * size, SHRINKAGE_SHARE * (self._peak_size - size))
+        self._advantage_scale = max(
+            advantages.std(), ADVANTAGE_DECAY * self._advantage_scale, noise
+        )
         advantages /= deviations(np.square(self._advantage_scale))
         return advantages
 

@@ -21,7 +21,7 @@ from trainers.experiments.report.estimates import (
 )
 from trainers.runs.console.wording import figure
 from trainers.runs.metrics import LessonRow
-from trainers.runs.summaries.tags import is_from_the_game
+from trainers.runs.tags import is_from_the_game
 
 _PLUS_MINUS = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
 _ELO = "Self-play/ELO"

@@ -23,8 +23,8 @@ from trainers.runs.names import brain_folder
 from trainers.runs.summaries.behavior import BehaviorSummaries
 from trainers.runs.summaries.event_file import EventFile
 from trainers.runs.summaries.log import BrainLog
-from trainers.runs.summaries.tags import statistic_tag
 from trainers.runs.summaries.writers import GuardedWriter
+from trainers.runs.tags import statistic_tag
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
