@@ -1,5 +1,6 @@
 """PPO under `hyperparameters: auto`: what it learns, and what its result does not depend on."""
 
+import itertools
 import time
 from functools import partial
 
@@ -18,7 +19,7 @@ from tests.support.quizzes import (
 )
 from trainers import api
 from trainers.algorithms.ppo.auto import AutoPPOTrainer
-from trainers.algorithms.ppo.losses import SPO_DAMPING, spo_surrogate
+from trainers.algorithms.ppo.losses import SPO_DAMPING, bounds_loss, spo_surrogate
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.events import BrainStarted, Updated
 from trainers.networks.actor_critic import ValueHeads
@@ -117,6 +118,29 @@ def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path):
 
     unfaded = late_movement(tmp_path / "a", learning_rate=5e-4, beta=0.01)
     assert late_movement(tmp_path / "b") < unfaded / 10
+
+
+def test_small_advantages_make_small_steps_once_large_costs_are_gone(tmp_path, monkeypatch):
+    def late_movement(folder):
+        posed = itertools.count()
+
+        def pose(rng):
+            cost = 100 if next(posed) * AGENTS < 1500 else 0
+            return [[signs(rng, 1)]], lambda _: rng.normal(-cost, 0.1, AGENTS)
+
+        updates = train(auto_settings(folder, max_steps=14_000), Quiz(HYBRID, pose))[1]
+        return np.mean([update.scalars["Policy/Approximate KL"] for update in updates[-5:]])
+
+    faded = late_movement(tmp_path / "a")
+    monkeypatch.setattr("trainers.algorithms.ppo.auto.SHRINKAGE_SHARE", 0)
+    assert faded < late_movement(tmp_path / "b") / 5
+
+
+def test_only_means_beyond_the_clip_are_pulled_back():
+    means = tf.Variable([[2.9, -3.0], [6.0, -4.5], [9.0, 9.0]])
+    with tf.GradientTape() as tape:
+        loss = bounds_loss(means, loss_mask=tf.constant([1.0, 1.0, 0.0]))
+    assert np.sign(tape.gradient(loss, means)).tolist() == [[0, 0], [1, -1], [0, 0]]
 
 
 @pytest.mark.parametrize(("interrupted", "value"), [(True, 2.0), (False, 1.0)])
