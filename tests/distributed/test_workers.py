@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -278,14 +279,15 @@ def test_workers_apply_commands_and_wait_for_the_learner(tmp_path, policy):
     def trajectories_wait():
         rest()
         calls = (call for worker in collector._pool.workers for call in worker.calls)
-        return any(call.future.result().collected.trajectories for call in calls)
+        return any(pickle.loads(call.future.result()).collected.trajectories for call in calls)
 
     with collecting(tmp_path, "balance", workers=2, num_envs=2) as collector:
         new_behaviors = gather(
             collector, lambda _: all(k.latest for k in collector._pool.workers)
         ).new_behaviors
         assert [(each.behavior, each.agents) for each in new_behaviors] == [("Balance", 12)]
-        collector.add_behavior("Balance", BALANCE, at_version(policy, 0), TrajectorySpec(4))
+        on_policy = TrajectorySpec(4, buffer_size=256)
+        collector.add_behavior("Balance", BALANCE, at_version(policy, 0), on_policy)
         collected = gather(collector, lambda so_far: players(so_far) == {0, 1, 2, 3})
         assert not collected.new_behaviors
         assert len({key.episode for key in collected.begun}) == len(collected.begun)

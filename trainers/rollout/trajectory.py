@@ -41,9 +41,7 @@ class TrajectorySpec(NamedTuple):
     horizon: int
     groupmates: bool = False  # whether to store the groupmates' steps
     steps_left: int | None = None  # open trajectories are cut once this many have been played
-    buffer_size: int | None = (
-        None  # of an on-policy trainer, which workers play no further ahead of
-    )
+    buffer_size: int | None = None  # of an on-policy trainer; workers play no further ahead
 
 
 class Trajectory(NamedTuple):
