@@ -57,5 +57,5 @@ def run(arguments: Arguments) -> None:
         lines = [json.dumps(faults, indent=2)]
     else:
         lines = [printable(f"{each.behavior} [{each.check}]: {each.message}") for each in found]
-        lines.append(f"Found {len(faults) or 'no'} problem{'s' * (len(faults) > 1)}.")
+        lines.append(f"Found {len(faults) or 'no'} problem{'s' * (len(faults) != 1)}.")
     SafeStream(sys.stdout).write("\n\n".join(lines) + "\n")
