@@ -152,6 +152,15 @@ def test_a_flat_curve_says_nothing_in_a_short_run_or_without_the_games_rewards(t
     assert follow(tmp_path, STEPS, lambda _: 0, reward_signals=signals) == "cannot tell"
 
 
+def test_a_few_long_episodes_are_not_called_random_play(tmp_path):
+    monitor, events, rng = TrainingMonitor(RunSettings(), tmp_path), [], np.random.default_rng(0)
+    monitor(started(max_steps=150_000))
+    for step in range(1000, 56_000, 1000):
+        monitor(played(step, [rng.normal(30 if step <= 8000 else 80, 40)]))
+        events += monitor.after_step(CollectResult())
+    assert events == []
+
+
 def test_lessons_that_pass_with_time_or_step_back_are_no_progress(tmp_path):
     def chance(step):
         return step // 100 % 2

@@ -235,7 +235,7 @@ class _BehaviorMonitor:
             }
         if trend.rising or steps < self._patience:
             return {}
-        if self._random_start and not trend.improved:
+        if self._random_start and trend.conclusive and not trend.improved:
             found = {
                 "no-better-than-random": f"After {steps:,} steps the mean reward is {now}, and "
                 f"random play earned {figure(trend.start.mean)}. {_ADVICE}"
@@ -278,6 +278,8 @@ class _BehaviorMonitor:
             return "still improving", f"The mean reward rose from {start} to {now}."
         if trend.improved:
             return "levelled off", f"The mean reward rose from {start} to {now}, and stays there."
+        if not trend.conclusive:
+            return "cannot tell", f"The mean reward is {now}, and too few episodes have ended."
         if self._random_start:
             return "not learning", f"The mean reward is {now}, and random play earned {start}."
         if trend.start.exceeds(trend.recent):

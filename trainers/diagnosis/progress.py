@@ -97,6 +97,11 @@ class Trend(NamedTuple):
         return self.recent.exceeds(self.start)
 
     @property
+    def conclusive(self) -> bool:
+        """Whether the start is a small part of the curve. If not, it holds some of the learning."""
+        return self.recent.episodes >= 2 * self.start.episodes
+
+    @property
     def collapsed(self) -> bool:
         """Whether most of a clear gain has been lost."""
         gain, loss = self.peak.mean - self.start.mean, self.peak.mean - self.recent.mean
