@@ -59,7 +59,6 @@ ABLATIONS = {  # a part of `auto`: the constants and the settings that take it o
         {"auto.NOISE_SHARE": 0, "auto.SHRINKAGE_SHARE": 0, "auto.ADVANTAGE_DECAY": 0},
         {},
     ),
-    "bounds": ({"losses.BOUNDS_WEIGHT": 0}, {}),
 }
 
 

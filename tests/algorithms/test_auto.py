@@ -19,7 +19,7 @@ from tests.support.quizzes import (
 )
 from trainers import api
 from trainers.algorithms.ppo.auto import AutoPPOTrainer
-from trainers.algorithms.ppo.losses import SPO_DAMPING, bounds_loss, spo_surrogate
+from trainers.algorithms.ppo.losses import SPO_DAMPING, spo_surrogate
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.events import BrainStarted, Updated
 from trainers.networks.actor_critic import ValueHeads
@@ -134,13 +134,6 @@ def test_small_advantages_make_small_steps_once_large_costs_are_gone(tmp_path, m
     faded = late_movement(tmp_path / "a")
     monkeypatch.setattr("trainers.algorithms.ppo.auto.SHRINKAGE_SHARE", 0)
     assert faded < late_movement(tmp_path / "b") / 5
-
-
-def test_only_means_beyond_the_clip_are_pulled_back():
-    means = tf.Variable([[2.9, -3.0], [6.0, -4.5], [9.0, 9.0]])
-    with tf.GradientTape() as tape:
-        loss = bounds_loss(means, loss_mask=tf.constant([1.0, 1.0, 0.0]))
-    assert np.sign(tape.gradient(loss, means)).tolist() == [[0, 0], [1, -1], [0, 0]]
 
 
 @pytest.mark.parametrize(("interrupted", "value"), [(True, 2.0), (False, 1.0)])

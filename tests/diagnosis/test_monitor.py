@@ -153,10 +153,10 @@ def test_a_flat_curve_says_nothing_in_a_short_run_or_without_the_games_rewards(t
 
 
 def test_a_few_long_episodes_are_not_called_random_play(tmp_path):
-    monitor, events, rng = TrainingMonitor(RunSettings(), tmp_path), [], np.random.default_rng(0)
+    monitor, events = TrainingMonitor(RunSettings(), tmp_path), []
     monitor(started(max_steps=150_000))
-    for step in range(1000, 56_000, 1000):
-        monitor(played(step, [rng.normal(30 if step <= 8000 else 80, 40)]))
+    for number in range(1, 56):  # it learns within its first 20 episodes
+        monitor(played(1000 * number, [(30 if number <= 8 else 80) + 40 * (-1) ** number]))
         events += monitor.after_step(CollectResult())
     assert events == []
 

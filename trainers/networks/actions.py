@@ -11,7 +11,6 @@ from trainers.errors import SettingsError
 from trainers.networks.layers import LayerBuilder, Tensor
 from trainers.specs import ActionSpec
 
-ACTION_BOUND = 3.0  # at which a scaled continuous action is clipped
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_SIGMA_RANGE = -20.0, 2.0
 # Logits are clipped, so that the lowest allowed one stays far above a masked one. The limit is
@@ -116,4 +115,4 @@ def split_branches(choices: Tensor, sizes: Sequence[int]) -> list[Tensor]:
 
 def scale_for_game(continuous: Tensor) -> Tensor:
     """Bring three deviations of a unit Gaussian within the -1 to 1 that games expect."""
-    return tf.clip_by_value(continuous, -ACTION_BOUND, ACTION_BOUND) / ACTION_BOUND
+    return tf.clip_by_value(continuous, -3.0, 3.0) / 3.0

@@ -6,12 +6,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from trainers.algorithms.optimize import masked_mean
-from trainers.networks.actions import ACTION_BOUND
 from trainers.networks.layers import Tensor
 
 VALUE_WEIGHT = 0.5
 BASELINE_WEIGHT = 0.25
-BOUNDS_WEIGHT = 0.1
 SPO_DAMPING = 0.2
 MAX_SPO_RATIO = 20.0  # beyond it, one step's penalty would outweigh its whole minibatch
 
@@ -90,15 +88,6 @@ def ppo_losses(
         clip_fraction=masked_mean(tf.reduce_mean(outside, 1), mask),
         baseline=masked_mean(tf.reduce_sum(errors[:, 1:], 1), mask),
     )
-
-
-def bounds_loss(means: Tensor, loss_mask: Tensor) -> Tensor:
-    """Penalize Gaussian means [N, continuous] that lie beyond the clip, as rl_games does.
-
-    There every sample is the same action, so the policy gradient could never bring them back.
-    """
-    excess = tf.nn.relu(tf.abs(means) / ACTION_BOUND - 1)
-    return BOUNDS_WEIGHT * masked_mean(tf.reduce_sum(tf.square(excess), 1), loss_mask)
 
 
 def rollback_loss(log_probs: Tensor, targets: PPOTargets, epsilon: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ from trainers.algorithms.optimize import (
 from trainers.algorithms.ppo.losses import (
     PPOLosses,
     PPOTargets,
-    bounds_loss,
     clipped_surrogate,
     ppo_losses,
     rollback_loss,
@@ -63,7 +62,6 @@ class PPOOptimizer:
         self._network, self._settings, self._signals = network, settings, signals
         self._surrogate = spo_surrogate if settings.auto else clipped_surrogate
         self._rollback = rollback and not settings.auto  # SPO's objective pushes back by itself
-        self._bounded = settings.auto and network.settings.scale_actions
         self._length = network.settings.sequence_length
         self._variables = list(network.trainable.values())
         self.adam = Adam(network.trainable)
@@ -152,8 +150,6 @@ class PPOOptimizer:
             entropy = distribution.entropy()
             losses = ppo_losses(log_probs, entropy, estimates, targets, epsilon, self._surrogate)
             total = losses.total(beta)
-            if self._bounded and distribution.mean is not None:
-                total += bounds_loss(distribution.mean, targets.loss_mask)
             if self._rollback:
                 total += rollback_loss(log_probs, targets, epsilon)
         return losses, tape.gradient(total, self._variables)
