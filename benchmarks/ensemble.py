@@ -110,7 +110,7 @@ def measure(task: Task, setting: Setting, seed: int, folder: Path) -> Mapping[st
     game = task.game
     if not game.startswith("gym:"):
         game = str(harness.stand_in(folder, game, "--sleep-ms", str(task.sleep_ms)))
-    importlib.import_module("trainers.training.learner")  # or the first run pays for TensorFlow
+    importlib.import_module("trainers.algorithms.state")  # or the first run pays for TensorFlow
     curve: dict[str, list[float]] = {"steps": [], "seconds": [], "scores": []}
     started, saving, scoring, unscored = time.perf_counter(), 0.0, 0.0, None
 

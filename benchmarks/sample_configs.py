@@ -128,17 +128,23 @@ class Training(logging.Handler):
     def __init__(self, settings: RunSettings) -> None:
         super().__init__(logging.WARNING)
         self.events: list[Event] = []
+        self.first_models: dict[str, bytes] = {}
         logging.getLogger("trainers").addHandler(self)
         self._faults: list[str] = []
         try:
             with served(settings, game_behaviors(settings)) as connected:
-                run = api.train(connected, callbacks=[lambda event, _: self.events.append(event)])
+                run = api.train(connected, callbacks=[self._note])
         finally:
             logging.getLogger("trainers").removeHandler(self)
         require(not self._faults, "; ".join(self._faults))
         require(self.of(Saved), "nothing was saved")
         self.brains = run.checkpoint().brains
         self.models = {name: path.read_bytes() for name, path in run.models().items()}
+
+    def _note(self, event: Event, _: api.Control) -> None:
+        self.events.append(event)
+        if isinstance(event, BrainStarted):
+            self.first_models[event.behavior] = event.export()
 
     def emit(self, record: logging.LogRecord) -> None:
         """Note the troubles that a run carries on through."""
@@ -172,7 +178,7 @@ def check_resume(before: Training, after: Training, name: str) -> None:
     """Check that a behavior went on from its saved step and weights, and has a valid model."""
     (started,), saved = after.of(BrainStarted, name), before.brains[name].step
     require(started.step == saved, f"{name} resumed at step {started.step}, not {saved}")
-    same = weights(started.graph) == weights(before.models[name])
+    same = weights(after.first_models[name]) == weights(before.models[name])
     require(same, f"{name} resumed with other weights")
     step, model = after.brains[name].step, onnx.load_from_string(after.models[name])
     require(step > saved, f"{name} took no steps after the resume")

@@ -1,8 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
+# Processes that the tests start share their compiled updates, and leave the user's cache alone.
+os.environ["BRAINYARD_CACHE"] = str(Path(__file__).resolve().parents[1] / ".pytest_cache")
 
 
 @pytest.fixture(scope="session")

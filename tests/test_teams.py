@@ -154,7 +154,7 @@ def contest(monkeypatch, tmp_path):
         untrained = {}
         for event in only(BrainStarted, events):
             untrained[event.behavior] = tmp_path / f"{event.behavior}.onnx"
-            untrained[event.behavior].write_bytes(event.graph)
+            untrained[event.behavior].write_bytes(event.export())
         return [
             api.evaluate_against(settings, {name: path}, episodes=400).rate
             for name, path in untrained.items()

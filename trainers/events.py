@@ -49,7 +49,7 @@ class BrainStarted:
     spec: BehaviorSpec
     step: int
     settings: BehaviorSettings | None  # with steps in decisions; None if it only plays
-    graph: bytes  # the policy as an ONNX model
+    export: Callable[[], bytes] = bytes  # the latest policy as an ONNX model, if it trains
     step_factor: int = 1  # decisions per exchange, if the config counted steps in exchanges
     choices: Mapping[str, Any] = field(default_factory=dict)  # the settings that `auto` filled in
     suits_sac: bool = False  # it has the default trainer, where `trainer_type: auto` would pick SAC

@@ -31,6 +31,7 @@ from trainers.rollout.policy import SnapshotPolicy
 from trainers.rollout.trajectory import CollectResult, TrajectorySpec
 from trainers.settings.run import RunSettings
 from trainers.specs import ObservationSpec
+from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.learner import Learner
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these look into processes")
@@ -164,7 +165,7 @@ def test_two_behaviors_learn_through_lessons_and_the_loss_of_a_worker(trained, t
         event.behavior: tmp_path / event.behavior for event in events(trained, BrainStarted)
     }
     for event in events(trained, BrainStarted):
-        untrained[event.behavior].write_bytes(event.graph)
+        untrained[event.behavior].write_bytes(event.export())
     control = trained.settings.changed("checkpoint_settings", models=untrained)
     scores, chance = (api.evaluate(each, episodes=300) for each in (trained.settings, control))
     assert min(score.mean for score in scores.values()) > 0.7
@@ -253,7 +254,8 @@ def test_a_ray_that_was_not_asked_for_is_left_alone():
 @pytest.fixture(scope="module")
 def policy(tmp_path_factory):
     settings = settings_for(tmp_path_factory.mktemp("unused"), "balance").for_behavior("Balance")
-    return Learner("Balance", BALANCE, settings, np.random.SeedSequence(0)).policy()
+    plan = TrainerPlan("Balance", BALANCE, settings, np.random.SeedSequence(0))
+    return Learner(plan, TrainerBuilder()).policy()
 
 
 def at_version(policy, version):

@@ -26,7 +26,7 @@ def likeliest_actions(model, path):
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_run_means_the_same_and_resumes(brainyard, project, version):
-    from trainers.training.learner import rebuild_model
+    from trainers.training.rebuild import rebuild_model
 
     stored = Path(__file__).parent / "stored_runs" / f"format-{version}"
     run = load_run(shutil.copytree(stored, project / "results" / "ppo"))

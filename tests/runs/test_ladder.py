@@ -1,19 +1,21 @@
 import contextlib
 from dataclasses import replace
-from types import SimpleNamespace
+from unittest import mock
 
+import numpy as np
 import pytest
 
 from tests.support.events import episode
-from tests.support.saved_runs import brain_at, launch, model_at, settings_for, started, train
+from tests.support.saved_runs import SPEC, brain_at, launch, model_at, settings_for, started, train
 from trainers import api
 from trainers.evaluation.levels import spread_evenly
-from trainers.rollout.trajectory import CollectResult
 from trainers.runs.retention import LADDER_SIZE
 from trainers.runs.state import Checkpoint
+from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import ParameterRange
+from trainers.training.builder import TrainerPlan
 from trainers.training.curriculum import Curriculum
-from trainers.training.keeper import ModelKeeper
+from trainers.training.learner import Learner
 
 
 def model(step, reward, *, evaluation=None, score=None, lesson=0):
@@ -96,18 +98,9 @@ def test_levels_are_distinct_and_as_even_as_the_models_allow(skills, count, pick
 
 @pytest.mark.parametrize(("agents", "kept"), [(8, 1), (128, 0)])
 def test_the_episodes_that_end_first_among_many_agents_score_no_model(agents, kept):
-    snapshot, written = SimpleNamespace(version=0), []
-    learner = SimpleNamespace(
-        behavior="Walker",
-        step=100,
-        trainer_state=SimpleNamespace(acting=SimpleNamespace(snapshot=snapshot)),
-        acting_state=lambda _: (brain_at(100, None), bytes),
-        mean_reward=lambda _: 1.0,
-    )
-    folder = SimpleNamespace(keep_model=written.append)
-    keeper = ModelKeeper({"Walker": learner}, Curriculum({}, 0), folder, dict)
-    keeper(replace(started(), agents=agents))
-    for snapshot.version in 0, 1:
-        wins = dict.fromkeys(range(20), episode(1, "Walker"))
-        keeper.after_step(CollectResult(finished=wins))
-    assert len(written) == kept
+    plan = TrainerPlan("Walker", SPEC, BehaviorSettings(), np.random.SeedSequence(0))
+    learner = Learner(plan, mock.Mock(), agents=agents, acts_early=True)
+    for _ in range(20):
+        learner.score(episode(1, "Walker"), 0)
+    assert learner.mean_reward(0) == 1
+    assert learner.settled_reward(0) == (1 if kept else None)

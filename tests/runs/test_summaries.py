@@ -202,7 +202,7 @@ def test_settings_are_text_and_a_row_of_the_hparams_table(tmp_path):
 
 
 def test_the_graph_keeps_the_models_connections(tmp_path):
-    write(tmp_path, started())
+    write(tmp_path, started(), updated(10))
     assert {node.name: (node.op, list(node.input)) for node in read(tmp_path).Graph().node} == {
         "dense/kernel_0": ("Const", []),
         "obs_0": ("Placeholder", []),

@@ -34,7 +34,7 @@ class Clock:
 def started(behavior="Ball", step=0, *, trains=True, **settings):
     settings = {"max_steps": 10_000, "summary_freq": 1000, **settings}
     return BrainStarted(
-        behavior, SPEC, step, BehaviorSettings(**settings) if trains else None, GRAPH
+        behavior, SPEC, step, BehaviorSettings(**settings) if trains else None, lambda: GRAPH
     )
 
 

@@ -41,7 +41,7 @@ def checkpoint_of(**brains):
 
 
 def started(behavior="Walker", step=0):
-    return BrainStarted(behavior, SPEC, step, BehaviorSettings(), b"")
+    return BrainStarted(behavior, SPEC, step, BehaviorSettings())
 
 
 @contextlib.contextmanager

@@ -1,4 +1,3 @@
-import logging
 import threading
 
 import pytest
@@ -10,6 +9,7 @@ from trainers.envs.lockstep import LockstepEnvironment
 from trainers.events import BrainStarted, Played
 from trainers.networks.transfer import Transfer
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.training.builder import TrainerBuilder
 from trainers.training.restore import describe_transfer
 
 
@@ -27,43 +27,34 @@ class Quizzes(LockstepEnvironment):
 
 def test_a_stop_ends_the_start_of_twenty_behaviors(tmp_path, caplog, monkeypatch):
     caplog.set_level("INFO")
-    stop = api.StopRequest()
-
-    def stop_at_the_second(record):
-        if record.getMessage() == "Starting 'B1' (2 of 20).":
-            stop.request()
-        return True
-
-    monkeypatch.setattr(
-        logging.getLogger("trainers.training.factory"), "filters", [stop_at_the_second]
-    )
-    monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", pytest.fail)
-    run = api.train(quiz_settings(tmp_path), env=Quizzes(20), stop=stop)
-    assert (run.status, list(run.brains)) == ("stopped", ["B0", "B1"])
-
-
-def test_a_stop_waits_only_for_the_compilations_that_have_begun(tmp_path, monkeypatch):
-    stop, stopped, both = api.StopRequest(), threading.Event(), threading.Barrier(3)
-    compiled, updates = [], []
-
-    def compile_until_stopped(trainer_state):
-        compiled.append(trainer_state)
-        both.wait(60)
-        stopped.wait(60)
+    stop, stopped, build = api.StopRequest(), threading.Event(), TrainerBuilder._build
 
     def callback(event, _):
-        if isinstance(event, Played) and event.steps["B2"] >= 255 and not stop.reason:
-            both.wait(60)
+        if isinstance(event, Played) and all(event.steps.values()):
             stop.request()
             stopped.set()
 
-    monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", compile_until_stopped)
+    monkeypatch.setattr(TrainerBuilder, "_build", lambda *call: stopped.wait(60) and build(*call))
+    monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", pytest.fail)
+    run = api.train(quiz_settings(tmp_path), env=Quizzes(20), stop=stop, callbacks=[callback])
+    assert "Building the trainers of 20 behaviors." in caplog.messages
+    assert (run.status, list(run.brains)) == ("stopped", ["B0", "B1", "B2", "B3"])
+
+
+def test_a_stop_waits_only_for_the_compilation_that_has_begun(tmp_path, monkeypatch):
+    stop, compiled, updates = api.StopRequest(), [], []
+
+    def compile_and_stop(trainer_state):
+        compiled.append(trainer_state)
+        stop.request()
+
+    monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", compile_and_stop)
     monkeypatch.setattr(
         "trainers.algorithms.state.TrainerState.update", lambda *call: updates.append(call[0])
     )
-    api.train(quiz_settings(tmp_path), env=Quizzes(3), stop=stop, callbacks=[callback])
-    assert len(compiled) == 2
-    assert set(updates) == set(compiled)
+    api.train(quiz_settings(tmp_path), env=Quizzes(3), stop=stop)
+    assert len(compiled) == 1
+    assert set(updates) <= set(compiled)
 
 
 def test_each_section_that_matches_no_behavior_is_named(tmp_path, caplog):

@@ -24,6 +24,12 @@ class Transitions(NamedTuple):
     rewards: Array  # [N], from the game
 
 
+def has_dense_rewards(trajectories: Sequence[Trajectory]) -> bool:
+    """Return whether most steps earn another reward than the step before."""
+    rewards = np.concatenate([each.rewards + each.group_rewards for each in trajectories])
+    return bool(np.count_nonzero(np.diff(rewards)) > len(rewards) / 2)
+
+
 class RolloutBatch:
     """N steps from P trajectories, in S sequences of up to T steps.
 

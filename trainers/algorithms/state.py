@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,8 +18,9 @@ from trainers.events import Updated
 from trainers.networks.device import CPU, WIDE, choose_device
 from trainers.networks.export.convert import convert_policy
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.networks.xla_cache import add_checksums
 from trainers.plugins import TrainerPlugin, resolve
-from trainers.rollout.policy import Snapshot
+from trainers.rollout.policy import BEFORE_TRAINER, Snapshot
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.built_in import CLONING_ONLY
 from trainers.specs import Array
@@ -98,12 +98,13 @@ class TrainerState:
     def saved(self) -> dict[str, Array]:
         """Return all that a checkpoint must hold. No update may be running."""
         stored = (store.state_dict().items() for store in self.trainer.stores)
-        return self.arrays | {name: array for items in stored for name, array in items}
+        arrays = {**self.snapshot.arrays, **self.arrays}
+        return arrays | {name: array for items in stored for name, array in items}
 
     def add(self, trajectory: Trajectory) -> None:
         """Put a trajectory in the buffer. As in ML-Agents, its padding counts too."""
         self._trajectories.append(trajectory)
-        self._buffered_steps += math.ceil(trajectory.steps / self._length) * self._length
+        self._buffered_steps += trajectory.padded_steps(self._length)
         if self._buffered_steps >= min(PRIMING_STEPS, self.trainer.update_interval):
             self._prime()
 
@@ -137,11 +138,13 @@ class TrainerState:
         """Compile the update ahead of time. It changes nothing."""
         with tf.device(self._device):
             self.trainer.compile()
+        add_checksums()
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated | None:
         """Learn from a buffer. If that yields a non-finite value, undo it and return None."""
         versions = np.concatenate([trajectory.versions for trajectory in trajectories])
-        lag = {"Policy/Lag": float(self.snapshot.version - versions.mean())}
+        lags = np.where(versions == BEFORE_TRAINER, 0, self.snapshot.version - versions)
+        lag = {"Policy/Lag": float(lags.mean())}
         with tf.device(self._device), np.errstate(all="ignore"):
             if self.trainer.normalizes_first:
                 self._normalize(trajectories)

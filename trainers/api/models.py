@@ -155,7 +155,7 @@ def _write(
 ) -> Path:
     model = state.model
     if model is None:  # exporting failed in training
-        from trainers.training.learner import rebuild_model
+        from trainers.training.rebuild import rebuild_model
 
         model = rebuild_model(behavior, state)
     if any(sensor.kind == "entities" for sensor in state.spec.observations):

@@ -1,7 +1,6 @@
 """Assemble the parts of a training run, and run it."""
 
 import contextlib
-import importlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -85,7 +84,7 @@ def train(
         stack.enter_context(record)
         summaries = stack.enter_context(Summaries(folder.path, settings))
         collector = stack.enter_context(_collector(settings, env, side_channels, folder.log_dir))
-        importlib.import_module("trainers.training.learner")  # TensorFlow loads while players start
+        factory.builder.load()  # while players start
 
         keeper = ModelKeeper(factory.learners, curriculum, folder, record.model_metadata)
         monitor, evaluation = TrainingMonitor(settings, folder.path), None
@@ -100,7 +99,7 @@ def train(
             )
             stack.callback(evaluation.close)
         hooks: list[Hook] = [keeper, evaluation, monitor] if evaluation else [keeper, monitor]
-        observers: list[Observer] = [record, summaries, early_stop, keeper, monitor]
+        observers: list[Observer] = [record, summaries, early_stop, monitor]
         control = Control(stop, summaries)
         emit = broadcast(observers, callbacks, control)
         summaries.on_summary = broadcast([], callbacks, control)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from trainers.envs.launch import is_adapter, open_environment
 from trainers.errors import BrainyardError, ModelError
@@ -20,9 +20,7 @@ from trainers.settings.parameters import Lesson, ParameterSettings
 from trainers.settings.run import EvaluationSettings, RunSettings
 from trainers.training.curriculum import Curriculum
 from trainers.training.keeper import Candidate, ModelKeeper
-
-if TYPE_CHECKING:
-    from trainers.training.learner import Learner
+from trainers.training.learner import Learner
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +46,7 @@ class BackgroundEvaluation:
         self,
         settings: RunSettings,
         evaluation: EvaluationSettings,
-        learners: Mapping[str, "Learner"],
+        learners: Mapping[str, Learner],
         keeper: ModelKeeper,
         log_dir: Path,
         hurried: Callable[[], bool],
@@ -84,12 +82,17 @@ class BackgroundEvaluation:
         """Yield the scores that are ready, and start an evaluation if one is due."""
         if self._job and self._job.done():
             yield from self._report()
+        for name in self._learners.keys() - self._steps.keys():
+            self._steps[name] = self._learners[name].step
+            if self._learners[name].settings.self_play:
+                logger.warning("%r is not evaluated: in self-play, its ELO decides.", name)
         self._start([name for name in self._learners if self._past_interval(name)])
 
     def before_end(self) -> Iterator[Event]:
         """Score the final models, unless the run is in a hurry to end."""
         yield from self._finish()
-        self._start([n for n in self._learners if self._version(n) != self._versions.get(n)])
+        learners = self._learners.items()
+        self._start([name for name, each in learners if each.version != self._versions.get(name)])
         yield from self._finish()
 
     def close(self) -> None:
@@ -99,21 +102,17 @@ class BackgroundEvaluation:
         self._thread.shutdown()
 
     def _past_interval(self, behavior: str) -> bool:
-        learner, interval = self._learners[behavior], self._evaluation.interval
-        if behavior not in self._steps and learner.settings.self_play:
-            logger.warning("%r is not evaluated: in self-play, its ELO decides.", behavior)
-        return learner.step // interval > self._steps.setdefault(behavior, learner.step) // interval
-
-    def _version(self, behavior: str) -> int:
-        return self._learners[behavior].trainer_state.acting.snapshot.version
+        interval = self._evaluation.interval
+        return self._learners[behavior].step // interval > self._steps[behavior] // interval
 
     def _start(self, behaviors: list[str]) -> None:
         due = [name for name in behaviors if not self._learners[name].settings.self_play]
-        if due and self.active and not self._job and not self._hurried():
+        ready = due and self.active and not self._job and not self._hurried()
+        if ready and all(each.has_trainer for each in self._learners.values()):
             candidates = {name: self._keeper.acting(name) for name in self._learners}
             targets = {name: self._learners[name].settings.stop_reward for name in due}
             self._steps |= {name: candidates[name].state.step for name in due}
-            self._versions |= {name: self._version(name) for name in due}
+            self._versions |= {name: self._learners[name].version for name in due}
             self._job = self._thread.submit(self._evaluate, candidates, targets)
 
     def _finish(self) -> Iterator[Event]:

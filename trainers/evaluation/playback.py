@@ -34,7 +34,7 @@ def play_models(
                 models[behavior].check_fits(behavior, spec)
                 collector.add_behavior(behavior, spec, models[behavior])
                 steps[behavior] = 0
-                emit(BrainStarted(behavior, spec, 0, None, models[behavior].graph))
+                emit(BrainStarted(behavior, spec, 0, None))
             episodes = list(collected.finished.values())
             for episode in episodes:
                 steps[episode.behavior] += episode.decisions

@@ -1,11 +1,14 @@
 """Importing TensorFlow without its banners."""
 
 import contextlib
+import gc
 import importlib
 import os
 import subprocess
 import sys
 import tempfile
+
+from trainers.networks.xla_cache import enable_cache
 
 STDERR = 2
 # Waits for a line or for our death, then copies the file that is its stdout to its stderr.
@@ -27,6 +30,7 @@ def load_tensorflow() -> None:
     oneDNN on every processor that has it, and turning that off would halve convolutions' speed.
     Another process passes the rest on, since a native crash ends this one with no cleanup.
     """
+    enable_cache()
     with tempfile.TemporaryFile() as written, os.fdopen(os.dup(STDERR), "wb") as stderr:
         relay = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _RELAY],
@@ -38,9 +42,13 @@ def load_tensorflow() -> None:
         os.dup2(written.fileno(), STDERR)
         # On a Windows console `sys.stderr` cannot write to a file. Log handlers keep this stream.
         stream = os.fdopen(STDERR, "w", 1, "utf-8", "backslashreplace", closefd=False)
+        collecting = gc.isenabled()
+        gc.disable()  # it would go through the many new objects again and again
         try:
             with contextlib.redirect_stderr(stream):
                 importlib.import_module("tensorflow")
         finally:
+            if collecting:
+                gc.enable()
             os.dup2(stderr.fileno(), STDERR)
             relay.communicate(b"\n")

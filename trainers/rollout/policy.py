@@ -10,6 +10,8 @@ import onnxruntime
 from trainers.envs.base import Actions
 from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
 
+BEFORE_TRAINER = -2  # the version of a policy that plays until its behavior's trainer is built
+
 
 class Decision(NamedTuple):
     """A policy's answer for N agents."""

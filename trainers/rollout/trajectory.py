@@ -65,6 +65,10 @@ class Trajectory(NamedTuple):
         """The number of decisions, T."""
         return len(self.rewards)
 
+    def padded_steps(self, length: int) -> int:
+        """Count the steps as a buffer does, which pads them to whole sequences of `length`."""
+        return self.steps + -self.steps % length
+
 
 class NewBehavior(NamedTuple):
     """A behavior that has asked for its first decisions, and waits for a policy."""

@@ -1,4 +1,4 @@
-"""Clearing away a start in which no behavior appeared, without touching what a user put there."""
+"""Clearing away a start in which training never began, without touching what a user put there."""
 
 import contextlib
 import re
@@ -12,6 +12,7 @@ _OURS = re.compile(
     "|".join(map(re.escape, (RECORD, CONFIGURATION, SECRETS_FILE, f"{SECRETS}/.gitignore")))
     + rf"|{SOURCES}/\d+/({re.escape(CONFIGURATION)}|changes\.diff|files/.+)"
     + rf"|{LOGS}/(launch-\d+/)?Player-\d+(-prev)?\.log"
+    + r"|metrics\.jsonl|[^/]+/events\.out\.tfevents\.\d+\.brainyard"
 )
 
 
@@ -22,6 +23,8 @@ def move_own_files(folder: Path, target: Path) -> None:
         moved = target / file.relative_to(folder)
         moved.parent.mkdir(parents=True, exist_ok=True)
         rename(file, moved)
+        if "tfevents" in file.name:
+            _remove_if_empty(file.parent)
     for name in (SOURCES, LOGS, SECRETS):
         _remove_if_empty(folder / name)
 

@@ -8,6 +8,11 @@ from statistics import fmean
 WINDOW = 100  # episodes
 
 
+def episodes_to_judge(agents: int) -> int:
+    """Return how many episodes make a fair mean. The first to end among many agents are short."""
+    return max(20, 2 * agents)
+
+
 class RecentRewards:
     """The finite rewards of the latest `WINDOW` episodes."""
 

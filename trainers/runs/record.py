@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from trainers.errors import BrainyardError, OutputError, SettingsError
-from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved
+from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved, Updated
 from trainers.rollout.entity_layout import PACKAGE_KEY
 from trainers.runs import machine
 from trainers.runs.build import BuildHash, find_build
@@ -63,6 +63,7 @@ class Recorder:
         self._run_id = settings.checkpoint_settings.run_id
         self._build = find_build(settings.env_settings.env_path)
         self._hash: BuildHash | None = None
+        self._learned = False
 
         previous = self._previous_settings()
         repeatable = _repeatable(settings, previous)
@@ -111,6 +112,8 @@ class Recorder:
         if isinstance(error, Exception):
             plain = isinstance(error, BrainyardError)
             launch.status, launch.reason = "failed", str(error) if plain else repr(error)
+            if isinstance(error, SettingsError) and not self._learned:
+                launch.brains.clear()  # a trainer was refused, so the next start may replace this
         elif launch.status == "running":
             launch.status, launch.reason = "stopped", "interrupted"
         self._update()
@@ -123,6 +126,7 @@ class Recorder:
     def __call__(self, event: Event) -> None:
         """Note what an event adds to the record."""
         launch = self._launch
+        self._learned |= isinstance(event, Updated | Saved)
         if isinstance(event, BrainStarted):
             launch.game.package_version = self._game_version()
             launch.brains[event.behavior] = BehaviorRecord(

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from trainers.envs.base import GameClosed
 from trainers.errors import OutputError
@@ -19,9 +19,7 @@ from trainers.runs.stop import StopRequest
 from trainers.settings.run import RunSettings
 from trainers.training.curriculum import Curriculum
 from trainers.training.factory import TrainerFactory
-
-if TYPE_CHECKING:
-    from trainers.training.learner import Learner
+from trainers.training.learner import Learner
 
 logger = logging.getLogger(__name__)
 
@@ -189,7 +187,7 @@ class Controller:
             for learner in self._learners.values():
                 afterwards.callback(self._finish_update, learner, reports)
 
-    def _finish_update(self, learner: "Learner", reports: list[Updated]) -> None:
+    def _finish_update(self, learner: Learner, reports: list[Updated]) -> None:
         with self._timed("learning"):
             reports += learner.finish_update()
 
@@ -197,8 +195,10 @@ class Controller:
         self._requested |= self._past_interval()
         self._saved_at, self._saved_steps = time.monotonic(), dict(self._steps)
         with self._timed("saving"):
+            if not (checkpoint := self._checkpoint()).brains:  # its only trainer was refused
+                return
             keep = {name: each.settings.keep_checkpoints for name, each in self._learners.items()}
-            saved = self._folder.save(self._with_retention_flags(self._checkpoint()), keep)
+            saved = self._folder.save(self._with_retention_flags(checkpoint), keep)
         self._unsaved, self._requested = False, set()
         self._emit_all([*reports, saved])
 
@@ -211,6 +211,7 @@ class Controller:
                 rated=learner.settings.self_play is not None,
             )
             for name, learner in self._learners.items()
+            if name in checkpoint.brains
         }
         return replace(checkpoint, brains={**checkpoint.brains, **marked})
 

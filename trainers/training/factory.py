@@ -3,7 +3,8 @@
 import contextlib
 import logging
 from collections.abc import Callable, Collection, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from trainers.demos.files import check_demos
 from trainers.demos.reader import DemoError
@@ -11,28 +12,24 @@ from trainers.envs.launch import is_adapter
 from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
-from trainers.networks.transfer import transfer
 from trainers.rollout.entity_layout import PACKAGE_KEY
 from trainers.rollout.model_files import brain_seeds, load_models
 from trainers.rollout.policy import Policy
 from trainers.rollout.trajectory import NewBehavior, TrajectorySpec
 from trainers.runs.state import BrainState
-from trainers.settings.auto import Circumstances, choose_trainer
+from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer
 from trainers.settings.behavior import BehavioralCloningSettings, BehaviorSettings, GAILSettings
 from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
+from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.choices import with_choices
+from trainers.training.learner import Learner
 from trainers.training.restore import (
-    changes,
     check_resumable,
-    describe_transfer,
     initial_run,
     initial_state,
     warn_of_new_critic,
 )
-
-if TYPE_CHECKING:
-    from trainers.training.learner import Learner
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +56,7 @@ class TrainerFactory:
         reward_functions: Mapping[str, Callable[..., object]],
     ) -> None:
         self.learners: dict[str, Learner] = {}
+        self.builder = TrainerBuilder(settings.torch_settings.device, stopping)
         self._settings, self._stopping = settings, stopping
         self._reward_functions = reward_functions
         self._absent = dict(saved)  # these keep their state until they reappear
@@ -93,13 +91,11 @@ class TrainerFactory:
         """Start each new behavior, or only the first few if a stop is requested."""
         self._seen.update(new_behavior.behavior for new_behavior in new_behaviors)
         started: list[StartedBehavior] = []
-        for number, new_behavior in enumerate(new_behaviors, 1):
+        if len(new_behaviors) > 2:
+            logger.info("Building the trainers of %d behaviors.", len(new_behaviors))
+        for new_behavior in new_behaviors:
             if started and self._stopping():
                 break
-            if len(new_behaviors) > 1:
-                logger.info(
-                    "Starting %r (%d of %d).", new_behavior.behavior, number, len(new_behaviors)
-                )
             started.append(self._start(new_behavior))
         names = [each.event.behavior for each in started]
         for each in started:  # only now, as compiling would slow down building the others
@@ -133,10 +129,11 @@ class TrainerFactory:
             name: each.state({**self._packages.get(name, {}), **metadata}, lesson_start(name))
             for name, each in self.learners.items()
         }
-        return self._absent | present
+        return self._absent | {name: state for name, state in present.items() if state}
 
     def close(self) -> None:
         """End the learners' threads, and point out sections and models that were given in vain."""
+        self.builder.close()
         for learner in self.learners.values():
             learner.close()
         if self._seen and (sections := self._unmatched_sections()):
@@ -181,18 +178,18 @@ class TrainerFactory:
         behavior, spec = new_behavior.behavior, new_behavior.spec
         if model := self._models.get(behavior):
             model.check_fits(behavior, spec)
-            return StartedBehavior(BrainStarted(behavior, spec, 0, None, model.graph), model, None)
+            return StartedBehavior(BrainStarted(behavior, spec, 0, None), model, None)
         learner = self._learner(new_behavior)
         event = BrainStarted(
             behavior,
             spec,
             learner.step,
             learner.settings,
-            learner.model({}),
+            partial(learner.model, {}),
             learner.step_factor,
             learner.choices,
             self._suits_sac(new_behavior),
-            self._circumstances(new_behavior).agents,
+            learner.agents,
         )
         if learner.done:
             return StartedBehavior(event, learner.policy(), None)
@@ -212,17 +209,21 @@ class TrainerFactory:
             return False
         return choose_trainer(own, self._circumstances(new_behavior))[0] == "sac"
 
-    def _circumstances(self, new_behavior: NewBehavior) -> Circumstances:
-        from trainers.algorithms.state import count_gpus  # needs TensorFlow
-
-        env, device = self._settings.env_settings, self._settings.torch_settings.device
+    def _circumstances(self, new_behavior: NewBehavior, gpu: bool = False) -> Circumstances:
+        env = self._settings.env_settings
         # An adapter's copies are all in its first message.
         players = 1 if is_adapter(env.env_path) else env.num_envs
         agents = new_behavior.agents * players * max(env.workers, 1)
-        gpu = count_gpus() > 0 and (device is None or gpu_index(device) is not None)
         return Circumstances(new_behavior.spec, agents, new_behavior.grouped, gpu)
 
-    def _learner(self, new_behavior: NewBehavior) -> "Learner":
+    def _has_gpu(self) -> bool:
+        """Return whether updates may use a GPU. To tell, this may have to wait for TensorFlow."""
+        device = self._settings.torch_settings.device
+        if device is not None and gpu_index(device) is None:
+            return False
+        return bool(self.builder.load().result().count_gpus())
+
+    def _learner(self, new_behavior: NewBehavior) -> Learner:
         behavior, spec, run = new_behavior.behavior, new_behavior.spec, self._settings
         settings, saved = run.for_behavior(behavior, self._seen), self._absent.get(behavior)
         if behavior in self._reward_functions and not settings.trainer.takes_reward_function:
@@ -232,8 +233,11 @@ class TrainerFactory:
             )
         factor = 1
         initial = None if saved else initial_state(behavior, settings.init_path, self._initial_run)
-        source = saved or (initial[0] if initial else None)
-        settings, choices = with_choices(settings, self._circumstances(new_behavior), saved, source)
+        source = saved or (initial.state if initial else None)
+        sized_by_device = settings.auto and settings.trainer.choose is not choose_on_policy
+        sized_by_device |= settings.trainer_type == "auto"
+        game = self._circumstances(new_behavior, sized_by_device and self._has_gpu())
+        settings, choices = with_choices(settings, game, saved, source)
         if saved:
             check_resumable(behavior, saved, spec, settings)
         if source:
@@ -241,36 +245,25 @@ class TrainerFactory:
         if settings.step_unit == "exchanges":
             factor = saved.values["step_factor"] if saved else new_behavior.agents
             logger.info("%s: its settings count exchanges, of %d decisions each.", behavior, factor)
-
-        from trainers.training.learner import Learner  # needs TensorFlow
-
-        seeds, device = (
-            brain_seeds(run, behavior, saved.step if saved else 0),
-            run.torch_settings.device,
-        )
-        try:
-            learner = Learner(
-                behavior,
-                spec,
-                settings.in_decisions(factor),
-                seeds,
-                device=device,
-                step_factor=factor,
-                stopping=self._stopping,
-                reward_function=self._reward_functions.get(behavior),
-                choices=choices,
-            )
-        except (SettingsError, DemoError) as error:
-            raise type(error)(f"{behavior!r} cannot train: {error}") from error
-        if saved:
-            learner.restore(self._absent.pop(behavior))
-        elif initial:
-            _initialize(learner, *initial)
-        elif self._initial_run:
+        if self._initial_run and not source:
             logger.warning(
                 "%s has no behavior %r, which starts afresh.", self._initial_run, behavior
             )
-        self.learners[behavior] = learner
+        plan = TrainerPlan(
+            behavior,
+            spec,
+            settings.in_decisions(factor),
+            brain_seeds(run, behavior, saved.step if saved else 0),
+            choices,
+            self._reward_functions.get(behavior),
+            saved,
+            initial,
+        )
+        early = not (initial or run.env_settings.workers)
+        learner = self.learners[behavior] = Learner(
+            plan, self.builder, step_factor=factor, agents=game.agents, acts_early=early
+        )
+        self._absent.pop(behavior, None)
         return learner
 
 
@@ -288,18 +281,3 @@ def _missing_demonstrations(label: str, settings: BehaviorSettings) -> str | Non
         except DemoError as error:
             return f"{label} cannot learn from its {key}.demo_path: {error}"
     return None
-
-
-def _initialize(learner: "Learner", source: BrainState, description: str) -> None:
-    network = learner.trainer_state.network
-    result = transfer(
-        source.arrays, source.spec.observations, network.state_dict(), learner.spec.observations
-    )
-    # These moments give an `auto` PPO critic's outputs their unit.
-    units = {name: array for name, array in source.arrays.items() if name == "popart"}
-    learner.trainer_state.load(result.arrays | units)
-    report = describe_transfer(result, learner.spec)
-    logger.info("%s starts from %s: %s.", learner.behavior, description, report)
-    logger.debug("Arrays kept in part: %s. New arrays: %s.", result.widened, result.fresh)
-    for change in changes(source, learner.spec, learner.settings):
-        logger.warning("%s: %s, so it may not begin by acting as it did.", learner.behavior, change)

@@ -4,18 +4,16 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from trainers.events import BrainStarted, Event
+from trainers.events import Event
+from trainers.rollout.policy import BEFORE_TRAINER
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.folder import RunFolder
 from trainers.runs.state import BrainState, Checkpoint, Json
 from trainers.training.curriculum import Curriculum
+from trainers.training.learner import Learner
 
-if TYPE_CHECKING:
-    from trainers.training.learner import Learner
-
-MIN_EPISODES = 20  # the mean reward of fewer is mostly luck
 STEP_GROWTH = 1.2  # between the models that are written whatever their score
 BEST_SECONDS = 10.0  # the longest that a new best model stays unwritten
 
@@ -31,10 +29,9 @@ class Candidate(NamedTuple):
 
 @dataclass
 class _Progress:
-    version: int = -1
+    version: int = BEFORE_TRAINER
     acting: tuple[BrainState, Callable[[], bytes]] | None = None
     stage: int = 0
-    episodes: int = 0  # in this lesson and launch
     best: float = -math.inf
     unwritten: Candidate | None = None
     due_step: float = 0
@@ -42,11 +39,11 @@ class _Progress:
 
 
 class ModelKeeper:
-    """An observer and a hook of the training loop, which adds models to the run's ladder."""
+    """A hook of the training loop, which adds models to the run's ladder."""
 
     def __init__(
         self,
-        learners: Mapping[str, "Learner"],
+        learners: Mapping[str, Learner],
         curriculum: Curriculum,
         folder: RunFolder,
         metadata: Callable[[], Mapping[str, str]],
@@ -56,12 +53,6 @@ class ModelKeeper:
         self._folder, self._metadata = folder, metadata
         self._progress: dict[str, _Progress] = {}
         self._ratings: Mapping[str, float] = {}
-        self._agents: dict[str, int] = {}
-
-    def __call__(self, event: Event) -> None:
-        """Note how many agents each behavior has."""
-        if isinstance(event, BrainStarted):
-            self._agents[event.behavior] = event.agents
 
     def after_step(self, collected: CollectResult) -> Iterator[Event]:
         """Credit each policy that has just been replaced with the latest episodes."""
@@ -72,12 +63,8 @@ class ModelKeeper:
             progress = self._progress[name]
             if progress.stage != (stage := self._curriculum.lesson_start(name)):
                 self._write(progress)
-                progress.stage, progress.episodes, progress.best = stage, 0, -math.inf
-            progress.episodes += sum(
-                each.behavior == name and each.stage >= stage
-                for each in collected.finished.values()
-            )
-            if progress.version != (version := learner.trainer_state.acting.snapshot.version):
+                progress.stage, progress.best = stage, -math.inf
+            if progress.version != (version := learner.version):
                 self._consider(learner, progress)
                 progress.version = version
                 progress.acting = learner.acting_state(self._metadata())
@@ -106,8 +93,8 @@ class ModelKeeper:
             return
         self._folder.keep_model(Checkpoint({candidate.behavior: state}, candidate.curriculum))
 
-    def _consider(self, learner: "Learner", progress: _Progress) -> None:
-        reward = self._reward(learner)
+    def _consider(self, learner: Learner, progress: _Progress) -> None:
+        reward = learner.settled_reward(progress.stage)
         if reward is None or progress.acting is None:
             return
         level, due = self._ratings.get(learner.behavior, reward), learner.step >= progress.due_step
@@ -118,20 +105,14 @@ class ModelKeeper:
             progress.due_step = learner.step * STEP_GROWTH
             self._write(progress)
 
-    def _reward(self, learner: "Learner") -> float | None:
-        """Return the mean reward, once it no longer holds only the episodes that end soonest."""
-        name, progress = learner.behavior, self._progress[learner.behavior]
-        if progress.episodes < max(MIN_EPISODES, 2 * self._agents[name]):
-            return None
-        return learner.mean_reward(progress.stage)
-
     def _candidate(
-        self, learner: "Learner", state: BrainState, export: Callable[[], bytes]
+        self, learner: Learner, state: BrainState, export: Callable[[], bytes]
     ) -> Candidate:
         name, values = learner.behavior, dict(state.values)
         if rated := name in self._ratings:
             values["self_play"] = {"rating": self._ratings[name]}
-        stage, reward = self._progress[name].stage, self._reward(learner)
+        stage = self._progress[name].stage
+        reward = learner.settled_reward(stage)
         state = replace(state, values=values, reward=reward, stage=stage, rated=rated)
         return Candidate(name, state, self._curriculum.state(), export)
 

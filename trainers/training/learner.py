@@ -1,35 +1,30 @@
 """A behavior in training: its trainer, its step count, and the thread that its updates run on."""
 
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.state import build_trainer
 from trainers.events import Episode, Updated
-from trainers.networks.export.convert import convert_policy
 from trainers.networks.export.unity_model import unity_model
-from trainers.networks.policy_network import PolicyNetwork
 from trainers.plugins import TrainerPlugin, resolve
-from trainers.rollout.policy import Snapshot, SnapshotPolicy
+from trainers.rollout.policy import BEFORE_TRAINER, Policy, SnapshotPolicy
 from trainers.rollout.trajectory import Trajectory
+from trainers.runs.recent_rewards import WINDOW, episodes_to_judge
 from trainers.runs.state import BrainState, Json
-from trainers.settings.auto import Choices
-from trainers.settings.behavior import BehaviorSettings
-from trainers.specs import BehaviorSpec
-from trainers.training.restore import describe_network, described_policy
+from trainers.training.builder import TrainerBuilder, TrainerPlan
+from trainers.training.first_rollout import first_rollout, graph_for_resume
+from trainers.training.restore import describe_network
+
+if TYPE_CHECKING:
+    from trainers.algorithms.state import TrainerState
 
 logger = logging.getLogger(__name__)
-
-RECENT_EPISODES = 100
-# A compilation cannot be interrupted, so a stop waits for all that have begun.
-_COMPILING = threading.Semaphore(2)
 
 
 class Learner:
@@ -38,45 +33,59 @@ class Learner:
     Only one update runs at a time, and the next full buffer waits for it. That bounds how stale
     the acting policy can be. Under `auto` its result is also held back until then, so that the
     lag is exactly one update and a seed repeats.
+
+    With `acts_early` it may play a `FirstRollout` while its trainer is being built.
     """
 
     def __init__(
         self,
-        behavior: str,
-        spec: BehaviorSpec,
-        settings: BehaviorSettings,
-        seeds: np.random.SeedSequence,
+        plan: TrainerPlan,
+        builder: TrainerBuilder,
         *,
-        device: str | None = None,
         step_factor: int = 1,
-        stopping: Callable[[], bool] = lambda: False,
-        reward_function: Callable[..., object] | None = None,
-        choices: Choices | None = None,
+        agents: int = 1,
+        acts_early: bool = False,
     ) -> None:
-        self.behavior, self.spec, self.settings = behavior, spec, settings
-        self.step, self.step_factor, self.choices = 0, step_factor, choices or {}
-        learning, acting = map(np.random.default_rng, seeds.spawn(2))
-        context = TrainerContext(
-            behavior,
-            spec,
-            settings,
-            learning,
-            True,
-            stopping,
-            reward_function,
-            choices=self.choices,
-        )
-        self.trainer_state = build_trainer(context, device)
+        self.behavior, self.spec, self.settings = plan.behavior, plan.spec, plan.settings
+        self.step_factor, self.choices, self.agents = step_factor, plan.choices, agents
+        settings, saved = plan.settings, plan.saved
+        learning, acting = map(np.random.default_rng, plan.seeds.spawn(2))
         self._noise = None if settings.network_settings.deterministic else acting
+        self._first = first_rollout(plan.spec, settings, saved, acting) if acts_early else None
+        self._saved = saved if self._first else None
+        self._held: list[Trajectory] = []  # of the first rollout
+        self._held_steps = 0
+        self._builder = builder
+        self._built = builder.build(plan, learning, optional=self._first is not None)
+        self._compiled: Future[bool] | None = None
+        self._acting = BEFORE_TRAINER, False  # the version, and whether it explores
+        self.step, self._lesson_start = (saved.step, saved.stage) if saved else (0, 0)
+        self._rewards = deque[float](saved.values["recent_rewards"] if saved else (), WINDOW)
+        self._episodes = saved.values.get("episodes", len(self._rewards)) if saved else 0
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
+        self._job: Future[Updated | None] | None = None
+        if self._first is None:
+            self._built.result()
         exploration = settings.trainer.exploration if self._noise else None
         with TrainerPlugin.blame(settings.trainer_type, "cannot explore"):
             self._exploration = resolve(exploration)(settings, acting) if exploration else None
-        self._acting = -1, False  # the version, and whether it explores
-        self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._lesson_start = 0
-        self._stopping, self._compile_skipped = stopping, False
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
-        self._job: Future[Updated | None] | None = None
+
+    @property
+    def trainer_state(self) -> "TrainerState":
+        """The trainer, which this waits for if it is still being built."""
+        built = self._built.result()
+        assert built, "a stop came before it was built"
+        return built
+
+    @property
+    def has_trainer(self) -> bool:
+        """Whether its trainer was built, and not refused or skipped for a stop. This waits."""
+        return self._built.exception() is None and self._built.result() is not None
+
+    @property
+    def version(self) -> int:
+        """The version of the policy that is to act."""
+        return BEFORE_TRAINER if self._first else self.trainer_state.acting.snapshot.version
 
     @property
     def progress(self) -> float:
@@ -88,42 +97,50 @@ class Learner:
         """Whether the behavior has reached `max_steps`."""
         return self.step >= self.settings.max_steps
 
-    def restore(self, state: BrainState) -> None:
-        """Go on from a checkpoint."""
-        self.trainer_state.load(state.arrays)
-        self.step, self._lesson_start = state.step, state.stage
-        self._rewards.extend(state.values["recent_rewards"])
-
     def warm_up(self) -> None:
         """Compile the update while the first buffer fills."""
-        self._job = self._thread.submit(self._compile)
+        self._compiled = self._builder.compile(self._built)
 
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory. As in ML-Agents, steps are counted here and not as they are taken."""
-        self.trainer_state.add(trajectory)
+        if self._first:
+            self._held.append(trajectory)
+            length = self.settings.network_settings.sequence_length
+            self._held_steps += trajectory.padded_steps(length)
+        else:
+            self.trainer_state.add(trajectory)
         self.step += trajectory.steps
 
     def score(self, episode: Episode, lesson_start: int) -> None:
-        """Count an episode towards the reward by which checkpoints are compared."""
+        """Count an episode towards the reward by which models are compared."""
         self._enter_lesson(lesson_start)
         if episode.stage >= lesson_start:
             self._rewards.append(episode.reward + episode.group_reward)
+            self._episodes += 1
 
     def mean_reward(self, lesson_start: int) -> float | None:
         """Return the mean reward of this lesson's latest episodes, if there are any."""
         self._enter_lesson(lesson_start)
         return fmean(self._rewards) if self._rewards else None
 
+    def settled_reward(self, lesson_start: int) -> float | None:
+        """Return `mean_reward`, once it holds more than the episodes that end soonest."""
+        reward = self.mean_reward(lesson_start)
+        return reward if self._episodes >= episodes_to_judge(self.agents) else None
+
     def learn(self) -> list[Updated]:
         """Start an update on a full buffer, or on what is left at `max_steps`.
 
         Return the reports of updates that have ended.
         """
-        reports = []
+        reports: list[Updated] = []
+        if not self._end_first_rollout():
+            return reports
         if self.trainer_state.ready or (self.done and not self.trainer_state.is_empty):
             reports += self.finish_update()
-            if self._compile_skipped and not self.done:
-                return reports
+            if self._compiled and not self._builder.finish(self._compiled) and not self.done:
+                return reports  # a stop came before the update was compiled
+            self._compiled = None
             overlaps = self.settings.threaded and not (self.settings.auto and self.done)
             trajectories = self.trainer_state.take(fixed_lag=overlaps and self.settings.auto)
             self._job = self._thread.submit(self.trainer_state.update, trajectories, self.step)
@@ -144,10 +161,12 @@ class Learner:
     @property
     def has_new_policy(self) -> bool:
         """Whether `policy` would return another policy than it did last time."""
-        return (self.trainer_state.acting.snapshot.version, self._explores) != self._acting
+        return (self.version, self._explores) != self._acting
 
-    def policy(self) -> SnapshotPolicy:
+    def policy(self) -> Policy:
         """Make the latest snapshot ready to act, with the trainer's exploration while it trains."""
+        if self._first:
+            return self._first.policy
         snapshot = self.trainer_state.acting.snapshot
         self._acting = snapshot.version, self._explores
         if self._exploration and self._explores:
@@ -166,8 +185,13 @@ class Learner:
         labels = self._labels(metadata)
         return state, partial(unity_model, acting.snapshot, self.spec.actions, labels)
 
-    def state(self, metadata: Mapping[str, str], lesson_start: int) -> BrainState:
-        """Return all that a checkpoint needs. No update may be running."""
+    def state(self, metadata: Mapping[str, str], lesson_start: int) -> BrainState | None:
+        """Return all that a checkpoint needs. No update may be running.
+
+        With no trainer, that is the state which it resumed from, if any.
+        """
+        if not self.has_trainer:
+            return self._saved
         reward = self.mean_reward(lesson_start)
         try:
             model = self.model(metadata)
@@ -175,6 +199,7 @@ class Learner:
             logger.warning("Could not export the model of %r: %r", self.behavior, error)
             model = None
         values = self._values(metadata) | {"recent_rewards": list(self._rewards)}
+        values |= {"episodes": self._episodes} | graph_for_resume(self.trainer_state.snapshot)
         arrays = self.trainer_state.saved()
         return BrainState(self.step, self.spec, arrays, values, model, reward, lesson_start)
 
@@ -198,30 +223,22 @@ class Learner:
     def _labels(self, metadata: Mapping[str, str]) -> dict[str, str]:
         return {**metadata, "behavior": self.behavior, "step": str(self.step)}
 
-    def _compile(self) -> None:
-        queued = not _COMPILING.acquire(blocking=False)
-        if queued:
-            _COMPILING.acquire()
-        try:
-            self._compile_skipped = self._stopping()
-            if not self._compile_skipped:
-                if queued:
-                    logger.info("Compiling the update of %r.", self.behavior)
-                self.trainer_state.compile()
-        finally:
-            _COMPILING.release()
+    def _end_first_rollout(self) -> bool:
+        """Give the trainer the first rollout once that is whole. Return whether it has it."""
+        if self._first is None:
+            return True
+        due = self.done or self._held_steps >= self._first.steps
+        # Asking for the result also raises a refusal as soon as there is one.
+        if not ((due or self._built.done()) and self._built.result() and due):
+            return False
+        self._builder.finish(self._built)
+        self._first = self._saved = None
+        while self._held:
+            self.trainer_state.add(self._held.pop(0))
+        return True
 
     def _enter_lesson(self, lesson_start: int) -> None:
         if lesson_start != self._lesson_start:
             self._lesson_start = lesson_start
             self._rewards.clear()
-
-
-def rebuild_model(behavior: str, state: BrainState) -> bytes:
-    """Export a saved behavior for Unity, from its arrays alone."""
-    settings, squashed = described_policy(state)
-    network = PolicyNetwork(state.spec, settings, np.random.default_rng(0), squashed=squashed)
-    network.load_state_dict(state.arrays)
-    snapshot = Snapshot(0, convert_policy(network), network.policy_arrays())
-    labels = {**state.values["metadata"], "behavior": behavior, "step": str(state.step)}
-    return unity_model(snapshot, state.spec.actions, labels)
+            self._episodes = 0

@@ -3,6 +3,7 @@
 import logging
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from trainers.errors import ChangedNetworkError, ModelError
 from trainers.networks.transfer import SENSOR, Transfer
@@ -20,6 +21,13 @@ logger = logging.getLogger(__name__)
 # What an older checkpoint means by leaving these out.
 _OLDEST: Json = {"trainer_type": "ppo", "critic_only": [], "critic": "plain"}
 _START_AFRESH = "To keep the weights that still fit, start a new run with --initialize-from."
+
+
+class Initial(NamedTuple):
+    """A behavior to take weights from."""
+
+    state: BrainState
+    description: str
 
 
 def describe_network(spec: BehaviorSpec, settings: BehaviorSettings) -> Json:
@@ -107,9 +115,7 @@ def initial_run(start: CheckpointSettings) -> Path | None:
     return load_run(folder).path
 
 
-def initial_state(
-    behavior: str, init_path: str | None, run: Path | None
-) -> tuple[BrainState, str] | None:
+def initial_state(behavior: str, init_path: str | None, run: Path | None) -> Initial | None:
     """Return the behavior to take weights from, and its description, or None if `run` lacks it.
 
     `init_path` is a run's folder, or any behavior's folder or model file in one. A bare file name
@@ -117,7 +123,7 @@ def initial_state(
     """
     if init_path is None:
         state = load_run(run).checkpoint().brains.get(behavior) if run else None
-        return (state, f"{run} at step {state.step:,}") if state else None
+        return Initial(state, f"{run} at step {state.step:,}") if state else None
     path = Path(init_path)
     if path.suffix == ".pt":
         raise _pytorch_refusal(init_path)
@@ -140,7 +146,7 @@ def initial_state(
         if brain_folder(folder, name).name == wanted or (not inside and len(states) == 1):
             if mark and mark[1] not in ("best", str(state.step)):
                 state = source.brain(name, int(mark[1]))
-            return state, f"{name!r} of {folder} at step {state.step:,}"
+            return Initial(state, f"{name!r} of {folder} at step {state.step:,}")
     raise ModelError(
         f"The init_path of {behavior!r}, {init_path}, names no behavior. "
         f"That run has {', '.join(map(repr, states))}."

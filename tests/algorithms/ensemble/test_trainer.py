@@ -11,6 +11,7 @@ from trainers.envs.lockstep import LockstepEnvironment
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.learner import Learner
 
 SMALL = {
@@ -97,10 +98,11 @@ class Scripted:
         return PolicyUpdate(1, 0, 0)
 
 
-def learner_for(stopping=lambda: False):
+def learner_for(stopping=lambda: False, saved=None):
     options = SMALL | {"updates_per_vote": 2, "vote_patience": 2, "model_restart_rounds": 2}
     context = context_for(LINE, network={"normalize": True}, **options)
-    return Learner("A", LINE, context.settings, np.random.SeedSequence(0), stopping=stopping)
+    plan = TrainerPlan("A", LINE, context.settings, np.random.SeedSequence(0), saved=saved)
+    return Learner(plan, TrainerBuilder(stopping=stopping))
 
 
 @pytest.fixture(scope="module")
@@ -225,8 +227,8 @@ def test_a_stop_between_updates_goes_back_to_the_last_policy_that_passed(fresh):
 def test_the_dataset_and_the_models_survive_a_resume(fresh):
     learner, _, _ = fresh
     play_round(learner, *[3] * 7)
-    state, resumed = learner.state({}, 3), learner_for()
-    resumed.restore(state)
+    state = learner.state({}, 3)
+    resumed = learner_for(saved=state)
     np.testing.assert_equal(resumed.trainer_state.saved(), state.arrays)
     assert len(state.arrays["ensemble/store/rewards"]) == 70
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.batch import RolloutBatch, has_dense_rewards
 from trainers.algorithms.evaluator import ValueEstimates
 from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import ScheduledValues
@@ -68,9 +68,7 @@ class AutoPPOTrainer(PPOTrainer):
         # Later gains are smaller, so they need more data to stand out from the noise.
         growth = min((1 + step / self._ppo.buffer_size / GROWTH_BUFFERS) ** 0.5, MAX_GROWTH)
         self._can_terminate |= any(each.ending == "terminal" for each in trajectories)
-        rewards = np.concatenate([each.rewards + each.group_rewards for each in trajectories])
-        dense = np.count_nonzero(np.diff(rewards)) > len(rewards) / 2
-        self._continuing = bool(dense) and not self._can_terminate
+        self._continuing = has_dense_rewards(trajectories) and not self._can_terminate
         if self._chose_gamma and (own := self._context.settings.signals.get("extrinsic")):
             gamma = 1 - 1 / (self._first_horizon * growth**2) if self._continuing else 1
             self._signals.gammas[self._signals.names.index("extrinsic")] = min(gamma, own.gamma)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch
+from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch, has_dense_rewards
 from trainers.algorithms.optimize import LoopResult
 from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.algorithms.sac.auto_optimizer import (
@@ -98,7 +98,8 @@ def n_step_returns(rewards: Array, discounts: Array, valid: Array, n: int) -> tu
 class AutoSACTrainer(ReplayTrainer):
     """Learns distributional critics from scaled n-step returns."""
 
-    largest_stack = FEWEST_STEPS  # a stack is sampled whole, and updates are short
+    # Short updates keep the acting policy fresh, which matters most where an agent can fall.
+    largest_stack = longest_update = FEWEST_STEPS
 
     def __init__(self, context: TrainerContext) -> None:
         settings = context.settings
@@ -111,6 +112,7 @@ class AutoSACTrainer(ReplayTrainer):
         self._optimizer = AutoSACOptimizer(network, self._sac, context.use_xla)
         self._coefficients, self._scale = self._optimizer.coefficients, ReturnScale(self._signals)
         self._can_terminate, self._stage, self._lesson_began = False, 0, 0
+        self._n_steps = N_STEPS
         self.parts += [self._optimizer.adam, self._coefficients, self._scale, self]
 
     def state_dict(self) -> dict[str, Array]:
@@ -125,6 +127,9 @@ class AutoSACTrainer(ReplayTrainer):
     def _observe(self, batch: RolloutBatch, rewards: Array, step: int) -> None:
         self._scale.update(batch, rewards)
         self._can_terminate |= "terminal" in batch.endings
+        # Longer returns spread a rare reward or a fall sooner, but are of older policies' actions.
+        continuing = has_dense_rewards(batch.trajectories) and not self._can_terminate
+        self._n_steps = 1 if continuing and not self.network.memory_size else N_STEPS
         if (stage := max(each.origin.stage for each in batch.trajectories)) > self._stage:
             self._stage, self._lesson_began = stage, step
         if self._stage:  # the agent cannot see the lesson, so an old one's steps would mislead it
@@ -133,16 +138,16 @@ class AutoSACTrainer(ReplayTrainer):
     def _step(
         self, sample: ReplaySample, count: int, learning_rate: float, rng: np.random.Generator
     ) -> LoopResult:
-        length, valid = self._length, sample.loss_mask
+        length, valid, n = self._length, sample.loss_mask, self._n_steps
         rewards, discounts = self._rewards(sample, count)
         units = deviations(self._scale.largest**2) / LARGEST_RETURN
         rewards /= np.float32(units)
-        rewards, discounts = n_step_returns(rewards, discounts, valid, N_STEPS)
+        rewards, discounts = n_step_returns(rewards[:, : length + n], discounts, valid, n)
         # An episode's last observation has no mask, so the one before it stands in.
         last = valid.sum(1, keepdims=True) - 1
-        later = np.minimum(np.arange(length) + N_STEPS, last)
+        later = np.minimum(np.arange(length) + n, last)
         next_masks = np.take_along_axis(sample.masks, later[..., None], 1)
-        window = slice(-1) if self.network.memory_size else slice(0, N_STEPS + 1, N_STEPS)
+        window = slice(-1) if self.network.memory_size else slice(0, n + 1, n)
         masks, continuous = (self._by_step(each) for each in (sample.masks, sample.continuous))
 
         def noise() -> Noise:

@@ -35,9 +35,9 @@ class UpdateRatio:
     It keeps no state and reads no clock, which lets a seed repeat a run.
     """
 
-    def __init__(self, settings: SACHyperparameters, weights: int) -> None:
+    def __init__(self, settings: SACHyperparameters, weights: int, most: int = MOST_STEPS) -> None:
         self._settings = settings
-        self._most = min(max(WORK // (weights * settings.batch_size), FEWEST_STEPS), MOST_STEPS)
+        self._most = min(max(WORK // (weights * settings.batch_size), FEWEST_STEPS), most)
 
     def update_interval(self, stored: int) -> int:
         """Return the steps to collect for the next update: few at first, then more."""
@@ -66,7 +66,7 @@ class ReplayTrainer(ABC):
     """
 
     normalizes_first = True
-    largest_stack = 128
+    largest_stack, longest_update = 128, MOST_STEPS
 
     def __init__(
         self,
@@ -88,7 +88,8 @@ class ReplayTrainer(ABC):
             context.behavior, context.spec, network.memory_size, sac.buffer_size, saved_bytes
         )
         self._signals = RewardProviders(context, network)
-        self._ratio = UpdateRatio(sac, sum(math.prod(v.shape) for v in network.trainable.values()))
+        weights = sum(math.prod(variable.shape) for variable in network.trainable.values())
+        self._ratio = UpdateRatio(sac, weights, self.longest_update)
         self._sequences = sac.batch_size // self._length  # in a minibatch
         rows = self._sequences * (self._length + lookahead + 1)
         self._capacity = stack_capacity(context.spec, rows, self.largest_stack)

@@ -1,8 +1,9 @@
-"""What a stand-in player can serve: a built-in scene, or a Gymnasium task named `gym:ID`."""
+"""What a stand-in player can serve: a scene, by name or as `module:Name`, or `gym:ID`."""
 
 from collections.abc import Mapping
 from contextlib import closing
 from functools import cache
+from pkgutil import resolve_name
 from typing import ClassVar
 
 from trainers.envs.base import Actions, BehaviorId
@@ -10,6 +11,7 @@ from trainers.envs.launch import require_package
 from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.scene import Scene
 from trainers.envs.scenes.simulation import Frame
+from trainers.errors import SettingsError
 
 
 class GymSimulation:
@@ -61,4 +63,12 @@ class GymTask:
 @cache
 def load_game(name: str) -> type[Scene] | GymTask:
     """Return the scene or task of that name, or raise a `BrainyardError` that says why not."""
-    return GymTask(name.removeprefix("gym:")) if name.startswith("gym:") else load_scene(name)
+    if name.startswith("gym:"):
+        return GymTask(name.removeprefix("gym:"))
+    if ":" not in name:
+        return load_scene(name)
+    try:
+        scene: type[Scene] = resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingsError(f"There is no scene {name!r}: {error}") from error
+    return scene

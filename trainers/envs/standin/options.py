@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         add_help=False,  # -h would swallow arguments that are meant for Unity, such as -headless
     )
     add = parser.add_argument
-    add("scene", help=f"{', '.join(SCENES)}, or gym:ID")
+    add("scene", help=f"{', '.join(SCENES)}, a Scene as module:Name, or gym:ID")
     add("--help", action="help", help="show this text")
     add("--write", type=Path, metavar="PATH", help="write an executable with these options")
     add(

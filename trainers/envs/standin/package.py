@@ -11,7 +11,7 @@ _APIS = {
     (1, 8): ("1.4.0", ["trainingAnalytics"]),
     (1, 9): ("1.5.0", ["variableLengthObservation", "multiAgentGroups"]),
 }
-NONE, TRANSLATIONAL = 1, 2  # dimension properties
+NONE, TRANSLATIONAL, VARIABLE_SIZE = 1, 2, 4  # dimension properties
 
 
 class Package:
@@ -36,7 +36,9 @@ class Package:
         return (shape[-1], *shape[:-1]) if self._number >= (3,) else shape
 
     def dimension_properties(self, rank: int) -> tuple[int, ...]:
-        """Return the dimension properties of a vector sensor (rank 1) or a camera (rank 3)."""
+        """Return the dimension properties of a vector, a buffer sensor or a camera, by rank."""
+        if rank == 2:
+            return VARIABLE_SIZE, NONE
         if rank == 1:
             return (NONE,) if self._number >= (2,) else ()
         return self.shape((TRANSLATIONAL, TRANSLATIONAL, NONE)) if self._number >= (1, 8) else ()

@@ -1,5 +1,6 @@
 """One training behavior's summaries: what is gathered, and when it is written."""
 
+import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import fmean
@@ -41,6 +42,7 @@ class BehaviorSummaries:
         self.moving_averages: dict[str, deque[float]] = {}
         self._behavior = started.behavior
         self._settings = settings
+        self._export: Callable[[], bytes] | None = started.export
         self._events, self._metrics, self._clock = events, metrics, clock
         self._publish, self._has_groups = publish, settings.trainer.needs_groupmates
         extrinsic = settings.reward_signals.extrinsic
@@ -52,8 +54,8 @@ class BehaviorSummaries:
         self._update: Updated | None = None
         self._details_due = 0.0
 
-    def write_settings(self, graph: bytes, run_id: str, seed: int) -> None:
-        """Write the settings as text and as a row of the HParams table, and the network."""
+    def write_settings(self, run_id: str, seed: int) -> None:
+        """Write the settings as text and as a row of the HParams table."""
         settings = self._settings.model_dump(mode="json")
         self.write(
             values.verbatim("Hyperparameters", yaml.safe_dump(settings, sort_keys=False)),
@@ -61,7 +63,13 @@ class BehaviorSummaries:
                 f"{run_id}/{self._behavior}", {"behavior": self._behavior, "seed": seed, **settings}
             ),
         )
-        self._events.write_graph(self.step, graph_def(graph))
+
+    def write_graph(self) -> None:
+        """Write the network, unless that has been done. At the start it may not exist yet."""
+        if export := self._export:
+            self._export = None
+            with contextlib.suppress(Exception):  # a checkpoint reports a failed export
+                self._events.write_graph(self.step, graph_def(export()))
 
     def add(self, tag: str, value: float, aggregation: Aggregation = "average") -> None:
         """Count a reading toward the next summary."""
@@ -85,6 +93,7 @@ class BehaviorSummaries:
         """Count an update's scalars, and keep its arrays in case details fall due."""
         self.step = max(self.step, update.step)
         self._update = update
+        self.write_graph()
         for tag, value in update.scalars.items():
             self.add(tag, value)
 

@@ -80,6 +80,8 @@ class Summaries:
             case Saved():
                 for behavior, summaries in self._by_behavior.items():
                     summaries.step = max(summaries.step, event.steps.get(behavior, 0))
+                    if behavior in event.models:
+                        summaries.write_graph()
             case Finished():
                 self._close()
         while self._unannounced:
@@ -111,7 +113,7 @@ class Summaries:
             event, settings, events, self._metrics, self._seconds, self._timings, self._publish
         )
         summaries.write_settings(
-            event.graph, self._settings.checkpoint_settings.run_id, self._settings.env_settings.seed
+            self._settings.checkpoint_settings.run_id, self._settings.env_settings.seed
         )
 
     def _play(self, event: Played) -> None:

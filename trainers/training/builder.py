@@ -1,0 +1,120 @@
+"""Loading TensorFlow, then building and compiling trainers, on a thread beside the game's."""
+
+import importlib
+import logging
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from trainers.demos.reader import DemoError
+from trainers.errors import SettingsError
+from trainers.networks.transfer import transfer
+from trainers.runs.state import BrainState
+from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import BehaviorSpec
+from trainers.training.restore import Initial, changes, describe_transfer
+
+if TYPE_CHECKING:
+    from trainers.algorithms.state import TrainerState
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+ALWAYS_BUILT = 4  # a stop skips later behaviors, which have learned nothing yet
+
+
+class TrainerPlan(NamedTuple):
+    """What one behavior's trainer is built from."""
+
+    behavior: str
+    spec: BehaviorSpec
+    settings: BehaviorSettings  # with steps in decisions
+    seeds: np.random.SeedSequence
+    choices: Mapping[str, Any] = {}  # the part of `settings` that `auto` filled in
+    reward_function: Callable[..., object] | None = None
+    saved: BrainState | None = None  # to resume from
+    initial: Initial | None = None  # to take weights from
+
+
+class TrainerBuilder:
+    """Does its jobs one at a time, in the order in which they were given.
+
+    TensorFlow numbers functions as it traces them, and XLA's cache goes by those numbers. So a
+    launch finds the last one's code only if it does the same things in the same order.
+    """
+
+    def __init__(self, device: str | None = None, stopping: Callable[[], bool] = bool) -> None:
+        self._device, self._stopping, self._count = device, stopping, 0
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="builder")
+
+    def load(self) -> Future[Any]:
+        """Import TensorFlow."""
+        return self._thread.submit(importlib.import_module, "trainers.algorithms.state")
+
+    def build(
+        self, plan: TrainerPlan, rng: np.random.Generator, *, optional: bool = False
+    ) -> Future["TrainerState | None"]:
+        """Build a trainer. If it is `optional`, a stop may leave None in its place."""
+        self._count += 1
+        return self._thread.submit(self._build, plan, rng, optional and self._count > ALWAYS_BUILT)
+
+    def compile(self, built: Future["TrainerState | None"]) -> Future[bool]:
+        """Compile a trainer's update. The result is false if a stop came first."""
+        return self._thread.submit(self._compile, built)
+
+    def finish(self, job: Future[T]) -> T:
+        """Wait for every job so far, and return this one's result."""
+        self._thread.submit(bool).result()
+        return job.result()
+
+    def close(self) -> None:
+        """End the thread, after the job that it is doing."""
+        self._thread.shutdown(cancel_futures=True)
+
+    def _build(
+        self, plan: TrainerPlan, rng: np.random.Generator, optional: bool
+    ) -> "TrainerState | None":
+        if optional and self._stopping():
+            return None
+        from trainers.algorithms.base import TrainerContext  # these need TensorFlow
+        from trainers.algorithms.state import build_trainer
+
+        context = TrainerContext(
+            plan.behavior,
+            plan.spec,
+            plan.settings,
+            rng,
+            stopping=self._stopping,
+            reward_function=plan.reward_function,
+            choices=plan.choices,
+        )
+        try:
+            state = build_trainer(context, self._device)
+        except (SettingsError, DemoError) as error:
+            raise type(error)(f"{plan.behavior!r} cannot train: {error}") from error
+        if plan.saved:
+            state.load(plan.saved.arrays)
+        elif plan.initial:
+            _initialize(state, plan, plan.initial)
+        return state
+
+    def _compile(self, built: Future["TrainerState | None"]) -> bool:
+        if self._stopping() or not (state := built.result()):
+            return False
+        state.compile()
+        return True
+
+
+def _initialize(state: "TrainerState", plan: TrainerPlan, initial: Initial) -> None:
+    source, own = initial.state, state.network.state_dict()
+    result = transfer(source.arrays, source.spec.observations, own, plan.spec.observations)
+    # These moments give an `auto` PPO critic's outputs their unit.
+    units = {name: array for name, array in source.arrays.items() if name == "popart"}
+    state.load(result.arrays | units)
+    report = describe_transfer(result, plan.spec)
+    logger.info("%s starts from %s: %s.", plan.behavior, initial.description, report)
+    logger.debug("Arrays kept in part: %s. New arrays: %s.", result.widened, result.fresh)
+    for change in changes(source, plan.spec, plan.settings):
+        logger.warning("%s: %s, so it may not begin by acting as it did.", plan.behavior, change)
