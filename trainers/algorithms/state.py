@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from trainers.algorithms.base import Stateful, Trainer, TrainerContext
 from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.imitation.warm_start import WithWarmStart
 from trainers.algorithms.metrics import UpdateMetrics, report_update
 from trainers.errors import GameError
 from trainers.events import Updated
@@ -21,6 +22,7 @@ from trainers.networks.policy_network import PolicyNetwork
 from trainers.networks.xla_cache import add_checksums
 from trainers.plugins import TrainerPlugin, resolve
 from trainers.rollout.policy import BEFORE_TRAINER, Snapshot
+from trainers.rollout.teacher import ImportedModel
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.built_in import CLONING_ONLY
 from trainers.specs import Array
@@ -228,7 +230,11 @@ class _PluginTrainer:
         return report_update(self._context, self.network, batch, step, metrics)
 
 
-def build_trainer(context: TrainerContext, requested_device: str | None = None) -> TrainerState:
+def build_trainer(
+    context: TrainerContext,
+    requested_device: str | None = None,
+    imported: ImportedModel | None = None,
+) -> TrainerState:
     """Build the trainer that the settings name, on the device that suits it."""
     settings, network = context.settings, context.settings.network_settings
     if settings.threaded and max(network.widths) < WIDE:
@@ -246,6 +252,8 @@ def build_trainer(context: TrainerContext, requested_device: str | None = None) 
                 trainer = _PluginTrainer(context, trainer)
         if settings.behavioral_cloning:
             trainer = resolve(WITH_CLONING)(context, trainer)
+        if imported:
+            trainer = WithWarmStart(context, trainer, imported)
     return TrainerState(context.behavior, trainer, device)
 
 

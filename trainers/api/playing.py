@@ -23,7 +23,8 @@ from trainers.rollout.model_files import load_models, load_rival
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.layout import Which
-from trainers.runs.names import is_run, run_path
+from trainers.runs.ml_agents import MLAgentsRun
+from trainers.runs.names import is_readable, run_path
 from trainers.runs.run import load_run
 from trainers.runs.stop import StopRequest
 from trainers.settings.run import RunSettings
@@ -157,10 +158,12 @@ def _playing(
     """Start the game with a run's models. The caller closes `env`."""
     settings = seeded(settings).changed("checkpoint_settings", inference=True)
     curriculum, saved, path = open_curriculum(settings, lesson), {}, run_path(settings)
-    if is_run(path) or checkpoint is not None or not settings.checkpoint_settings.models:
+    if is_readable(path) or checkpoint is not None or not settings.checkpoint_settings.models:
         run = load_run(path)
         saved = run.models(checkpoint)
-        if lesson is None:
+        if lesson is None and isinstance(run, MLAgentsRun):
+            curriculum.go_to(run.lessons)
+        elif lesson is None:
             kept = run.best_models() if checkpoint == "best" else run.checkpoint(checkpoint)
             curriculum.restore(kept.curriculum)
     if not (models := load_models(settings, saved)):

@@ -135,7 +135,8 @@ def _find_run_to_continue(default: Path, overrides: Sequence[Override]) -> RunSe
         with contextlib.suppress(SettingsError):  # the full load reports a wrong override
             settings = load.load_settings(overrides=[*implied, *overrides], quiet=True)
             start, folder = settings.checkpoint_settings, _run_folder(settings, overrides)
-            stored = names.is_run(folder) and (folder / names.CONFIGURATION).is_file()
+            exists = names.is_readable if start.inference else names.is_run
+            stored = exists(folder) and (folder / names.CONFIGURATION).is_file()
             if stored and (start.resume or start.inference):
                 return settings
     return None

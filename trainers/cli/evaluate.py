@@ -15,7 +15,7 @@ from trainers.cli.named_runs import named_run, results_folder
 from trainers.cli.resolve import is_config, resolve
 from trainers.errors import ModelError
 from trainers.errors.advice import TARGET, suggestion
-from trainers.runs.names import file_name, is_run, run_path
+from trainers.runs.names import file_name, is_readable, run_path
 from trainers.settings.overrides import section
 from trainers.settings.run import RunSettings
 
@@ -98,7 +98,7 @@ def _take_run(arguments: Arguments) -> None:
     if word is None or word in COMMANDS or is_config(word):
         return
     is_game = runs_in_process(word) or find_build(word) is not None
-    if is_game and (arguments["--run-id"] or not is_run(results_folder(arguments) / word)):
+    if is_game and (arguments["--run-id"] or not is_readable(results_folder(arguments) / word)):
         return
     try:
         folder = named_run(arguments, word)
@@ -128,7 +128,7 @@ def _run_for_game(arguments: Arguments) -> Path | None:
     overrides = flags.typed_overrides(arguments, arguments["<target>"])
     overrides += section("checkpoint_settings", inference=True)
     path = run_path(api.load_settings(arguments.path("--config"), overrides=overrides, quiet=True))
-    return path if is_run(path) else None
+    return path if is_readable(path) else None
 
 
 def _find_opponent(settings: RunSettings, text: str) -> Path | Mapping[str, Path]:
@@ -138,9 +138,9 @@ def _find_opponent(settings: RunSettings, text: str) -> Path | Mapping[str, Path
     if Path(text).suffix.lower() in (".onnx", ".pt"):
         return Path(text)
     by_id = Path(settings.checkpoint_settings.results_dir, file_name(text))
-    if not is_run(by_id) and (text.isdecimal() or text == "best"):
+    if not is_readable(by_id) and (text.isdecimal() or text == "best"):
         return load_run(run_path(settings)).models("best" if text == "best" else int(text))
-    return load_run(text if is_run(Path(text)) and not is_run(by_id) else by_id).models()
+    return load_run(text if is_readable(Path(text)) and not is_readable(by_id) else by_id).models()
 
 
 def match_text(outcome: "WinRate") -> str:

@@ -31,7 +31,7 @@ Training:
   --resume                    Continue the run; with no config named, on its own settings.
   --load                      The early name of --resume. Alone after a game, it plays.
   --force                     Move an existing run of this name aside.
-  --initialize-from=<id>      Start at step 0 from another run's weights.
+  --initialize-from=<id>      Start from another run, mlagents-learn's too, or an .onnx file.
   --inference                 Play the run's saved models and change nothing.
   --comment=<text>            A note for the run's record.
   --save-freq=<steps>         Every behavior's checkpoint_interval.

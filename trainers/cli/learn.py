@@ -11,7 +11,7 @@ from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import ChangedNetworkError, ModelError
 from trainers.errors.advice import program, running, suggestion
-from trainers.runs.names import CONFIGURATION, is_run, run_path, unused_id_option
+from trainers.runs.names import CONFIGURATION, is_readable, run_path, unused_id_option
 
 logger = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ def run(arguments: Arguments) -> None:
                     video=arguments.path("--video"),
                 )
             except ModelError as error:
-                if not (is_run(run_path(settings)) or settings.checkpoint_settings.models):
+                if not (is_readable(run_path(settings)) or settings.checkpoint_settings.models):
                     error.suggest("To train it first", "--train", without=_ONLY_FOR_PLAYING)
                 raise
             return

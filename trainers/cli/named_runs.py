@@ -33,7 +33,7 @@ def named_folders(arguments: Arguments) -> list[Path]:
 def named_run(arguments: Arguments, word: str) -> Path:
     """Find the one run that a word names. Raises `ModelError` if it names none."""
     with _plain_errors():
-        if names.is_run(typed_path(word)):
+        if names.is_readable(typed_path(word)):
             return load_run(word).path
         first, *others = _folders(word, results_folder(arguments))
     if others:
@@ -55,11 +55,11 @@ def _folders(word: str, results: Path) -> list[Path]:
     bare = path.name == word
     for by_id in (results / names.file_name(word), *[results / word] * (bare and word != "..")):
         if word and by_id.is_dir():
-            return ([] if names.is_run(by_id) else run_folders(by_id)) or [by_id]  # or a sweep
+            return ([] if names.is_readable(by_id) else run_folders(by_id)) or [by_id]  # or a sweep
     if word and path.is_dir():
-        inside = [] if names.is_run(path) else run_folders(path)
+        inside = [] if names.is_readable(path) else run_folders(path)
         return inside or [path.resolve() if path.name in ("", "..") else path]
-    if word and names.is_run(results / path):  # such as a sweep's trial
+    if word and names.is_readable(results / path):  # such as a sweep's trial
         return [results / path]
     parent = results if bare else path.parent
     if found := [each for each in run_folders(parent) if fnmatch.fnmatchcase(each.name, path.name)]:

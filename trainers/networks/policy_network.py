@@ -61,6 +61,12 @@ class PolicyNetwork:
             return tf.tanh(sampled)
         return scale_for_game(sampled) if self.settings.scale_actions else tf.identity(sampled)
 
+    def from_game(self, played: Tensor) -> Tensor:
+        """Invert `to_game`, within its limits."""
+        if self.squashed:
+            return tf.atanh(tf.clip_by_value(played, -0.999, 0.999))
+        return 3 * played if self.settings.scale_actions else played
+
     def action_features(self, played: Tensor, discrete: Tensor) -> Tensor:
         """Join the game's continuous actions with one-hot choices, along the last axis."""
         branches = enumerate(self.spec.actions.branches)

@@ -35,10 +35,10 @@ class ModelPolicy:
         content: bytes | None = None,
     ) -> None:
         self.path = path
-        self._content = _read(path) if content is None else content
+        self.content = _read(path) if content is None else content
         try:
             # Loading from bytes never follows a model's references to other files.
-            model = onnx.load_from_string(self._content)
+            model = onnx.load_from_string(self.content)
         except DecodeError as error:
             raise ModelError(f"{path} is not an ONNX model.") from error
         self._rng, self._deterministic = np.random.default_rng(seed), deterministic
@@ -94,13 +94,9 @@ class ModelPolicy:
         Images are channels-last, as bytes or as floats from 0 to 1. True in a mask means allowed.
         Entities are one to a row, whichever package the model is for.
         """
-        feed = model_inputs(observations, masks, memory)
-        feed |= {name: transpose_entities(feed[name]) for name in self._transposed}
-        if "epsilon" in self._inputs:
-            noise = self._rng.standard_normal((len(masks), self.actions.continuous), np.float32)
-            feed["epsilon"] = noise * (not self._deterministic)
-        results = self._session.run(self._outputs, {name: feed[name] for name in self._inputs})
-        found = dict(zip(self._outputs, results, strict=True))
+        shape = len(masks), self.actions.continuous * ("epsilon" in self._inputs)
+        noise = self._rng.standard_normal(shape, np.float32) * (not self._deterministic)
+        found = self._run(self._outputs, observations, masks, memory, noise)
         absent = np.empty((len(masks), 0), np.float32)
         continuous = found.get("continuous_actions", absent)
         discrete = found.get("discrete_actions", absent).astype(np.int32)
@@ -110,7 +106,20 @@ class ModelPolicy:
     def pack(self) -> PackedPolicy:
         """Turn the policy into plain data, with a seed drawn from its generator."""
         seed = int(self._rng.integers(2**63))
-        return _PackedModel(self.path, self._content, self._deterministic, seed)
+        return _PackedModel(self.path, self.content, self._deterministic, seed)
+
+    def _run(
+        self,
+        outputs: Sequence[str],
+        observations: Sequence[Array],
+        masks: BoolArray,
+        memory: FloatArray,
+        noise: FloatArray,
+    ) -> dict[str, Array]:
+        feed = model_inputs(observations, masks, memory) | {"epsilon": noise}
+        feed |= {name: transpose_entities(feed[name]) for name in self._transposed}
+        results = self._session.run(outputs, {name: feed[name] for name in self._inputs})
+        return dict(zip(outputs, results, strict=True))
 
 
 class _PackedModel(NamedTuple):

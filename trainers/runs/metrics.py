@@ -88,9 +88,9 @@ def read_metrics(run: Path) -> Mapping[str, BrainMetrics]:
                 case ScalarsRow():
                     for tag, value in row.values.items():
                         point = Point(row.step, row.seconds, value)
-                        _extend(curves.scalars.setdefault(tag, []), point)
+                        extend(curves.scalars.setdefault(tag, []), point)
                 case RewardsRow():
-                    _extend(curves.rewards, row)
+                    extend(curves.rewards, row)
                 case LessonRow():
                     curves.lessons.append(row)
     except OSError as error:
@@ -150,8 +150,8 @@ def _parse(line: str, path: Path) -> Row | None:
 _Reading = TypeVar("_Reading", Point, RewardsRow)
 
 
-def _extend(curve: list[_Reading], reading: _Reading) -> None:
-    """As in TensorBoard, a reading replaces those at or after its step."""
+def extend(curve: list[_Reading], reading: _Reading) -> None:
+    """Add a reading. As in TensorBoard, it replaces those at or after its step."""
     while curve and curve[-1].step >= reading.step:
         curve.pop()
     curve.append(reading)

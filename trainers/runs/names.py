@@ -48,6 +48,19 @@ def is_run(path: Path) -> bool:
     return ours and not any(path.glob("*/checkpoint.pt"))
 
 
+def is_ml_agents_run(path: Path) -> bool:
+    """Return whether a folder holds what `mlagents-learn` leaves."""
+    if is_run(path):
+        return False
+    trained = any(path.glob("*.onnx")) or any(path.glob("*/events.out.tfevents.*"))
+    return any(path.glob("*/*.pt")) or (trained and (path / CONFIGURATION).is_file())
+
+
+def is_readable(path: Path) -> bool:
+    """Return whether a folder holds a run to play or report on, ours or `mlagents-learn`'s."""
+    return is_run(path) or is_ml_agents_run(path)
+
+
 def brain_folder(run: Path, behavior: str) -> Path:
     """Return a behavior's folder in a run. Creating the folder claims the name.
 

@@ -3,7 +3,7 @@
 import difflib
 import logging
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,8 @@ from trainers.runs.checkpoints import (
     warn_skipped,
 )
 from trainers.runs.layout import Which, has_content, model_path
-from trainers.runs.names import CONFIGURATION, LADDER, RECORD, is_run
+from trainers.runs.metrics import BrainMetrics, read_metrics
+from trainers.runs.names import CONFIGURATION, LADDER, RECORD, is_ml_agents_run, is_run
 from trainers.runs.retention import behaviors_in, best_first, newest_first, with_model
 from trainers.runs.run_json import Launch, RunRecord, Status, now, read_record
 from trainers.runs.state import BrainState, Checkpoint
@@ -77,6 +78,11 @@ class Run:
     def steps(self) -> dict[str, list[int]]:
         """The steps at which each behavior is kept, in rising order."""
         return _kept_steps(read_checkpoints(self.path))
+
+    @property
+    def metrics(self) -> Mapping[str, BrainMetrics]:
+        """Each behavior's curves."""
+        return read_metrics(self.path)
 
     def checkpoint(self, which: Which = None) -> Checkpoint:
         """Read the newest good checkpoint, the one at a step, or each behavior's own "best"."""
@@ -169,11 +175,16 @@ class Run:
 
 
 def load_run(path: str | Path) -> Run:
-    """Open the folder of a run, such as `results/ppo`, for reading."""
+    """Open the folder of a run for reading, such as `results/ppo`. It may be mlagents-learn's."""
     path = typed_path(path)
+    named = path.resolve() if path.name in ("", "..") else path
+    if is_ml_agents_run(path):
+        from trainers.runs.ml_agents import MLAgentsRun  # a subclass, which needs TensorBoard
+
+        return MLAgentsRun(named)
     if not is_run(path):
         raise ModelError(missing_run(path))
-    return Run(path.resolve() if path.name in ("", "..") else path)
+    return Run(named)
 
 
 def list_runs(results_dir: str | Path) -> list[Run]:
@@ -183,11 +194,6 @@ def list_runs(results_dir: str | Path) -> list[Run]:
 
 def missing_run(path: Path) -> str:
     """Say why a path is not a run, and which runs nearby might be meant."""
-    if any(path.glob("*/*.pt")) or (path / CONFIGURATION).exists():
-        return (
-            f"{path} was written by mlagents-learn, whose checkpoints Brainyard cannot read. "
-            "Its .onnx files can be played with --model"
-        )
     names = [run.id for run in list_runs(path.parent)]
     nearest = difflib.get_close_matches(path.name, names, n=5, cutoff=0)
     return f"There is no run in {path}" + (f". Runs beside it: {', '.join(nearest)}" * bool(names))

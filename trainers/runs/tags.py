@@ -11,7 +11,7 @@ _OURS = re.compile(
     "|Policy/(Entropy|(Discrete|Continuous) Entropy Coeff|Learning Rate|Epsilon|Beta|Lag"
     "|Approximate KL|Clip Fraction|Explained Variance|Gradient Norm|Advantages|Buffer Size|Epochs"
     "|Value Against Return|GAIL (Policy Estimate|Expert Estimate|Grad Mag Loss|Beta))"
-    "|Losses/(Policy|Value|Baseline|Q1|Q2|Pretraining|RND|GAIL( KL)?"
+    "|Losses/(Policy|Value|Baseline|Q1|Q2|Pretraining|Distillation|RND|GAIL( KL)?"
     "|Curiosity (Forward|Inverse)) Loss"
     "|Time/(Game|Acting|Learning|Saving|Steps Per Second)"
     "|Self-play/ELO|Hyperparameters|Actions/(Continuous|Branch) [0-9]+"

@@ -11,7 +11,8 @@ import numpy as np
 from trainers.demos.reader import DemoError
 from trainers.errors import SettingsError
 from trainers.networks.transfer import transfer
-from trainers.runs.state import BrainState
+from trainers.rollout.teacher import ImportedModel
+from trainers.runs.state import BrainState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import BehaviorSpec
 from trainers.training.restore import Initial, changes, describe_transfer
@@ -36,6 +37,8 @@ class TrainerPlan(NamedTuple):
     reward_function: Callable[..., object] | None = None
     saved: BrainState | None = None  # to resume from
     initial: Initial | None = None  # to take weights from
+    imported: ImportedModel | None = None
+    shape: Json = {}  # noqa: RUF012 (the network settings that an imported model gave)
 
 
 class TrainerBuilder:
@@ -91,7 +94,7 @@ class TrainerBuilder:
             choices=plan.choices,
         )
         try:
-            state = build_trainer(context, self._device)
+            state = build_trainer(context, self._device, plan.imported)
         except (SettingsError, DemoError) as error:
             raise type(error)(f"{plan.behavior!r} cannot train: {error}") from error
         if plan.saved:

@@ -245,6 +245,12 @@ class Curriculum:
             self.stage += 1  # no lesson begins, but what an ensemble knows of the game is outdated
         self._refresh_movable()
 
+    def go_to(self, lessons: Mapping[str, int]) -> None:
+        """Move these parameters to lessons given by number."""
+        for name, group in self._by_parameter():
+            group.lesson = min(lessons.get(name, group.lesson), len(group.gates))
+        self._refresh_movable()
+
     def _by_parameter(self) -> Iterator[tuple[str, _ParameterGroup]]:
         groups = {name: group for group in self._groups for name in group.parameters}
         return ((name, groups[name]) for name in self._lessons)

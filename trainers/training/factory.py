@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from trainers.demos.files import check_demos
@@ -15,6 +16,7 @@ from trainers.networks.device import gpu_index
 from trainers.rollout.entity_layout import PACKAGE_KEY
 from trainers.rollout.model_files import brain_seeds, load_models
 from trainers.rollout.policy import Policy
+from trainers.rollout.teacher import ImportedModel
 from trainers.rollout.trajectory import NewBehavior, TrajectorySpec
 from trainers.runs.state import BrainState
 from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer
@@ -23,11 +25,13 @@ from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.choices import with_choices
+from trainers.training.imported import SHAPE, import_model, unfinished_import, with_shape
 from trainers.training.learner import Learner
 from trainers.training.restore import (
+    Initial,
     check_resumable,
+    find_origin,
     initial_run,
-    initial_state,
     warn_of_new_critic,
 )
 
@@ -73,16 +77,16 @@ class TrainerFactory:
             self._initial_run = initial_run(settings.checkpoint_settings)
         for behavior, state in saved.items():
             if behavior in settings.behaviors and behavior not in self._models:
-                own, _ = with_choices(
-                    settings.for_behavior(behavior), Circumstances(state.spec), state
-                )
+                shape = state.values.get(SHAPE, {})
+                own = with_shape(behavior, settings.for_behavior(behavior), shape)
+                own, _ = with_choices(own, Circumstances(state.spec), state)
                 check_resumable(behavior, state, state.spec, own)
         if settings.torch_settings.device is not None:
             gpu_index(settings.torch_settings.device)
         for behavior, own in settings.behaviors.items():
             try:
                 if own.init_path and behavior not in saved:
-                    initial_state(behavior, own.init_path, self._initial_run)
+                    find_origin(behavior, own.init_path, self._initial_run)
             except BrainyardError as error:  # it blocks the run only if the behavior appears
                 logger.warning("%s", error)
         self._check_demonstrations()
@@ -232,8 +236,16 @@ class TrainerFactory:
                 f"{behavior!r} has a reward function, which only {' or '.join(able)} can use."
             )
         factor = 1
-        initial = None if saved else initial_state(behavior, settings.init_path, self._initial_run)
+        origin = None if saved else find_origin(behavior, settings.init_path, self._initial_run)
+        initial = origin if isinstance(origin, Initial) else None
         source = saved or (initial.state if initial else None)
+        imported: ImportedModel | None
+        if isinstance(origin, Path):
+            imported, shape = import_model(origin, behavior, spec)
+        else:
+            imported = unfinished_import(saved) if saved else None
+            shape = source.values.get(SHAPE, {}) if source else {}
+        settings = with_shape(behavior, settings, shape)
         sized_by_device = settings.auto and settings.trainer.choose is not choose_on_policy
         sized_by_device |= settings.trainer_type == "auto"
         game = self._circumstances(new_behavior, sized_by_device and self._has_gpu())
@@ -245,7 +257,7 @@ class TrainerFactory:
         if settings.step_unit == "exchanges":
             factor = saved.values["step_factor"] if saved else new_behavior.agents
             logger.info("%s: its settings count exchanges, of %d decisions each.", behavior, factor)
-        if self._initial_run and not source:
+        if self._initial_run and not (source or imported):
             logger.warning(
                 "%s has no behavior %r, which starts afresh.", self._initial_run, behavior
             )
@@ -258,8 +270,10 @@ class TrainerFactory:
             self._reward_functions.get(behavior),
             saved,
             initial,
+            imported,
+            shape,
         )
-        early = not (initial or run.env_settings.workers)
+        early = not run.env_settings.workers
         learner = self.learners[behavior] = Learner(
             plan, self.builder, step_factor=factor, agents=game.agents, acts_early=early
         )

@@ -14,11 +14,13 @@ from trainers.events import Episode, Updated
 from trainers.networks.export.unity_model import unity_model
 from trainers.plugins import TrainerPlugin, resolve
 from trainers.rollout.policy import BEFORE_TRAINER, Policy, SnapshotPolicy
+from trainers.rollout.teacher import Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.recent_rewards import WINDOW, episodes_to_judge
 from trainers.runs.state import BrainState, Json
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.first_rollout import first_rollout, graph_for_resume
+from trainers.training.imported import SHAPE
 from trainers.training.restore import describe_network
 
 if TYPE_CHECKING:
@@ -34,7 +36,8 @@ class Learner:
     the acting policy can be. Under `auto` its result is also held back until then, so that the
     lag is exactly one update and a seed repeats.
 
-    With `acts_early` it may play a `FirstRollout` while its trainer is being built.
+    With `acts_early`, another policy may play first: a `FirstRollout` while the trainer is being
+    built, or an imported model while that is distilled.
     """
 
     def __init__(
@@ -51,7 +54,12 @@ class Learner:
         settings, saved = plan.settings, plan.saved
         learning, acting = map(np.random.default_rng, plan.seeds.spawn(2))
         self._noise = None if settings.network_settings.deterministic else acting
-        self._first = first_rollout(plan.spec, settings, saved, acting) if acts_early else None
+        self._first, self._teacher, self._shape = None, None, plan.shape
+        if acts_early and not (plan.imported or plan.initial):
+            self._first = first_rollout(plan.spec, settings, saved, acting)
+        elif acts_early and plan.imported and not settings.self_play:
+            seed, deterministic = int(acting.integers(2**63)), not self._noise
+            self._teacher = Teacher(plan.imported.content, deterministic=deterministic, seed=seed)
         self._saved = saved if self._first else None
         self._held: list[Trajectory] = []  # of the first rollout
         self._held_steps = 0
@@ -85,7 +93,7 @@ class Learner:
     @property
     def version(self) -> int:
         """The version of the policy that is to act."""
-        return BEFORE_TRAINER if self._first else self.trainer_state.acting.snapshot.version
+        return BEFORE_TRAINER if self._early_policy else self.trainer_state.acting.snapshot.version
 
     @property
     def progress(self) -> float:
@@ -114,7 +122,7 @@ class Learner:
     def score(self, episode: Episode, lesson_start: int) -> None:
         """Count an episode towards the reward by which models are compared."""
         self._enter_lesson(lesson_start)
-        if episode.stage >= lesson_start:
+        if episode.stage >= lesson_start and not self._is_taught:
             self._rewards.append(episode.reward + episode.group_reward)
             self._episodes += 1
 
@@ -165,8 +173,8 @@ class Learner:
 
     def policy(self) -> Policy:
         """Make the latest snapshot ready to act, with the trainer's exploration while it trains."""
-        if self._first:
-            return self._first.policy
+        if early := self._early_policy:
+            return early
         snapshot = self.trainer_state.acting.snapshot
         self._acting = snapshot.version, self._explores
         if self._exploration and self._explores:
@@ -208,6 +216,16 @@ class Learner:
         self._thread.shutdown()
 
     @property
+    def _early_policy(self) -> Policy | None:
+        if self._first:
+            return self._first.policy
+        return self._teacher if self._is_taught else None
+
+    @property
+    def _is_taught(self) -> bool:
+        return self._teacher is not None and is_distilling(self.trainer_state.acting.arrays)
+
+    @property
     def _explores(self) -> bool:
         return self._exploration is not None and not self.done
 
@@ -218,6 +236,7 @@ class Learner:
             "step_factor": self.step_factor,
             "metadata": dict(metadata),
             "auto": self.choices,
+            SHAPE: self._shape,
         }
 
     def _labels(self, metadata: Mapping[str, str]) -> dict[str, str]:

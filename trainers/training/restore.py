@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trainers.errors import ChangedNetworkError, ModelError
 from trainers.networks.transfer import SENSOR, Transfer
 from trainers.plugins import TrainerPlugin
-from trainers.runs.names import brain_folder, file_name, is_run
+from trainers.runs.names import brain_folder, file_name, is_ml_agents_run, is_run
 from trainers.runs.run import load_run
 from trainers.runs.state import BrainState, Json
 from trainers.settings.behavior import BehaviorSettings
@@ -102,7 +102,7 @@ def check_resumable(
 
 
 def initial_run(start: CheckpointSettings) -> Path | None:
-    """Find the run that `initialize_from` names, by its id or its folder."""
+    """Find the run that `initialize_from` names, by its id or its folder, or its model file."""
     if start.initialize_from is None:
         return None
     by_id, by_path = (
@@ -110,33 +110,38 @@ def initial_run(start: CheckpointSettings) -> Path | None:
         Path(start.initialize_from),
     )
     folder = by_path if by_path.is_dir() and not by_id.is_dir() else by_id
-    if by_path.suffix == ".pt" or (not is_run(folder) and any(folder.glob("*/*.pt"))):
-        raise _pytorch_refusal(start.initialize_from)
+    if by_path.suffix.lower() in (".onnx", ".pt") and not folder.is_dir():
+        return _model_file(by_path)
     return load_run(folder).path
 
 
-def initial_state(behavior: str, init_path: str | None, run: Path | None) -> Initial | None:
-    """Return the behavior to take weights from, and its description, or None if `run` lacks it.
+def find_origin(behavior: str, init_path: str | None, run: Path | None) -> Initial | Path | None:
+    """Return the saved behavior or the model file to start from, or None if `run` lacks it.
 
-    `init_path` is a run's folder, or any behavior's folder or model file in one. A bare file name
+    `init_path` is a model file, a run's folder, or any behavior's folder in one. A bare file name
     is looked up in `run`.
     """
     if init_path is None:
-        state = load_run(run).checkpoint().brains.get(behavior) if run else None
+        if run is None:
+            return None
+        if run.is_file():
+            return _origin_at(behavior, run)
+        if not is_run(run):
+            return load_run(run).models().get(behavior)
+        state = load_run(run).checkpoint().brains.get(behavior)
         return Initial(state, f"{run} at step {state.step:,}") if state else None
     path = Path(init_path)
-    if path.suffix == ".pt":
-        raise _pytorch_refusal(init_path)
-    if run and len(path.parts) == 1 and not path.is_dir():
-        path = brain_folder(run, behavior) / path
-    folder = next((each for each in (path, *path.parents) if is_run(each)), None)
-    if folder is None:
-        raise ModelError(
-            f"The init_path of {behavior!r}, {init_path}, is not in a Brainyard run. "
-            "To have a behavior play from an .onnx file, use --model BEHAVIOR=FILE.onnx."
-        )
+    if run and run.is_dir() and len(path.parts) == 1 and not path.is_dir():
+        inside = brain_folder(run, behavior) / path
+        path = path if path.is_file() and not inside.exists() else inside
     if not path.exists():
         raise ModelError(f"The init_path of {behavior!r}, {path}, does not exist.")
+    return _origin_at(behavior, path)
+
+
+def _origin_at(behavior: str, path: Path) -> Initial | Path:
+    if not (folder := next((each for each in (path, *path.parents) if is_run(each)), None)):
+        return _model_outside_a_run(behavior, path)
     inside = path.relative_to(folder).parts
     mark = re.search(r"-(\d+|best)\.onnx$", path.name) if len(inside) > 1 else None
     source = load_run(folder)
@@ -147,14 +152,35 @@ def initial_state(behavior: str, init_path: str | None, run: Path | None) -> Ini
             if mark and mark[1] not in ("best", str(state.step)):
                 state = source.brain(name, int(mark[1]))
             return Initial(state, f"{name!r} of {folder} at step {state.step:,}")
+    if path.suffix.lower() == ".onnx":  # such as an exported level
+        return path
     raise ModelError(
-        f"The init_path of {behavior!r}, {init_path}, names no behavior. "
+        f"The init_path of {behavior!r}, {path}, names no behavior. "
         f"That run has {', '.join(map(repr, states))}."
     )
 
 
-def _pytorch_refusal(name: str) -> ModelError:
-    return ModelError(
-        f"{name} is from mlagents-learn, whose .pt checkpoints Brainyard cannot read. "
-        "To have a behavior play from the .onnx file of that run, use --model BEHAVIOR=FILE.onnx."
-    )
+def _model_outside_a_run(behavior: str, path: Path) -> Path:
+    if not path.is_dir():
+        return _model_file(path)
+    whole_run = is_ml_agents_run(path)
+    if not (whole_run or is_ml_agents_run(path.parent)):
+        raise ModelError(f"The init_path of {behavior!r}, {path}, is neither a run nor a model.")
+    models = load_run(path if whole_run else path.parent).models()
+    wanted = (next(iter(models)) if len(models) == 1 else behavior) if whole_run else path.name
+    if wanted not in models:
+        raise ModelError(
+            f"{path} has no model of {wanted!r}, but of {', '.join(map(repr, models))}."
+        )
+    return models[wanted]
+
+
+def _model_file(path: Path) -> Path:
+    """Return a model's path. For a `.pt` file, which is never read, that is the one beside it."""
+    model = path.with_suffix(".onnx") if path.suffix.lower() == ".pt" else path
+    if path.name == "checkpoint.pt" and is_ml_agents_run(path.parent.parent):
+        return _model_outside_a_run(path.parent.name, path.parent)
+    if not model.is_file():
+        why = f" {path.name} is a PyTorch checkpoint, which is never read." * (model != path)
+        raise ModelError(f"There is no model {model}.{why}")
+    return model

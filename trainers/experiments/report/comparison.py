@@ -112,6 +112,7 @@ def _history(values: Iterable[object]) -> History:
 def _versions(run: Run, launch: Launch) -> dict[str, object]:
     commit, build = launch.git.commit, launch.game.build_sha256
     return {
+        "trainer": "mlagents-learn" if "mlagents" in launch.versions else "Brainyard",
         "commit": commit and commit[:SHORT_HASH],
         "uncommitted changes": _uncommitted(run, launch),
         "build": build and build[:SHORT_HASH],

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from trainers.experiments.report.comparison import Group, group_runs
-from trainers.runs.metrics import PERCENTILES, BrainMetrics, LessonRow, Point, read_metrics
+from trainers.runs.metrics import PERCENTILES, BrainMetrics, LessonRow, Point
 from trainers.runs.run import Run, load_run
 from trainers.specs import Array
 
@@ -56,7 +56,7 @@ def group_curves(group: Group) -> list[Curve]:
 
 def run_curves(run: Run, name: str, group: str) -> list[Curve]:
     """Read one run's curves, which needs nothing but its metrics file."""
-    behaviors = read_metrics(run.path).items()
+    behaviors = run.metrics.items()
     curves = (_curve(name, group, behavior, metrics) for behavior, metrics in behaviors)
     return [curve for curve in curves if curve.steps.size]
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from trainers.errors import BrainyardError
 from trainers.experiments.report.comparison import read_settings
 from trainers.experiments.report.curves import run_curves
-from trainers.runs.names import CONFIGURATION, RECORD, is_run
-from trainers.runs.run import Run
+from trainers.runs.names import CONFIGURATION, RECORD, is_readable, is_run
+from trainers.runs.run import Run, load_run
 from trainers.runs.run_json import Status
 from trainers.settings.secrets import Secrets
 
@@ -44,14 +44,14 @@ def run_folders(results: Path) -> list[Path]:
 
 def overview(path: Path) -> Overview:
     """Read as much as can be read of a run's folder."""
-    found, run = Overview(id=path.name, path=str(path)), Run(path)
+    found = Overview(id=path.name, path=str(path))
     try:
-        if not is_run(path):
-            found.status, found.problem = "foreign", f"{path} is not a Brainyard run"
-        elif not (path / RECORD).exists():
+        if not is_readable(path):
+            found.status, found.problem = "foreign", f"{path} is not a run"
+        elif is_run(path) and not (path / RECORD).exists():
             found.problem = f"{path} has no {RECORD}"
         else:
-            _read(run, found)
+            _read(load_run(path), found)
     except (BrainyardError, OSError) as error:
         found.problem = str(error)
     return found
@@ -59,7 +59,7 @@ def overview(path: Path) -> Overview:
 
 def _may_be_run(path: Path) -> bool:
     try:
-        return is_run(path) or (path / CONFIGURATION).is_file() or any(path.glob("*/*.pt"))
+        return is_readable(path) or (path / CONFIGURATION).is_file()
     except OSError:
         return True
 

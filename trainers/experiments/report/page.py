@@ -23,7 +23,7 @@ from trainers.experiments.report.listing import overview
 from trainers.experiments.report.section import BehaviorSection, GroupCurves
 from trainers.runs.console import wording
 from trainers.runs.console.stream import printable
-from trainers.runs.run import Run
+from trainers.runs.run import load_run
 from trainers.runs.run_json import BehaviorRecord
 
 _COLORS = 8  # in `page.css`
@@ -33,7 +33,7 @@ def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
     """Return the page for these runs, and the reason for each one that it leaves out."""
     overviews = {folder: overview(folder) for folder in folders}
     problems = [each.problem for each in overviews.values() if each.problem]
-    groups = group_runs(Run(folder) for folder, each in overviews.items() if not each.problem)
+    groups = group_runs(load_run(folder) for folder, each in overviews.items() if not each.problem)
     if not groups:
         raise ModelError(f"No run can be reported on: {'; '.join(problems)}")
 

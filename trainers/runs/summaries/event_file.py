@@ -1,21 +1,20 @@
 """One launch's TensorBoard event file, and the trimming of those before it."""
 
+import contextlib
 import io
-import struct
+import itertools
+import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from trainers.runs.append import RecordFile
+from trainers.runs.event_records import read_events
 from trainers.runs.summaries.values import Value
-
-_HEAD = struct.Struct("<Q4x")  # a record's length and that length's checksum
-_TAIL_SIZE = 4  # the data's checksum
 
 
 class EventFile:
@@ -59,19 +58,8 @@ def _records(*events: Event) -> bytes:
 
 def _cut_after(path: Path, step: int) -> None:
     """Truncate a file at its first record that is torn or lies after `step`."""
-    size, end = path.stat().st_size, 0
-    with path.open("r+b") as file:
-        while end + _HEAD.size <= size:
-            file.seek(end)
-            (length,) = _HEAD.unpack(file.read(_HEAD.size))
-            record_end = end + _HEAD.size + length + _TAIL_SIZE
-            try:
-                if not length or record_end > size:
-                    break
-                if Event.FromString(file.read(length)).step > step:
-                    break
-            except DecodeError:
-                break
-            end = record_end
-        if end < size:
-            file.truncate(end)
+    with contextlib.closing(read_events(path)) as records:
+        kept = itertools.takewhile(lambda record: record[0].step <= step, records)
+        end = max((end for _, end in kept), default=0)
+    if end < path.stat().st_size:
+        os.truncate(path, end)

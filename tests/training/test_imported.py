@@ -1,0 +1,146 @@
+"""Training on from `.onnx` files."""
+
+import numpy as np
+import pytest
+
+from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, says, signs
+from trainers import api
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.imitation.distillation import Distiller, gaussian_kl
+from trainers.errors import ModelError
+from trainers.events import Played, Updated
+from trainers.networks.export.convert import convert_policy
+from trainers.networks.export.read_model import read_network
+from trainers.networks.export.unity_model import unity_model
+from trainers.networks.policy_network import PolicyNetwork
+from trainers.rollout.policy import Snapshot
+from trainers.rollout.teacher import TEACHER, Teacher
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import NetworkSettings
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.training.imported import with_shape
+
+MAPPED = [
+    *("3DBall", "Basic", "Hallway", "PushBlock", "SmallWallJump", "hybrid0vis8vec_2c_2_3d_v2_0"),
+    *("user_ants_hybrid_grid_torch2.8", "user_asteroids_torch2.2"),
+]
+
+
+def disagreement(model, spec=None, *, squashed=False):
+    """Build the network that a file shows, with its weights, and compare it with the file."""
+    teacher, (shape, arrays) = Teacher(model), read_network(model)
+    shapes = [(*s[1:], s[0]) if len(s) == 3 else s for s in teacher.observation_shapes.values()]
+    spec = spec or BehaviorSpec(tuple(map(ObservationSpec, shapes)), teacher.actions)
+    settings, rng = with_shape("A", BehaviorSettings(), shape), np.random.default_rng(1)
+    network = PolicyNetwork(spec, settings.network_settings, rng, squashed=squashed)
+    own = network.state_dict()
+    network.load_state_dict(own | {name: arrays[name] for name in own.keys() & arrays.keys()})
+    return Distiller(TrainerContext("A", spec, settings, rng), network, teacher).disagreement()
+
+
+@pytest.mark.parametrize("name", MAPPED)
+def test_a_model_of_ml_agents_is_mapped_exactly(samples, name):
+    assert disagreement((samples / "onnx" / f"{name}.onnx").read_bytes()) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["Sorter", "GridWorldColab"])
+def test_another_network_is_found_to_disagree(samples, name):
+    assert disagreement((samples / "onnx" / f"{name}.onnx").read_bytes()) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("squashed", "network"),
+    [
+        (False, {"memory": {"memory_size": 8}, "hidden_units": [8, 6], "normalize": True}),
+        (True, {"activation": "relu", "hidden_units": 8, "vis_encode_type": "match3"}),
+    ],
+)
+def test_a_model_of_ours_is_mapped_exactly(squashed, network):
+    shapes = (3,), (20, 20, 3), (4, 2)
+    sensors = *map(ObservationSpec, shapes), ObservationSpec((2,), is_goal=True)
+    spec, rng = BehaviorSpec(sensors, ActionSpec(2, (3,))), np.random.default_rng(0)
+    ours = PolicyNetwork(spec, NetworkSettings(**network), rng, squashed=squashed)
+    moved = {name: a + rng.random(a.shape) / 20 for name, a in ours.state_dict().items()}
+    ours.load_state_dict(moved)
+    model = unity_model(Snapshot(0, convert_policy(ours), ours.policy_arrays()), spec.actions, {})
+    assert disagreement(model, spec, squashed=squashed) < 1e-4
+
+
+def test_the_divergence_between_gaussians():
+    assert gaussian_kl(1.0, 2.0, 1.0, 2.0) == 0
+    assert gaussian_kl(0.0, 1.0, 1.0, 2.0) == pytest.approx(np.log(2) + 2 / 8 - 0.5)
+
+
+def recall(seed=0):
+    """Name the sign that was shown a step ago, by a choice and by a number."""
+
+    def pose(rng):
+        cue = signs(rng, 1)
+
+        def mark(actions):
+            return says(actions, cue[:, 0]) / 2 + (actions.continuous[:, 0] * cue[:, 0] > 0) / 2
+
+        return [[cue], [np.zeros((AGENTS, 1), np.float32)]], mark
+
+    return Quiz(BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, (2,))), pose, seed=seed)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """A model with memory, away from its run."""
+    folder = tmp_path_factory.mktemp("imported")
+    network = {"hidden_units": 16, "memory": {"memory_size": 16, "sequence_length": 2}}
+    run = api.train(quiz_settings(folder, max_steps=12_000, network=network), env=recall())
+    return run.models()["Quiz"].rename(folder / "Trained.onnx")
+
+
+def train(folder, steps, **options):
+    rewards, updates = [], []
+
+    def watch(event, _):
+        if isinstance(event, Played):
+            rewards.extend(episode.reward for episode in event.episodes)
+        elif isinstance(event, Updated):
+            updates.append(event)
+
+    settings = quiz_settings(folder, max_steps=steps, hyper={"learning_rate": 3e-4}, **options)
+    run = api.train(settings, env=recall(1), callbacks=[watch])
+    return run, min(map(np.mean, np.array_split(rewards, 5))), updates
+
+
+def test_training_goes_on_in_the_files_shape_with_the_critic_first(model, tmp_path):
+    before = model.read_bytes()
+    run, worst, updates = train(tmp_path, 2000, run={"initialize_from": str(model)})
+    assert worst > 0.9  # a new network earns 0.5
+    assert run.checkpoint().brains["Quiz"].values["network"]["hidden_units"] == [16, 16]
+    bias = "actor/head/branch_0/bias"
+    theirs = read_network(before).arrays[bias]
+    second, last = updates[2].weights[bias], updates[-1].weights[bias]
+    assert np.allclose(second, theirs, atol=0.01)
+    assert not np.array_equal(last, theirs)
+    assert model.read_bytes() == before
+    assert train(tmp_path, 2500, run={"resume": True})[1] > 0.9
+
+
+def test_another_network_is_distilled_through_a_resume_without_the_file(model, tmp_path):
+    foreign = tmp_path / "Foreign.onnx"
+    foreign.write_bytes(model.read_bytes().replace(b"actor/", b"other/"))
+
+    def stop_early(event, control):
+        if isinstance(event, Updated):
+            control.stop()
+
+    settings = quiz_settings(tmp_path, init_path=str(foreign), max_steps=40_000)
+    run = api.train(settings, env=recall(), callbacks=[stop_early])
+    assert run.brains["Quiz"].reward is None  # the teacher's rewards are not the network's
+    foreign.unlink()
+    run, worst, updates = train(tmp_path, 10_000, run={"resume": True})
+    assert "Losses/Distillation Loss" in updates[0].scalars
+    assert worst > 0.9
+    assert TEACHER not in run.checkpoint().brains["Quiz"].arrays
+    assert api.evaluate(run.settings, env=recall(2), episodes=320)["Quiz"].mean > 0.9
+
+
+def test_a_model_for_another_game_is_refused(model, tmp_path):
+    with pytest.raises(ModelError, match="does not fit the behavior 'Quiz'"):
+        api.train(quiz_settings(tmp_path, init_path=str(model)), env=echo())

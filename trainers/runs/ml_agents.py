@@ -1,0 +1,170 @@
+"""Reading a folder that `mlagents-learn` left. Nothing here writes, or opens a `.pt` file."""
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainers.errors import ModelError
+from trainers.runs.checkpoints import SavedBehavior, StoredCheckpoint
+from trainers.runs.event_records import read_events
+from trainers.runs.layout import Which
+from trainers.runs.metrics import PERCENTILES, BrainMetrics, LessonRow, Point, RewardsRow, extend
+from trainers.runs.names import CONFIGURATION, LOGS
+from trainers.runs.run import Run
+from trainers.runs.run_json import Game, Git, Launch, Process, RunRecord, Status
+from trainers.runs.state import Json
+from trainers.settings.run import RunSettings
+
+_REWARD, _GROUP_REWARD = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
+_LESSON = "Environment/Lesson Number/"
+
+
+@dataclass(frozen=True)
+class MLAgentsRun(Run):
+    """Its models, curves and settings, shown as those of a run of ours."""
+
+    @property
+    def record(self) -> RunRecord:
+        """A record of one launch, made from its config and its timers."""
+        facts = self._log("timers.json").get("metadata", {})
+        version = facts.get("mlagents_version", "")
+        seconds = facts.get("start_time_seconds", self.path.stat().st_mtime)
+        started = datetime.fromtimestamp(int(seconds), UTC)
+        settings = self.settings
+        launch = Launch(
+            status=self.status,
+            started=started,
+            updated=started,
+            command=[],
+            comment=f"mlagents-learn {version}".strip(),
+            seed=settings.env_settings.seed,
+            settings=settings.model_dump(mode="json"),
+            git=Git(),
+            game=Game(path=settings.env_settings.env_path),
+            versions={"mlagents": version},
+            hardware={},
+            process=Process(host="", id=0, started=0),
+        )
+        return RunRecord(run_id=self.id, launches=[launch])
+
+    @property
+    def settings(self) -> RunSettings:
+        """Its settings, or the defaults if only its models were kept."""
+        return super().settings if (self.path / CONFIGURATION).exists() else RunSettings()
+
+    @property
+    def status(self) -> Status:
+        """It writes its final models whenever it ends in good order."""
+        return "finished" if any(self.path.glob("*.onnx")) else "stopped"
+
+    @property
+    def brains(self) -> dict[str, SavedBehavior]:
+        """Nothing, as its checkpoints are never read."""
+        return {}
+
+    @property
+    def steps(self) -> dict[str, list[int]]:
+        """The steps at which each behavior has a model, in rising order."""
+        return {behavior: sorted(files) for behavior, files in self._numbered().items()}
+
+    @property
+    def lessons(self) -> dict[str, int]:
+        """Each parameter's last lesson."""
+        status = self._log("training_status.json").items()
+        return {name: own["lesson_num"] for name, own in status if "lesson_num" in own}
+
+    @property
+    def metrics(self) -> Mapping[str, BrainMetrics]:
+        """Each behavior's curves, from its TensorBoard files."""
+        folders = sorted({file.parent for file in self.path.glob("*/events.out.tfevents.*")})
+        return {folder.name: _read_curves(folder) for folder in folders}
+
+    def models(self, which: Which = None) -> dict[str, Path]:
+        """Locate the newest models, a step's, or those with the best recorded reward."""
+        numbered = self._numbered()
+        if isinstance(which, int):
+            if found := {name: files[which] for name, files in numbered.items() if which in files}:
+                return found
+            raise ModelError(f"{self.path} has no model at step {which}. It keeps {self.steps}")
+        models = {name: files[max(files)] for name, files in numbered.items()}
+        for path in sorted(self.path.glob("*.onnx")):  # a later launch may have been killed
+            if path.stem not in models or max(numbered[path.stem]) <= self._final_step(path.stem):
+                models[path.stem] = path
+        for name, files in numbered.items() if which == "best" else ():
+            kept = self._log("training_status.json").get(name, {}).get("checkpoints", [])
+            scored = [x for x in kept if x["steps"] in files and x["reward"] is not None]
+            if scored:
+                models[name] = files[max(scored, key=lambda each: each["reward"])["steps"]]
+        if not models:
+            raise ModelError(f"{self.path} holds no .onnx model, and .pt files are never read")
+        return models
+
+    def _final_step(self, behavior: str) -> float:
+        own = self._log("training_status.json").get(behavior, {})
+        return float(own.get("final_checkpoint", {}).get("steps", np.inf))
+
+    def _stored(self, which: Which) -> list[StoredCheckpoint]:
+        raise ModelError(
+            f"{self.path} was written by mlagents-learn, whose checkpoints are never read. "
+            "Its .onnx files are ready for Unity, and --initialize-from trains on from them"
+        )
+
+    def _numbered(self) -> dict[str, dict[int, Path]]:
+        found: dict[str, dict[int, Path]] = {}
+        for path in sorted(self.path.glob("*/*.onnx")):
+            if step := re.fullmatch(rf"{re.escape(path.parent.name)}-(\d+)", path.stem):
+                found.setdefault(path.parent.name, {})[int(step[1])] = path
+        return found
+
+    def _log(self, name: str) -> Json:
+        with contextlib.suppress(OSError, ValueError):  # a killed run has none
+            return dict(json.loads((self.path / LOGS / name).read_bytes()))
+        return {}
+
+
+def _read_curves(folder: Path) -> BrainMetrics:
+    """Read each summary. Seconds count only while a launch was running."""
+    curves, earlier = BrainMetrics(), 0.0
+    summaries: dict[int, tuple[float, dict[str, Any]]] = {}
+    for file in sorted(folder.glob("events.out.tfevents.*")):
+        start = seconds = None
+        for event, _ in read_events(file):
+            start = start or event.wall_time
+            seconds = earlier + event.wall_time - start
+            if values := {v.tag: v for v in event.summary.value if not v.HasField("tensor")}:
+                summaries[event.step] = seconds, summaries.get(event.step, (0, {}))[1] | values
+        earlier = seconds or earlier
+    for step, (seconds, values) in sorted(summaries.items()):
+        where: Json = {"behavior": folder.name, "step": step, "seconds": seconds}
+        for tag, value in values.items():
+            if value.HasField("simple_value"):
+                points, reading = curves.scalars.setdefault(tag, []), value.simple_value
+                if tag.startswith(_LESSON) and points and int(reading) != int(points[-1].value):
+                    change = {"parameter": tag.removeprefix(_LESSON), "lesson": int(reading)}
+                    curves.lessons.append(LessonRow(**where, **change, explanation=""))
+                extend(points, Point(step, seconds, reading))
+        if _REWARD in values:
+            curves.rewards.append(RewardsRow(**where, **_rewards(values)))
+    return curves
+
+
+def _rewards(values: Mapping[str, Any]) -> Json:
+    """Describe a summary's episodes. As in our runs, the group's reward counts too."""
+    group = values[_GROUP_REWARD].simple_value if _GROUP_REWARD in values else 0.0
+    mean, episodes, std = values[_REWARD].simple_value, 1, 0.0
+    ranks = np.full(len(PERCENTILES), mean)
+    if (value := values.get(f"{_REWARD}_hist")) and (histogram := value.histo).num:
+        episodes = int(histogram.num)
+        std = max(histogram.sum_squares / episodes - mean**2, 0) ** 0.5
+        shares = 100 * np.cumsum(histogram.bucket) / episodes
+        limits = np.clip(histogram.bucket_limit, histogram.min, histogram.max)
+        ranks = limits[np.searchsorted(shares, PERCENTILES)]
+    percentiles = dict(zip(PERCENTILES, (ranks + group).tolist(), strict=True))
+    return {"episodes": episodes, "mean": mean + group, "std": std, "percentiles": percentiles}
