@@ -68,7 +68,7 @@ def test_a_model_of_ours_is_mapped_exactly(squashed, network):
 
 def test_the_divergence_between_gaussians():
     assert gaussian_kl(1.0, 2.0, 1.0, 2.0) == 0
-    assert gaussian_kl(0.0, 1.0, 1.0, 2.0) == pytest.approx(np.log(2) + 2 / 8 - 0.5)
+    assert float(gaussian_kl(0.0, 1.0, 1.0, 2.0)) == pytest.approx(np.log(2) + 2 / 8 - 0.5)
 
 
 def recall(seed=0):

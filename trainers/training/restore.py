@@ -169,9 +169,7 @@ def _model_outside_a_run(behavior: str, path: Path) -> Path:
     models = load_run(path if whole_run else path.parent).models()
     wanted = (next(iter(models)) if len(models) == 1 else behavior) if whole_run else path.name
     if wanted not in models:
-        raise ModelError(
-            f"{path} has no model of {wanted!r}, but of {', '.join(map(repr, models))}."
-        )
+        raise ModelError(f"{path} has no model of {wanted!r}, but of {list(models)}.")
     return models[wanted]
 
 
