@@ -218,6 +218,7 @@ class StatsWriterPlugin(Plugin):
 
     kind = "statistics writer"
     group = "brainyard.stats_writers"
+    built_in = "trainers.settings.trackers:TRACKERS"
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from trainers.envs.base import (
     PlayerLost,
     PlayerStep,
 )
+from trainers.envs.idle import idle_actions
 from trainers.errors import GameError
 from trainers.rollout import agent_table
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.idle import idle_actions
 from trainers.rollout.policy import Decision
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec

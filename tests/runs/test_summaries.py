@@ -22,7 +22,8 @@ from trainers.envs.base import Statistic
 from trainers.events import Finished, LessonChanged
 from trainers.runs.metrics import read_metrics
 from trainers.runs.summaries import Summaries
-from trainers.runs.summaries.pictures import camera_grid, value_heat_map
+from trainers.runs.summaries.heat_map import HeatMap
+from trainers.runs.summaries.pictures import camera_grid
 from trainers.runs.summaries.statistics import RunningStats
 from trainers.runs.tags import statistic_tag
 from trainers.settings.behavior import RewardSignals
@@ -184,7 +185,7 @@ def test_camera_grid_has_a_row_per_triple_or_channel(channels, rows):
 
 
 def test_heat_map_puts_overestimates_above_the_diagonal():
-    heat_map = value_heat_map(np.array([1.0, 1.0, np.nan]), np.array([0.0, 0.0, 5.0]))
+    heat_map = HeatMap.of(0, [0, 0, 5], [1, 1, np.nan], same_range=True)._draw(("", ""), True)
     top_left, bottom_right = heat_map.getpixel((66, 14)), heat_map.getpixel((349, 297))
     assert (top_left, bottom_right) == ((0x12, 0x26, 0x4F), (255, 255, 255))
 

@@ -24,6 +24,7 @@ class TrainerContext(NamedTuple):
     reward_function: Callable[..., object] | None = None  # the user's, for imagined steps
     signal: RewardSignalSettings | None = None  # a reward signal's own settings, in its factory
     choices: Mapping[str, Any] = {}  # the part of `settings` that `auto` filled in
+    termination_function: Callable[..., object] | None = None  # like `reward_function`
 
 
 class Stateful(Protocol):

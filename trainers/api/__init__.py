@@ -12,16 +12,20 @@ from trainers.settings.overrides import parse_override
 if TYPE_CHECKING:
     from trainers.api.callbacks import Control
     from trainers.api.doctor import diagnose
+    from trainers.api.environments import gym_env, pettingzoo_env
     from trainers.api.models import export, export_levels, load_policy
     from trainers.api.playing import evaluate, evaluate_against, inspect_game, play
     from trainers.api.training import train
     from trainers.evaluation.match import WinRate
     from trainers.evaluation.scoring import Score
     from trainers.experiments.report.curves import load_curves
+    from trainers.experiments.report.plot import plot_curves
 
 # These need ONNX Runtime or TensorBoard, which resolving settings should not wait for.
 _ON_FIRST_USE = {
     "trainers.api.models": ("export", "export_levels", "load_policy"),
+    "trainers.api.environments": ("gym_env", "pettingzoo_env"),
+    "trainers.experiments.report.plot": ("plot_curves",),
     "trainers.api.doctor": ("diagnose",),
     "trainers.api.playing": ("evaluate", "evaluate_against", "inspect_game", "play"),
     "trainers.api.training": ("train",),
@@ -42,13 +46,16 @@ __all__ = [
     "evaluate_against",
     "export",
     "export_levels",
+    "gym_env",
     "inspect_game",
     "load_curves",
     "load_policy",
     "load_run",
     "load_settings",
     "parse_override",
+    "pettingzoo_env",
     "play",
+    "plot_curves",
     "train",
 ]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import onnx
 
+from trainers.api.errors import names_arguments
 from trainers.api.setup import open_curriculum, open_game, seeded
 from trainers.errors import ModelError, OutputError
 from trainers.evaluation.levels import measure_skills, spread_evenly
@@ -45,6 +46,7 @@ def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0)
     return ModelPolicy(Path(path), deterministic=deterministic, seed=seed)
 
 
+@names_arguments
 def export(
     run: Run, *, checkpoint: Which = None, output: Path | None = None, package: str | None = None
 ) -> dict[str, Path]:
@@ -63,6 +65,7 @@ def export(
     }
 
 
+@names_arguments
 def export_levels(
     run: Run,
     levels: int,

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainers.api.callbacks import Callback, Control
+from trainers.api.errors import names_arguments
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
 from trainers.envs.base import Environment, GameClosed, PlayerStep
+from trainers.envs.idle import idle_actions
 from trainers.errors import ModelError, OutputError
 from trainers.errors.advice import command_line
 from trainers.evaluation.match import WinRate, play_matches
@@ -18,7 +20,6 @@ from trainers.evaluation.video import VideoRecorder
 from trainers.evaluation.watchdog import Watchdog
 from trainers.events import Finished, Observer
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.idle import idle_actions
 from trainers.rollout.model_files import load_models, load_rival
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.trajectory import CollectResult
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 INSPECTION_SECONDS = 3.0  # how long to go on looking for behaviors after the latest new one
 
 
+@names_arguments
 def play(
     settings: RunSettings,
     *,
@@ -68,6 +70,7 @@ def play(
     emit(Finished(stop.reason or "", complete=True))
 
 
+@names_arguments
 def evaluate(
     settings: RunSettings,
     *,
@@ -92,6 +95,7 @@ def evaluate(
         return score_behaviors(playing.results, playing.models, episodes, timeout, watchdog)
 
 
+@names_arguments
 def evaluate_against(
     settings: RunSettings,
     rival: Path | Mapping[str, Path],
@@ -118,6 +122,7 @@ def evaluate_against(
             )
 
 
+@names_arguments
 def inspect_game(
     settings: RunSettings, *, stop: StopRequest | None = None
 ) -> dict[str, BehaviorSpec]:

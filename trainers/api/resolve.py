@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from trainers.api.errors import names_arguments
 from trainers.api.remembered import remembered_setup
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import SettingsError
@@ -14,7 +15,7 @@ from trainers.runs.run import Run
 from trainers.settings import load
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import read_file
-from trainers.settings.overrides import Override, section
+from trainers.settings.overrides import Override, Overrides, as_overrides, section
 from trainers.settings.run import RunSettings
 from trainers.settings.shipped import shipped_path
 
@@ -40,17 +41,18 @@ class Resolved(NamedTuple):
     sources: Sequence[Path]  # the config, then any curriculum and sampler file
 
 
+@names_arguments
 def load_settings(
-    config: Path | None = None,
+    config: str | Path | None = None,
     *,
-    curriculum: Path | None = None,
-    sampler: Path | None = None,
-    overrides: Sequence[Override] = (),
+    curriculum: str | Path | None = None,
+    sampler: str | Path | None = None,
+    overrides: Overrides = (),
     quiet: bool = False,
 ) -> RunSettings:
     """Return the settings that the command line would use, given the same files and options."""
-    config = Path(config) if config else None
-    return resolve_settings(config, curriculum, sampler, overrides, quiet=quiet).settings
+    named, lessons, samplers = (Path(x) if x else None for x in (config, curriculum, sampler))
+    return resolve_settings(named, lessons, samplers, as_overrides(overrides), quiet=quiet).settings
 
 
 def resolve_settings(

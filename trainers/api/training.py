@@ -2,11 +2,13 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainers.api.callbacks import Callback, Control
+from trainers.api.errors import names_arguments
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.distributed.cluster import ray_session, require_ray
@@ -15,6 +17,7 @@ from trainers.errors import SettingsError
 from trainers.evaluation.background import BackgroundEvaluation
 from trainers.events import Observer
 from trainers.rollout.collector import LocalCollector
+from trainers.runs.console import ConsoleView, console_logging
 from trainers.runs.early_stop import EarlyStop
 from trainers.runs.folder import RunFolder
 from trainers.runs.names import CONFIGURATION, is_run, run_path
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+@names_arguments
 def train(
     settings: RunSettings,
     *,
@@ -50,17 +54,25 @@ def train(
     command: Sequence[str] = (),
     sources: Sequence[Path] = (),
     reward_functions: Mapping[str, Callable[..., object]] | None = None,
+    termination_functions: Mapping[str, Callable[..., object]] | None = None,
+    progress: bool | None = None,
 ) -> Run:
     """Train every behavior of a game, and return the saved run.
 
     The game is `env`, which is closed afterwards, or else the one that the settings name.
     `command` and `sources` (the config and curriculum files) go into the run's record.
-    `reward_functions` gives ensemble behaviors, by name, the reward of an imagined step.
+    `reward_functions` and `termination_functions` tell ensemble behaviors, by name, the outcome of
+    an imagined step. `progress` shows the run as the command line does, by default in a notebook.
     """
     with closing_game(env), contextlib.ExitStack() as stack:
         settings = check_plugins(_with_resumed_settings(settings))
         settings = seeded(settings).changed("checkpoint_settings", inference=False)
         stop = stop or StopRequest()
+        rewards, terminations = reward_functions or {}, termination_functions or {}
+        own_code = [*callbacks, *rewards.values(), *terminations.values()]
+        if "ipykernel" in sys.modules if progress is None else progress:
+            stack.enter_context(console_logging(settings.debug))
+            callbacks = [stack.enter_context(ConsoleView(settings)), *callbacks]
         _check_workers(settings, env, side_channels)
         folder = stack.enter_context(RunFolder(settings))
         saved = folder.restored.brains if folder.restored else {}
@@ -68,7 +80,8 @@ def train(
             _threaded_for_workers(settings),
             saved,
             lambda: bool(stop.reason),
-            reward_functions or {},
+            rewards,
+            terminations,
         )
         stack.callback(factory.close)
         curriculum = open_curriculum(settings, settings.checkpoint_settings.lesson)
@@ -79,6 +92,7 @@ def train(
             settings,
             command=command,
             sources=sources,
+            callbacks=own_code,
             game_version=lambda: collector.package_version,
         )
         stack.enter_context(record)

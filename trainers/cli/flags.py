@@ -6,6 +6,7 @@ No option has a docopt default, which would override the config file.
 from typing import Literal
 
 from trainers.cli.arguments import Arguments, UsageError
+from trainers.settings.options import OPTIONS
 from trainers.settings.overrides import Override, auto_overrides, parse_override, section
 
 REPEATED = "[--set=<key=value>]... [--model=<behavior=file>]..."
@@ -34,6 +35,9 @@ Training:
   --initialize-from=<id>      Start from another run, mlagents-learn's too, or an .onnx file.
   --inference                 Play the run's saved models and change nothing.
   --comment=<text>            A note for the run's record.
+  --require-clean             Refuse to start from a project with uncommitted changes.
+  --seeds=<n>                 Train this many seeds in turn, and end with a report on them.
+  --columns=<tags>            Statistics or logged figures to show, separated by commas.
   --save-freq=<steps>         Every behavior's checkpoint_interval.
   --keep-checkpoints=<n>      Every behavior's keep_checkpoints.
   --workers=<n>               Collect on Ray, each worker with --num-envs copies (0: no Ray).
@@ -70,51 +74,16 @@ General:
   --debug                     Log in detail, and show tracebacks.
   -h, --help                  Show this text."""
 
-# What each option sets, and the type of its value.
-_SETTINGS: dict[str, tuple[str, type]] = {
-    "--lesson": ("checkpoint_settings.lesson", int),
-    "--deterministic": ("behaviors.*.network_settings.deterministic", bool),
-    "--run-id": ("checkpoint_settings.run_id", str),
-    "--results-dir": ("checkpoint_settings.results_dir", str),
-    "--resume": ("checkpoint_settings.resume", bool),
-    "--load": ("checkpoint_settings.resume", bool),
-    "--force": ("checkpoint_settings.force", bool),
-    "--initialize-from": ("checkpoint_settings.initialize_from", str),
-    "--inference": ("checkpoint_settings.inference", bool),
-    "--comment": ("checkpoint_settings.comment", str),
-    "--save-freq": ("behaviors.*.checkpoint_interval", int),
-    "--keep-checkpoints": ("behaviors.*.keep_checkpoints", int),
-    "--torch-device": ("torch_settings.device", str),
-    "--env-args": ("env_settings.env_args", list),
-    "--seed": ("env_settings.seed", int),
-    "--num-envs": ("env_settings.num_envs", int),
-    "--workers": ("env_settings.workers", int),
-    "--ray-address": ("env_settings.ray_address", str),
-    "--num-areas": ("env_settings.num_areas", int),
-    "--base-port": ("env_settings.base_port", int),
-    "--timeout-wait": ("env_settings.timeout_wait", float),
-    "--max-lifetime-restarts": ("env_settings.max_lifetime_restarts", int),
-    "--restarts-rate-limit-n": ("env_settings.restarts_rate_limit_n", int),
-    "--restarts-rate-limit-period-s": ("env_settings.restarts_rate_limit_period_s", float),
-    "--time-scale": ("engine_settings.time_scale", float),
-    "--width": ("engine_settings.width", int),
-    "--height": ("engine_settings.height", int),
-    "--quality-level": ("engine_settings.quality_level", int),
-    "--target-frame-rate": ("engine_settings.target_frame_rate", int),
-    "--capture-frame-rate": ("engine_settings.capture_frame_rate", int),
-    "--no-graphics": ("engine_settings.no_graphics", bool),
-    "--no-graphics-monitor": ("engine_settings.no_graphics_monitor", bool),
-    "--debug": ("debug", bool),
-}
-
 
 def typed_overrides(arguments: Arguments, game: str | None) -> list[Override]:
     """Turn the typed options into overrides, with `--set` last so that it wins."""
     overrides = section("env_settings", env_path=game) if game else []
-    for option, (key, kind) in _SETTINGS.items():
+    for option, (key, kind) in OPTIONS.items():
         value = arguments.number(option, kind) if kind in (int, float) else arguments[option]
         if value is not None and value is not False:
             overrides.append(Override(tuple(key.split(".")), value))
+    if tags := arguments["--columns"]:
+        overrides.append(Override(("console_columns",), [tag.strip() for tag in tags.split(",")]))
     if arguments["--auto"]:
         overrides += auto_overrides()
     if arguments["--save-freq"]:

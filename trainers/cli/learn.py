@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
@@ -12,6 +13,9 @@ from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import ChangedNetworkError, ModelError
 from trainers.errors.advice import program, running, suggestion
 from trainers.runs.names import CONFIGURATION, is_readable, run_path, unused_id_option
+
+if TYPE_CHECKING:
+    from trainers.api.resolve import Resolved
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +62,9 @@ _ONLY_FOR_PLAYING = ("--inference", "--checkpoint", "--record", "--video")
 _ONLY_FOR_TRAINING = (
     "--force",
     "--comment",
+    "--require-clean",
+    "--seeds",
+    "--columns",
     "--annotate",
     "--save-freq",
     "--keep-checkpoints",
@@ -68,8 +75,18 @@ _ONLY_FOR_TRAINING = (
 
 def run(arguments: Arguments) -> None:
     """Train or play, as the arguments and the config say."""
-    checkpoint = flags.chosen_checkpoint(arguments)
-    settings, sources = resolve(arguments, watch=_only_names_a_game(arguments))
+    resolved = resolve(arguments, watch=_only_names_a_game(arguments))
+    if arguments["--seeds"] is None or resolved.settings.checkpoint_settings.inference:
+        _run_once(arguments, resolved)
+        return
+    from trainers.cli.seeds import train_seeds
+
+    train_seeds(arguments, resolved.settings, lambda own: _run_once(own, resolve(own)))
+
+
+def _run_once(arguments: Arguments, resolved: "Resolved") -> bool:
+    """Train or play one run. Return whether it came to its end, with no signal to stop it."""
+    checkpoint, (settings, sources) = flags.chosen_checkpoint(arguments), resolved
     playing = settings.checkpoint_settings.inference
     for option in ("--torch", "--tensorflow"):
         if arguments[option]:
@@ -102,7 +119,6 @@ def run(arguments: Arguments) -> None:
         play_command=play_command(settings),
         resume_command=resume_command(arguments.command),
     )
-    callbacks = [lambda event, _: view(event)]
     with stop_on_signals(stop), view:
         if playing:
             try:
@@ -110,7 +126,7 @@ def run(arguments: Arguments) -> None:
                     settings,
                     checkpoint=checkpoint,
                     lesson=settings.checkpoint_settings.lesson,
-                    callbacks=callbacks,
+                    callbacks=[view],
                     stop=stop,
                     record=arguments.path("--record"),
                     video=arguments.path("--video"),
@@ -119,13 +135,13 @@ def run(arguments: Arguments) -> None:
                 if not (is_readable(run_path(settings)) or settings.checkpoint_settings.models):
                     error.suggest("To train it first", "--train", without=_ONLY_FOR_PLAYING)
                 raise
-            return
+            return True
         command = [*program(), *arguments.words]
         explicit = explicit_command(arguments, settings, sources[0])
         with running(arguments.command._replace(explicit=explicit)):
             try:
                 trained = api.train(
-                    settings, callbacks=callbacks, stop=stop, command=command, sources=sources
+                    settings, callbacks=[view], stop=stop, command=command, sources=sources
                 )
             except ChangedNetworkError as error:
                 options = [
@@ -135,6 +151,7 @@ def run(arguments: Arguments) -> None:
                 raise error.suggest("To do so", *options, without=["--resume"]) from None
     if arguments["--annotate"]:
         annotate_config(sources[0], trained)
+    return not stop.by_signal
 
 
 def _only_names_a_game(arguments: Arguments) -> bool:

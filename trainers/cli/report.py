@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from trainers.cli import flags
@@ -35,11 +36,15 @@ Options:
 
 
 def run(arguments: Arguments) -> None:
-    """Write the page, and print its path."""
+    """Report on the named runs."""
     if not arguments["<run>"]:
         raise UsageError("Name the runs to report on, or their results folder for all of them.")
-    output = arguments.path("--output") or OUTPUT
-    page, problems = render_report(named_folders(arguments))
+    write_report(named_folders(arguments), arguments.path("--output") or OUTPUT)
+
+
+def write_report(folders: Sequence[Path], output: Path) -> None:
+    """Write the page on these runs, and print its path."""
+    page, problems = render_report(folders)
     for problem in problems:
         logger.warning("Left out: %s.", problem)
     try:

@@ -24,6 +24,7 @@ class DemoTable(NamedTuple):
     acted: BoolArray  # [R]; old recorders wrote no action where an episode began
     done: BoolArray  # [R]
     interrupted: BoolArray  # [R]
+    rewards: FloatArray  # [R], for the action in the same record
 
 
 def recorded_spec(demo: Demo) -> BehaviorSpec:
@@ -70,6 +71,7 @@ def tabulate(demo: Demo, spec: BehaviorSpec) -> DemoTable:
         acted=np.array([bool(row) for row in rows]),
         done=np.array([entry.done for entry in entries]),
         interrupted=np.array([entry.max_step_reached for entry in entries]),
+        rewards=np.nan_to_num(np.float32([entry.reward + entry.group_reward for entry in entries])),
     )
 
 

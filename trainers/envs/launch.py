@@ -94,7 +94,7 @@ def require_package(package: str, extra: str) -> None:
     """Raise `GameError`, with the command that installs it, if an optional package is missing."""
     if find_spec(package) is None:
         raise GameError(
-            f"{extra}: games need {package}, which is not installed. "
+            f"This needs {package}, which is not installed. "
             f'Run `pip install {package}`, or `pip install ".[{extra}]"` in a clone of Brainyard'
         )
 

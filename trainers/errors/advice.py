@@ -52,6 +52,11 @@ def running(command: Command) -> Iterator[None]:
         _running.pop()
 
 
+def is_command_running() -> bool:
+    """Return whether the caller is the command line, and not a user of the Python API."""
+    return bool(_running)
+
+
 def suggestion(purpose: str, *options: str, without: Collection[str] = ()) -> str:
     """Return lines to end a message with: a purpose, and the running command with other options.
 

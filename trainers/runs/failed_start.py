@@ -10,7 +10,7 @@ from trainers.settings.secrets import SECRETS, SECRETS_FILE
 
 _OURS = re.compile(
     "|".join(map(re.escape, (RECORD, CONFIGURATION, SECRETS_FILE, f"{SECRETS}/.gitignore")))
-    + rf"|{SOURCES}/\d+/({re.escape(CONFIGURATION)}|changes\.diff|files/.+)"
+    + rf"|{SOURCES}/\d+/({re.escape(CONFIGURATION)}|changes\.diff|(files|untracked)/.+)"
     + rf"|{LOGS}/(launch-\d+/)?Player-\d+(-prev)?\.log"
     + r"|metrics\.jsonl|[^/]+/events\.out\.tfevents\.\d+\.brainyard"
 )

@@ -1,5 +1,6 @@
 """Which commit of the user's project a run began from, and what was not yet committed."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -7,10 +8,12 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from trainers.errors import SettingsError
 from trainers.runs.run_json import Git
 from trainers.settings.secrets import DISTINCTIVE
 
 MAX_DIFF_BYTES = 20 * 2**20
+MAX_SOURCE_BYTES, MAX_SOURCES_BYTES = 2**18, 2**22  # of each untracked file that is kept, and all
 _MAX_UNTRACKED = 200
 _TIMEOUT_SECONDS = 20
 # Whatever the user's git config says, this writes a plain patch that `git apply` takes.
@@ -25,6 +28,16 @@ _SECRET_FILE = re.compile(
     r"|(secret|credential|password|token|api[-_]?key|service[-_]?account)s?([-_.][^/]*)?"
     r"\.(json|ya?ml|toml|ini|cfg|conf|config|txt|xml|properties)$"
     r"|[/._-](secret|credential|password|token)s?$",
+    re.IGNORECASE,
+)
+_SOURCE_FILE = re.compile(
+    r"^(?!.*/(run_\w+|site-packages|node_modules)/)"  # other runs, and installed packages
+    r".*\.(py|cs|asmdef|shader|sh|bat|ps1|ya?ml|json|toml|ini|cfg)$",
+    re.IGNORECASE,
+)
+_ASSIGNED = re.compile(  # a quoted or bare value for a name such as API_KEY, or after --token
+    rb"(secret|passw(or)?d|token|api[-_]?key|credential)\w*[\"']?\s*"
+    rb"([=:,]\s*|\s-\s+)[\"']?[\w/+-]{8}",
     re.IGNORECASE,
 )
 _BINARY = re.compile(rb"\nBinary files .*(?<! /dev/null) differ\n\Z")  # a deletion needs no data
@@ -51,14 +64,52 @@ def describe_project(
     return Git(note="not in a git repository"), b""
 
 
+def require_clean(git: Git) -> None:
+    """Raise `SettingsError` unless the commit alone describes the project."""
+    if git.dirty is None:
+        problem = f"it cannot be checked: {git.note}"
+    elif git.dirty:
+        problem = f"tracked files in {git.folder} have changed. Commit them"
+    elif git.untracked:
+        listed = ", ".join(git.untracked[:5]) + ", ..." * (len(git.untracked) > 5)
+        problem = f"{git.folder} has untracked files: {listed}. Commit or ignore them"
+    else:
+        return
+    error = SettingsError(f"--require-clean needs a committed project, but {problem}.")
+    raise error.suggest("To train anyway", "--set=checkpoint_settings.require_clean=false")
+
+
+def untracked_sources(git: Git, results: Path, secrets: Sequence[str] = ()) -> dict[str, bytes]:
+    """Read the small source and config files that git neither tracks nor ignores, secrets aside."""
+    found: dict[str, bytes] = {}
+    if not (git.folder and git.untracked):
+        return found
+    root, room = Path(git.folder), MAX_SOURCES_BYTES
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        others = "ls-files", "-z", "--others", "--exclude-standard"
+        listed = os.fsdecode(_git(root, *others, *_scope(root, results.resolve())) or b"")
+        wanted = (name for name in listed.split("\0") if _SOURCE_FILE.search(f"/{name}"))
+        for name in itertools.islice(sorted(wanted, key=lambda n: n.count("/")), _MAX_UNTRACKED):
+            path = root / name
+            if not path.is_symlink() and path.stat().st_size <= min(MAX_SOURCE_BYTES, room):
+                content = path.read_bytes()
+                if not (_holds_secret([name], content, secrets) or _ASSIGNED.search(content)):
+                    found[name], room = content, room - len(content)
+    return found
+
+
+def _scope(root: Path, results: Path) -> list[str]:
+    if root.resolve() not in results.parents:
+        return ["--", "."]
+    return ["--", ".", f":(exclude,literal){results.relative_to(root.resolve()).as_posix()}"]
+
+
 def _describe(root: Path, results: Path, secrets: Sequence[str]) -> tuple[Git, bytes]:
     git = Git(folder=str(root), commit=_line(root, "rev-parse", "--verify", "--quiet", "HEAD"))
     if git.commit is None:
         git.note = "the repository has no commit yet"
         return git, b""
-    scope = ["--", "."]
-    if root.resolve() in results.parents:
-        scope.append(f":(exclude,literal){results.relative_to(root.resolve()).as_posix()}")
+    scope = _scope(root, results)
     git.branch = _line(root, "branch", "--show-current")
     others = ("ls-files", "-z", "--others", "--exclude-standard", "--directory")
     untracked = os.fsdecode(_git(root, *others, "--no-empty-directory", *scope) or b"")
@@ -69,7 +120,7 @@ def _describe(root: Path, results: Path, secrets: Sequence[str]) -> tuple[Git, b
         return git, b""
     git.dirty = bool(diff)
     patches = _split(diff)
-    public = [patch for patch in patches if not _is_secret(patch, secrets)]
+    public = [patch for patch in patches if not _holds_secret(_paths(patch), patch, secrets)]
     text = _smallest_that_fit(
         {patch: len(patch) for patch in public if not _BINARY.search(patch)}, MAX_DIFF_BYTES
     )
@@ -113,11 +164,10 @@ def _paths(patch: bytes) -> tuple[str, str]:
     return old, new
 
 
-def _is_secret(patch: bytes, secrets: Sequence[str]) -> bool:
-    paths = _paths(patch)
-    is_config = paths[1].lower().endswith((".yaml", ".yml"))
+def _holds_secret(paths: Sequence[str], content: bytes, secrets: Sequence[str]) -> bool:
+    is_config = paths[-1].lower().endswith((".yaml", ".yml"))
     return any(_SECRET_FILE.search(f"/{path}") for path in paths) or any(
-        secret.encode(errors="replace") in patch
+        secret.encode(errors="replace") in content
         for secret in secrets
         if is_config or len(secret) >= DISTINCTIVE
     )

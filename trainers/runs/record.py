@@ -10,10 +10,10 @@ from typing import Self
 from trainers.errors import BrainyardError, OutputError, SettingsError
 from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved, Updated
 from trainers.rollout.entity_layout import PACKAGE_KEY
-from trainers.runs import machine
+from trainers.runs import machine, parameters
 from trainers.runs.build import BuildHash, find_build
 from trainers.runs.durable import rename, write_atomically
-from trainers.runs.git import describe_project
+from trainers.runs.git import describe_project, require_clean, untracked_sources
 from trainers.runs.masking import mask_log, masked_copy, masked_record, masked_yaml, store_secrets
 from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
 from trainers.runs.run_json import (
@@ -53,6 +53,7 @@ class Recorder:
         *,
         command: Sequence[str] = (),
         sources: Sequence[Path] = (),
+        callbacks: Sequence[object] = (),
         game_version: Callable[[], str | None] = lambda: None,
     ) -> None:
         self._path = path
@@ -72,6 +73,8 @@ class Recorder:
         git, diff = describe_project(
             self._project_folders(sources), path.parent, self._secrets.values
         )
+        if settings.checkpoint_settings.require_clean:
+            require_clean(git)
         self._launch = Launch(
             started=now(),
             updated=now(),
@@ -82,6 +85,8 @@ class Recorder:
             changes=_changes(previous, repeatable),
             git=git,
             game=Game(path=settings.env_settings.env_path),
+            callbacks=list(map(parameters.qualified_name, callbacks)),
+            plugins=parameters.plugins(settings),
             versions=machine.versions(),
             hardware=machine.hardware(),
             process=machine.this_process(),
@@ -90,6 +95,9 @@ class Recorder:
         if diff:
             git.diff = f"{self._folder}/{_DIFF}"
             self._copies[_DIFF] = diff
+        untracked = untracked_sources(git, path.parent, self._secrets.values)
+        git.kept = list(untracked)
+        self._copies |= {f"untracked/{name}": content for name, content in untracked.items()}
         for source in sources:
             self._read_source(source)
 
@@ -126,7 +134,8 @@ class Recorder:
     def __call__(self, event: Event) -> None:
         """Note what an event adds to the record."""
         launch = self._launch
-        self._learned |= isinstance(event, Updated | Saved)
+        if isinstance(event, Updated | Saved) and not self._learned:
+            self._learned, launch.constants = True, parameters.constants()
         if isinstance(event, BrainStarted):
             launch.game.package_version = self._game_version()
             launch.brains[event.behavior] = BehaviorRecord(

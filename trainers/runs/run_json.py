@@ -35,6 +35,7 @@ class Git(BaseModel):
     dirty: bool | None = None  # whether tracked files differ from the commit
     untracked: list[str] = Field(default_factory=list)
     diff: str | None = None  # a path within the run folder
+    kept: list[str] = Field(default_factory=list)  # untracked files of which the run has copies
     left_out: list[str] = Field(default_factory=list)  # changed files that the diff only names
     note: str | None = None  # why something above is missing
 
@@ -91,6 +92,9 @@ class Launch(BaseModel):
     git: Git
     game: Game
     brains: dict[str, BehaviorRecord] = Field(default_factory=dict)
+    constants: Json = Field(default_factory=dict)  # of the learning code, from the first update on
+    callbacks: list[str] = Field(default_factory=list)  # and other functions of the user's
+    plugins: dict[str, str] = Field(default_factory=dict)
     versions: dict[str, str]
     hardware: Json
     process: Process

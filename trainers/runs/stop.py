@@ -44,6 +44,11 @@ class StopRequest:
         """Why the run should stop, or None if it should go on."""
         return self._reasons[0] if self._reasons else None
 
+    @property
+    def by_signal(self) -> bool:
+        """Whether a signal asked for the stop, as Ctrl-C does."""
+        return self.reason in _REASONS.values()
+
 
 @contextlib.contextmanager
 def stop_on_signals(request: StopRequest) -> Iterator[None]:

@@ -103,20 +103,26 @@ class EnsembleHyperparameters(PPOHyperparameters):
     validation_share: Annotated[float, ValidRange(0.01, 0.5)] = 0.2
     action_noise: Weight = 0.1
     parameter_noise: Weight = 0.5
+    demo_path: PathText | None = None
 
     num_models: Annotated[Count, Field(le=100)] = 5
     model_hidden_units: Annotated[Count, Field(le=MAX_WIDTH)] = 64
     model_num_layers: Annotated[Count, Field(le=MAX_LAYERS)] = 2
     model_learning_rate: Weight = 3e-3
     model_batch_size: Batch = 64
+    model_weight_decay: Weight = 0.0
     model_patience: Count = 250
     model_max_steps: Count = 2000
     model_restart_rounds: Annotated[Integer | None, ValidRange(1)] = None
 
-    policy_optimizer: Literal["ppo", "trpo", "vpg", "bptt"] = "ppo"
+    policy_optimizer: Literal[
+        "ppo", "trpo", "vpg", "bptt", "deterministic_bptt", "svg", "lbfgs"
+    ] = "ppo"
+    rollout_models: Literal["each_step", "each_rollout", "mean", "spread", "single"] = "each_step"
     rollout_length: Repeats = 20
     rollout_starts: Literal["anywhere", "episode_starts"] = "anywhere"
     max_updates: Count = 40
+    stopping_rule: Literal["vote", "mean", "single", "real", "none"] = "vote"
     updates_per_vote: Count = 4
     vote_length: Repeats = 100
     vote_share: Fraction = 0.7

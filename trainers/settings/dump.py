@@ -33,7 +33,7 @@ def dump_settings(settings: RunSettings) -> str:
         for written, lesson in zip(lessons, parameter.curriculum, strict=True):
             if lesson.completion_criteria is not None:
                 _prune(written["completion_criteria"], lesson.completion_criteria, None)
-    for key in ("stats_writers", "evaluation"):
+    for key in ("stats_writers", "evaluation", "console_columns"):
         if not data[key]:
             del data[key]
     return yaml.safe_dump(data, sort_keys=False)

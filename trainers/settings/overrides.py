@@ -1,7 +1,8 @@
 """Flags and `--set`: single settings that take precedence over the file."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
@@ -22,6 +23,19 @@ class Override(NamedTuple):
 
     path: tuple[str, ...]
     value: object
+
+
+Overrides = Sequence[Override | str] | Mapping[str, object] | str
+"""Overrides, `--set` texts, or values by dotted path."""
+
+
+def as_overrides(given: Overrides) -> list[Override]:
+    """Read any of the forms that the Python API takes."""
+    if isinstance(given, Mapping):
+        values = (str(each) if isinstance(each, PurePath) else each for each in given.values())
+        return list(map(Override, (parse_override(f"{key}=").path for key in given), values))
+    listed = [given] if isinstance(given, str) else given
+    return [parse_override(each) if isinstance(each, str) else each for each in listed]
 
 
 def section(name: str, **values: object) -> list[Override]:
@@ -67,9 +81,19 @@ def apply_override(data: Data, override: Override, report: Diagnostics) -> Data:
         elif behaviors and path[1] not in behaviors:
             hint = nearest(path[1], behaviors)
             report.warn(keys[1], f"the config has no such behavior, so it is added; {hint}")
+    adds_signal = len(path) > 3 and path[2] == "reward_signals" and path[0] == "behaviors"
+    if adds_signal and not _lists_signals(data.get("default_settings")):
+        for *behavior, signals in (target[: 3 - len(path)] for target in targets):
+            own = behaviors.get(behavior[1]) if len(behavior) > 1 else None
+            if not _lists_signals(own):
+                data = _with(data, [*behavior, signals, "extrinsic"], {}, report)  # the default
     for target in targets:
         data = _with(data, target, value, report)
     return data
+
+
+def _lists_signals(behavior: object) -> bool:
+    return isinstance(behavior, dict) and behavior.get("reward_signals") is not None
 
 
 def _for_trainer(behavior: Data, name: str) -> Data:

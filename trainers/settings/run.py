@@ -78,6 +78,7 @@ class CheckpointSettings(Section):
     lesson: Annotated[Integer | None, OURS, Field(ge=0)] = None
     models: Annotated[dict[str, PathText], OURS] = Field(default_factory=dict)
     comment: Annotated[Text | None, OURS] = None
+    require_clean: Annotated[bool, OURS] = False
 
 
 class EvaluationSettings(Section):
@@ -114,6 +115,7 @@ class RunSettings(Section):
     checkpoint_settings: CheckpointSettings = Field(default_factory=CheckpointSettings)
     torch_settings: TorchSettings = TorchSettings()
     stats_writers: StatsWriters = StatsWriters()
+    console_columns: Annotated[tuple[Text, ...], OURS] = ()
     debug: bool = False
 
     def changed(self, section: str, **values: object) -> "RunSettings":

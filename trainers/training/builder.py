@@ -35,6 +35,7 @@ class TrainerPlan(NamedTuple):
     seeds: np.random.SeedSequence
     choices: Mapping[str, Any] = {}  # the part of `settings` that `auto` filled in
     reward_function: Callable[..., object] | None = None
+    termination_function: Callable[..., object] | None = None
     saved: BrainState | None = None  # to resume from
     initial: Initial | None = None  # to take weights from
     imported: ImportedModel | None = None
@@ -91,6 +92,7 @@ class TrainerBuilder:
             rng,
             stopping=self._stopping,
             reward_function=plan.reward_function,
+            termination_function=plan.termination_function,
             choices=plan.choices,
         )
         try:

@@ -20,7 +20,12 @@ from trainers.rollout.teacher import ImportedModel
 from trainers.rollout.trajectory import NewBehavior, TrajectorySpec
 from trainers.runs.state import BrainState
 from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer
-from trainers.settings.behavior import BehavioralCloningSettings, BehaviorSettings, GAILSettings
+from trainers.settings.behavior import (
+    BehavioralCloningSettings,
+    BehaviorSettings,
+    EnsembleHyperparameters,
+    GAILSettings,
+)
 from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
 from trainers.training.builder import TrainerBuilder, TrainerPlan
@@ -58,11 +63,12 @@ class TrainerFactory:
         saved: Mapping[str, BrainState],
         stopping: Callable[[], bool],
         reward_functions: Mapping[str, Callable[..., object]],
+        termination_functions: Mapping[str, Callable[..., object]],
     ) -> None:
         self.learners: dict[str, Learner] = {}
         self.builder = TrainerBuilder(settings.torch_settings.device, stopping)
         self._settings, self._stopping = settings, stopping
-        self._reward_functions = reward_functions
+        self._rewards, self._terminations = reward_functions, termination_functions
         self._absent = dict(saved)  # these keep their state until they reappear
         self._packages = {  # for a resume with a game that reports none
             name: {PACKAGE_KEY: package}
@@ -230,10 +236,12 @@ class TrainerFactory:
     def _learner(self, new_behavior: NewBehavior) -> Learner:
         behavior, spec, run = new_behavior.behavior, new_behavior.spec, self._settings
         settings, saved = run.for_behavior(behavior, self._seen), self._absent.get(behavior)
-        if behavior in self._reward_functions and not settings.trainer.takes_reward_function:
+        known = self._rewards.get(behavior), self._terminations.get(behavior)
+        if any(known) and not settings.trainer.takes_reward_function:
             able = [name for name, each in TRAINERS.items() if each.takes_reward_function]
             raise SettingsError(
-                f"{behavior!r} has a reward function, which only {' or '.join(able)} can use."
+                f"{behavior!r} has a {'reward' if known[0] else 'termination'} function, "
+                f"which only {' or '.join(able)} can use."
             )
         factor = 1
         origin = None if saved else find_origin(behavior, settings.init_path, self._initial_run)
@@ -267,7 +275,7 @@ class TrainerFactory:
             settings.in_decisions(factor),
             brain_seeds(run, behavior, saved.step if saved else 0),
             choices,
-            self._reward_functions.get(behavior),
+            *known,
             saved,
             initial,
             imported,
@@ -288,9 +296,11 @@ def _listed(names: Collection[str]) -> str:
 def _missing_demonstrations(label: str, settings: BehaviorSettings) -> str | None:
     """Say why a section's demonstrations cannot be read, if it has any and they cannot."""
     signals = {f"reward_signals.{name}": signal for name, signal in settings.signals.items()}
-    for key, section in {"behavioral_cloning": settings.behavioral_cloning, **signals}.items():
+    own = {key: getattr(settings, key) for key in ("behavioral_cloning", "hyperparameters")}
+    readers = BehavioralCloningSettings, GAILSettings, EnsembleHyperparameters
+    for key, section in (own | signals).items():
         try:
-            if isinstance(section, BehavioralCloningSettings | GAILSettings):
+            if isinstance(section, readers) and section.demo_path:
                 check_demos(section.demo_path)
         except DemoError as error:
             return f"{label} cannot learn from its {key}.demo_path: {error}"

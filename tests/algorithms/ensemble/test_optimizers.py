@@ -3,11 +3,15 @@ import pytest
 import tensorflow as tf
 
 from tests.support.imagining import HYBRID, LINE, context_for, simulator_for
-from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, GradientAscent, resample
+from trainers.algorithms.ensemble import lbfgs
+from trainers.algorithms.ensemble.dataset import RealSteps
+from trainers.algorithms.ensemble.gradients import GradientAscent
+from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, resample
 from trainers.algorithms.ensemble.simulator import lambda_returns
 from trainers.algorithms.ensemble.trust_region import (
     conjugate_gradient,
     fisher_vector_product,
+    flatten,
     mean_kl,
     trust_region_step,
 )
@@ -67,24 +71,104 @@ def test_values_are_clipped_to_what_the_rewards_could_add_up_to():
     np.testing.assert_allclose(imagined.returns, [0.9 * 2 / (1 - 0.9)], rtol=1e-5)
 
 
-def test_bptt_gives_the_known_gradient_of_a_linear_system():
-    """With a = kx and x' = x + a, the return of -x'² is -Σ gamma^(t-1) x² (1 + k)^2t."""
+K, START = -0.25, 2.0
+# With a = kx and x' = x + a, the return of -x'² is -Σ gamma^(t-1) x² (1 + k)^2t.
+SLOPE = sum(0.9 ** (t - 1) * START**2 * 2 * t * (1 + K) ** (2 * t - 1) for t in (1, 2, 3))
+
+
+def linear_policy(name):
     shape = {"hidden_units": 1, "activation": "relu", "scale_actions": False}
-    options = {"num_models": 1, "rollout_length": 3, "lambd": 1, "policy_optimizer": "bptt"}
-    context = context_for(LINE, network=shape, **options)
-    simulator, start, k = simulator_for(context, linear), 2.0, -0.25
+    options = {"num_models": 1, "rollout_length": 3, "lambd": 1, "batch_size": 3}
+    context = context_for(LINE, network=shape, policy_optimizer=name, **options)
+    simulator = simulator_for(context, linear)
     weights = simulator.network.trainable
     for variable in weights.values():
         variable.assign(np.zeros(variable.shape))
     weights["actor/dense_0/from_sensor_0/kernel"].assign([[1]])
-    weights["actor/head/mean/kernel"].assign([[k]])
+    weights["actor/head/mean/kernel"].assign([[K]])
+    optimizer = OPTIMIZERS[name](context, simulator)
+    noise = tf.nest.map_structure(tf.constant, optimizer._sample_noise(np.float32([[START]])))
+    return optimizer, noise, list(weights).index("actor/head/mean/kernel")
 
-    noise = simulator.sample_noise(np.float32([[start]]), 3)
-    noise = tf.nest.map_structure(tf.constant, noise._replace(normal=0 * noise.normal))
-    gradients, _, _ = GradientAscent(context, simulator).policy_gradient(noise, 0.0)
-    slope = sum(0.9 ** (t - 1) * start**2 * 2 * t * (1 + k) ** (2 * t - 1) for t in (1, 2, 3))
-    found = dict(zip(weights, gradients, strict=False))
-    np.testing.assert_allclose(found["actor/head/mean/kernel"], [[slope]], rtol=1e-5)
+
+@pytest.mark.parametrize("name", ["bptt", "deterministic_bptt"])
+def test_bptt_gives_the_known_gradient_of_a_linear_system(name):
+    optimizer, noise, k = linear_policy(name)
+    assert np.any(noise.normal) == (name == "bptt")
+    gradients, _, _ = optimizer.policy_gradient(noise._replace(normal=0 * noise.normal), 0.0)
+    np.testing.assert_allclose(gradients[k], [[SLOPE]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("cut", [3, 2])
+def test_svg_gives_the_known_gradient_along_a_real_trajectory(cut):
+    """The real actions have noise, and the real game drifts in a way that the model lacks."""
+    optimizer, noise, k = linear_policy("svg")
+    states, actions, slope, by_k = [START], [], 0, 0
+    for step, (push, drift) in enumerate([(0.3, 0.5), (-0.2, 0.1), (0.1, -0.3)]):
+        actions.append(K * states[-1] + push)
+        by_k = (1 + K) * by_k + states[-1]  # of the next state
+        slope += (step < cut) * 0.9**step * 2 * (states[-1] + actions[-1]) * by_k
+        states.append(states[-1] + actions[-1] + drift)
+    seen, never = np.float32(states)[:, None, None], np.zeros((3, 1), bool)
+    taken, last = np.float32(actions)[:, None, None], np.arange(1, 4)[:, None] == cut
+    real = RealSteps(seen[:-1], taken, seen[1:], -(seen[1:, 0] ** 2), never, never, last, never)
+    gradients, _, _ = optimizer.policy_gradient(
+        noise, 0.0, tf.nest.map_structure(tf.constant, real)
+    )
+    np.testing.assert_allclose(gradients[k], [[slope]], rtol=1e-5)
+
+
+def test_lbfgs_follows_the_known_gradient_to_the_known_optimum():
+    optimizer, noise, k = linear_policy("lbfgs")
+
+    def loss(slope):
+        weights[k] = slope[0]
+        value, gradient = optimizer._loss_at(tf.constant(weights), noise)
+        return float(value), gradient.numpy()[k : k + 1]
+
+    weights = flatten(optimizer._actor).numpy()  # one number for each variable
+    np.testing.assert_allclose(loss([K])[1], [SLOPE], rtol=1e-5)
+    np.testing.assert_allclose(lbfgs.minimize(loss, np.float32([K]), 8, 0.5), [-1], atol=1e-3)
+
+
+def test_lbfgs_solves_an_ill_conditioned_problem_in_few_steps():
+    scales = np.array([1.0, 30, 1000])
+    found = lbfgs.minimize(lambda x: (scales @ x**2, 2 * scales * x), np.ones(3), 15, 10)
+    np.testing.assert_allclose(found, 0, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("use", "rewards", "spread"),
+    [
+        ("each_rollout", {0, 1, 2}, None),
+        ("mean", {1}, 0),
+        ("single", {0}, 0),
+        ("spread", {1}, 0.82),
+    ],
+)
+def test_the_other_ways_to_use_the_models(use, rewards, spread):
+    def counting(states, _):
+        number = tf.range(3.0)[:, None] + tf.zeros_like(states[..., 0])
+        return 0 * states + number[..., None], number, 0 * number
+
+    sizes = {"num_models": 3, "rollout_length": 4, "vote_length": 1}
+    simulator = simulator_for(context_for(LINE, rollout_models=use, **sizes), counting)
+    starts = np.zeros((1, 1), np.float32)
+    rollouts = simulator.roll_out(simulator.sample_noise(starts, 2400))
+    assert set(np.ravel(rollouts.rewards)) == rewards
+    assert not np.ptp(rollouts.rewards, axis=0).any()
+    if spread is not None:
+        assert np.std(rollouts.next_states) == pytest.approx(spread, abs=0.05)
+    scores = simulator.scores(simulator.sample_noise_per_model(starts))
+    np.testing.assert_allclose(scores, [0, 1, 2])
+
+
+def test_a_termination_function_ends_rollouts():
+    context = context_for(LINE, num_models=1, rollout_length=3)
+    context = context._replace(termination_function=lambda _, __, after: after[0][:, 0] > 1.5)
+    simulator = simulator_for(context, lambda s, a: (s + 1, *linear(s, a)[1:]))
+    rollouts = simulator.roll_out(simulator.sample_noise(np.float32([[0]]), 1))
+    np.testing.assert_equal(np.ravel(rollouts.reached), [1, 1, 0])
 
 
 def test_the_kl_of_a_hybrid_action():

@@ -6,7 +6,8 @@ from tests.support.imagining import LINE, context_for, network_for, simulator_fo
 from trainers.algorithms.ensemble.dataset import TransitionDataset
 from trainers.algorithms.ensemble.exploration import LOG_SIGMA, Exploration
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
-from trainers.algorithms.ensemble.validation import ModelValidation, Vote, overestimates
+from trainers.algorithms.ensemble.stopping import Vote
+from trainers.algorithms.ensemble.validation import ModelValidation, overestimates
 from trainers.rollout.policy import Snapshot
 
 

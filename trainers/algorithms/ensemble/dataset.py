@@ -80,6 +80,21 @@ class TransitionDataset:
         joined = RealSteps(*map(np.concatenate, zip(self.steps, *pieces, strict=True)))
         self.steps = joined.at(slice(-self._capacity, None))
 
+    def add_recorded(self, episodes: Sequence[Trajectory], length: int) -> None:
+        """Add a recording's episodes, whose actions are in the game's units, in short pieces."""
+        pieces = []
+        for number, episode in enumerate(episodes, 1):
+            sampled = np.float32(self._network.from_game(episode.continuous))
+            whole = episode._replace(continuous=sampled)
+            for start in range(0, whole.steps, length):
+                steps, fields = slice(start, start + length), whole._asdict()
+                own = {k: v[steps] for k, v in fields.items() if isinstance(v, np.ndarray)}
+                seen = [each[start : start + length + 1] for each in whole.observations]
+                ending = "horizon" if start + length < whole.steps else whole.ending
+                origin = whole.origin._replace(episode=-number)  # apart from those of the game
+                pieces.append(Trajectory(origin, ending, seen, **own))
+        self.add(pieces)
+
     def starts(self, *, held_out: bool, of_episodes: bool) -> Array:
         """Return one set's states [N, S]: all, or those that began an episode if it has any."""
         chosen = self.steps.held_out == held_out

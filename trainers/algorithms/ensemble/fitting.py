@@ -114,10 +114,13 @@ class DynamicsOptimizer:
 
     def _minimize(self, stack: RealSteps, count: Tensor, validation: RealSteps) -> Tensor:
         """Step on `count` minibatches of [STACK_SIZE, K, B]. Return validation losses [2, K]."""
+        kernels = [each for name, each in self._models.weights.items() if name.endswith("kernel")]
 
         def step(minibatch: RealSteps) -> StepResult:
             with tf.GradientTape() as tape:
                 loss = tf.reduce_sum(tf.reduce_mean(self._models.losses(minibatch), 2))
+                if decay := self._settings.model_weight_decay:
+                    loss += decay * tf.add_n([tf.nn.l2_loss(each) for each in kernels])
             gradients = tape.gradient(loss, self._variables)
             self.adam.apply(gradients, tf.constant(self._settings.model_learning_rate))
             return StepResult(tf.zeros(0))

@@ -1,30 +1,22 @@
-"""PPO, TRPO, VPG and BPTT on imagined steps, `buffer_size` of them for each update."""
+"""The ways to improve the policy in the models, with `buffer_size` steps for each update."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.ensemble.simulator import ImaginedSteps, ModelSimulator, RolloutNoise
+from trainers.algorithms.ensemble.gradients import GradientAscent, ImaginedLBFGS, PolicyUpdate
+from trainers.algorithms.ensemble.simulator import ImaginedSteps, ModelSimulator
 from trainers.algorithms.ensemble.trust_region import mean_kl, trust_region_step
-from trainers.algorithms.optimize import Adam, masked_mean, variables_in
-from trainers.algorithms.ppo.losses import VALUE_WEIGHT, PPOLosses, PPOTargets
+from trainers.algorithms.optimize import Adam, variables_in
+from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import PPOMinibatch, PPOOptimizer, ScheduledValues
 from trainers.networks.layers import Tensor
 from trainers.specs import Array
 
 KL_BOUND = 0.01  # TRPO's, without `target_kl`
 FISHER_SHARE = 8  # one state in this many gives TRPO its curvature
-BPTT_NORM = 1.0  # without `max_grad_norm`
-
-
-class PolicyUpdate(NamedTuple):
-    """The metrics of one update."""
-
-    steps: int  # imagined
-    value_loss: float
-    entropy: float
 
 
 class PolicyOptimizer(Protocol):
@@ -141,82 +133,12 @@ class ImaginedTRPO(ImaginedPPO):
         )
 
 
-class GradientAscent:
-    """One Adam step on each `batch_size` of new steps, along a gradient of the return.
-
-    `vpg` is the vanilla policy gradient (REINFORCE with a baseline). `bptt` is backpropagation
-    through time, through the models.
-    """
-
-    def __init__(self, context: TrainerContext, simulator: ModelSimulator) -> None:
-        self._settings, self._simulator = context.settings.ensemble, simulator
-        self._through_models = self._settings.policy_optimizer == "bptt"
-        self.adam = Adam(simulator.network.trainable)
-        self._step = tf.function(self._ascend, jit_compile=True, autograph=False)
-
-    def compile(self, states: Array) -> None:
-        """Trace and compile, by finding a step and not taking it."""
-        self._step(
-            self._sample_noise(states),
-            np.zeros(len(ScheduledValues._fields), np.float32),
-            np.array(False),
-        )
-
-    def update(self, states: Array, rates: ScheduledValues) -> PolicyUpdate:
-        """Learn from new rollouts."""
-        steps, metrics = 0, []
-        while steps < self._settings.buffer_size:
-            noise = self._sample_noise(states)
-            metrics.append(self._step(noise, np.array(rates, np.float32), np.array(True)).numpy())
-            steps += noise.order.size
-        return PolicyUpdate(steps, *np.mean(metrics, 0).tolist())
-
-    def policy_gradient(
-        self, noise: RolloutNoise, beta: Tensor
-    ) -> tuple[list[Tensor], ImaginedSteps, Tensor]:
-        """Return the policy loss's gradient, with the steps and their mean entropy."""
-        simulator = self._simulator
-        with tf.GradientTape() as tape:
-            imagined = simulator.imagine(noise)
-            fixed = ImaginedSteps(*map(tf.stop_gradient, imagined))
-            policy = simulator.policy(fixed.states)
-            if self._through_models:
-                objective = tf.reduce_mean(imagined.returns[: noise.starts.shape[0]])
-            else:
-                advantages = fixed.returns - fixed.values
-                advantages -= masked_mean(advantages, fixed.reached)
-                advantages /= tf.sqrt(masked_mean(tf.square(advantages), fixed.reached)) + 1e-10
-                log_probs = tf.reduce_sum(policy.log_probs(fixed.continuous, fixed.discrete), 1)
-                objective = masked_mean(log_probs * advantages, fixed.reached)
-            entropy = masked_mean(policy.entropy(), fixed.reached)
-            loss = -objective - beta * entropy
-        return (
-            tape.gradient(loss, list(variables_in(simulator.network, "actor").values())),
-            fixed,
-            entropy,
-        )
-
-    def _sample_noise(self, states: Array) -> RolloutNoise:
-        return self._simulator.sample_noise(states, self._settings.batch_size)
-
-    def _ascend(self, noise: RolloutNoise, rates: Tensor, apply: Tensor) -> Tensor:
-        learning_rate, beta, _ = tf.unstack(rates)
-        actor_gradients, imagined, entropy = self.policy_gradient(noise, beta)
-        if limit := self._settings.max_grad_norm or (self._through_models and BPTT_NORM):
-            actor_gradients, _ = tf.clip_by_global_norm(actor_gradients, limit)
-        with tf.GradientTape() as tape:
-            errors = self._simulator.values(imagined.states) - imagined.returns
-            value_loss = masked_mean(tf.square(errors), imagined.reached)
-            weighted = VALUE_WEIGHT * value_loss
-        critic = list(self._simulator.network.trainable.values())[len(actor_gradients) :]
-        gradients = [*actor_gradients, *tape.gradient(weighted, critic)]
-        tf.cond(apply, lambda: self.adam.apply(gradients, learning_rate), lambda: None)
-        return tf.stack([value_loss, entropy])
-
-
 OPTIMIZERS: dict[str, type[ImaginedPPO | GradientAscent]] = {
     "ppo": ImaginedPPO,
     "trpo": ImaginedTRPO,
     "vpg": GradientAscent,
     "bptt": GradientAscent,
+    "deterministic_bptt": GradientAscent,
+    "svg": GradientAscent,
+    "lbfgs": ImaginedLBFGS,
 }

@@ -4,22 +4,26 @@ No rollout is cut short. Each step has a probability that play goes on, which di
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.ensemble.dataset import RealSteps
 from trainers.algorithms.ensemble.models import DynamicsEnsemble, Prediction
 from trainers.algorithms.optimize import flatten_steps
 from trainers.envs.base import Actions
 from trainers.errors import SettingsError
-from trainers.networks.actions import ActionDistribution
+from trainers.networks.actions import ActionDistribution, split_branches
 from trainers.networks.actor_critic import ActorCritic, Sequences
 from trainers.networks.layers import Tensor
 from trainers.specs import Array
 
 MIN_DECAY = 1e-3  # the least 1 - gamma, so that returns have a bound
+MAX_INFERRED_NOISE = 3.0  # an earlier policy's action can be very unlikely for this one
 
 
 class RolloutNoise(NamedTuple):
@@ -30,6 +34,7 @@ class RolloutNoise(NamedTuple):
     gumbel: Tensor  # [T, B, choices]
     order: Tensor  # [T, B], an order of the rollouts; the first B / K go to the first model
     inverse_order: Tensor  # [T, B], where each rollout is in that order
+    spread: Tensor  # [T, B, S] to sample from the models' spread; otherwise [T, B, 0]
 
 
 class ModelRollouts(NamedTuple):
@@ -59,14 +64,22 @@ class ImaginedSteps(NamedTuple):
     reached: Tensor  # [N]
 
 
-def lambda_returns(rewards: Tensor, next_values: Tensor, discounts: Tensor, lambd: float) -> Tensor:
+def lambda_returns(
+    rewards: Tensor, next_values: Tensor, discounts: Tensor, lambd: Tensor
+) -> Tensor:
     """Map arrays [T, B] to TD(λ) returns (GAE plus the values), bootstrapped at the last step."""
 
     def earlier(future: Tensor, step: Tensor) -> Tensor:
-        reward, next_value, discount = step
+        reward, next_value, discount, lambd = step
         return reward + discount * ((1 - lambd) * next_value + lambd * future)
 
-    return tf.scan(earlier, (rewards, next_values, discounts), next_values[-1], reverse=True)
+    steps = rewards, next_values, discounts, lambd + tf.zeros_like(rewards)
+    return tf.scan(earlier, steps, next_values[-1], reverse=True)
+
+
+def with_value(value: Tensor, differentiable: Tensor) -> Tensor:
+    """Return `value`, with the gradient of `differentiable`."""
+    return differentiable + tf.stop_gradient(value - differentiable)
 
 
 class ModelSimulator:
@@ -78,15 +91,20 @@ class ModelSimulator:
         self.network, self._models, self._rng = network, models, context.rng
         self._settings = context.settings.ensemble
         self._signal = context.settings.signals["extrinsic"]
-        self._actions, self._reward_function = context.spec.actions, context.reward_function
+        self._actions = context.spec.actions
+        self._known = {
+            "reward": context.reward_function,
+            "termination": context.termination_function,
+        }
         sensors = [sensor.shape[0] for sensor in context.spec.observations]
         self._sizes = [*sensors, sum(self._actions.branches)]
         self._reward_scale = tf.Variable(self._signal.strength, dtype=tf.float32)
         self._reward_range = tf.Variable([0.0, 0.0])
         self._decay = max(1 - self._signal.gamma, MIN_DECAY)
         self._expected = tf.function(self._expect, jit_compile=True, autograph=False)
-        if self._reward_function:
-            self._try_reward_function()
+        self.real_steps: RealSteps | None = None  # those that the models were last fitted to
+        for name in filter(self._known.get, self._known):
+            self._try_known(name)
 
     def rescale(self, rewards: Array) -> None:
         """Note the real rewards' range. With `normalize_rewards`, bring returns to about ten."""
@@ -96,11 +114,17 @@ class ModelSimulator:
             self._reward_scale.assign(self._signal.strength * math.sqrt(self._decay) / size)
 
     def sample_noise(self, states: Array, steps: int) -> RolloutNoise:
-        """Set up at least `steps` steps from some of `states`, each in a random model."""
+        """Set up at least `steps` steps from some of `states`, in models chosen at random."""
         length, models = self._settings.rollout_length, self._models.count
         count = math.ceil(steps / length / models) * models
-        order = self._rng.permuted(np.tile(np.arange(count), (length, 1)), axis=1)
-        return self._noise(self._rng.choice(states, count), order)
+        order = np.tile(np.arange(count), (length, 1))
+        if self._settings.rollout_models != "each_rollout":
+            order = self._rng.permuted(order, axis=1)
+        noise = self._noise(self._rng.choice(states, count), order)
+        if self._settings.rollout_models != "spread":
+            return noise
+        shape = *order.shape, states.shape[1]
+        return noise._replace(spread=self._rng.standard_normal(shape, np.float32))
 
     def sample_noise_per_model(self, starts: Array) -> RolloutNoise:
         """Set up `vote_length` steps from every start in every model, which it never leaves."""
@@ -139,16 +163,7 @@ class ModelSimulator:
         length, count = rollouts.rewards.shape
         visited = flatten_steps(tf.concat([noise.starts[None], rollouts.next_states], 0))
         values = tf.reshape(self.values(visited), [length + 1, count])
-        # Rollouts end in states that the critic never learns from, where its errors would feed
-        # on themselves. So values are clipped to what the rewards could add up to.
-        rewards = tf.concat([self._reward_range, flatten_steps(rollouts.rewards)], 0)
-        bounds = tf.stop_gradient(rewards) * self._reward_scale / self._decay
-        returns = lambda_returns(
-            rollouts.rewards * self._reward_scale,
-            tf.clip_by_value(values[1:], tf.reduce_min(bounds), tf.reduce_max(bounds)),
-            self._signal.gamma * rollouts.continues,
-            self._settings.lambd,
-        )
+        returns = self._returns(rollouts, values[1:], self._settings.lambd)
         states, taken = (
             visited[:-count],
             (flatten_steps(rollouts.continuous), flatten_steps(rollouts.discrete)),
@@ -158,40 +173,111 @@ class ModelSimulator:
             states, *taken, log_probs, *map(flatten_steps, (values[:-1], returns, rollouts.reached))
         )
 
-    def roll_out(self, noise: RolloutNoise) -> ModelRollouts:
-        """Play all steps in one loop."""
-        count = noise.starts.shape[0]
-        before = ModelRollouts(
-            noise.starts, *self._no_actions(count), tf.zeros(count), tf.zeros(count)
-        )
-        rollouts: ModelRollouts = tf.scan(self._step, tuple(noise[1:]), before)
+    def roll_out(self, noise: RolloutNoise, *, apart: bool = False) -> ModelRollouts:
+        """Play all steps in one loop. With `apart`, no step combines the models' predictions."""
+        step = partial(self._step, "each_step" if apart else self._settings.rollout_models)
+        rollouts: ModelRollouts = tf.scan(step, tuple(noise[1:]), self._before(noise.starts))
         return rollouts
 
-    def _step(self, before: ModelRollouts, noise: tuple[Tensor, ...]) -> ModelRollouts:
-        normal, gumbel, order, inverse_order = noise
-        states, count = before.next_states, order.shape[0]
-        policy = self.policy(states)
-        sampled = zip(policy.sample(normal, gumbel), self._no_actions(count), strict=True)
-        continuous, discrete = (absent if taken is None else taken for taken, absent in sampled)
-        played = self.network.to_game(continuous)
-        actions = self.network.action_features(played, discrete)
-        if policy.branches:  # the straight-through estimator, for gradients of discrete actions
-            soft = tf.concat([tf.zeros_like(played), *map(tf.nn.softmax, policy.branches)], 1)
-            actions += soft - tf.stop_gradient(soft)
+    def follow(self, real: RealSteps, noise: RolloutNoise) -> Tensor:
+        """Return the λ-returns [B] of real steps [T, B], with gradients through the models.
 
-        def by_model(values: Tensor) -> Tensor:
-            return tf.reshape(tf.gather(values, order), [self._models.count, -1, values.shape[1]])
+        These are stochastic value gradients (Heess et al., 2015): each step keeps its real values,
+        as if the policy and the model had drawn exactly the noise that explains them.
+        """
 
-        predicted = self._models.predict(by_model(states), by_model(actions))
-        next_states, rewards, endings = Prediction(
-            *(tf.gather(flatten_steps(p), inverse_order) for p in predicted)
+        def step(before: ModelRollouts, now: tuple[RealSteps, Tensor]) -> ModelRollouts:
+            taken, own_noise = now
+            states = with_value(taken.states, before.next_states)
+            policy, played = self.policy(states), taken.actions[:, : self._actions.continuous]
+            choices = split_branches(taken.actions[:, played.shape[1] :], self._actions.branches)
+            discrete = before.discrete
+            if policy.branches:
+                discrete = tf.stack([tf.argmax(each, 1, tf.int32) for each in choices], 1)
+            if policy.mean is not None:
+                sigma = tf.exp(policy.log_sigma)
+                normal = tf.stop_gradient((self.network.from_game(played) - policy.mean) / sigma)
+                normal = tf.clip_by_value(normal, -MAX_INFERRED_NOISE, MAX_INFERRED_NOISE)
+                played = with_value(played, self.network.to_game(policy.mean + sigma * normal))
+            use, actions = self._settings.rollout_models, Actions(played, discrete)
+            predicted = self._predict(use, states, policy, actions, own_noise)
+            real_outcome = taken.next_states, taken.rewards, tf.cast(taken.ended, tf.float32)
+            next_states, rewards, endings = map(with_value, real_outcome, predicted)
+            return before._replace(next_states=next_states, rewards=rewards, continues=1 - endings)
+
+        rollouts = tf.scan(step, (real, tuple(noise[3:])), self._before(real.states[0]))
+        values = self.values(flatten_steps(rollouts.next_states))
+        lambd = self._settings.lambd * (1 - tf.cast(real.last, tf.float32))  # bootstraps at a cut
+        return self._returns(rollouts, tf.reshape(values, lambd.shape), lambd)[0]
+
+    def _returns(self, rollouts: ModelRollouts, next_values: Tensor, lambd: Tensor) -> Tensor:
+        # Rollouts end in states that the critic never learns from, where its errors would feed
+        # on themselves. So values are clipped to what the rewards could add up to.
+        rewards = tf.concat([self._reward_range, flatten_steps(rollouts.rewards)], 0)
+        bounds = tf.stop_gradient(rewards) * self._reward_scale / self._decay
+        return lambda_returns(
+            rollouts.rewards * self._reward_scale,
+            tf.clip_by_value(next_values, tf.reduce_min(bounds), tf.reduce_max(bounds)),
+            self._signal.gamma * rollouts.continues,
+            lambd,
         )
-        if self._reward_function:
-            rewards = self._known_rewards(states, Actions(played, discrete), next_states)
+
+    def _before(self, starts: Tensor) -> ModelRollouts:
+        count = starts.shape[0]
+        return ModelRollouts(starts, *self._no_actions(count), tf.zeros(count), tf.zeros(count))
+
+    def _step(self, use: str, before: ModelRollouts, noise: tuple[Tensor, ...]) -> ModelRollouts:
+        normal, gumbel, *model_noise = noise
+        states = before.next_states
+        policy, absent = self.policy(states), self._no_actions(states.shape[0])
+        sampled = zip(policy.sample(normal, gumbel), absent, strict=True)
+        continuous, discrete = (blank if taken is None else taken for taken, blank in sampled)
+        actions = Actions(self.network.to_game(continuous), discrete)
+        next_states, rewards, endings = self._predict(use, states, policy, actions, model_noise)
         return ModelRollouts(next_states, continuous, discrete, rewards, 1 - endings)
 
+    def _predict(
+        self,
+        use: str,
+        states: Tensor,
+        policy: ActionDistribution,
+        actions: Actions,
+        noise: Sequence[Tensor],
+    ) -> Prediction:
+        """Return the outcome [B, ...] of one step, using the models as `rollout_models` can."""
+        (order, inverse_order, spread), count = noise, self._models.count
+        features = self.network.action_features(*actions)
+        if policy.branches:  # the straight-through estimator, for gradients of discrete actions
+            chances = map(tf.nn.softmax, policy.branches)
+            soft = tf.concat([tf.zeros_like(actions.continuous), *chances], 1)
+            features += soft - tf.stop_gradient(soft)
+        if use in ("each_step", "each_rollout"):
+            shared_out = (
+                tf.reshape(tf.gather(each, order), [count, -1, each.shape[1]])
+                for each in (states, features)
+            )
+            found = self._models.predict(*shared_out)
+            outcome = Prediction(*(tf.gather(flatten_steps(p), inverse_order) for p in found))
+        else:
+            found = self._models.predict(tf.stack([states] * count), tf.stack([features] * count))
+            outcome = Prediction(
+                *(p[0] if use == "single" else tf.reduce_mean(p, 0) for p in found)
+            )
+        if use == "spread":
+            deviation = tf.stop_gradient(tf.math.reduce_std(found.next_states, 0))
+            is_sensor = np.arange(states.shape[1]) < sum(self._sizes[:-1])
+            sampled = outcome.next_states + deviation * spread * np.float32(is_sensor)
+            outcome = outcome._replace(next_states=sampled)
+        step = states, actions, outcome.next_states
+        if self._known["reward"]:
+            outcome = outcome._replace(rewards=self._call_known("reward", *step))
+        if self._known["termination"]:  # the models still say how to move away from an ending
+            endings = with_value(self._call_known("termination", *step), outcome.endings)
+            outcome = outcome._replace(endings=endings)
+        return outcome
+
     def _expect(self, noise: RolloutNoise) -> Tensor:
-        rollouts = self.roll_out(noise)
+        rollouts = self.roll_out(noise, apart=True)
         return rollouts.rewards * rollouts.reached
 
     def _noise(self, starts: Array, order: Array) -> RolloutNoise:
@@ -202,32 +288,34 @@ class ModelSimulator:
             rng.gumbel(size=(*order.shape, sum(actions.branches))).astype(np.float32),
             order.astype(np.int32),
             order.argsort(1).astype(np.int32),
+            np.zeros((*order.shape, 0), np.float32),
         )
 
     def _no_actions(self, count: int) -> tuple[Tensor, Tensor]:
         continuous, branches = self._actions.continuous, len(self._actions.branches)
         return tf.zeros([count, continuous]), tf.zeros([count, branches], tf.int32)
 
-    def _known_rewards(self, states: Tensor, actions: Actions, next_states: Tensor) -> Tensor:
-        assert self._reward_function
-        observations, next_observations = (
-            self.inputs(each).observations for each in (states, next_states)
-        )
-        return tf.cast(self._reward_function(observations, actions, next_observations), tf.float32)
+    def _call_known(
+        self, name: str, states: Tensor, actions: Actions, next_states: Tensor
+    ) -> Tensor:
+        function = self._known[name]
+        assert function
+        seen, following = (self.inputs(each).observations for each in (states, next_states))
+        return tf.cast(function(seen, actions, following), tf.float32)
 
-    def _try_reward_function(self, count: int = 7) -> None:
+    def _try_known(self, name: str, count: int = 7) -> None:
         """Compile the user's function alone, so that an error in it shows at start-up."""
         states = tf.zeros([count, sum(self._sizes)])
-        compiled = tf.function(self._known_rewards, jit_compile=True, autograph=False)
+        compiled = tf.function(partial(self._call_known, name), jit_compile=True, autograph=False)
         try:
             shape = tuple(compiled(states, Actions(*self._no_actions(count)), states).shape)
         except Exception as error:
             raise SettingsError(
-                "its reward function must take (observations, actions, next_observations) and "
+                f"its {name} function must take (observations, actions, next_observations) and "
                 f"use only TensorFlow operations, but it raised {type(error).__name__}: {error}"
             ) from error
         if shape != (count,):
             raise SettingsError(
-                f"its reward function must give one number for each step: for {count} steps, "
+                f"its {name} function must give one number for each step: for {count} steps, "
                 f"the shape {(count,)} and not {shape}."
             )

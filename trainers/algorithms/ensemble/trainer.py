@@ -13,7 +13,9 @@ from trainers.algorithms.ensemble.fitting import DynamicsOptimizer
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
 from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, PolicyOptimizer, PolicyUpdate
 from trainers.algorithms.ensemble.simulator import ModelSimulator
-from trainers.algorithms.ensemble.validation import STARTS, ModelValidation, Vote
+from trainers.algorithms.ensemble.stopping import RealTrial, open_vote
+from trainers.algorithms.ensemble.validation import STARTS, ModelValidation
+from trainers.algorithms.imitation.demonstrations import demonstrations
 from trainers.algorithms.metrics import UpdateMetrics, report_update
 from trainers.algorithms.optimize import variables_in
 from trainers.algorithms.ppo.optimizer import ScheduledValues
@@ -60,6 +62,11 @@ class EnsembleTrainer:
             self._optimizer.adam,
         ]
         self.stores: Sequence[Stateful] = [dataset]
+        self._actor = list(variables_in(self.network, "actor").values())
+        self._trial = RealTrial(self._actor, settings.vote_patience)
+        if settings.demo_path:
+            recorded = demonstrations(context, settings.demo_path).trajectories
+            dataset.add_recorded(recorded, context.settings.horizon)
 
     @property
     def update_interval(self) -> int:
@@ -87,6 +94,7 @@ class EnsembleTrainer:
         scalars: dict[str, float] = {}
         if (stage := max(each.origin.stage for each in trajectories)) > dataset.stage:
             dataset.begin_stage(stage)
+            self._trial.forget()
         if self._models.stage != dataset.stage:  # a rollback restores the models only
             self._models.stage = dataset.stage
             self._model_optimizer.restart()
@@ -98,7 +106,8 @@ class EnsembleTrainer:
         split = 0 < dataset.steps.held_out.sum() < len(dataset)
         max_steps = self._context.settings.max_steps
         enough = split and (len(dataset) >= self._settings.steps_per_round or step >= max_steps)
-        if current and enough and not stopping():
+        judged = self._settings.stopping_rule != "real" or self._trial.is_over(current)
+        if current and enough and judged and not stopping():
             metrics |= self._fit()
             rates = scheduled_values(self._settings, first_step(trajectories, step) / max_steps)
             with self._with_next_normalizer(trajectories):
@@ -114,6 +123,7 @@ class EnsembleTrainer:
             self._model_optimizer.restart()
         fit = self._model_optimizer.fit(steps, self._context.stopping)
         self._simulator.rescale(steps.rewards)
+        self._simulator.real_steps = steps
         losses = {f"Validation Loss {k}": loss for k, loss in enumerate(fit.losses.tolist(), 1)}
         summary = {"No-Change Loss": fit.no_change_loss, "Fit Steps": fit.steps}
         return losses | summary | self._validation.errors(steps)
@@ -132,11 +142,7 @@ class EnsembleTrainer:
         vote_noise = simulator.sample_noise_per_model(
             np.resize(held_out, (STARTS, starts.shape[1]))
         )
-        vote = Vote(
-            lambda: simulator.scores(vote_noise), settings.vote_share, settings.vote_patience
-        )
-
-        actor = variables_in(self.network, "actor").values()
+        vote, actor = open_vote(settings, lambda: simulator.scores(vote_noise)), self._actor
         best, accepted = [variable.numpy() for variable in actor], 0
         updates: list[PolicyUpdate] = []
         while len(updates) < settings.max_updates and vote.is_open and not stopping():

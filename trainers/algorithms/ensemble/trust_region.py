@@ -41,7 +41,7 @@ def flat_gradient(function: ScalarFunction, variables: Sequence[keras.Variable])
     """Return a function's gradient [P]."""
     with tf.GradientTape() as tape:
         value = function()
-    return _flatten(tape.gradient(value, variables))
+    return flatten(tape.gradient(value, variables))
 
 
 def fisher_vector_product(
@@ -80,7 +80,7 @@ def trust_region_step(
     def product(vector: Tensor) -> Tensor:
         return fisher_vector_product(sampled_kl, variables, vector) + DAMPING * vector
 
-    start, baseline = _flatten(variables), objective()
+    start, baseline = flatten(variables), objective()
     gradient = flat_gradient(objective, variables)
     direction = conjugate_gradient(product, gradient, CG_ITERATIONS)
     # For a conjugate gradient iterate x, x'(F + damping)x equals x'g. The damping steadies the
@@ -90,7 +90,7 @@ def trust_region_step(
     full_step = direction * tf.sqrt(2 * max_kl / (curvature + TINY))
 
     def line_search(fraction: Tensor, _: Tensor) -> Tensor:
-        _assign(variables, start + fraction * full_step)
+        assign_flat(variables, start + fraction * full_step)
         return fraction * BACKTRACK_RATIO, (objective() > baseline) & (kl() <= max_kl)
 
     _, found = tf.while_loop(
@@ -99,14 +99,16 @@ def trust_region_step(
         (tf.constant(1.0), tf.constant(False)),
         maximum_iterations=BACKTRACKS,
     )
-    _assign(variables, tf.where(found, _flatten(variables), start))
+    assign_flat(variables, tf.where(found, flatten(variables), start))
 
 
-def _flatten(tensors: Sequence[Tensor]) -> Tensor:
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors into one vector [P]."""
     return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
 
 
-def _assign(variables: Sequence[keras.Variable], flat: Tensor) -> None:
+def assign_flat(variables: Sequence[keras.Variable], flat: Tensor) -> None:
+    """Set variables from a vector [P] in the layout of `flatten`."""
     pieces = tf.split(flat, [variable.value.shape.num_elements() for variable in variables])
     for variable, piece in zip(variables, pieces, strict=True):
         variable.assign(tf.reshape(piece, variable.shape))

@@ -1,7 +1,7 @@
-"""Validating the policy in the models, and the models against held-out real steps."""
+"""Validating the models against real steps."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,34 +27,6 @@ def overestimates(predicted: Array, real: Array) -> bool:
     gaps = predicted - real
     size = (np.abs(predicted) + np.abs(real)).mean() / 2
     return bool(gaps.mean() > max(LARGE_GAP * size, 2 * gaps.std() / np.sqrt(len(gaps))))
-
-
-class Vote:
-    """ME-TRPO's policy validation: the models compare each policy's returns [K] with the best's."""
-
-    def __init__(self, score: Callable[[], Array], share: float, patience: int) -> None:
-        self._score, self._share, self._patience = score, share, patience
-        self._best = score() if share else None
-        self._lost = 0
-
-    @property
-    def is_open(self) -> bool:
-        """Whether fewer than `patience` votes in a row have been lost."""
-        return self._lost < self._patience
-
-    def passes(self) -> bool:
-        """Score the policy as it is now. It is the new best if `share` of the models prefer it.
-
-        With a share of 0 every policy passes, and none is scored.
-        """
-        if self._best is None:
-            return True
-        scores = self._score()
-        if np.mean(scores > self._best) < self._share:
-            self._lost += 1
-            return False
-        self._best, self._lost = scores, 0
-        return True
 
 
 class ModelValidation:

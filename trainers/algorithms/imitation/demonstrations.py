@@ -107,6 +107,6 @@ def _episode(
         discrete=discrete,
         log_probs=nothing,
         versions=np.zeros(steps, np.int32),
-        rewards=np.zeros(steps, np.float32),
+        rewards=table.rewards[start + 1 : stop + 1],
         group_rewards=np.zeros(steps, np.float32),
     )

@@ -25,6 +25,8 @@ SHORT_HASH = 10
 _IGNORED_KEYS = {
     *(f"checkpoint_settings.{key}" for key in ("run_id", "results_dir", "resume", "force")),
     "checkpoint_settings.comment",
+    "checkpoint_settings.require_clean",
+    "console_columns",
     "env_settings.base_port",
     "env_settings.editor_port",
     "debug",

@@ -1,17 +1,32 @@
 """Reward curves as arrays, for the report and for notebooks."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainers.experiments.report.comparison import Group, group_runs
+from trainers.experiments.report.estimates import Line
+from trainers.runs.event_records import read_events
 from trainers.runs.metrics import PERCENTILES, BrainMetrics, LessonRow, Point
+from trainers.runs.names import brain_folder
 from trainers.runs.run import Run, load_run
+from trainers.runs.summaries.heat_map import HeatMap
 from trainers.specs import Array
 
 _FINAL_SHARE = 0.1
+
+
+class Histogram(NamedTuple):
+    """A distribution at one step."""
+
+    step: int
+    edges: Array  # [bins + 1]
+    counts: Array  # [bins]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +43,35 @@ class Curve:
     percentiles: Mapping[int, Array] = field(repr=False)
     lessons: Sequence[LessonRow] = field(repr=False)
     scalars: Mapping[str, Sequence[Point]] = field(repr=False)  # by TensorBoard tag
+    folder: Path | None = field(default=None, repr=False)  # of its TensorBoard files
+
+    @cached_property
+    def histograms(self) -> dict[str, list[Histogram]]:
+        """Each tag's histograms, in order of step."""
+        found: dict[str, list[Histogram]] = {}
+        for step, value in self._summaries():
+            if value.HasField("histo") and (own := value.histo).bucket:
+                edges = np.clip([own.min, *own.bucket_limit], own.min, own.max)
+                found.setdefault(value.tag, []).append(Histogram(step, edges, np.array(own.bucket)))
+        return found
+
+    @cached_property
+    def heat_maps(self) -> dict[str, list[HeatMap]]:
+        """Each tag's heat maps, in order of step."""
+        found: dict[str, list[HeatMap]] = {}
+        for tag, heat_map in filter(None, itertools.starmap(HeatMap.read, self._summaries())):
+            found.setdefault(tag, []).append(heat_map)
+        return found
+
+    def scalar(self, tag: str) -> Line:
+        """Return a scalar against steps."""
+        steps, _, values = np.array(self.scalars[tag]).T
+        return Line(steps, values)
+
+    def _summaries(self) -> Iterator[tuple[int, Any]]:
+        for file in sorted(self.folder.glob("events.out.tfevents.*")) if self.folder else ():
+            for event, _ in read_events(file):
+                yield from ((event.step, value) for value in event.summary.value)
 
     @property
     def final(self) -> float:
@@ -57,11 +101,11 @@ def group_curves(group: Group) -> list[Curve]:
 def run_curves(run: Run, name: str, group: str) -> list[Curve]:
     """Read one run's curves, which needs nothing but its metrics file."""
     behaviors = run.metrics.items()
-    curves = (_curve(name, group, behavior, metrics) for behavior, metrics in behaviors)
+    curves = (_curve(run, name, group, behavior, metrics) for behavior, metrics in behaviors)
     return [curve for curve in curves if curve.steps.size]
 
 
-def _curve(run: str, group: str, behavior: str, metrics: BrainMetrics) -> Curve:
+def _curve(run: Run, name: str, group: str, behavior: str, metrics: BrainMetrics) -> Curve:
     rows = [
         (row.step, row.seconds, row.episodes, row.mean, *map(row.percentiles.get, PERCENTILES))
         for row in metrics.rewards
@@ -70,7 +114,7 @@ def _curve(run: str, group: str, behavior: str, metrics: BrainMetrics) -> Curve:
     table = np.array(rows, float).reshape(-1, 4 + len(PERCENTILES))
     steps, seconds, episodes, reward, *ranks = table[np.isfinite(table).all(axis=1)].T
     return Curve(
-        run=run,
+        run=name,
         group=group,
         behavior=behavior,
         steps=steps.astype(np.int64),
@@ -80,4 +124,5 @@ def _curve(run: str, group: str, behavior: str, metrics: BrainMetrics) -> Curve:
         percentiles=dict(zip(PERCENTILES, ranks, strict=True)),
         lessons=metrics.lessons,
         scalars=metrics.scalars,
+        folder=brain_folder(run.path, behavior),
     )

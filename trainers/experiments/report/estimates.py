@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, variance
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from trainers.experiments.report.curves import Curve
 from trainers.runs.confidence import student_quantile
 from trainers.runs.console.wording import figure
 from trainers.runs.metrics import PERCENTILES
 from trainers.specs import Array
+
+if TYPE_CHECKING:
+    from trainers.experiments.report.curves import Curve
 
 _UPPER = 0.975  # of a two-sided 95% interval
 _BINS, _BAND_BINS, _GRID = 60, 30, 120
@@ -91,7 +93,7 @@ def across_seeds(lines: Sequence[Line]) -> tuple[Line, Band] | None:
     return Line(x, mean), Band(x, mean - margin, mean + margin)
 
 
-def pooled_percentiles(curves: Sequence[Curve]) -> dict[int, Line]:
+def pooled_percentiles(curves: Sequence["Curve"]) -> dict[int, Line]:
     """Estimate the percentiles of all the curves' episodes together, against steps.
 
     Percentiles cannot be averaged, so each point is first spread back into a distribution.

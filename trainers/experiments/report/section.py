@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from operator import attrgetter
 from statistics import fmean
 
-import numpy as np
-
 from trainers.experiments.report.chart import Chart, reward_axis, step_axis, time_axis
 from trainers.experiments.report.curves import Curve
 from trainers.experiments.report.estimates import (
@@ -117,7 +115,7 @@ class BehaviorSection:
             self._draw(Chart("Reward against steps", steps, y), by_step, attrgetter("step")),
             self._draw(Chart("Reward against wall time", time, y), by_time, attrgetter("seconds")),
         ]
-        if ratings := {each: _scalar(each, _ELO) for each in curves if _ELO in each.scalars}:
+        if ratings := {each: each.scalar(_ELO) for each in curves if _ELO in each.scalars}:
             chart = Chart("ELO against steps", steps, reward_axis([*ratings.values()]))
             charts.append(self._draw(chart, ratings, attrgetter("step")))
         return charts
@@ -128,7 +126,7 @@ class BehaviorSection:
         shown = [tag for tag in _DETAILS if tag in tags] + sorted(filter(is_from_the_game, tags))
         steps, charts = step_axis(max(curve.steps[-1] for curve in self.curves)), []
         for tag in shown[:_MAX_DETAILS]:
-            lines = {each: _scalar(each, tag) for each in self.curves if tag in each.scalars}
+            lines = {each: each.scalar(tag) for each in self.curves if tag in each.scalars}
             chart = Chart(_DETAILS.get(tag, tag), steps, reward_axis([*lines.values()]))
             charts.append(self._draw(chart, lines, attrgetter("step")))
         return charts
@@ -175,8 +173,3 @@ class BehaviorSection:
                 chart.add_band(interval, entry.color, f"{entry.name}: 95% interval")
                 chart.add_line(mean, "mean", entry.color, entry.name)
         return chart
-
-
-def _scalar(curve: Curve, tag: str) -> Line:
-    steps, _, values = np.array(curve.scalars[tag]).T
-    return Line(steps, values)

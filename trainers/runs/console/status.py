@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import isfinite
 
 from trainers.envs.launch import is_unity
@@ -28,6 +28,7 @@ class BehaviorStatus:
         self.max_steps = started.settings.max_steps if started.settings else None
         self.gate: Gate | None = None
         self.rating: float | None = None
+        self.figures: dict[str, float | None] = {}  # of the columns that the user chose
         self.episodes = self.group_episodes = 0
         self.reward_sum = self.group_reward_sum = 0.0
         self.trend: list[float] = []  # the ELO or the rewards, evenly spread over the episodes
@@ -99,6 +100,8 @@ class RunStatus:
         self.behaviors: dict[str, BehaviorStatus] = {}
         self.elapsed = 0.0
         self.running = True
+        self.waited = 0.0  # since the game last moved on
+        self.latest: dict[str, Callable[[str], float | None]] = {}  # reads a figure, by behavior
         self._settings = settings
         self._start = 0.0
         self._suits_sac = False
@@ -124,7 +127,7 @@ class RunStatus:
 
     def refresh(self, now: float) -> None:
         """Bring steps, rates and lessons up to date."""
-        self.elapsed = now - self._start
+        self.elapsed, self.waited = now - self._start, 0.0
         if self._latest is None:
             return
         gates = [gate for gate in self._latest.gates() if gate.lesson_count > 1]
@@ -132,8 +135,15 @@ class RunStatus:
             behavior.step = max(behavior.step, self._latest.steps.get(name, 0))
             behavior.rating = self._latest.ratings.get(name)
             behavior.sample_step(now)
+            if latest := self.latest.get(name):
+                behavior.figures = {tag: latest(tag) for tag in self._settings.console_columns}
             own = (gate for gate in gates if gate.behavior in (name, EVERY_BEHAVIOR))
             behavior.gate = min(own, key=lambda gate: gate.measure is None, default=None)
+
+    def wait(self, now: float) -> None:
+        """Move only the clock."""
+        self.waited += now - self._start - self.elapsed
+        self.elapsed = now - self._start
 
     @property
     def seconds_left(self) -> float | None:

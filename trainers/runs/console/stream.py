@@ -23,6 +23,7 @@ def open_console(stream: TextIO) -> Console:
     """Make a console that reads no markup in strings and never raises on `stream`."""
     return Console(
         file=cast(TextIO, SafeStream(stream)),
+        force_jupyter=False,  # plain lines suit a notebook too
         markup=False,
         emoji=False,
         highlight=False,

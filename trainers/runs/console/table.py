@@ -27,6 +27,7 @@ _HEADINGS = {
     "title": "",
     "gate": "Gate",
 }
+_CHOSEN = "chosen/"  # before the tag of a column that the user chose
 # Figures are right-aligned in at least this width, so that columns hold still as they change.
 _FIGURE_WIDTHS = {"percent": 4, "steps": 5, "rate": 7, "reward": 6, "group": 6, "elo": 5}
 _DROP_ORDER = ("title", "trend", "bar", "rate", "gate", "percent", "lesson", "steps", "group")
@@ -43,10 +44,12 @@ class StatusTable:
         plain = options.ascii_only or options.legacy_windows
         rows = [_cells(behavior, plain) for behavior in status.behaviors.values()]
         widths = _fit(rows, room)
-        headings = {key: Text(heading, "dim") for key, heading in _HEADINGS.items()}
+        headings = {key: Text(_heading(key), "dim") for key in widths}
         lines = [Text(), *(_line(row, widths, plain) for row in (headings, *rows)), Text()]
 
         times = f"{wording.duration(status.elapsed)} elapsed{wording.time_left(status)}"
+        if status.waited >= 1:
+            times += f", learning or saving for {wording.duration(status.waited)}"
         shares = wording.shares(status)
         if len(times) + len(shares) + 3 <= room:
             lines.append(Text.assemble(times, "   ", (shares, "dim")))
@@ -85,7 +88,13 @@ def _cells(behavior: BehaviorStatus, plain: bool) -> dict[str, Text]:
         cells["lesson"] = Text(wording.lesson(gate.lesson, gate.lesson_count))
         cells["title"] = Text(printable(gate.lesson_name), "dim")
         cells["gate"] = Text(wording.gate_progress(gate))
+    for tag, value in behavior.figures.items():
+        cells[_CHOSEN + tag] = Text("-" if value is None else wording.figure(value))
     return cells
+
+
+def _heading(key: str) -> str:
+    return _HEADINGS.get(key, printable(key.rpartition("/")[2]))
 
 
 def _sparkline(values: Sequence[float]) -> str:
@@ -99,9 +108,9 @@ def _sparkline(values: Sequence[float]) -> str:
 def _fit(rows: Sequence[Mapping[str, Text]], room: int) -> dict[str, int]:
     """Choose the columns and their widths. Long names are cut before any column is dropped."""
     widths = {}
-    for key, heading in _HEADINGS.items():
+    for key in _HEADINGS | {key: "" for row in rows for key in row if key not in _HEADINGS}:
         if widest := max((row[key].cell_len for row in rows if key in row), default=0):
-            widths[key] = max(widest, len(heading), _FIGURE_WIDTHS.get(key, 0))
+            widths[key] = max(widest, len(_heading(key)), _FIGURE_WIDTHS.get(key, 0))
 
     def spare() -> int:
         return room - sum(widths.values()) - _GAP * (len(widths) - 1)
@@ -120,6 +129,6 @@ def _line(cells: Mapping[str, Text], widths: Mapping[str, int], plain: bool) -> 
     for key, width in widths.items():
         cell = cells.get(key, Text())
         cell.truncate(width, overflow="crop" if plain else "ellipsis")
-        cell.align("right" if key in _FIGURE_WIDTHS else "left", width)
+        cell.align("right" if key in _FIGURE_WIDTHS or key not in _HEADINGS else "left", width)
         parts.append(cell)
     return Text(" " * _GAP).join(parts)

@@ -1,10 +1,11 @@
 """The observer that shows a run: a live table in a terminal, and plain lines in a pipe."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from rich.live import Live
 from rich.text import Text
@@ -26,20 +27,27 @@ from trainers.runs.console.table import ACCENT, StatusTable
 from trainers.settings.auto import describe_choices
 from trainers.settings.run import RunSettings
 
+if TYPE_CHECKING:
+    from trainers.runs.summaries import BrainLog
+
 _REFRESH_SECONDS = 0.5
 # Lines in a pipe come after a tenth of the time so far, within these bounds.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 5.0, 60.0
 
 
+class _Logs(Protocol):
+    def log(self, behavior: str) -> "BrainLog": ...
+
+
 class ConsoleView:
-    """Shows a run on standard output. It starts no thread, and no write of its own can fail."""
+    """Shows a run on standard output. It is a callback, and no write of its own can fail."""
 
     def __init__(
         self,
         settings: RunSettings,
         *,
-        play_command: str,
-        resume_command: str,
+        play_command: str | None = None,
+        resume_command: str | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._settings, self._clock = settings, clock
@@ -54,22 +62,40 @@ class ConsoleView:
                 auto_refresh=False,
                 redirect_stderr=sys.stderr.isatty(),
             )
+        self._drawing, self._over = threading.RLock(), threading.Event()
         self._refresh_due, self._lines_due = 0.0, _SHORTEST_PAUSE
         self._reward_shown: set[str] = set()
-        self._hinted = self._ended = False
+        self._hinted = False
         self._models: dict[str, Path] = {}
         self._saved = False
         self._verdicts: list[Concluded] = []
         self._announced: tuple[int, str] | None = None  # the latest lesson since an introduction
 
     def __enter__(self) -> Self:
+        if self._live:
+            threading.Thread(target=self._keep_time, name="console", daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._end(None)
+        with self._drawing:
+            self._end(None)
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: Event, control: _Logs | None = None) -> None:
         """Take in an event, and redraw if it is time to."""
+        with self._drawing:
+            if isinstance(event, BrainStarted) and event.settings and control:
+                self._status.latest[event.behavior] = control.log(event.behavior).latest
+            self._take(event)
+
+    def _keep_time(self) -> None:
+        """Keep the table's clock moving while the loop waits, as it does for an update."""
+        while not self._over.wait(_REFRESH_SECONDS):
+            with self._drawing:
+                if self._live and self._live.is_started and self._clock() > self._refresh_due:
+                    self._status.wait(self._clock())
+                    self._live.refresh()
+
+    def _take(self, event: Event) -> None:
         match event:
             case Played():
                 self._status.play(event)
@@ -151,9 +177,9 @@ class ConsoleView:
                     self._print(printable(line))
 
     def _end(self, finished: Finished | None) -> None:
-        if self._ended:
+        if self._over.is_set():
             return
-        self._ended = True
+        self._over.set()
         status = self._status
         if status.behaviors:
             status.refresh(self._clock())
@@ -190,6 +216,8 @@ class ConsoleView:
     def _report_models(self, complete: bool) -> None:
         for path in self._models.values():
             self._print(("  Model   ", "dim"), printable(path))
+        if not self._resume_command:
+            return
         if self._models:
             self._print(("  Play    ", "dim"), (printable(self._play_command), ACCENT))
         self._print(("  Resume  ", "dim"), (printable(self._resume_command), ACCENT))

@@ -122,6 +122,8 @@ def status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
         progress = gate_progress(gate)
         place = f"lesson {lesson(gate.lesson, gate.lesson_count)}"
         parts.append(f"{place} (gate: {progress})" if progress else place)
+    for tag, value in behavior.figures.items():
+        parts.append(f"{printable(tag)} {'-' if value is None else figure(value)}")
     if behavior.rate is not None:
         parts.append(f"{behavior.rate:,.0f} steps/s")
     when = duration(status.elapsed)

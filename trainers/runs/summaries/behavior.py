@@ -47,6 +47,7 @@ class BehaviorSummaries:
         self._publish, self._has_groups = publish, settings.trainer.needs_groupmates
         extrinsic = settings.reward_signals.extrinsic
         self._strength = extrinsic.strength if extrinsic else None
+        self._written: dict[str, float] = {}  # the latest of each scalar
         self._stats: dict[str, RunningStats] = {}
         self._summary_step = self._rewards_step = started.step
         self._previous = started.step, clock(), dict(timings)
@@ -76,6 +77,13 @@ class BehaviorSummaries:
         if tag not in self._stats:
             self._stats[tag] = RunningStats(aggregation)
         self._stats[tag].add(value)
+
+    def latest(self, tag: str) -> float | None:
+        """Return a figure as it stands since the last summary, or else as it was last written."""
+        if window := self.moving_averages.get(tag):
+            return fmean(window)
+        gathered = self._stats.get(tag)
+        return gathered.value if gathered and gathered.count else self._written.get(tag)
 
     def add_episode(self, episode: Episode) -> None:
         """Count a finished episode."""
@@ -137,6 +145,7 @@ class BehaviorSummaries:
     ) -> None:
         """Write scalars to both files, and other summaries to TensorBoard with them."""
         scalars = {tag: value for tag, value in scalars.items() if is_plottable(value)}
+        self._written |= scalars
         if scalars:
             self._events.write(step, [*map(values.scalar, scalars, scalars.values()), *others])
             self._metrics.write(

@@ -6,6 +6,7 @@ import numpy as np
 
 from trainers.events import Updated
 from trainers.runs.summaries import pictures, values
+from trainers.runs.summaries.heat_map import HeatMap
 from trainers.specs import Array
 
 _MOST_ACTIONS, _MOST_NUMBERS = 32, 20_000
@@ -22,8 +23,9 @@ def details(update: Updated) -> Iterator[values.Value]:
     for index, actions in enumerate(update.discrete_actions.T[:_MOST_ACTIONS]):
         yield values.histogram(f"Actions/Branch {index}", actions)
     yield values.histogram("Policy/Advantages", update.advantages)
-    heat_map = pictures.value_heat_map(update.values, update.returns)
-    yield values.image("Policy/Value Against Return", heat_map)
+    critic = HeatMap.of(update.step, update.returns, update.values, same_range=True)
+    labels = "return", "predicted"  # a perfect critic is the diagonal
+    yield from critic.summaries("Policy/Value Against Return", labels, diagonal=True)
     for sensor, frames in update.images.items():
         if frames.size:
             yield values.image(f"Cameras/{sensor}", pictures.camera_grid(frames))

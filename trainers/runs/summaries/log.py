@@ -10,10 +10,13 @@ from numpy.typing import ArrayLike
 
 from trainers.runs.summaries import values
 from trainers.runs.summaries.behavior import BehaviorSummaries
+from trainers.runs.summaries.heat_map import HeatMap
 from trainers.runs.summaries.pictures import to_picture
 from trainers.runs.summaries.statistics import is_plottable
 
 logger = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 10.0
 
 
 class BrainLog:
@@ -26,6 +29,7 @@ class BrainLog:
     def __init__(self, behavior: str, by_behavior: Mapping[str, BehaviorSummaries]) -> None:
         self._behavior, self._by_behavior = behavior, by_behavior
         self._warned = False
+        self._quiet_until: dict[str, float] = {}
 
     def scalar(self, tag: str, value: float) -> None:
         """Write a number now, to TensorBoard and the metrics file."""
@@ -47,6 +51,13 @@ class BrainLog:
         if summaries := self._summaries():
             summaries.write(values.histogram(tag, numbers))
 
+    def heat_map(
+        self, tag: str, x: ArrayLike, y: ArrayLike, labels: tuple[str, str] = ("x", "y")
+    ) -> None:
+        """Write the joint distribution of pairs, given as two arrays of one size."""
+        if summaries := self._summaries():
+            summaries.write(*HeatMap.of(summaries.step, x, y).summaries(tag, labels))
+
     def image(self, tag: str, pixels: ArrayLike) -> None:
         """Write [H, W] or [H, W, 1, 3 or 4]: integers from 0 to 255, or floats from 0 to 1."""
         if summaries := self._summaries():
@@ -64,13 +75,29 @@ class BrainLog:
 
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
-        """Time a block. `Time/<name>` shows the seconds spent in it between two summaries."""
+        """Time a block. `Time/<name>` shows the seconds spent in it between two summaries.
+
+        The console shows each failure, and a success unless it has just shown one of that name.
+        """
         start = time.perf_counter()
         try:
             yield
+        except Exception as error:
+            seconds = time.perf_counter() - start
+            logger.warning("%s: %s failed after %.3g s: %r", self._behavior, name, seconds, error)
+            raise
+        else:
+            if (now := time.perf_counter()) >= self._quiet_until.get(name, 0):
+                self._quiet_until[name] = now + _QUIET_SECONDS
+                logger.info("%s: %s done in %.3g s.", self._behavior, name, now - start)
         finally:
             if summaries := self._summaries():
                 summaries.add(f"Time/{name}", time.perf_counter() - start, "sum")
+
+    def latest(self, tag: str) -> float | None:
+        """Return the current value of any statistic or logged figure, or None if it has none."""
+        summaries = self._by_behavior.get(self._behavior)
+        return summaries.latest(tag) if summaries else None
 
     def _summaries(self) -> BehaviorSummaries | None:
         summaries = self._by_behavior.get(self._behavior)

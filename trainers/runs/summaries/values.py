@@ -14,10 +14,12 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 
 from trainers.settings.compare import flatten
+from trainers.specs import Array
 
 Value: TypeAlias = Summary.Value
 
 _BINS = 30  # as many as TensorBoard draws
+_REACH = 1.0  # beyond the middle 96% of numbers, as a share of their range
 
 
 def scalar(tag: str, value: float) -> Value:
@@ -25,16 +27,30 @@ def scalar(tag: str, value: float) -> Value:
     return Summary.Value(tag=tag, simple_value=value)
 
 
+def readable_range(numbers: Array) -> tuple[float, float]:
+    """Return the range of finite numbers, but for outliers that would squeeze the rest together."""
+    if not numbers.size:
+        return 0.0, 0.0
+    least, low, high, most = np.percentile(numbers, [0, 2, 98, 100], method="nearest").tolist()
+    if low == high:  # the outliers are all there is to see
+        return least, most
+    reach = _REACH * (high - low)
+    return max(least, low - reach), min(most, high + reach)
+
+
 def histogram(tag: str, values: ArrayLike) -> Value:
-    """Make a histogram of the finite numbers in an array of any shape."""
+    """Make a histogram of the finite numbers in an array of any shape.
+
+    Far outliers count in the first and last bins.
+    """
     numbers = np.asarray(values, np.float64).ravel()
     numbers = numbers[np.isfinite(numbers)]
     message = HistogramProto(num=numbers.size)
     if numbers.size:
-        message.min, message.max = low, high = numbers.min(), numbers.max()
+        message.min, message.max = low, high = readable_range(numbers)
         message.sum, message.sum_squares = numbers.sum(), np.square(numbers).sum()
         bins = _BINS if high > low else 1
-        indices = ((numbers - low) / ((high - low) or 1.0) * bins).astype(np.intp)
+        indices = ((numbers.clip(low, high) - low) / ((high - low) or 1.0) * bins).astype(np.intp)
         message.bucket.extend(np.bincount(np.minimum(indices, bins - 1), minlength=bins).tolist())
         message.bucket_limit.extend(np.linspace(low, high, bins + 1)[1:].tolist())
     return Summary.Value(tag=tag, histo=message)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trainers.errors import BrainyardError
 from trainers.events import Summarized
 from trainers.plugins import PluginError, StatsWriterPlugin
 from trainers.settings.base import Section
@@ -44,7 +43,9 @@ class GuardedWriter:
         try:
             with StatsWriterPlugin.blame(self._name, passing=PluginError):
                 yield
-        except BrainyardError as error:
+        except Exception as error:  # only a built-in writer's is not yet a PluginError
+            named = isinstance(error, PluginError)
+            problem = error if named else f"The statistics writer {self._name!r} failed: {error}"
             level = logging.DEBUG if self._warned else logging.WARNING
-            logger.log(level, "%s. Training goes on.", error)
+            logger.log(level, "%s. Training goes on.", problem)
             self._warned = True

@@ -1,0 +1,92 @@
+"""When a round's policy updates stop, and which of them are kept."""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+import keras
+import numpy as np
+
+from trainers.rollout.trajectory import Trajectory
+from trainers.settings.behavior import EnsembleHyperparameters
+from trainers.specs import Array
+
+TRIAL_EPISODES = 5
+
+
+class Vote:
+    """ME-TRPO's policy validation: the models compare each policy's returns [K] with the best's."""
+
+    def __init__(self, score: Callable[[], Array], share: float, patience: int) -> None:
+        self._score, self._share, self._patience = score, share, patience
+        self._best = score() if share else None
+        self._lost = 0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether fewer than `patience` votes in a row have been lost."""
+        return self._lost < self._patience
+
+    def passes(self) -> bool:
+        """Score the policy as it is now. It is the new best if `share` of the models prefer it.
+
+        With a share of 0 every policy passes, and none is scored.
+        """
+        if self._best is None:
+            return True
+        scores = self._score()
+        if np.mean(scores > self._best) < self._share:
+            self._lost += 1
+            return False
+        self._best, self._lost = scores, 0
+        return True
+
+
+def open_vote(settings: EnsembleHyperparameters, scores: Callable[[], Array]) -> Vote:
+    """Begin a round's vote, in which `stopping_rule` says whose scores [K] count."""
+    voters: dict[str, Callable[[], Array]] = {
+        "vote": scores,
+        "mean": lambda: scores().mean(keepdims=True),
+        "single": lambda: scores()[:1],
+    }
+    rule, patience = settings.stopping_rule, settings.vote_patience
+    return Vote(voters.get(rule, scores), settings.vote_share * (rule in voters), patience)
+
+
+class RealTrial:
+    """Lets each new policy play some whole episodes, and takes it back if they went worse.
+
+    A lucky score must not stand for ever, so after `patience` losses in a row a policy stays.
+    """
+
+    def __init__(self, actor: Sequence[keras.Variable], patience: int) -> None:
+        self._actor, self._patience = actor, patience
+        self._best: list[Array] = []
+        self._score, self._lost = -math.inf, 0
+        self._open: dict[int, float] = {}  # each episode's return so far, NaN if it began earlier
+        self._returns: list[float] = []
+
+    def is_over(self, trajectories: Sequence[Trajectory]) -> bool:
+        """Take in a round's play. With enough episodes, judge the policy and return true."""
+        for each in trajectories:
+            episode, earned = each.origin.episode, (each.rewards + each.group_rewards).sum()
+            total = self._open.pop(episode, 0) + float(earned)
+            if each.ending == "horizon":
+                self._open[episode] = total
+            elif not math.isnan(total):
+                self._returns.append(total)
+        if len(self._returns) < TRIAL_EPISODES:
+            return False
+        score, self._returns = fmean(self._returns), []
+        self._open = dict.fromkeys(self._open, math.nan)
+        if score >= self._score or self._lost >= self._patience:
+            self._best, self._score, self._lost = [v.numpy() for v in self._actor], score, 0
+        else:
+            self._lost += 1
+            for variable, weights in zip(self._actor, self._best, strict=True):
+                variable.assign(weights)
+        return True
+
+    def forget(self) -> None:
+        """Drop the best score, since the game has changed."""
+        self._score, self._returns = -math.inf, []

@@ -1,0 +1,1 @@
+"""A game as an environment for other libraries: Gymnasium and PettingZoo."""
