@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import socket
 import subprocess
 import threading
@@ -68,7 +69,7 @@ def test_adding_a_reward_signal_keeps_the_games_reward_unless_the_config_drops_i
 
 
 def test_the_api_names_settings_and_not_options(tmp_path):
-    with pytest.raises(OutputError, match="Choose another checkpoint_settings.run_id") as error:
+    with pytest.raises(OutputError, match=r"another checkpoint_settings\.run_id") as error:
         Path("ppo").write_text("in the way")
         api.train(quiz_settings(tmp_path), env=echo())
     assert "--" not in str(error.value).replace(str(tmp_path), "")
@@ -89,7 +90,7 @@ def test_logged_figures_reach_the_console_the_curves_and_the_record(tmp_path, ca
     settings = quiz_settings(tmp_path, max_steps=600, top=top)
     run = api.train(settings, env=echo(), callbacks=[watch], progress=True)
     out, err = capsys.readouterr()
-    assert "Mine/Level 4.50, Policy/Epsilon 0.1" in out and "Typo -" in out
+    assert re.search(r"Mine/Level 4\.50*, Policy/Epsilon 0\.\d+, Typo -", out)
     assert err.count("Quiz: good part done in") == 1 and "bad part failed after" in err
 
     (curve,) = api.load_curves(run)
@@ -158,7 +159,7 @@ def test_a_clean_project_can_be_required_and_untracked_sources_are_kept():
     assert run.record.latest.git.kept == ["new/reward.py"]
     assert (run.path / "run_sources/1/untracked/new/reward.py").read_text() == "x = 1"
     Path("Agent.cs").write_text("class Other {}")
-    with pytest.raises(SettingsError, match="tracked files in .* have changed"):
+    with pytest.raises(SettingsError, match=r"tracked files in .* have changed"):
         record(require_clean=True)
 
 

@@ -35,16 +35,17 @@ def test_a_build_trains_through_a_killed_player_and_a_killed_trainer(project):
         def players():  # each is the last child of a launcher
             return [player for player in trainer.players() if not player.children()]
 
-        trainer.wait_until(lambda: both_have_learned() and len(players()) == 2)
+        # Under Wine, reading a process's command line while it starts can hang it.
+        trainer.wait_until(both_have_learned)
         victim, survivor = players()
         victim.kill()
-        trainer.wait_until(lambda: "Starting it again" in trainer.output)
-        trainer.wait_until(lambda: len(players()) == 2 and victim not in players())
-        assert survivor in players()
-
+        trainer.wait_until(lambda: any(path.glob("run_logs/Player-?-prev.log")))
         [previous] = path.glob("run_logs/Player-?-prev.log")
         log = previous.with_name(previous.name.replace("-prev", ""))
         trainer.wait_until(lambda: log.exists() and "seed" in log.read_text("utf-8").lower())
+        assert "Starting it again" in trainer.output
+        assert len(players()) == 2 and survivor in players() and victim not in players()
+
         trainer.wait_until(lambda: all(any(path.glob(f"{name}/*.onnx")) for name in BRAINS))
         trainer.kill()
         assert not trainer.strays()
@@ -54,7 +55,7 @@ def test_a_build_trains_through_a_killed_player_and_a_killed_trainer(project):
     goal = max(saved.values()) + 500
     resume = ["--resume", f"--set=behaviors.*.max_steps={goal}", *common]
     with TrainerProcess(folder, *resume) as trainer:
-        trainer.wait_until(trainer.players)
+        trainer.wait_until(lambda: "trains from step" in trainer.output)
         assert trainer.exit_code() == 0, trainer.output
         assert not trainer.strays(grace=0)
     run = load_run(path)

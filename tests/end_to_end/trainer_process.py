@@ -10,6 +10,7 @@ import psutil
 from tests.support.wire import ROOT
 
 TIMEOUT = 180  # seconds; only a hang takes this long
+PAUSE = 0.5 if sys.platform == "win32" else 0.05  # between looks, which cost more there
 
 
 class TrainerProcess:
@@ -49,7 +50,7 @@ class TrainerProcess:
                     players += [child] * ("--mlagents-port" in child.cmdline())
         return players
 
-    def wait_until(self, condition, pause=0.05):
+    def wait_until(self, condition, pause=PAUSE):
         """Wait for `condition()` to hold, during which the trainer must stay alive."""
         deadline = time.monotonic() + TIMEOUT
         while not condition():

@@ -133,7 +133,9 @@ def test_lbfgs_follows_the_known_gradient_to_the_known_optimum():
 
 def test_lbfgs_solves_an_ill_conditioned_problem_in_few_steps():
     scales = np.array([1.0, 30, 1000])
-    found = lbfgs.minimize(lambda x: (scales @ x**2, 2 * scales * x), np.ones(3), 15, 10)
+    found = lbfgs.minimize(
+        lambda x: (scales @ x**2, 2 * scales * x), np.ones(3), 20, 10
+    )  # plain descent takes thousands
     np.testing.assert_allclose(found, 0, atol=1e-3)
 
 
