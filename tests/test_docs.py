@@ -49,6 +49,12 @@ def test_the_api_examples_run(tmp_path, monkeypatch):
     assert "Mine/Length" in (tmp_path / "results/second/metrics.jsonl").read_text()
 
 
+def test_the_wrappers_example_runs():
+    names = {}
+    exec(examples("guides/other-tools.md"), names)
+    assert names["rewards"].shape == (24,) and "Tennis_team0_0" in names["infos"]
+
+
 def test_every_public_name_is_documented():
     page = (ROOT / "docs/reference/python-api.md").read_text(encoding="utf-8")
     assert [name for name in api.__all__ if f"`{name}" not in page] == []

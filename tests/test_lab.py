@@ -14,8 +14,8 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.support.events import played, started
+from tests.support.experiments import git
 from tests.support.quizzes import echo, quiz_settings
-from tests.support.wine import needs_git
 from tests.support.wire import ROOT, free_port
 from trainers import api
 from trainers.cli.main import main
@@ -141,12 +141,10 @@ def record(**start):
         return api.load_run(folder)
 
 
-@needs_git
 def test_a_clean_project_can_be_required_and_untracked_sources_are_kept():
     Path("Agent.cs").write_text("class Agent {}")
-    me = "-c", "user.name=Test", "-c", "user.email=test@example.com"
-    for words in ["init"], ["add", "."], [*me, "commit", "-m", "Begin"]:
-        subprocess.run(["git", *words], check=True, capture_output=True)
+    for words in ["init"], ["add", "."], ["commit", "-m", "Begin"]:
+        git(*words)
     assert record(require_clean=True).record.latest.plugins == {"trainer mine:Trainer": "mine"}
 
     Path("new").mkdir()

@@ -11,4 +11,3 @@ needs_socket_owners = pytest.mark.skipif(WINE, reason="Wine does not say who own
 needs_large_sends = pytest.mark.skipif(
     WINE, reason="Wine completes a large send in part, on which gRPC aborts"
 )
-needs_git = pytest.mark.skipif(WINE, reason="Wine has no git")
