@@ -24,6 +24,7 @@ from trainers.errors import OutputError, SettingsError
 from trainers.events import Updated
 from trainers.runs.console import ConsoleView
 from trainers.runs.record import Recorder
+from trainers.runs.secret_files import may_hold_secrets
 from trainers.runs.summaries import values
 from trainers.settings.run import RunSettings
 
@@ -37,9 +38,10 @@ def test_seeds_train_in_turn_end_with_a_report_and_resume(capsys):
     Path("c.yaml").write_text("default_settings: {max_steps: 60, time_horizon: 5}")
     words = ["train", "balance", "--config=c.yaml", "--seed=7"]
     main([*words, "--seeds=1"])
-    main([*words, "--seeds=2", "--resume"])
+    main(["train", "--run-id=balance", "--set=env_settings.seed=7", "--seeds=2", "--resume"])
     runs = [api.load_run(f"results/balance-seed{seed}") for seed in (7, 8)]
     assert [[each.seed for each in run.record.launches] for run in runs] == [[7, 7], [8]]
+    assert [run.brains["Balance"].step for run in runs] == [60, 60]
     assert capsys.readouterr().out.strip().endswith("balance-report.html")
     assert "2 runs" in Path("results/balance-report.html").read_text("utf-8")
 
@@ -159,6 +161,24 @@ def test_a_clean_project_can_be_required_and_untracked_sources_are_kept():
     Path("Agent.cs").write_text("class Other {}")
     with pytest.raises(SettingsError, match=r"tracked files in .* have changed"):
         record(require_clean=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ('{"private_key": "-----BEGIN PRIVATE KEY-----"}', True),
+        ("export URI=https://me:pw@example.org", True),
+        ("hf upload --token abcdefgh", True),
+        ('wandb.login(key="abcdefgh")', True),
+        ('api_key: str = "abcdefgh"', True),
+        ("password: F@ke!passw0rd", True),
+        ("CancellationToken token = source.Token;", False),
+        ('string key = "high_score";', False),
+        ('token = os.environ["TOKEN"]', False),
+    ],
+)
+def test_a_files_text_can_show_that_it_holds_a_secret(text, secret):
+    assert may_hold_secrets(["notes.py"], text.encode(), []) == secret
 
 
 def test_a_game_that_is_started_elsewhere_connects_through_a_tunnel(tmp_path):

@@ -1,6 +1,7 @@
 """Folders laid out as mlagents-learn leaves them."""
 
 import json
+import os
 
 import pytest
 from tensorboard.compat.proto.event_pb2 import Event
@@ -59,6 +60,16 @@ def test_their_curves_and_models_are_read(theirs):
     assert names == ["Balance.onnx", "Balance-1000.onnx", "Balance-2000.onnx"]
     with pytest.raises(ModelError, match="checkpoints are never read"):
         api.export(run)
+
+
+def test_a_model_that_their_force_left_behind_is_passed_over(theirs):
+    stale = theirs / "Balance/Balance-900000.onnx"
+    stale.touch()
+    os.utime(stale, (1e9, 1e9))
+    assert api.load_run(theirs).models()["Balance"].name == "Balance.onnx"
+    os.utime(stale, (4e9, 4e9))  # now it is from a later launch, which was killed
+    assert api.load_run(theirs).models()["Balance"] == stale
+    stale.unlink()
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,9 @@ def test_an_ending_between_decisions_and_a_new_id_keep_their_slot():
     assert game.answers == [[0.5, 1], [], [-1, 0.25]]
 
 
-@pytest.mark.parametrize(("later", "hint"), [([1], "Only 1 of 2"), ([1, 2, 3], "has joined")])
+@pytest.mark.parametrize(
+    ("later", "hint"), [([1], "Only 1 of 2"), ([1, 2, 3], "has joined"), ([3], "at another time")]
+)
 def test_agents_that_do_not_keep_in_step_are_refused(later, hint):
     game = Scripted(([1, 2], []), (later, []))
     env = UnityVectorEnv(SynchronizedGame(lambda _: game, 1, restarts=True))

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 
 from tests.support.events import played, started
 from tests.support.wire import free_port
+from trainers.events import Finished
 from trainers.runs.record import Recorder
 from trainers.runs.summaries import Summaries
 from trainers.settings.run import RunSettings
@@ -28,7 +29,8 @@ def track(results, **writers):
     )
     (folder := results / "trial").mkdir()
     with Recorder(folder, settings) as record, Summaries(folder, settings) as summaries:
-        for event in started(), played({"Ball": 1000}, [2.0]), played({"Ball": 2000}, [5.0]):
+        play = played({"Ball": 1000}, [2.0]), played({"Ball": 2000}, [5.0])
+        for event in started(), *play, started("Late"), Finished("done", complete=True):
             record(event)
             summaries(event)
     return folder
@@ -43,7 +45,7 @@ def test_mlflow_gets_curves_and_settings_in_a_local_store(tmp_path, caplog):
     history = client.get_metric_history(run.info.run_id, REWARD)
     assert [(each.step, each.value) for each in history] == [(1000, 2), (2000, 5)]
     assert (run.info.run_name, run.info.status) == ("trial", "FINISHED")
-    assert run.data.params["behaviors.Ball.max_steps"] == "10000"
+    assert run.data.params["behaviors.Late.max_steps"] == "10000"
     assert "private-name" not in str(run.data.params)
     assert "failed" not in caplog.text
 
@@ -58,7 +60,9 @@ def test_wandb_writes_an_offline_run(tmp_path, caplog):
 
 def test_a_tracker_that_cannot_be_reached_costs_one_warning(tmp_path, caplog, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    folder = track(tmp_path, mlflow={"tracking_uri": f"http://127.0.0.1:{free_port()}"})
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{free_port()}")
+    folder = track(tmp_path, mlflow={})
+    assert "hunter2" not in "".join(x.message for x in caplog.records if "trainers" in x.name)
     assert caplog.text.count("The statistics writer 'mlflow' failed") == 1
     assert "Cumulative Reward" in (folder / "metrics.jsonl").read_text()
 

@@ -68,6 +68,18 @@ def echo(*, inputs=1, choices=2, blind=False, **options):
     return Quiz(spec, pose, **options)
 
 
+class Quizzes(LockstepEnvironment):
+    def __init__(self, count):
+        super().__init__("quizzes")
+        self.quizzes = [echo(name=f"B{index}") for index in range(count)]
+
+    def _restart(self):
+        return PlayerStep(0, [quiz._restart().behaviors[0] for quiz in self.quizzes])
+
+    def _advance(self, actions):
+        return PlayerStep(0, [quiz._advance(actions).behaviors[0] for quiz in self.quizzes])
+
+
 def quiz_settings(folder, *, run=None, seed=1, top=None, hyper=None, network=None, **behavior):
     """Small, quick settings for any behavior."""
     ppo = {"batch_size": 64, "buffer_size": 255, "learning_rate": 3e-3, "beta": 1e-3}

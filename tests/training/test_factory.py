@@ -2,27 +2,13 @@ import threading
 
 import pytest
 
-from tests.support.quizzes import echo, quiz_settings
+from tests.support.quizzes import Quizzes, quiz_settings
 from trainers import api
-from trainers.envs.base import PlayerStep
-from trainers.envs.lockstep import LockstepEnvironment
 from trainers.events import BrainStarted, Played
 from trainers.networks.transfer import Transfer
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainers.training.builder import TrainerBuilder
 from trainers.training.restore import describe_transfer
-
-
-class Quizzes(LockstepEnvironment):
-    def __init__(self, count):
-        super().__init__("quizzes")
-        self.quizzes = [echo(name=f"B{index}") for index in range(count)]
-
-    def _restart(self):
-        return PlayerStep(0, [quiz._restart().behaviors[0] for quiz in self.quizzes])
-
-    def _advance(self, actions):
-        return PlayerStep(0, [quiz._advance(actions).behaviors[0] for quiz in self.quizzes])
 
 
 def test_a_stop_ends_the_start_of_twenty_behaviors(tmp_path, caplog, monkeypatch):

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 
-from tests.support.quizzes import echo, quiz_settings
+from tests.support.quizzes import Quizzes, echo, quiz_settings
 from tests.support.wire import ROOT
 from trainers import api
 from trainers.errors import SettingsError
@@ -92,9 +92,9 @@ def test_a_resume_plays_its_saved_policy_before_the_trainer_is_built(tmp_path):
 
 
 def test_a_trainer_that_is_refused_after_play_began_leaves_the_run_id_free(tmp_path):
-    refused = quiz_settings(tmp_path, max_steps=300, network={"critic_only": [0]})
-    with pytest.raises(SettingsError, match="'Quiz' cannot train: critic_only leaves"):
-        api.train(refused, env=echo())
+    refused = {"behaviors": {"B1": {"network_settings": {"critic_only": [0]}}}}
+    with pytest.raises(SettingsError, match="'B1' cannot train: critic_only leaves"):
+        api.train(quiz_settings(tmp_path, max_steps=300, top=refused), env=Quizzes(2))
     assert api.train(quiz_settings(tmp_path, max_steps=300), env=echo()).status == "finished"
 
 

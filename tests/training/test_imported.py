@@ -1,5 +1,7 @@
 """Training on from `.onnx` files."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, says, signs
 from trainers import api
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.imitation.distillation import Distiller, gaussian_kl
+from trainers.algorithms.imitation.warm_start import WithWarmStart
 from trainers.errors import ModelError
 from trainers.events import Played, Updated
 from trainers.networks.export.convert import convert_policy
@@ -14,7 +17,7 @@ from trainers.networks.export.read_model import read_network
 from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.policy import Snapshot
-from trainers.rollout.teacher import TEACHER, Teacher
+from trainers.rollout.teacher import PHASE, TEACHER, ImportedModel, Phase, Teacher
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -130,8 +133,9 @@ def test_another_network_is_distilled_through_a_resume_without_the_file(model, t
         if isinstance(event, Updated):
             control.stop()
 
-    settings = quiz_settings(tmp_path, init_path=str(foreign), max_steps=40_000)
+    settings = quiz_settings(tmp_path, init_path=str(foreign), max_steps=40_000, stop_reward=0.9)
     run = api.train(settings, env=recall(), callbacks=[stop_early])
+    assert run.record.latest.reason == "a callback asked to stop"
     assert run.brains["Quiz"].reward is None  # the teacher's rewards are not the network's
     foreign.unlink()
     run, worst, updates = train(tmp_path, 10_000, run={"resume": True})
@@ -139,6 +143,18 @@ def test_another_network_is_distilled_through_a_resume_without_the_file(model, t
     assert worst > 0.9
     assert TEACHER not in run.checkpoint().brains["Quiz"].arrays
     assert api.evaluate(run.settings, env=recall(2), episodes=320)["Quiz"].mean > 0.9
+
+
+def test_a_replay_trainer_warms_its_critic_up_only_once_it_learns(model):
+    settings, rng = BehaviorSettings(max_steps=1200), np.random.default_rng(0)
+    trainer = mock.Mock(network=PolicyNetwork(recall().spec, NetworkSettings(), rng), parts=[])
+    trainer.update.return_value = mock.Mock(scalars={}, values=[])
+    imported = ImportedModel(model.read_bytes(), None)
+    start = WithWarmStart(TrainerContext("A", recall().spec, settings, rng), trainer, imported)
+    start.load_state_dict({PHASE: np.array([Phase.WARMING_UP, 0, 1, 0])})
+    for step in range(0, 9000, 1000):
+        start.update([mock.Mock(versions=[1])], step)
+    assert start.state_dict()[PHASE][0] == Phase.WARMING_UP
 
 
 def test_a_model_for_another_game_is_refused(model, tmp_path):

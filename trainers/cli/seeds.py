@@ -1,11 +1,14 @@
 """`--seeds`: train one setup several times, one after another, and report on all."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.report import write_report
-from trainers.runs.names import file_name, is_run
+from trainers.cli.resolve import game_and_config
+from trainers.runs.names import CONFIGURATION, file_name, is_run
+from trainers.runs.run import Run
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 
@@ -24,10 +27,29 @@ def train_seeds(
     for seed in range(first, first + count):
         run_id = f"{start.run_id}-seed{seed}"
         folders.append(results / file_name(run_id))
-        resume = start.resume and is_run(folders[-1])
-        own = {"--run-id": run_id, "--seed": str(seed), "--resume": resume, "--load": False}
-        changed = arguments | own | {"--train": True}
+        own: dict[str, object] = {"--train": True, "--resume": False, "--load": False}
+        if start.resume:
+            own |= _on_resume(arguments, folders[0], folders[-1])
+        last = f"env_settings.seed={seed}", f"checkpoint_settings.run_id={json.dumps(run_id)}"
+        changed = arguments | own | {"--set": [*(arguments["--set"] or ()), *last]}
         if not train(Arguments(changed, arguments.words, arguments.command)):
             break
     if trained := [folder for folder in folders if is_run(folder)]:
         write_report(trained, results / f"{file_name(start.run_id)}-report.html")
+
+
+def _on_resume(arguments: Arguments, first: Path, folder: Path) -> dict[str, object]:
+    """Resume a seed that has begun. Start any other as the first seed was started."""
+    if not is_run(first):
+        return {"--resume": True}
+    launch = Run(first).record.launches[0]
+    forced = "--force" in launch.command
+    if is_run(folder) and not (forced and Run(folder).record.launches[0].started < launch.started):
+        return {"--resume": True}
+    game, _ = game_and_config(arguments)
+    return {
+        "<target>": None,
+        "--env": game,
+        "--config": str(first / CONFIGURATION),
+        "--force": forced,
+    }

@@ -1,6 +1,5 @@
 """Importing TensorFlow without its banners."""
 
-import contextlib
 import gc
 import importlib
 import os
@@ -42,12 +41,14 @@ def load_tensorflow() -> None:
         os.dup2(written.fileno(), STDERR)
         # On a Windows console `sys.stderr` cannot write to a file. Log handlers keep this stream.
         stream = os.fdopen(STDERR, "w", 1, "utf-8", "backslashreplace", closefd=False)
+        before, sys.stderr = sys.stderr, stream
         collecting = gc.isenabled()
         gc.disable()  # it would go through the many new objects again and again
         try:
-            with contextlib.redirect_stderr(stream):
-                importlib.import_module("tensorflow")
+            importlib.import_module("tensorflow")
         finally:
+            if sys.stderr is stream:  # or else the live table has taken it over meanwhile
+                sys.stderr = before
             if collecting:
                 gc.enable()
             os.dup2(stderr.fileno(), STDERR)

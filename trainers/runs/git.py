@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trainers.errors import SettingsError
 from trainers.runs.run_json import Git
-from trainers.settings.secrets import DISTINCTIVE
+from trainers.runs.secret_files import may_hold_secrets
 
 MAX_DIFF_BYTES = 20 * 2**20
 MAX_SOURCE_BYTES, MAX_SOURCES_BYTES = 2**18, 2**22  # of each untracked file that is kept, and all
@@ -21,23 +21,9 @@ _DIFF = (
     *("diff", "HEAD", "--no-color", "--no-ext-diff", "--no-textconv"),
     *("--src-prefix=a/", "--dst-prefix=b/", "--unified=3", "--submodule=short", "--full-index"),
 )
-_SECRET_FILE = re.compile(
-    r"\.(env|envrc|pem|key|p8|p12|pfx|ppk|keystore|jks|ulf|tfvars|netrc|npmrc|pypirc)$"
-    r"|/\.env[.-][^/]*$|/id_(rsa|dsa|ecdsa|ed25519)[^/]*$|/\.?(secrets|credentials)[/.]"
-    r"|/(_netrc|\.upmconfig\.toml|google-services\.json|googleservice-info\.plist)$"
-    r"|(secret|credential|password|token|api[-_]?key|service[-_]?account)s?([-_.][^/]*)?"
-    r"\.(json|ya?ml|toml|ini|cfg|conf|config|txt|xml|properties)$"
-    r"|[/._-](secret|credential|password|token)s?$",
-    re.IGNORECASE,
-)
 _SOURCE_FILE = re.compile(
     r"^(?!.*/(run_\w+|site-packages|node_modules)/)"  # other runs, and installed packages
     r".*\.(py|cs|asmdef|shader|sh|bat|ps1|ya?ml|json|toml|ini|cfg)$",
-    re.IGNORECASE,
-)
-_ASSIGNED = re.compile(  # a quoted or bare value for a name such as API_KEY, or after --token
-    rb"(secret|passw(or)?d|token|api[-_]?key|credential)\w*[\"']?\s*"
-    rb"([=:,]\s*|\s-\s+)[\"']?[\w/+-]{8}",
     re.IGNORECASE,
 )
 _BINARY = re.compile(rb"\nBinary files .*(?<! /dev/null) differ\n\Z")  # a deletion needs no data
@@ -93,7 +79,7 @@ def untracked_sources(git: Git, results: Path, secrets: Sequence[str] = ()) -> d
             path = root / name
             if not path.is_symlink() and path.stat().st_size <= min(MAX_SOURCE_BYTES, room):
                 content = path.read_bytes()
-                if not (_holds_secret([name], content, secrets) or _ASSIGNED.search(content)):
+                if not may_hold_secrets([name], content, secrets):
                     found[name], room = content, room - len(content)
     return found
 
@@ -120,7 +106,7 @@ def _describe(root: Path, results: Path, secrets: Sequence[str]) -> tuple[Git, b
         return git, b""
     git.dirty = bool(diff)
     patches = _split(diff)
-    public = [patch for patch in patches if not _holds_secret(_paths(patch), patch, secrets)]
+    public = [patch for patch in patches if not may_hold_secrets(_paths(patch), patch, secrets)]
     text = _smallest_that_fit(
         {patch: len(patch) for patch in public if not _BINARY.search(patch)}, MAX_DIFF_BYTES
     )
@@ -162,15 +148,6 @@ def _paths(patch: bytes) -> tuple[str, str]:
     header = os.fsdecode(patch[: patch.index(b"\n")]).replace('"', "")
     old, _, new = header.removeprefix("diff --git a/").rpartition(" b/")
     return old, new
-
-
-def _holds_secret(paths: Sequence[str], content: bytes, secrets: Sequence[str]) -> bool:
-    is_config = paths[-1].lower().endswith((".yaml", ".yml"))
-    return any(_SECRET_FILE.search(f"/{path}") for path in paths) or any(
-        secret.encode(errors="replace") in content
-        for secret in secrets
-        if is_config or len(secret) >= DISTINCTIVE
-    )
 
 
 def _line(folder: Path, *arguments: str) -> str | None:

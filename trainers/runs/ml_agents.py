@@ -93,9 +93,10 @@ class MLAgentsRun(Run):
             if found := {name: files[which] for name, files in numbered.items() if which in files}:
                 return found
             raise ModelError(f"{self.path} has no model at step {which}. It keeps {self.steps}")
-        models = {name: files[max(files)] for name, files in numbered.items()}
-        for path in sorted(self.path.glob("*.onnx")):  # a later launch may have been killed
-            if path.stem not in models or max(numbered[path.stem]) <= self._final_step(path.stem):
+        # Its --force leaves an earlier run's files, and a killed launch no final model.
+        models = {name: max(files.values(), key=_written) for name, files in numbered.items()}
+        for path in sorted(self.path.glob("*.onnx")):
+            if _written(models.get(path.stem, path))[0] <= _written(path)[0] + 1:
                 models[path.stem] = path
         for name, files in numbered.items() if which == "best" else ():
             kept = self._log("training_status.json").get(name, {}).get("checkpoints", [])
@@ -105,10 +106,6 @@ class MLAgentsRun(Run):
         if not models:
             raise ModelError(f"{self.path} holds no .onnx model, and .pt files are never read")
         return models
-
-    def _final_step(self, behavior: str) -> float:
-        own = self._log("training_status.json").get(behavior, {})
-        return float(own.get("final_checkpoint", {}).get("steps", np.inf))
 
     def _stored(self, which: Which) -> list[StoredCheckpoint]:
         raise ModelError(
@@ -127,6 +124,12 @@ class MLAgentsRun(Run):
         with contextlib.suppress(OSError, ValueError):  # a killed run has none
             return dict(json.loads((self.path / LOGS / name).read_bytes()))
         return {}
+
+
+def _written(model: Path) -> tuple[int, int]:
+    """Order models by the minute of writing, which copying a folder blurs, and then by step."""
+    step = model.stem.rpartition("-")[2]
+    return int(model.stat().st_mtime // 60), int(step) if step.isdecimal() else 0
 
 
 def _read_curves(folder: Path) -> BrainMetrics:

@@ -56,7 +56,7 @@ class Controller:
         self._saved_steps: dict[str, int] = {}
         self._requested: set[str] = set()  # behaviors past their interval, until they are saved
         self._saved_at = time.monotonic()
-        self._unsaved = False
+        self._unsaved = self._has_learned = False
         self._idle_since = math.inf
         self._seconds = {"learning": 0.0, "saving": 0.0}
 
@@ -81,7 +81,8 @@ class Controller:
         except GameClosed as closed:
             stop.request(str(closed) or "the game was closed")
         except BaseException:
-            if self._unsaved:
+            refused = any(learner.is_refused for learner in self._learners.values())
+            if self._unsaved and (self._has_learned or not refused):
                 self._save_or_warn()
             raise
         finally:
@@ -115,8 +116,10 @@ class Controller:
                 self._steps[learner.behavior], self._unsaved = learner.step, True
                 if learner.done:
                     self._collector.stop_storing(learner.behavior)
-        for episode in collected.finished.values():
-            if scored := self._learners.get(episode.behavior):
+        for key, episode in list(collected.finished.items()):
+            if (scored := self._learners.get(episode.behavior)) and scored.teacher_acts:
+                del collected.finished[key]  # it says nothing of the network's own skill
+            elif scored:
                 scored.score(episode, self._curriculum.lesson_start(episode.behavior))
 
     def _report(self, collected: CollectResult, episodes: Sequence[Episode]) -> None:
@@ -142,6 +145,7 @@ class Controller:
                 reports = learner.learn()
                 if learner.has_new_policy:
                     self._collector.set_policy(behavior, learner.policy())
+            self._has_learned |= bool(reports)
             self._emit_all(reports)
 
     def _training(self) -> bool:

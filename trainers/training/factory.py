@@ -30,7 +30,13 @@ from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.choices import with_choices
-from trainers.training.imported import SHAPE, import_model, unfinished_import, with_shape
+from trainers.training.imported import (
+    SHAPE,
+    import_model,
+    inherited_shape,
+    unfinished_import,
+    with_shape,
+)
 from trainers.training.learner import Learner
 from trainers.training.restore import (
     Initial,
@@ -250,9 +256,13 @@ class TrainerFactory:
         imported: ImportedModel | None
         if isinstance(origin, Path):
             imported, shape = import_model(origin, behavior, spec)
+        elif saved:
+            imported, shape = unfinished_import(saved), saved.values.get(SHAPE, {})
+            if shape:
+                logger.info("%s keeps its imported network, whatever the config says.", behavior)
         else:
-            imported = unfinished_import(saved) if saved else None
-            shape = source.values.get(SHAPE, {}) if source else {}
+            imported = None
+            shape = inherited_shape(source, settings.network_settings) if source else {}
         settings = with_shape(behavior, settings, shape)
         sized_by_device = settings.auto and settings.trainer.choose is not choose_on_policy
         sized_by_device |= settings.trainer_type == "auto"

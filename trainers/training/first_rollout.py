@@ -86,7 +86,8 @@ def first_rollout(
     steps = max(own.buffer_init_steps, own.batch_size) if replays else own.buffer_size
     if saved is None:
         return FirstRollout(UntrainedPolicy(spec.actions, settings, rng), steps)
-    if GRAPH not in saved.values:  # an earlier release's checkpoint
+    # A replay buffer can be refused for its size, and an earlier release saved no graph.
+    if replays or GRAPH not in saved.values:
         return None
     graph = zlib.decompress(base64.b64decode(saved.values[GRAPH]))
     snapshot = Snapshot(BEFORE_TRAINER, graph, saved.arrays)

@@ -36,6 +36,12 @@ def unfinished_import(saved: BrainState) -> ImportedModel | None:
     return ImportedModel(saved.arrays[TEACHER].tobytes(), None) if TEACHER in saved.arrays else None
 
 
+def inherited_shape(source: BrainState, network: NetworkSettings) -> Json:
+    """Return what a run that starts from an imported one keeps: all that its config leaves out."""
+    given = {"memory_size" if key == "memory" else key for key in network.given()}
+    return {key: value for key, value in source.values.get(SHAPE, {}).items() if key not in given}
+
+
 def with_shape(behavior: str, settings: BehaviorSettings, shape: Json) -> BehaviorSettings:
     """Give the settings' network a model's shape, whatever the config says."""
     if not shape:
@@ -43,7 +49,8 @@ def with_shape(behavior: str, settings: BehaviorSettings, shape: Json) -> Behavi
     network, own = settings.network_settings, dict(shape)
     length = min(SEQUENCE_LENGTH, settings.hyperparameters.batch_size)
     memory = dict(network.memory or {"sequence_length": length})
-    own["memory"] = memory | {"memory_size": size} if (size := own.pop("memory_size")) else None
+    if (size := own.pop("memory_size", None)) is not None:
+        own["memory"] = memory | {"memory_size": size} if size else None
     if "vis_encode_type" in own:
         own["encoder_settings"] = None
     try:

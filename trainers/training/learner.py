@@ -91,6 +91,11 @@ class Learner:
         return self._built.exception() is None and self._built.result() is not None
 
     @property
+    def is_refused(self) -> bool:
+        """Whether building its trainer has failed."""
+        return self._built.done() and self._built.exception() is not None
+
+    @property
     def version(self) -> int:
         """The version of the policy that is to act."""
         return BEFORE_TRAINER if self._early_policy else self.trainer_state.acting.snapshot.version
@@ -122,7 +127,7 @@ class Learner:
     def score(self, episode: Episode, lesson_start: int) -> None:
         """Count an episode towards the reward by which models are compared."""
         self._enter_lesson(lesson_start)
-        if episode.stage >= lesson_start and not self._is_taught:
+        if episode.stage >= lesson_start:
             self._rewards.append(episode.reward + episode.group_reward)
             self._episodes += 1
 
@@ -219,10 +224,11 @@ class Learner:
     def _early_policy(self) -> Policy | None:
         if self._first:
             return self._first.policy
-        return self._teacher if self._is_taught else None
+        return self._teacher if self.teacher_acts else None
 
     @property
-    def _is_taught(self) -> bool:
+    def teacher_acts(self) -> bool:
+        """Whether an imported model is playing, while the network is distilled from it."""
         return self._teacher is not None and is_distilling(self.trainer_state.acting.arrays)
 
     @property

@@ -54,7 +54,7 @@ def open_vote(settings: EnsembleHyperparameters, scores: Callable[[], Array]) ->
 
 
 class RealTrial:
-    """Lets each new policy play some whole episodes, and takes it back if they went worse.
+    """Validates each new policy on real episodes, and rolls it back if their return is lower.
 
     A lucky score must not stand for ever, so after `patience` losses in a row a policy stays.
     """
@@ -83,9 +83,13 @@ class RealTrial:
             self._best, self._score, self._lost = [v.numpy() for v in self._actor], score, 0
         else:
             self._lost += 1
-            for variable, weights in zip(self._actor, self._best, strict=True):
-                variable.assign(weights)
+            self.restore_best()
         return True
+
+    def restore_best(self) -> None:
+        """Go back to the best policy, if one has been judged."""
+        for variable, weights in zip(self._actor, self._best, strict=False):
+            variable.assign(weights)
 
     def forget(self) -> None:
         """Drop the best score, since the game has changed."""

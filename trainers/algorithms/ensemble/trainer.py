@@ -107,6 +107,9 @@ class EnsembleTrainer:
         max_steps = self._context.settings.max_steps
         enough = split and (len(dataset) >= self._settings.steps_per_round or step >= max_steps)
         judged = self._settings.stopping_rule != "real" or self._trial.is_over(current)
+        if self._settings.stopping_rule == "real" and step >= max_steps:
+            self._trial.restore_best()  # no episode is left to judge another
+            judged = False
         if current and enough and judged and not stopping():
             metrics |= self._fit()
             rates = scheduled_values(self._settings, first_step(trajectories, step) / max_steps)

@@ -1,7 +1,6 @@
 """Taking over from a finished model, in phases that keep its skill from dipping."""
 
 import logging
-import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 
@@ -38,8 +37,9 @@ class WithWarmStart:
         self._context, self._trainer, self._model = context, trainer, imported.content
         self.network = trainer.network
         self._distiller = Distiller(context, self.network, Teacher(imported.content))
+        self._has_critic = len(variables_in(self.network, "actor")) < len(self.network.trainable)
         self._rounds = deque[tuple[Sequence[Trajectory], Labels]](maxlen=ROUNDS_KEPT)
-        self.parts: Sequence[Stateful] = [*trainer.parts, self]
+        self.parts: Sequence[Stateful] = [*trainer.parts, self._distiller.adam, self]
         self._begin(Phase.DISTILLING, 0)
         if imported.arrays is not None:  # or else a checkpoint is about to be loaded
             self._take_weights(imported.arrays)
@@ -78,10 +78,15 @@ class WithWarmStart:
         report = self._trainer.update(own, step)
         for name, variable in actor.items():
             variable.assign(before[name])
-        error = np.square(report.returns - report.values).mean() if len(report.values) else math.inf
+        error = report.scalars.get("Losses/Value Loss")
+        if len(report.values):
+            error = np.square(report.returns - report.values).mean()
+        if error is None:  # a replay buffer is still filling
+            self._began = step
+            return report
         stalled = self._has_stalled(error) and step - self._began >= WARM_UP_STEPS
         if stalled or step - self._began >= self._context.settings.max_steps / 4:
-            logger.info("%s: the critic is warm, and the policy learns on.", self._context.behavior)
+            logger.info("%s: the critic's warm-up is over.", self._context.behavior)
             self._begin(Phase.DONE, step)
         return report
 
@@ -104,7 +109,7 @@ class WithWarmStart:
         self.network.load_state_dict(own | fitting)
         if self._distiller.disagreement() <= TOLERANCE:
             logger.info("%s has the model's weights. Its critic learns first.", behavior)
-            self._begin(Phase.WARMING_UP, 0)
+            self._begin(Phase.WARMING_UP if self._has_critic else Phase.DONE, 0)
         else:
             logger.info("%s has another network, so it learns from the model first.", behavior)
 
@@ -124,7 +129,7 @@ class WithWarmStart:
             message = "%s takes over from the model, %.3f nats from its actions. %s"
             doubt = "It may play worse." if loss >= FAR else "Its critic learns first."
             logger.log(level, message, behavior, loss, doubt)
-            self._begin(Phase.WARMING_UP, step)
+            self._begin(Phase.WARMING_UP if self._has_critic else Phase.DONE, step)
         return loss
 
     def _has_stalled(self, loss: float) -> bool:

@@ -136,8 +136,10 @@ class SynchronizedGame:
             for part, row, agent_id in _deciding(step)
             if self._behavior in (None, part.behavior.name)
         }
-        if len(asking) > sum(agent.player == step.player for agent in self.agents):
-            raise GameError(f"An agent has joined, but their number must be fixed. {_ADVICE}")
+        own = [agent for agent in self.agents if agent.player == step.player]
+        strangers = asking.keys() - {(agent.behavior, agent.id) for agent in own}
+        if len(asking) > len(own) or len(strangers) > sum(each.final is not None for each in own):
+            raise GameError(f"An agent has joined, or decides at another time. {_ADVICE}")
         # An agent that was disabled as it ended comes back under another id.
         for key in [key for key in asking if key not in due] if self._restarts else ():
             free = (k for k, a in due.items() if k[0] == key[0] and k not in asking and a.final)

@@ -64,7 +64,8 @@ class Tracker(ABC):
                     self._write(summary)
                 except Exception as error:
                     self._failures[:] = [error]
-            self._finish()
+            self._record = read_record(self._folder)  # with every behavior, and the ending
+            self._finish(failed=self._record.latest.status in ("running", "failed"))
         except Exception as error:
             self._failures[:] = [error]
 
@@ -75,7 +76,7 @@ class Tracker(ABC):
     def _write(self, summary: Summarized) -> None: ...
 
     @abstractmethod
-    def _finish(self) -> None: ...
+    def _finish(self, *, failed: bool) -> None: ...
 
 
 class WandbTracker(Tracker):
@@ -110,8 +111,9 @@ class WandbTracker(Tracker):
         figures = {**summary.scalars, "step": summary.step}
         self._run.log({f"{name}/{tag}": value for tag, value in figures.items()})
 
-    def _finish(self) -> None:
-        self._run.finish()
+    def _finish(self, *, failed: bool) -> None:
+        self._run.config.update(self._parameters(), allow_val_change=True)
+        self._run.finish(exit_code=int(failed))
 
 
 class MLflowTracker(Tracker):
@@ -133,9 +135,8 @@ class MLflowTracker(Tracker):
         known = self._client.get_experiment_by_name(name)
         experiment = known.experiment_id if known else self._client.create_experiment(name)
         self._id = self._client.create_run(experiment, run_name=self._record.run_id).info.run_id
-        named = self._parameters().items()
-        parameters = [self._entities.Param(_mlflow_key(key), str(value)) for key, value in named]
-        self._client.log_batch(self._id, params=parameters)
+        self._logged = set[str]()
+        self._log_parameters()
 
     def _write(self, summary: Summarized) -> None:
         now = int(1000 * time.time())
@@ -147,8 +148,15 @@ class MLflowTracker(Tracker):
         ]
         self._client.log_batch(self._id, metrics)
 
-    def _finish(self) -> None:
-        self._client.set_terminated(self._id)
+    def _finish(self, *, failed: bool) -> None:
+        self._log_parameters()
+        self._client.set_terminated(self._id, "FAILED" if failed else "FINISHED")
+
+    def _log_parameters(self) -> None:
+        new = {key: value for key, value in self._parameters().items() if key not in self._logged}
+        parameters = [self._entities.Param(_mlflow_key(key), str(new[key])) for key in new]
+        self._client.log_batch(self._id, params=parameters)
+        self._logged |= new.keys()
 
 
 def _mlflow_key(name: str) -> str:

@@ -1,6 +1,7 @@
 """Users' statistics writers, whose failures never stop a run."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -47,5 +48,6 @@ class GuardedWriter:
             named = isinstance(error, PluginError)
             problem = error if named else f"The statistics writer {self._name!r} failed: {error}"
             level = logging.DEBUG if self._warned else logging.WARNING
-            logger.log(level, "%s. Training goes on.", problem)
+            without_login = re.sub(r"://[^/\s]+@", "://", str(problem))
+            logger.log(level, "%s. Training goes on.", without_login)
             self._warned = True
