@@ -13,6 +13,7 @@
   kills           Kill a trainer at random moments, and resume it after each
   soak            Train for 20 minutes while players and the trainer are killed
   sample-configs  Take each config in a folder to an update, a resume and a model that plays
+  stable-baselines  Train Stable-Baselines3 on the stand-in player, through gym_env
   settings        Compare how Brainyard and ML-Agents read the same config files
 
 The exit status is 1 if a run fails or a target is missed.

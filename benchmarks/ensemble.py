@@ -56,8 +56,10 @@ UNTUNED = {
     "sac-auto": Setting("benchmarks/configs/sac-auto.yaml", 120, {"max_steps": 30_000}),
     "sac-classic": Setting("benchmarks/configs/sac-classic.yaml", 120, {"max_steps": 60_000}),
 }
+THROUGH_MODELS = "bptt", "deterministic_bptt", "svg", "lbfgs"
 ON_BALANCE = {
     **UNTUNED,
+    **{name: ENSEMBLE.tuned(policy_optimizer=name) for name in THROUGH_MODELS},
     "short-rounds": ENSEMBLE.tuned(steps_per_round=120),
     "tuned-ppo": Setting(BALANCE, 256, SHORT_HORIZON)
     .tuned(buffer_size=512, num_epoch=20, epsilon=0.3, lambd=0.9)
@@ -69,9 +71,16 @@ ON_PENDULUM = {
     **UNTUNED,
     **{name: ENSEMBLE.tuned(policy_optimizer=name) for name in ("bptt", "trpo", "vpg")},
     "one-model": ENSEMBLE.tuned(num_models=1),
-    "no-vote": ENSEMBLE.tuned(vote_share=0),
+    "no-vote": ENSEMBLE.tuned(stopping_rule="none"),
     "tuned-ppo": Setting(PENDULUM, 512, {"time_horizon": 64}).tuned(buffer_size=1000, num_epoch=20),
     "ppo": Setting(PENDULUM, 2048, {"max_steps": 200_000}),
+}
+CHEETAH = Setting("config/gym/HalfCheetah-v5-ensemble.yaml", 5000, {"max_steps": 15_000})
+ON_CHEETAH = {
+    "ensemble": CHEETAH,
+    "one-model": CHEETAH.tuned(num_models=1),
+    "no-vote": CHEETAH.tuned(stopping_rule="none"),
+    "sac-auto": CHEETAH._replace(config="benchmarks/configs/sac-auto.yaml"),
 }
 FEWER_STEPS = {("tuned-ppo", "steps"): 5, ("ppo", "steps"): 10}
 LESS_TIME = {("tuned-ppo", "seconds"): 3, ("ppo", "seconds"): 3}
@@ -79,6 +88,7 @@ TASKS = {
     "balance": Task("balance", 48, 27.17, ON_BALANCE, FEWER_STEPS),
     "slow-balance": Task("balance", 48, 27.17, ON_BALANCE, LESS_TIME, sleep_ms=50),
     "pendulum": Task("gym:Pendulum-v1", 40, -200, ON_PENDULUM, {}),
+    "half-cheetah": Task("gym:HalfCheetah-v5", 5, 5000, ON_CHEETAH, {}),
 }
 COLORS = {name: f"C{index}" for index, name in enumerate(UNTUNED)}
 
@@ -173,8 +183,10 @@ def run(options: argparse.Namespace) -> bool:
             target = TASKS[name].ratios.get((setting, unit)) if ours else None
             cells = [" / ".join(f"{cost:,.0f}" for cost in costs), f"{fmean(costs):,.0f}"]
             verdict = [target, ratio >= target] if target else ["", ""]
-            rows.append([name, setting, unit, *cells, f"{ratio:.1f}", *verdict])
+            last = " / ".join(f"{run.scores[-1]:,.1f}" for run in runs if run.scores)
+            rows.append([name, setting, last, unit, *cells, f"{ratio:.1f}", *verdict])
     if options.picture and groups:
         draw(results.grouped("task"), options.picture)
-    header = ["Task", "Setting", "In", "By seed", "Mean", "Times the ensemble's", "Target", "Met"]
+    header = ["Task", "Setting", "Last score", "In", "By seed", "Mean", "Times the ensemble's"]
+    header += ["Target", "Met"]
     return harness.print_table(header, rows) and not results.failures

@@ -12,7 +12,7 @@ from trainers import api
 from trainers.cli.main import main
 from trainers.errors import ModelError
 from trainers.runs.summaries import values
-from trainers.training.restore import find_origin
+from trainers.training.init_path import find_origin
 
 REWARD = "Environment/Cumulative Reward"
 CONFIG = """\

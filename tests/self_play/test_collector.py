@@ -12,7 +12,7 @@ from trainers.envs.lockstep import LockstepEnvironment
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.policy import Snapshot, SnapshotPolicy
 from trainers.rollout.trajectory import TrajectorySpec
-from trainers.runs.state import BrainState
+from trainers.runs.state import BehaviorState
 from trainers.self_play import collector as self_play_collector
 from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.run import RunSettings
@@ -67,7 +67,7 @@ class Training:
         return self
 
     def saved(self, names="A"):
-        blank = {name: BrainState(1, BID, {}, {}, None) for name in names}
+        blank = {name: BehaviorState(1, BID, {}, {}, None) for name in names}
         states = self.self_play.add_to(blank)
         assert all(json.dumps(state.values) for state in states.values())
         return states

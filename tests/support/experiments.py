@@ -10,7 +10,7 @@ from onnx import helper
 from tests.support.saved_runs import SPEC, checkpoint_of, launch, started
 from trainers.events import Finished
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
-from trainers.runs.state import BrainState
+from trainers.runs.state import BehaviorState
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Override, parse_override
 
@@ -55,7 +55,7 @@ def make_run(run_id, rewards=(1, 2), *, seed=1, sets=(), behavior="Walker", less
         model = helper.make_model(helper.make_graph([], f"seed {seed}", [], []))
         labels = {**recorder.model_metadata(), "behavior": behavior, "step": str(step)}
         helper.set_model_props(model, labels)
-        state = BrainState(step, SPEC, {}, {}, model.SerializeToString(), None, 0)
+        state = BehaviorState(step, SPEC, {}, {}, model.SerializeToString(), None, 0)
         recorder(folder.save(checkpoint_of(**{behavior: state}), {behavior: 1}))
         recorder(Finished("done", complete=True))
     return folder.path

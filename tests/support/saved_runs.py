@@ -7,7 +7,7 @@ import numpy as np
 from trainers.events import BrainStarted, Finished
 from trainers.runs.folder import RunFolder
 from trainers.runs.record import Recorder
-from trainers.runs.state import BrainState, Checkpoint
+from trainers.runs.state import BehaviorState, Checkpoint
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import CheckpointSettings, EnvSettings, RunSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -33,7 +33,7 @@ def model_at(step):
 def brain_at(step, reward=None, stage=0, *, exported=True):
     arrays = {"policy/dense/kernel": np.full((4, 3), step, np.float32), "file": np.array(step)}
     model = model_at(step) if exported else None
-    return BrainState(step, SPEC, arrays, {"updates": step}, model, reward, stage)
+    return BehaviorState(step, SPEC, arrays, {"updates": step}, model, reward, stage)
 
 
 def checkpoint_of(**brains):

@@ -7,6 +7,7 @@ import pytest
 from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode
+from trainers.runs.confidence import lower_bound
 from trainers.settings.parameters import (
     CompletionCriteria,
     Constant,
@@ -14,7 +15,8 @@ from trainers.settings.parameters import (
     ParameterSettings,
     Uniform,
 )
-from trainers.training.curriculum import WARN_AFTER_EPISODES, Curriculum, lower_bound
+from trainers.training.curriculum import Curriculum
+from trainers.training.unseen_names import WARN_AFTER_EPISODES
 
 
 def lessons(values=(1, 2, 3), names=None, behavior="A", **criteria):

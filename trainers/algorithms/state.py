@@ -34,7 +34,7 @@ PRIMING_STEPS = 256
 WITH_CLONING = "trainers.algorithms.imitation.cloning:WithCloning"
 
 
-class Published(NamedTuple):
+class PolicyVersion(NamedTuple):
     """A policy for acting, and the trainer's arrays from which it was taken."""
 
     snapshot: Snapshot
@@ -64,8 +64,8 @@ class TrainerState:
         self._length = self.network.settings.sequence_length
         self._trajectories: list[Trajectory] = []
         self._buffered_steps = self._failures = 0
-        self._held: tuple[Published, int] | None = None  # with the update interval
-        self._latest = Published(Snapshot(-1, convert_policy(self.network), {}), {})
+        self._held: tuple[PolicyVersion, int] | None = None  # with the update interval
+        self._latest = PolicyVersion(Snapshot(-1, convert_policy(self.network), {}), {})
         self._publish(self._current_arrays())
 
     @property
@@ -117,7 +117,7 @@ class TrainerState:
         return self._buffered_steps >= max(interval, 1)
 
     @property
-    def acting(self) -> Published:
+    def acting(self) -> PolicyVersion:
         """The policy that the game is to play with."""
         return self._held[0] if self._held else self._latest
 
@@ -193,7 +193,7 @@ class TrainerState:
         variables = self.network.policy_variables
         policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
         snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
-        self._latest = Published(snapshot, arrays)
+        self._latest = PolicyVersion(snapshot, arrays)
 
 
 class _PluginTrainer:

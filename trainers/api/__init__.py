@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from trainers.api.callbacks import Control
     from trainers.api.doctor import diagnose
     from trainers.api.environments import gym_env, pettingzoo_env
-    from trainers.api.models import export, export_levels, load_policy
+    from trainers.api.levels import export_levels
+    from trainers.api.models import export, load_policy
     from trainers.api.playing import evaluate, evaluate_against, inspect_game, play
     from trainers.api.training import train
     from trainers.evaluation.match import WinRate
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 # These need ONNX Runtime or TensorBoard, which resolving settings should not wait for.
 _ON_FIRST_USE = {
-    "trainers.api.models": ("export", "export_levels", "load_policy"),
+    "trainers.api.models": ("export", "load_policy"),
+    "trainers.api.levels": ("export_levels",),
     "trainers.api.environments": ("gym_env", "pettingzoo_env"),
     "trainers.experiments.report.plot": ("plot_curves",),
     "trainers.api.doctor": ("diagnose",),

@@ -15,7 +15,7 @@ from trainers.diagnosis.sample import PlaySample
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.model_files import brain_seeds
+from trainers.rollout.model_files import behavior_seeds
 from trainers.rollout.nan_guard import BadValuesError
 from trainers.rollout.random_policy import RandomPolicy
 from trainers.rollout.trajectory import TrajectorySpec
@@ -63,7 +63,7 @@ def diagnose(
                     own = settings.for_behavior(name, samples)
                     chosen[name], _choices = with_choices(own, Circumstances(spec, agents, grouped))
                     samples[name] = PlaySample(spec)
-                    rng = np.random.default_rng(brain_seeds(settings, name))
+                    rng = np.random.default_rng(behavior_seeds(settings, name))
                     policy = RandomPolicy(spec.actions, rng)
                     collector.add_behavior(name, spec, policy, TrajectorySpec(HORIZON))
                     deadline = min(deadline, time.monotonic() + seconds)

@@ -20,7 +20,7 @@ from trainers.evaluation.video import VideoRecorder
 from trainers.evaluation.watchdog import Watchdog
 from trainers.events import Finished, Observer
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.model_files import load_models, load_rival
+from trainers.rollout.model_files import load_models, load_opponent
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.layout import Which
@@ -112,7 +112,7 @@ def evaluate_against(
     stop = stop or StopRequest()
     with closing_game(env):
         settings = seeded(settings)
-        opponents = load_rival(settings, rival)
+        opponents = load_opponent(settings, rival)
         with _playing(
             settings, checkpoint, lesson, env, side_channels, lambda _: None, stop, video=video
         ) as playing:

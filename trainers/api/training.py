@@ -104,12 +104,17 @@ def train(
         monitor, evaluation = TrainingMonitor(settings, folder.path), None
         early_stop = EarlyStop(settings, stop, lambda: bool(evaluation and evaluation.active))
 
-        def hurried() -> bool:
+        def stop_requested() -> bool:
             return bool(stop.reason) and not early_stop.ran_out
 
         if settings.evaluation and _can_open_second_copy(settings, env, side_channels):
             evaluation = BackgroundEvaluation(
-                settings, settings.evaluation, factory.learners, keeper, folder.log_dir, hurried
+                settings,
+                settings.evaluation,
+                factory.learners,
+                keeper,
+                folder.log_dir,
+                stop_requested,
             )
             stack.callback(evaluation.close)
         hooks: list[Hook] = [keeper, evaluation, monitor] if evaluation else [keeper, monitor]

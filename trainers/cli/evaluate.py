@@ -79,7 +79,7 @@ def run(arguments: Arguments) -> None:
         else:
             scores = api.evaluate(settings, **options)
             text = as_json(scores) if arguments["--json"] else as_text(scores)
-            own = (settings.behaviors.get(name, settings.default_settings) for name in scores)
+            own = (settings.section_for(name) for name in scores)
             if any(each and each.self_play for each in own):
                 logger.warning(
                     "This run used self-play, so its rewards do not measure its skill.%s",

@@ -67,7 +67,7 @@ def run(arguments: Arguments) -> None:
         SafeStream(sys.stdout).write("".join(f"{printable(path)}\n" for path in models.values()))
         return
 
-    from trainers.api.models import EPISODES
+    from trainers.api.levels import EPISODES
     from trainers.runs.console.wording import columns, figure
 
     overrides = flags.typed_overrides(arguments, arguments["--env"])

@@ -33,7 +33,7 @@ from trainers.settings.load import load_settings
 from trainers.settings.overrides import section
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
-from trainers.training.restore import initial_run
+from trainers.training.init_path import initial_run
 
 logger = logging.getLogger(__name__)
 

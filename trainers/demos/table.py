@@ -71,7 +71,7 @@ def tabulate(demo: Demo, spec: BehaviorSpec) -> DemoTable:
         acted=np.array([bool(row) for row in rows]),
         done=np.array([entry.done for entry in entries]),
         interrupted=np.array([entry.max_step_reached for entry in entries]),
-        rewards=np.nan_to_num(np.float32([entry.reward + entry.group_reward for entry in entries])),
+        rewards=np.nan_to_num(np.array([e.reward + e.group_reward for e in entries], np.float32)),
     )
 
 

@@ -16,7 +16,7 @@ MAX_CONTEXT = 32  # features, of the observation and of the episode's first one 
 IMAGE_FREQUENCIES, VECTOR_FREQUENCIES = 4, 8
 
 
-class Transitions(NamedTuple):
+class ActionOutcomes(NamedTuple):
     """N steps, as the test reads them."""
 
     states: Array  # [N, F]
@@ -27,7 +27,7 @@ class Transitions(NamedTuple):
 
 def transitions(
     trajectory: Trajectory, actions: ActionSpec, first_state: Array | None
-) -> Transitions:
+) -> ActionOutcomes:
     """Describe a trajectory. `first_state` is its episode's, unless it begins the episode."""
     steps = trajectory.steps
     states = np.hstack([np.zeros((steps + 1, 1)), *map(_features, trajectory.observations)])
@@ -44,12 +44,12 @@ def transitions(
         chosen = trajectory.discrete[:, [branch]] == np.arange(size)
         columns.append(chosen - allowed / allowed.sum(1, keepdims=True).clip(min=1))
     first = np.broadcast_to(states[0] if first_state is None else first_state, states[:-1].shape)
-    return Transitions(
+    return ActionOutcomes(
         states[:-1], first, np.hstack(columns), np.column_stack([*changes, movement])
     )
 
 
-def actions_have_effect(steps: Transitions) -> bool:
+def actions_have_effect(steps: ActionOutcomes) -> bool:
     """Test whether any outcome is correlated with an action, alone or times a state feature.
 
     The products find an action that is right or wrong only for what the agent sees, or first saw.

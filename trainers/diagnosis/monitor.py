@@ -4,11 +4,12 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from trainers.diagnosis.checks import NOTE, check_sample
 from trainers.diagnosis.progress import RewardCurve, Trend
 from trainers.diagnosis.sample import PlaySample
+from trainers.diagnosis.stalled_gates import GateWatch
+from trainers.diagnosis.verdict import History, describe_fall, rating_verdict, reward_verdict
 from trainers.events import (
     BrainStarted,
     Concluded,
@@ -22,8 +23,9 @@ from trainers.events import (
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.console.wording import figure, gate_progress, lesson
 from trainers.runs.metrics import read_metrics
+from trainers.runs.recent_rewards import episodes_to_judge
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.parameters import EVERY_BEHAVIOR, TOTAL_REWARD
+from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 
 logger = logging.getLogger(__name__)
@@ -31,8 +33,6 @@ logger = logging.getLogger(__name__)
 SAMPLE_PATIENCE = 30_000  # steps for a reward, an ending or a sensor's change to show
 PATIENCE = 30_000, 500_000  # the bounds on a third of max_steps, for a curve or gate to move
 CHECK_GROWTH = 1.05  # of the step, between looks at the curve
-GATE_PROGRESS = 0.05  # the share of the way to a threshold that counts as getting closer
-ELO_GAIN = 10
 VANISHED_SHARE, VANISHED_NATS = 0.03, math.log(10)  # of branches' entropy; of a deviation
 # A trained policy's actions follow from the state, and its episodes are all alike.
 _NEED_RANDOM_PLAY = "ineffective-actions", "no-reward", "short-gamma", "endless-episodes"
@@ -81,37 +81,30 @@ class TrainingMonitor:
             yield from monitor.conclude(self._gates())
 
 
-class _Approach(NamedTuple):
-    """How close a gate has come to opening."""
-
-    phase: tuple[int, bool]  # its lesson, and whether its window is full
-    reading: float  # its measure, or the episodes in a window that is still filling
-    step: int
-
-
 class _BehaviorMonitor:
     def __init__(self, event: BrainStarted, settings: BehaviorSettings, random_start: bool) -> None:
         self.sample: PlaySample | None = PlaySample(event.spec)
         self._behavior, self._settings, self._actions = event.behavior, settings, event.spec.actions
         self._step = self._check_at = self._launch_step = event.step
         self._patience = min(max(settings.max_steps // 3, PATIENCE[0]), PATIENCE[1])
-        self._start_episodes, self._seeks_reward = 2 * event.agents, "extrinsic" in settings.signals
+        self._start_episodes, self._seeks_reward = (
+            episodes_to_judge(event.agents),
+            "extrinsic" in settings.signals,
+        )
         self._curve = RewardCurve(0, self._start_episodes)
-        self._random_start = random_start  # whether the curve began with random play
         self._stage: int | None = None
         self._untrained = random_start and not event.step
         self._entropies: list[float] = []  # the first and the latest
         self._ratings: list[tuple[int, float]] = []
-        self._closest: dict[str, _Approach] = {}  # by parameter
-        self._furthest: dict[str, int] = {}  # each parameter's lesson
-        self._stepped_back, self._has_learned = False, not self._untrained
+        self._gates = GateWatch(self._patience)
+        self._history = History(random_start, has_learned=not self._untrained)
         self._findings: list[str] = []
 
     def restore(self, run: Path) -> None:
         """Take up the curve of the earlier launches' last lesson."""
         everyone = read_metrics(run)
         changes = [row.seconds for each in everyone.values() for row in each.lessons]
-        self._random_start &= not changes
+        self._history.random_start &= not changes
         for row in own.rewards if (own := everyone.get(self._behavior)) else ():
             if row.seconds <= max(changes, default=-1):
                 self._curve.first_step = row.step
@@ -129,9 +122,9 @@ class _BehaviorMonitor:
             if episode.behavior != self._behavior or self._step >= self._settings.max_steps:
                 continue
             if self._stage is not None and episode.stage > self._stage:
-                self._has_learned |= not (trend := self._curve.trend()) or trend.improved
+                self._history.has_learned |= not (trend := self._curve.trend()) or trend.improved
                 self._curve = RewardCurve(self._step, self._start_episodes)
-                self._random_start = False
+                self._history.random_start = False
             self._stage = max(episode.stage, self._stage or 0)
             if episode.stage == self._stage:
                 self._curve.add(self._step, episode.reward + episode.group_reward)
@@ -139,9 +132,11 @@ class _BehaviorMonitor:
     def change_lesson(self, event: LessonChanged) -> None:
         """Note which way this behavior's curriculum has moved."""
         if event.behavior in (self._behavior, EVERY_BEHAVIOR):
-            self._stepped_back = event.lesson < self._furthest.get(event.parameter, 0)
-            if not self._stepped_back:
-                self._furthest[event.parameter] = event.lesson
+            self._history.stepped_back = event.lesson < self._history.furthest.get(
+                event.parameter, 0
+            )
+            if not self._history.stepped_back:
+                self._history.furthest[event.parameter] = event.lesson
 
     def entropy(self, value: float) -> None:
         """Note an update's entropy."""
@@ -153,23 +148,30 @@ class _BehaviorMonitor:
             return
         self._check_at = max(self._step + 500, int(self._step * CHECK_GROWTH))
         if self.sample and self.sample.is_complete(SAMPLE_PATIENCE):
-            yield from self._say(self._check_sample())
-        yield from self._say(self._check_gates(self._own(gates())))
+            yield from self._report_once(self._check_sample())
+        yield from self._report_once(
+            self._gates.check(self._own(gates()), self._step, self._curve.best_episode)
+        )
         if self._seeks_reward and not self._settings.self_play and (trend := self._curve.trend()):
-            yield from self._say(self._check_curve(trend))
+            yield from self._report_once(self._check_curve(trend))
 
     def conclude(self, gates: Sequence[Gate]) -> Iterator[Event]:
         """Yield the verdict, after any finding that explains it."""
         if self._step == self._launch_step:
             return
         own = self._own(gates)
-        state, figures = self._rating_verdict() if self._settings.self_play else self._verdict()
+        if self._settings.self_play:
+            state, figures = rating_verdict(self._ratings, self._untrained)
+        else:
+            state, figures = reward_verdict(self._curve.trend(), self._history)
         if state == "not learning" and not self._seeks_reward:
             state, figures = "cannot tell", "It does not learn from the game's rewards."
         elif state == "not learning" and self._step < self._patience:
             state, figures = "cannot tell", f"After only {self._step:,} steps: {figures}"
         if state in ("not learning", "cannot tell") and self.sample:
-            yield from self._say(self._check_sample() if self.sample.covers_episodes else {})
+            yield from self._report_once(
+                self._check_sample() if self.sample.covers_episodes else {}
+            )
         causes = [name for name in self._findings if name not in _SYMPTOMS]
         if causes and state == "cannot tell":
             state = "not learning"
@@ -186,7 +188,7 @@ class _BehaviorMonitor:
         """Select the gates that wait for this behavior."""
         return [g for g in gates if g.measure and g.behavior in (self._behavior, EVERY_BEHAVIOR)]
 
-    def _say(self, findings: Mapping[str, str]) -> Iterator[Diagnosed]:
+    def _report_once(self, findings: Mapping[str, str]) -> Iterator[Diagnosed]:
         for check, message in findings.items():
             if check not in self._findings:
                 self._findings.append(check)
@@ -201,41 +203,17 @@ class _BehaviorMonitor:
                 found[check] = f"{found.get(check, '')} {message}".strip()
         return found
 
-    def _check_gates(self, gates: Sequence[Gate]) -> dict[str, str]:
-        for gate in gates:
-            if gate.measure == "progress" or gate.threshold is None:
-                continue
-            full = gate.value is not None and gate.episodes >= gate.episodes_needed
-            goal = gate.threshold if full else gate.episodes_needed
-            reading = gate.value if full and gate.value is not None else gate.episodes
-            now = _Approach((gate.lesson, full), reading, self._step)
-            best = self._closest.setdefault(gate.parameter, now)
-            closer = reading > (1 - GATE_PROGRESS) * best.reading + GATE_PROGRESS * goal
-            if now.phase > best.phase or (now.phase == best.phase and closer):
-                self._closest[gate.parameter] = now
-            elif self._step - best.step >= self._patience:
-                best_episode = self._curve.best_episode
-                of_reward = gate.measure in ("reward", TOTAL_REWARD)
-                unreached = of_reward and -math.inf < best_episode < gate.threshold
-                return {
-                    "stalled-gate": f"{gate.parameter} has come no closer to leaving lesson "
-                    f"{lesson(best.phase[0], gate.lesson_count)} in {self._step - best.step:,} "
-                    f"steps (gate: {gate_progress(gate)})."
-                    + (f" The best single episode earned {figure(best_episode)}." * unreached)
-                    + " Lower the threshold or min_lesson_length, or make the lesson easier."
-                }
-        return {}
-
     def _check_curve(self, trend: Trend) -> dict[str, str]:
         steps, now = self._step - self._curve.first_step, figure(trend.recent.mean)
         if trend.collapsed:
             return {
-                "collapse": f"{_fall(trend)} The best model is kept: use --checkpoint=best. To "
-                "train on, lower learning_rate or use hyperparameters: auto."
+                "collapse": f"{describe_fall(trend)} The best model is kept: use "
+                "--checkpoint=best. To train on, lower learning_rate or use "
+                "hyperparameters: auto."
             }
         if trend.rising or steps < self._patience:
             return {}
-        if self._random_start and trend.conclusive and not trend.improved:
+        if self._history.random_start and trend.conclusive and not trend.improved:
             found = {
                 "no-better-than-random": f"After {steps:,} steps the mean reward is {now}, and "
                 f"random play earned {figure(trend.start.mean)}. {_ADVICE}"
@@ -263,45 +241,3 @@ class _BehaviorMonitor:
             branches = sum(map(math.log, self._actions.branches))
             return latest < first - branches - VANISHED_NATS
         return latest < VANISHED_SHARE * sum(map(math.log, self._actions.branches))
-
-    def _verdict(self) -> tuple[str, str]:
-        if not (trend := self._curve.trend()):
-            if self._stepped_back:
-                return "levelled off", "It has stepped back from a harder lesson."
-            if self._furthest and self._has_learned:
-                return "still improving", "It has only just reached its latest lesson."
-            return "cannot tell", "Too few episodes have ended."
-        start, now = figure(trend.start.mean), figure(trend.recent.mean)
-        if trend.collapsed:
-            return "collapsed", f"{_fall(trend)} Use --checkpoint=best."
-        if trend.rising:
-            return "still improving", f"The mean reward rose from {start} to {now}."
-        if trend.improved:
-            return "levelled off", f"The mean reward rose from {start} to {now}, and stays there."
-        if not trend.conclusive:
-            return "cannot tell", f"The mean reward is {now}, and too few episodes have ended."
-        if self._random_start:
-            return "not learning", f"The mean reward is {now}, and random play earned {start}."
-        if trend.start.exceeds(trend.recent):
-            return "not learning", f"The mean reward fell from {start} to {now}."
-        if not (self._has_learned or trend.near_best_episode):
-            return "not learning", f"The mean reward is {now}, and has not risen in any lesson."
-        return "levelled off", f"The mean reward stays near {now}."
-
-    def _rating_verdict(self) -> tuple[str, str]:
-        if len(self._ratings) < 8:
-            return "cannot tell", "Too few matches have been played."
-        (first_step, start), (step, now) = self._ratings[0], self._ratings[-1]
-        earlier = next(elo for at, elo in self._ratings if at >= (first_step + 3 * step) / 4)
-        figures = f"Its ELO went from {start:.0f} to {now:.0f}."
-        if now - earlier > ELO_GAIN:
-            return "still improving", figures
-        learned = now - start > ELO_GAIN or not self._untrained
-        return "levelled off" if learned else "not learning", figures
-
-
-def _fall(trend: Trend) -> str:
-    return (
-        f"The mean reward fell from {figure(trend.peak.mean)} near step {trend.peak_step:,} "
-        f"to {figure(trend.recent.mean)}."
-    )

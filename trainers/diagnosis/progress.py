@@ -6,19 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 MAX_ROWS = 512
-MIN_EPISODES = 20  # in the start of a curve
 PLATEAU_EPISODES = 100  # in a quarter of a curve; with fewer, a steady climb can look flat
 PARTS = 8
 
 
-class Level(NamedTuple):
+class RewardStats(NamedTuple):
     """The rewards of some episodes."""
 
     episodes: float
     mean: float
     std: float
 
-    def exceeds(self, other: "Level", z: float = 3) -> bool:
+    def exceeds(self, other: "RewardStats", z: float = 3) -> bool:
         """Return whether this mean is higher by `z` standard errors, and by enough to matter."""
         error = math.sqrt(self.std**2 / self.episodes + other.std**2 / other.episodes)
         least = max(0.05 * z * other.std, 1e-5 * abs(other.mean))
@@ -34,7 +33,7 @@ class RewardCurve:
 
     def __init__(self, step: int, start_episodes: int) -> None:
         self.first_step, self.best_episode = step, -math.inf
-        self._start_episodes = max(start_episodes, MIN_EPISODES)
+        self._start_episodes = start_episodes
         self._start = np.zeros(3)
         self._rows: list[list[float]] = []  # the last step, episodes, sum and sum of squares
         self._row_size = 1
@@ -83,10 +82,10 @@ class RewardCurve:
 class Trend(NamedTuple):
     """A curve's start, the two halves of its second half, and its best part."""
 
-    start: Level
-    before: Level
-    recent: Level
-    peak: Level
+    start: RewardStats
+    before: RewardStats
+    recent: RewardStats
+    peak: RewardStats
     peak_step: int
     early_peak: float  # the best mean before the last quarter
     best_episode: float
@@ -130,7 +129,7 @@ class Trend(NamedTuple):
         return self.recent.mean - self.start.mean > 0.7 * (self.best_episode - self.start.mean)
 
 
-def _level(sums: np.ndarray) -> Level:
+def _level(sums: np.ndarray) -> RewardStats:
     episodes, total, squares = sums.tolist()
     mean = total / episodes
-    return Level(episodes, mean, math.sqrt(max(squares / episodes - mean**2, 0)))
+    return RewardStats(episodes, mean, math.sqrt(max(squares / episodes - mean**2, 0)))

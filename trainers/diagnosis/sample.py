@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.diagnosis.action_effect import Transitions, transitions
+from trainers.diagnosis.action_effect import ActionOutcomes, transitions
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array, BehaviorSpec
 
@@ -37,7 +37,7 @@ class PlaySample:
         self.lows = [np.full(sensor.shape, np.inf, np.float32) for sensor in spec.observations]
         self.highs = [-low for low in self.lows]
         self._open: dict[int, _OpenEpisode] = {}
-        self._transitions: list[Transitions] = []
+        self._transitions: list[ActionOutcomes] = []
         self._reward_range, self._terminated = (np.inf, -np.inf), False
 
     def add(self, trajectory: Trajectory) -> None:
@@ -70,9 +70,9 @@ class PlaySample:
         return np.concatenate([*(each.rewards for each in self.episodes), *unfinished])
 
     @property
-    def transitions(self) -> Transitions:
+    def transitions(self) -> ActionOutcomes:
         """The first steps."""
-        return Transitions(*map(np.concatenate, zip(*self._transitions, strict=True)))
+        return ActionOutcomes(*map(np.concatenate, zip(*self._transitions, strict=True)))
 
     @property
     def has_signal(self) -> bool:

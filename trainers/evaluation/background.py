@@ -49,10 +49,10 @@ class BackgroundEvaluation:
         learners: Mapping[str, Learner],
         keeper: ModelKeeper,
         log_dir: Path,
-        hurried: Callable[[], bool],
+        stop_requested: Callable[[], bool],
     ) -> None:
         self._settings, self._evaluation, self._log_dir = settings, evaluation, log_dir
-        self._learners, self._keeper, self._hurried = learners, keeper, hurried
+        self._learners, self._keeper, self._stop_requested = learners, keeper, stop_requested
         self._seed = (settings.env_settings.seed + SEED_OFFSET) % 2**31
         values = {
             name: each.curriculum[-1].value
@@ -107,7 +107,7 @@ class BackgroundEvaluation:
 
     def _start(self, behaviors: list[str]) -> None:
         due = [name for name in behaviors if not self._learners[name].settings.self_play]
-        ready = due and self.active and not self._job and not self._hurried()
+        ready = due and self.active and not self._job and not self._stop_requested()
         if ready and all(each.has_trainer for each in self._learners.values()):
             candidates = {name: self._keeper.acting(name) for name in self._learners}
             targets = {name: self._learners[name].settings.stop_reward for name in due}
@@ -116,7 +116,7 @@ class BackgroundEvaluation:
             self._job = self._thread.submit(self._evaluate, candidates, targets)
 
     def _finish(self) -> Iterator[Event]:
-        while self._job and not self._hurried():
+        while self._job and not self._stop_requested():
             if wait([self._job], timeout=0.1).done:
                 yield from self._report()
 

@@ -10,7 +10,7 @@ from trainers.rollout.model_policy import ModelPolicy
 from trainers.settings.run import RunSettings
 
 
-def brain_seeds(settings: RunSettings, behavior: str, step: int = 0) -> np.random.SeedSequence:
+def behavior_seeds(settings: RunSettings, behavior: str, step: int = 0) -> np.random.SeedSequence:
     """Derive a behavior's seeds, which depend neither on the others nor on when it appears."""
     return np.random.SeedSequence([settings.env_settings.seed, zlib.crc32(behavior.encode()), step])
 
@@ -21,7 +21,7 @@ def load_models(settings: RunSettings, saved: Mapping[str, Path]) -> dict[str, M
     return {name: _open(settings, name, path) for name, path in {**saved, **given}.items()}
 
 
-def load_rival(
+def load_opponent(
     settings: RunSettings, opponent: Path | Mapping[str, Path]
 ) -> ModelPolicy | dict[str, ModelPolicy]:
     """Open the opponent in a match, with noise of its own."""
@@ -31,7 +31,7 @@ def load_rival(
 
 
 def _open(settings: RunSettings, behavior: str, path: Path, stream: int = 0) -> ModelPolicy:
-    own = settings.behaviors.get(behavior, settings.default_settings)
+    own = settings.section_for(behavior)
     deterministic = own is not None and own.network_settings.deterministic
-    seed = int(brain_seeds(settings, behavior).generate_state(stream + 1)[stream])
+    seed = int(behavior_seeds(settings, behavior).generate_state(stream + 1)[stream])
     return ModelPolicy(Path(path), deterministic=deterministic, seed=seed)

@@ -25,7 +25,7 @@ from pydantic import BaseModel
 from trainers.errors import ModelError
 from trainers.runs.durable import PARTIAL, rename, sync_folder, synced
 from trainers.runs.names import CHECKPOINTS
-from trainers.runs.state import BrainState, Checkpoint, Json
+from trainers.runs.state import BehaviorState, Checkpoint, Json
 from trainers.runs.storage import read_versioned
 from trainers.specs import BehaviorSpec
 
@@ -78,7 +78,7 @@ class StoredCheckpoint:
         brains = {behavior: self.brain(behavior) for behavior in self.manifest.brains}
         return Checkpoint(brains, self.manifest.curriculum)
 
-    def brain(self, behavior: str) -> BrainState:
+    def brain(self, behavior: str) -> BehaviorState:
         """Read one behavior."""
         saved = self.manifest.brains[behavior]
         with self._open(self._file(behavior, "arrays"), saved.arrays_sha256) as file:
@@ -86,7 +86,7 @@ class StoredCheckpoint:
                 name: np.lib.format.read_array(file, allow_pickle=False) for name in saved.arrays
             }
         model = self.model(behavior)
-        return BrainState(
+        return BehaviorState(
             saved.step,
             saved.spec,
             arrays,
@@ -209,7 +209,7 @@ class _HashingWriter:
         return self._file.write(content)
 
 
-def _write_behavior(stem: Path, state: BrainState) -> SavedBehavior:
+def _write_behavior(stem: Path, state: BehaviorState) -> SavedBehavior:
     with synced(stem.with_suffix(".arrays")) as file:
         records = _HashingWriter(file)
         for array in state.arrays.values():

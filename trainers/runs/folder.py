@@ -15,7 +15,7 @@ from trainers.runs import checkpoints, layout
 from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.durable import rename
 from trainers.runs.failed_start import delete_own_files, move_own_files
-from trainers.runs.names import CHECKPOINTS, LADDER, LOGS, RECORD, is_run, run_path
+from trainers.runs.names import CHECKPOINTS, LOGS, MODELS, RECORD, is_run, run_path
 from trainers.runs.retention import (
     best_first,
     folders_to_keep,
@@ -50,8 +50,8 @@ class RunFolder:
         # Present while the folder is being swapped, when a kill would leave none at all.
         self._moving = private_path(self.path, "moving")
         self._stored: list[StoredCheckpoint] = []
-        self._ladder: list[StoredCheckpoint] = []
-        self._ladder_failed = False
+        self._models: list[StoredCheckpoint] = []
+        self._keeping_failed = False
         self._replaced: Path | None = None
         self._launches = 0
 
@@ -127,20 +127,20 @@ class RunFolder:
         return Saved({name: state.step for name, state in checkpoint.brains.items()}, models)
 
     def keep_model(self, checkpoint: Checkpoint) -> None:
-        """Add one behavior's model to the ladder. Training matters more, so this cannot fail."""
+        """Keep one behavior's model. Training matters more, so this cannot fail."""
         [behavior] = checkpoint.brains
         try:
-            (self.path / LADDER).mkdir(exist_ok=True)
-            newest = checkpoints.write_checkpoint(self.path, checkpoint, LADDER)
-            self._ladder = [newest, *(each for each in self._ladder if each.folder.exists())]
-            while surplus := surplus_model(self._ladder, behavior):
-                self._ladder.remove(surplus)
+            (self.path / MODELS).mkdir(exist_ok=True)
+            newest = checkpoints.write_checkpoint(self.path, checkpoint, MODELS)
+            self._models = [newest, *(each for each in self._models if each.folder.exists())]
+            while surplus := surplus_model(self._models, behavior):
+                self._models.remove(surplus)
                 checkpoints.remove_checkpoint(surplus.folder)
             self._publish_best(behavior)
         except OSError as error:
-            if not self._ladder_failed:
+            if not self._keeping_failed:
                 logger.warning("Could not keep a model between checkpoints: %s", error)
-            self._ladder_failed = True
+            self._keeping_failed = True
 
     def _publish(self, behavior: str, model: bytes, keep: int) -> Path:
         try:
@@ -159,12 +159,12 @@ class RunFolder:
         return latest
 
     def _publish_best(self, behavior: str) -> None:
-        for candidate in best_first(newest_first(self._stored, self._ladder), behavior):
+        for candidate in best_first(newest_first(self._stored, self._models), behavior):
             try:
                 model = candidate.model(behavior) or b""
             except DamagedCheckpointError as error:
                 checkpoints.warn_skipped(error)
-                (self._stored if candidate in self._stored else self._ladder).remove(candidate)
+                (self._stored if candidate in self._stored else self._models).remove(candidate)
             else:
                 path = layout.model_path(self.path, behavior, "best")
                 path.parent.mkdir(exist_ok=True)
@@ -196,7 +196,7 @@ class RunFolder:
         if self._launches:  # the players of each launch keep their logs
             self.log_dir /= f"launch-{self._launches + 1}"
         self._stored = checkpoints.read_checkpoints(self.path)
-        self._ladder = checkpoints.read_checkpoints(self.path, LADDER)
+        self._models = checkpoints.read_checkpoints(self.path, MODELS)
         while self._stored:
             try:
                 self.restored = self._stored[0].load()

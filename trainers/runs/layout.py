@@ -11,7 +11,7 @@ from typing import Literal
 
 from trainers.runs.checkpoints import StoredCheckpoint
 from trainers.runs.durable import PARTIAL, write_atomically
-from trainers.runs.names import LOGS, brain_folder
+from trainers.runs.names import LOGS, behavior_folder
 from trainers.runs.retention import behaviors_in, recent_steps
 from trainers.runs.state import Json
 
@@ -21,7 +21,7 @@ _STATUS_FORMAT = "0.3.0"  # ML-Agents' own number for this file
 
 def model_path(run: Path, behavior: str, which: Which = None) -> Path:
     """Locate `<Behavior>.onnx`, or `<Behavior>/<Behavior>-<which>.onnx`."""
-    folder = brain_folder(run, behavior)
+    folder = behavior_folder(run, behavior)
     return run / f"{folder.name}.onnx" if which is None else folder / f"{folder.name}-{which}.onnx"
 
 
@@ -40,7 +40,7 @@ def publish_models(
     run: Path, stored: Sequence[StoredCheckpoint], behavior: str, model: bytes, keep: int
 ) -> Path:
     """Write a behavior's newest model, and delete those of steps no longer kept."""
-    folder = brain_folder(run, behavior)
+    folder = behavior_folder(run, behavior)
     folder.mkdir(exist_ok=True)
     latest = model_path(run, behavior)
     write_model(latest, model)

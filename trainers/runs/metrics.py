@@ -67,7 +67,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BrainMetrics:
+class BehaviorMetrics:
     """One behavior's curves, each in order of step."""
 
     scalars: dict[str, list[Point]] = field(default_factory=dict)
@@ -75,15 +75,15 @@ class BrainMetrics:
     lessons: list[LessonRow] = field(default_factory=list)
 
 
-def read_metrics(run: Path) -> Mapping[str, BrainMetrics]:
+def read_metrics(run: Path) -> Mapping[str, BehaviorMetrics]:
     """Read a run folder's curves, by behavior. Lines that are cut off or damaged are skipped."""
     path = run / FILE_NAME
-    by_behavior: dict[str, BrainMetrics] = {}
+    by_behavior: dict[str, BehaviorMetrics] = {}
     try:
         for _, row in _lines(path):
             if row is None:
                 continue
-            curves = by_behavior.setdefault(row.behavior, BrainMetrics())
+            curves = by_behavior.setdefault(row.behavior, BehaviorMetrics())
             match row:
                 case ScalarsRow():
                     for tag, value in row.values.items():

@@ -15,7 +15,7 @@ from trainers.errors import ModelError
 from trainers.runs.checkpoints import SavedBehavior, StoredCheckpoint
 from trainers.runs.event_records import read_events
 from trainers.runs.layout import Which
-from trainers.runs.metrics import PERCENTILES, BrainMetrics, LessonRow, Point, RewardsRow, extend
+from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point, RewardsRow, extend
 from trainers.runs.names import CONFIGURATION, LOGS
 from trainers.runs.run import Run
 from trainers.runs.run_json import Game, Git, Launch, Process, RunRecord, Status
@@ -81,7 +81,7 @@ class MLAgentsRun(Run):
         return {name: own["lesson_num"] for name, own in status if "lesson_num" in own}
 
     @property
-    def metrics(self) -> Mapping[str, BrainMetrics]:
+    def metrics(self) -> Mapping[str, BehaviorMetrics]:
         """Each behavior's curves, from its TensorBoard files."""
         folders = sorted({file.parent for file in self.path.glob("*/events.out.tfevents.*")})
         return {folder.name: _read_curves(folder) for folder in folders}
@@ -132,9 +132,9 @@ def _written(model: Path) -> tuple[int, int]:
     return int(model.stat().st_mtime // 60), int(step) if step.isdecimal() else 0
 
 
-def _read_curves(folder: Path) -> BrainMetrics:
+def _read_curves(folder: Path) -> BehaviorMetrics:
     """Read each summary. Seconds count only while a launch was running."""
-    curves, earlier = BrainMetrics(), 0.0
+    curves, earlier = BehaviorMetrics(), 0.0
     summaries: dict[int, tuple[float, dict[str, Any]]] = {}
     for file in sorted(folder.glob("events.out.tfevents.*")):
         start = seconds = None
@@ -150,7 +150,7 @@ def _read_curves(folder: Path) -> BrainMetrics:
             if value.HasField("simple_value"):
                 points, reading = curves.scalars.setdefault(tag, []), value.simple_value
                 if tag.startswith(_LESSON) and points and int(reading) != int(points[-1].value):
-                    change = {"parameter": tag.removeprefix(_LESSON), "lesson": int(reading)}
+                    change: Json = {"parameter": tag.removeprefix(_LESSON), "lesson": int(reading)}
                     curves.lessons.append(LessonRow(**where, **change, explanation=""))
                 extend(points, Point(step, seconds, reading))
         if _REWARD in values:

@@ -12,11 +12,11 @@ from trainers.settings.run import RunSettings
 RECORD = "run.json"
 CONFIGURATION = "configuration.yaml"
 CHECKPOINTS = "run_checkpoints"
-LADDER = "run_models"  # checkpoints that hold one model each, and no arrays
+MODELS = "run_models"  # checkpoints that hold one model each, and no arrays
 LOGS = "run_logs"
 SOURCES = "run_sources"
 
-_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, LADDER, LOGS, SOURCES, "metrics.jsonl"}
+_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, MODELS, LOGS, SOURCES, "metrics.jsonl"}
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?")
 _MAX_BYTES = 180  # file systems allow 255, and we add steps, dates and suffixes
 
@@ -61,7 +61,7 @@ def is_readable(path: Path) -> bool:
     return is_run(path) or is_ml_agents_run(path)
 
 
-def brain_folder(run: Path, behavior: str) -> Path:
+def behavior_folder(run: Path, behavior: str) -> Path:
     """Return a behavior's folder in a run. Creating the folder claims the name.
 
     Windows and macOS ignore case, so `walker` gains a hash once `Walker` has a folder.

@@ -12,7 +12,7 @@ from trainers.runs.checkpoints import SavedBehavior, StoredCheckpoint
 from trainers.runs.state import Checkpoint, Json
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
-LADDER_SIZE = 24  # models of each behavior
+MAX_KEPT_MODELS = 24  # models of each behavior
 
 
 def behaviors_in(stored: Sequence[StoredCheckpoint]) -> list[str]:
@@ -59,7 +59,7 @@ def with_earlier_requests(checkpoint: Checkpoint, stored: Sequence[StoredCheckpo
 
 
 def newest_first(*lists: Sequence[StoredCheckpoint]) -> list[StoredCheckpoint]:
-    """Merge the checkpoints with the ladder."""
+    """Merge the checkpoints with the models kept between them."""
     return list(heapq.merge(*lists, key=lambda each: each.manifest.time, reverse=True))
 
 
@@ -123,14 +123,14 @@ def recorded_skills(ranked: Sequence[tuple[StoredCheckpoint, Rank]]) -> list[flo
     ]
 
 
-def surplus_model(ladder: Sequence[StoredCheckpoint], behavior: str) -> StoredCheckpoint | None:
-    """Return the model to delete if the ladder is too long: the one that leaves the least gap.
+def surplus_model(models: Sequence[StoredCheckpoint], behavior: str) -> StoredCheckpoint | None:
+    """Return the model to delete if too many are kept: the one that leaves the least gap.
 
     A training reward lags behind its policy, so the gap counts the steps' logarithm as well as the
     skill. The oldest and newest stay, and so do the best by evaluation and by training.
     """
-    ranked = ranks(ladder, behavior)
-    if len(ranked) <= LADDER_SIZE:
+    ranked = ranks(models, behavior)
+    if len(ranked) <= MAX_KEPT_MODELS:
         return None
     ages = [math.log1p(each.manifest.brains[behavior].step) for each, _ in ranked]
     span = 2 * (max(ages) - min(ages)) or 1

@@ -20,11 +20,11 @@ from trainers.runs.checkpoints import (
     warn_skipped,
 )
 from trainers.runs.layout import Which, has_content, model_path
-from trainers.runs.metrics import BrainMetrics, read_metrics
-from trainers.runs.names import CONFIGURATION, LADDER, RECORD, is_ml_agents_run, is_run
+from trainers.runs.metrics import BehaviorMetrics, read_metrics
+from trainers.runs.names import CONFIGURATION, MODELS, RECORD, is_ml_agents_run, is_run
 from trainers.runs.retention import behaviors_in, best_first, newest_first, with_model
 from trainers.runs.run_json import Launch, RunRecord, Status, now, read_record
-from trainers.runs.state import BrainState, Checkpoint
+from trainers.runs.state import BehaviorState, Checkpoint
 from trainers.settings.load import load_settings
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
@@ -80,7 +80,7 @@ class Run:
         return _kept_steps(read_checkpoints(self.path))
 
     @property
-    def metrics(self) -> Mapping[str, BrainMetrics]:
+    def metrics(self) -> Mapping[str, BehaviorMetrics]:
         """Each behavior's curves."""
         return read_metrics(self.path)
 
@@ -91,15 +91,15 @@ class Run:
         return self._best(self._stored(which))
 
     def best_models(self) -> Checkpoint:
-        """Read each behavior's best model. One from the ladder has only its policy's arrays."""
+        """Read each behavior's best model. One between checkpoints has only its policy."""
         return self._best(self.kept_models())
 
     def kept_models(self) -> list[StoredCheckpoint]:
-        """List the checkpoints and the ladder's models, newest first."""
-        ladder = read_checkpoints(self.path, LADDER)
-        return newest_first(read_checkpoints(self.path), ladder) if ladder else self._stored(None)
+        """List the checkpoints and the models kept between them, newest first."""
+        models = read_checkpoints(self.path, MODELS)
+        return newest_first(read_checkpoints(self.path), models) if models else self._stored(None)
 
-    def brain(self, behavior: str, step: int) -> BrainState:
+    def brain(self, behavior: str, step: int) -> BehaviorState:
         """Read one behavior as it was at a step of its own."""
         stored = [
             each
@@ -127,7 +127,7 @@ class Run:
         return models
 
     def _best(self, stored: Sequence[StoredCheckpoint]) -> Checkpoint:
-        brains: dict[str, BrainState] = {}
+        brains: dict[str, BehaviorState] = {}
         for behavior in behaviors_in(stored):
             holding = [each for each in stored if behavior in each.manifest.brains]
             brains[behavior] = self._first_good(

@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class BrainState:
+class BehaviorState:
     """All that one behavior needs to go on learning."""
 
     step: int
@@ -28,5 +28,5 @@ class BrainState:
 class Checkpoint:
     """One consistent state of every behavior and the curriculum."""
 
-    brains: Mapping[str, BrainState]
+    brains: Mapping[str, BehaviorState]
     curriculum: Json

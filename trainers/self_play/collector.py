@@ -12,7 +12,7 @@ from trainers.envs.base import BehaviorId
 from trainers.rollout.collector import Collector
 from trainers.rollout.policy import Policy, SnapshotPolicy
 from trainers.rollout.trajectory import CollectResult, Trajectory, TrajectorySpec
-from trainers.runs.state import BrainState
+from trainers.runs.state import BehaviorState
 from trainers.self_play.opponents import PREFIX, Opponent, OpponentPool, update_elo
 from trainers.settings.behavior import SelfPlaySettings
 from trainers.settings.parameters import Sampler
@@ -52,7 +52,7 @@ class SelfPlayCollector:
     """
 
     def __init__(
-        self, collector: Collector, settings: RunSettings, saved: Mapping[str, BrainState]
+        self, collector: Collector, settings: RunSettings, saved: Mapping[str, BehaviorState]
     ) -> None:
         self._collector, self._settings = collector, settings
         self._saved = {
@@ -84,7 +84,7 @@ class SelfPlayCollector:
         trajectory_spec: TrajectorySpec | None = None,
     ) -> None:
         """Add a behavior. The lowest team of the first one with self-play learns first."""
-        own = self._settings.behaviors.get(behavior, self._settings.default_settings)
+        own = self._settings.section_for(behavior)
         if not (own and own.self_play and isinstance(policy, SnapshotPolicy)):
             self._collector.add_behavior(behavior, spec, policy, trajectory_spec)
             return
@@ -147,7 +147,7 @@ class SelfPlayCollector:
                 self._change_team()
         return collected
 
-    def add_to(self, states: Mapping[str, BrainState]) -> dict[str, BrainState]:
+    def add_to(self, states: Mapping[str, BehaviorState]) -> dict[str, BehaviorState]:
         """Put each pool, with its ratings and the learning team, into its behavior's state."""
         own = dict(self._saved)
         for name, state in self._behaviors.items():

@@ -122,12 +122,16 @@ class RunSettings(Section):
         """Copy the settings with other values, which are not checked, in one section."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
+    def section_for(self, name: str) -> BehaviorSettings | None:
+        """Return a behavior's own section, or else the default one."""
+        return self.behaviors.get(name, self.default_settings)
+
     def for_behavior(self, name: str, seen: Collection[str] = ()) -> BehaviorSettings:
         """Return the settings that a behavior trains with; `seen` names the game's others.
 
         Raises `SettingsError` if it has none, or if they cannot be trained with.
         """
-        behavior = self.behaviors.get(name, self.default_settings)
+        behavior = self.section_for(name)
         if behavior is None and not self.behaviors:
             return BehaviorSettings()
         if behavior is None:

@@ -12,10 +12,11 @@ from trainers.demos.reader import DemoError
 from trainers.errors import SettingsError
 from trainers.networks.transfer import transfer
 from trainers.rollout.teacher import ImportedModel
-from trainers.runs.state import BrainState, Json
+from trainers.runs.state import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import BehaviorSpec
-from trainers.training.restore import Initial, changes, describe_transfer
+from trainers.training.init_path import InitialWeights
+from trainers.training.restore import changes, describe_transfer
 
 if TYPE_CHECKING:
     from trainers.algorithms.state import TrainerState
@@ -36,8 +37,8 @@ class TrainerPlan(NamedTuple):
     choices: Mapping[str, Any] = {}  # the part of `settings` that `auto` filled in
     reward_function: Callable[..., object] | None = None
     termination_function: Callable[..., object] | None = None
-    saved: BrainState | None = None  # to resume from
-    initial: Initial | None = None  # to take weights from
+    saved: BehaviorState | None = None  # to resume from
+    initial: InitialWeights | None = None  # to take weights from
     imported: ImportedModel | None = None
     shape: Json = {}  # noqa: RUF012 (the network settings that an imported model gave)
 
@@ -112,7 +113,7 @@ class TrainerBuilder:
         return True
 
 
-def _initialize(state: "TrainerState", plan: TrainerPlan, initial: Initial) -> None:
+def _initialize(state: "TrainerState", plan: TrainerPlan, initial: InitialWeights) -> None:
     source, own = initial.state, state.network.state_dict()
     result = transfer(source.arrays, source.spec.observations, own, plan.spec.observations)
     # These moments give an `auto` PPO critic's outputs their unit.

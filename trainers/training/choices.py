@@ -1,7 +1,7 @@
 """Applying what `auto` chooses to a behavior that starts, resumes or takes another's weights."""
 
 from trainers.plugins import TrainerPlugin
-from trainers.runs.state import BrainState
+from trainers.runs.state import BehaviorState
 from trainers.settings.auto import Choices, Circumstances, apply_choices, choose_trainer
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import ENCODERS
@@ -13,8 +13,8 @@ _DERIVED = {"trainer_type", "reason", "steps_per_update", "reward_signal_steps_p
 def with_choices(
     settings: BehaviorSettings,
     game: Circumstances,
-    resumed: BrainState | None = None,
-    initial: BrainState | None = None,
+    resumed: BehaviorState | None = None,
+    initial: BehaviorState | None = None,
 ) -> tuple[BehaviorSettings, Choices]:
     """Return the settings with what `auto` chooses, if it is on, and those choices.
 
@@ -43,7 +43,7 @@ def with_choices(
     return settings, picked | choices
 
 
-def _saved_shape(source: BrainState) -> Choices:
+def _saved_shape(source: BehaviorState) -> Choices:
     network = source.values["network"]
     shape, widths = {key: network[key] for key in _SHAPE if key in network}, network["hidden_units"]
     shape["hidden_units"] = widths if len(set(widths)) > 1 else widths[0]
@@ -52,7 +52,7 @@ def _saved_shape(source: BrainState) -> Choices:
     return {"network_settings": shape | {"num_layers": len(widths)}}
 
 
-def _kept(resumed: BrainState, settings: BehaviorSettings) -> Choices:
+def _kept(resumed: BehaviorState, settings: BehaviorSettings) -> Choices:
     """Return a checkpoint's choices, but for those that no longer fit what the user gives."""
     kept, given = resumed.values.get("auto", {}), settings.hyperparameters.given()
     chosen = kept.get("hyperparameters", {})

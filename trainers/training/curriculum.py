@@ -5,9 +5,7 @@ A gate is a lesson's `completion_criteria`. Its `reward` leaves out group reward
 
 import itertools
 import logging
-import math
-from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -15,11 +13,9 @@ from typing import NamedTuple
 from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode, Gate, LessonChanged
-from trainers.runs.confidence import lower_bound
 from trainers.runs.state import Json
 from trainers.settings.parameters import (
     EVERY_BEHAVIOR,
-    TOTAL_REWARD,
     CompletionCriteria,
     Constant,
     Lesson,
@@ -27,16 +23,14 @@ from trainers.settings.parameters import (
     ParameterRange,
     Sampler,
 )
+from trainers.training.lesson_results import Grown, LessonResults, episodes_needed, measure_name
 from trainers.training.ranges import has_collapsed, next_stride, with_easier_values
+from trainers.training.unseen_names import UnseenNames
 
 logger = logging.getLogger(__name__)
 
 SMOOTHING = 0.75  # the weight of the newest reading
-MIN_VALUES_FOR_BOUND = 10  # fewer values say too little about their spread
-WARN_AFTER_EPISODES = 500  # then a gate that has had nothing to measure draws a warning
 STATE_VERSION = 1
-
-_Updated = Collection[tuple[str, str | None]]
 
 
 class LessonAdvance(NamedTuple):
@@ -45,20 +39,6 @@ class LessonAdvance(NamedTuple):
     event: LessonChanged
     parameters: dict[str, Sampler]
     reset: bool
-
-
-@dataclass
-class _Window:
-    """One behavior's latest results in its current lesson."""
-
-    rewards: deque[float]
-    statistics: dict[str, deque[float]]
-    episodes: int = 0  # in this lesson and launch
-
-    def values(self, criteria: CompletionCriteria) -> deque[float]:
-        if criteria.measure == "statistic" and criteria.statistic:
-            return self.statistics[criteria.statistic]
-        return self.rewards
 
 
 @dataclass
@@ -105,18 +85,11 @@ class Curriculum:
         self._first_lesson = lesson
         self._lessons = _seeded(parameters, seed)
         self._groups = _group_by_gates(parameters, lesson or 0)
-        self._gates = [gate for group in self._groups for gate in group.gates]
-        self._gated = {gate.behavior for gate in self._gates}
-        self._windows: dict[str, _Window] = {}
+        gates = [gate for group in self._groups for gate in group.gates]
+        self._gated = {gate.behavior for gate in gates}
+        self._results, self._unseen = LessonResults(gates, self.lesson_start), UnseenNames(gates)
         self._starts: dict[str, int] = {}
-        self._levels: dict[str, Mapping[str, float]] = {"progress": {}, "elo": {}}
-        self._episodes_to_warning = WARN_AFTER_EPISODES
-        self._seen_behaviors = {EVERY_BEHAVIOR}
-        self._seen_statistics = {TOTAL_REWARD}
-        self._unrated = {gate.behavior for gate in self._gates if gate.measure == "elo"}
         self._refresh_movable()
-        for behavior in sorted(self._gated - {EVERY_BEHAVIOR}):
-            self._window(behavior)
         last = max((len(group.gates) for group in self._groups), default=0)
         if lesson is not None and lesson > last:
             logger.warning("There is no lesson %d, so the last one, %d, is used.", lesson, last)
@@ -129,9 +102,7 @@ class Curriculum:
 
     def training_parameters(self) -> dict[str, Sampler]:
         """Return the same, with easier values mixed into each range."""
-        return {
-            name: self._mixed(name, group, group.lesson) for name, group in self._by_parameter()
-        }
+        return {name: self._mixed(name, group) for name, group in self._by_parameter()}
 
     def lesson_start(self, behavior: str) -> int:
         """Return the stage at which this behavior's current lesson began.
@@ -153,11 +124,11 @@ class Curriculum:
 
         `progress` is step / max_steps for each behavior that is training; `ratings` is ELO.
         """
-        self._levels = {"progress": progress, "elo": ratings or {}}
+        self._results.levels = {"progress": progress, "elo": ratings or {}}
         if not self._movable:
             return ()
-        self._warn_of_unseen_names(episodes, statistics)
-        updated = self._record(episodes, statistics) if episodes or statistics else ()
+        self._unseen.check(episodes, statistics, self._results.levels)
+        updated = self._results.record(episodes, statistics) if episodes or statistics else ()
         moves = [
             move
             for group in self._movable
@@ -173,7 +144,7 @@ class Curriculum:
                 self._begin_lesson(group.gate.behavior)
             for name in group.parameters:
                 event = LessonChanged(name, lesson, gate.behavior, explanation)
-                values = {name: self._mixed(name, group, lesson)}
+                values = {name: self._mixed(name, group)}
                 advances.append(LessonAdvance(event, values, gate.require_reset))
         self._refresh_movable()
         return advances
@@ -202,13 +173,7 @@ class Curriculum:
                 }
                 for name, group in self._by_parameter()
             },
-            "windows": {
-                behavior: {
-                    "rewards": list(window.rewards),
-                    "statistics": {name: list(kept) for name, kept in window.statistics.items()},
-                }
-                for behavior, window in self._windows.items()
-            },
+            "windows": self._results.state(),
         }
 
     def restore(self, state: Json) -> None:
@@ -219,11 +184,7 @@ class Curriculum:
         if state["version"] > STATE_VERSION:
             raise ModelError("This run's lessons were saved by a newer Brainyard. Please upgrade.")
         self.stage, self._starts = state["stage"], dict(state["starts"])
-        for behavior, saved in state["windows"].items():
-            window = self._window(behavior)
-            window.rewards.extend(saved["rewards"])
-            for name, values in window.statistics.items():
-                values.extend(saved["statistics"].get(name, ()))
+        self._results.restore(state["windows"])
         if self._first_lesson in (None, state["first_lesson"]):
             self._first_lesson = state["first_lesson"]
             for group in self._groups:
@@ -259,119 +220,27 @@ class Curriculum:
         """List the groups that `observe` must look at."""
         self._movable = [group for group in self._groups if group.gate or group.gate_behind]
 
-    def _mixed(self, name: str, group: _ParameterGroup, lesson: int) -> Sampler:
-        easy, value = self._lessons[name][0].value, self._lessons[name][lesson].value
+    def _mixed(self, name: str, group: _ParameterGroup) -> Sampler:
+        easy, value = self._lessons[name][0].value, self._lessons[name][group.lesson].value
         if group.is_range and isinstance(easy, Constant) and isinstance(value, Constant):
             return with_easier_values(easy.value, value)
         return value
-
-    def _window(self, behavior: str) -> _Window:
-        """Return a behavior's window. As in ML-Agents, its longest lesson sets the size."""
-        if behavior not in self._windows:
-            gates = [gate for gate in self._gates if gate.behavior in (behavior, EVERY_BEHAVIOR)]
-            size = max([1, *map(_needed, gates)])
-            self._windows[behavior] = _Window(
-                deque(maxlen=size),
-                {gate.statistic: deque(maxlen=size) for gate in gates if gate.statistic},
-            )
-        return self._windows[behavior]
-
-    def _windows_of(self, gate: CompletionCriteria) -> Collection[_Window]:
-        if gate.behavior == EVERY_BEHAVIOR:
-            return self._windows.values()
-        return (self._windows[gate.behavior],)
-
-    def _record(
-        self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
-    ) -> set[tuple[str, str | None]]:
-        """Fill the windows. Return each (behavior, statistic or None for reward) that grew."""
-        updated: set[tuple[str, str | None]] = set()
-        stale = set()
-        for episode in episodes:
-            if episode.stage < self.lesson_start(episode.behavior):
-                stale.add(episode.behavior)
-            elif math.isfinite(episode.reward):
-                window = self._window(episode.behavior)
-                window.rewards.append(float(episode.reward))
-                window.episodes += 1
-                if (totals := window.statistics.get(TOTAL_REWARD)) is not None:
-                    totals.append(float(episode.reward + episode.group_reward))
-                behaviors = episode.behavior, EVERY_BEHAVIOR
-                updated.update(itertools.product(behaviors, (None, TOTAL_REWARD)))
-        # A statistic names no episode, but most are reported as one ends.
-        for name, value, _ in statistics:
-            for behavior in self._windows.keys() - stale:
-                values = self._windows[behavior].statistics.get(name)
-                if values is not None and math.isfinite(value):
-                    values.append(float(value))
-                    updated.update([(behavior, name), (EVERY_BEHAVIOR, name)])
-        return updated
-
-    def _warn_of_unseen_names(
-        self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
-    ) -> None:
-        """Point out, once, the names in gates that the game has not used. They may be typos."""
-        if episodes and self._unrated:
-            rated, ended = self._levels["elo"], {episode.behavior for episode in episodes}
-            for name in sorted(self._unrated & {*ended, EVERY_BEHAVIOR}):
-                self._unrated.remove(name)
-                if not (name in rated or (rated and name == EVERY_BEHAVIOR)):
-                    logger.warning("A lesson waits for the ELO of %r, which needs self_play.", name)
-        if self._episodes_to_warning <= 0:
-            return
-        self._seen_behaviors.update(
-            self._levels["progress"], (episode.behavior for episode in episodes)
-        )
-        self._seen_statistics.update(statistic.name for statistic in statistics)
-        self._episodes_to_warning -= len(episodes)
-        if self._episodes_to_warning > 0:
-            return
-        named = {gate.statistic for gate in self._gates if gate.statistic}
-        for kind, unseen in (
-            ("behavior", self._gated - self._seen_behaviors),
-            ("statistic", named - self._seen_statistics),
-        ):
-            for name in sorted(unseen):
-                logger.warning("A lesson waits for the %s %r, which has not appeared.", kind, name)
-
-    def _count(self, gate: CompletionCriteria) -> int:
-        """Count the episodes in the window or, if they are fewer, the statistic's values."""
-        return sum(
-            min(len(each.rewards), len(each.values(gate))) for each in self._windows_of(gate)
-        )
-
-    def _measure_now(self, gate: CompletionCriteria) -> float | None:
-        """Measure what the gate measures, before smoothing."""
-        if gate.reads_a_level:
-            levels = self._levels[gate.measure]
-            if gate.behavior == EVERY_BEHAVIOR and levels:
-                return fmean(levels.values())
-            return levels.get(gate.behavior)
-        minimum = 1 if gate.confidence is None else MIN_VALUES_FOR_BOUND
-        means = [
-            fmean(values) if gate.confidence is None else lower_bound(values, gate.confidence)
-            for window in self._windows_of(gate)
-            if len(values := window.values(gate)) >= minimum
-        ]
-        if not means:
-            return None
-        return sum(means) if gate.measure == "reward" else fmean(means)
 
     def _passes(
         self,
         group: _ParameterGroup,
         gate: CompletionCriteria,
-        updated: _Updated,
+        updated: Grown,
     ) -> bool:
         """Take a reading, if there is anything new to read, and compare it with the threshold."""
         if gate.reads_a_level:
-            group.reading = self._measure_now(gate)
+            group.reading = self._results.measure(gate)
             if group.reading is None or group.reading <= gate.threshold:
                 return False
-            return self._count(gate) >= _needed(gate)
-        if not self._has_new_reading(gate, updated):
+            return self._results.count(gate) >= episodes_needed(gate)
+        if not self._results.has_new_reading(gate, updated):
             return False
-        value = self._measure_now(gate)
+        value = self._results.measure(gate)
         if value is None:
             return False
         if gate.signal_smoothing and group.reading is not None:
@@ -379,19 +248,13 @@ class Curriculum:
         group.reading = value
         return value > gate.threshold
 
-    def _has_new_reading(self, gate: CompletionCriteria, updated: _Updated) -> bool:
-        return (gate.behavior, gate.statistic) in updated and self._count(gate) >= _needed(gate)
-
-    def _windows_played(self, gate: CompletionCriteria) -> float:
-        return sum(window.episodes for window in self._windows_of(gate)) / _needed(gate)
-
-    def _forward(self, group: _ParameterGroup, updated: _Updated) -> _Move | None:
+    def _forward(self, group: _ParameterGroup, updated: Grown) -> _Move | None:
         gate = group.gate
         if not gate or not self._passes(group, gate, updated):
             return None
         if group.is_range:
-            group.stride = next_stride(group.stride, self._windows_played(gate))
-        what = self._measure_words(gate)
+            group.stride = next_stride(group.stride, self._results.windows_played(gate))
+        what = self._results.describe(gate)
         if gate.confidence is not None:
             what = f"{gate.confidence * 100:g}% lower bound of the {what}"
         if gate.signal_smoothing and not gate.reads_a_level:
@@ -399,40 +262,30 @@ class Curriculum:
         explanation = f"The {what} is {group.reading:.4g}, above {gate.threshold:g}."
         return _Move(group, gate, min(group.lesson + group.stride, len(group.gates)), explanation)
 
-    def _back(self, group: _ParameterGroup, updated: _Updated) -> _Move | None:
+    def _back(self, group: _ParameterGroup, updated: Grown) -> _Move | None:
         gate = group.gate_behind
-        if not gate or not self._has_new_reading(gate, updated):
+        if not gate or not self._results.has_new_reading(gate, updated):
             return None
-        windows = [values for each in self._windows_of(gate) if (values := each.values(gate))]
+        windows = [
+            values for each in self._results.windows_of(gate) if (values := each.values(gate))
+        ]
         terms = len(windows) if gate.measure == "reward" else 1  # as in `_measure_now`
         mean = terms * fmean(map(fmean, windows))
         limit = gate.threshold if gate.step_back_threshold is None else gate.step_back_threshold
         if mean >= limit:
             return None
         pooled = [value for values in windows for value in values]
-        if group.is_range and not has_collapsed(pooled, limit, self._windows_played(gate)):
+        if group.is_range and not has_collapsed(pooled, limit, self._results.windows_played(gate)):
             return None
         group.stride = 1
-        explanation = f"The {self._measure_words(gate)} is {mean:.4g}, below {limit:g}."
+        explanation = f"The {self._results.describe(gate)} is {mean:.4g}, below {limit:g}."
         return _Move(group, gate, group.lesson - 1, explanation)
-
-    def _measure_words(self, gate: CompletionCriteria) -> str:
-        who = "all behaviors" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
-        if gate.reads_a_level:
-            return f"{_label(gate)} of {who}"
-        size = sum(len(window.values(gate)) for window in self._windows_of(gate))
-        unit = "episode" if gate.statistic in (None, TOTAL_REWARD) else "value"
-        return f"mean {_label(gate)} of {who} over {size} {unit}{'s' * (size != 1)}"
 
     def _begin_lesson(self, behavior: str) -> None:
         """Forget what this behavior has shown so far, since its task has changed."""
         self.stage += 1
         self._starts[behavior] = self.stage
-        for name, window in self._windows.items():
-            if behavior in (name, EVERY_BEHAVIOR):
-                window.episodes = 0
-                for values in (window.rewards, *window.statistics.values()):
-                    values.clear()
+        self._results.clear(behavior)
         for group in self._groups:
             if group.gate is None or behavior in (group.gate.behavior, EVERY_BEHAVIOR):
                 group.reading = None
@@ -462,9 +315,9 @@ class Curriculum:
             return Gate(
                 *place, _gate_behavior(group) if group.gates else None, None, None, None, 0, 0
             )
-        value = self._measure_now(gate) if group.reading is None else group.reading
-        counts = (self._count(gate), _needed(gate))
-        return Gate(*place, gate.behavior, _label(gate), value, gate.threshold, *counts)
+        value = self._results.measure(gate) if group.reading is None else group.reading
+        counts = (self._results.count(gate), episodes_needed(gate))
+        return Gate(*place, gate.behavior, measure_name(gate), value, gate.threshold, *counts)
 
 
 def _seeded(parameters: Mapping[str, Parameter], seed: int) -> dict[str, list[Lesson]]:
@@ -495,15 +348,6 @@ def _group_by_gates(parameters: Mapping[str, Parameter], lesson: int) -> list[_P
 def _gate_behavior(group: _ParameterGroup) -> str:
     """Return the behavior whose results count in this lesson, or counted in the one before."""
     return (group.gate or group.gates[-1]).behavior
-
-
-def _needed(gate: CompletionCriteria) -> int:
-    needs_several = gate.confidence is not None or gate.step_back_threshold is not None
-    return max(gate.min_lesson_length, MIN_VALUES_FOR_BOUND * needs_several)
-
-
-def _label(gate: CompletionCriteria) -> str:
-    return gate.statistic or ("ELO" if gate.measure == "elo" else gate.measure)
 
 
 def _lesson_value(lesson: Lesson) -> Json:

@@ -7,29 +7,22 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from trainers.demos.files import check_demos
-from trainers.demos.reader import DemoError
 from trainers.envs.launch import is_adapter
 from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
 from trainers.rollout.entity_layout import PACKAGE_KEY
-from trainers.rollout.model_files import brain_seeds, load_models
+from trainers.rollout.model_files import behavior_seeds, load_models
 from trainers.rollout.policy import Policy
 from trainers.rollout.teacher import ImportedModel
 from trainers.rollout.trajectory import NewBehavior, TrajectorySpec
-from trainers.runs.state import BrainState
+from trainers.runs.state import BehaviorState
 from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer
-from trainers.settings.behavior import (
-    BehavioralCloningSettings,
-    BehaviorSettings,
-    EnsembleHyperparameters,
-    GAILSettings,
-)
 from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.choices import with_choices
+from trainers.training.demo_check import check_demonstrations
 from trainers.training.imported import (
     SHAPE,
     import_model,
@@ -37,14 +30,9 @@ from trainers.training.imported import (
     unfinished_import,
     with_shape,
 )
+from trainers.training.init_path import InitialWeights, find_origin, initial_run
 from trainers.training.learner import Learner
-from trainers.training.restore import (
-    Initial,
-    check_resumable,
-    find_origin,
-    initial_run,
-    warn_of_new_critic,
-)
+from trainers.training.restore import check_resumable, warn_of_new_critic
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +54,7 @@ class TrainerFactory:
     def __init__(
         self,
         settings: RunSettings,
-        saved: Mapping[str, BrainState],
+        saved: Mapping[str, BehaviorState],
         stopping: Callable[[], bool],
         reward_functions: Mapping[str, Callable[..., object]],
         termination_functions: Mapping[str, Callable[..., object]],
@@ -101,7 +89,7 @@ class TrainerFactory:
                     find_origin(behavior, own.init_path, self._initial_run)
             except BrainyardError as error:  # it blocks the run only if the behavior appears
                 logger.warning("%s", error)
-        self._check_demonstrations()
+        check_demonstrations(settings, saved.keys(), self._models.keys())
 
     def start(self, new_behaviors: Collection[NewBehavior]) -> list[StartedBehavior]:
         """Start each new behavior, or only the first few if a stop is requested."""
@@ -133,13 +121,13 @@ class TrainerFactory:
             behavior
             for behavior, state in self._absent.items()
             if behavior not in self._models
-            and (own := settings.behaviors.get(behavior, settings.default_settings))
+            and (own := settings.section_for(behavior))
             and state.step < own.in_decisions(state.values["step_factor"]).max_steps
         ]
 
     def states(
         self, metadata: Mapping[str, str], lesson_start: Callable[[str], int]
-    ) -> dict[str, BrainState]:
+    ) -> dict[str, BehaviorState]:
         """Return the state of every behavior that has trained in this run."""
         present = {
             name: each.state({**self._packages.get(name, {}), **metadata}, lesson_start(name))
@@ -164,31 +152,6 @@ class TrainerFactory:
 
     def _unmatched_sections(self) -> set[str]:
         return self._settings.behaviors.keys() - self._seen - self._absent.keys()
-
-    def _check_demonstrations(self) -> None:
-        """Refuse a run whose saved behaviors, or all of whose sections, lack demonstrations.
-
-        A config may describe more behaviors than the game has, so any other lack only warns.
-        """
-        run, problems = self._settings, []
-        sections = {name: own for name, own in run.behaviors.items() if name not in self._models}
-        for behavior in sorted(self._absent.keys() - self._models.keys()):
-            own = sections.get(behavior, run.default_settings)
-            if own and (problem := _missing_demonstrations(repr(behavior), own)):
-                raise DemoError(
-                    f"{problem}\nA run keeps no copy of its recordings. To resume, put them back "
-                    "or give their new place in the config or with --set."
-                )
-        labeled = {repr(name): own for name, own in sections.items()}
-        if run.default_settings:
-            labeled["default_settings"] = run.default_settings
-        for label, own in labeled.items():
-            if problem := _missing_demonstrations(label, own):
-                problems.append(problem)
-        if problems and len(problems) == len(labeled):
-            raise DemoError("\n".join(problems))
-        for problem in problems:
-            logger.warning("%s", problem)
 
     def _start(self, new_behavior: NewBehavior) -> StartedBehavior:
         behavior, spec = new_behavior.behavior, new_behavior.spec
@@ -251,7 +214,7 @@ class TrainerFactory:
             )
         factor = 1
         origin = None if saved else find_origin(behavior, settings.init_path, self._initial_run)
-        initial = origin if isinstance(origin, Initial) else None
+        initial = origin if isinstance(origin, InitialWeights) else None
         source = saved or (initial.state if initial else None)
         imported: ImportedModel | None
         if isinstance(origin, Path):
@@ -283,7 +246,7 @@ class TrainerFactory:
             behavior,
             spec,
             settings.in_decisions(factor),
-            brain_seeds(run, behavior, saved.step if saved else 0),
+            behavior_seeds(run, behavior, saved.step if saved else 0),
             choices,
             *known,
             saved,
@@ -301,17 +264,3 @@ class TrainerFactory:
 
 def _listed(names: Collection[str]) -> str:
     return ", ".join(map(repr, sorted(names)))
-
-
-def _missing_demonstrations(label: str, settings: BehaviorSettings) -> str | None:
-    """Say why a section's demonstrations cannot be read, if it has any and they cannot."""
-    signals = {f"reward_signals.{name}": signal for name, signal in settings.signals.items()}
-    own = {key: getattr(settings, key) for key in ("behavioral_cloning", "hyperparameters")}
-    readers = BehavioralCloningSettings, GAILSettings, EnsembleHyperparameters
-    for key, section in (own | signals).items():
-        try:
-            if isinstance(section, readers) and section.demo_path:
-                check_demos(section.demo_path)
-        except DemoError as error:
-            return f"{label} cannot learn from its {key}.demo_path: {error}"
-    return None

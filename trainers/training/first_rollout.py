@@ -10,7 +10,7 @@ import numpy as np
 
 from trainers.envs.base import Actions
 from trainers.rollout.policy import BEFORE_TRAINER, Decision, Policy, Snapshot, SnapshotPolicy
-from trainers.runs.state import BrainState, Json
+from trainers.runs.state import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings, SACHyperparameters
 from trainers.settings.network import ENCODERS
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
@@ -64,7 +64,7 @@ class UntrainedPolicy:
 def first_rollout(
     spec: BehaviorSpec,
     settings: BehaviorSettings,
-    saved: BrainState | None,
+    saved: BehaviorState | None,
     rng: np.random.Generator,
 ) -> FirstRollout | None:
     """Plan the play up to a behavior's first update, or return None if that needs its trainer.
@@ -82,12 +82,13 @@ def first_rollout(
         or settings.behavioral_cloning
     ):
         return None
-    replays = isinstance(own, SACHyperparameters)
-    steps = max(own.buffer_init_steps, own.batch_size) if replays else own.buffer_size
+    steps = own.buffer_size
+    if isinstance(own, SACHyperparameters):
+        steps = max(own.buffer_init_steps, own.batch_size)
     if saved is None:
         return FirstRollout(UntrainedPolicy(spec.actions, settings, rng), steps)
     # A replay buffer can be refused for its size, and an earlier release saved no graph.
-    if replays or GRAPH not in saved.values:
+    if not settings.trainer.on_policy or GRAPH not in saved.values:
         return None
     graph = zlib.decompress(base64.b64decode(saved.values[GRAPH]))
     snapshot = Snapshot(BEFORE_TRAINER, graph, saved.arrays)

@@ -9,7 +9,7 @@ from trainers.errors import ModelError
 from trainers.networks.export.read_model import read_network
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.teacher import TEACHER, ImportedModel
-from trainers.runs.state import BrainState, Json
+from trainers.runs.state import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
 from trainers.settings.validation import obstacles
@@ -31,12 +31,12 @@ def import_model(path: Path, behavior: str, spec: BehaviorSpec) -> tuple[Importe
     return ImportedModel(model.content, arrays), shape
 
 
-def unfinished_import(saved: BrainState) -> ImportedModel | None:
+def unfinished_import(saved: BehaviorState) -> ImportedModel | None:
     """Return the model that a saved behavior was still taking over from, if any."""
     return ImportedModel(saved.arrays[TEACHER].tobytes(), None) if TEACHER in saved.arrays else None
 
 
-def inherited_shape(source: BrainState, network: NetworkSettings) -> Json:
+def inherited_shape(source: BehaviorState, network: NetworkSettings) -> Json:
     """Return what a run that starts from an imported one keeps: all that its config leaves out."""
     given = {"memory_size" if key == "memory" else key for key in network.given()}
     return {key: value for key, value in source.values.get(SHAPE, {}).items() if key not in given}

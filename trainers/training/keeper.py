@@ -10,7 +10,7 @@ from trainers.events import Event
 from trainers.rollout.policy import BEFORE_TRAINER
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.folder import RunFolder
-from trainers.runs.state import BrainState, Checkpoint, Json
+from trainers.runs.state import BehaviorState, Checkpoint, Json
 from trainers.training.curriculum import Curriculum
 from trainers.training.learner import Learner
 
@@ -22,7 +22,7 @@ class Candidate(NamedTuple):
     """A policy as it once was. Only one that is wanted is ever exported."""
 
     behavior: str
-    state: BrainState  # with only the policy's arrays, and no model yet
+    state: BehaviorState  # with only the policy's arrays, and no model yet
     curriculum: Json
     export: Callable[[], bytes]
 
@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
 @dataclass
 class _Progress:
     version: int = BEFORE_TRAINER
-    acting: tuple[BrainState, Callable[[], bytes]] | None = None
+    acting: tuple[BehaviorState, Callable[[], bytes]] | None = None
     stage: int = 0
     best: float = -math.inf
     unwritten: Candidate | None = None
@@ -39,7 +39,7 @@ class _Progress:
 
 
 class ModelKeeper:
-    """A hook of the training loop, which adds models to the run's ladder."""
+    """A hook of the training loop, which keeps models between checkpoints."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class ModelKeeper:
         return self._candidate(learner, *learner.acting_state(self._metadata()))
 
     def keep(self, candidate: Candidate, score: float | None = None) -> None:
-        """Add a model to the ladder, with its evaluation score if it has one."""
+        """Keep a model, with its evaluation score if it has one."""
         judged = None if candidate.state.rated or self.evaluation is None else self.evaluation
         values = candidate.state.values | {"evaluation": judged, "score": score}
         try:
@@ -106,7 +106,7 @@ class ModelKeeper:
             self._write(progress)
 
     def _candidate(
-        self, learner: Learner, state: BrainState, export: Callable[[], bytes]
+        self, learner: Learner, state: BehaviorState, export: Callable[[], bytes]
     ) -> Candidate:
         name, values = learner.behavior, dict(state.values)
         if rated := name in self._ratings:

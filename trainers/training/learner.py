@@ -17,7 +17,7 @@ from trainers.rollout.policy import BEFORE_TRAINER, Policy, SnapshotPolicy
 from trainers.rollout.teacher import Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.recent_rewards import WINDOW, episodes_to_judge
-from trainers.runs.state import BrainState, Json
+from trainers.runs.state import BehaviorState, Json
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.first_rollout import first_rollout, graph_for_resume
 from trainers.training.imported import SHAPE
@@ -191,14 +191,18 @@ class Learner:
         """Export the latest snapshot for Unity."""
         return unity_model(self.trainer_state.snapshot, self.spec.actions, self._labels(metadata))
 
-    def acting_state(self, metadata: Mapping[str, str]) -> tuple[BrainState, Callable[[], bytes]]:
+    def acting_state(
+        self, metadata: Mapping[str, str]
+    ) -> tuple[BehaviorState, Callable[[], bytes]]:
         """Return the policy that is acting now, and a function that exports it on any thread."""
         acting = self.trainer_state.acting
-        state = BrainState(self.step, self.spec, acting.policy_arrays, self._values(metadata), None)
+        state = BehaviorState(
+            self.step, self.spec, acting.policy_arrays, self._values(metadata), None
+        )
         labels = self._labels(metadata)
         return state, partial(unity_model, acting.snapshot, self.spec.actions, labels)
 
-    def state(self, metadata: Mapping[str, str], lesson_start: int) -> BrainState | None:
+    def state(self, metadata: Mapping[str, str], lesson_start: int) -> BehaviorState | None:
         """Return all that a checkpoint needs. No update may be running.
 
         With no trainer, that is the state which it resumed from, if any.
@@ -214,7 +218,7 @@ class Learner:
         values = self._values(metadata) | {"recent_rewards": list(self._rewards)}
         values |= {"episodes": self._episodes} | graph_for_resume(self.trainer_state.snapshot)
         arrays = self.trainer_state.saved()
-        return BrainState(self.step, self.spec, arrays, values, model, reward, lesson_start)
+        return BehaviorState(self.step, self.spec, arrays, values, model, reward, lesson_start)
 
     def close(self) -> None:
         """End the thread."""

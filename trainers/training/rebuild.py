@@ -7,11 +7,11 @@ from trainers.networks.export.convert import convert_policy
 from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.policy import Snapshot
-from trainers.runs.state import BrainState
+from trainers.runs.state import BehaviorState
 from trainers.training.restore import described_policy
 
 
-def rebuild_model(behavior: str, state: BrainState) -> bytes:
+def rebuild_model(behavior: str, state: BehaviorState) -> bytes:
     """Export a saved behavior for Unity, from its arrays alone."""
     settings, squashed = described_policy(state)
     network = PolicyNetwork(state.spec, settings, np.random.default_rng(0), squashed=squashed)

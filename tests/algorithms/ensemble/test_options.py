@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.imagining import LINE, context_for, network_for, trajectory_of
 from trainers import api
-from trainers.algorithms.ensemble.stopping import RealTrial, open_vote
+from trainers.algorithms.ensemble.stopping import RealValidation, open_vote
 from trainers.algorithms.ensemble.trainer import EnsembleTrainer
 from trainers.demos.recorder import DemoRecorder
 from trainers.envs.base import Actions
@@ -28,7 +28,7 @@ def test_each_stopping_rule_asks_its_own_models(rule, passes):
 
 def test_real_episodes_take_back_a_policy_that_plays_worse():
     bias = network_for(context_for(LINE)).trainable["actor/head/mean/bias"]
-    trial, episodes = RealTrial([bias], patience=2), iter(range(1, 99))
+    trial, episodes = RealValidation([bias], patience=2), iter(range(1, 99))
 
     def kept_after(weight, reward):
         bias.assign([weight])

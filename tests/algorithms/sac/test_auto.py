@@ -15,9 +15,9 @@ from trainers.algorithms.sac.auto_optimizer import AutoSACOptimizer
 from trainers.algorithms.sac.distributional import (
     ATOMS,
     choice_values,
+    logits_for_actions,
     mean_return,
     project,
-    with_choices,
 )
 from trainers.algorithms.sac.replay_buffer import PREFIX, ReplayBuffer
 from trainers.errors import BrainyardError
@@ -71,7 +71,7 @@ def test_a_choice_is_valued_with_the_other_branches_as_they_were_chosen():
     outputs = tf.constant(np.random.default_rng(0).normal(size=(1, 1, 6, len(ATOMS))), tf.float32)
     values = choice_values(outputs, tf.constant([[0.0, 1, 0, 1, 0]]), (3, 2))[0, 0]
     for column, chosen in {0: [1, 0, 0, 1, 0], 1: [0, 1, 0, 1, 0], 4: [0, 1, 0, 0, 1]}.items():
-        wanted = mean_return(with_choices(outputs, np.float32([chosen])))
+        wanted = mean_return(logits_for_actions(outputs, np.float32([chosen])))
         assert values[column].numpy() == pytest.approx(wanted.numpy().item(), abs=1e-5)
 
 

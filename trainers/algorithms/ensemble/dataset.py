@@ -84,11 +84,11 @@ class TransitionDataset:
         """Add a recording's episodes, whose actions are in the game's units, in short pieces."""
         pieces = []
         for number, episode in enumerate(episodes, 1):
-            sampled = np.float32(self._network.from_game(episode.continuous))
+            sampled = np.asarray(self._network.from_game(episode.continuous))
             whole = episode._replace(continuous=sampled)
             for start in range(0, whole.steps, length):
                 steps, fields = slice(start, start + length), whole._asdict()
-                own = {k: v[steps] for k, v in fields.items() if isinstance(v, np.ndarray)}
+                own = {k: fields[k][steps] for k in fields if isinstance(fields[k], np.ndarray)}
                 seen = [each[start : start + length + 1] for each in whole.observations]
                 ending = "horizon" if start + length < whole.steps else whole.ending
                 origin = whole.origin._replace(episode=-number)  # apart from those of the game

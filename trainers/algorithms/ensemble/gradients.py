@@ -60,7 +60,8 @@ class GradientAscent:
         while steps < self._settings.buffer_size:
             noise = self._sample_noise(states)
             real = self._real_steps(*noise.order.shape) if self._name == "svg" else None
-            metrics.append(self._step(noise, real, np.float32(rates), np.array(True)).numpy())
+            scheduled = np.array(rates, np.float32)
+            metrics.append(self._step(noise, real, scheduled, np.array(True)).numpy())
             steps += noise.order.size
         return PolicyUpdate(steps, *np.mean(metrics, 0).tolist())
 

@@ -77,7 +77,7 @@ def lambda_returns(
     return tf.scan(earlier, steps, next_values[-1], reverse=True)
 
 
-def with_value(value: Tensor, differentiable: Tensor) -> Tensor:
+def straight_through(value: Tensor, differentiable: Tensor) -> Tensor:
     """Return `value`, with the gradient of `differentiable`."""
     return differentiable + tf.stop_gradient(value - differentiable)
 
@@ -188,7 +188,7 @@ class ModelSimulator:
 
         def step(before: ModelRollouts, now: tuple[RealSteps, Tensor]) -> ModelRollouts:
             taken, own_noise = now
-            states = with_value(taken.states, before.next_states)
+            states = straight_through(taken.states, before.next_states)
             policy, played = self.policy(states), taken.actions[:, : self._actions.continuous]
             choices = split_branches(taken.actions[:, played.shape[1] :], self._actions.branches)
             discrete = before.discrete
@@ -198,11 +198,13 @@ class ModelSimulator:
                 sigma = tf.exp(policy.log_sigma)
                 normal = tf.stop_gradient((self.network.from_game(played) - policy.mean) / sigma)
                 normal = tf.clip_by_value(normal, -MAX_INFERRED_NOISE, MAX_INFERRED_NOISE)
-                played = with_value(played, self.network.to_game(policy.mean + sigma * normal))
+                played = straight_through(
+                    played, self.network.to_game(policy.mean + sigma * normal)
+                )
             use, actions = self._settings.rollout_models, Actions(played, discrete)
             predicted = self._predict(use, states, policy, actions, own_noise)
             real_outcome = taken.next_states, taken.rewards, tf.cast(taken.ended, tf.float32)
-            next_states, rewards, endings = map(with_value, real_outcome, predicted)
+            next_states, rewards, endings = map(straight_through, real_outcome, predicted)
             return before._replace(next_states=next_states, rewards=rewards, continues=1 - endings)
 
         rollouts = tf.scan(step, (real, tuple(noise[3:])), self._before(real.states[0]))
@@ -272,7 +274,7 @@ class ModelSimulator:
         if self._known["reward"]:
             outcome = outcome._replace(rewards=self._call_known("reward", *step))
         if self._known["termination"]:  # the models still say how to move away from an ending
-            endings = with_value(self._call_known("termination", *step), outcome.endings)
+            endings = straight_through(self._call_known("termination", *step), outcome.endings)
             outcome = outcome._replace(endings=endings)
         return outcome
 

@@ -11,7 +11,7 @@ from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import EnsembleHyperparameters
 from trainers.specs import Array
 
-TRIAL_EPISODES = 5
+VALIDATION_EPISODES = 5
 
 
 class Vote:
@@ -53,7 +53,7 @@ def open_vote(settings: EnsembleHyperparameters, scores: Callable[[], Array]) ->
     return Vote(voters.get(rule, scores), settings.vote_share * (rule in voters), patience)
 
 
-class RealTrial:
+class RealValidation:
     """Validates each new policy on real episodes, and rolls it back if their return is lower.
 
     A lucky score must not stand for ever, so after `patience` losses in a row a policy stays.
@@ -75,7 +75,7 @@ class RealTrial:
                 self._open[episode] = total
             elif not math.isnan(total):
                 self._returns.append(total)
-        if len(self._returns) < TRIAL_EPISODES:
+        if len(self._returns) < VALIDATION_EPISODES:
             return False
         score, self._returns = fmean(self._returns), []
         self._open = dict.fromkeys(self._open, math.nan)

@@ -10,10 +10,11 @@ from trainers.algorithms.base import Stateful, TrainerContext, first_step
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.ensemble.dataset import TransitionDataset
 from trainers.algorithms.ensemble.fitting import DynamicsOptimizer
+from trainers.algorithms.ensemble.gradients import PolicyUpdate
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
-from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, PolicyOptimizer, PolicyUpdate
+from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, PolicyOptimizer
 from trainers.algorithms.ensemble.simulator import ModelSimulator
-from trainers.algorithms.ensemble.stopping import RealTrial, open_vote
+from trainers.algorithms.ensemble.stopping import RealValidation, open_vote
 from trainers.algorithms.ensemble.validation import STARTS, ModelValidation
 from trainers.algorithms.imitation.demonstrations import demonstrations
 from trainers.algorithms.metrics import UpdateMetrics, report_update
@@ -63,7 +64,7 @@ class EnsembleTrainer:
         ]
         self.stores: Sequence[Stateful] = [dataset]
         self._actor = list(variables_in(self.network, "actor").values())
-        self._trial = RealTrial(self._actor, settings.vote_patience)
+        self._real_validation = RealValidation(self._actor, settings.vote_patience)
         if settings.demo_path:
             recorded = demonstrations(context, settings.demo_path).trajectories
             dataset.add_recorded(recorded, context.settings.horizon)
@@ -94,7 +95,7 @@ class EnsembleTrainer:
         scalars: dict[str, float] = {}
         if (stage := max(each.origin.stage for each in trajectories)) > dataset.stage:
             dataset.begin_stage(stage)
-            self._trial.forget()
+            self._real_validation.forget()
         if self._models.stage != dataset.stage:  # a rollback restores the models only
             self._models.stage = dataset.stage
             self._model_optimizer.restart()
@@ -106,9 +107,9 @@ class EnsembleTrainer:
         split = 0 < dataset.steps.held_out.sum() < len(dataset)
         max_steps = self._context.settings.max_steps
         enough = split and (len(dataset) >= self._settings.steps_per_round or step >= max_steps)
-        judged = self._settings.stopping_rule != "real" or self._trial.is_over(current)
+        judged = self._settings.stopping_rule != "real" or self._real_validation.is_over(current)
         if self._settings.stopping_rule == "real" and step >= max_steps:
-            self._trial.restore_best()  # no episode is left to judge another
+            self._real_validation.restore_best()  # no episode is left to judge another
             judged = False
         if current and enough and judged and not stopping():
             metrics |= self._fit()

@@ -82,9 +82,9 @@ class Distiller:
         seen = [rng.random((PROBES, *s.shape), np.float32) for s in network.spec.observations]
         for index, (_, mean, variance) in network.normalizer.moments.items():
             spread = np.sqrt(variance) * (variance < 1e30)
-            seen[index] = np.float32(mean + spread * rng.normal(size=seen[index].shape))
+            seen[index] = (mean + spread * rng.normal(size=seen[index].shape)).astype(np.float32)
         masks = np.ones((PROBES, sum(network.spec.actions.branches)), np.float32)
-        memory = np.float32(rng.uniform(-1, 1, (PROBES, network.memory_size)))
+        memory = 2 * rng.random((PROBES, network.memory_size), np.float32) - 1
         theirs = self._teacher.labels(seen, masks > 0, memory)
         policy, memory = network.policy([*map(tf.constant, seen)], masks, memory)
         ours = theirs._replace(memory=memory)

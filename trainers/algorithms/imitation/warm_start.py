@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 TOLERANCE = 1e-3  # in actions, probabilities and memory, for weights to count as the model's
 ROUND_STEPS, ROUND_MINIBATCHES, ROUNDS_KEPT = 1024, 200, 16  # of distillation
 CLOSE_ENOUGH, FAR = 0.01, 0.2  # nats
+NO_LOSS_YET = 1e300  # finite, as all saved arrays must be
 WARM_UP_STEPS = 4096  # at least
 PATIENCE, PROGRESS = 4, 0.9  # a phase ends after so many updates leave its loss above this share
 
@@ -40,7 +41,7 @@ class WithWarmStart:
         self._has_critic = len(variables_in(self.network, "actor")) < len(self.network.trainable)
         self._rounds = deque[tuple[Sequence[Trajectory], Labels]](maxlen=ROUNDS_KEPT)
         self.parts: Sequence[Stateful] = [*trainer.parts, self._distiller.adam, self]
-        self._begin(Phase.DISTILLING, 0)
+        self._phase, self._began, self._best, self._idle = Phase.DISTILLING, 0.0, NO_LOSS_YET, 0.0
         if imported.arrays is not None:  # or else a checkpoint is about to be loaded
             self._take_weights(imported.arrays)
 
@@ -100,7 +101,7 @@ class WithWarmStart:
         self._phase = Phase(phase)
 
     def _begin(self, phase: Phase, step: int) -> None:
-        self._phase, self._began, self._best, self._idle = phase, step, 1e300, 0
+        self._phase, self._began, self._best, self._idle = phase, step, NO_LOSS_YET, 0
         self._rounds.clear()
 
     def _take_weights(self, arrays: Mapping[str, Array]) -> None:

@@ -139,7 +139,7 @@ class AutoPPOTrainer(PPOTrainer):
             order = self._shuffled(len(batch.steps), self._optimizer.sequences, epochs=1)
             gather = partial(gather_minibatches, batch, targets, critic.memory)
             losses.append(self._optimizer.run_epochs(order, gather, faded, critic_factor))
-        self._steer_rate(losses[-1].approximate_kl)
+        self._adapt_learning_rate(losses[-1].approximate_kl)
         return Optimized(*before, PPOLosses(*np.mean(losses, 0).tolist()))
 
     def _faded(self, scheduled: ScheduledValues, signal: float) -> tuple[ScheduledValues, float]:
@@ -217,7 +217,7 @@ class AutoPPOTrainer(PPOTrainer):
         advantages /= deviations(np.square(self._advantage_scale))
         return advantages
 
-    def _steer_rate(self, kl: float) -> None:
+    def _adapt_learning_rate(self, kl: float) -> None:
         """Lower the learning rate while updates move the policy too far, and raise it again."""
         factor = np.clip((TARGET_KL / max(kl, 1e-9)) ** 0.25, *RATE_FACTORS)
         self._rate_scale = float(np.clip(self._rate_scale * factor, MIN_RATE_SCALE, 1))

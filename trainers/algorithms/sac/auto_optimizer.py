@@ -19,9 +19,9 @@ from trainers.algorithms.sac.distributional import (
     ATOMS,
     DistributionalActorCritic,
     choice_values,
+    logits_for_actions,
     mean_return,
     project,
-    with_choices,
 )
 from trainers.algorithms.sac.losses import sample_policy
 from trainers.algorithms.sac.optimizer import EntropyCoefficients, LastStepDetails
@@ -126,7 +126,9 @@ class AutoSACOptimizer:
         actions, chosen = network.to_game(minibatch.continuous), self._one_hot(minibatch.discrete)
         with tf.GradientTape() as tape:
             features = network.critics.trunk(observations, length)
-            logits = [with_choices(each, chosen) for each in network.critics(features, actions)]
+            logits = [
+                logits_for_actions(each, chosen) for each in network.critics(features, actions)
+            ]
             errors = [-tf.reduce_sum(targets * tf.nn.log_softmax(each), [1, 2]) for each in logits]
             critic_losses = [masked_mean(each, loss_mask) for each in errors]
             critic_loss = tf.add_n(critic_losses)
@@ -172,7 +174,7 @@ class AutoSACOptimizer:
             {name: later(values) for name, values in features.items() if values.shape[1]},
             None if continuous is None else network.to_game(continuous),
         )
-        first, second = (with_choices(each, self._one_hot(discrete)) for each in outputs)
+        first, second = (logits_for_actions(each, self._one_hot(discrete)) for each in outputs)
         weight = _first_weight(mean_return(first), mean_return(second), pessimism)[..., None]
         mixture = weight * tf.nn.softmax(first) + (1 - weight) * tf.nn.softmax(second)
         return project(mixture, minibatch.rewards, minibatch.discounts)
@@ -203,7 +205,7 @@ class AutoSACOptimizer:
                 loss = -tf.reduce_sum(tf.stop_gradient(best) * tf.nn.log_softmax(logits), 1)
                 losses.append(loss * (1 if sample.continuous is None else HYBRID_BRANCH_WEIGHT))
         if sample.continuous is not None:
-            first, second = (mean_return(with_choices(each, chosen)) for each in outputs)
+            first, second = (mean_return(logits_for_actions(each, chosen)) for each in outputs)
             weight = _first_weight(first, second, steering.pessimism)
             values = tf.reduce_sum((weight * first + (1 - weight) * second) * weights, 1)
             losses.append(-values - alphas[-1] * sample.entropies[:, -1])

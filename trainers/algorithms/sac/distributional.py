@@ -36,7 +36,7 @@ def project(probabilities: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor
     return tf.reduce_sum(probabilities[..., None] * shares, -2)
 
 
-def with_choices(outputs: Tensor, chosen: Tensor) -> Tensor:
+def logits_for_actions(outputs: Tensor, chosen: Tensor) -> Tensor:
     """Reduce a critic's outputs to logits [N, S, atoms], given one-hot choices [N, C]."""
     if outputs.shape[2] == 1:
         return outputs[:, :, 0]
@@ -45,7 +45,7 @@ def with_choices(outputs: Tensor, chosen: Tensor) -> Tensor:
 
 def choice_values(outputs: Tensor, chosen: Tensor, sizes: Sequence[int]) -> Tensor:
     """Return each choice's value [N, S, C], with the other branches' choices as in `chosen`."""
-    joint, values = with_choices(outputs, chosen), []
+    joint, values = logits_for_actions(outputs, chosen), []
     by_branch = tf.split(outputs[:, :, 1:], list(sizes), 2)
     for terms, own in zip(by_branch, split_branches(chosen, sizes), strict=True):
         others = joint - tf.reduce_sum(terms * own[:, None, :, None], 2)

@@ -54,7 +54,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Array]):
     def _observations(self) -> Any:
         space = self.single_observation_space
         seen = [self._spaces.observation(agent.observations) for agent in self._game.agents]
-        return concatenate(space, seen, create_empty_array(space, self.num_envs))
+        batch: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, seen, batch)
 
     def _infos(self) -> Info:
         infos: Info = {}

@@ -9,7 +9,7 @@ from pettingzoo import ParallelEnv
 
 from trainers.envs.base import BehaviorId
 from trainers.envs.wrappers.spaces import BehaviorSpaces
-from trainers.envs.wrappers.synchronized import Agent, SynchronizedGame
+from trainers.envs.wrappers.synchronized import AgentSlot, SynchronizedGame
 from trainers.errors import GameError
 
 ByAgent = dict[str, Any]
@@ -65,7 +65,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         """End the game."""
         self._game.close()
 
-    def _named(self) -> dict[str, Agent]:
+    def _named(self) -> dict[str, AgentSlot]:
         counts, named = Counter[BehaviorId](), {}
         for agent in self._game.agents:
             name, team = agent.behavior
@@ -73,7 +73,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
             counts[agent.behavior] += 1
         return named
 
-    def _seen(self, agents: Mapping[str, Agent]) -> tuple[ByAgent, ByAgent]:
+    def _seen(self, agents: Mapping[str, AgentSlot]) -> tuple[ByAgent, ByAgent]:
         spaces = self._spaces
         return (
             {n: spaces[n].observation(a.final or a.observations) for n, a in agents.items()},

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from trainers.envs.base import Actions
 from trainers.envs.spaces import MASK_KEY
-from trainers.envs.wrappers.synchronized import Agent
+from trainers.envs.wrappers.synchronized import AgentSlot
 from trainers.specs import Array, BehaviorSpec
 
 
@@ -39,7 +39,7 @@ class BehaviorSpaces:
         """Return one agent's sensors as a member of `observation_space`."""
         return sensors[0] if len(sensors) == 1 else dict(zip(self._names, sensors, strict=True))
 
-    def info(self, agent: Agent) -> dict[str, Any]:
+    def info(self, agent: AgentSlot) -> dict[str, Any]:
         """Return an agent's action mask, if it has discrete actions. 1 means allowed."""
         return {MASK_KEY: agent.mask.astype(np.int8)} if self._actions.branches else {}
 

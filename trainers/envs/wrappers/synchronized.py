@@ -15,7 +15,7 @@ _ADVICE = "Give every agent a Decision Requester with the same period and offset
 
 
 @dataclass
-class Agent:
+class AgentSlot:
     """One agent's place, and the outcome of its last action."""
 
     behavior: BehaviorId
@@ -101,7 +101,7 @@ class SynchronizedGame:
         """End the game."""
         self._game.close()
 
-    def _find_agents(self) -> list[Agent]:
+    def _find_agents(self) -> list[AgentSlot]:
         self._requests.clear()
         while len(self._requests) < self._players:
             for step in self._game.poll(_POLL_SECONDS):
@@ -112,7 +112,7 @@ class SynchronizedGame:
                 else:
                     self._game.act(step.player, {})
         agents = [
-            Agent(part.behavior, part.spec, player, agent_id, *_seen(part, row))
+            AgentSlot(part.behavior, part.spec, player, agent_id, *_seen(part, row))
             for player, request in sorted(self._requests.items())
             for part, row, agent_id in _deciding(request)
         ]
@@ -121,7 +121,7 @@ class SynchronizedGame:
         shown = sorted({agent.behavior.name for agent in agents})
         raise GameError(f"The game begins with {shown}, and not with {self._behavior!r}.")
 
-    def _take(self, step: PlayerStep, agents: Sequence[Agent]) -> bool:
+    def _take(self, step: PlayerStep, agents: Sequence[AgentSlot]) -> bool:
         """Note a message's endings and decisions. Return whether it completes the step."""
         playing = {(agent.behavior, agent.id): agent for agent in agents if agent.final is None}
         for behavior, _, _, ends in step.behaviors:

@@ -12,8 +12,8 @@ import numpy as np
 from trainers.experiments.report.comparison import Group, group_runs
 from trainers.experiments.report.estimates import Line
 from trainers.runs.event_records import read_events
-from trainers.runs.metrics import PERCENTILES, BrainMetrics, LessonRow, Point
-from trainers.runs.names import brain_folder
+from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point
+from trainers.runs.names import behavior_folder
 from trainers.runs.run import Run, load_run
 from trainers.runs.summaries.heat_map import HeatMap
 from trainers.specs import Array
@@ -105,7 +105,7 @@ def run_curves(run: Run, name: str, group: str) -> list[Curve]:
     return [curve for curve in curves if curve.steps.size]
 
 
-def _curve(run: Run, name: str, group: str, behavior: str, metrics: BrainMetrics) -> Curve:
+def _curve(run: Run, name: str, group: str, behavior: str, metrics: BehaviorMetrics) -> Curve:
     rows = [
         (row.step, row.seconds, row.episodes, row.mean, *map(row.percentiles.get, PERCENTILES))
         for row in metrics.rewards
@@ -124,5 +124,5 @@ def _curve(run: Run, name: str, group: str, behavior: str, metrics: BrainMetrics
         percentiles=dict(zip(PERCENTILES, ranks, strict=True)),
         lessons=metrics.lessons,
         scalars=metrics.scalars,
-        folder=brain_folder(run.path, behavior),
+        folder=behavior_folder(run.path, behavior),
     )

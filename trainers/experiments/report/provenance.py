@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from trainers.errors import BrainyardError, ModelError
 from trainers.experiments.report.listing import run_folders
 from trainers.runs.checkpoints import read_checkpoints
-from trainers.runs.names import LADDER
+from trainers.runs.names import MODELS
 from trainers.runs.run import Run
 from trainers.runs.run_json import Launch
 
@@ -75,7 +75,7 @@ def _sources(run: Run, trace: Provenance, checksum: str) -> list[Source]:
     ]
     exact = any(
         own.model_sha256 == checksum
-        for stored in read_checkpoints(run.path) + read_checkpoints(run.path, LADDER)
+        for stored in read_checkpoints(run.path) + read_checkpoints(run.path, MODELS)
         for own in stored.manifest.brains.values()
     )
     fits = record.run_id == trace.run_id and any(

@@ -93,7 +93,7 @@ class _Checker:
         plan = self._plan
         if plan.early_stopping and settings.checkpoint_settings.max_seconds is not None:
             self._error("with max_seconds, runs cannot be paused; add early_stopping: false")
-        judged = {n: settings.behaviors.get(n, settings.default_settings) for n in plan.judge}
+        judged = {n: settings.section_for(n) for n in plan.judge}
         for name, behavior in judged.items() or _sections(settings):
             if behavior and behavior.self_play and not plan.rival:
                 self._error(

@@ -5,7 +5,7 @@ The names of weights guide this, so the result is a guess until it is run agains
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +62,8 @@ class _Graph:
 
     def sensor(self, node: onnx.NodeProto) -> str:
         """Name the sensor that a layer of an encoder reads."""
-        return list(self.before(node.output[0]))[-1].input[0].replace("obs", "sensor")
+        *_, first = self.before(node.output[0])
+        return str(first.input[0]).replace("obs", "sensor")
 
     def weights(self, node: onnx.NodeProto) -> list[Array]:
         return [self.constants[name] for name in node.input if name in self.constants]
@@ -98,15 +99,15 @@ def _read_ours(graph: _Graph, arrays: dict[str, Array], shape: dict[str, Any]) -
     for node in graph.of_type("Mul"):
         if "normal_noise" in node.input and (deviation := graph.weights(node)):
             arrays["actor/head/log_sigma"] = np.log(deviation[0])
-    node = graph.reader("actor/dense_0/bias")
-    while node and node.op_type not in _ACTIVATIONS:
-        node = graph.reader(node.output[0])
-    shape["activation"] = _ACTIVATIONS[node.op_type if node else ""]
+    after = graph.reader("actor/dense_0/bias")
+    while after and after.op_type not in _ACTIVATIONS:
+        after = graph.reader(after.output[0])
+    shape["activation"] = _ACTIVATIONS[after.op_type if after else ""]
     shape["goal_conditioning_type"] = "hyper" if "actor/goal/mixture/bias" in arrays else "none"
 
 
 def _read_ml_agents(graph: _Graph, arrays: dict[str, Array], shape: dict[str, Any]) -> None:
-    names = {
+    names: dict[str, Callable[[re.Match[str]], str]] = {
         r"processors\.(\d+)\.(?:dense|sequential)": lambda m: f"sensor_{m[1]}/dense",
         r"(?:endoder|linear_encoder)\.seq_layers\.(\d+)": lambda m: f"dense_{int(m[1]) // 2}",
         r"distribution\.mu": lambda _: "head/mean",

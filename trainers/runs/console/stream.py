@@ -42,17 +42,17 @@ class SafeStream:
 
     def write(self, text: str) -> int:
         """Write text, spelling out the characters that the stream's encoding lacks."""
-        with self._forgiving():
+        with self._ignoring_write_errors():
             self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
         return len(text)
 
     def flush(self) -> None:
         """Pass on what has been written."""
-        with self._forgiving():
+        with self._ignoring_write_errors():
             self._stream.flush()
 
     @contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _ignoring_write_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -38,8 +38,8 @@ class HeatMap(NamedTuple):
             np.linspace(low, high if high > low else low + max(abs(low), 1), _CELLS + 1)
             for low, high in ranges
         )
-        inside = (each.clip(*limits) for each, limits in zip(pairs, ranges, strict=True))
-        counts = np.histogram2d(*inside, bins=(x_edges, y_edges))[0]
+        across, up = (each.clip(*limits) for each, limits in zip(pairs, ranges, strict=True))
+        counts = np.histogram2d(across, up, bins=(x_edges, y_edges))[0]
         return cls(step, x_edges, y_edges, counts.T.astype(np.int32))
 
     @classmethod

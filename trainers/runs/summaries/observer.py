@@ -19,7 +19,7 @@ from trainers.events import (
     Updated,
 )
 from trainers.runs.metrics import MetricsWriter
-from trainers.runs.names import brain_folder
+from trainers.runs.names import behavior_folder
 from trainers.runs.summaries.behavior import BehaviorSummaries
 from trainers.runs.summaries.event_file import EventFile
 from trainers.runs.summaries.log import BrainLog
@@ -108,7 +108,7 @@ class Summaries:
             self._writers = [
                 GuardedWriter(name, own, self._path) for name, own in self._settings.stats_writers
             ]
-        events = EventFile(brain_folder(self._path, event.behavior), event.step)
+        events = EventFile(behavior_folder(self._path, event.behavior), event.step)
         summaries = self._by_behavior[event.behavior] = BehaviorSummaries(
             event, settings, events, self._metrics, self._seconds, self._timings, self._publish
         )

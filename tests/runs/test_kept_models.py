@@ -9,7 +9,7 @@ from tests.support.events import episode
 from tests.support.saved_runs import SPEC, brain_at, launch, model_at, settings_for, started, train
 from trainers import api
 from trainers.evaluation.levels import spread_evenly
-from trainers.runs.retention import LADDER_SIZE
+from trainers.runs.retention import MAX_KEPT_MODELS
 from trainers.runs.state import Checkpoint
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import ParameterRange
@@ -49,7 +49,7 @@ def test_the_ladder_is_bounded_spread_by_skill_and_keeps_the_best(tmp_path):
         for step, reward in rewards.items():
             folder.keep_model(model(step, reward))
     kept = [each.manifest.brains["Walker"] for each in api.load_run(folder.path).kept_models()]
-    assert len(kept) == len(list((folder.path / "run_models").iterdir())) == LADDER_SIZE
+    assert len(kept) == len(list((folder.path / "run_models").iterdir())) == MAX_KEPT_MODELS
     assert {int(each.reward) // 3 for each in kept} == set(range(11))
     assert best(tmp_path) == model_at(60)
 

@@ -1,0 +1,108 @@
+"""Exporting a run's kept models as levels of skill."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from trainers.api.errors import names_arguments
+from trainers.api.models import check_package, write_export
+from trainers.api.setup import open_curriculum, open_game, seeded
+from trainers.errors import ModelError
+from trainers.evaluation.levels import measure_skills, spread_evenly
+from trainers.evaluation.session import ScoringSession
+from trainers.rollout.model_files import load_models
+from trainers.runs.checkpoints import StoredCheckpoint
+from trainers.runs.retention import Rank, behaviors_in, ranks, recorded_skills
+from trainers.runs.run import Run
+from trainers.runs.stop import StopRequest
+from trainers.settings.run import RunSettings
+
+logger = logging.getLogger(__name__)
+
+EPISODES = 50
+_Ranked = list[tuple[StoredCheckpoint, Rank]]
+
+
+class Level(NamedTuple):
+    """One exported level of skill."""
+
+    path: Path
+    step: int
+    score: float
+    measure: str  # what the score is
+
+
+@names_arguments
+def export_levels(
+    run: Run,
+    levels: int,
+    *,
+    settings: RunSettings | None = None,
+    episodes: int = EPISODES,
+    output: Path | None = None,
+    package: str | None = None,
+    stop: StopRequest | None = None,
+) -> dict[str, list[Level]]:
+    """Write `<Behavior>-level1.onnx` and up, evenly spread in skill from weak to best.
+
+    Every kept model plays the game of `settings`, which are the run's by default, in the run's
+    latest lessons. With no game but the Editor, their scores from training are used.
+    """
+    check_package(package)
+    stored = run.kept_models()
+    settings = settings or run.settings
+    kept = {name: _distinct(stored, name) for name in behaviors_in(stored)}
+    if not (has_build := settings.env_settings.env_path is not None):
+        logger.info("With no build to play, the models' scores from training are used.")
+        kept = {name: [each for each in own if each[1].has_reward] for name, own in kept.items()}
+    for name, own in kept.items():
+        if not 1 <= levels <= len(own):
+            raise ModelError(f"Cannot make {levels} levels from the {len(own)} models of {name!r}.")
+    sections = {name: settings.section_for(name) for name in kept}
+    rated = {name: bool(section and section.self_play) for name, section in sections.items()}
+    if not has_build:
+        measures = {
+            name: "ELO in training" if rated[name] else "reward in training" for name in kept
+        }
+        skills = {name: recorded_skills(own) for name, own in kept.items()}
+        scores = {name: [rank.level for _, rank in own] for name, own in kept.items()}
+    else:
+        measures = {name: "win rate" if rated[name] else "mean reward" for name in kept}
+        skills = scores = _play(run, kept, settings, rated, episodes, stop or StopRequest())
+    chosen: dict[str, list[Level]] = {}
+    for name, own in kept.items():
+        for number, index in enumerate(spread_evenly(skills[name], levels), 1):
+            state = own[index][0].brain(name)
+            path = write_export(run, name, state, f"-level{number}", output, package)
+            level = Level(path, state.step, scores[name][index], measures[name])
+            chosen.setdefault(name, []).append(level)
+    return chosen
+
+
+def _distinct(stored: Sequence[StoredCheckpoint], behavior: str) -> _Ranked:
+    """List a behavior's models, oldest first, leaving out copies."""
+    ranked = reversed(ranks(stored, behavior))
+    return list({each[0].manifest.brains[behavior].model_sha256: each for each in ranked}.values())
+
+
+def _play(
+    run: Run,
+    kept: Mapping[str, _Ranked],
+    settings: RunSettings,
+    self_play: Mapping[str, bool],
+    episodes: int,
+    stop: StopRequest,
+) -> dict[str, list[float]]:
+    """Measure each kept model, beside the other behaviors' best."""
+    settings = seeded(settings).changed("checkpoint_settings", inference=True)
+    curriculum, best = open_curriculum(settings, None), run.models("best")
+    curriculum.restore(run.best_models().curriculum)
+    candidates = {
+        name: [load_models(settings, best | {name: each.model_path(name)}) for each, _ in own]
+        for name, own in kept.items()
+    }
+    logger.info("Playing %d models, to measure their skill.", sum(map(len, kept.values())))
+    with open_game(settings, None, (), None) as game:
+        session = ScoringSession(game, curriculum, settings.env_settings.timeout_wait, stop)
+        return measure_skills(session, candidates, self_play, episodes)

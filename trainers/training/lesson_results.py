@@ -1,0 +1,171 @@
+"""The results of the current lessons, as the curriculum's gates measure them."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from trainers.envs.base import Statistic
+from trainers.events import Episode
+from trainers.runs.confidence import lower_bound
+from trainers.runs.state import Json
+from trainers.settings.parameters import (
+    EVERY_BEHAVIOR,
+    TOTAL_REWARD,
+    CompletionCriteria,
+)
+
+MIN_VALUES_FOR_BOUND = 10  # fewer values say too little about their spread
+
+Grown = Collection[tuple[str, str | None]]
+"""Each behavior and statistic, or None for its reward, that has just gained a value."""
+
+
+@dataclass
+class Window:
+    """One behavior's latest results in its current lesson."""
+
+    rewards: deque[float]
+    statistics: dict[str, deque[float]]
+    episodes: int = 0  # in this lesson and launch
+
+    def values(self, criteria: CompletionCriteria) -> deque[float]:
+        """Return the values that a gate reads."""
+        if criteria.measure == "statistic" and criteria.statistic:
+            return self.statistics[criteria.statistic]
+        return self.rewards
+
+
+class LessonResults:
+    """Each behavior's latest results, and what the gates measure in them."""
+
+    def __init__(
+        self, gates: Sequence[CompletionCriteria], lesson_start: Callable[[str], int]
+    ) -> None:
+        self.levels: dict[str, Mapping[str, float]] = {"progress": {}, "elo": {}}  # by behavior
+        self._gates, self._lesson_start = gates, lesson_start
+        self._windows: dict[str, Window] = {}
+        for behavior in sorted({gate.behavior for gate in gates} - {EVERY_BEHAVIOR}):
+            self.window(behavior)
+
+    def window(self, behavior: str) -> Window:
+        """Return a behavior's window. As in ML-Agents, its longest lesson sets the size."""
+        if behavior not in self._windows:
+            gates = [gate for gate in self._gates if gate.behavior in (behavior, EVERY_BEHAVIOR)]
+            size = max([1, *map(episodes_needed, gates)])
+            self._windows[behavior] = Window(
+                deque(maxlen=size),
+                {gate.statistic: deque(maxlen=size) for gate in gates if gate.statistic},
+            )
+        return self._windows[behavior]
+
+    def windows_of(self, gate: CompletionCriteria) -> Collection[Window]:
+        """Return the windows that a gate reads."""
+        if gate.behavior == EVERY_BEHAVIOR:
+            return self._windows.values()
+        return (self._windows[gate.behavior],)
+
+    def record(
+        self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
+    ) -> set[tuple[str, str | None]]:
+        """Fill the windows. Return each (behavior, statistic or None for reward) that grew."""
+        updated: set[tuple[str, str | None]] = set()
+        stale = set()
+        for episode in episodes:
+            if episode.stage < self._lesson_start(episode.behavior):
+                stale.add(episode.behavior)
+            elif math.isfinite(episode.reward):
+                window = self.window(episode.behavior)
+                window.rewards.append(float(episode.reward))
+                window.episodes += 1
+                if (totals := window.statistics.get(TOTAL_REWARD)) is not None:
+                    totals.append(float(episode.reward + episode.group_reward))
+                behaviors = episode.behavior, EVERY_BEHAVIOR
+                updated.update(itertools.product(behaviors, (None, TOTAL_REWARD)))
+        # A statistic names no episode, but most are reported as one ends.
+        for name, value, _ in statistics:
+            for behavior in self._windows.keys() - stale:
+                values = self._windows[behavior].statistics.get(name)
+                if values is not None and math.isfinite(value):
+                    values.append(float(value))
+                    updated.update([(behavior, name), (EVERY_BEHAVIOR, name)])
+        return updated
+
+    def count(self, gate: CompletionCriteria) -> int:
+        """Count the episodes in the window or, if they are fewer, the statistic's values."""
+        return sum(min(len(each.rewards), len(each.values(gate))) for each in self.windows_of(gate))
+
+    def measure(self, gate: CompletionCriteria) -> float | None:
+        """Measure what the gate measures, before smoothing."""
+        if gate.reads_a_level:
+            levels = self.levels[gate.measure]
+            if gate.behavior == EVERY_BEHAVIOR and levels:
+                return fmean(levels.values())
+            return levels.get(gate.behavior)
+        minimum = 1 if gate.confidence is None else MIN_VALUES_FOR_BOUND
+        means = [
+            fmean(values) if gate.confidence is None else lower_bound(values, gate.confidence)
+            for window in self.windows_of(gate)
+            if len(values := window.values(gate)) >= minimum
+        ]
+        if not means:
+            return None
+        return sum(means) if gate.measure == "reward" else fmean(means)
+
+    def has_new_reading(self, gate: CompletionCriteria, updated: Grown) -> bool:
+        """Return whether the gate's window is full, and has just grown."""
+        return (gate.behavior, gate.statistic) in updated and self.count(gate) >= episodes_needed(
+            gate
+        )
+
+    def windows_played(self, gate: CompletionCriteria) -> float:
+        """Return how many times this lesson has filled the gate's window."""
+        return sum(window.episodes for window in self.windows_of(gate)) / episodes_needed(gate)
+
+    def describe(self, gate: CompletionCriteria) -> str:
+        """Say what the gate measures, and over how much."""
+        who = "all behaviors" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
+        if gate.reads_a_level:
+            return f"{measure_name(gate)} of {who}"
+        size = sum(len(window.values(gate)) for window in self.windows_of(gate))
+        unit = "episode" if gate.statistic in (None, TOTAL_REWARD) else "value"
+        return f"mean {measure_name(gate)} of {who} over {size} {unit}{'s' * (size != 1)}"
+
+    def clear(self, behavior: str) -> None:
+        """Empty a behavior's window, or for `EVERY_BEHAVIOR` all of them."""
+        for name, window in self._windows.items():
+            if behavior in (name, EVERY_BEHAVIOR):
+                window.episodes = 0
+                for values in (window.rewards, *window.statistics.values()):
+                    values.clear()
+
+    def state(self) -> Json:
+        """Return the windows, as JSON."""
+        return {
+            behavior: {
+                "rewards": list(window.rewards),
+                "statistics": {name: list(kept) for name, kept in window.statistics.items()},
+            }
+            for behavior, window in self._windows.items()
+        }
+
+    def restore(self, state: Json) -> None:
+        """Fill the windows with what `state` returned."""
+        for behavior, saved in state.items():
+            window = self.window(behavior)
+            window.rewards.extend(saved["rewards"])
+            for name, values in window.statistics.items():
+                values.extend(saved["statistics"].get(name, ()))
+
+
+def episodes_needed(gate: CompletionCriteria) -> int:
+    """Return how many episodes fill a gate's window."""
+    needs_several = gate.confidence is not None or gate.step_back_threshold is not None
+    return max(gate.min_lesson_length, MIN_VALUES_FOR_BOUND * needs_several)
+
+
+def measure_name(gate: CompletionCriteria) -> str:
+    """Name what a gate measures."""
+    return gate.statistic or ("ELO" if gate.measure == "elo" else gate.measure)
