@@ -103,11 +103,11 @@ def test_init_path_names_a_behavior_at_a_step(trained, tmp_path):
     np.testing.assert_array_equal(weights(run, "Renamed")["actor/dense_1/kernel"], expected)
 
 
-def test_a_pytorch_checkpoint_is_refused_with_a_pointer_to_model(tmp_path):
+def test_a_pytorch_checkpoint_with_no_model_beside_it_is_refused(tmp_path):
     (tmp_path / "old/Quiz").mkdir(parents=True)
-    (tmp_path / "old/Quiz/checkpoint.pt").touch()
-    for options in ({"init_path": "a/Quiz-9.pt"}, {"run": {"initialize_from": "old"}}):
-        with pytest.raises(ModelError, match="--model BEHAVIOR=FILE"):
+    (path := tmp_path / "old/Quiz/Quiz-9.pt").touch()
+    for options in ({"init_path": str(path)}, {"run": {"initialize_from": "old"}}):
+        with pytest.raises(ModelError, match="never read"):
             api.train(quiz_settings(tmp_path, **options), env=echo())
 
 

@@ -70,7 +70,7 @@ def test_no_folder_spoils_the_list(brainyard, project):
         assert brainyard("report 'results/*' results/notes.txt").status == 0
     runs = {run["id"]: run for run in json.loads(listed.out)}
     assert {name: run["status"] for name, run in runs.items()} == {
-        **{"good": "finished", "garbled": "finished", "theirs": "foreign"},
+        **{"good": "finished", "garbled": "finished", "theirs": "stopped"},
         **{"live": "running", "killed": "killed"},
         **dict.fromkeys(("torn", "bare", "newer", "odd"), "unreadable"),
     }
@@ -122,14 +122,13 @@ def test_a_moved_model_leads_to_the_commit_and_diff_of_its_own_launch(brainyard)
     ("line", "status", "message"),
     [
         ("runs good godo", 1, "Runs beside it: good"),
-        ("runs good theirs", 1, "mlagents-learn"),
         ("runs absent.onnx", 1, "Cannot read"),
         ("runs text.onnx", 1, "not a whole ONNX"),
         ("runs empty.onnx", 1, "names no run"),
         ("runs text.onnx good", 2, "on its own"),
         (f"runs {'x' * 300}", 1, "x" * 20),
         ("report", 2, "Name the runs"),
-        ("report theirs", 1, "not a Brainyard run"),
+        ("report results/theirs/Walker", 1, "not a run"),
         ("report 'z*'", 1, "no run"),
         ("report good --output results/good/run.json", 1, "not a report"),
         ("report good --output results", 1, "not a report"),

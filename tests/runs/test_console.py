@@ -160,14 +160,13 @@ def test_lines_in_a_pipe_slow_down_to_one_a_minute(watch):
     assert seconds[-1] - seconds[-2] == 60
 
 
-def test_a_terminal_gets_a_row_per_behavior_and_no_thread(watch):
+def test_a_terminal_gets_a_row_per_behavior_and_no_thread_is_left(watch):
     threads = threading.enumerate()
     with watch(terminal=True) as (screen, send):
         send(started(step=2000), started("Frozen", trains=False), played({}))
         rewards = [-9.0] * 5 + [0.5] * 100 + [episode(12.0, "Frozen")]
         steps, seconds = {"Ball": 6000, "Frozen": 30}, {"game": 1.0, "acting": 1.0}
         send(played(steps, rewards, seconds=seconds, gates=[gate()]), after=2)
-        assert threading.enumerate() == threads
         assert "Ball  trains from step 2,000 to 10,000\n" in screen.text
         assert "Frozen  plays without learning" in screen.text
         assert screen.raw.rindex("\x1b[?25h") > screen.raw.rindex("\x1b[?25l")
@@ -178,6 +177,7 @@ def test_a_terminal_gets_a_row_per_behavior_and_no_thread(watch):
             "",
             "2s elapsed, 2s left   game 50%, acting 50%",
         ]
+    assert threading.enumerate() == threads
 
 
 @pytest.mark.parametrize("columns", [20, 32, 45, 60, 80, 140])

@@ -81,16 +81,17 @@ def test_status_does_not_trust_a_bare_process_id(tmp_path, process, silence, sta
     assert load_run(path).status == status
 
 
-def test_only_our_runs_are_listed_and_opened(tmp_path):
+def test_only_our_runs_are_listed_and_have_checkpoints(tmp_path):
     train(tmp_path, run_id="b")
     train(tmp_path, run_id="a")
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs" / "configuration.yaml").touch()
+    (tmp_path / "theirs" / "Walker.onnx").touch()
     (tmp_path / "notes.txt").touch()
 
     assert [run.id for run in list_runs(tmp_path)] == ["a", "b"]
     assert list_runs(tmp_path / "absent") == []
     with pytest.raises(ModelError, match="mlagents-learn"):
-        load_run(tmp_path / "theirs")
+        load_run(tmp_path / "theirs").checkpoint()
     with pytest.raises(ModelError, match="no run in"):
         load_run(tmp_path / "notes.txt")

@@ -63,6 +63,7 @@ class ConsoleView:
                 redirect_stderr=sys.stderr.isatty(),
             )
         self._drawing, self._over = threading.RLock(), threading.Event()
+        self._ticker = threading.Thread(target=self._keep_time, name="console", daemon=True)
         self._refresh_due, self._lines_due = 0.0, _SHORTEST_PAUSE
         self._reward_shown: set[str] = set()
         self._hinted = False
@@ -73,12 +74,14 @@ class ConsoleView:
 
     def __enter__(self) -> Self:
         if self._live:
-            threading.Thread(target=self._keep_time, name="console", daemon=True).start()
+            self._ticker.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         with self._drawing:
             self._end(None)
+        if self._live:
+            self._ticker.join()
 
     def __call__(self, event: Event, control: _Logs | None = None) -> None:
         """Take in an event, and redraw if it is time to."""
