@@ -90,6 +90,7 @@ TASKS = {
     "pendulum": Task("gym:Pendulum-v1", 40, -200, ON_PENDULUM, {}),
     "half-cheetah": Task("gym:HalfCheetah-v5", 5, 5000, ON_CHEETAH, {}),
 }
+LABELS = dict(zip(UNTUNED, ["Ensemble", "PPO, auto", "SAC, auto", "Classic SAC"], strict=True))
 COLORS = {name: f"C{index}" for index, name in enumerate(UNTUNED)}
 
 
@@ -161,7 +162,10 @@ def draw(tasks: Mapping[tuple[str, ...], list[Run]], path: Path) -> None:
             axes.set_xlabel(measure.capitalize())
             axes.spines[["top", "right"]].set_visible(False)
         column[0].set(xscale="log", title=name)
-    figure.legend(handles.values(), handles, loc="outside upper center", ncols=4, frameon=False)
+        column[0].set_xticks([300, 1000, 3000, 10_000], ["300", "1k", "3k", "10k"])
+        column[0].minorticks_off()
+    labels = [LABELS[name] for name in handles]
+    figure.legend(handles.values(), labels, loc="outside upper center", ncols=4, frameon=False)
     figure.supylabel("Score of the exported policy", fontsize=10)
     figure.savefig(path, format="png")
 

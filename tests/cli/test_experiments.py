@@ -16,6 +16,7 @@ from tensorboard.summary import Writer
 
 from tests.support.experiments import commit, git, make_foreign, make_run
 from tests.support.saved_runs import contents, launch, settings_for
+from tests.support.wine import needs_socket_owners
 from tests.support.wire import free_port
 
 LONGER = ["default_settings.time_horizon=128"]
@@ -195,6 +196,7 @@ def test_users_text_stays_text_and_the_page_loads_nothing(brainyard):
     assert not re.search(r"url\(|@import|https?:|\bnan\b", page.source)
 
 
+@needs_socket_owners
 def test_board_serves_just_the_named_runs_on_loopback():
     names = ["a,b", "c" if sys.platform == "win32" else "c:d", "unnamed"]
     for name in names:

@@ -111,6 +111,8 @@ def test_a_configs_copy_differs_only_in_the_secret(encoding):
     ],
 )
 def test_a_sweep_stores_a_secret_in_one_file(brainyard, monkeypatch, options, space):
+    pytest.importorskip("ray")
+
     def refuse(address):
         raise ClusterError("Ray would start here.")
 

@@ -49,6 +49,8 @@ def _run(name: str, words: Sequence[str]) -> int:
     except UsageError as error:
         sys.stderr.write(f"Error: {error}\n")
         return 2
+    except OSError as error:  # from printing the help. Windows reports a closed pipe as EINVAL.
+        raise BrokenPipeError from error
 
     from trainers.runs.console import console_logging
 

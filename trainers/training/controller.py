@@ -55,7 +55,7 @@ class Controller:
         self._steps: dict[str, int] = {}
         self._saved_steps: dict[str, int] = {}
         self._requested: set[str] = set()  # behaviors past their interval, until they are saved
-        self._saved_at = time.monotonic()
+        self._saved_at = time.perf_counter()
         self._unsaved = self._has_learned = False
         self._idle_since = math.inf
         self._seconds = {"learning": 0.0, "saving": 0.0}
@@ -165,7 +165,7 @@ class Controller:
         if not self._unsaved:
             return False
         period = self._settings.checkpoint_settings.checkpoint_seconds
-        return time.monotonic() - self._saved_at >= period or bool(self._past_interval())
+        return time.perf_counter() - self._saved_at >= period or bool(self._past_interval())
 
     def _past_interval(self) -> set[str]:
         """Return the behaviors that passed a `checkpoint_interval` since the last save began."""
@@ -197,7 +197,7 @@ class Controller:
 
     def _commit(self, reports: Sequence[Updated]) -> None:
         self._requested |= self._past_interval()
-        self._saved_at, self._saved_steps = time.monotonic(), dict(self._steps)
+        self._saved_at, self._saved_steps = time.perf_counter(), dict(self._steps)
         with self._timed("saving"):
             if not (checkpoint := self._checkpoint()).brains:  # its only trainer was refused
                 return

@@ -5,18 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from trainers.experiments.report.comparison import Group, group_runs
 from trainers.experiments.report.estimates import Line
-from trainers.runs.event_records import read_events
 from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point
 from trainers.runs.names import behavior_folder
 from trainers.runs.run import Run, load_run
-from trainers.runs.summaries.heat_map import HeatMap
 from trainers.specs import Array
+
+if TYPE_CHECKING:  # listing runs does not wait for TensorBoard
+    from trainers.runs.summaries.heat_map import HeatMap
 
 _FINAL_SHARE = 0.1
 
@@ -56,8 +57,10 @@ class Curve:
         return found
 
     @cached_property
-    def heat_maps(self) -> dict[str, list[HeatMap]]:
+    def heat_maps(self) -> dict[str, list["HeatMap"]]:
         """Each tag's heat maps, in order of step."""
+        from trainers.runs.summaries.heat_map import HeatMap
+
         found: dict[str, list[HeatMap]] = {}
         for tag, heat_map in filter(None, itertools.starmap(HeatMap.read, self._summaries())):
             found.setdefault(tag, []).append(heat_map)
@@ -69,6 +72,8 @@ class Curve:
         return Line(steps, values)
 
     def _summaries(self) -> Iterator[tuple[int, Any]]:
+        from trainers.runs.event_records import read_events
+
         for file in sorted(self.folder.glob("events.out.tfevents.*")) if self.folder else ():
             for event, _ in read_events(file):
                 yield from ((event.step, value) for value in event.summary.value)

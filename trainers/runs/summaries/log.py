@@ -79,20 +79,22 @@ class BrainLog:
 
         The console shows each failure, and a success unless it has just shown one of that name.
         """
-        start = time.perf_counter()
+        start, failure = time.perf_counter(), None
         try:
             yield
         except Exception as error:
-            seconds = time.perf_counter() - start
-            logger.warning("%s: %s failed after %.3g s: %r", self._behavior, name, seconds, error)
+            failure = error
             raise
-        else:
-            if (now := time.perf_counter()) >= self._quiet_until.get(name, 0):
-                self._quiet_until[name] = now + _QUIET_SECONDS
-                logger.info("%s: %s done in %.3g s.", self._behavior, name, now - start)
         finally:
+            seconds = time.perf_counter() - start
+            if failure:
+                message = "%s: %s failed after %.3g s: %r"
+                logger.warning(message, self._behavior, name, seconds, failure)
+            elif start >= self._quiet_until.get(name, 0):
+                self._quiet_until[name] = start + _QUIET_SECONDS
+                logger.info("%s: %s done in %.3g s.", self._behavior, name, seconds)
             if summaries := self._summaries():
-                summaries.add(f"Time/{name}", time.perf_counter() - start, "sum")
+                summaries.add(f"Time/{name}", seconds, "sum")
 
     def latest(self, tag: str) -> float | None:
         """Return the current value of any statistic or logged figure, or None if it has none."""
