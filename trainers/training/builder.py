@@ -51,7 +51,8 @@ class TrainerBuilder:
     """
 
     def __init__(self, device: str | None = None, stopping: Callable[[], bool] = bool) -> None:
-        self._device, self._stopping, self._count = device, stopping, 0
+        self._device, self._stopping = device, stopping
+        self._builds: list[Future[TrainerState | None]] = []
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="builder")
 
     def load(self) -> Future[Any]:
@@ -62,16 +63,19 @@ class TrainerBuilder:
         self, plan: TrainerPlan, rng: np.random.Generator, *, optional: bool = False
     ) -> Future["TrainerState | None"]:
         """Build a trainer. If it is `optional`, a stop may leave None in its place."""
-        self._count += 1
-        return self._thread.submit(self._build, plan, rng, optional and self._count > ALWAYS_BUILT)
+        optional &= len(self._builds) >= ALWAYS_BUILT
+        self._builds.append(self._thread.submit(self._build, plan, rng, optional))
+        return self._builds[-1]
 
     def compile(self, built: Future["TrainerState | None"]) -> Future[bool]:
         """Compile a trainer's update. The result is false if a stop came first."""
         return self._thread.submit(self._compile, built)
 
     def finish(self, job: Future[T]) -> T:
-        """Wait for every job so far, and return this one's result."""
+        """Wait for every job so far, and return this one's result. A refused build raises."""
         self._thread.submit(bool).result()
+        for build in self._builds:
+            build.result()
         return job.result()
 
     def close(self) -> None:
