@@ -79,7 +79,7 @@ def test_a_resume_that_no_longer_fits_names_the_difference(trained, network, inp
     settings = quiz_settings(trained.path.parent, network=network, run={"resume": True})
     with pytest.raises(ModelError, match=difference) as refusal:
         api.train(settings, env=echo(inputs=inputs))
-    assert "--initialize-from" in str(refusal.value)
+    assert "checkpoint_settings.initialize_from" in str(refusal.value)
 
 
 def test_a_run_started_from_another_plays_well_at_step_0_with_more_inputs(

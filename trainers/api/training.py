@@ -70,7 +70,7 @@ def train(
         stop = stop or StopRequest()
         rewards, terminations = reward_functions or {}, termination_functions or {}
         own_code = [*callbacks, *rewards.values(), *terminations.values()]
-        if "ipykernel" in sys.modules if progress is None else progress:
+        if progress or (progress is None and _in_notebook()):
             stack.enter_context(console_logging(settings.debug))
             callbacks = [stack.enter_context(ConsoleView(settings)), *callbacks]
         _check_workers(settings, env, side_channels)
@@ -133,6 +133,11 @@ def train(
             stop
         )
     return Run(folder.path)
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")
 
 
 def _with_resumed_settings(settings: RunSettings) -> RunSettings:
