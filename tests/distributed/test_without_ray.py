@@ -94,7 +94,7 @@ def test_a_missing_extra_is_named_before_anything_is_written(tmp_path, monkeypat
     ],
 )
 def test_what_cannot_leave_this_process_is_refused(tmp_path, game, options, cause):
-    with pytest.raises(SettingsError, match=f"{cause}.*--workers=0"):
+    with pytest.raises(SettingsError, match=f"{cause}.*env_settings.workers=0"):
         api.train(with_workers(tmp_path, game), **options)
     assert list(tmp_path.iterdir()) == []
 

@@ -83,7 +83,7 @@ def test_a_stored_run_is_used_without_importing_its_encoder(run, tmp_path, monke
     assert api.evaluate(stored.settings, episodes=32, env=game())["Quiz"].episodes == 32
     assert api.export(stored, output=tmp_path)["Quiz"].stat().st_size
     drop_the_model(stored, monkeypatch)
-    with pytest.raises(ModelError, match=f"needs the encoder plug-in '{KEYPOINTS}'.*--resume"):
+    with pytest.raises(ModelError, match=f"needs the encoder plug-in '{KEYPOINTS}'.*resume"):
         api.export(stored, output=tmp_path)
     assert MODULE not in sys.modules
 

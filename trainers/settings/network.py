@@ -145,7 +145,7 @@ class NetworkSettings(Section):
             raise ModelError(
                 f"The checkpoint holds no .onnx model, and building one needs the encoder plug-in "
                 f"{encoder!r}, which only training imports. With the plug-in available, continue "
-                "the run with --train --resume and, if it has finished, a higher max_steps."
+                "training it with --resume and, if it has finished, a higher max_steps."
             )
         data = {key: value for key, value in described.items() if key in cls.model_fields}
         if memory_size := described["memory_size"]:
