@@ -187,7 +187,7 @@ def test_offline_bc_needs_demonstrations():
 
 def test_a_missing_path_is_refused_at_once_unless_another_section_can_train(tmp_path, caplog):
     def factory(**behaviors):
-        return TrainerFactory(RunSettings(behaviors=behaviors), {}, lambda: False, {})
+        return TrainerFactory(RunSettings(behaviors=behaviors), {}, lambda: False, {}, {})
 
     gone = {"demo_path": str(tmp_path / "gone.demo")}
     factory(A={"reward_signals": {"extrinsic": {}, "gail": gone | {"strength": 0}}})
