@@ -74,7 +74,7 @@ def run(options: argparse.Namespace) -> bool:
         )
         peer = [run.first_decision for run in groups.get((task, "peer"), [])]
         soon: list[object] = ["", ""]
-        if side == "brainyard" and task == "twenty":
+        if side != "peer" and task == "twenty":
             soon[0] = fmean(decided) <= TWENTY_SECONDS
         elif side == "brainyard":
             soon[0] = fmean(decided) <= fmean(peer) if peer else ""

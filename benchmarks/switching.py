@@ -1,7 +1,8 @@
 """Go on training models that mlagents-learn trained, and see whether their skill dips.
 
 Their score is the mean reward of their model, as `evaluate` gives it. Ours is that of the training
-episodes in each fifth of a run that starts from their folder, with no config.
+episodes in each fifth of a run that starts from their folder, leaving out those that their model
+played while it was distilled.
 """
 
 import argparse

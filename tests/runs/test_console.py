@@ -17,6 +17,7 @@ from tests.support.events import Clock, episode, gate, played, started
 from tests.training.test_curriculum import lessons
 from trainers.events import Finished, LessonChanged, Saved
 from trainers.runs.console import ConsoleView, console_logging, wording
+from trainers.runs.console.status import BehaviorStatus
 from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Uniform
 from trainers.settings.run import RunSettings
 
@@ -158,6 +159,14 @@ def test_lines_in_a_pipe_slow_down_to_one_a_minute(watch):
     seconds = [int(step.replace(",", "")) // 100 for step in lines]
     assert seconds[:3] == [5, 10, 15]
     assert seconds[-1] - seconds[-2] == 60
+
+
+def test_the_rate_leaves_out_the_wait_for_the_first_update():
+    status = BehaviorStatus(started(), now=0)
+    for now, status.step in (20, 500), (22, 4500):
+        status.note_update(now)
+        status.sample_step(now)
+    assert status.rate == 2000
 
 
 def test_a_terminal_gets_a_row_per_behavior_and_no_thread_is_left(watch):
@@ -331,7 +340,9 @@ from tests.support.events import played, started
 from tests.training.test_curriculum import lessons
 from trainers.events import Finished, Saved
 from trainers.runs.console import ConsoleView, console_logging
+from trainers.runs.console.status import BehaviorStatus
 from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Uniform
+from trainers.runs.console.status import BehaviorStatus
 from trainers.settings.run import RunSettings
 
 with console_logging(False), ConsoleView(RunSettings(), play_command="", resume_command="") as view:

@@ -34,7 +34,7 @@ class BehaviorStatus:
         self.trend: list[float] = []  # the ELO or the rewards, evenly spread over the episodes
         self._trend_stride = 10
         self.rewards, self._group_rewards = RecentRewards(), RecentRewards()
-        self._has_group_reward = False
+        self._has_group_reward = self._updated = False
         self._samples = deque([(now, started.step)])
 
     def add_episode(self, episode: Episode) -> None:
@@ -54,6 +54,11 @@ class BehaviorStatus:
             self.trend.append(rewards if self.rating is None else self.rating)
             if len(self.trend) == 2 * TREND_POINTS:
                 self.trend, self._trend_stride = self.trend[1::2], 2 * self._trend_stride
+
+    def note_update(self, now: float) -> None:
+        """Measure `rate` afresh after the first update, which waited for loading and compiling."""
+        if not self._updated:
+            self._updated, self._samples = True, deque([(now, self.step)])
 
     def sample_step(self, now: float) -> None:
         """Note the time of the current step, for `rate`."""

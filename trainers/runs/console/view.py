@@ -19,6 +19,7 @@ from trainers.events import (
     LessonChanged,
     Played,
     Saved,
+    Updated,
 )
 from trainers.runs.console import wording
 from trainers.runs.console.status import RunStatus
@@ -106,6 +107,8 @@ class ConsoleView:
                     self._refresh(now)
             case BrainStarted():
                 self._introduce(event)
+            case Updated():
+                self._status.behaviors[event.behavior].note_update(self._clock())
             case LessonChanged():
                 self._announce(event)
             case Evaluated():
