@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.batches import played
 from tests.support.contests import ANSWER
+from tests.support.events import pinned
 from tests.support.quizzes import quiz_settings
 from trainers import api
 from trainers.algorithms.base import TrainerContext
@@ -31,7 +32,7 @@ def scene_settings(scene, folder, *changes):
 
 def train(settings):
     events = []
-    run = api.train(settings, callbacks=[lambda event, _: events.append(event)])
+    run = api.train(settings, callbacks=[lambda event, _: events.append(pinned(event))])
     return run, events
 
 

@@ -18,6 +18,7 @@ import psutil
 import pytest
 import ray
 
+from tests.support.events import pinned
 from tests.support.quizzes import quiz_settings
 from tests.support.ray_node import pull_the_plug, write_build
 from trainers import api
@@ -137,7 +138,7 @@ def trained(tmp_path_factory, session):
 
     def watch(event, control):
         if not isinstance(event, Played):
-            seen.events.append(event)
+            seen.events.append(pinned(event))
             return
         seen.episodes.update((each.agent[0], each.stage) for each in event.episodes)
         if not seen.libraries and {player for player, _ in seen.episodes} == {0, 1}:
@@ -180,7 +181,7 @@ def test_lag_is_logged_and_corrected_for_only_while_there_are_workers(trained):
     stored = trained.run.settings.changed("checkpoint_settings", resume=True)
     alone = stored.changed("env_settings", workers=0).changed("default_settings", max_steps=STEPS)
     resumed = SimpleNamespace(events=[])
-    api.train(alone, callbacks=[lambda event, _: resumed.events.append(event)])
+    api.train(alone, callbacks=[lambda event, _: resumed.events.append(pinned(event))])
     started = events(resumed, BrainStarted)
     assert [(each.step > STEPS, each.settings.threaded) for each in started] == [(True, False)] * 2
 
@@ -210,7 +211,7 @@ def train_on_workers(folder, game, **behavior):
         dict(settings_for(folder, game, workers=2)) | {"default_settings": behavior}
     )
     seen = SimpleNamespace(events=[])
-    run = api.train(settings, callbacks=[lambda event, _: seen.events.append(event)])
+    run = api.train(settings, callbacks=[lambda event, _: seen.events.append(pinned(event))])
     assert run.status == "finished"
     assert events(seen, Updated)
     return seen

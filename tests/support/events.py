@@ -1,5 +1,7 @@
 """Events as a run would send them, for testing observers with no game."""
 
+from dataclasses import replace
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
@@ -77,3 +79,11 @@ def updated(step, scalars=None, behavior="Ball"):
         returns=returns,
         images={"eye": random.integers(256, size=(4, 20, 30, 3), dtype=np.uint8)},
     )
+
+
+def pinned(event):
+    """Have a `BrainStarted` export the policy as it is now, however late it is asked."""
+    if not isinstance(event, BrainStarted):
+        return event
+    model = event.export()
+    return replace(event, export=lambda: model)
