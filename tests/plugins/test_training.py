@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tests.support.quizzes import echo, quiz_settings
+from tests.support.wine import needs_console_script
 from trainers import api
 from trainers.cli.main import main
 from trainers.events import Finished, LessonChanged, Summarized, Updated
@@ -148,6 +149,7 @@ def test_a_plugin_trainer_plays_against_itself(installed, project):
     assert summary.scalars["Self-play/ELO"] != 1200
 
 
+@needs_console_script
 def test_the_guides_reward_signal_trains_from_one_file_with_the_console_script(project):
     page = shipped_path("docs/guides/plugins.md").read_text(encoding="utf-8")
     for language, name in (("python", "centered.py"), ("yaml", "centered.yaml")):

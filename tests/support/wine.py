@@ -11,3 +11,4 @@ needs_socket_owners = pytest.mark.skipif(WINE, reason="Wine does not say who own
 needs_large_sends = pytest.mark.skipif(
     WINE, reason="Wine completes a large send in part, on which gRPC aborts"
 )
+needs_console_script = pytest.mark.skipif(WINE, reason="Wine's packages have no scripts installed")

@@ -61,7 +61,7 @@ def test_a_resume_counts_only_if_it_changed_something():
 
 
 def test_the_documented_example_runs(capsys):
-    make_run("base-1"), make_run("base-2", seed=2), make_run("gentle-1", sets=LONGER)
+    make_run("base-seed1"), make_run("base-seed2", seed=2), make_run("gentle-seed1", sets=LONGER)
     [example] = re.findall(r"```python\n(.*?)```", DOC.read_text(encoding="utf-8"), re.DOTALL)
     exec(example, {})
-    assert capsys.readouterr().out.splitlines()[1] == "base base-2 Walker 200 2.0"
+    assert capsys.readouterr().out.splitlines()[1] == "base base-seed2 Walker 200 2.0"
