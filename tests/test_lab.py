@@ -1,5 +1,6 @@
 """Seeds, notebooks, logged figures, and what the record keeps."""
 
+import contextlib
 import io
 import logging
 import re
@@ -185,7 +186,7 @@ def test_a_game_that_is_started_elsewhere_connects_through_a_tunnel(tmp_path):
     """The relay stands for `ssh -L`: the game knows only its own machine's port."""
 
     def pump(source, target):
-        with source:
+        with source, contextlib.suppress(OSError):  # either end may close first
             while data := source.recv(65536):
                 target.sendall(data)
 

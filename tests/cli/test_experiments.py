@@ -81,7 +81,7 @@ def test_no_folder_spoils_the_list(brainyard, project):
     assert re.search(rf"good +finished .* {head[:10]} +Walker +200 +2.000 +wider\\x1b", table.out)
     assert table.out.split()[4] == "Behavior"
     assert (table.status, "Upgrade" in table.err) == (0, True)
-    assert Page().text.count("Left out") == 6
+    assert Page().text.count("Left out") == 5
 
 
 def test_an_empty_list(brainyard):

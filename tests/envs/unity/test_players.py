@@ -216,7 +216,8 @@ def test_closing_asks_players_to_quit_and_leaves_nothing_behind(tmp_path, launch
     def resources():
         me = psutil.Process()
         sockets = {link.laddr for link in me.net_connections() if link.laddr}
-        return {*threading.enumerate(), *me.children(), *me.open_files(), *sockets}
+        files = {(file.path, file.fd) for file in me.open_files()}  # not how far each is written
+        return {*threading.enumerate(), *me.children(), *files, *sockets}
 
     before = resources()
     players = launch(write_scripted_player(tmp_path), num_envs=2)
