@@ -124,6 +124,7 @@ def trained(tmp_path_factory, session):
     folder = tmp_path_factory.mktemp("results")
     settings = quiz_settings(folder, top=top, hyper=hyper, max_steps=200_000, time_horizon=32)
     seen = SimpleNamespace(events=[], episodes=Counter(), sockets=[], libraries=[], commands=[])
+    seen.last_lessons = None
 
     def look_and_kill():
         ours = {psutil.Process(), *running(psutil.Process().children(recursive=True))}
@@ -143,8 +144,10 @@ def trained(tmp_path_factory, session):
         seen.episodes.update((each.agent[0], each.stage) for each in event.episodes)
         if not seen.libraries and {player for player, _ in seen.episodes} == {0, 1}:
             look_and_kill()
-        if seen.episodes[2, 2] and min(event.steps.values()) > STEPS:
-            control.stop()
+        if seen.episodes[2, 2]:  # count from the lessons that are scored, whenever they begin
+            seen.last_lessons = seen.last_lessons or min(event.steps.values())
+            if min(event.steps.values()) > seen.last_lessons + STEPS:
+                control.stop()
 
     seen.run, seen.settings = api.train(settings, callbacks=[watch]), settings
     return seen
@@ -169,7 +172,7 @@ def test_two_behaviors_learn_through_lessons_and_the_loss_of_a_worker(trained, t
         untrained[event.behavior].write_bytes(event.export())
     control = trained.settings.changed("checkpoint_settings", models=untrained)
     scores, chance = (api.evaluate(each, episodes=300) for each in (trained.settings, control))
-    assert min(score.mean for score in scores.values()) > 0.7
+    assert min(score.mean for score in scores.values()) > 0.8
     assert max(score.mean for score in chance.values()) < 0.5
 
 
