@@ -47,7 +47,10 @@ class TrainerProcess:
             for child in self.process.children(recursive=True):
                 self._descendants.add(child)
                 with contextlib.suppress(psutil.Error):
-                    players += [child] * ("--mlagents-port" in child.cmdline())
+                    command = child.cmdline()
+                    players += [child] * ("--mlagents-port" in command)
+                    if "/desktop" in command:  # Wine's explorer.exe, a child of whoever came first
+                        self._descendants.remove(child)
         return players
 
     def wait_until(self, condition, pause=PAUSE):
