@@ -269,7 +269,7 @@ class Curriculum:
         windows = [
             values for each in self._results.windows_of(gate) if (values := each.values(gate))
         ]
-        terms = len(windows) if gate.measure == "reward" else 1  # as in `_measure_now`
+        terms = len(windows) if gate.measure == "reward" else 1  # as `measure` sums them
         mean = terms * fmean(map(fmean, windows))
         limit = gate.threshold if gate.step_back_threshold is None else gate.step_back_threshold
         if mean >= limit:
