@@ -25,6 +25,11 @@ class Episode(NamedTuple):
     # Of a group, only the last agent to leave has a result.
     result: float | None = None
 
+    @property
+    def total_reward(self) -> float:
+        """Its own and its group's rewards, by which episodes are scored."""
+        return self.reward + self.group_reward
+
 
 class Gate(NamedTuple):
     """Where one parameter's curriculum stands."""

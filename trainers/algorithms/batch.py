@@ -26,7 +26,7 @@ class Transitions(NamedTuple):
 
 def has_dense_rewards(trajectories: Sequence[Trajectory]) -> bool:
     """Return whether most steps earn another reward than the step before."""
-    rewards = np.concatenate([each.rewards + each.group_rewards for each in trajectories])
+    rewards = np.concatenate([each.total_rewards for each in trajectories])
     return bool(np.count_nonzero(np.diff(rewards)) > len(rewards) / 2)
 
 
@@ -48,7 +48,7 @@ class RolloutBatch:
         self.masks = joined("masks").astype(np.float32)
         self.continuous, self.discrete = joined("continuous"), joined("discrete")
         self.log_probs, self.versions = joined("log_probs"), joined("versions")
-        self.rewards = joined("rewards") + joined("group_rewards")
+        self.rewards = joined("total_rewards")
 
         self.episodes = [trajectory.origin.episode for trajectory in trajectories]
         self.endings = np.array([trajectory.ending for trajectory in trajectories])

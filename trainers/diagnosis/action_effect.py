@@ -31,7 +31,7 @@ def transitions(
     """Describe a trajectory. `first_state` is its episode's, unless it begins the episode."""
     steps = trajectory.steps
     states = np.hstack([np.zeros((steps + 1, 1)), *map(_features, trajectory.observations)])
-    earned = np.cumsum(np.r_[0, trajectory.rewards + trajectory.group_rewards], dtype=float)
+    earned = np.cumsum(np.r_[0, trajectory.total_rewards], dtype=float)
     ended = np.arange(steps + 1) // steps * (trajectory.ending == "terminal")
     series = np.column_stack([states, earned, ended])
     changes = [series[np.minimum(np.arange(steps) + lag, steps)] - series[:-1] for lag in LAGS]

@@ -127,7 +127,7 @@ class _BehaviorMonitor:
                 self._history.random_start = False
             self._stage = max(episode.stage, self._stage or 0)
             if episode.stage == self._stage:
-                self._curve.add(self._step, episode.reward + episode.group_reward)
+                self._curve.add(self._step, episode.total_reward)
 
     def change_lesson(self, event: LessonChanged) -> None:
         """Note which way this behavior's curriculum has moved."""

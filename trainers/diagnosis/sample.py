@@ -51,7 +51,7 @@ class PlaySample:
         for low, high, values in zip(self.lows, self.highs, trajectory.observations, strict=True):
             np.minimum(low, values.min(0), out=low)
             np.maximum(high, values.max(0), out=high)
-        rewards, (least, most) = trajectory.rewards + trajectory.group_rewards, self._reward_range
+        rewards, (least, most) = trajectory.total_rewards, self._reward_range
         self._reward_range = rewards.min(initial=least), rewards.max(initial=most)
         episode.rewards.append(rewards)
         episode.steps += trajectory.steps

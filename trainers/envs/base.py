@@ -31,6 +31,11 @@ class Decisions(NamedTuple):
     masks: BoolArray  # [N, sum of branch sizes]; true means allowed
     groups: IntArray | None = None  # [N], unique within the player; 0, or None for all, is no group
 
+    @property
+    def total_rewards(self) -> FloatArray:
+        """Own plus group rewards [N]."""
+        return self.rewards + self.group_rewards
+
     def in_groups(self, groups: IntArray | None) -> "Decisions":
         """Return the same decisions, with their agents in these groups."""
         return self._replace(groups=groups)
@@ -44,6 +49,11 @@ class Endings(NamedTuple):
     rewards: FloatArray  # [N]
     group_rewards: FloatArray  # [N]
     interrupted: BoolArray  # [N]; true for a time limit, false for a terminal state
+
+    @property
+    def total_rewards(self) -> FloatArray:
+        """Own plus group rewards [N]."""
+        return self.rewards + self.group_rewards
 
 
 class BehaviorStep(NamedTuple):

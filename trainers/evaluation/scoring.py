@@ -62,7 +62,7 @@ def score_behaviors(
             for key in keys:
                 samplers[behavior].offer(key, key.agent)
         awaited = {key for sampler in samplers.values() for key in sampler.awaited}
-        ended = {key: each.reward + each.group_reward for key, each in collected.finished.items()}
+        ended = {key: each.total_reward for key, each in collected.finished.items()}
         try:
             lost = watchdog.vanished(collected, awaited)
         except UnscorableError as error:

@@ -144,7 +144,7 @@ class Actor:
     def _end(self, slots: Array, endings: Endings, bad: BoolArray | None, stage: int) -> None:
         states = self._table.states
         self._observe(slots, endings, bad)
-        results = (1 + np.sign(endings.rewards + endings.group_rewards)) / 2
+        results = (1 + np.sign(endings.total_rewards)) / 2
         for slot, interrupted, result in zip(
             slots.tolist(), endings.interrupted.tolist(), results.tolist(), strict=True
         ):

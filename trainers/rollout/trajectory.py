@@ -65,6 +65,11 @@ class Trajectory(NamedTuple):
         """The number of decisions, T."""
         return len(self.rewards)
 
+    @property
+    def total_rewards(self) -> FloatArray:
+        """Own plus group rewards [T]."""
+        return self.rewards + self.group_rewards
+
     def padded_steps(self, length: int) -> int:
         """Count the steps as a buffer does, which pads them to whole sequences of `length`."""
         return self.steps + -self.steps % length

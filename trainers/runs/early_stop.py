@@ -124,7 +124,7 @@ class EarlyStop:
             return  # these may be the very episodes that ended the lesson
         for each in self._criteria:
             rewards = [
-                episode.reward + episode.group_reward
+                episode.total_reward
                 for episode in event.episodes
                 if episode.behavior == each.behavior and episode.stage == stage
             ]

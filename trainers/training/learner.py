@@ -128,7 +128,7 @@ class Learner:
         """Count an episode towards the reward by which models are compared."""
         self._enter_lesson(lesson_start)
         if episode.stage >= lesson_start:
-            self._rewards.append(episode.reward + episode.group_reward)
+            self._rewards.append(episode.total_reward)
             self._episodes += 1
 
     def mean_reward(self, lesson_start: int) -> float | None:

@@ -81,7 +81,7 @@ class LessonResults:
                 window.rewards.append(float(episode.reward))
                 window.episodes += 1
                 if (totals := window.statistics.get(TOTAL_REWARD)) is not None:
-                    totals.append(float(episode.reward + episode.group_reward))
+                    totals.append(float(episode.total_reward))
                 behaviors = episode.behavior, EVERY_BEHAVIOR
                 updated.update(itertools.product(behaviors, (None, TOTAL_REWARD)))
         # A statistic names no episode, but most are reported as one ends.

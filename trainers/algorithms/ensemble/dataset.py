@@ -122,5 +122,5 @@ class TransitionDataset:
         if trajectory.origin.episode not in self._episodes:
             self._episodes.append(trajectory.origin.episode)
             first[0] = True
-        rewards = trajectory.rewards + trajectory.group_rewards
+        rewards = trajectory.total_rewards
         return RealSteps(states[:-1], actions, states[1:], rewards, ended, first, last, held_out)

@@ -69,7 +69,7 @@ class RealValidation:
     def is_over(self, trajectories: Sequence[Trajectory]) -> bool:
         """Take in a round's play. With enough episodes, judge the policy and return true."""
         for each in trajectories:
-            episode, earned = each.origin.episode, (each.rewards + each.group_rewards).sum()
+            episode, earned = each.origin.episode, each.total_rewards.sum()
             total = self._open.pop(episode, 0) + float(earned)
             if each.ending == "horizon":
                 self._open[episode] = total

@@ -55,7 +55,7 @@ class ModelValidation:
             length = min(cut - first, settings.ensemble.vote_length)
             starts.append(states_of(trajectory)[first])
             lengths.append(length)
-            earned.append((trajectory.rewards + trajectory.group_rewards)[first:][:length].sum())
+            earned.append(trajectory.total_rewards[first:][:length].sum())
         noise = self._simulator.sample_noise_per_model(np.resize(starts, (STARTS, len(starts[0]))))
         totals = self._simulator.expected_rewards(noise).mean(1).cumsum(0)
         predicted, real = totals[np.array(lengths) - 1, np.arange(len(starts))], np.array(earned)

@@ -99,7 +99,7 @@ class ReplayBuffer:
             "masks": trajectory.masks,
             "continuous": trajectory.continuous,
             "discrete": trajectory.discrete,
-            "rewards": trajectory.rewards + trajectory.group_rewards,
+            "rewards": trajectory.total_rewards,
             "ended": (indices == steps - 1) & (trajectory.ending == "terminal"),
             "ahead": numbers[1:] - numbers[:-1],
             "place": indices,

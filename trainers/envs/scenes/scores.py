@@ -97,4 +97,4 @@ def mean_rewards(
 
 def total_rewards(entries: Decisions | Endings) -> Iterator[tuple[int, float]]:
     """Pair each agent's id with its own reward plus its group's."""
-    return zip(entries.ids, (entries.rewards + entries.group_rewards).tolist(), strict=True)
+    return zip(entries.ids, entries.total_rewards.tolist(), strict=True)

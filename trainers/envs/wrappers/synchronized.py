@@ -128,7 +128,7 @@ class SynchronizedGame:
             for row, agent_id in enumerate(ends.ids) if ends else ():
                 if ends and (agent := playing.pop((behavior, agent_id), None)):
                     agent.final = [np.array(sensor[row]) for sensor in ends.observations]
-                    agent.reward = float(ends.rewards[row] + ends.group_rewards[row])
+                    agent.reward = float(ends.total_rewards[row])
                     agent.truncated = bool(ends.interrupted[row])
         due = {(a.behavior, a.id): a for a in agents if self._restarts or a.final is None}
         asking = {
@@ -157,9 +157,7 @@ class SynchronizedGame:
             part, row = asking[key]
             agent.observations, agent.mask = _seen(part, row)
             if agent.final is None and part.decisions:
-                agent.reward = float(
-                    part.decisions.rewards[row] + part.decisions.group_rewards[row]
-                )
+                agent.reward = float(part.decisions.total_rewards[row])
         return True
 
 

@@ -39,7 +39,7 @@ class BehaviorStatus:
 
     def add_episode(self, episode: Episode) -> None:
         """Count a finished episode. A group's reward is that of the last agent to leave it."""
-        if not isfinite(episode.reward + episode.group_reward):
+        if not isfinite(episode.total_reward):
             return
         self.rewards.extend([episode.reward])
         self.episodes += 1

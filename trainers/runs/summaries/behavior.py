@@ -87,7 +87,7 @@ class BehaviorSummaries:
 
     def add_episode(self, episode: Episode) -> None:
         """Count a finished episode."""
-        earned = episode.reward + episode.group_reward
+        earned = episode.total_reward
         self._rewards.add(earned)
         self.add("Environment/Cumulative Reward", episode.reward, "histogram")
         self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
