@@ -25,7 +25,7 @@ from trainers.settings.hints import nearest
 
 if TYPE_CHECKING:
     from trainers.settings.behavior import BehaviorSettings
-    from trainers.settings.validation import Obstacle
+    from trainers.settings.validation import InvalidSetting
 
 Factory = str | Callable[..., Any]
 """A class or function, or its `module:Name`."""
@@ -180,7 +180,9 @@ class TrainerPlugin(Plugin):
     choose: Callable[..., dict[str, Any]] | None = None
     # Reasons, by a setting's dotted path. "reward_signals" means every signal but extrinsic.
     cannot_use: Mapping[str, str] = field(default_factory=dict)
-    check: "Callable[[BehaviorSettings], Iterable[Obstacle]] | None" = None  # for any other rule
+    check: "Callable[[BehaviorSettings], Iterable[InvalidSetting]] | None" = (
+        None  # for any other rule
+    )
 
     kind = "trainer"
     group = "brainyard.trainers"

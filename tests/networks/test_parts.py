@@ -5,6 +5,7 @@ import tensorflow as tf
 from tests.support.batches import random_observations
 from trainers.errors import SettingsError
 from trainers.networks import device
+from trainers.networks.actions import gaussian_kl
 from trainers.networks.actor_critic import ActorCritic
 from trainers.networks.lstm import lstm_sequence, lstm_step
 from trainers.networks.normalizer import merge_moments, new_moments
@@ -29,6 +30,12 @@ def test_moments_merge_to_those_of_all_the_data():
     values = np.random.default_rng(0).normal(1e6, 3, (5000, 2))
     moments = merge_moments(merge_moments(new_moments(2), values[:7]), values[7:])
     np.testing.assert_allclose(moments, [[5000] * 2, values.mean(0), values.var(0)], rtol=1e-3)
+
+
+def test_the_divergence_between_gaussians():
+    log_2 = np.log(2, dtype=np.float32)
+    assert gaussian_kl(1.0, log_2, 1.0, log_2) == 0
+    assert float(gaussian_kl(0.0, 0.0, 1.0, log_2)) == pytest.approx(np.log(2) + 2 / 8 - 0.5)
 
 
 def test_attention_ignores_order_and_absent_rows():

@@ -1,5 +1,6 @@
 """Training on from `.onnx` files."""
 
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, says, signs
 from trainers import api
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.imitation.distillation import Distiller, gaussian_kl
+from trainers.algorithms.imitation.distillation import Distiller
 from trainers.algorithms.imitation.warm_start import WithWarmStart
 from trainers.errors import ModelError
 from trainers.events import Played, Updated
@@ -16,6 +17,7 @@ from trainers.networks.export.convert import convert_policy
 from trainers.networks.export.read_model import read_network
 from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.policy import Snapshot
 from trainers.rollout.teacher import PHASE, TEACHER, ImportedModel, Phase, Teacher
 from trainers.settings.behavior import BehaviorSettings
@@ -31,7 +33,8 @@ MAPPED = [
 
 def disagreement(model, spec=None, *, squashed=False):
     """Build the network that a file shows, with its weights, and compare it with the file."""
-    teacher, (shape, arrays) = Teacher(model), read_network(model)
+    teacher = Teacher(model, ModelPolicy(Path(), content=model).actions)
+    shape, arrays = read_network(model)
     shapes = [(*s[1:], s[0]) if len(s) == 3 else s for s in teacher.observation_shapes.values()]
     spec = spec or BehaviorSpec(tuple(map(ObservationSpec, shapes)), teacher.actions)
     settings, rng = with_shape("A", BehaviorSettings(), shape), np.random.default_rng(1)
@@ -67,11 +70,6 @@ def test_a_model_of_ours_is_mapped_exactly(squashed, network):
     ours.load_state_dict(moved)
     model = unity_model(Snapshot(0, convert_policy(ours), ours.policy_arrays()), spec.actions, {})
     assert disagreement(model, spec, squashed=squashed) < 1e-4
-
-
-def test_the_divergence_between_gaussians():
-    assert gaussian_kl(1.0, 2.0, 1.0, 2.0) == 0
-    assert float(gaussian_kl(0.0, 1.0, 1.0, 2.0)) == pytest.approx(np.log(2) + 2 / 8 - 0.5)
 
 
 def recall(seed=0):

@@ -28,6 +28,13 @@ def variables_in(network: PolicyNetwork, *scopes: str) -> dict[str, keras.Variab
     return {name: v for name, v in network.trainable.items() if name.split("/")[0] in scopes}
 
 
+def polyak_update(network: PolicyNetwork, tau: float, *scopes: str) -> None:
+    """Move the `target_` copy of each variable in `scopes` a share `tau` of the way towards it."""
+    for name, variable in variables_in(network, *scopes).items():
+        target = network.layers.variables[f"target_{name}"]
+        target.assign((1 - tau) * target + tau * variable)
+
+
 def masked_mean(values: Tensor, loss_mask: Tensor) -> Tensor:
     """Average values [N, ...] over N steps, weighted by `loss_mask` [N]."""
     weights = tf.reshape(loss_mask, [-1] + [1] * (len(values.shape) - 1))

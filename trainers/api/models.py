@@ -5,10 +5,10 @@ from pathlib import Path
 import onnx
 
 from trainers.api.errors import names_arguments
-from trainers.errors import ModelError, OutputError
+from trainers.errors import ModelError
 from trainers.rollout.entity_layout import PACKAGE_KEY, lay_out_entities, major_version
 from trainers.rollout.model_policy import ModelPolicy
-from trainers.runs.durable import write_atomically
+from trainers.runs.durable import write_atomically, writing_output
 from trainers.runs.layout import Which
 from trainers.runs.names import behavior_folder
 from trainers.runs.run import Run
@@ -68,11 +68,8 @@ def write_export(
         lay_out_entities(parsed, package or _trained_package(run, behavior, state))
         model = parsed.SerializeToString()
     path = Path(output or run.path, f"{behavior_folder(run.path, behavior).name}{suffix}.onnx")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing_output(path):
         write_atomically(path, model)
-    except OSError as error:
-        raise OutputError(f"Cannot write {path}: {error.strerror}") from error
     return path
 
 

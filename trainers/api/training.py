@@ -160,14 +160,12 @@ def _can_open_second_copy(
 ) -> bool:
     """Return whether `evaluation` is possible, and warn if it is not."""
     if env is not None or side_channels:
-        obstacle = "a game with env= or side_channels"
+        reason = "a game with env= or side_channels"
     elif settings.env_settings.env_path is None:
-        obstacle = "the Editor"
+        reason = "the Editor"
     else:
         return True
-    logger.warning(
-        "evaluation cannot start a second copy of %s. Training reward decides.", obstacle
-    )
+    logger.warning("evaluation cannot start a second copy of %s. Training reward decides.", reason)
     return False
 
 
@@ -179,16 +177,16 @@ def _check_workers(settings: RunSettings, env: object, side_channels: Sequence[o
             logger.warning("The cluster at %s is not used without --workers.", game.ray_address)
         return
     if env is not None:
-        obstacle = "the game given as env= is in this one. Name it in env_settings.env_path"
+        reason = "the game given as env= is in this one. Name it in env_settings.env_path"
     elif side_channels:
-        obstacle = "side_channels are in this one. Leave them out"
+        reason = "side_channels are in this one. Leave them out"
     elif game.env_path is None:
-        obstacle = "cannot start the Editor. Name a build with --env"
+        reason = "cannot start the Editor. Name a build with --env"
     else:
         require_ray()
         return
     raise SettingsError(
-        f"Workers start their games in other processes, and {obstacle}, or set --workers=0."
+        f"Workers start their games in other processes, and {reason}, or set --workers=0."
     ).suggest("To train without workers", "--workers=0")
 
 

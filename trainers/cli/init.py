@@ -13,6 +13,7 @@ from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.resolve import game_and_config
 from trainers.errors import GameError, OutputError
 from trainers.errors.advice import command_line
+from trainers.runs.durable import writing_output
 from trainers.runs.names import file_name
 from trainers.settings.load import load_settings
 from trainers.specs import BehaviorSpec
@@ -73,12 +74,9 @@ def run(arguments: Arguments) -> None:
     behaviors = api.inspect_game(settings)
     if not behaviors:
         raise GameError("The game showed no behavior, so there is nothing to configure.")
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with output.open("w" if arguments["--force"] else "x", encoding="utf-8") as file:
-            file.write(starting_config(behaviors))
-    except OSError as error:
-        raise OutputError(f"Cannot write {output}: {error.strerror}") from error
+    mode = "w" if arguments["--force"] else "x"
+    with writing_output(output), output.open(mode, encoding="utf-8") as file:
+        file.write(starting_config(behaviors))
 
     options = [f"--config={output}", f"--run-id={output.stem}"]
     options += [f"--env={game}"] if game else []

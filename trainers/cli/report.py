@@ -11,7 +11,7 @@ from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders
 from trainers.errors import OutputError
 from trainers.experiments.report.page import render_report
 from trainers.runs.console.stream import SafeStream, printable
-from trainers.runs.durable import write_atomically
+from trainers.runs.durable import write_atomically, writing_output
 
 logger = logging.getLogger(__name__)
 
@@ -47,13 +47,10 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     page, problems = render_report(folders)
     for problem in problems:
         logger.warning("Left out: %s.", problem)
-    try:
+    with writing_output(output):
         if output.exists() and not _is_replaceable(output):
             raise OutputError(f"{output} exists and is not a report. Choose another --output.")
-        output.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(output, page.encode())
-    except OSError as error:
-        raise OutputError(f"Cannot write {output}: {error.strerror}") from error
     SafeStream(sys.stdout).write(f"{printable(output)}\n")
 
 

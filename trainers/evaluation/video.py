@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from trainers.envs.base import Actions, BehaviorId, Environment, PlayerLost, PlayerStep
-from trainers.errors import GameError, OutputError
-from trainers.runs.durable import write_atomically
+from trainers.errors import GameError
+from trainers.runs.durable import write_atomically, writing_output
 from trainers.settings.parameters import Sampler
 from trainers.settings.paths import typed_path
 from trainers.specs import Array
@@ -51,11 +51,8 @@ class VideoRecorder:
         first.save(
             content, "GIF", save_all=True, append_images=rest, duration=FRAME_MILLISECONDS, loop=0
         )
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+        with writing_output(self._path):
             write_atomically(self._path, content.getvalue())
-        except OSError as error:
-            raise OutputError(f"Cannot write {self._path}: {error.strerror}") from error
         logger.info("Wrote %d frames to %s", len(self._frames), self._path)
 
     def poll(self, timeout: float) -> Sequence[PlayerStep | PlayerLost]:

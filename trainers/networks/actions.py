@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from trainers.errors import SettingsError
 from trainers.networks.layers import LayerBuilder, Tensor
 from trainers.specs import ActionSpec
 
@@ -75,8 +74,6 @@ class ActionHead:
         log_sigma: float,
         conditional_sigma: bool,
     ) -> None:
-        if not (spec.continuous or spec.branches):
-            raise SettingsError("it has no actions to learn.")
         self._sizes = spec.branches
         self._mean = self._log_sigma = self._sigma_offset = None
         if spec.continuous:
@@ -106,6 +103,12 @@ class ActionHead:
         if self._sigma_offset:
             log_sigma = tf.clip_by_value(log_sigma + self._sigma_offset(features), *LOG_SIGMA_RANGE)
         return ActionDistribution(self._mean(features), log_sigma, branches)
+
+
+def gaussian_kl(mean: Tensor, log_sigma: Tensor, new_mean: Tensor, new_log_sigma: Tensor) -> Tensor:
+    """Return the KL divergence from Gaussians to new ones, by component."""
+    widening, shift = new_log_sigma - log_sigma, (new_mean - mean) * tf.exp(-new_log_sigma)
+    return widening + 0.5 * (tf.exp(-2 * widening) + tf.square(shift) - 1)
 
 
 def split_branches(choices: Tensor, sizes: Sequence[int]) -> list[Tensor]:

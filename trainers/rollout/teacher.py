@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.policy import BEFORE_TRAINER, Decision
-from trainers.specs import Array, BoolArray, FloatArray
+from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
 
 _NOISE = "epsilon"  # Unity's name for such an input
 PHASE, TEACHER = "warm_start/phase", "warm_start/model"  # among a behavior's arrays
@@ -51,7 +51,9 @@ class Teacher(ModelPolicy):
 
     version = BEFORE_TRAINER
 
-    def __init__(self, content: bytes, *, deterministic: bool = False, seed: int = 0) -> None:
+    def __init__(
+        self, content: bytes, actions: ActionSpec, *, deterministic: bool = False, seed: int = 0
+    ) -> None:
         model = onnx.load_from_string(content)
         graph = model.graph
         self._logits = [node.input[0] for node in graph.node if node.op_type == "Multinomial"]
@@ -59,7 +61,7 @@ class Teacher(ModelPolicy):
         noises = [node for node in graph.node if node.op_type == "RandomNormalLike"]
         if len(noises) == 1 and all(value.name != _NOISE for value in graph.input):
             noises[0].CopyFrom(helper.make_node("Identity", [_NOISE], noises[0].output))
-            shape = "batch", ModelPolicy(Path(), content=content).actions.continuous
+            shape = "batch", actions.continuous
             graph.input.append(helper.make_tensor_value_info(_NOISE, TensorProto.FLOAT, shape))
         opened = model.SerializeToString()
         super().__init__(Path(), deterministic=deterministic, seed=seed, content=opened)

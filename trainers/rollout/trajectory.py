@@ -1,9 +1,11 @@
 """The unit of experience that a collector hands to a trainer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from trainers.envs.base import BehaviorId, Statistic
 from trainers.events import Episode
@@ -73,6 +75,17 @@ class Trajectory(NamedTuple):
     def padded_steps(self, length: int) -> int:
         """Count the steps as a buffer does, which pads them to whole sequences of `length`."""
         return self.steps + -self.steps % length
+
+    def split(self, length: int) -> Iterator["Trajectory"]:
+        """Cut it into pieces of at most `length` steps, as a horizon would, without groupmates."""
+        fields: dict[str, Any] = self._asdict()
+        by_step = {name: each for name, each in fields.items() if isinstance(each, np.ndarray)}
+        for start in range(0, self.steps, length):
+            stop = start + length
+            ending = "horizon" if stop < self.steps else self.ending
+            observations = [each[start : stop + 1] for each in self.observations]
+            pieces = {name: each[start:stop] for name, each in by_step.items()}
+            yield Trajectory(self.origin, ending, observations, **pieces)
 
 
 class NewBehavior(NamedTuple):

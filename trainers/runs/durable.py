@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from trainers.errors import OutputError
+
 PARTIAL = ".partial"
 _RETRY_SECONDS = (0.02, 0.1, 0.5) if sys.platform == "win32" else ()
 
@@ -34,6 +36,16 @@ def write_atomically(path: Path, content: bytes) -> None:
         rename(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def writing_output(path: Path) -> Iterator[None]:
+    """Make the folder for a file that the user asked for, and report a failure to write it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {error.strerror}") from error
 
 
 def rename(source: Path, target: Path) -> None:

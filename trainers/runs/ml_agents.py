@@ -98,8 +98,9 @@ class MLAgentsRun(Run):
         for path in sorted(self.path.glob("*.onnx")):
             if _written(models.get(path.stem, path))[0] <= _written(path)[0] + 1:
                 models[path.stem] = path
-        for name, files in numbered.items() if which == "best" else ():
-            kept = self._log("training_status.json").get(name, {}).get("checkpoints", [])
+        status = self._log("training_status.json") if which == "best" else {}
+        for name, files in numbered.items():
+            kept = status.get(name, {}).get("checkpoints", [])
             scored = [x for x in kept if x["steps"] in files and x["reward"] is not None]
             if scored:
                 models[name] = files[max(scored, key=lambda each: each["reward"])["steps"]]

@@ -15,36 +15,38 @@ from trainers.settings.behavior import (
     RNDSettings,
     SACHyperparameters,
 )
-from trainers.settings.validation import LIVE_CLONING, Obstacle
+from trainers.settings.validation import LIVE_CLONING, InvalidSetting
 
 CLONING_ONLY = "trainers.algorithms.imitation.cloning:CloningOnlyTrainer"
 
 
-def _check_sac(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+def _check_sac(behavior: BehaviorSettings) -> Iterator[InvalidSetting]:
     periods = ["steps_per_update"]
     if behavior.signals.keys() - {"extrinsic"}:
         periods.append("reward_signal_steps_per_update")
     for key in periods:
         if getattr(behavior.hyperparameters, key) == 0:
-            yield Obstacle(("hyperparameters", key), "should be more than 0")
+            yield InvalidSetting(("hyperparameters", key), "should be more than 0")
     given = behavior.hyperparameters.given()
     if ratio := given.get("replay_ratio"):
         period = behavior.hyperparameters.batch_size / ratio
         if not behavior.auto or given.get("steps_per_update", period) != period:
             reason = "needs auto, and no other steps_per_update"
-            yield Obstacle(("hyperparameters", "replay_ratio"), reason)
+            yield InvalidSetting(("hyperparameters", "replay_ratio"), reason)
 
 
-def _check_auto(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+def _check_auto(behavior: BehaviorSettings) -> Iterator[InvalidSetting]:
     for key, value in behavior.hyperparameters.given().items():
         if (key, value) != ("auto", True):
-            yield Obstacle(("hyperparameters", key), "needs a trainer_type of ppo, poca or sac")
+            yield InvalidSetting(
+                ("hyperparameters", key), "needs a trainer_type of ppo, poca or sac"
+            )
 
 
-def _check_ensemble(behavior: BehaviorSettings) -> Iterator[Obstacle]:
+def _check_ensemble(behavior: BehaviorSettings) -> Iterator[InvalidSetting]:
     own = behavior.ensemble
     if own.store_size < (least := max(own.steps_per_round, 10 * behavior.horizon)):
-        yield Obstacle(
+        yield InvalidSetting(
             ("hyperparameters", "store_size"),
             f"should hold a round and ten trajectories ({least}), found {own.store_size}",
         )
@@ -101,7 +103,7 @@ TRAINERS = {
     "online_bc": TrainerPlugin(
         factory=CLONING_ONLY,
         settings=PPOHyperparameters,
-        check=lambda _: [Obstacle(("trainer_type",), LIVE_CLONING)],
+        check=lambda _: [InvalidSetting(("trainer_type",), LIVE_CLONING)],
     ),
 }
 

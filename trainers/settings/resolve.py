@@ -18,7 +18,7 @@ from trainers.settings.parameters import (
     ParameterSettings,
     WrittenSampler,
 )
-from trainers.settings.validation import Obstacle, obstacles
+from trainers.settings.validation import InvalidSetting, invalid_settings
 
 SWITCHED_OFF = {"strength": 0}
 """How a behavior drops a reward signal that it inherits, in words that ML-Agents accepts."""
@@ -29,13 +29,13 @@ def resolve_behaviors(
 ) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
     """Build the defaults, and each behavior over them unless it is `complete` as it stands."""
     default, has_default = None, data.get("default_settings") is not None
-    users: dict[Obstacle, list[str]] = {}
+    users: dict[InvalidSetting, list[str]] = {}
 
     def build(name: str, section: Data, *, partial: bool = False) -> BehaviorSettings | None:
         section = report.without(section, "framework")
         behavior = report.build(BehaviorSettings, name, section, partial=partial)
-        for obstacle in obstacles(behavior) if behavior else ():
-            users.setdefault(obstacle, []).append(trace(section, obstacle.path, name))
+        for invalid in invalid_settings(behavior) if behavior else ():
+            users.setdefault(invalid, []).append(trace(section, invalid.path, name))
         return behavior
 
     if has_default:

@@ -11,7 +11,7 @@ from trainers.plugins import PluginSections, StatsWriterPlugin
 from trainers.settings.base import OURS, Float32, Int32, Integer, PathText, Section, Text
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import Parameter, ParameterValue
-from trainers.settings.validation import obstacles
+from trainers.settings.validation import invalid_settings
 
 
 def _utf8(text: str) -> str:
@@ -141,7 +141,7 @@ class RunSettings(Section):
                 f"  In the config: {', '.join(map(repr, self.behaviors))}\n"
                 "Add a section with that name, or default_settings."
             )
-        if found := obstacles(behavior):
+        if found := invalid_settings(behavior):
             section = "its settings" if name in self.behaviors else "default_settings"
             lines = (f"\n  {'.'.join(path)}: {reason}" for path, reason in found)
             raise SettingsError(f"{name!r} cannot train with {section}:{''.join(lines)}")

@@ -205,6 +205,8 @@ class TrainerFactory:
     def _learner(self, new_behavior: NewBehavior) -> Learner:
         behavior, spec, run = new_behavior.behavior, new_behavior.spec, self._settings
         settings, saved = run.for_behavior(behavior, self._seen), self._absent.get(behavior)
+        if not (spec.actions.continuous or spec.actions.branches):
+            raise SettingsError(f"{behavior!r} cannot train: it has no actions to learn.")
         known = self._rewards.get(behavior), self._terminations.get(behavior)
         if any(known) and not settings.trainer.takes_reward_function:
             able = [name for name, each in TRAINERS.items() if each.takes_reward_function]

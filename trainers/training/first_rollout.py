@@ -80,7 +80,6 @@ def first_rollout(
         or network.deterministic
         or settings.self_play
         or settings.behavioral_cloning
-        or spec.actions == ActionSpec()  # the trainer refuses it
     ):
         return None
     steps = own.buffer_size

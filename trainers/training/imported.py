@@ -12,7 +12,7 @@ from trainers.rollout.teacher import TEACHER, ImportedModel
 from trainers.runs.state import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
-from trainers.settings.validation import obstacles
+from trainers.settings.validation import InvalidSetting, invalid_settings
 from trainers.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -56,9 +56,11 @@ def with_shape(behavior: str, settings: BehaviorSettings, shape: Json) -> Behavi
     try:
         shaped = NetworkSettings.model_validate(network.given() | own)
         settings = settings.model_copy(update={"network_settings": shaped})
-        problems = [(path, reason) for path, reason in obstacles(settings)]
+        problems = invalid_settings(settings)
     except ValidationError as error:
-        problems = [(tuple(map(str, each["loc"])), each["msg"]) for each in error.errors()]
+        problems = [
+            InvalidSetting(tuple(map(str, each["loc"])), each["msg"]) for each in error.errors()
+        ]
     if problems:
         lines = "".join(f"\n  {'.'.join(path)}: {reason}" for path, reason in problems)
         raise ModelError(f"{behavior!r} cannot train with its model's network:{lines}")

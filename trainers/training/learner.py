@@ -58,8 +58,11 @@ class Learner:
         if acts_early and not (plan.imported or plan.initial):
             self._first = first_rollout(plan.spec, settings, saved, acting)
         elif acts_early and plan.imported and not settings.self_play:
-            seed, deterministic = int(acting.integers(2**63)), not self._noise
-            self._teacher = Teacher(plan.imported.content, deterministic=deterministic, seed=seed)
+            content, deterministic = plan.imported.content, not self._noise
+            seed = int(acting.integers(2**63))
+            self._teacher = Teacher(
+                content, plan.spec.actions, deterministic=deterministic, seed=seed
+            )
         self._saved = saved if self._first else None
         self._held: list[Trajectory] = []  # of the first rollout
         self._held_steps = 0

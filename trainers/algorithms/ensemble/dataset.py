@@ -82,17 +82,11 @@ class TransitionDataset:
 
     def add_recorded(self, episodes: Sequence[Trajectory], length: int) -> None:
         """Add a recording's episodes, whose actions are in the game's units, in short pieces."""
-        pieces = []
+        pieces: list[Trajectory] = []
         for number, episode in enumerate(episodes, 1):
             sampled = np.asarray(self._network.from_game(episode.continuous))
-            whole = episode._replace(continuous=sampled)
-            for start in range(0, whole.steps, length):
-                steps, fields = slice(start, start + length), whole._asdict()
-                own = {k: fields[k][steps] for k in fields if isinstance(fields[k], np.ndarray)}
-                seen = [each[start : start + length + 1] for each in whole.observations]
-                ending = "horizon" if start + length < whole.steps else whole.ending
-                origin = whole.origin._replace(episode=-number)  # apart from those of the game
-                pieces.append(Trajectory(origin, ending, seen, **own))
+            origin = episode.origin._replace(episode=-number)  # apart from those of the game
+            pieces += episode._replace(origin=origin, continuous=sampled).split(length)
         self.add(pieces)
 
     def starts(self, *, held_out: bool, of_episodes: bool) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
-from trainers.networks.actions import ActionDistribution
+from trainers.networks.actions import ActionDistribution, gaussian_kl
 from trainers.networks.layers import Function, Tensor
 
 CG_ITERATIONS = 10
@@ -26,11 +26,7 @@ def mean_kl(old: ActionDistribution, new: ActionDistribution) -> Tensor:
     """Return the KL divergence of the whole action, from `old` to `new`, averaged over states."""
     parts = []
     if old.mean is not None:
-        log_sigma_change = new.log_sigma - old.log_sigma
-        shift = (new.mean - old.mean) * tf.exp(-new.log_sigma)
-        parts.append(
-            log_sigma_change + 0.5 * (tf.exp(-2 * log_sigma_change) + tf.square(shift) - 1)
-        )
+        parts.append(gaussian_kl(old.mean, old.log_sigma, new.mean, new.log_sigma))
     for before, after in zip(old.branches, new.branches, strict=True):
         log_ratio = tf.nn.log_softmax(before) - tf.nn.log_softmax(after)
         parts.append(tf.nn.softmax(before) * log_ratio)

@@ -16,6 +16,7 @@ from trainers.algorithms.optimize import (
     stack_capacity,
     variables_in,
 )
+from trainers.networks.actions import gaussian_kl
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.teacher import Labels, Teacher
@@ -35,12 +36,6 @@ class DistillationMinibatch(NamedTuple):
     memory: Tensor  # [B, M], before each sequence
     labels: Labels  # [B * T, ...]
     loss_mask: Tensor  # [B * T]
-
-
-def gaussian_kl(mean: Tensor, sigma: Tensor, other_mean: Tensor, other_sigma: Tensor) -> Tensor:
-    """Return the KL divergence of the other Gaussians from these, by component."""
-    spread = tf.square(sigma) + tf.square(mean - other_mean)
-    return tf.math.log(other_sigma / sigma) + spread / (2 * tf.square(other_sigma)) - 0.5
 
 
 class Distiller:
@@ -117,7 +112,7 @@ class Distiller:
         if policy.mean is not None:
             mean, off_center = map(network.from_game, (labels.center, labels.off_center))
             sigma = tf.maximum(tf.abs(off_center - mean), MIN_DEVIATION)
-            parts.append(gaussian_kl(mean, sigma, policy.mean, tf.exp(policy.log_sigma)))
+            parts.append(gaussian_kl(mean, tf.math.log(sigma), policy.mean, policy.log_sigma))
         if policy.branches:
             log_probs = tf.concat([tf.nn.log_softmax(each) for each in policy.branches], 1)
             theirs = labels.probabilities

@@ -37,7 +37,8 @@ class WithWarmStart:
     def __init__(self, context: TrainerContext, trainer: Trainer, imported: ImportedModel) -> None:
         self._context, self._trainer, self._model = context, trainer, imported.content
         self.network = trainer.network
-        self._distiller = Distiller(context, self.network, Teacher(imported.content))
+        teacher = Teacher(imported.content, context.spec.actions)
+        self._distiller = Distiller(context, self.network, teacher)
         self._has_critic = len(variables_in(self.network, "actor")) < len(self.network.trainable)
         self._rounds = deque[tuple[Sequence[Trajectory], Labels]](maxlen=ROUNDS_KEPT)
         self.parts: Sequence[Stateful] = [*trainer.parts, self._distiller.adam, self]

@@ -14,7 +14,6 @@ from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.algorithms.ppo.trainer import Optimized, PPOTrainer, gather_minibatches
-from trainers.algorithms.returns import generalized_advantages
 from trainers.events import Updated
 from trainers.networks.actor_critic import OnPolicyNetwork
 from trainers.networks.normalizer import deviations
@@ -47,6 +46,7 @@ class AutoPPOTrainer(PPOTrainer):
     """
 
     normalizes_first = True  # the proximal policy is computed afresh, with the new statistics
+    _returns_span_cuts = True
 
     def __init__(self, context: TrainerContext, network: OnPolicyNetwork) -> None:
         super().__init__(context, network)
@@ -177,20 +177,6 @@ class AutoPPOTrainer(PPOTrainer):
         next_values[batch.last_steps] *= batch.bootstraps(self._signals.ignore_done)
         estimates = self._popart.denormalize(critic.estimates)
         return critic._replace(estimates=estimates, next_values=next_values)
-
-    def _returns(
-        self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, lambd: float
-    ) -> Array:
-        """Return λ-returns that reach across the cuts which `time_horizon` made in an episode."""
-        order, last = batch.by_episode
-        values = critic.estimates[:, 0]
-        returns = values.copy()
-        for i, gamma in enumerate(self._signals.gammas):
-            steps = order, i
-            returns[steps] += generalized_advantages(
-                rewards[steps], values[steps], critic.next_values[steps], last, gamma, lambd
-            )
-        return returns
 
     def _advantages(
         self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, returns: Array

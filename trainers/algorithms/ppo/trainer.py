@@ -52,6 +52,7 @@ class PPOTrainer:
 
     stores: Sequence[Stateful] = ()
     normalizes_first = False
+    _returns_span_cuts = False  # those that `time_horizon` makes in an episode
 
     def __init__(self, context: TrainerContext, network: OnPolicyNetwork) -> None:
         settings = context.settings
@@ -136,11 +137,13 @@ class PPOTrainer:
         self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, lambd: float
     ) -> Array:
         """Return the λ-returns [N, signals], each signal with its own discount."""
+        order, last = batch.by_episode if self._returns_span_cuts else (slice(None), batch.last)
         values = critic.estimates[:, 0]
         returns = values.copy()
         for i, gamma in enumerate(self._signals.gammas):
-            returns[:, i] += generalized_advantages(
-                rewards[:, i], values[:, i], critic.next_values[:, i], batch.last, gamma, lambd
+            steps = order, i
+            returns[steps] += generalized_advantages(
+                rewards[steps], values[steps], critic.next_values[steps], last, gamma, lambd
             )
         return returns
 

@@ -14,7 +14,7 @@ from trainers.algorithms.sac.auto_optimizer import (
     AutoSACOptimizer,
     Noise,
     NStepMinibatch,
-    Steering,
+    UpdateParameters,
 )
 from trainers.algorithms.sac.distributional import DistributionalActorCritic
 from trainers.algorithms.sac.replay_buffer import ReplaySample
@@ -116,7 +116,7 @@ class AutoSACTrainer(ReplayTrainer):
         self.parts += [self._optimizer.adam, self._coefficients, self._scale, self]
 
     def state_dict(self) -> dict[str, Array]:
-        """Return what the steering remembers."""
+        """Return what the parameters remembers."""
         return {"auto/replay": np.array([self._can_terminate, self._stage, self._lesson_began])}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
@@ -172,10 +172,10 @@ class AutoSACTrainer(ReplayTrainer):
         cautious = self._can_terminate and not self._context.spec.actions.branches
         units *= self._scale.largest > 0  # a signal that has paid nothing has no say
         # Until rewards vary there is nothing to exploit, so the policy stays as random as it can.
-        steering = Steering(
+        parameters = UpdateParameters(
             learning_rate, units, PESSIMISM if cautious else 0.5, self._scale.varied
         )
-        return self._optimizer(stack, count, steering)
+        return self._optimizer(stack, count, parameters)
 
     def _scalars(self, means: Array) -> dict[str, float]:
         losses, values = dict(zip(TAGS, means.tolist(), strict=False)), means[len(TAGS) :]

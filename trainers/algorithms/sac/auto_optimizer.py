@@ -60,7 +60,7 @@ class NStepMinibatch(NamedTuple):
     next_noise: Noise
 
 
-class Steering(NamedTuple):
+class UpdateParameters(NamedTuple):
     """What may change between updates, with no new compilation."""
 
     learning_rate: Tensor
@@ -88,21 +88,25 @@ class AutoSACOptimizer:
         self.adam = Adam(self._critics | self._actor)
         self._loop = tf.function(self._minimize, jit_compile=use_xla, autograph=False)
 
-    def __call__(self, stack: NStepMinibatch, count: int, steering: Steering) -> LoopResult:
+    def __call__(
+        self, stack: NStepMinibatch, count: int, parameters: UpdateParameters
+    ) -> LoopResult:
         """Take one step on each of the first `count` minibatches.
 
         The metrics are `TAGS`, then each signal's value. The extras are `LastStepDetails`.
         """
-        steering = Steering(*(np.array(each, np.float32) for each in steering))
-        result: LoopResult = self._loop(stack, np.array(count, np.int32), steering)
+        parameters = UpdateParameters(*(np.array(each, np.float32) for each in parameters))
+        result: LoopResult = self._loop(stack, np.array(count, np.int32), parameters)
         return result
 
-    def _minimize(self, stack: NStepMinibatch, count: Tensor, steering: Steering) -> LoopResult:
-        variables, rate = self._critics | self._actor, steering.learning_rate
-        rates = [rate] * (len(variables) - 1) + [rate * steering.tunes_entropy]
+    def _minimize(
+        self, stack: NStepMinibatch, count: Tensor, parameters: UpdateParameters
+    ) -> LoopResult:
+        variables, rate = self._critics | self._actor, parameters.learning_rate
+        rates = [rate] * (len(variables) - 1) + [rate * parameters.tunes_entropy]
 
         def step(minibatch: NStepMinibatch) -> StepResult:
-            result = self._differentiate(minibatch, steering)
+            result = self._differentiate(minibatch, parameters)
             self.adam.apply([result.extras.gradients[name] for name in variables], rates)
             self._network.update_target(self._tau)
             return result
@@ -117,9 +121,9 @@ class AutoSACOptimizer:
                 variable.assign(variable * decay)
         return result
 
-    def _differentiate(self, minibatch: NStepMinibatch, steering: Steering) -> StepResult:
+    def _differentiate(self, minibatch: NStepMinibatch, parameters: UpdateParameters) -> StepResult:
         network, length, loss_mask = self._network, self._length, minibatch.loss_mask
-        targets = self._targets(minibatch, steering.pessimism)
+        targets = self._targets(minibatch, parameters.pessimism)
         observations = network.normalizer(
             [flatten_steps(each[:, :length]) for each in minibatch.observations]
         )
@@ -142,13 +146,13 @@ class AutoSACOptimizer:
         with tf.GradientTape() as tape:
             encoded, _ = network.body(observations, minibatch.memory[:sequences], length)
             distribution = network.head(encoded, masks)
-            losses = self._actor_losses(distribution, features, masks, noise, steering)
+            losses = self._actor_losses(distribution, features, masks, noise, parameters)
             policy_loss, coefficient_loss = (masked_mean(each, half_mask) for each in losses)
             actor_loss = policy_loss + coefficient_loss
         gradients |= tape.gradient(actor_loss, self._actor)
 
-        values = mean_return(logits[0]) * steering.units
-        returns = tf.reduce_sum(targets[:, 0] * ATOMS, 1) * steering.units[0]
+        values = mean_return(logits[0]) * parameters.units
+        returns = tf.reduce_sum(targets[:, 0] * ATOMS, 1) * parameters.units[0]
         entropy = masked_mean(distribution.entropy(), half_mask)
         metrics = [[policy_loss, *critic_losses, entropy], masked_mean(values, loss_mask)]
         details = LastStepDetails(gradients, returns - values[:, 0], values[:, 0], returns)
@@ -185,12 +189,12 @@ class AutoSACOptimizer:
         features: dict[str, Tensor],
         masks: Tensor,
         noise: Noise,
-        steering: Steering,
+        parameters: UpdateParameters,
     ) -> tuple[Tensor, Tensor]:
         """Return each step's loss [N] for the policy, and for the entropy coefficients."""
         sample, logs = sample_policy(distribution, noise.normal), self.coefficients.logs.value
         alphas = tf.stop_gradient(tf.exp(logs))
-        weights = tf.math.divide_no_nan(steering.units, tf.reduce_sum(steering.units))
+        weights = tf.math.divide_no_nan(parameters.units, tf.reduce_sum(parameters.units))
         outputs = self._network.critics(features, sample.continuous)
         chosen, losses = self._one_hot(distribution.sample(*noise)[1]), []
         if self._sizes:
@@ -206,7 +210,7 @@ class AutoSACOptimizer:
                 losses.append(loss * (1 if sample.continuous is None else HYBRID_BRANCH_WEIGHT))
         if sample.continuous is not None:
             first, second = (mean_return(logits_for_actions(each, chosen)) for each in outputs)
-            weight = _first_weight(first, second, steering.pessimism)
+            weight = _first_weight(first, second, parameters.pessimism)
             values = tf.reduce_sum((weight * first + (1 - weight) * second) * weights, 1)
             losses.append(-values - alphas[-1] * sample.entropies[:, -1])
         factors = [BRANCH_TARGET] * len(self._sizes) + [CONTINUOUS_TARGET]

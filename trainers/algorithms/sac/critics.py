@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.optimize import flatten_steps, variables_in
+from trainers.algorithms.optimize import flatten_steps, polyak_update
 from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense, Tensor
 from trainers.networks.policy_network import PolicyNetwork
@@ -96,7 +96,5 @@ class SoftActorCritic(PolicyNetwork):
         return flatten_steps(tf.reshape(values, [-1, steps, values.shape[1]])[:, -length:])
 
     def update_target(self, tau: float) -> None:
-        """Move the target network toward the value function (Polyak averaging)."""
-        for name, variable in variables_in(self, "trunk", "value").items():
-            target = self.layers.variables[f"target_{name}"]
-            target.assign((1 - tau) * target + tau * variable)
+        """Move the target network towards the value function."""
+        polyak_update(self, tau, "trunk", "value")

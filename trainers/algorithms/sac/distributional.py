@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.optimize import variables_in
+from trainers.algorithms.optimize import polyak_update
 from trainers.algorithms.sac.critics import Trunk
 from trainers.networks.actions import split_branches
 from trainers.networks.body import rms_norm
@@ -124,7 +124,5 @@ class DistributionalActorCritic(PolicyNetwork):
         self.update_target(1.0)
 
     def update_target(self, tau: float) -> None:
-        """Move the targets toward the critics (Polyak averaging)."""
-        for name, variable in variables_in(self, "critics").items():
-            target = self.layers.variables[f"target_{name}"]
-            target.assign((1 - tau) * target + tau * variable)
+        """Move the targets towards the critics."""
+        polyak_update(self, tau, "critics")

@@ -18,7 +18,7 @@ from trainers.settings.hints import nearest
 from trainers.settings.keys import COMMAND_LINE
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
-from trainers.settings.validation import obstacles
+from trainers.settings.validation import invalid_settings
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class _Checker:
     def __init__(self, plan: SearchSpace, base_config: BaseConfig, source: str) -> None:
         self._plan, self._base_config, self._source = plan, base_config, source
         self.base = base_config.settings(Path(), {})
-        self._known = set(_obstacles(self.base))  # perhaps of behaviors that this game lacks
+        self._known = set(_problems(self.base))  # perhaps of behaviors that this game lacks
         self.report = Diagnostics()
 
     def raise_problems(self) -> None:
@@ -110,7 +110,7 @@ class _Checker:
             for line in listed or [first]:
                 self._error(line.removeprefix(f"{COMMAND_LINE}: "))
             return None
-        for problem in _obstacles(settings):
+        for problem in _problems(settings):
             if problem not in self._known:
                 self._error(problem)
         self.check_scoring(settings)
@@ -157,9 +157,9 @@ def _sections(settings: RunSettings) -> Iterator[tuple[str, BehaviorSettings]]:
         yield "default_settings", settings.default_settings
 
 
-def _obstacles(settings: RunSettings) -> Iterator[str]:
+def _problems(settings: RunSettings) -> Iterator[str]:
     for name, behavior in _sections(settings):
-        for path, reason in obstacles(behavior):
+        for path, reason in invalid_settings(behavior):
             yield f"{name}.{'.'.join(path)}: {reason}"
 
 

@@ -16,7 +16,7 @@ from trainers.experiments.sweeps.record import (
     write_record,
 )
 from trainers.runs.console.stream import printable
-from trainers.runs.durable import rename, write_atomically
+from trainers.runs.durable import rename, write_atomically, writing_output
 from trainers.runs.masking import masked_copy, masked_yaml, store_secrets
 from trainers.runs.run import list_runs
 from trainers.runs.storage import private_path, suggest_another_id
@@ -73,11 +73,9 @@ class SweepFolder:
         path = self.path / BEST
         secrets = Secrets.read(self.path)
         config = masked_yaml(settings, secrets)
-        try:
+        with writing_output(path):
             store_secrets(self.path, secrets)
             write_atomically(path, f"{heading}\n{config}".encode())
-        except OSError as error:
-            raise OutputError(f"Cannot write {path}: {error.strerror}") from error
         return path
 
     def _move_existing(self, force: bool) -> None:
