@@ -10,6 +10,7 @@ from trainers.plugins import PluginError, TrainerPlugin
 from trainers.settings.compare import differences
 from trainers.settings.dump import dump_settings
 from trainers.settings.load import check_plugins, load_settings
+from trainers.settings.overrides import parse_override
 
 MIXED = """
 default_settings:
@@ -145,3 +146,12 @@ def test_checking_a_config_with_plugins_needs_no_tensorflow(example_site, projec
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "brainyard_example.effort" in modules
     assert "tensorflow" not in modules
+
+
+def test_auto_stays_on_for_a_plugin_that_can_choose(project):
+    code = "from trainers.plugins import TrainerPlugin as P\n"
+    project("choosy.py", f"{code}CAN = P(factory=dict, choose=dict)\nCANNOT = P(factory=dict)")
+    config = project("a.yaml", "default_settings: {hyperparameters: auto}")
+    for name in "CAN", "CANNOT":
+        overrides = [parse_override(f"behaviors.*.trainer_type=choosy:{name}")]
+        assert load_settings(config, overrides=overrides).default_settings.auto == (name == "CAN")

@@ -1,7 +1,6 @@
 """Weights & Biases and MLflow, with the real libraries and no network."""
 
 import pytest
-from pydantic import ValidationError
 
 from tests.support.events import played, started
 from tests.support.wire import free_port
@@ -65,10 +64,3 @@ def test_a_tracker_that_cannot_be_reached_costs_one_warning(tmp_path, caplog, mo
     assert "hunter2" not in "".join(x.message for x in caplog.records if "trainers" in x.name)
     assert caplog.text.count("The statistics writer 'mlflow' failed") == 1
     assert "Cumulative Reward" in (folder / "metrics.jsonl").read_text()
-
-
-def test_a_password_stays_out_of_the_settings():
-    from trainers.settings.trackers import MLflowSettings
-
-    with pytest.raises(ValidationError, match="MLFLOW_TRACKING_URI"):
-        MLflowSettings(tracking_uri="postgresql://me:hunter2@127.0.0.1/runs")

@@ -134,3 +134,18 @@ def test_a_missing_file_is_named(tmp_path, kind, name):
 def test_broken_json_is_refused(write, content, message):
     with pytest.raises(SettingsError, match=message):
         load_settings(curriculum=write("A.json", content))
+
+
+def test_an_argument_that_yaml_would_alter_is_pointed_out(load, caplog):
+    settings = load("env_settings: {env_args: [1.10, '1.10', 5, off]}")
+    assert settings.env_settings.env_args == ("1.1", "1.10", "5", "False")  # as in ML-Agents
+    number, switch = caplog.messages
+    assert "reads 1.10 as 1.1; put it in quotes" in number
+    assert "reads off as False" in switch
+
+
+def test_a_password_is_refused_without_being_shown(load, refusal):
+    config = "stats_writers: {mlflow: {tracking_uri: '%s'}}"
+    message = refusal(config % "postgresql://me:hunter2@127.0.0.1/runs")
+    assert ("MLFLOW_TRACKING_URI" in message, "hunter2" in message) == (True, False)
+    assert load(config % "file:///home/jo@corp/mlruns").stats_writers

@@ -115,3 +115,20 @@ def test_a_flag_beats_the_file_and_a_tie_resumes(load, caplog, in_file, typed, r
     start = load(f"checkpoint_settings: {{{in_file}}}", *sets).checkpoint_settings
     assert (start.resume, start.initialize_from) == (resumes, None if resumes else "old")
     assert "ignored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("config", "section", "kept"),
+    [
+        ("behaviors: {A: {}}", "behaviors.*", "extrinsic"),
+        ("behaviors: {A: {}}", "behaviors.A", "extrinsic"),
+        ("behaviors: {A: {}}", "default_settings", "extrinsic"),
+        ("debug: false", "behaviors.*", "extrinsic"),
+        ("default_settings: {max_steps: 5}", "default_settings", "extrinsic"),
+        ("behaviors: {A: {reward_signals: {rnd: {}}}}", "behaviors.*", "rnd"),
+        ("default_settings: {reward_signals: {rnd: {}}}", "default_settings", "rnd"),
+    ],
+)
+def test_adding_a_reward_signal_keeps_those_that_were_in_use(load, config, section, kept):
+    settings = load(config, f"{section}.reward_signals.curiosity.strength=0.1")
+    assert settings.for_behavior("A").signals.keys() == {kept, "curiosity"}

@@ -19,6 +19,10 @@ MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
 _CONSTRUCTED = {_TAG + name for name in ("null", "bool", "int", "float")}
 _AS_TEXT = {_TAG + name for name in ("str", "timestamp", "value")}
+_FREE_TEXT = {
+    ("env_settings", "env_args"),
+    *(("checkpoint_settings", key) for key in ("run_id", "initialize_from", "comment")),
+}
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _NO_BREAK = "\xa0\u2007\u202f"  # they come with text copied from a web page
 _MISREAD_SPACE = re.compile(f"^ *[{_NO_BREAK}]|^[^#'\"]*:[{_NO_BREAK}]")
@@ -176,9 +180,13 @@ class _Builder:
             return self._text(node)
         if isinstance(node, yaml.ScalarNode) and node.tag in _CONSTRUCTED:
             try:
-                return self._scalars.construct_object(node)
+                value = self._scalars.construct_object(node)
             except (ValueError, LookupError):  # such as `0x_`; the setting it is for will object
                 return node.value
+            if path[:2] in _FREE_TEXT and value is not None and str(value) != node.value:
+                message = f"YAML reads {node.value} as {value}; put it in quotes to keep it"
+                self._report.warn(Key(path[1], self._at(node), path), message)
+            return value
         raise SettingsError(f"{self._at(node)}: the tag {node.tag!r} is not plain data")
 
     def _mapping(self, node: yaml.MappingNode, path: tuple[str, ...], depth: int) -> Data:

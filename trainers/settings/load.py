@@ -48,9 +48,9 @@ def load_settings(
         complete = set(data["behaviors"])
     data["behaviors"] = _take(data, "behaviors", report)
     data["environment_parameters"] = _gather_parameters(data, curriculum, sampler, report)
-    for override in overrides:
-        data = apply_override(data, override, report)
-    with allow_imports(not (_is_stored(config) or _is_for_playing(data))):
+    with allow_imports(not (_is_stored(config) or _is_for_playing(data, overrides))):
+        for override in overrides:
+            data = apply_override(data, override, report)
         settings = _build(data, complete, report)
     if settings is not None:
         settings = _settle_start(settings, overrides, report)
@@ -89,9 +89,10 @@ def _is_stored(config: Path | None) -> bool:
     return in_a_run or path.name == "configuration.yaml"
 
 
-def _is_for_playing(data: Data) -> bool:
+def _is_for_playing(data: Data, overrides: Sequence[Override]) -> bool:
     start = data.get("checkpoint_settings")
-    return isinstance(start, dict) and start.get("inference") in (True, "true")
+    in_file = isinstance(start, dict) and start.get("inference")
+    return dict(overrides).get(("checkpoint_settings", "inference"), in_file) in (True, "true")
 
 
 def _take(data: Data, name: str, report: Diagnostics) -> Data:

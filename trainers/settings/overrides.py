@@ -2,12 +2,13 @@
 
 import csv
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
-from trainers.plugins import TrainerPlugin
-from trainers.settings.behavior import spelled_out
+from trainers.plugins import PluginError, TrainerPlugin
+from trainers.settings.behavior import CHOSEN_NETWORK, spelled_out
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import MAX_DEPTH, parse_yaml
 from trainers.settings.hints import nearest
@@ -44,9 +45,9 @@ def section(name: str, **values: object) -> list[Override]:
 
 
 def auto_overrides() -> list[Override]:
-    """Return the overrides of `--auto`, which unset all that `auto` chooses in every behavior."""
-    network = "normalize hidden_units num_layers vis_encode_type encoder_settings initial_log_sigma"
-    paths = [("time_horizon",), ("threaded",), *(("network_settings", k) for k in network.split())]
+    """Return the overrides of `--auto`, which unset what `auto` chooses in every behavior."""
+    network = sorted(CHOSEN_NETWORK - {"activation", "scale_actions"})
+    paths = [("time_horizon",), ("threaded",), *(("network_settings", key) for key in network)]
     values = {("hyperparameters",): "auto"} | dict.fromkeys(paths)
     return [Override(("behaviors", EVERY_BEHAVIOR, *path), value) for path, value in values.items()]
 
@@ -81,15 +82,23 @@ def apply_override(data: Data, override: Override, report: Diagnostics) -> Data:
         elif behaviors and path[1] not in behaviors:
             hint = nearest(path[1], behaviors)
             report.warn(keys[1], f"the config has no such behavior, so it is added; {hint}")
-    adds_signal = len(path) > 3 and path[2] == "reward_signals" and path[0] == "behaviors"
-    if adds_signal and not _lists_signals(data.get("default_settings")):
-        for *behavior, signals in (target[: 3 - len(path)] for target in targets):
-            own = behaviors.get(behavior[1]) if len(behavior) > 1 else None
-            if not _lists_signals(own):
-                data = _with(data, [*behavior, signals, "extrinsic"], {}, report)  # the default
+    if not _lists_signals(data.get("default_settings")):
+        for target in targets:
+            data = _with_default_signal(data, target, report)
     for target in targets:
         data = _with(data, target, value, report)
     return data
+
+
+def _with_default_signal(data: Data, target: Sequence[str], report: Diagnostics) -> Data:
+    """Keep the game's reward where an override begins a behavior's list of reward signals."""
+    depth = {"default_settings": 1, "behaviors": 2}.get(target[0], len(target))
+    if "reward_signals" not in target[depth:-1][:1]:
+        return data
+    own = data.get(target[0])
+    if depth == 2 and isinstance(own, dict) and _lists_signals(own.get(target[1])):
+        return data
+    return _with(data, [*target[: depth + 1], "extrinsic"], {}, report)
 
 
 def _lists_signals(behavior: object) -> bool:
@@ -101,7 +110,9 @@ def _for_trainer(behavior: Data, name: str) -> Data:
     if behavior.get("trainer_type") == "auto" and not behavior.get("hyperparameters"):
         behavior = behavior | {"hyperparameters": "auto"}  # which the old type implied
     own = spelled_out(behavior.get("hyperparameters"))
-    trainer = TrainerPlugin.built_ins().get(name)
+    trainer = None
+    with suppress(PluginError):  # building the behavior reports it
+        trainer = TrainerPlugin.find_if_allowed(name)
     if not isinstance(own, dict) or not own.get("auto") or (trainer and trainer.choose):
         return behavior
     if getattr(written(behavior, "hyperparameters"), "source", None) == COMMAND_LINE:

@@ -1,17 +1,12 @@
 """The built-in statistics writers, and their settings."""
 
-from typing import Annotated, Literal
+import re
+from typing import Literal, Self
 
-from pydantic import AfterValidator
+from pydantic import model_validator
 
 from trainers.plugins import StatsWriterPlugin
 from trainers.settings.base import Section, Text
-
-
-def _without_password(uri: str) -> str:
-    if "@" in uri and "://" in uri:
-        raise ValueError("would put a password in the record. Set MLFLOW_TRACKING_URI instead")
-    return uri
 
 
 class WandbSettings(Section):
@@ -25,8 +20,17 @@ class WandbSettings(Section):
 class MLflowSettings(Section):
     """Where MLflow puts a run."""
 
-    tracking_uri: Annotated[Text, AfterValidator(_without_password)] | None = None
+    tracking_uri: Text | None = None
     experiment: Text = "brainyard"
+
+    @model_validator(mode="after")
+    def _refuse_password(self) -> Self:
+        """Check the section and not the key, whose message would quote the password."""
+        if re.search("://[^/].*@", self.tracking_uri or ""):
+            raise ValueError(
+                "tracking_uri would put a password in the record. Set MLFLOW_TRACKING_URI instead"
+            )
+        return self
 
 
 TRACKERS = {
