@@ -103,7 +103,7 @@ def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path):
     assert updates[0].step > 600
 
 
-def test_a_given_rate_is_not_steered(tmp_path):
+def test_a_given_rate_is_not_adapted(tmp_path):
     given = {"auto": True, "learning_rate": 0.05}
     _, updates = train(auto_settings(tmp_path, hyperparameters=given), hybrid())
     assert max(each.scalars["Policy/Approximate KL"] for each in updates) > 0.1
@@ -114,10 +114,11 @@ def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path):
     def late_movement(folder, **given):
         game = Quiz(HYBRID, lambda rng: ([[signs(rng, 1)]], lambda _: np.ones(AGENTS)))
         settings = auto_settings(folder, max_steps=10_000, hyperparameters={"auto": True} | given)
-        return np.mean([u.scalars["Policy/Approximate KL"] for u in train(settings, game)[1][-5:]])
+        late, tags = train(settings, game)[1][-5:], ("Approximate KL", "Learning Rate")
+        return np.array([np.mean([u.scalars[f"Policy/{tag}"] for u in late]) for tag in tags])
 
-    unfaded = late_movement(tmp_path / "a", learning_rate=5e-4, beta=0.01)
-    assert late_movement(tmp_path / "b") < unfaded / 10
+    given = late_movement(tmp_path / "a", learning_rate=5e-4, beta=0.01)
+    np.testing.assert_array_less(late_movement(tmp_path / "b"), given / [10, 2])
 
 
 def test_small_advantages_make_small_steps_once_large_costs_are_gone(tmp_path, monkeypatch):

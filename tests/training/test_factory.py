@@ -2,8 +2,9 @@ import threading
 
 import pytest
 
-from tests.support.quizzes import Quizzes, quiz_settings
+from tests.support.quizzes import Quizzes, auto_settings, echo, quiz_settings
 from trainers import api
+from trainers.algorithms.state import _limit_cpu_threads
 from trainers.events import BrainStarted, Played
 from trainers.networks.transfer import Transfer
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -72,3 +73,28 @@ def test_a_transfer_is_described_by_sensors_and_actions():
         "all other weights are kept"
     )
     assert describe_transfer(Transfer({}, widened, [], []), spec) == "all weights are kept"
+
+
+@pytest.mark.parametrize(("device", "units"), [("cuda:0", 512), ("cuda:1", 128), ("cpu", 128)])
+def test_auto_sizes_sac_for_a_gpu_only_if_the_named_one_exists(
+    tmp_path, monkeypatch, device, units
+):
+    def built(plan, *_, **__):
+        raise SystemExit(plan.settings.network_settings.widths[0])
+
+    monkeypatch.setattr("trainers.algorithms.state.count_gpus", lambda: 1)
+    monkeypatch.setattr("trainers.training.factory.Learner", built)
+    top = {"torch_settings": {"device": device}}
+    with pytest.raises(SystemExit, match=str(units)):
+        api.train(auto_settings(tmp_path, trainer_type="sac", top=top), env=echo())
+
+
+@pytest.mark.parametrize(("variable", "limits"), [("0", 1), ("2", 0)])
+def test_a_limit_on_threads_that_was_set_from_outside_stands(monkeypatch, variable, limits):
+    calls = []
+    monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", variable)
+    monkeypatch.setattr(
+        "tensorflow.config.threading.set_intra_op_parallelism_threads", calls.append
+    )
+    _limit_cpu_threads()
+    assert len(calls) == limits

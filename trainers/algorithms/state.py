@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -264,5 +265,8 @@ def count_gpus() -> int:
 
 def _limit_cpu_threads() -> None:
     """Keep small updates from crowding out the game. Only a process's first behavior can choose."""
+    if os.environ.get("TF_NUM_INTRAOP_THREADS", "0") != "0":  # as a sweep sets it for each trial
+        return
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     with contextlib.suppress(RuntimeError):
-        tf.config.threading.set_intra_op_parallelism_threads(max((os.cpu_count() or 1) - 1, 1))
+        tf.config.threading.set_intra_op_parallelism_threads(max(cores - 1, 1))

@@ -198,9 +198,8 @@ class TrainerFactory:
     def _has_gpu(self) -> bool:
         """Return whether updates may use a GPU. To tell, this may have to wait for TensorFlow."""
         device = self._settings.torch_settings.device
-        if device is not None and gpu_index(device) is None:
-            return False
-        return bool(self.builder.load().result().count_gpus())
+        index = 0 if device is None else gpu_index(device)
+        return index is not None and index < self.builder.load().result().count_gpus()
 
     def _learner(self, new_behavior: NewBehavior) -> Learner:
         behavior, spec, run = new_behavior.behavior, new_behavior.spec, self._settings

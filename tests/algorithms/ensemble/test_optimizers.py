@@ -320,3 +320,15 @@ def test_a_reward_function_sees_sensors_and_the_games_actions():
 def test_a_faulty_reward_function_is_refused_at_once(reward, hint):
     with pytest.raises(SettingsError, match=hint):
         simulator_for(context_for(LINE, reward_function=reward), linear)
+
+
+def test_the_critic_has_its_own_learning_rate():
+    sizes = {"batch_size": 16, "buffer_size": 16, "rollout_length": 2, "num_models": 1}
+    rates = {"learning_rate": 0.01, "critic_learning_rate": 0.1}
+    context = context_for(HYBRID, policy_optimizer="vpg", **sizes, **rates)
+    simulator = simulator_for(context, quiz)
+    before = simulator.network.state_dict()
+    GradientAscent(context, simulator).update(SIGNS, ScheduledValues(0.01, 0, 0.2))
+    moved = {n: np.abs(a - before[n]).max() for n, a in simulator.network.state_dict().items()}
+    first_steps = moved["actor/head/mean/bias"], moved["critic/value/bias"]  # Adam's are its rate
+    assert first_steps == pytest.approx((0.01, 0.1), rel=0.01)

@@ -12,7 +12,7 @@ from trainers.algorithms.ensemble.simulator import ImaginedSteps, ModelSimulator
 from trainers.algorithms.ensemble.trust_region import assign_flat, flatten
 from trainers.algorithms.optimize import Adam, masked_mean, variables_in
 from trainers.algorithms.ppo.losses import VALUE_WEIGHT
-from trainers.algorithms.ppo.optimizer import ScheduledValues
+from trainers.algorithms.ppo.optimizer import ScheduledValues, with_critic_rate
 from trainers.networks.layers import Tensor
 from trainers.specs import Array
 
@@ -51,7 +51,7 @@ class GradientAscent:
     def compile(self, states: Array) -> None:
         """Trace and compile, by finding a step and not taking it."""
         if self._name != "svg":  # which needs real steps
-            rates = np.zeros(len(ScheduledValues._fields), np.float32)
+            rates = with_critic_rate(ScheduledValues(0, 0, 0), self._settings)
             self._step(self._sample_noise(states), None, rates, np.array(False))
 
     def update(self, states: Array, rates: ScheduledValues) -> PolicyUpdate:
@@ -60,7 +60,7 @@ class GradientAscent:
         while steps < self._settings.buffer_size:
             noise = self._sample_noise(states)
             real = self._real_steps(*noise.order.shape) if self._name == "svg" else None
-            scheduled = np.array(rates, np.float32)
+            scheduled = with_critic_rate(rates, self._settings)
             metrics.append(self._step(noise, real, scheduled, np.array(True)).numpy())
             steps += noise.order.size
         return PolicyUpdate(steps, *np.mean(metrics, 0).tolist())
@@ -105,7 +105,7 @@ class GradientAscent:
     def _ascend(
         self, noise: RolloutNoise, real: RealSteps | None, rates: Tensor, apply: Tensor
     ) -> Tensor:
-        learning_rate, beta, _ = tf.unstack(rates)
+        learning_rate, beta, _, critic_rate = tf.unstack(rates)
         actor_gradients, imagined, entropy = self._actor_gradients(noise, beta, real)
         with tf.GradientTape() as tape:
             errors = self._simulator.values(imagined.states) - imagined.returns
@@ -113,7 +113,8 @@ class GradientAscent:
             weighted = VALUE_WEIGHT * value_loss
         critic = list(self._simulator.network.trainable.values())[len(actor_gradients) :]
         gradients = [*actor_gradients, *tape.gradient(weighted, critic)]
-        tf.cond(apply, lambda: self.adam.apply(gradients, learning_rate), lambda: None)
+        by_variable = [learning_rate] * len(actor_gradients) + [critic_rate] * len(critic)
+        tf.cond(apply, lambda: self.adam.apply(gradients, by_variable), lambda: None)
         return tf.stack([value_loss, entropy])
 
     def _actor_gradients(

@@ -140,7 +140,7 @@ class AutoPPOTrainer(PPOTrainer):
             gather = partial(gather_minibatches, batch, targets, critic.memory)
             losses.append(self._optimizer.run_epochs(order, gather, faded, critic_factor))
         self._adapt_learning_rate(losses[-1].approximate_kl)
-        return Optimized(*before, PPOLosses(*np.mean(losses, 0).tolist()))
+        return Optimized(*before, PPOLosses(*np.mean(losses, 0).tolist()), faded)
 
     def _faded(self, scheduled: ScheduledValues, signal: float) -> tuple[ScheduledValues, float]:
         """Shrink the policy's rate and entropy bonus along with the scaled advantages' deviation.

@@ -47,6 +47,17 @@ class ScheduledValues(NamedTuple):
     epsilon: float
 
 
+def with_critic_rate(
+    values: ScheduledValues, settings: PPOHyperparameters, factor: float = 1
+) -> Array:
+    """Return the values and the critic's learning rate [4], which follows the same schedule."""
+    critic_rate = values.learning_rate
+    if settings.critic_learning_rate is not None:
+        share = values.learning_rate / settings.learning_rate if settings.learning_rate else 1
+        critic_rate = factor * share * settings.critic_learning_rate
+    return np.array([*values, critic_rate], np.float32)
+
+
 class PPOOptimizer:
     """Minimizes the PPO loss. A stack always has the same shape, so it is compiled only once."""
 
@@ -83,11 +94,7 @@ class PPOOptimizer:
 
         `gather` makes a stack of some of them. `critic_factor` scales `critic_learning_rate`.
         """
-        critic_rate, settings = values.learning_rate, self._settings
-        if settings.critic_learning_rate is not None:  # it follows the same schedule
-            share = values.learning_rate / settings.learning_rate if settings.learning_rate else 1
-            critic_rate = critic_factor * share * settings.critic_learning_rate
-        scheduled = np.array([*values, critic_rate], np.float32)
+        scheduled = with_critic_rate(values, self._settings, critic_factor)
         means, self._gradients = run_stacks(
             lambda stack, count: self._loop(stack, count, scheduled), gather, order, self._capacity
         )

@@ -45,6 +45,7 @@ class Optimized(NamedTuple):
     estimates: Array  # [N, 1 or 2, signals]: the values, then any baselines
     returns: Array  # [N, signals]
     losses: PPOLosses
+    scheduled: ScheduledValues  # as they were applied
 
 
 class PPOTrainer:
@@ -80,7 +81,7 @@ class PPOTrainer:
         rewards = signals.rewards(transitions)
         scalars = signals.episode_rewards(batch, rewards)
         scheduled = self._schedule(batch, first_step(trajectories, step))
-        estimates, returns, losses = self._optimize(batch, rewards, scheduled)
+        estimates, returns, losses, scheduled = self._optimize(batch, rewards, scheduled)
         if signals.models:
             order = self._shuffled(len(rewards), self._ppo.batch_size, self._model_epochs)
             scalars |= signals.learn(transitions, order)
@@ -131,7 +132,7 @@ class PPOTrainer:
         losses = self._optimizer.run_epochs(
             order, lambda rows: gather_minibatches(batch, targets, critic.memory, rows), scheduled
         )
-        return Optimized(critic.estimates, returns, losses)
+        return Optimized(critic.estimates, returns, losses, scheduled)
 
     def _returns(
         self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, lambd: float
