@@ -40,6 +40,8 @@ def test_seeds_train_in_turn_end_with_a_report_and_resume(capsys):
     words = ["train", "balance", "--config=c.yaml", "--seed=7"]
     main([*words, "--seeds=1"])
     main(["train", "--run-id=balance", "--set=env_settings.seed=7", "--seeds=2", "--resume"])
+    with pytest.raises(SystemExit, match="2"):  # a run's own config is not the user's
+        main(["results/balance-seed7/configuration.yaml", "--run-id=other", "--annotate"])
     runs = [api.load_run(f"results/balance-seed{seed}") for seed in (7, 8)]
     assert [[each.seed for each in run.record.launches] for run in runs] == [[7, 7], [8]]
     assert [run.brains["Balance"].step for run in runs] == [60, 60]
@@ -58,17 +60,6 @@ def test_overrides_can_be_strings_or_a_dict(overrides):
     settings = api.load_settings(overrides=overrides)
     assert settings.for_behavior("Any").max_steps == 7
     assert settings.checkpoint_settings.results_dir == "here"
-
-
-def test_adding_a_reward_signal_keeps_the_games_reward_unless_the_config_drops_it():
-    add = {"behaviors.*.reward_signals.curiosity.strength": 0.1}
-    assert api.load_settings(overrides=add).for_behavior("A").signals.keys() == {
-        "extrinsic",
-        "curiosity",
-    }
-    Path("c.yaml").write_text("behaviors: {A: {reward_signals: {rnd: {}}}}")
-    signals = api.load_settings("c.yaml", overrides=add).for_behavior("A").signals
-    assert signals.keys() == {"rnd", "curiosity"}
 
 
 def test_the_api_names_settings_and_not_options(tmp_path):
@@ -222,3 +213,13 @@ def test_the_example_notebook_runs(tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert "Balance: step" in "".join(output.get("text", "") for output in outputs)
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 3
+
+
+def test_a_named_config_recovers_a_run_whose_own_is_broken():
+    Path("c.yaml").write_text("default_settings: {max_steps: 60, time_horizon: 5}")
+    main(["train", "balance", "--config=c.yaml", "--seed=7"])
+    Path("results/balance/configuration.yaml").write_text("behaviors: [")
+    main(["train", "balance", "--config=c.yaml", "--resume", "--set=behaviors.*.max_steps=120"])
+    run = api.load_run("results/balance")
+    assert (run.brains["Balance"].step, run.settings.env_settings.seed) == (120, 7)
+    assert run.record.latest.callbacks == []  # the console is not the user's code

@@ -80,8 +80,10 @@ def test_self_play_beats_a_script_that_it_never_met_and_that_beats_its_early_sel
     assert reward_of(run.models(early)["Tennis"], "tennis") < -0.3
 
 
-def test_self_play_beats_its_early_self_and_ties_with_its_present_self(tennis, capsys):
+def test_self_play_beats_its_early_self_and_ties_with_its_present_self(tennis, capsys, monkeypatch):
     run, _, early = tennis
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(run.path.parent))
 
     def against(opponent, *more):
         where = f"--results-dir={run.path.parent}", "--run-id=tennis", "--seed=2"
@@ -92,7 +94,8 @@ def test_self_play_beats_its_early_self_and_ties_with_its_present_self(tennis, c
     tied = json.loads(against("tennis", "--json"))
     assert tied["wins"] + tied["draws"] + tied["losses"] == 300
     assert 0.4 < tied["rate"] < 0.6
-    assert "Win rate, with a draw as half" in against(run.path / "Tennis.onnx")
+    for opponent in "~/tennis/Tennis.onnx", "~/tennis":
+        assert "Win rate, with a draw as half" in against(opponent, "--episodes=20")
 
 
 def test_the_rating_rises_ends_a_lesson_and_reaches_tensorboard(tennis):

@@ -223,3 +223,11 @@ def test_board_serves_just_the_named_runs_on_loopback():
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
     assert board.returncode == 0 or sys.platform == "win32"
     assert all(any(Path("results", name, "Walker").iterdir()) for name in names)
+
+
+def test_a_comparison_leaves_out_files_and_ways_of_launching(brainyard):
+    make_run("a"), make_run("b", sets=["env_settings.timeout_wait=120"])
+    Path("results/a-report.html").touch()
+    status, out, err = brainyard("runs results/a results/a-report.html results/b")
+    assert (status, out) == (0, "These runs have the same settings and commit.\n")
+    assert "a-report.html is a file" in err

@@ -97,3 +97,18 @@ def test_one_page_shows_their_run_and_ours_that_goes_on_from_it(theirs, capsys):
     main(["report", "theirs", "balance"])
     page = (theirs.parents[1] / "report.html").read_text("utf-8")
     assert "theirs vs balance" in page and "mlagents-learn" in page and "Left out" not in page
+
+
+def test_a_statistic_that_is_not_a_number_is_left_out_of_the_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "results/theirs/Balance").mkdir(parents=True)
+    (folder.parent / "configuration.yaml").write_text(CONFIG)
+    (folder.parent / "Balance.onnx").touch()
+    with (folder / "events.out.tfevents.1700000000.pc.1.0").open("wb") as file:
+        for step, value in enumerate([1, float("nan"), 3], 1):
+            own = [Summary.Value(tag=tag, simple_value=value) for tag in (REWARD, "Game/Ratio")]
+            event = Event(wall_time=step, step=step, summary=Summary(value=own))
+            RecordWriter(file).write(event.SerializeToString())
+    (curve,) = api.load_curves(api.load_run(folder.parent))
+    assert curve.reward.tolist() == [point.value for point in curve.scalars["Game/Ratio"]] == [1, 3]
+    main(["report", "theirs"])

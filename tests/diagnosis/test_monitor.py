@@ -4,6 +4,7 @@ import pytest
 from tests.support.events import episode, gate, played, started, updated
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.diagnosis.progress import MAX_ROWS, RewardCurve
+from trainers.diagnosis.sample import PlaySample
 from trainers.events import Concluded, LessonChanged, Played
 from trainers.rollout.trajectory import CollectResult
 from trainers.runs.metrics import MetricsWriter, RewardsRow
@@ -169,3 +170,23 @@ def test_lessons_that_pass_with_time_or_step_back_are_no_progress(tmp_path):
     for moves, verdict in ((1, 2), "still improving"), ((1, 2, 1), "levelled off"):
         late = follow(tmp_path, 30_000, float, stage=lambda step: step // 29_500, moves=moves)
         assert late == verdict
+
+
+def test_a_trained_policy_whose_rating_falls_has_not_levelled_off(tmp_path):
+    def verdict(fall):
+        return watch(tmp_path, lambda _: 0, first=100, rating=lambda done: 1600 - fall * done)[1]
+
+    assert (verdict(400).verdict, verdict(20).verdict) == ("not learning", "levelled off")
+
+
+def test_a_finding_does_not_condemn_a_behavior_that_ignores_the_games_reward(tmp_path, monkeypatch):
+    def verdict(signal):
+        monitor = TrainingMonitor(RunSettings(), tmp_path)
+        monitor(started(reward_signals={signal: {}}))
+        monitor(played(100, [1]))
+        return [*monitor.before_end()][-1].verdict
+
+    monkeypatch.setattr(PlaySample, "covers_episodes", True)
+    finding = "constant-inputs", None, "A sensor never changes."
+    monkeypatch.setattr("trainers.diagnosis.monitor.check_sample", lambda *_: [finding])
+    assert (verdict("extrinsic"), verdict("curiosity")) == ("not learning", "cannot tell")

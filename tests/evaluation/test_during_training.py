@@ -16,7 +16,7 @@ from trainers.envs.scenes.catalog import SCENES, load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scores import random_script
 from trainers.envs.standin.executable import write_player
-from trainers.errors import GameError
+from trainers.errors import GameError, ModelError
 from trainers.evaluation import background
 from trainers.evaluation.scoring import Score
 from trainers.evaluation.session import ScoringSession
@@ -161,14 +161,15 @@ def test_a_second_player_gets_its_own_parameters_and_changes_no_weight(tmp_path)
     np.testing.assert_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("failure", [GameError, ModelError, MemoryError])
 def test_a_lucky_score_is_not_solved_and_a_failure_leaves_training_alone(
-    tmp_path, monkeypatch, caplog
+    tmp_path, monkeypatch, caplog, failure
 ):
     means = [30, 1]
 
     def score(self, models, behaviors, episodes):
         if not means:
-            raise GameError("It crashed.")
+            raise failure("It crashed.")
         return {"Balance": Score(episodes, means.pop(0), 0, 0, 0)}
 
     monkeypatch.setattr(ScoringSession, "score", score)

@@ -323,3 +323,11 @@ def test_an_elo_gate_without_self_play_says_so_at_once(behavior, caplog):
     assert caplog.messages == [
         f"A lesson waits for the ELO of {behavior!r}, which needs self_play."
     ]
+
+
+def test_a_gate_on_all_behaviors_forgets_its_smoothed_reading_when_one_changes_lesson():
+    on_all = lessons(behavior="*", threshold=100, signal_smoothing=True, min_lesson_length=1)
+    curriculum = Curriculum({"all": on_all, "own": lessons((1, 2), threshold=50)}, 0)
+    assert len(play(curriculum, 80)) == 1
+    play(curriculum, 4)
+    assert curriculum.gates()[0].value == 4

@@ -20,7 +20,7 @@ from trainers.rollout.collector import LocalCollector
 from trainers.runs.console import ConsoleView, console_logging
 from trainers.runs.early_stop import EarlyStop
 from trainers.runs.folder import RunFolder
-from trainers.runs.names import CONFIGURATION, is_run, run_path
+from trainers.runs.names import RECORD, run_path
 from trainers.runs.record import Recorder
 from trainers.runs.run import Run
 from trainers.runs.state import Checkpoint
@@ -69,7 +69,8 @@ def train(
         settings = seeded(settings).changed("checkpoint_settings", inference=False)
         stop = stop or StopRequest()
         rewards, terminations = reward_functions or {}, termination_functions or {}
-        own_code = [*callbacks, *rewards.values(), *terminations.values()]
+        own_code: list[object] = [each for each in callbacks if not isinstance(each, ConsoleView)]
+        own_code += [*rewards.values(), *terminations.values()]
         if progress or (progress is None and _in_notebook()):
             stack.enter_context(console_logging(settings.debug))
             callbacks = [stack.enter_context(ConsoleView(settings)), *callbacks]
@@ -101,6 +102,7 @@ def train(
         factory.builder.load()  # while players start
 
         keeper = ModelKeeper(factory.learners, curriculum, folder, record.model_metadata)
+        stack.callback(keeper.close)
         monitor, evaluation = TrainingMonitor(settings, folder.path), None
         early_stop = EarlyStop(settings, stop, lambda: bool(evaluation and evaluation.active))
 
@@ -143,16 +145,14 @@ def _in_notebook() -> bool:
 def _with_resumed_settings(settings: RunSettings) -> RunSettings:
     """On a resume, keep the seed that the run was given and the run that it started from."""
     path = run_path(settings)
-    if not (
-        settings.checkpoint_settings.resume and is_run(path) and (path / CONFIGURATION).exists()
-    ):
+    if not (settings.checkpoint_settings.resume and (path / RECORD).exists()):
         return settings
-    stored = Run(path).settings
-    origin = stored.checkpoint_settings.initialize_from
+    launch = Run(path).record.latest  # as its configuration.yaml may have been edited, and broken
+    origin = launch.settings["checkpoint_settings"]["initialize_from"]
     settings = settings.changed("checkpoint_settings", initialize_from=origin)
     if settings.env_settings.seed != -1:
         return settings
-    return settings.changed("env_settings", seed=stored.env_settings.seed)
+    return settings.changed("env_settings", seed=launch.seed)
 
 
 def _can_open_second_copy(

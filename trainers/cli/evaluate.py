@@ -17,6 +17,7 @@ from trainers.errors import ModelError
 from trainers.errors.advice import TARGET, suggestion
 from trainers.runs.names import file_name, is_readable, run_path
 from trainers.settings.overrides import section
+from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 
 if TYPE_CHECKING:
@@ -73,8 +74,8 @@ def run(arguments: Arguments) -> None:
         "video": arguments.path("--video"),
     }
     with stop_on_signals(stop):
-        if opponent := arguments["--against"]:
-            outcome = api.evaluate_against(settings, _find_opponent(settings, opponent), **options)
+        if arguments["--against"]:
+            outcome = api.evaluate_against(settings, _find_opponent(arguments, settings), **options)
             text = _json(_finite_fields(outcome)) if arguments["--json"] else match_text(outcome)
         else:
             scores = api.evaluate(settings, **options)
@@ -101,7 +102,7 @@ def _take_run(arguments: Arguments) -> None:
     if is_game and (arguments["--run-id"] or not is_readable(results_folder(arguments) / word)):
         return
     try:
-        folder = named_run(arguments, word)
+        folder = named_run(word, results_folder(arguments))
     except ModelError as error:
         if arguments["--run-id"] or Path(word).is_file():
             return
@@ -131,16 +132,18 @@ def _run_for_game(arguments: Arguments) -> Path | None:
     return path if is_readable(path) else None
 
 
-def _find_opponent(settings: RunSettings, text: str) -> Path | Mapping[str, Path]:
+def _find_opponent(arguments: Arguments, settings: RunSettings) -> Path | Mapping[str, Path]:
     """Read `--against`. A run's id wins over a step of the same spelling."""
     from trainers.runs.run import load_run
 
+    text, results = arguments["--against"], run_path(settings).parent
     if Path(text).suffix.lower() in (".onnx", ".pt"):
-        return Path(text)
-    by_id = Path(settings.checkpoint_settings.results_dir, file_name(text))
-    if not is_readable(by_id) and (text.isdecimal() or text == "best"):
+        return typed_path(text)
+    if is_readable(by_id := results / file_name(text)):
+        return load_run(by_id).models()
+    if text.isdecimal() or text == "best":
         return load_run(run_path(settings)).models("best" if text == "best" else int(text))
-    return load_run(text if is_readable(Path(text)) and not is_readable(by_id) else by_id).models()
+    return load_run(named_run(text, results)).models()
 
 
 def match_text(outcome: "WinRate") -> str:

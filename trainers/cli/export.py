@@ -52,7 +52,7 @@ def run(arguments: Arguments) -> None:
     if word and run_id:
         raise UsageError(f"Two runs are named: {word!r} and {run_id!r}.")
     if word:
-        folder = named_run(arguments, word)
+        folder = named_run(word, results_folder(arguments))
     else:
         folder = results_folder(arguments) / file_name(run_id or CheckpointSettings().run_id)
 

@@ -12,7 +12,7 @@ from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import ChangedNetworkError, ModelError
 from trainers.errors.advice import program, running, suggestion
-from trainers.runs.names import CONFIGURATION, is_readable, run_path, unused_id_option
+from trainers.runs.names import CONFIGURATION, is_readable, is_run, run_path, unused_id_option
 
 if TYPE_CHECKING:
     from trainers.api.resolve import Resolved
@@ -165,4 +165,5 @@ def _only_names_a_game(arguments: Arguments) -> bool:
 def _is_user_config(config: Path, arguments: Arguments) -> bool:
     """Tell a named or local config from one that lies in the installed package or in a run."""
     _, named = game_and_config(arguments)
-    return named is not None or config.resolve().is_relative_to(Path("config").resolve())
+    is_local = config.resolve().is_relative_to(Path("config").resolve())
+    return (named is not None or is_local) and not is_run(config.parent)

@@ -30,12 +30,12 @@ def named_folders(arguments: Arguments) -> list[Path]:
     return list({folder.resolve(): folder for folder in folders}.values())
 
 
-def named_run(arguments: Arguments, word: str) -> Path:
+def named_run(word: str, results: Path) -> Path:
     """Find the one run that a word names. Raises `ModelError` if it names none."""
     with _plain_errors():
         if names.is_readable(typed_path(word)):
             return load_run(word).path
-        first, *others = _folders(word, results_folder(arguments))
+        first, *others = _folders(word, results)
     if others:
         ids = ", ".join(folder.name for folder in (first, *others))
         raise UsageError(f"{word!r} names several runs: {ids}. Name one of them.")

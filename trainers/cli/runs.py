@@ -91,7 +91,11 @@ def _rows(run: Overview) -> list[tuple[str, ...]]:
 
 
 def _comparison(folders: Sequence[Path]) -> Answer:
-    runs = name_runs(map(load_run, folders))
+    for file in filter(Path.is_file, folders):
+        logger.warning("Left out: %s is a file, and not a run.", file)
+    runs = name_runs(load_run(folder) for folder in folders if not folder.is_file())
+    if not runs:
+        raise UsageError("None of these is a run.")
     table = compare_runs(list(runs.values()))
     data = {key: dict(zip(runs, row, strict=True)) for key, row in table.items()}
     if not table:

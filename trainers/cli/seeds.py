@@ -52,4 +52,5 @@ def _on_resume(arguments: Arguments, first: Path, folder: Path) -> dict[str, obj
         "--env": game,
         "--config": str(first / CONFIGURATION),
         "--force": forced,
+        "--annotate": False,
     }

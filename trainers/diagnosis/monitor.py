@@ -173,7 +173,7 @@ class _BehaviorMonitor:
                 self._check_sample() if self.sample.covers_episodes else {}
             )
         causes = [name for name in self._findings if name not in _SYMPTOMS]
-        if causes and state == "cannot tell":
+        if causes and state == "cannot tell" and self._seeks_reward:
             state = "not learning"
         if state == "not learning":
             figures += (

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from trainers.diagnosis.progress import Trend
 from trainers.runs.console.wording import figure
 
-ELO_GAIN = 10
+ELO_GAIN, ELO_FALL = 10, 50  # a trained policy's rating wanders, so only a large fall counts
 
 
 @dataclass
@@ -54,7 +54,7 @@ def rating_verdict(ratings: Sequence[tuple[int, float]], untrained: bool) -> tup
     figures = f"Its ELO went from {start:.0f} to {now:.0f}."
     if now - earlier > ELO_GAIN:
         return "still improving", figures
-    learned = now - start > ELO_GAIN or not untrained
+    learned = now - start > (ELO_GAIN if untrained else -ELO_FALL)
     return "levelled off" if learned else "not learning", figures
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainers.envs.launch import is_adapter, open_environment
-from trainers.errors import BrainyardError, ModelError
+from trainers.evaluation.playback import MissingModelError
 from trainers.evaluation.scoring import Score
 from trainers.evaluation.session import ScoringSession
 from trainers.events import Evaluated, Event
@@ -124,9 +124,9 @@ class BackgroundEvaluation:
         job, self._job = self._job, None
         try:
             results = job.result() if job else []
-        except ModelError:
+        except MissingModelError:
             logger.info("An evaluation is skipped: its game has a behavior that training has not.")
-        except BrainyardError as error:
+        except Exception as error:  # whatever it is, training matters more
             logger.warning("Evaluation has stopped, so training reward decides from now. %s", error)
             self._keeper.evaluation = None
             self._closing.request("it failed")

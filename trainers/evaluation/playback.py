@@ -13,6 +13,10 @@ from trainers.runs.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 
 
+class MissingModelError(ModelError):
+    """The game has a behavior for which no model was given."""
+
+
 def play_models(
     collector: Collector,
     models: Mapping[str, ModelPolicy],
@@ -27,7 +31,7 @@ def play_models(
             collected = collector.collect()
             for behavior, spec, *_ in collected.new_behaviors:
                 if behavior not in models:
-                    raise ModelError(
+                    raise MissingModelError(
                         f"There is no saved model for the behavior {behavior!r}, only for "
                         f"{', '.join(map(repr, models))}. Train it, or give it one with --model."
                     ).suggest("With your own FILE", f"--model={behavior}=FILE.onnx")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -148,14 +149,14 @@ def _read_curves(folder: Path) -> BehaviorMetrics:
     for step, (seconds, values) in sorted(summaries.items()):
         where: Json = {"behavior": folder.name, "step": step, "seconds": seconds}
         for tag, value in values.items():
-            if value.HasField("simple_value"):
+            if value.HasField("simple_value") and math.isfinite(value.simple_value):
                 points, reading = curves.scalars.setdefault(tag, []), value.simple_value
                 if tag.startswith(_LESSON) and points and int(reading) != int(points[-1].value):
                     change: Json = {"parameter": tag.removeprefix(_LESSON), "lesson": int(reading)}
                     curves.lessons.append(LessonRow(**where, **change, explanation=""))
                 extend(points, Point(step, seconds, reading))
-        if _REWARD in values:
-            curves.rewards.append(RewardsRow(**where, **_rewards(values)))
+        if _REWARD in values and math.isfinite((rewards := _rewards(values))["mean"]):
+            curves.rewards.append(RewardsRow(**where, **rewards))
     return curves
 
 

@@ -198,13 +198,16 @@ class Controller:
     def _commit(self, reports: Sequence[Updated]) -> None:
         self._requested |= self._past_interval()
         self._saved_at, self._saved_steps = time.perf_counter(), dict(self._steps)
-        with self._timed("saving"):
-            if not (checkpoint := self._checkpoint()).brains:  # its only trainer was refused
-                return
-            keep = {name: each.settings.keep_checkpoints for name, each in self._learners.items()}
-            saved = self._folder.save(self._with_retention_flags(checkpoint), keep)
-        self._unsaved, self._requested = False, set()
-        self._emit_all([*reports, saved])
+        try:
+            with self._timed("saving"):
+                if not (checkpoint := self._checkpoint()).brains:  # its only trainer was refused
+                    return
+                keep = {name: one.settings.keep_checkpoints for name, one in self._learners.items()}
+                saved = self._folder.save(self._with_retention_flags(checkpoint), keep)
+            self._unsaved, self._requested = False, set()
+        finally:  # only now, as a callback that fails must not cost the save
+            self._emit_all(reports)
+        self._emit(saved)
 
     def _with_retention_flags(self, checkpoint: Checkpoint) -> Checkpoint:
         """Add to each learner's state what decides whether the checkpoint is kept for it."""

@@ -287,7 +287,8 @@ class Curriculum:
         self._starts[behavior] = self.stage
         self._results.clear(behavior)
         for group in self._groups:
-            if group.gate is None or behavior in (group.gate.behavior, EVERY_BEHAVIOR):
+            gated = group.gate.behavior if group.gate else EVERY_BEHAVIOR
+            if behavior == gated or EVERY_BEHAVIOR in (behavior, gated):
                 group.reading = None
 
     def _find_lesson(self, group: _ParameterGroup, state: Json) -> None:

@@ -74,9 +74,13 @@ class ModelKeeper:
 
     def before_end(self) -> Iterator[Event]:
         """Write the best models that are still waiting."""
+        self.close()
+        return iter(())
+
+    def close(self) -> None:
+        """Write them too if the run fails."""
         for progress in self._progress.values():
             self._write(progress)
-        return iter(())
 
     def acting(self, behavior: str) -> Candidate:
         """Return the policy that a behavior is playing with."""

@@ -144,6 +144,7 @@ class _SensorEncoder:
         self._after: bytes = messages.ObservationProto(
             dimension_properties=package.dimension_properties(len(spec.shape)),
             name=spec.name if package.names_sensors else "",
+            observation_type=messages.GOAL_SIGNAL if spec.is_goal and package.has_goals else None,
         ).SerializeToString()
 
     def fields(self, values: Array) -> list[bytes]:

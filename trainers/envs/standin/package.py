@@ -29,6 +29,7 @@ class Package:
         self.has_samplers = number >= (1, 2)
         self.has_hybrid_actions = number >= (1, 7)
         self.names_sensors = self.has_groups = number >= (1, 9)
+        self.has_goals = number >= (2,)
         self.floats_are_channels_first = number >= (4, 0, 1)
 
     def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -27,8 +27,11 @@ _IGNORED_KEYS = {
     "checkpoint_settings.comment",
     "checkpoint_settings.require_clean",
     "console_columns",
-    "env_settings.base_port",
-    "env_settings.editor_port",
+    "checkpoint_settings.checkpoint_seconds",
+    *(f"env_settings.{key}" for key in ("base_port", "editor_port", "ray_address", "timeout_wait")),
+    "env_settings.max_lifetime_restarts",
+    "env_settings.restarts_rate_limit_n",
+    "env_settings.restarts_rate_limit_period_s",
     "debug",
 }
 _ANNOTATION = b"# [brainyard]"
