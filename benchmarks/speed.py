@@ -17,7 +17,7 @@ from benchmarks import harness
 from benchmarks.in_process import SELF_PLAY_AGENTS, score_model
 from benchmarks.launch import BRAINYARD, RUN_ID, Game, launch
 from trainers.errors import BrainyardError
-from trainers.experiments.report.estimates import lead
+from trainers.experiments.report.estimates import welch_difference
 from trainers.settings.dump import dump_settings
 
 SIDES = "brainyard", "peer"
@@ -110,7 +110,7 @@ def compare(ours: list[Run], peer: list[Run]) -> tuple[list[object], list[object
         return [[getattr(run, field) for run in runs] for runs in (ours, peer)]
 
     ratio, late = (fmean(a) / fmean(b) for a, b in (both("rate"), both("late_rate")))
-    gap, target = lead(*both("reward")), TASKS[ours[0].task].ratio
+    gap, target = welch_difference(*both("reward")), TASKS[ours[0].task].ratio
     waits, sizes = ([*map(max, both(field))] for field in ("first_decision", "megabytes"))
     title = [ours[0].task, f"{ours[0].steps:,}", f"{ours[0].setting} / {peer[0].setting}"]
     speed = [

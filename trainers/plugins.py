@@ -106,7 +106,7 @@ class Plugin:
         if ":" in name and (folder := str(Path.cwd())) not in sys.path:
             sys.path.append(folder)
         importlib.invalidate_caches()
-        with cls.blame(name, "cannot be loaded"):
+        with cls.wrap_errors(name, "cannot be loaded"):
             record = resolve_name(reference)
         if not isinstance(record, cls):
             raise PluginError(
@@ -125,26 +125,26 @@ class Plugin:
         """Validate a section with the plug-in's model, or keep it if that may not be imported."""
         if (record := cls.find_if_allowed(name)) is None:
             return data if isinstance(data, Section) else UncheckedSection.model_validate(data)
-        with cls.blame(name, "cannot check its settings", passing=ValueError):
+        with cls.wrap_errors(name, "cannot check its settings", reraise=ValueError):
             return record.settings.model_validate(data, context=context)
 
     @classmethod
     def build(cls, name: str, *arguments: object) -> Any:
         """Call the factory of the plug-in `name`."""
         record = cls.find(name)
-        with cls.blame(name, "cannot be built"):
+        with cls.wrap_errors(name, "cannot be built"):
             return resolve(record.factory)(*arguments)
 
     @classmethod
     @contextmanager
-    def blame(
-        cls, name: str, failure: str = "failed", passing: type[Exception] = BrainyardError
+    def wrap_errors(
+        cls, name: str, failure: str = "failed", reraise: type[Exception] = BrainyardError
     ) -> Iterator[None]:
         """Turn a failure of a user's plug-in into a `PluginError` that names it and the line."""
         try:
             yield
         except (Exception, SystemExit) as error:
-            if isinstance(error, passing) or name in cls.built_ins():
+            if isinstance(error, reraise) or name in cls.built_ins():
                 raise
             problem = f"{type(error).__name__}: {error}{_users_line(error)}"
             raise PluginError(f"The {cls.kind} {name!r} {failure}: {problem}") from error

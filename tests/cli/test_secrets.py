@@ -124,7 +124,7 @@ def test_a_sweep_stores_a_secret_in_one_file(brainyard, monkeypatch, options, sp
         assert "Ray would start" in brainyard(line).err
     folder = Path("results/sweep")
     setup = read_record(folder).setup
-    values = {key: choices[0] for key, choices in setup.plan.space.items()}
+    values = {key: choices[0] for key, choices in setup.search_space.space.items()}
     best = SweepFolder(folder).write_best(setup, Trial(number=1, values=values, seeds=[1]))
     assert load_settings(best).env_settings.env_args == ("--token", SECRET)
     assert holding(SECRET) == ["sweep/run_secrets/env_args.json"]

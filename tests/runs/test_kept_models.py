@@ -103,4 +103,4 @@ def test_the_episodes_that_end_first_among_many_agents_score_no_model(agents, ke
     for _ in range(20):
         learner.score(episode(1, "Walker"), 0)
     assert learner.mean_reward(0) == 1
-    assert learner.settled_reward(0) == (1 if kept else None)
+    assert learner.reward_if_enough_episodes(0) == (1 if kept else None)

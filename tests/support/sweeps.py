@@ -7,14 +7,16 @@ from trainers.settings.shipped import shipped_path
 RATE = "behaviors.*.hyperparameters.learning_rate"
 
 
-def make_setup(space, search="grid", *, scene="balance", sets=None, integers=(), seed=1, **plan):
+def make_setup(space, search="grid", *, scene="balance", sets=None, integers=(), seed=1, **options):
     sets = {"env_settings.env_path": scene} | (sets or {})
     base_config = BaseConfig(
         config=str(shipped_path(f"config/{scene}.yaml")),
         overrides=[(tuple(key.split(".")), value) for key, value in sets.items()],
     )
-    plan = SearchSpace(space=space, search=search, **plan)
-    return Setup(plan=plan, base_config=base_config, seed=seed, integer_keys=list(integers))
+    searched = SearchSpace(space=space, search=search, **options)
+    return Setup(
+        search_space=searched, base_config=base_config, seed=seed, integer_keys=list(integers)
+    )
 
 
 def results(*rewards, lessons=0):

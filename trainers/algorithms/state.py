@@ -31,7 +31,7 @@ from trainers.specs import Array
 logger = logging.getLogger(__name__)
 
 FAILURES_IN_A_ROW = 5
-PRIMING_STEPS = 256
+NORMALIZER_START_STEPS = 256
 WITH_CLONING = "trainers.algorithms.imitation.cloning:WithCloning"
 
 
@@ -108,8 +108,8 @@ class TrainerState:
         """Put a trajectory in the buffer. As in ML-Agents, its padding counts too."""
         self._trajectories.append(trajectory)
         self._buffered_steps += trajectory.padded_steps(self._length)
-        if self._buffered_steps >= min(PRIMING_STEPS, self.trainer.update_interval):
-            self._prime()
+        if self._buffered_steps >= min(NORMALIZER_START_STEPS, self.trainer.update_interval):
+            self._start_normalizer()
 
     @property
     def ready(self) -> bool:
@@ -132,7 +132,7 @@ class TrainerState:
 
         With `fixed_lag`, the update affects play only from the next call, however soon it ends.
         """
-        self._prime()
+        self._start_normalizer()
         self._held = (self._latest, self.trainer.update_interval) if fixed_lag else None
         taken, self._trajectories, self._buffered_steps = self._trajectories, [], 0
         return taken
@@ -171,9 +171,9 @@ class TrainerState:
         logger.warning("%s, and was rolled back.", problem)
         return None
 
-    def _prime(self) -> None:
+    def _start_normalizer(self) -> None:
         """Start a blank normalizer, or the first update would learn from inputs of any scale."""
-        if self._needs_priming:
+        if self._normalizer_is_blank:
             self._normalize(self._trajectories)
             self._publish(self._current_arrays())
 
@@ -190,7 +190,7 @@ class TrainerState:
         return {name: array for part in self._parts for name, array in part.state_dict().items()}
 
     def _publish(self, arrays: dict[str, Array]) -> None:
-        self._needs_priming = self.network.normalizer.is_blank
+        self._normalizer_is_blank = self.network.normalizer.is_blank
         variables = self.network.policy_variables
         policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
         snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
@@ -204,7 +204,7 @@ class _PluginTrainer:
         self._context, self._trainer = context, trainer
         self._name = context.settings.trainer_type
         declared = context.settings.trainer
-        with TrainerPlugin.blame(self._name, "cannot be built"):
+        with TrainerPlugin.wrap_errors(self._name, "cannot be built"):
             self.network: PolicyNetwork = trainer.network
             self.update_interval = int(trainer.update_interval)
             self.parts: Sequence[Stateful] = list(getattr(trainer, "parts", ()))
@@ -216,12 +216,12 @@ class _PluginTrainer:
                 raise ValueError("squashes_actions differs from its network's squashed")
 
     def compile(self) -> None:
-        with TrainerPlugin.blame(self._name):
+        with TrainerPlugin.wrap_errors(self._name):
             if hasattr(self._trainer, "compile"):
                 self._trainer.compile()
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
-        with TrainerPlugin.blame(self._name):
+        with TrainerPlugin.wrap_errors(self._name):
             result = self._trainer.update(trajectories, step)
             self.update_interval = int(self._trainer.update_interval)
             if isinstance(result, Updated):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainers.api.errors import names_arguments
+from trainers.api.errors import with_api_messages
 from trainers.api.playing import INSPECTION_SECONDS
 from trainers.api.setup import closing_game, open_curriculum, open_game, seeded
 from trainers.diagnosis.checks import MIN_STEPS, NOTE, Finding, check_sample
@@ -33,7 +33,7 @@ PATIENCE = 200_000  # steps for a reward, an ending or a sensor's change to show
 HORIZON = 64
 
 
-@names_arguments
+@with_api_messages
 def diagnose(
     settings: RunSettings,
     *,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainers.api.errors import names_arguments
+from trainers.api.errors import with_api_messages
 from trainers.api.setup import open_curriculum, seeded
 from trainers.envs.base import Environment
 from trainers.envs.launch import is_adapter, open_environment, require_package
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from trainers.envs.wrappers.pettingzoo import UnityParallelEnv
 
 
-@names_arguments
+@with_api_messages
 def gym_env(
     game: str | Path | None,
     *,
@@ -37,7 +37,7 @@ def gym_env(
         return UnityEnv(opened) if single else UnityVectorEnv(opened)
 
 
-@names_arguments
+@with_api_messages
 def pettingzoo_env(
     game: str | Path | None,
     *,

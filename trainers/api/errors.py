@@ -12,7 +12,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def names_arguments(function: Callable[P, T]) -> Callable[P, T]:
+def with_api_messages(function: Callable[P, T]) -> Callable[P, T]:
     """Have a function's errors name settings and arguments, and not the command line's options."""
 
     @functools.wraps(function)

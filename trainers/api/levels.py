@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from trainers.api.errors import names_arguments
+from trainers.api.errors import with_api_messages
 from trainers.api.models import check_package, write_export
 from trainers.api.setup import open_curriculum, open_game, seeded
 from trainers.errors import ModelError
@@ -33,7 +33,7 @@ class Level(NamedTuple):
     measure: str  # what the score is
 
 
-@names_arguments
+@with_api_messages
 def export_levels(
     run: Run,
     levels: int,
@@ -73,7 +73,7 @@ def export_levels(
     chosen: dict[str, list[Level]] = {}
     for name, own in kept.items():
         for number, index in enumerate(spread_evenly(skills[name], levels), 1):
-            state = own[index][0].brain(name)
+            state = own[index][0].behavior_state(name)
             path = write_export(run, name, state, f"-level{number}", output, package)
             level = Level(path, state.step, scores[name][index], measures[name])
             chosen.setdefault(name, []).append(level)

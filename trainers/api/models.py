@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from trainers.api.errors import names_arguments
+from trainers.api.errors import with_api_messages
 from trainers.errors import ModelError
 from trainers.rollout.entity_layout import PACKAGE_KEY, lay_out_entities, major_version
 from trainers.rollout.model_policy import ModelPolicy
@@ -21,7 +21,7 @@ def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0)
     return ModelPolicy(Path(path), deterministic=deterministic, seed=seed)
 
 
-@names_arguments
+@with_api_messages
 def export(
     run: Run, *, checkpoint: Which = None, output: Path | None = None, package: str | None = None
 ) -> dict[str, Path]:

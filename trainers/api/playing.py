@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from trainers.api.callbacks import Callback, Control
-from trainers.api.errors import names_arguments
+from trainers.api.errors import with_api_messages
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
 from trainers.envs.base import Environment, GameClosed, PlayerStep
 from trainers.envs.idle import idle_actions
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 INSPECTION_SECONDS = 3.0  # how long to go on looking for behaviors after the latest new one
 
 
-@names_arguments
+@with_api_messages
 def play(
     settings: RunSettings,
     *,
@@ -70,7 +70,7 @@ def play(
     emit(Finished(stop.reason or "", complete=True))
 
 
-@names_arguments
+@with_api_messages
 def evaluate(
     settings: RunSettings,
     *,
@@ -95,7 +95,7 @@ def evaluate(
         return score_behaviors(playing.results, playing.models, episodes, timeout, watchdog)
 
 
-@names_arguments
+@with_api_messages
 def evaluate_against(
     settings: RunSettings,
     rival: Path | Mapping[str, Path],
@@ -122,7 +122,7 @@ def evaluate_against(
             )
 
 
-@names_arguments
+@with_api_messages
 def inspect_game(
     settings: RunSettings, *, stop: StopRequest | None = None
 ) -> dict[str, BehaviorSpec]:

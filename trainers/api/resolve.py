@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from trainers.api.errors import names_arguments
+from trainers.api.errors import with_api_messages
 from trainers.api.remembered import remembered_setup
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import SettingsError
@@ -41,7 +41,7 @@ class Resolved(NamedTuple):
     sources: Sequence[Path]  # the config, then any curriculum and sampler file
 
 
-@names_arguments
+@with_api_messages
 def load_settings(
     config: str | Path | None = None,
     *,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainers.api.callbacks import Callback, Control
-from trainers.api.errors import names_arguments
+from trainers.api.errors import with_api_messages
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.distributed.cluster import ray_session, require_ray
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-@names_arguments
+@with_api_messages
 def train(
     settings: RunSettings,
     *,
@@ -107,7 +107,7 @@ def train(
         early_stop = EarlyStop(settings, stop, lambda: bool(evaluation and evaluation.active))
 
         def stop_requested() -> bool:
-            return bool(stop.reason) and not early_stop.ran_out
+            return bool(stop.reason) and not early_stop.needs_final_evaluation
 
         if settings.evaluation and _can_open_second_copy(settings, env, side_channels):
             evaluation = BackgroundEvaluation(

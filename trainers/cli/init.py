@@ -38,7 +38,7 @@ Options:
 """
 
 _OPENING = """\
-# `auto` chooses the hyperparameters and the network, and steers them as it learns.
+# `auto` chooses the hyperparameters and the network, and adapts them as it learns.
 # It keeps any value that you give, such as `hyperparameters: {auto: true, batch_size: 256}`.
 
 default_settings:  # also for a behavior that appears later in the game

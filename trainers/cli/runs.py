@@ -12,7 +12,12 @@ from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
 from trainers.errors.advice import command_line
-from trainers.experiments.report.comparison import SHORT_HASH, compare_runs, name_runs, word_history
+from trainers.experiments.report.comparison import (
+    SHORT_HASH,
+    compare_runs,
+    format_history,
+    name_runs,
+)
 from trainers.experiments.report.listing import Overview, overview, run_folders
 from trainers.experiments.sweeps.record import FILE_NAME as SWEEP_RECORD
 from trainers.runs import names
@@ -100,7 +105,7 @@ def _comparison(folders: Sequence[Path]) -> Answer:
     data = {key: dict(zip(runs, row, strict=True)) for key, row in table.items()}
     if not table:
         return data, "These runs have the same settings and commit.\n"
-    rows = [(key, *map(word_history, row)) for key, row in table.items()]
+    rows = [(key, *map(format_history, row)) for key, row in table.items()]
     return data, columns([("", *runs), *rows])
 
 

@@ -123,17 +123,19 @@ def _read_setup(arguments: Arguments) -> tuple[Setup, Path]:
         raise UsageError("A sweep resumes on its own settings. Give only --resume and --run-id.")
     if space is None:
         raise UsageError("Name the search space with --space. `sweep --help` shows one.")
-    plan = read_search_space(space)
+    search_space = read_search_space(space)
     described = {option: value for option, value in arguments.items() if option not in _LAUNCH}
     base_config, settings = _read_base_config(
         Arguments(described | {"--train": True}, arguments.words)
     )
-    checked = check_search_space(plan, base_config, str(space))
-    if plan.rival:
-        plan = plan.model_copy(update={"rival": str(_checked_model(typed_path(plan.rival)))})
+    checked = check_search_space(search_space, base_config, str(space))
+    if search_space.rival:
+        search_space = search_space.model_copy(
+            update={"rival": str(_checked_model(typed_path(search_space.rival)))}
+        )
     seed = settings.env_settings.seed
     setup = Setup(
-        plan=plan,
+        search_space=search_space,
         base_config=base_config,
         seed=secrets.randbelow(10_000) if seed == -1 else seed,
         integer_keys=checked.integer_keys,
@@ -198,8 +200,9 @@ def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> N
     settings = stored.base_config.settings(folder, {}), typed.base_config.settings(Path(), {})
     changed = [key for key in differences(*settings) if key != "checkpoint_settings.results_dir"]
     now, then = (
-        dict(plan) | {"rival": plan.rival and (root / plan.rival).read_bytes()}
-        for plan, root in ((typed.plan, Path()), (stored.plan, folder))
+        dict(search_space)
+        | {"rival": search_space.rival and (root / search_space.rival).read_bytes()}
+        for search_space, root in ((typed.search_space, Path()), (stored.search_space, folder))
     )
     changed += [key for key in now if now[key] != then[key]]
     if changed:
@@ -244,7 +247,7 @@ def _search(
 
 def _print_ranking(record: SweepRecord, folder: SweepFolder, resume: str) -> None:
     ranking = rank_trials(record)
-    headings, *rows = table_rows(ranking, record.setup.plan)
+    headings, *rows = table_rows(ranking, record.setup.search_space)
     table = Table(*map(printable, headings), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(printable, row))

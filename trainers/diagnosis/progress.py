@@ -64,15 +64,17 @@ class RewardCurve:
         if len(last_half) < 2:
             return None
         parts = np.array_split(rows, min(PARTS, max(int(rows[:, 1].sum()) // 10, 2), len(rows)))
-        before, recent = (_level(each[:, 1:].sum(0)) for each in np.array_split(last_half, 2))
-        levels = [_level(part[:, 1:].sum(0)) for part in parts]
-        means = [level.mean for level in levels]
+        before, recent = (
+            _reward_stats(each[:, 1:].sum(0)) for each in np.array_split(last_half, 2)
+        )
+        by_part = [_reward_stats(part[:, 1:].sum(0)) for part in parts]
+        means = [part.mean for part in by_part]
         peak = int(np.argmax(means))
         return Trend(
-            _level(self._start),
+            _reward_stats(self._start),
             before,
             recent,
-            levels[peak],
+            by_part[peak],
             int(parts[peak][-1, 0]),
             max(means[: 3 * len(means) // 4]),
             self.best_episode,
@@ -129,7 +131,7 @@ class Trend(NamedTuple):
         return self.recent.mean - self.start.mean > 0.7 * (self.best_episode - self.start.mean)
 
 
-def _level(sums: np.ndarray) -> RewardStats:
+def _reward_stats(sums: np.ndarray) -> RewardStats:
     episodes, total, squares = sums.tolist()
     mean = total / episodes
     return RewardStats(episodes, mean, math.sqrt(max(squares / episodes - mean**2, 0)))

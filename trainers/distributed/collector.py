@@ -59,9 +59,9 @@ class RemoteCollector:
             trajectory_spec = trajectory_spec._replace(
                 steps_left=math.ceil(trajectory_spec.steps_left / self._workers)
             )
-        self._pool.order(
+        self._pool.send(
             WorkerCommands(
-                roles={behavior: BehaviorConfig(spec, _shared(policy), trajectory_spec, batch)}
+                behaviors={behavior: BehaviorConfig(spec, _shared(policy), trajectory_spec, batch)}
             )
         )
 
@@ -69,20 +69,20 @@ class RemoteCollector:
         """Have a behavior, or one team of it, act with another policy from the next round on."""
         if behavior in self._versions:
             self._versions[behavior] = max(self._versions[behavior], policy.version)
-        self._pool.order(WorkerCommands(policies={(behavior, team): _shared(policy)}))
+        self._pool.send(WorkerCommands(policies={(behavior, team): _shared(policy)}))
 
     def stop_storing(self, behavior: str) -> None:
         """Let a behavior go on acting, with no trajectories after those already on their way."""
-        self._pool.order(WorkerCommands(done={behavior}))
+        self._pool.send(WorkerCommands(stop_storing={behavior}))
 
     def set_parameters(self, parameters: Mapping[str, Sampler], stage: int) -> None:
         """Send parameters to all players. Episodes that begin under them carry `stage`."""
-        self._pool.order(WorkerCommands(parameters=dict(parameters), stage=stage))
+        self._pool.send(WorkerCommands(parameters=dict(parameters), stage=stage))
 
     def reset(self) -> None:
         """Restart all episodes. Those that end before a worker hears of it count as none."""
         self._resets += 1
-        self._pool.order(WorkerCommands(reset=True))
+        self._pool.send(WorkerCommands(reset=True))
 
     def collect(self) -> CollectResult:
         """Gather every round that has been played, waiting a moment at most for the first."""

@@ -46,18 +46,18 @@ class BehaviorConfig(NamedTuple):
 class WorkerCommands:
     """Calls on a collector, of which only the net effect is kept. They apply in this order."""
 
-    roles: dict[str, BehaviorConfig] = field(default_factory=dict)
+    behaviors: dict[str, BehaviorConfig] = field(default_factory=dict)
     policies: dict[tuple[str, int | None], PolicyRef] = field(default_factory=dict)  # by team
-    done: set[str] = field(default_factory=set)  # behaviors that store no more
+    stop_storing: set[str] = field(default_factory=set)  # behaviors that store no more
     parameters: dict[str, Sampler] = field(default_factory=dict)
     stage: int | None = None  # None if no parameters were set
     reset: bool = False
 
     def extend(self, later: "WorkerCommands") -> None:
         """Add newer commands, which replace any that they contradict."""
-        self.roles |= later.roles
+        self.behaviors |= later.behaviors
         self.policies |= later.policies
-        self.done |= later.done
+        self.stop_storing |= later.stop_storing
         self.parameters |= later.parameters
         self.stage = self.stage if later.stage is None else later.stage
         self.reset |= later.reset

@@ -54,7 +54,7 @@ class WorkerPool:
         self._checked_at = time.monotonic()
         self.workers = [self._start_worker() for _ in range(env.workers)]
 
-    def order(self, commands: WorkerCommands) -> None:
+    def send(self, commands: WorkerCommands) -> None:
         """Send commands with every worker's next round, and to all future workers."""
         for pending in (self._all_commands, *(worker.commands for worker in self.workers)):
             pending.extend(commands)

@@ -121,14 +121,14 @@ class Worker:
 
     def _apply(self, commands: WorkerCommands) -> None:
         collector = self._collector
-        for behavior, config in commands.roles.items():
+        for behavior, config in commands.behaviors.items():
             collector.add_behavior(
                 behavior, config.spec, self._policy(config.policy), config.trajectory_spec
             )
             self._round_steps[behavior] = config.round_steps
         for (behavior, team), policy in commands.policies.items():
             collector.set_policy(behavior, self._policy(policy), team)
-        for behavior in commands.done:
+        for behavior in commands.stop_storing:
             collector.stop_storing(behavior)
         if commands.stage is not None:
             collector.set_parameters(commands.parameters, commands.stage)

@@ -11,7 +11,7 @@ from trainers.evaluation.watchdog import UnscorableError, Watchdog
 from trainers.rollout.collector import Collector
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.trajectory import CollectResult, EpisodeKey, NewBehavior
-from trainers.runs.confidence import share_interval
+from trainers.runs.confidence import wilson_interval
 
 MAX_WITHOUT_RESULT = 1000  # episodes per group that may end before the first match does
 
@@ -34,7 +34,7 @@ def win_rate(results: Iterable[float]) -> WinRate:
     if not (played := counts.total()):
         return WinRate(0, 0, 0, math.nan, math.nan, math.nan)
     rate = (wins + draws / 2) / played
-    return WinRate(wins, draws, losses, rate, *share_interval(rate, played, 0.95))
+    return WinRate(wins, draws, losses, rate, *wilson_interval(rate, played, 0.95))
 
 
 def play_matches(

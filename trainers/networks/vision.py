@@ -99,7 +99,7 @@ def _check_plugin(
     name: str, encode: Function, layers: LayerBuilder, shape: tuple[int, ...], units: int
 ) -> None:
     """Trace a user's encoder now, so that a mistake in it is reported under its name."""
-    with EncoderPlugin.blame(name):
+    with EncoderPlugin.wrap_errors(name):
         function = tf.function(lambda images: encode(images), autograph=False)
         traced = function.get_concrete_function(tf.TensorSpec((None, *shape)))
         found = traced.structured_outputs.shape.as_list()

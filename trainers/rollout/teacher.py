@@ -40,8 +40,8 @@ def is_distilling(arrays: Mapping[str, Array]) -> bool:
 class Labels(NamedTuple):
     """A model's answer for N steps. Continuous actions are as the game gets them."""
 
-    center: FloatArray  # [N, continuous], with no noise
-    off_center: FloatArray  # [N, continuous], one deviation towards 0, which no limit cuts short
+    mode: FloatArray  # [N, continuous], with no noise
+    one_sigma: FloatArray  # [N, continuous], one deviation towards 0, which no limit cuts short
     probabilities: FloatArray  # [N, choices]
     memory: FloatArray  # [N, M], for the next step
 
@@ -75,19 +75,19 @@ class Teacher(ModelPolicy):
 
     def labels(self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray) -> Labels:
         """Return the distributions. A model that does not sample is sure of its choice."""
-        calm = np.zeros((len(masks), self.actions.continuous), np.float32)
-        found = self._run([*self._outputs, *self._logits], observations, masks, memory, calm)
-        center = off_center = found.get("continuous_actions", calm)
+        zeros = np.zeros((len(masks), self.actions.continuous), np.float32)
+        found = self._run([*self._outputs, *self._logits], observations, masks, memory, zeros)
+        mode = one_sigma = found.get("continuous_actions", zeros)
         if self.actions.continuous:
-            inwards = np.where(center > 0, -1, 1).astype(np.float32)
-            deviated = self._run(["continuous_actions"], observations, masks, memory, inwards)
-            off_center = deviated["continuous_actions"]
+            towards_zero = np.where(mode > 0, -1, 1).astype(np.float32)
+            deviated = self._run(["continuous_actions"], observations, masks, memory, towards_zero)
+            one_sigma = deviated["continuous_actions"]
         sizes = self.actions.branches
         if tuple(found[name].shape[-1] for name in self._logits) == sizes:
             weights = [np.exp(found[n] - found[n].max(1, keepdims=True)) for n in self._logits]
         else:
             chosen = found["discrete_actions"].astype(np.intp).T
             weights = [np.eye(size)[each] for size, each in zip(sizes, chosen, strict=True)]
-        shares = np.hstack([calm[:, :0], *(each / each.sum(1, keepdims=True) for each in weights)])
-        memory = found["recurrent_out"][:, 0] if self.memory_size else calm[:, :0]
-        return Labels(center, off_center, shares.astype(np.float32), memory)
+        shares = np.hstack([zeros[:, :0], *(each / each.sum(1, keepdims=True) for each in weights)])
+        memory = found["recurrent_out"][:, 0] if self.memory_size else zeros[:, :0]
+        return Labels(mode, one_sigma, shares.astype(np.float32), memory)

@@ -78,13 +78,13 @@ class Trajectory(NamedTuple):
 
     def split(self, length: int) -> Iterator["Trajectory"]:
         """Cut it into pieces of at most `length` steps, as a horizon would, without groupmates."""
-        fields: dict[str, Any] = self._asdict()
-        by_step = {name: each for name, each in fields.items() if isinstance(each, np.ndarray)}
+        fields = self._asdict().items()
+        by_step: dict[str, Any] = {n: each for n, each in fields if isinstance(each, np.ndarray)}
         for start in range(0, self.steps, length):
             stop = start + length
             ending = "horizon" if stop < self.steps else self.ending
             observations = [each[start : stop + 1] for each in self.observations]
-            pieces = {name: each[start:stop] for name, each in by_step.items()}
+            pieces: dict[str, Any] = {name: each[start:stop] for name, each in by_step.items()}
             yield Trajectory(self.origin, ending, observations, **pieces)
 
 

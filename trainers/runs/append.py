@@ -6,7 +6,7 @@ from pathlib import Path
 logger = logging.getLogger(__name__)
 
 
-class RecordFile:
+class AppendOnlyFile:
     """Appends whole records or nothing, and holds no handle between writes."""
 
     def __init__(self, path: Path, header: bytes = b"") -> None:

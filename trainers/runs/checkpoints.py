@@ -75,10 +75,10 @@ class StoredCheckpoint:
 
     def load(self) -> Checkpoint:
         """Read every behavior and the curriculum."""
-        brains = {behavior: self.brain(behavior) for behavior in self.manifest.brains}
+        brains = {behavior: self.behavior_state(behavior) for behavior in self.manifest.brains}
         return Checkpoint(brains, self.manifest.curriculum)
 
-    def brain(self, behavior: str) -> BehaviorState:
+    def behavior_state(self, behavior: str) -> BehaviorState:
         """Read one behavior."""
         saved = self.manifest.brains[behavior]
         with self._open(self._file(behavior, "arrays"), saved.arrays_sha256) as file:

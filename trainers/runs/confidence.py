@@ -14,7 +14,7 @@ def lower_bound(values: Collection[float], confidence: float) -> float:
     return mean - student_quantile(confidence, min(count - 1, 200)) * error
 
 
-def share_interval(share: float, count: int, confidence: float) -> tuple[float, float]:
+def wilson_interval(share: float, count: int, confidence: float) -> tuple[float, float]:
     """Return Wilson's two-sided interval around a proportion of `count` trials."""
     k = NormalDist().inv_cdf((1 + confidence) / 2) ** 2 / count  # z² / n
     center, margin = share + k / 2, math.sqrt(k * share * (1 - share) + k**2 / 4)

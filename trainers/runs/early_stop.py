@@ -78,7 +78,9 @@ class EarlyStop:
     ) -> None:
         self._limit = settings.checkpoint_settings.max_seconds
         self._request, self._clock = request, clock
-        self.ran_out = False  # whether it stopped the run with no confirmed evaluation
+        self.needs_final_evaluation = (
+            False  # whether it stopped the run with no confirmed evaluation
+        )
         self._deadline = math.inf
         self._criteria: list[_StopCriteria] = []
         self._enabled, self._evaluating = False, evaluating
@@ -142,5 +144,5 @@ class EarlyStop:
 
     def _stop(self, reason: str) -> None:
         if not self._request.reason:
-            self.ran_out = len(self._solved) < len(self._criteria)
+            self.needs_final_evaluation = len(self._solved) < len(self._criteria)
             self._request.request(reason)

@@ -246,7 +246,7 @@ class RunFolder:
             logger.warning("This attempt's logs have moved to %s", failed_start / LOGS)
 
     def _set_aside_failed_start(self) -> Path:
-        aside = private_path(self.path, "false-start")
+        aside = private_path(self.path, "failed-start")
         move_own_files(self.path, aside)
         return aside
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from trainers.errors import OutputError
-from trainers.runs.append import RecordFile
+from trainers.runs.append import AppendOnlyFile
 from trainers.runs.durable import write_atomically
 
 FILE_NAME = "metrics.jsonl"
@@ -102,7 +102,7 @@ class MetricsWriter:
     """Appends to a run's metrics file."""
 
     def __init__(self, run: Path) -> None:
-        self._file = RecordFile(run / FILE_NAME)
+        self._file = AppendOnlyFile(run / FILE_NAME)
 
     def write(self, row: Row) -> None:
         """Add one line."""

@@ -99,7 +99,7 @@ class Run:
         models = read_checkpoints(self.path, MODELS)
         return newest_first(read_checkpoints(self.path), models) if models else self._stored(None)
 
-    def brain(self, behavior: str, step: int) -> BehaviorState:
+    def behavior_state(self, behavior: str, step: int) -> BehaviorState:
         """Read one behavior as it was at a step of its own."""
         stored = [
             each
@@ -108,7 +108,7 @@ class Run:
         ]
         if not stored:
             raise ModelError(f"{self.path} keeps no checkpoint of {behavior!r} at step {step}.")
-        return self._first_good(stored, partial(StoredCheckpoint.brain, behavior=behavior))
+        return self._first_good(stored, partial(StoredCheckpoint.behavior_state, behavior=behavior))
 
     def models(self, which: Which = None) -> dict[str, Path]:
         """Locate the newest models, a step's or the best. A behavior never exported is left out."""
@@ -132,7 +132,7 @@ class Run:
             holding = [each for each in stored if behavior in each.manifest.brains]
             brains[behavior] = self._first_good(
                 best_first(stored, behavior) or holding,
-                partial(StoredCheckpoint.brain, behavior=behavior),
+                partial(StoredCheckpoint.behavior_state, behavior=behavior),
             )
         return Checkpoint(brains, stored[0].manifest.curriculum)
 

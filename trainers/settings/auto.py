@@ -1,4 +1,4 @@
-"""What `hyperparameters: auto` chooses, before a trainer begins to steer it."""
+"""What `hyperparameters: auto` chooses, before a trainer begins to adapt it."""
 
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -47,12 +47,12 @@ class Circumstances(NamedTuple):
 
 def choose_trainer(settings: BehaviorSettings, game: Circumstances) -> tuple[str, str]:
     """Return the trainer that `trainer_type: auto` means, and why."""
-    actions, (_, costly, _) = game.spec.actions, _size(game.spec)
+    actions, (_, needs_encoder, _) = game.spec.actions, _size(game.spec)
     rules = [
         (game.grouped, "poca", "its agents are in groups"),
         (settings.self_play, "ppo", "in self-play, replayed games are against old opponents"),
         (game.agents > MANY_AGENTS, "ppo", "so many agents make steps cheaper than replay"),
-        (costly, "ppo", "replaying cameras or buffer sensors is slow"),
+        (needs_encoder, "ppo", "replaying cameras or buffer sensors is slow"),
         (settings.network_settings.memory, "ppo", "PPO learns sooner with memory"),
         (not actions.continuous, "ppo", "PPO learns sooner with only discrete actions"),
         (True, "sac", "SAC learns continuous actions from fewer steps"),
@@ -64,8 +64,8 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
     """Choose for PPO and POCA."""
     spec, agents = game.spec, game.agents
     network, given = settings.network_settings, settings.hyperparameters.given()
-    inputs, costly, large = _size(spec)
-    small = inputs <= 32 and not (costly or network.memory)
+    inputs, needs_encoder, large = _size(spec)
+    small = inputs <= 32 and not (needs_encoder or network.memory)
     width = 256 if large else 64 if small else 128
     # Adam moves every weight by about the rate, so a wider layer's output moves further.
     slowdown = (64 / max(network.widths if "hidden_units" in network.given() else [width])) ** 0.5
@@ -83,9 +83,9 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
         "hyperparameters": {
             "batch_size": batch,
             "buffer_size": buffer,
-            "num_epoch": 2 if costly else 5,
+            "num_epoch": 2 if needs_encoder else 5,
             "learning_rate": round(rate * slowdown, 6),
-            "critic_learning_rate": round((1e-3 if costly else 3e-3) * slowdown, 6),
+            "critic_learning_rate": round((1e-3 if needs_encoder else 3e-3) * slowdown, 6),
             "beta": 0.01 if spec.actions.continuous else 0.005,
             "epsilon": 0.6,
             "lambd": 0.97,
@@ -115,13 +115,13 @@ def choose_off_policy(settings: BehaviorSettings, game: Circumstances) -> Choice
     """Choose for SAC."""
     spec, agents = game.spec, game.agents
     network, given = settings.network_settings, settings.hyperparameters.given()
-    _, costly, large = _size(spec)
+    _, needs_encoder, large = _size(spec)
     length = network.sequence_length
     narrow = "hidden_units" in network.given() and max(network.widths) < GPU_WIDTH
-    gpu = game.gpu and (costly or not narrow)  # or else its updates stay on the CPU
+    gpu = game.gpu and (needs_encoder or not narrow)  # or else its updates stay on the CPU
     batch = min(max(512 if gpu else 128, 4 * length), given.get("buffer_size", math.inf))
     batch = given.get("batch_size", batch)
-    ratio = given.get("replay_ratio") or (8 if costly else 32) * (8 if gpu else 1)
+    ratio = given.get("replay_ratio") or (8 if needs_encoder else 32) * (8 if gpu else 1)
     period = given.get("steps_per_update", batch / ratio)
     step_bytes = 4 * (network.memory.memory_size if network.memory else 0) + 64
     step_bytes += sum(
@@ -160,8 +160,8 @@ def choose_off_policy(settings: BehaviorSettings, game: Circumstances) -> Choice
 def _size(spec: "BehaviorSpec") -> tuple[int, bool, bool]:
     """Return the vector inputs, whether a sensor needs an encoder, and whether to be wide."""
     inputs = sum(sensor.shape[0] for sensor in spec.observations if sensor.kind == "vector")
-    costly = any(sensor.kind != "vector" for sensor in spec.observations)
-    return inputs, costly, inputs > 512 or spec.actions.continuous > 8
+    needs_encoder = any(sensor.kind != "vector" for sensor in spec.observations)
+    return inputs, needs_encoder, inputs > 512 or spec.actions.continuous > 8
 
 
 def _encoder(spec: "BehaviorSpec") -> Choices:

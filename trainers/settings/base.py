@@ -28,7 +28,7 @@ class ValidRange:
     most: float = float("inf")
 
 
-def _whole(value: object) -> object:
+def _parse_integer(value: object) -> object:
     """Read `5e5` and `5.0e4`, which YAML leaves as text, as the numbers they are."""
     if isinstance(value, str):
         with suppress(ValueError):
@@ -41,7 +41,7 @@ def _text(value: object) -> object:
     return str(value) if isinstance(value, int | float | PurePath) else value
 
 
-def _single(value: float) -> float:
+def _check_float32(value: float) -> float:
     if abs(value) > 3.4028235e38:
         raise ValueError("is too large for the game's 32-bit floats")
     return value
@@ -54,9 +54,9 @@ def _portable(path: str) -> str:
     return path.replace("\\", "/")
 
 
-Integer = Annotated[int, BeforeValidator(_whole)]
+Integer = Annotated[int, BeforeValidator(_parse_integer)]
 Int32 = Annotated[Integer, Field(ge=-(2**31), lt=2**31)]
-Float32 = Annotated[float, AfterValidator(_single)]
+Float32 = Annotated[float, AfterValidator(_check_float32)]
 Text = Annotated[str, BeforeValidator(_text)]
 PathText = Annotated[Text, AfterValidator(_portable)]
 Count = Annotated[Integer, ValidRange(1)]

@@ -227,7 +227,7 @@ class BehavioralCloningSettings(Section):
     batch_size: Annotated[Integer | None, ValidRange(0), Field(le=MAX_BATCH)] = None
 
 
-def spelled_out(hyperparameters: object) -> object:
+def expand_auto(hyperparameters: object) -> object:
     """Expand `hyperparameters: auto`, which is short for a section with only `auto: true`."""
     is_auto = isinstance(hyperparameters, str) and hyperparameters.strip().lower() == "auto"
     return {"auto": True} if is_auto else hyperparameters
@@ -334,7 +334,7 @@ class BehaviorSettings(Section):
         if "trainer_type" not in info.data:  # it is wrong, so its keys are not known
             return Hyperparameters()
         return TrainerPlugin.check_settings(
-            info.data["trainer_type"], spelled_out(value), info.context
+            info.data["trainer_type"], expand_auto(value), info.context
         )
 
     @field_validator("checkpoint_interval")

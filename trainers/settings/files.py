@@ -30,20 +30,20 @@ _NOT_A_SPACE = "a no-break space, which YAML does not count as a space; type an 
 _CONFLICT = re.compile(rb"^(<{7}|>{7})(\s|$)", re.MULTILINE)
 
 
-def read_file(path: Path, report: Diagnostics) -> Data:
+def read_file(path: Path, diagnostics: Diagnostics) -> Data:
     """Read a file's top-level mapping. One that cannot be read is reported, and is empty."""
     try:
         content = _read_utf8(path)
         if path.suffix.lower() == ".json":
-            data = _parse_json(content, str(path), report)
+            data = _parse_json(content, str(path), diagnostics)
         else:
-            data = parse_yaml(content, str(path), report)
+            data = parse_yaml(content, str(path), diagnostics)
     except SettingsError as error:
-        report.errors[str(error)] = None
+        diagnostics.errors[str(error)] = None
         return {}
     if data is None:
-        report.error(str(path), "the file is empty")
-    return report.section(str(path), data)
+        diagnostics.error(str(path), "the file is empty")
+    return diagnostics.section(str(path), data)
 
 
 def _read_utf8(path: Path) -> bytes:
@@ -70,7 +70,7 @@ def _line_at(content: bytes, offset: int) -> int:
     return content.count(b"\n", 0, offset) + 1
 
 
-def _parse_json(content: bytes, source: str, report: Diagnostics) -> object:
+def _parse_json(content: bytes, source: str, diagnostics: Diagnostics) -> object:
     def locate(value: object, path: tuple[str, ...]) -> object:
         if len(path) > MAX_DEPTH:
             raise RecursionError
@@ -81,7 +81,7 @@ def _parse_json(content: bytes, source: str, report: Diagnostics) -> object:
         data: Data = {}
         for name, item in value:
             key = Key(name, source, (*path, name))
-            _add(data, key, locate(item, key.path), report)
+            _add(data, key, locate(item, key.path), diagnostics)
         return data
 
     try:
@@ -97,14 +97,14 @@ def _parse_json(content: bytes, source: str, report: Diagnostics) -> object:
         raise SettingsError(f"{source}: holds a number with too many digits") from error
 
 
-def _add(data: Data, key: Key, value: object, report: Diagnostics) -> None:
+def _add(data: Data, key: Key, value: object, diagnostics: Diagnostics) -> None:
     if key in data:
-        report.warn(key, f"repeated key; this one wins, {found(value)}")
+        diagnostics.warn(key, f"repeated key; this one wins, {found(value)}")
         del data[key]
     data[key] = value
 
 
-def parse_yaml(content: bytes, source: str, report: Diagnostics) -> object:
+def parse_yaml(content: bytes, source: str, diagnostics: Diagnostics) -> object:
     """Parse one YAML document, within the limits. Raises `SettingsError` if it is broken."""
     try:
         _check_size(content, source)
@@ -114,7 +114,7 @@ def parse_yaml(content: bytes, source: str, report: Diagnostics) -> object:
         raise SettingsError(f"{source}:{line}: not valid YAML: {error.reason}") from error
     except yaml.MarkedYAMLError as error:
         raise SettingsError(_broken(error, content, source)) from error
-    return None if root is None else _Builder(source, report).value(root, (), 0)
+    return None if root is None else _Builder(source, diagnostics).value(root, (), 0)
 
 
 def _check_size(content: bytes, source: str) -> None:
@@ -163,9 +163,9 @@ def _broken(error: yaml.MarkedYAMLError, content: bytes, source: str) -> str:
 class _Builder:
     """Turns YAML nodes into dicts, lists and scalars, giving every alias its own copy."""
 
-    def __init__(self, source: str, report: Diagnostics) -> None:
+    def __init__(self, source: str, diagnostics: Diagnostics) -> None:
         self._source = source
-        self._report = report
+        self._diagnostics = diagnostics
         self._scalars = SafeConstructor()
 
     def value(self, node: yaml.Node, path: tuple[str, ...], depth: int) -> object:
@@ -185,7 +185,7 @@ class _Builder:
                 return node.value
             if path[:2] in _FREE_TEXT and value is not None and str(value) != node.value:
                 message = f"YAML reads {node.value} as {value}; put it in quotes to keep it"
-                self._report.warn(Key(path[1], self._at(node), path), message)
+                self._diagnostics.warn(Key(path[1], self._at(node), path), message)
             return value
         raise SettingsError(f"{self._at(node)}: the tag {node.tag!r} is not plain data")
 
@@ -198,11 +198,13 @@ class _Builder:
             if name.tag == _TAG + "merge":
                 parents = item.value if isinstance(item, yaml.SequenceNode) else [item]
                 for parent in reversed(parents):
-                    merged |= self._report.section(self._at(name), self.value(parent, path, depth))
+                    merged |= self._diagnostics.section(
+                        self._at(name), self.value(parent, path, depth)
+                    )
             else:
                 text = self._text(name, is_key=True)
                 key = Key(text, self._at(name), (*path, text))
-                _add(own, key, self.value(item, key.path, depth), self._report)
+                _add(own, key, self.value(item, key.path, depth), self._diagnostics)
         return {key: value for key, value in merged.items() if key not in own} | own
 
     def _text(self, node: yaml.ScalarNode, *, is_key: bool = False) -> str:

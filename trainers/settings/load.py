@@ -33,8 +33,8 @@ def load_settings(
     Plug-ins are imported to check their settings, unless the config is a stored run's or the
     settings are for playing. `check_plugins` then does it, if they are to train after all.
     """
-    report = Diagnostics()
-    data = read_file(Path(config), report) if config else {}
+    diagnostics = Diagnostics()
+    data = read_file(Path(config), diagnostics) if config else {}
     if data.keys().isdisjoint(RunSettings.model_fields):  # perhaps no trainer config at all
         if curriculum is None and curricula.is_curriculum(data):
             curriculum, data = config, {}
@@ -44,22 +44,22 @@ def load_settings(
     complete: Collection[str] = ()
     if is_flat(data):
         unit_given = any(override.path[-1] == "step_unit" for override in overrides)
-        data = convert_flat(data, str(config), report, unit_given=unit_given)
+        data = convert_flat(data, str(config), diagnostics, unit_given=unit_given)
         complete = set(data["behaviors"])
-    data["behaviors"] = _take(data, "behaviors", report)
-    data["environment_parameters"] = _gather_parameters(data, curriculum, sampler, report)
+    data["behaviors"] = _take(data, "behaviors", diagnostics)
+    data["environment_parameters"] = _gather_parameters(data, curriculum, sampler, diagnostics)
     with allow_imports(not (_is_stored(config) or _is_for_playing(data, overrides))):
         for override in overrides:
-            data = apply_override(data, override, report)
-        settings = _build(data, complete, report)
+            data = apply_override(data, override, diagnostics)
+        settings = _build(data, complete, diagnostics)
     if settings is not None:
-        settings = _settle_start(settings, overrides, report)
+        settings = _settle_start(settings, overrides, diagnostics)
 
     if not quiet:
-        for warning in report.warnings:
+        for warning in diagnostics.warnings:
             logger.warning("%s", warning)
-    if settings is None or report.errors:
-        raise report.failure()
+    if settings is None or diagnostics.errors:
+        raise diagnostics.failure()
     if config and (words := settings.env_settings.env_args):
         revealed = tuple(Secrets.around(config).reveal(words))
         settings = settings.changed("env_settings", env_args=revealed)
@@ -71,12 +71,12 @@ def check_plugins(settings: RunSettings) -> RunSettings:
     sections = [settings, *settings.behaviors.values()]
     if not any(section.is_unchecked for section in sections):
         return settings
-    keys, report = {"default_settings", "behaviors", "stats_writers"}, Diagnostics()
+    keys, diagnostics = {"default_settings", "behaviors", "stats_writers"}, Diagnostics()
     with allow_imports():
         data = mark_keys(settings.model_dump(include=keys), "the run's settings")
-        checked = report.build(RunSettings, "settings", data)
-    if checked is None or report.errors:
-        raise report.failure()
+        checked = diagnostics.build(RunSettings, "settings", data)
+    if checked is None or diagnostics.errors:
+        raise diagnostics.failure()
     return settings.model_copy(update={key: getattr(checked, key) for key in keys})
 
 
@@ -95,51 +95,53 @@ def _is_for_playing(data: Data, overrides: Sequence[Override]) -> bool:
     return dict(overrides).get(("checkpoint_settings", "inference"), in_file) in (True, "true")
 
 
-def _take(data: Data, name: str, report: Diagnostics) -> Data:
+def _take(data: Data, name: str, diagnostics: Diagnostics) -> Data:
     """Remove a top-level section from the data and return it."""
-    return report.section(written(data, name), data.pop(name)) if name in data else {}
+    return diagnostics.section(written(data, name), data.pop(name)) if name in data else {}
 
 
 def _gather_parameters(
-    data: Data, curriculum: Path | None, sampler: Path | None, report: Diagnostics
+    data: Data, curriculum: Path | None, sampler: Path | None, diagnostics: Diagnostics
 ) -> Data:
     """Join the parameters of all sources. A file named apart wins, and then a curriculum."""
-    samplers = read_file(Path(sampler), report) if sampler else {}
+    samplers = read_file(Path(sampler), diagnostics) if sampler else {}
     entries = chain(
-        curricula.convert_samplers(_take(data, "parameter_randomization", report), report),
-        curricula.convert_curricula(_take(data, "curriculum", report), report),
-        _take(data, "environment_parameters", report).items(),
-        curricula.convert_samplers(samplers, report),
-        curricula.read_curriculum(Path(curriculum), data["behaviors"], report)
+        curricula.convert_samplers(
+            _take(data, "parameter_randomization", diagnostics), diagnostics
+        ),
+        curricula.convert_curricula(_take(data, "curriculum", diagnostics), diagnostics),
+        _take(data, "environment_parameters", diagnostics).items(),
+        curricula.convert_samplers(samplers, diagnostics),
+        curricula.read_curriculum(Path(curriculum), data["behaviors"], diagnostics)
         if curriculum
         else (),
     )
     parameters: Data = {}
     for name, entry in entries:
         if name in parameters:
-            report.warn(name, f"replaces {place(written(parameters, name))}")
+            diagnostics.warn(name, f"replaces {place(written(parameters, name))}")
             del parameters[name]
         parameters[name] = entry
     return parameters
 
 
-def _build(data: Data, complete: Collection[str], report: Diagnostics) -> RunSettings | None:
+def _build(data: Data, complete: Collection[str], diagnostics: Diagnostics) -> RunSettings | None:
     for name in ("behaviors", "environment_parameters"):  # an override can replace either whole
-        data[name] = _take(data, name, report)
-    default, behaviors = resolve_behaviors(data, complete, report)
-    parameters = resolve_parameters(data, report)
+        data[name] = _take(data, name, diagnostics)
+    default, behaviors = resolve_behaviors(data, complete, diagnostics)
+    parameters = resolve_parameters(data, diagnostics)
     if isinstance(checkpoints := data.get("checkpoint_settings"), dict):
-        data["checkpoint_settings"] = report.without(checkpoints, "load_model", "train_model")
+        data["checkpoint_settings"] = diagnostics.without(checkpoints, "load_model", "train_model")
     resolved = {
         "default_settings": default,
         "behaviors": behaviors,
         "environment_parameters": parameters,
     }
-    return report.build(RunSettings, "settings", data | resolved)
+    return diagnostics.build(RunSettings, "settings", data | resolved)
 
 
 def _settle_start(
-    settings: RunSettings, overrides: Sequence[Override], report: Diagnostics
+    settings: RunSettings, overrides: Sequence[Override], diagnostics: Diagnostics
 ) -> RunSettings:
     """Choose between `resume` and `initialize_from`: a flag beats the file, and a tie resumes."""
     start = settings.checkpoint_settings
@@ -147,9 +149,11 @@ def _settle_start(
         return settings
     typed = {path[-1] for path, _ in overrides if path[0] == "checkpoint_settings"}
     if "initialize_from" in typed and "resume" not in typed:
-        report.warn("resume", f"ignored; this run starts from {start.initialize_from!r}")
+        diagnostics.warn("resume", f"ignored; this run starts from {start.initialize_from!r}")
         start = start.model_copy(update={"resume": False})
     else:
-        report.warn("initialize_from", f"{start.initialize_from!r} is ignored; this run resumes")
+        diagnostics.warn(
+            "initialize_from", f"{start.initialize_from!r} is ignored; this run resumes"
+        )
         start = start.model_copy(update={"initialize_from": None})
     return settings.model_copy(update={"checkpoint_settings": start})

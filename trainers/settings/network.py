@@ -112,7 +112,7 @@ class NetworkSettings(Section):
         name, given = self.vis_encode_type, self.encoder_settings or Section()
         if not given.is_unchecked:
             return given
-        with EncoderPlugin.blame(name, "refuses its encoder_settings"):
+        with EncoderPlugin.wrap_errors(name, "refuses its encoder_settings"):
             return EncoderPlugin.find(name).settings.model_validate(given.model_dump())
 
     def convolves(self, spec: "BehaviorSpec") -> bool:

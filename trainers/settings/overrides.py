@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
 from trainers.plugins import PluginError, TrainerPlugin
-from trainers.settings.behavior import CHOSEN_NETWORK, spelled_out
+from trainers.settings.behavior import CHOSEN_NETWORK, expand_auto
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import MAX_DEPTH, parse_yaml
 from trainers.settings.hints import nearest
@@ -65,14 +65,14 @@ def parse_override(text: str) -> Override:
     return Override(path, value)
 
 
-def apply_override(data: Data, override: Override, report: Diagnostics) -> Data:
+def apply_override(data: Data, override: Override, diagnostics: Diagnostics) -> Data:
     """Return settings in today's layout with one override written into them."""
     path = override.path
     keys = [Key(name, COMMAND_LINE, path[: depth + 1]) for depth, name in enumerate(path)]
     value = mark_keys(override.value, COMMAND_LINE, path)
     targets: list[Sequence[str]] = [keys]
     if path[0] == "behaviors" and len(path) > 1:
-        behaviors = report.section(keys[0], data.get("behaviors"))
+        behaviors = diagnostics.section(keys[0], data.get("behaviors"))
         if not behaviors and data.get("default_settings") is None:
             data = data | {"default_settings": {}}
         if path[1] == EVERY_BEHAVIOR:
@@ -81,16 +81,16 @@ def apply_override(data: Data, override: Override, report: Diagnostics) -> Data:
                 targets.append([written(data, "default_settings"), *keys[2:]])
         elif behaviors and path[1] not in behaviors:
             hint = nearest(path[1], behaviors)
-            report.warn(keys[1], f"the config has no such behavior, so it is added; {hint}")
+            diagnostics.warn(keys[1], f"the config has no such behavior, so it is added; {hint}")
     if not _lists_signals(data.get("default_settings")):
         for target in targets:
-            data = _with_default_signal(data, target, report)
+            data = _with_default_signal(data, target, diagnostics)
     for target in targets:
-        data = _with(data, target, value, report)
+        data = _with(data, target, value, diagnostics)
     return data
 
 
-def _with_default_signal(data: Data, target: Sequence[str], report: Diagnostics) -> Data:
+def _with_default_signal(data: Data, target: Sequence[str], diagnostics: Diagnostics) -> Data:
     """Keep the game's reward where an override begins a behavior's list of reward signals."""
     depth = {"default_settings": 1, "behaviors": 2}.get(target[0], len(target))
     if "reward_signals" not in target[depth:-1][:1]:
@@ -98,7 +98,8 @@ def _with_default_signal(data: Data, target: Sequence[str], report: Diagnostics)
     own = data.get(target[0])
     if depth == 2 and isinstance(own, dict) and _lists_signals(own.get(target[1])):
         return data
-    return _with(data, [*target[: depth + 1], "extrinsic"], {}, report)
+    data = _with(data, [*target[: depth + 1], "extrinsic"], {}, diagnostics)
+    return data
 
 
 def _lists_signals(behavior: object) -> bool:
@@ -109,7 +110,7 @@ def _for_trainer(behavior: Data, name: str) -> Data:
     """Turn off a file's `auto` for a trainer that has none. Its inputs stay normalized."""
     if behavior.get("trainer_type") == "auto" and not behavior.get("hyperparameters"):
         behavior = behavior | {"hyperparameters": "auto"}  # which the old type implied
-    own = spelled_out(behavior.get("hyperparameters"))
+    own = expand_auto(behavior.get("hyperparameters"))
     trainer = None
     with suppress(PluginError):  # building the behavior reports it
         trainer = TrainerPlugin.find_if_allowed(name)
@@ -124,22 +125,24 @@ def _for_trainer(behavior: Data, name: str) -> Data:
     }
 
 
-def _with(parent: object, keys: Sequence[str], value: object, report: Diagnostics) -> Any:
+def _with(parent: object, keys: Sequence[str], value: object, diagnostics: Diagnostics) -> Any:
     """Copy `parent` with a value at the end of `keys`, making sections as needed."""
     if not keys:
         return value
     key, *rest = keys
     if isinstance(parent, list):
         if key not in map(str, range(len(parent))):
-            report.error(key, f"should be a position in a list of {len(parent)}, counted from 0")
+            diagnostics.error(
+                key, f"should be a position in a list of {len(parent)}, counted from 0"
+            )
         return [
-            _with(item, rest, value, report) if str(index) == key else item
+            _with(item, rest, value, diagnostics) if str(index) == key else item
             for index, item in enumerate(parent)
         ]
-    parent = spelled_out(parent)
+    parent = expand_auto(parent)
     section = parent if isinstance(parent, dict) else {}
     if key == "trainer_type" and not rest:
         section = _for_trainer(section, str(value))
     if not rest:  # the old key goes too, so that a message about the value names the flag
         section = {key if old == key else old: item for old, item in section.items()}
-    return section | {key: _with(section.get(key), rest, value, report)}
+    return section | {key: _with(section.get(key), rest, value, diagnostics)}

@@ -108,7 +108,7 @@ class CompletionCriteria(Section):
     )
 
     @property
-    def reads_a_level(self) -> bool:
+    def reads_one_value(self) -> bool:
         """Whether the measure is one value for the behavior, not a mean over a window."""
         return self.measure in ("progress", "elo")
 
@@ -128,12 +128,12 @@ class CompletionCriteria(Section):
     def _fits_the_measure(self) -> Self:
         if (self.measure == "statistic") != (self.statistic is not None):
             raise ValueError("`measure: statistic` and `statistic: NAME` go together")
-        if self.reads_a_level and self.confidence is not None:
+        if self.reads_one_value and self.confidence is not None:
             raise ValueError(
                 f"confidence applies to a reward or a statistic, not to {self.measure}"
             )
         if self.step_back_threshold is not None:
-            if self.reads_a_level:
+            if self.reads_one_value:
                 raise ValueError(f"step_back_threshold does not apply to {self.measure}")
             if self.step_back_threshold >= self.threshold:
                 raise ValueError(f"step_back_threshold should be below {self.threshold:g}")

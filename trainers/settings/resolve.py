@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from trainers.plugins import PluginError, TrainerPlugin, UncheckedSection
 from trainers.settings.base import Section
-from trainers.settings.behavior import BehaviorSettings, RewardSignals, spelled_out
+from trainers.settings.behavior import BehaviorSettings, RewardSignals, expand_auto
 from trainers.settings.diagnostics import Diagnostics, found
 from trainers.settings.hints import nearest
 from trainers.settings.keys import Data, renamed, trace, written
@@ -25,25 +25,25 @@ SWITCHED_OFF = {"strength": 0}
 
 
 def resolve_behaviors(
-    data: Data, complete: Collection[str], report: Diagnostics
+    data: Data, complete: Collection[str], diagnostics: Diagnostics
 ) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
     """Build the defaults, and each behavior over them unless it is `complete` as it stands."""
     default, has_default = None, data.get("default_settings") is not None
     users: dict[InvalidSetting, list[str]] = {}
 
     def build(name: str, section: Data, *, partial: bool = False) -> BehaviorSettings | None:
-        section = report.without(section, "framework")
-        behavior = report.build(BehaviorSettings, name, section, partial=partial)
+        section = diagnostics.without(section, "framework")
+        behavior = diagnostics.build(BehaviorSettings, name, section, partial=partial)
         for invalid in invalid_settings(behavior) if behavior else ():
             users.setdefault(invalid, []).append(trace(section, invalid.path, name))
         return behavior
 
     if has_default:
         key = written(data, "default_settings")
-        default = build(key, report.section(key, data[key]))
+        default = build(key, diagnostics.section(key, data[key]))
     behaviors = {}
     for name, value in data["behaviors"].items():
-        section = report.section(name, value)
+        section = diagnostics.section(name, value)
         inherits = has_default and name not in complete
         if inherits and default is not None:
             section = _over_defaults(default, section)
@@ -54,7 +54,7 @@ def resolve_behaviors(
     for (path, reason), (first, *others) in users.items():
         subject = "" if first == path[-1] else f"{'.'.join(path)}: "
         also = f" (and in {len(others)} more)" if others else ""
-        report.warn(first, f"{subject}{reason}; training with it is refused{also}")
+        diagnostics.warn(first, f"{subject}{reason}; training with it is refused{also}")
     return default, behaviors
 
 
@@ -68,7 +68,7 @@ def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
     kind = trainer.settings if trainer else UncheckedSection
     if "hyperparameters" in section:
         key = written(section, "hyperparameters")
-        section = section | {key: spelled_out(section[key])}
+        section = section | {key: expand_auto(section[key])}
     if name != default.trainer_type:
         given = default.hyperparameters.model_dump(
             include=set(kind.model_fields), exclude_unset=True
@@ -116,30 +116,30 @@ def _merge(parent: Section, data: Data, given_only: bool) -> Data:
     return merged
 
 
-def resolve_parameters(data: Data, report: Diagnostics) -> dict[str, Parameter]:
+def resolve_parameters(data: Data, diagnostics: Diagnostics) -> dict[str, Parameter]:
     """Build each environment parameter, and warn of gates that will never open."""
     parameters: dict[str, Parameter] = {}
     for name, entry in data["environment_parameters"].items():
         if entry is None:
-            report.warn(name, "has no value, so the game keeps its own")
+            diagnostics.warn(name, "has no value, so the game keeps its own")
             continue
         if isinstance(entry, dict) and entry.keys() & {"easy", "hard"}:
-            if span := report.build(ParameterRange, name, entry):
+            if span := diagnostics.build(ParameterRange, name, entry):
                 parameters[str(name)] = span
-                _check_behavior(span.behavior, trace(entry, ("behavior",), name), data, report)
+                _check_behavior(span.behavior, trace(entry, ("behavior",), name), data, diagnostics)
             continue
         if not isinstance(entry, dict) or (
             "curriculum" not in entry and entry.keys() & WrittenSampler.model_fields
         ):
             entry = {"curriculum": [{"name": str(name), renamed(name, "value"): entry}]}
-        if parameter := report.build(ParameterSettings, name, entry):
+        if parameter := diagnostics.build(ParameterSettings, name, entry):
             parameters[str(name)] = parameter
-            _check_gates(name, entry, parameter, data, report)
+            _check_gates(name, entry, parameter, data, diagnostics)
     return parameters
 
 
 def _check_gates(
-    name: str, entry: Data, parameter: ParameterSettings, data: Data, report: Diagnostics
+    name: str, entry: Data, parameter: ParameterSettings, data: Data, diagnostics: Diagnostics
 ) -> None:
     checked: set[str] = set()
     for index, lesson in enumerate(parameter.curriculum):
@@ -147,15 +147,19 @@ def _check_gates(
             continue
         path = ("curriculum", index, "completion_criteria")
         if index == len(parameter.curriculum) - 1:
-            report.warn(trace(entry, path, name), "the last lesson never ends, so this is ignored")
+            diagnostics.warn(
+                trace(entry, path, name), "the last lesson never ends, so this is ignored"
+            )
         if gate.behavior not in checked:
             checked.add(gate.behavior)
-            _check_behavior(gate.behavior, trace(entry, (*path, "behavior"), name), data, report)
+            _check_behavior(
+                gate.behavior, trace(entry, (*path, "behavior"), name), data, diagnostics
+            )
 
 
-def _check_behavior(behavior: str, key: str, data: Data, report: Diagnostics) -> None:
+def _check_behavior(behavior: str, key: str, data: Data, diagnostics: Diagnostics) -> None:
     if (behaviors := data["behaviors"]) and behavior not in {*behaviors, EVERY_BEHAVIOR}:
-        report.warn(
+        diagnostics.warn(
             key,
             f"the config has no such behavior, {found(behavior)}, and the lesson ends "
             f"only if the game has; {nearest(behavior, behaviors)}",

@@ -23,7 +23,7 @@ def invalid_settings(behavior: BehaviorSettings) -> list[InvalidSetting]:
     """List everything that keeps this behavior from training."""
     if behavior.is_unchecked:
         return []
-    with TrainerPlugin.blame(behavior.trainer_type, "cannot check its settings"):
+    with TrainerPlugin.wrap_errors(behavior.trainer_type, "cannot check its settings"):
         check = behavior.trainer.check
         declared = [*_unusable(behavior), *(check(behavior) if check else ())]
     if refusal := [each for each in declared if each.path == ("trainer_type",)]:

@@ -34,7 +34,7 @@ def with_choices(
     shape = _saved_shape(source) if source else {}
     earlier = _kept(resumed, settings) if resumed else {}
     shaped, _ = apply_choices(apply_choices(settings, shape)[0], earlier)
-    with TrainerPlugin.blame(settings.trainer_type, "cannot choose its settings"):
+    with TrainerPlugin.wrap_errors(settings.trainer_type, "cannot choose its settings"):
         choices = settings.trainer.choose(shaped, game)
     for kept in earlier, shape:
         for key, value in kept.items():

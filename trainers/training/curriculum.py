@@ -23,7 +23,12 @@ from trainers.settings.parameters import (
     ParameterRange,
     Sampler,
 )
-from trainers.training.lesson_results import Grown, LessonResults, episodes_needed, measure_name
+from trainers.training.lesson_results import (
+    LessonResults,
+    UpdatedMeasures,
+    episodes_needed,
+    measure_name,
+)
 from trainers.training.ranges import has_collapsed, next_stride, with_easier_values
 from trainers.training.unseen_names import UnseenNames
 
@@ -124,10 +129,10 @@ class Curriculum:
 
         `progress` is step / max_steps for each behavior that is training; `ratings` is ELO.
         """
-        self._results.levels = {"progress": progress, "elo": ratings or {}}
+        self._results.current = {"progress": progress, "elo": ratings or {}}
         if not self._movable:
             return ()
-        self._unseen.check(episodes, statistics, self._results.levels)
+        self._unseen.check(episodes, statistics, self._results.current)
         updated = self._results.record(episodes, statistics) if episodes or statistics else ()
         moves = [
             move
@@ -230,10 +235,10 @@ class Curriculum:
         self,
         group: _ParameterGroup,
         gate: CompletionCriteria,
-        updated: Grown,
+        updated: UpdatedMeasures,
     ) -> bool:
         """Take a reading, if there is anything new to read, and compare it with the threshold."""
-        if gate.reads_a_level:
+        if gate.reads_one_value:
             group.reading = self._results.measure(gate)
             if group.reading is None or group.reading <= gate.threshold:
                 return False
@@ -248,7 +253,7 @@ class Curriculum:
         group.reading = value
         return value > gate.threshold
 
-    def _forward(self, group: _ParameterGroup, updated: Grown) -> _Move | None:
+    def _forward(self, group: _ParameterGroup, updated: UpdatedMeasures) -> _Move | None:
         gate = group.gate
         if not gate or not self._passes(group, gate, updated):
             return None
@@ -257,12 +262,12 @@ class Curriculum:
         what = self._results.describe(gate)
         if gate.confidence is not None:
             what = f"{gate.confidence * 100:g}% lower bound of the {what}"
-        if gate.signal_smoothing and not gate.reads_a_level:
+        if gate.signal_smoothing and not gate.reads_one_value:
             what = f"smoothed {what}"
         explanation = f"The {what} is {group.reading:.4g}, above {gate.threshold:g}."
         return _Move(group, gate, min(group.lesson + group.stride, len(group.gates)), explanation)
 
-    def _back(self, group: _ParameterGroup, updated: Grown) -> _Move | None:
+    def _back(self, group: _ParameterGroup, updated: UpdatedMeasures) -> _Move | None:
         gate = group.gate_behind
         if not gate or not self._results.has_new_reading(gate, updated):
             return None

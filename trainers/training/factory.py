@@ -104,7 +104,7 @@ class TrainerFactory:
         names = [each.event.behavior for each in started]
         for each in started:  # only now, as compiling would slow down building the others
             if each.trajectory_spec:
-                self.learners[each.event.behavior].warm_up()
+                self.learners[each.event.behavior].compile_ahead()
         defaulted = self.learners.keys() & set(names) - self._settings.behaviors.keys()
         if defaulted and (sections := self._unmatched_sections()):
             logger.warning(

@@ -69,7 +69,7 @@ def _origin_at(behavior: str, path: Path) -> InitialWeights | Path:
     for name, state in states.items():
         if behavior_folder(folder, name).name == wanted or (not inside and len(states) == 1):
             if mark and mark[1] not in ("best", str(state.step)):
-                state = source.brain(name, int(mark[1]))
+                state = source.behavior_state(name, int(mark[1]))
             return InitialWeights(state, f"{name!r} of {folder} at step {state.step:,}")
     if path.suffix.lower() == ".onnx":  # such as an exported level
         return path

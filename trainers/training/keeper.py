@@ -98,12 +98,12 @@ class ModelKeeper:
         self._folder.keep_model(Checkpoint({candidate.behavior: state}, candidate.curriculum))
 
     def _consider(self, learner: Learner, progress: _Progress) -> None:
-        reward = learner.settled_reward(progress.stage)
+        reward = learner.reward_if_enough_episodes(progress.stage)
         if reward is None or progress.acting is None:
             return
-        level, due = self._ratings.get(learner.behavior, reward), learner.step >= progress.due_step
-        if level > progress.best or (due and not progress.unwritten):
-            progress.best = max(level, progress.best)
+        score, due = self._ratings.get(learner.behavior, reward), learner.step >= progress.due_step
+        if score > progress.best or (due and not progress.unwritten):
+            progress.best = max(score, progress.best)
             progress.unwritten = self._candidate(learner, *progress.acting)
         if due:
             progress.due_step = learner.step * STEP_GROWTH
@@ -116,7 +116,7 @@ class ModelKeeper:
         if rated := name in self._ratings:
             values["self_play"] = {"rating": self._ratings[name]}
         stage = self._progress[name].stage
-        reward = learner.settled_reward(stage)
+        reward = learner.reward_if_enough_episodes(stage)
         state = replace(state, values=values, reward=reward, stage=stage, rated=rated)
         return Candidate(name, state, self._curriculum.state(), export)
 

@@ -78,7 +78,7 @@ class Learner:
         if self._first is None:
             self._built.result()
         exploration = settings.trainer.exploration if self._noise else None
-        with TrainerPlugin.blame(settings.trainer_type, "cannot explore"):
+        with TrainerPlugin.wrap_errors(settings.trainer_type, "cannot explore"):
             self._exploration = resolve(exploration)(settings, acting) if exploration else None
 
     @property
@@ -113,7 +113,7 @@ class Learner:
         """Whether the behavior has reached `max_steps`."""
         return self.step >= self.settings.max_steps
 
-    def warm_up(self) -> None:
+    def compile_ahead(self) -> None:
         """Compile the update while the first buffer fills."""
         self._compiled = self._builder.compile(self._built)
 
@@ -139,7 +139,7 @@ class Learner:
         self._enter_lesson(lesson_start)
         return fmean(self._rewards) if self._rewards else None
 
-    def settled_reward(self, lesson_start: int) -> float | None:
+    def reward_if_enough_episodes(self, lesson_start: int) -> float | None:
         """Return `mean_reward`, once it holds more than the episodes that end soonest."""
         reward = self.mean_reward(lesson_start)
         return reward if self._episodes >= episodes_to_judge(self.agents) else None
@@ -186,7 +186,7 @@ class Learner:
         snapshot = self.trainer_state.acting.snapshot
         self._acting = snapshot.version, self._explores
         if self._exploration and self._explores:
-            with TrainerPlugin.blame(self.settings.trainer_type, "cannot explore"):
+            with TrainerPlugin.wrap_errors(self.settings.trainer_type, "cannot explore"):
                 snapshot = self._exploration(snapshot)
         return SnapshotPolicy(snapshot, self.spec, self._noise)
 

@@ -19,7 +19,7 @@ from trainers.settings.parameters import (
 
 MIN_VALUES_FOR_BOUND = 10  # fewer values say too little about their spread
 
-Grown = Collection[tuple[str, str | None]]
+UpdatedMeasures = Collection[tuple[str, str | None]]
 """Each behavior and statistic, or None for its reward, that has just gained a value."""
 
 
@@ -44,7 +44,7 @@ class LessonResults:
     def __init__(
         self, gates: Sequence[CompletionCriteria], lesson_start: Callable[[str], int]
     ) -> None:
-        self.levels: dict[str, Mapping[str, float]] = {"progress": {}, "elo": {}}  # by behavior
+        self.current: dict[str, Mapping[str, float]] = {"progress": {}, "elo": {}}  # by behavior
         self._gates, self._lesson_start = gates, lesson_start
         self._windows: dict[str, Window] = {}
         for behavior in sorted({gate.behavior for gate in gates} - {EVERY_BEHAVIOR}):
@@ -99,11 +99,11 @@ class LessonResults:
 
     def measure(self, gate: CompletionCriteria) -> float | None:
         """Measure what the gate measures, before smoothing."""
-        if gate.reads_a_level:
-            levels = self.levels[gate.measure]
-            if gate.behavior == EVERY_BEHAVIOR and levels:
-                return fmean(levels.values())
-            return levels.get(gate.behavior)
+        if gate.reads_one_value:
+            current = self.current[gate.measure]
+            if gate.behavior == EVERY_BEHAVIOR and current:
+                return fmean(current.values())
+            return current.get(gate.behavior)
         minimum = 1 if gate.confidence is None else MIN_VALUES_FOR_BOUND
         means = [
             fmean(values) if gate.confidence is None else lower_bound(values, gate.confidence)
@@ -114,7 +114,7 @@ class LessonResults:
             return None
         return sum(means) if gate.measure == "reward" else fmean(means)
 
-    def has_new_reading(self, gate: CompletionCriteria, updated: Grown) -> bool:
+    def has_new_reading(self, gate: CompletionCriteria, updated: UpdatedMeasures) -> bool:
         """Return whether the gate's window is full, and has just grown."""
         return (gate.behavior, gate.statistic) in updated and self.count(gate) >= episodes_needed(
             gate
@@ -127,7 +127,7 @@ class LessonResults:
     def describe(self, gate: CompletionCriteria) -> str:
         """Say what the gate measures, and over how much."""
         who = "all behaviors" if gate.behavior == EVERY_BEHAVIOR else gate.behavior
-        if gate.reads_a_level:
+        if gate.reads_one_value:
             return f"{measure_name(gate)} of {who}"
         size = sum(len(window.values(gate)) for window in self.windows_of(gate))
         unit = "episode" if gate.statistic in (None, TOTAL_REWARD) else "value"

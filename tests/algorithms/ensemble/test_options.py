@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.imagining import LINE, context_for, network_for, trajectory_of
 from trainers import api
-from trainers.algorithms.ensemble.stopping import RealValidation, open_vote
+from trainers.algorithms.ensemble.stopping import RealValidation, make_vote
 from trainers.algorithms.ensemble.trainer import EnsembleTrainer
 from trainers.demos.recorder import DemoRecorder
 from trainers.envs.base import Actions
@@ -23,7 +23,7 @@ def test_each_stopping_rule_asks_its_own_models(rule, passes):
         [[-1, -1, -1, 9], [1, -1, -1, 0], [-1, 1, 1, 1]], passes, strict=True
     ):
         script = iter(np.array([[0] * 4, scores], float))
-        assert open_vote(settings, script.__next__).passes() == expected
+        assert make_vote(settings, script.__next__).passes() == expected
 
 
 def test_real_episodes_take_back_a_policy_that_plays_worse():
@@ -34,13 +34,13 @@ def test_real_episodes_take_back_a_policy_that_plays_worse():
         bias.assign([weight])
         paid = {"rewards": np.float32([reward]), "ending": "terminal"}
         played = [trajectory_of([0, 0], episode=next(episodes), **paid) for _ in range(5)]
-        assert not trial.is_over(played[:4])
-        assert trial.is_over([played[4], trajectory_of([0, 0], episode=0)])
+        assert not trial.evaluate(played[:4])
+        assert trial.evaluate([played[4], trajectory_of([0, 0], episode=0)])
         return bias.numpy().item()
 
     assert kept_after(1, reward=5) == 1
     earlier = trajectory_of([0, 0], episode=0, rewards=np.float32([99]), ending="terminal")
-    assert not trial.is_over([earlier])  # it began under another policy
+    assert not trial.evaluate([earlier])  # it began under another policy
     assert [kept_after(2, 4), kept_after(3, 6), kept_after(4, 1), kept_after(5, 1)] == [1, 3, 3, 3]
     assert kept_after(6, 1) == 6  # the best score may have been luck
 

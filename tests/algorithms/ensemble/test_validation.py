@@ -34,7 +34,7 @@ def test_exactly_the_share_is_enough():
 
 def test_a_vote_compares_with_the_best_policy_and_a_win_renews_patience():
     vote, results = vote_on([0], [-1], [5], [3], [4]), []
-    while vote.is_open:
+    while vote.has_patience:
         results.append(vote.passes())
     assert results == [False, True, False, False]
 

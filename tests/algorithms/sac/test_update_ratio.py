@@ -33,6 +33,9 @@ def test_the_first_update_waits_for_a_whole_batch():
 
 
 def test_a_buffer_that_was_lost_is_refilled_in_part():
-    assert [ratio().warmup(lost) for lost in (0, 30_000, 10**7)] == [0, 3000, 10_000]
-    assert ratio(buffer_size=500).warmup(10**7) == 500
-    assert [ratio(buffer_init_steps=4000).warmup(lost) for lost in (0, 30_000)] == [4000, 4000]
+    assert [ratio().learning_starts(lost) for lost in (0, 30_000, 10**7)] == [0, 3000, 10_000]
+    assert ratio(buffer_size=500).learning_starts(10**7) == 500
+    assert [ratio(buffer_init_steps=4000).learning_starts(lost) for lost in (0, 30_000)] == [
+        4000,
+        4000,
+    ]

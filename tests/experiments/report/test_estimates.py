@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from tests.support.experiments import make_run
-from trainers.experiments.report.chart import reward_axis, time_axis
+from trainers.experiments.report.chart import time_axis, value_axis
 from trainers.experiments.report.curves import load_curves
 from trainers.experiments.report.estimates import (
     Estimate,
     Line,
     across_seeds,
     estimate,
-    lead,
     pooled_percentiles,
     smoothed,
+    welch_difference,
 )
 
 
@@ -22,16 +22,18 @@ def test_the_interval_is_students_over_seeds():
 
 def test_a_lead_has_welchs_interval():
     # Equal variances give 4 degrees of freedom; against a constant, 2.
-    assert lead([4, 5, 6], [1, 2, 3]) == pytest.approx((3, 2.7764 * (2 / 3) ** 0.5), abs=1e-3)
-    assert lead([4, 5, 6], [1, 1, 1]) == pytest.approx((4, 4.3027 / 3**0.5), abs=1e-3)
-    assert lead([2, 2], [1, 1]) == (1, 0)
-    assert lead([4, 5, 6], [1]) == (4, None)
+    assert welch_difference([4, 5, 6], [1, 2, 3]) == pytest.approx(
+        (3, 2.7764 * (2 / 3) ** 0.5), abs=1e-3
+    )
+    assert welch_difference([4, 5, 6], [1, 1, 1]) == pytest.approx((4, 4.3027 / 3**0.5), abs=1e-3)
+    assert welch_difference([2, 2], [1, 1]) == (1, 0)
+    assert welch_difference([4, 5, 6], [1]) == (4, None)
 
 
 def test_an_estimate_shows_no_digits_finer_than_its_margin():
-    assert Estimate(27.412, 2.723).words() == ["27.4", "2.7"]
-    assert Estimate(1234.5, 310.2).words() == ["1,234", "310"]
-    assert Estimate(0.5, None).words() == ["0.500"]
+    assert Estimate(27.412, 2.723).formatted() == ["27.4", "2.7"]
+    assert Estimate(1234.5, 310.2).formatted() == ["1,234", "310"]
+    assert Estimate(0.5, None).formatted() == ["0.500"]
 
 
 def test_smoothing_reduces_noise_and_does_not_shift_a_trend():
@@ -58,15 +60,15 @@ def test_percentiles_are_pooled_and_not_averaged():
 def test_a_spike_does_not_flatten_the_axis_but_a_late_rise_is_kept():
     x, spiked, late = np.arange(1.0, 201), np.linspace(0, 1, 200), np.linspace(0, 1, 200)
     spiked[90], late[-6:] = -1e6, np.arange(1, 7) * 100
-    axis = reward_axis([smoothed(x, spiked, np.ones(200))])
+    axis = value_axis([smoothed(x, spiked, np.ones(200))])
     assert -3 < axis.low < 0 and 1 < axis.high < 2
     risen = smoothed(x, late, np.ones(200))
-    assert reward_axis([risen]).high > risen.y.max() > 100
+    assert value_axis([risen]).high > risen.y.max() > 100
 
 
 @pytest.mark.parametrize("height", [0, -3, 1e-9, 1e30])
 def test_a_flat_line_gets_an_axis(height):
-    axis = reward_axis([Line(np.arange(3), np.full(3, float(height)))])
+    axis = value_axis([Line(np.arange(3), np.full(3, float(height)))])
     assert axis.place(height) == 50
     assert len({tick.label for tick in axis.ticks}) >= 2
 

@@ -110,7 +110,7 @@ FINALS = {"trial-01-s3": [10], "trial-01-s4": [12], "trial-02-s3": [21], "trial-
 
 def test_fresh_seeds_overturn_a_lucky_finalist(queue):
     table = finish(queue, SEARCH | FINALS)
-    assert table_rows(table, queue.record.setup.plan) == [
+    assert table_rows(table, queue.record.setup.search_space) == [
         ["Rank", "Trial", "Status", "Fresh reward", "Search reward", "learning_rate"],
         ["1", "trial-02", "finished", "22 ± 13", "21 ± 13", "0.2"],  # t(1) is 12.7
         ["2", "trial-01", "finished", "11 ± 13", "29 ± 13", "0.1"],

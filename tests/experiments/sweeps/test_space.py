@@ -129,7 +129,7 @@ def test_the_setting_decides_whether_a_range_is_whole():
 def test_the_point_of_a_grid_that_is_the_config_is_found():
     space, config = f"space:\n  {RATE}: [1e-4, 3e-4]\n  {BATCH}: [64, 128]", {RATE: 3e-4, BATCH: 64}
     assert check(space, config).unchanged == config
-    assert check(space).unchanged == {}  # a value that is given is not one that auto steers
+    assert check(space).unchanged == {}  # a value that is given is not one that auto adapts
 
 
 def test_values_act_as_set_does_on_settings_that_follow_others():

@@ -91,8 +91,8 @@ class GradientAscent:
 
     def _sample_noise(self, states: Array) -> RolloutNoise:
         noise = self._simulator.sample_noise(states, self._settings.batch_size)
-        calm = noise._replace(normal=0 * noise.normal, gumbel=0 * noise.gumbel)
-        return calm if self._deterministic else noise
+        noiseless = noise._replace(normal=0 * noise.normal, gumbel=0 * noise.gumbel)
+        return noiseless if self._deterministic else noise
 
     def _real_steps(self, length: int, count: int) -> RealSteps:
         """Cut [T, B] steps from the latest round. Any after a trajectory's last do not count."""

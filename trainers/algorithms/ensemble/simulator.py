@@ -92,7 +92,7 @@ class ModelSimulator:
         self._settings = context.settings.ensemble
         self._signal = context.settings.signals["extrinsic"]
         self._actions = context.spec.actions
-        self._known = {
+        self._user_functions = {
             "reward": context.reward_function,
             "termination": context.termination_function,
         }
@@ -103,8 +103,8 @@ class ModelSimulator:
         self._decay = max(1 - self._signal.gamma, MIN_DECAY)
         self._expected = tf.function(self._expect, jit_compile=True, autograph=False)
         self.real_steps: RealSteps | None = None  # those that the models were last fitted to
-        for name in filter(self._known.get, self._known):
-            self._try_known(name)
+        for name in filter(self._user_functions.get, self._user_functions):
+            self._try_user_function(name)
 
     def rescale(self, rewards: Array) -> None:
         """Note the real rewards' range. With `normalize_rewards`, bring returns to about ten."""
@@ -173,9 +173,9 @@ class ModelSimulator:
             states, *taken, log_probs, *map(flatten_steps, (values[:-1], returns, rollouts.reached))
         )
 
-    def roll_out(self, noise: RolloutNoise, *, apart: bool = False) -> ModelRollouts:
-        """Play all steps in one loop. With `apart`, no step combines the models' predictions."""
-        step = partial(self._step, "each_step" if apart else self._settings.rollout_models)
+    def roll_out(self, noise: RolloutNoise, *, per_model: bool = False) -> ModelRollouts:
+        """Play all steps in one loop. With `per_model`, no step combines predictions."""
+        step = partial(self._step, "each_step" if per_model else self._settings.rollout_models)
         rollouts: ModelRollouts = tf.scan(step, tuple(noise[1:]), self._before(noise.starts))
         return rollouts
 
@@ -271,15 +271,19 @@ class ModelSimulator:
             sampled = outcome.next_states + deviation * spread * np.float32(is_sensor)
             outcome = outcome._replace(next_states=sampled)
         step = states, actions, outcome.next_states
-        if self._known["reward"]:
-            outcome = outcome._replace(rewards=self._call_known("reward", *step))
-        if self._known["termination"]:  # the models still say how to move away from an ending
-            endings = straight_through(self._call_known("termination", *step), outcome.endings)
+        if self._user_functions["reward"]:
+            outcome = outcome._replace(rewards=self._call_user_function("reward", *step))
+        if self._user_functions[
+            "termination"
+        ]:  # the models still say how to move away from an ending
+            endings = straight_through(
+                self._call_user_function("termination", *step), outcome.endings
+            )
             outcome = outcome._replace(endings=endings)
         return outcome
 
     def _expect(self, noise: RolloutNoise) -> Tensor:
-        rollouts = self.roll_out(noise, apart=True)
+        rollouts = self.roll_out(noise, per_model=True)
         return rollouts.rewards * rollouts.reached
 
     def _noise(self, starts: Array, order: Array) -> RolloutNoise:
@@ -297,18 +301,20 @@ class ModelSimulator:
         continuous, branches = self._actions.continuous, len(self._actions.branches)
         return tf.zeros([count, continuous]), tf.zeros([count, branches], tf.int32)
 
-    def _call_known(
+    def _call_user_function(
         self, name: str, states: Tensor, actions: Actions, next_states: Tensor
     ) -> Tensor:
-        function = self._known[name]
+        function = self._user_functions[name]
         assert function
         seen, following = (self.inputs(each).observations for each in (states, next_states))
         return tf.cast(function(seen, actions, following), tf.float32)
 
-    def _try_known(self, name: str, count: int = 7) -> None:
+    def _try_user_function(self, name: str, count: int = 7) -> None:
         """Compile the user's function alone, so that an error in it shows at start-up."""
         states = tf.zeros([count, sum(self._sizes)])
-        compiled = tf.function(partial(self._call_known, name), jit_compile=True, autograph=False)
+        compiled = tf.function(
+            partial(self._call_user_function, name), jit_compile=True, autograph=False
+        )
         try:
             shape = tuple(compiled(states, Actions(*self._no_actions(count)), states).shape)
         except Exception as error:

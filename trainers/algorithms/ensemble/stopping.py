@@ -20,12 +20,12 @@ class Vote:
     def __init__(self, score: Callable[[], Array], share: float, patience: int) -> None:
         self._score, self._share, self._patience = score, share, patience
         self._best = score() if share else None
-        self._lost = 0
+        self._failures = 0
 
     @property
-    def is_open(self) -> bool:
+    def has_patience(self) -> bool:
         """Whether fewer than `patience` votes in a row have been lost."""
-        return self._lost < self._patience
+        return self._failures < self._patience
 
     def passes(self) -> bool:
         """Score the policy as it is now. It is the new best if `share` of the models prefer it.
@@ -36,13 +36,13 @@ class Vote:
             return True
         scores = self._score()
         if np.mean(scores > self._best) < self._share:
-            self._lost += 1
+            self._failures += 1
             return False
-        self._best, self._lost = scores, 0
+        self._best, self._failures = scores, 0
         return True
 
 
-def open_vote(settings: EnsembleHyperparameters, scores: Callable[[], Array]) -> Vote:
+def make_vote(settings: EnsembleHyperparameters, scores: Callable[[], Array]) -> Vote:
     """Begin a round's vote, in which `stopping_rule` says whose scores [K] count."""
     voters: dict[str, Callable[[], Array]] = {
         "vote": scores,
@@ -62,11 +62,11 @@ class RealValidation:
     def __init__(self, actor: Sequence[keras.Variable], patience: int) -> None:
         self._actor, self._patience = actor, patience
         self._best: list[Array] = []
-        self._score, self._lost = -math.inf, 0
+        self._score, self._failures = -math.inf, 0
         self._open: dict[int, float] = {}  # each episode's return so far, NaN if it began earlier
         self._returns: list[float] = []
 
-    def is_over(self, trajectories: Sequence[Trajectory]) -> bool:
+    def evaluate(self, trajectories: Sequence[Trajectory]) -> bool:
         """Take in a round's play. With enough episodes, judge the policy and return true."""
         for each in trajectories:
             episode, earned = each.origin.episode, each.total_rewards.sum()
@@ -79,10 +79,10 @@ class RealValidation:
             return False
         score, self._returns = fmean(self._returns), []
         self._open = dict.fromkeys(self._open, math.nan)
-        if score >= self._score or self._lost >= self._patience:
-            self._best, self._score, self._lost = [v.numpy() for v in self._actor], score, 0
+        if score >= self._score or self._failures >= self._patience:
+            self._best, self._score, self._failures = [v.numpy() for v in self._actor], score, 0
         else:
-            self._lost += 1
+            self._failures += 1
             self.restore_best()
         return True
 

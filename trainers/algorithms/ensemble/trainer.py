@@ -14,7 +14,7 @@ from trainers.algorithms.ensemble.gradients import PolicyUpdate
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
 from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, PolicyOptimizer
 from trainers.algorithms.ensemble.simulator import ModelSimulator
-from trainers.algorithms.ensemble.stopping import RealValidation, open_vote
+from trainers.algorithms.ensemble.stopping import RealValidation, make_vote
 from trainers.algorithms.ensemble.validation import STARTS, ModelValidation
 from trainers.algorithms.imitation.demonstrations import demonstrations
 from trainers.algorithms.metrics import UpdateMetrics, report_update
@@ -107,7 +107,7 @@ class EnsembleTrainer:
         split = 0 < dataset.steps.held_out.sum() < len(dataset)
         max_steps = self._context.settings.max_steps
         enough = split and (len(dataset) >= self._settings.steps_per_round or step >= max_steps)
-        judged = self._settings.stopping_rule != "real" or self._real_validation.is_over(current)
+        judged = self._settings.stopping_rule != "real" or self._real_validation.evaluate(current)
         if self._settings.stopping_rule == "real" and step >= max_steps:
             self._real_validation.restore_best()  # no episode is left to judge another
             judged = False
@@ -146,10 +146,10 @@ class EnsembleTrainer:
         vote_noise = simulator.sample_noise_per_model(
             np.resize(held_out, (STARTS, starts.shape[1]))
         )
-        vote, actor = open_vote(settings, lambda: simulator.scores(vote_noise)), self._actor
+        vote, actor = make_vote(settings, lambda: simulator.scores(vote_noise)), self._actor
         best, accepted = [variable.numpy() for variable in actor], 0
         updates: list[PolicyUpdate] = []
-        while len(updates) < settings.max_updates and vote.is_open and not stopping():
+        while len(updates) < settings.max_updates and vote.has_patience and not stopping():
             updates.append(self._optimizer.update(starts, rates))
             due = (
                 len(updates) % settings.updates_per_vote == 0

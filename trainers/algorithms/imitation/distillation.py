@@ -84,9 +84,9 @@ class Distiller:
         policy, memory = network.policy([*map(tf.constant, seen)], masks, memory)
         ours = theirs._replace(memory=memory)
         if policy.mean is not None:
-            inwards = tf.exp(policy.log_sigma) * np.where(theirs.center > 0, -1, 1)
-            center, off_center = map(network.to_game, (policy.mean, policy.mean + inwards))
-            ours = ours._replace(center=center, off_center=off_center)
+            towards_zero = tf.exp(policy.log_sigma) * np.where(theirs.mode > 0, -1, 1)
+            mode, one_sigma = map(network.to_game, (policy.mean, policy.mean + towards_zero))
+            ours = ours._replace(mode=mode, one_sigma=one_sigma)
         if policy.branches:
             ours = ours._replace(probabilities=np.hstack([*map(tf.nn.softmax, policy.branches)]))
         return float(np.abs(np.hstack(ours) - np.hstack(theirs)).max())
@@ -110,8 +110,8 @@ class Distiller:
         )
         parts = []
         if policy.mean is not None:
-            mean, off_center = map(network.from_game, (labels.center, labels.off_center))
-            sigma = tf.maximum(tf.abs(off_center - mean), MIN_DEVIATION)
+            mean, one_sigma = map(network.from_game, (labels.mode, labels.one_sigma))
+            sigma = tf.maximum(tf.abs(one_sigma - mean), MIN_DEVIATION)
             parts.append(gaussian_kl(mean, tf.math.log(sigma), policy.mean, policy.log_sigma))
         if policy.branches:
             log_probs = tf.concat([tf.nn.log_softmax(each) for each in policy.branches], 1)

@@ -13,7 +13,7 @@ from trainers.algorithms.evaluator import ValueEstimates
 from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.algorithms.ppo.scaling import PopArt
-from trainers.algorithms.ppo.trainer import Optimized, PPOTrainer, gather_minibatches
+from trainers.algorithms.ppo.trainer import OptimizeResult, PPOTrainer, gather_minibatches
 from trainers.events import Updated
 from trainers.networks.actor_critic import OnPolicyNetwork
 from trainers.networks.normalizer import deviations
@@ -41,7 +41,7 @@ MODEL_EPOCHS = 3  # of the reward signals' models, as in ML-Agents
 class AutoPPOTrainer(PPOTrainer):
     """Learns from the last few buffers, with advantages that are estimated anew in each epoch.
 
-    It steers what `auto` chose and never what the user gave. Nothing depends on the clock or on
+    It adapts what `auto` chose and never what the user gave. Nothing depends on the clock or on
     `max_steps`.
     """
 
@@ -77,17 +77,17 @@ class AutoPPOTrainer(PPOTrainer):
         if "buffer_size" in self._chosen:
             self.update_interval = round(self._ppo.buffer_size * growth)
         report = super().update(trajectories, step)
-        steered = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas)
-        steered |= {"Policy/Buffer Size": self.update_interval, "Policy/Epochs": self._epochs}
-        return replace(report, scalars={**report.scalars, **steered})
+        adapted = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas)
+        adapted |= {"Policy/Buffer Size": self.update_interval, "Policy/Epochs": self._epochs}
+        return replace(report, scalars={**report.scalars, **adapted})
 
     def state_dict(self) -> dict[str, Array]:
-        """Return what the steering remembers."""
-        steering = self._rate_scale, self._advantage_scale, self._peak_size, self._can_terminate
-        return {"auto/steering": np.array(steering)}
+        """Return the scales that it adapts, and whether episodes can terminate."""
+        state = self._rate_scale, self._advantage_scale, self._peak_size, self._can_terminate
+        return {"auto/steering": np.array(state)}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Restore the steering, and forget the recent buffers, which may have spoiled an update."""
+        """Restore those, and forget the recent buffers, which may have spoiled an update."""
         *scales, can_terminate = arrays["auto/steering"].tolist()
         self._rate_scale, self._advantage_scale, self._peak_size = scales
         self._can_terminate = bool(can_terminate)
@@ -116,7 +116,7 @@ class AutoPPOTrainer(PPOTrainer):
 
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
-    ) -> Optimized:
+    ) -> OptimizeResult:
         new = slice(-len(rewards), None)
         batch, rewards, expiring = self._with_recent(batch, rewards)
         old_log_probs, weights = self._proximal_policy(batch, stale=True)
@@ -130,7 +130,9 @@ class AutoPPOTrainer(PPOTrainer):
             advantages = (advantages - (advantages * weights).mean(0)) * weights
             if epoch == 0:
                 before = critic.estimates[new], returns[new]
-                faded, critic_factor = self._faded(scheduled, float(advantages.std()))
+                applied, critic_factor = self._scaled_by_advantages(
+                    scheduled, float(advantages.std())
+                )
             if self._ppo.normalize_rewards:
                 if epoch == 0:
                     self._popart.update(returns)
@@ -138,24 +140,26 @@ class AutoPPOTrainer(PPOTrainer):
             targets = PPOTargets(old_log_probs, np.float32(advantages), np.float32(returns), None)
             order = self._shuffled(len(batch.steps), self._optimizer.sequences, epochs=1)
             gather = partial(gather_minibatches, batch, targets, critic.memory)
-            losses.append(self._optimizer.run_epochs(order, gather, faded, critic_factor))
+            losses.append(self._optimizer.run_epochs(order, gather, applied, critic_factor))
         self._adapt_learning_rate(losses[-1].approximate_kl)
-        return Optimized(*before, PPOLosses(*np.mean(losses, 0).tolist()), faded)
+        return OptimizeResult(*before, PPOLosses(*np.mean(losses, 0).tolist()), applied)
 
-    def _faded(self, scheduled: ScheduledValues, signal: float) -> tuple[ScheduledValues, float]:
+    def _scaled_by_advantages(
+        self, scheduled: ScheduledValues, advantage_std: float
+    ) -> tuple[ScheduledValues, float]:
         """Shrink the policy's rate and entropy bonus along with the scaled advantages' deviation.
 
         Adam's steps would otherwise keep their size, and carry a solved task's policy away. Also
-        return the factor that leaves the critic's rate unfaded, and unsteered if it was given.
+        return the factor that leaves the critic's rate unshrunk, and unadapted if it was given.
         """
-        share = min(max(signal, MIN_RATE_SCALE), 1)
+        share = min(max(advantage_std, MIN_RATE_SCALE), 1)
         if "beta" in self._chosen:
             scheduled = scheduled._replace(beta=scheduled.beta * share)
         if "learning_rate" not in self._chosen:
             return scheduled, 1
-        steering = 1 if "critic_learning_rate" in self._chosen else self._rate_scale
-        faded = scheduled._replace(learning_rate=scheduled.learning_rate * share)
-        return faded, 1 / (share * steering)
+        rate_scale = 1 if "critic_learning_rate" in self._chosen else self._rate_scale
+        applied = scheduled._replace(learning_rate=scheduled.learning_rate * share)
+        return applied, 1 / (share * rate_scale)
 
     def _with_recent(self, batch: RolloutBatch, rewards: Array) -> tuple[RolloutBatch, Array, int]:
         """Join a buffer to the recent ones, and count the trajectories in their last update."""

@@ -39,7 +39,7 @@ def scheduled_values(settings: PPOHyperparameters, progress: float) -> Scheduled
     )
 
 
-class Optimized(NamedTuple):
+class OptimizeResult(NamedTuple):
     """What an update's gradient steps began from, and their mean losses."""
 
     estimates: Array  # [N, 1 or 2, signals]: the values, then any baselines
@@ -114,7 +114,7 @@ class PPOTrainer:
 
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
-    ) -> Optimized:
+    ) -> OptimizeResult:
         """Take the gradient steps of an update, given the batch's rewards [N, signals]."""
         signals = self._signals
         if self._ppo.normalize_rewards and "extrinsic" in signals.names:
@@ -132,7 +132,7 @@ class PPOTrainer:
         losses = self._optimizer.run_epochs(
             order, lambda rows: gather_minibatches(batch, targets, critic.memory, rows), scheduled
         )
-        return Optimized(critic.estimates, returns, losses, scheduled)
+        return OptimizeResult(critic.estimates, returns, losses, scheduled)
 
     def _returns(
         self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, lambd: float

@@ -44,7 +44,7 @@ class _PluginProvider:
         self._name, self._provider, self._prefix = name, provider, f"{name}/"
 
     def rewards(self, transitions: Transitions) -> Array:
-        with RewardSignalPlugin.blame(self._name):
+        with RewardSignalPlugin.wrap_errors(self._name):
             rewards = np.asarray(self._provider.rewards(transitions), np.float32)
             if rewards.shape != (wanted := transitions.rows.shape):
                 raise ValueError(f"rewards should have the shape {wanted}, found {rewards.shape}")
@@ -63,7 +63,7 @@ class _PluginProvider:
         self._optional("load_state_dict", state)
 
     def _optional(self, method: str, *arguments: object) -> dict[str, Any]:
-        with RewardSignalPlugin.blame(self._name):
+        with RewardSignalPlugin.wrap_errors(self._name):
             function = getattr(self._provider, method, None)
             return dict((function and function(*arguments)) or {})
 

@@ -116,7 +116,7 @@ class AutoSACTrainer(ReplayTrainer):
         self.parts += [self._optimizer.adam, self._coefficients, self._scale, self]
 
     def state_dict(self) -> dict[str, Array]:
-        """Return what the parameters remembers."""
+        """Return whether episodes can terminate, and the current lesson's stage and first step."""
         return {"auto/replay": np.array([self._can_terminate, self._stage, self._lesson_began])}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:

@@ -46,7 +46,7 @@ class UpdateRatio:
         steps = min(wanted, self._most * steps_per_update, capacity / 2)
         return max(math.ceil(steps), self._settings.batch_size - stored)
 
-    def warmup(self, lost: int) -> int:
+    def learning_starts(self, lost: int) -> int:
         """Return the steps to collect before learning, if a resume dropped `lost` steps."""
         refill = min(int(REFILL_SHARE * lost), LONGEST_REFILL, self._settings.buffer_size)
         return max(self._settings.buffer_init_steps, refill, 0)
@@ -118,14 +118,14 @@ class ReplayTrainer(ABC):
         rewards = signals.rewards(batch.transitions())
         self._observe(batch, rewards, step)
         lost = step - buffer.steps
-        warmup = self._ratio.warmup(lost)
-        if lost > 0 and before == 0 and buffer.steps < warmup:
+        learning_starts = self._ratio.learning_starts(lost)
+        if lost > 0 and before == 0 and buffer.steps < learning_starts:
             logger.info(
                 "%s: the replay buffer is empty, so it plays %s steps before it learns again.",
                 self._context.behavior,
-                f"{warmup:,}",
+                f"{learning_starts:,}",
             )
-        span = before - warmup, buffer.steps - warmup
+        span = before - learning_starts, buffer.steps - learning_starts
         rate = self._learning_rate(first_step(trajectories, step))
         metrics = self._minimize(steps_due(*span, sac.steps_per_update), rate)
         scalars = {**metrics.scalars, "Policy/Learning Rate": rate}

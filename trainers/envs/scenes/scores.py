@@ -58,12 +58,12 @@ def random_actions(spec: ActionSpec, masks: BoolArray, random: np.random.Generat
 
 
 def mean_rewards(
-    env: Environment, script: Script, episodes_each: int, rival: Script | None = None
+    env: Environment, script: Script, episodes_each: int, opponent: Script | None = None
 ) -> dict[str, float]:
     """Play one player, and average its agents' own and group rewards by behavior.
 
     Each group or lone agent counts for the same number of episodes, so short ones are not
-    over-counted. A `rival` plays every team but 0, and is not scored.
+    over-counted. A `opponent` plays every team but 0, and is not scored.
     """
     units: dict[int, int] = {}  # by agent: minus its group's id, or with no group its own
     running: defaultdict[int, dict[int, float]] = defaultdict(dict)  # by unit, then by agent
@@ -73,7 +73,7 @@ def mean_rewards(
         for step in env.poll(timeout=1):
             if isinstance(step, PlayerLost):
                 raise GameError(f"The player was lost while it was being scored: {step.cause}")
-            scored = [part for part in step.behaviors if not (rival and part.behavior.team)]
+            scored = [part for part in step.behaviors if not (opponent and part.behavior.team)]
             for behavior, _, _, endings in scored:
                 for agent, reward in total_rewards(endings) if endings else ():
                     unit = units.pop(agent)
@@ -87,7 +87,9 @@ def mean_rewards(
                     unit = units[agent] = -group or agent
                     running[unit][agent] = running[unit].get(agent, 0) + reward
             actions = {
-                behavior: (rival if rival and behavior.team else script)(behavior.name, decisions)
+                behavior: (opponent if opponent and behavior.team else script)(
+                    behavior.name, decisions
+                )
                 for behavior, _, decisions, _ in step.behaviors
                 if decisions
             }

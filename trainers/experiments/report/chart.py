@@ -71,7 +71,7 @@ def time_axis(end: float) -> Axis:
     return _axis(0, end or 1, lambda seconds: f"{seconds / size:g} {unit}", size)
 
 
-def reward_axis(lines: Sequence[Line]) -> Axis:
+def value_axis(lines: Sequence[Line]) -> Axis:
     """Span the lines, except for a brief spike so far out that it would flatten the rest."""
     smooth = np.concatenate([_running_median(line.y) for line in lines])
     heights, reach = np.concatenate([line.y for line in lines]), 2 * np.ptp(smooth)

@@ -94,7 +94,7 @@ def name_runs(runs: Iterable[Run]) -> dict[str, Run]:
     return {run.id if uses[run.id] == 1 else run.path.as_posix(): run for run in distinct}
 
 
-def word_history(history: History) -> str:
+def format_history(history: History) -> str:
     """Format a value as a config would, with an arrow for each resume that changed it."""
     return " -> ".join(
         "none" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)

@@ -27,7 +27,7 @@ class Estimate(NamedTuple):
     mean: float
     margin: float | None
 
-    def words(self) -> list[str]:
+    def formatted(self) -> list[str]:
         """Format the mean and any margin, leaving off the digits that the margin makes noise."""
         if not self.margin or not 1e-4 < self.margin < 1e6:
             return [figure(value) for value in self if value is not None]
@@ -59,7 +59,7 @@ def estimate(samples: Sequence[float]) -> Estimate:
     return Estimate(fmean(samples), student_quantile(_UPPER, count - 1) * error)
 
 
-def lead(first: Sequence[float], second: Sequence[float]) -> Estimate:
+def welch_difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
     """Return the difference of means, with Welch's t interval (degrees rounded down)."""
     gap = fmean(first) - fmean(second)
     if min(len(first), len(second)) < 2:

@@ -15,8 +15,8 @@ from trainers.experiments.report.comparison import (
     Group,
     History,
     compare_runs,
+    format_history,
     group_runs,
-    word_history,
 )
 from trainers.experiments.report.curves import group_curves
 from trainers.experiments.report.listing import overview
@@ -103,6 +103,9 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        figure=wording.figure, short=wording.count, duration=wording.duration, history=word_history
+        figure=wording.figure,
+        short=wording.count,
+        duration=wording.duration,
+        history=format_history,
     )
     return environment.get_template("page.html")

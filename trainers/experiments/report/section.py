@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from statistics import fmean
 
-from trainers.experiments.report.chart import Chart, reward_axis, step_axis, time_axis
+from trainers.experiments.report.chart import Chart, step_axis, time_axis, value_axis
 from trainers.experiments.report.curves import Curve
 from trainers.experiments.report.estimates import (
     Band,
@@ -13,9 +13,9 @@ from trainers.experiments.report.estimates import (
     Line,
     across_seeds,
     estimate,
-    lead,
     pooled_percentiles,
     smoothed,
+    welch_difference,
 )
 from trainers.runs.console.wording import figure
 from trainers.runs.metrics import LessonRow
@@ -108,7 +108,7 @@ class BehaviorSection:
         curves = self.curves
         by_step = {each: smoothed(each.steps, each.reward, each.episodes) for each in curves}
         by_time = {each: smoothed(each.seconds, each.reward, each.episodes) for each in curves}
-        y = reward_axis([*by_step.values(), *by_time.values()])
+        y = value_axis([*by_step.values(), *by_time.values()])
         steps = step_axis(max(curve.steps[-1] for curve in curves))
         time = time_axis(max(curve.seconds.max() for curve in curves))
         charts = [
@@ -116,7 +116,7 @@ class BehaviorSection:
             self._draw(Chart("Reward against wall time", time, y), by_time, attrgetter("seconds")),
         ]
         if ratings := {each: each.scalar(_ELO) for each in curves if _ELO in each.scalars}:
-            chart = Chart("ELO against steps", steps, reward_axis([*ratings.values()]))
+            chart = Chart("ELO against steps", steps, value_axis([*ratings.values()]))
             charts.append(self._draw(chart, ratings, attrgetter("step")))
         return charts
 
@@ -127,7 +127,7 @@ class BehaviorSection:
         steps, charts = step_axis(max(curve.steps[-1] for curve in self.curves)), []
         for tag in shown[:_MAX_DETAILS]:
             lines = {each: each.scalar(tag) for each in self.curves if tag in each.scalars}
-            chart = Chart(_DETAILS.get(tag, tag), steps, reward_axis([*lines.values()]))
+            chart = Chart(_DETAILS.get(tag, tag), steps, value_axis([*lines.values()]))
             charts.append(self._draw(chart, lines, attrgetter("step")))
         return charts
 
@@ -135,7 +135,7 @@ class BehaviorSection:
         """Chart each group's percentiles of episode reward, on shared axes."""
         percentiles = [pooled_percentiles(entry.curves) for entry in self.entries]
         x = step_axis(max(curve.steps[-1] for curve in self.curves))
-        y = reward_axis([line for lines in percentiles for line in lines.values()])
+        y = value_axis([line for lines in percentiles for line in lines.values()])
         charts = []
         for entry, lines in zip(self.entries, percentiles, strict=True):
             chart = Chart(entry.name, x, y)
@@ -151,8 +151,8 @@ class BehaviorSection:
         best, second, *_ = sorted(scores, key=lambda name: -fmean(scores[name]))
         if figure(fmean(scores[best])) == figure(fmean(scores[second])):
             return f"{when}, {best} and {second} are level."
-        gap = lead(scores[best], scores[second])
-        ahead = f"{when}, {best} leads {second} by {_PLUS_MINUS.join(gap.words())}"
+        gap = welch_difference(scores[best], scores[second])
+        ahead = f"{when}, {best} leads {second} by {_PLUS_MINUS.join(gap.formatted())}"
         if gap.margin is None:
             return f"{ahead}. It takes two seeds of each to tell that from chance."
         return f"{ahead}, which {'is unlikely to' if gap.mean > gap.margin else 'could'} be chance."

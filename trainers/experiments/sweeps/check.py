@@ -32,28 +32,30 @@ class CheckedSpace(NamedTuple):
     unchanged: Values  # the values that leave the config as it is, or none if no list has them
 
 
-def check_search_space(plan: SearchSpace, base_config: BaseConfig, source: str) -> CheckedSpace:
+def check_search_space(
+    search_space: SearchSpace, base_config: BaseConfig, source: str
+) -> CheckedSpace:
     """Resolve every combination of values and ends of ranges, or `MAX_TRIALS` if there are more.
 
     Raises a `SettingsError` that lists the problems as those of the file `source`.
     """
-    checker = _Checker(plan, base_config, source)
+    checker = _Checker(search_space, base_config, source)
     checker.check_names()
     checker.check_scoring(checker.base)
     checker.raise_problems()
     unchanged: Values = {}
-    for values in _corners(plan):
+    for values in _corners(search_space):
         if (resolved := checker.resolve(values)) and not differences(resolved, checker.base):
             unchanged = values
-        if len(checker.report.errors) >= _MAX_PROBLEMS:
+        if len(checker.diagnostics.errors) >= _MAX_PROBLEMS:
             break
     checker.raise_problems()
-    for key in plan.space:
+    for key in search_space.space:
         checker.check_effect(key)
     checker.raise_problems()
     integer_keys = [
         key
-        for key, dimension in plan.space.items()
+        for key, dimension in search_space.space.items()
         if isinstance(dimension, Range) and checker.is_integer_range(key, dimension)
     ]
     checker.raise_problems()
@@ -61,15 +63,15 @@ def check_search_space(plan: SearchSpace, base_config: BaseConfig, source: str) 
 
 
 class _Checker:
-    def __init__(self, plan: SearchSpace, base_config: BaseConfig, source: str) -> None:
-        self._plan, self._base_config, self._source = plan, base_config, source
+    def __init__(self, search_space: SearchSpace, base_config: BaseConfig, source: str) -> None:
+        self._plan, self._base_config, self._source = search_space, base_config, source
         self.base = base_config.settings(Path(), {})
         self._known = set(_problems(self.base))  # perhaps of behaviors that this game lacks
-        self.report = Diagnostics()
+        self.diagnostics = Diagnostics()
 
     def raise_problems(self) -> None:
-        if self.report.errors:
-            raise self.report.failure()
+        if self.diagnostics.errors:
+            raise self.diagnostics.failure()
 
     def check_names(self) -> None:
         """Look for behaviors that the config lacks, which `--set` would add to no effect."""
@@ -90,12 +92,12 @@ class _Checker:
                     logger.warning("%s: %s", self._source, problem)
 
     def check_scoring(self, settings: RunSettings) -> None:
-        plan = self._plan
-        if plan.early_stopping and settings.checkpoint_settings.max_seconds is not None:
+        search_space = self._plan
+        if search_space.early_stopping and settings.checkpoint_settings.max_seconds is not None:
             self._error("with max_seconds, runs cannot be paused; add early_stopping: false")
-        judged = {n: settings.section_for(n) for n in plan.judge}
+        judged = {n: settings.section_for(n) for n in search_space.judge}
         for name, behavior in judged.items() or _sections(settings):
-            if behavior and behavior.self_play and not plan.rival:
+            if behavior and behavior.self_play and not search_space.rival:
                 self._error(
                     f"{name} trains by self-play, where reward and ELO do not compare between "
                     "runs; name a model for all to play against, as in rival: old.onnx, or name "
@@ -148,7 +150,7 @@ class _Checker:
         return True
 
     def _error(self, problem: str) -> None:
-        self.report.error(self._source, problem)
+        self.diagnostics.error(self._source, problem)
 
 
 def _sections(settings: RunSettings) -> Iterator[tuple[str, BehaviorSettings]]:
@@ -167,11 +169,11 @@ def _options(dimension: Range | list[Any]) -> list[Any]:
     return [dimension.min, dimension.max] if isinstance(dimension, Range) else dimension
 
 
-def _corners(plan: SearchSpace) -> Iterator[Values]:
-    options = [_options(dimension) for dimension in plan.space.values()]
+def _corners(search_space: SearchSpace) -> Iterator[Values]:
+    options = [_options(dimension) for dimension in search_space.space.values()]
     combinations: Iterator[tuple[Any, ...]] = itertools.product(*options)
     if math.prod(map(len, options)) > MAX_TRIALS:  # then a sample, which has every value in it
         shuffle = random.Random(0).sample
         columns = (itertools.islice(itertools.cycle(each), MAX_TRIALS) for each in options)
         combinations = zip(*(shuffle(list(column), MAX_TRIALS) for column in columns), strict=True)
-    return (dict(zip(plan.space, each, strict=True)) for each in combinations)
+    return (dict(zip(search_space.space, each, strict=True)) for each in combinations)

@@ -113,13 +113,15 @@ def _with_copies(setup: Setup, folder: Path) -> Setup:
             shutil.copyfile(source, target)
         return relative.as_posix()
 
-    plan, base_config = setup.plan, setup.base_config
+    search_space, base_config = setup.search_space, setup.base_config
     copies = {role: copy(role, source) for role, source in base_config.sources(Path()).items()}
     secrets = Secrets()
     (folder / copies["config"]).write_bytes(masked_copy(Path(base_config.config), secrets))
     store_secrets(folder, secrets)
-    if plan.rival:
-        plan = plan.model_copy(update={"rival": copy("rival", Path(plan.rival))})
+    if search_space.rival:
+        search_space = search_space.model_copy(
+            update={"rival": copy("rival", Path(search_space.rival))}
+        )
     return setup.model_copy(
-        update={"plan": plan, "base_config": base_config.model_copy(update=copies)}
+        update={"search_space": search_space, "base_config": base_config.model_copy(update=copies)}
     )

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from statistics import fmean
 
-from trainers.experiments.report.estimates import estimate, lead
+from trainers.experiments.report.estimates import estimate, welch_difference
 from trainers.experiments.sweeps.ranking import RankedTrial
 from trainers.experiments.sweeps.record import Result
 from trainers.experiments.sweeps.space import SearchSpace, Values
@@ -40,16 +40,16 @@ def format_values(values: Values) -> str:
     return ", ".join(pairs) or UNCHANGED
 
 
-def format_results(results: Sequence[Result], plan: SearchSpace) -> str:
+def format_results(results: Sequence[Result], search_space: SearchSpace) -> str:
     """Format the results of some seeds for a line of progress."""
     mean = figure(fmean(result.reward for result in results))
     seeds = f" (seeds: {', '.join(figure(r.reward) for r in results)})" * (len(results) > 1)
-    return f"{_lessons(results)}{_metric(plan)} {mean}{seeds}"
+    return f"{_lessons(results)}{_metric(search_space)} {mean}{seeds}"
 
 
-def table_rows(table: Sequence[RankedTrial], plan: SearchSpace) -> list[list[str]]:
+def table_rows(table: Sequence[RankedTrial], search_space: SearchSpace) -> list[list[str]]:
     """Lay out the ranking, with its headings as the first row."""
-    metric, keys = _metric(plan), short_keys(plan.space)
+    metric, keys = _metric(search_space), short_keys(search_space.space)
     rows = [["Rank", "Trial", "Status", f"Fresh {metric}", f"Search {metric}", *keys.values()]]
     secrets = Secrets()
     for rank, row in enumerate(table, 1):
@@ -72,13 +72,13 @@ def format_best(table: Sequence[RankedTrial]) -> str:
     ours, theirs = (sum(result.lessons for result in each) for each in pair)
     if ours != theirs:
         return f"{text} On fresh seeds it passed more lessons than {second}."
-    gap = lead(*([result.reward for result in each] for each in pair))
+    gap = welch_difference(*([result.reward for result in each] for each in pair))
     doubt = ", which could be chance" * (gap.margin is None or gap.mean <= gap.margin)
-    return f"{text} On fresh seeds it leads {second} by {' ± '.join(gap.words())}{doubt}."
+    return f"{text} On fresh seeds it leads {second} by {' ± '.join(gap.formatted())}{doubt}."
 
 
-def _metric(plan: SearchSpace) -> str:
-    return "win rate" if plan.rival else "reward"
+def _metric(search_space: SearchSpace) -> str:
+    return "win rate" if search_space.rival else "reward"
 
 
 def _lessons(results: Sequence[Result]) -> str:
@@ -89,4 +89,4 @@ def _lessons(results: Sequence[Result]) -> str:
 def _cell(results: Sequence[Result]) -> str:
     if not results:
         return "-"
-    return _lessons(results) + " ± ".join(estimate([each.reward for each in results]).words())
+    return _lessons(results) + " ± ".join(estimate([each.reward for each in results]).formatted())

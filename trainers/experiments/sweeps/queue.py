@@ -35,7 +35,7 @@ class TrialQueue:
             return waiting
         values = propose(self.record.setup, trials) if self._searching else None
         if values is not None:
-            seeds = list(range(1, self.record.setup.plan.seeds + 1))
+            seeds = list(range(1, self.record.setup.search_space.seeds + 1))
             trials.append(Trial(number=len(trials), values=values, seeds=seeds))
             return trials[-1]
         self._searching = False
@@ -64,7 +64,9 @@ class TrialQueue:
         if trial.status != "unfinished":
             del self.running[label]
         self._save(self.record)
-        logger.info("%s %s: %s", label, progress, format_results(results, self.record.setup.plan))
+        logger.info(
+            "%s %s: %s", label, progress, format_results(results, self.record.setup.search_space)
+        )
 
     def failed(self, label: str, error: str) -> None:
         """Record that a trial cannot go on."""
@@ -88,11 +90,16 @@ class TrialQueue:
 
     def _finals(self) -> list[Trial]:
         """List a final for each finalist and fresh seed, adding those that the record lacks."""
-        plan, stored = self.record.setup.plan, {each.label: each for each in self.record.finals}
+        search_space, stored = (
+            self.record.setup.search_space,
+            {each.label: each for each in self.record.finals},
+        )
         wanted = [
             Trial(number=finalist.number, values=finalist.values, seeds=[seed], final=True)
             for finalist in finalists(self.record)
-            for seed in range(plan.seeds + 1, plan.seeds + plan.final_seeds + 1)
+            for seed in range(
+                search_space.seeds + 1, search_space.seeds + search_space.final_seeds + 1
+            )
         ]
         self.record.finals += [final for final in wanted if final.label not in stored]
         return [stored.get(final.label, final) for final in wanted]

@@ -47,7 +47,7 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
 def finalists(record: SweepRecord) -> list[Trial]:
     """Return the best trials, which are trained again on fresh seeds."""
     finished = [trial for trial in ranked(record.trials) if trial.status == "finished"]
-    return finished[: record.setup.plan.finalists]
+    return finished[: record.setup.search_space.finalists]
 
 
 def rank_trials(record: SweepRecord) -> list[RankedTrial]:

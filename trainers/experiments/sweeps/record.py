@@ -91,7 +91,7 @@ class BaseConfig(BaseModel, frozen=True):
 class Setup(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """All that is fixed when a sweep starts. Its files' paths are relative to its folder."""
 
-    plan: SearchSpace
+    search_space: Annotated[SearchSpace, Field(alias="plan")]
     base_config: Annotated[BaseConfig, Field(alias="recipe")]
     seed: int
     integer_keys: Annotated[list[str], Field(alias="whole")] = []  # of ranges

@@ -18,14 +18,14 @@ _DIGITS = 3
 
 def propose(setup: Setup, trials: Sequence[Trial]) -> Values | None:
     """Return values that no trial has had, or None if the search is over."""
-    plan, tried = setup.plan, [trial.values for trial in trials]
+    search_space, tried = setup.search_space, [trial.values for trial in trials]
     if not trials:
         return setup.unchanged
-    if plan.search == "grid":
-        grid = itertools.product(*plan.space.values())
-        candidates = (dict(zip(plan.space, point, strict=True)) for point in grid)
+    if search_space.search == "grid":
+        grid = itertools.product(*search_space.space.values())
+        candidates = (dict(zip(search_space.space, point, strict=True)) for point in grid)
         return next((values for values in candidates if values not in tried), None)
-    if len(trials) > plan.trials:
+    if len(trials) > search_space.trials:
         return None
     return next((values for values in _draws(setup, trials) if values not in tried), None)
 
@@ -33,14 +33,14 @@ def propose(setup: Setup, trials: Sequence[Trial]) -> Values | None:
 def _draws(setup: Setup, trials: Sequence[Trial]) -> Iterator[Values]:
     """Yield the sampler's choice and then, in case that has been tried, random ones."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    space, seed = setup.plan.space, setup.seed + len(trials) * 2**20
+    space, seed = setup.search_space.space, setup.seed + len(trials) * 2**20
     distributions = {key: _distribution(space[key], key in setup.integer_keys) for key in space}
 
     def draw(study: Any) -> Values:
         drawn = study.ask(distributions).params
         return {key: _value(dimension, drawn[key]) for key, dimension in space.items()}
 
-    if setup.plan.search == "optuna":
+    if setup.search_space.search == "optuna":
         sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_STARTS)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.add_trials(

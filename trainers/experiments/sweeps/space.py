@@ -64,10 +64,10 @@ class SearchSpace(Section):
 
 def read_search_space(path: Path) -> SearchSpace:
     """Read a search-space file. One `SettingsError` lists all that is wrong with its form."""
-    report = Diagnostics()
-    data = read_file(path, report)
-    if report.errors:
-        raise report.failure()
+    diagnostics = Diagnostics()
+    data = read_file(path, diagnostics)
+    if diagnostics.errors:
+        raise diagnostics.failure()
     for key in [key for key in data if key not in SearchSpace.model_fields]:
         is_setting = "." in key or isinstance(data[key], dict | list)
         hint = (
@@ -75,18 +75,22 @@ def read_search_space(path: Path) -> SearchSpace:
             if is_setting
             else nearest(key, SearchSpace.model_fields)
         )
-        report.error(key, f"unknown key, {found(data.pop(key))}; {hint}")
-    space = _read_space(data, str(path), report)
+        diagnostics.error(key, f"unknown key, {found(data.pop(key))}; {hint}")
+    space = _read_space(data, str(path), diagnostics)
     ranges = [key for key, dimension in space.items() if isinstance(dimension, Range)]
     search = data.get("search") or ("optuna" if ranges or data.get("trials") else "grid")
     if search == "grid":
-        _check_grid(space, data, report)
-    plan = report.build(SearchSpace, str(path), data | {"space": space, "search": search})
-    for warning in report.warnings:  # a repeated key or a rounded count changes what is searched
-        report.errors[warning.partition("; ")[0]] = None
-    if plan is None or report.errors:
-        raise report.failure()
-    return plan
+        _check_grid(space, data, diagnostics)
+    search_space = diagnostics.build(
+        SearchSpace, str(path), data | {"space": space, "search": search}
+    )
+    for (
+        warning
+    ) in diagnostics.warnings:  # a repeated key or a rounded count changes what is searched
+        diagnostics.errors[warning.partition("; ")[0]] = None
+    if search_space is None or diagnostics.errors:
+        raise diagnostics.failure()
+    return search_space
 
 
 def setting_path(key: str) -> tuple[str, ...]:
@@ -96,15 +100,17 @@ def setting_path(key: str) -> tuple[str, ...]:
     return parse_override(f"{key}=0").path
 
 
-def _read_space(data: Data, source: str, report: Diagnostics) -> dict[str, Range | list[Any]]:
-    section = report.section(written(data, "space"), data["space"]) if "space" in data else {}
-    if not section and not report.errors:
-        report.error(source, f"needs space, which gives each setting to vary {_FORMS}")
+def _read_space(data: Data, source: str, diagnostics: Diagnostics) -> dict[str, Range | list[Any]]:
+    section = diagnostics.section(written(data, "space"), data["space"]) if "space" in data else {}
+    if not section and not diagnostics.errors:
+        diagnostics.error(source, f"needs space, which gives each setting to vary {_FORMS}")
     space: dict[str, Range | list[Any]] = {}
     for key, value in _dotted(section, ""):
         if key in space:
-            report.error(key, "repeated key")
-        elif _can_vary(key, report) and (dimension := _read_dimension(key, value, report)):
+            diagnostics.error(key, "repeated key")
+        elif _can_vary(key, diagnostics) and (
+            dimension := _read_dimension(key, value, diagnostics)
+        ):
             space[key] = dimension
     return space
 
@@ -119,31 +125,31 @@ def _dotted(section: Data, prefix: str) -> Iterator[tuple[str, object]]:
             yield Key(dotted, name.source, (dotted,)) if isinstance(name, Key) else dotted, value
 
 
-def _can_vary(key: str, report: Diagnostics) -> bool:
+def _can_vary(key: str, diagnostics: Diagnostics) -> bool:
     try:
         section, *rest = setting_path(key)
     except SettingsError:
-        report.error(key, "should be a dotted key, such as behaviors.*.time_horizon")
+        diagnostics.error(key, "should be a dotted key, such as behaviors.*.time_horizon")
         return False
     if section in _RESERVED and (not rest or rest[0] in _RESERVED[section]):
-        report.error(key, "cannot vary, since the sweep sets it for every run")
+        diagnostics.error(key, "cannot vary, since the sweep sets it for every run")
         return False
     return True
 
 
-def _read_dimension(key: str, value: object, report: Diagnostics) -> Range | list[Any] | None:
+def _read_dimension(key: str, value: object, diagnostics: Diagnostics) -> Range | list[Any] | None:
     if isinstance(value, dict) and value:
-        return report.build(Range, key, value)
+        return diagnostics.build(Range, key, value)
     if not isinstance(value, list) or not value:
-        report.error(key, f"should be {_FORMS}, {found(value)}")
+        diagnostics.error(key, f"should be {_FORMS}, {found(value)}")
         return None
     if len(value) > MAX_TRIALS:
-        report.error(key, f"lists {len(value):,} values, and the limit is {MAX_TRIALS}")
+        diagnostics.error(key, f"lists {len(value):,} values, and the limit is {MAX_TRIALS}")
         return None
     choices = [_plain(choice) for choice in value]
     for index, choice in enumerate(choices):
         if choice in choices[:index]:
-            report.error(key, f"lists a value twice, {found(choice)}")
+            diagnostics.error(key, f"lists a value twice, {found(choice)}")
     return choices
 
 
@@ -156,16 +162,18 @@ def _plain(value: object) -> object:
     return float(value) if isinstance(value, str) and _EXPONENT.fullmatch(value) else value
 
 
-def _check_grid(space: dict[str, Range | list[Any]], data: Data, report: Diagnostics) -> None:
+def _check_grid(space: dict[str, Range | list[Any]], data: Data, diagnostics: Diagnostics) -> None:
     advice = "use search: random or optuna"
     for key, dimension in space.items():
         if isinstance(dimension, Range):
-            report.error(key, f"a grid needs a list of values; for a range, {advice}")
+            diagnostics.error(key, f"a grid needs a list of values; for a range, {advice}")
     if data.get("trials") is not None:
-        report.error(written(data, "trials"), f"a grid tries every combination; for some, {advice}")
+        diagnostics.error(
+            written(data, "trials"), f"a grid tries every combination; for some, {advice}"
+        )
     size = math.prod(len(dimension) for dimension in space.values() if isinstance(dimension, list))
     if size > MAX_TRIALS:
-        report.error(
+        diagnostics.error(
             written(data, "space"),
             f"the grid has {size:,} combinations, and the limit is {MAX_TRIALS}; "
             f"list fewer values, or {advice}",

@@ -55,7 +55,7 @@ class Job(BaseModel):
         }
         values = trial.values | own
         settings = base.settings(self.folder, values)
-        if not self.setup.plan.early_stopping:
+        if not self.setup.search_space.early_stopping:
             return settings
         return base.settings(self.folder, values, *_save_replay_buffers(settings))
 
@@ -66,7 +66,7 @@ def train_stages(job: Job, stop: StopRequest) -> Iterator[tuple[int, list[Result
     An early stage that cannot be scored is skipped, and `stop` ends the series.
     """
     trial = job.trial
-    stages = STAGES if job.setup.plan.early_stopping and not trial.final else (COMPLETE,)
+    stages = STAGES if job.setup.search_space.early_stopping and not trial.final else (COMPLETE,)
     for percent in (stage for stage in stages if stage > trial.percent):
         runs = [_train(job, seed, percent, stop) for seed in trial.seeds if not stop.reason]
         try:
@@ -135,15 +135,15 @@ def _behind(run: Run, percent: int) -> list[str]:
 
 
 def _score(job: Job, run: Run, percent: int, stop: StopRequest) -> Result:
-    plan = job.setup.plan
-    if plan.rival is None:
-        reward = mean_reward(run, percent, plan.judge)
+    search_space = job.setup.search_space
+    if search_space.rival is None:
+        reward = mean_reward(run, percent, search_space.judge)
     else:
-        opponent = job.folder / plan.rival
+        opponent = job.folder / search_space.rival
         reward = api.evaluate_against(run.settings, opponent, episodes=MATCHES, stop=stop).rate
         if math.isnan(reward) and not stop.reason:
             raise NoScoreError(
-                f"The game closed before {run.id} finished a match against {plan.rival}"
+                f"The game closed before {run.id} finished a match against {search_space.rival}"
             )
     return Result(lessons=sum(run.checkpoint().curriculum["lessons"].values()), reward=reward)
 

@@ -39,7 +39,7 @@ def convert_policy(network: PolicyNetwork) -> bytes:
     encoder = network.settings.vis_encode_type
     if encoder in ENCODERS:
         return _convert(network)
-    with EncoderPlugin.blame(encoder, "cannot be exported to ONNX"):
+    with EncoderPlugin.wrap_errors(encoder, "cannot be exported to ONNX"):
         graph = _convert(network)
         model = unity_model(Snapshot(0, graph, network.policy_arrays()), network.spec.actions, {})
         _check_operators(encoder, onnx.load_from_string(model).graph)

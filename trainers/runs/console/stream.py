@@ -1,4 +1,4 @@
-"""Output that stays harmless: text cannot steer the terminal, and a write cannot fail."""
+"""Output that stays harmless: text cannot control the terminal, and a write cannot fail."""
 
 import errno
 import os

@@ -12,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from trainers.runs.append import RecordFile
+from trainers.runs.append import AppendOnlyFile
 from trainers.runs.event_records import read_events
 from trainers.runs.summaries.values import Value
 
@@ -29,7 +29,7 @@ class EventFile:
         # Readers go by name, so the new file must sort last whatever the clock says.
         stamp = max([int(time.time()), *(int(path.name.split(".")[3]) + 1 for path in earlier)])
         restart = Event(step=step + 1, session_log=SessionLog(status=SessionLog.START))
-        self._file = RecordFile(
+        self._file = AppendOnlyFile(
             folder / f"events.out.tfevents.{stamp:010}.brainyard",
             header=_records(Event(file_version="brain.Event:2"), restart),
         )

@@ -42,7 +42,7 @@ class GuardedWriter:
     @contextmanager
     def _guard(self) -> Iterator[None]:
         try:
-            with StatsWriterPlugin.blame(self._name, passing=PluginError):
+            with StatsWriterPlugin.wrap_errors(self._name, reraise=PluginError):
                 yield
         except Exception as error:  # only a built-in writer's is not yet a PluginError
             named = isinstance(error, PluginError)

@@ -43,43 +43,45 @@ def is_sampler_file(data: Data) -> bool:
     return any(isinstance(part, dict) and "sampler-type" in part for part in data.values())
 
 
-def read_curriculum(path: Path, behaviors: Collection[str], report: Diagnostics) -> Parameters:
+def read_curriculum(path: Path, behaviors: Collection[str], diagnostics: Diagnostics) -> Parameters:
     """Read a folder of `<Behavior>.json`, one JSON file, or a YAML file keyed by behavior."""
     if os.path.isdir(path):  # noqa: PTH112 (`Path` raises for a name that cannot be looked up)
         files = sorted(path.glob("[!.]*.[jJ][sS][oO][nN]"))
         if not files:
-            report.error(str(path), "this folder holds no <Behavior>.json curriculum")
+            diagnostics.error(str(path), "this folder holds no <Behavior>.json curriculum")
     else:
         files = [path]
     for file in files:
-        known = len(report.errors)
-        data = read_file(file, report)
-        if len(report.errors) > known:
+        known = len(diagnostics.errors)
+        data = read_file(file, diagnostics)
+        if len(diagnostics.errors) > known:
             continue
         if file != path:
-            yield from _lessons(Key(file.stem, str(file)), data, report)
+            yield from _lessons(Key(file.stem, str(file)), data, diagnostics)
         elif not data:
-            report.error(str(file), "the curriculum is empty")
+            diagnostics.error(str(file), "the curriculum is empty")
         elif data.keys() == {"environment_parameters"}:
-            yield from report.section(str(file), data["environment_parameters"]).items()
+            yield from diagnostics.section(str(file), data["environment_parameters"]).items()
         elif data.keys() & _Table.model_fields:
-            yield from _lessons(_owner(file, behaviors, report), data, report)
+            yield from _lessons(_owner(file, behaviors, diagnostics), data, diagnostics)
         else:
-            yield from convert_curricula(data, report)
+            yield from convert_curricula(data, diagnostics)
 
 
-def convert_curricula(data: Data, report: Diagnostics) -> Parameters:
+def convert_curricula(data: Data, diagnostics: Diagnostics) -> Parameters:
     """Convert curricula that are keyed by behavior."""
     for behavior, table in data.items():
         if table is not None:
-            yield from _lessons(behavior, report.section(behavior, table), report)
+            yield from _lessons(behavior, diagnostics.section(behavior, table), diagnostics)
 
 
-def convert_samplers(data: Data, report: Diagnostics) -> Parameters:
+def convert_samplers(data: Data, diagnostics: Diagnostics) -> Parameters:
     """Convert a sampler file, or the `parameter_randomization` section of release 0.17."""
     for name, entry in data.items():
         if name == "resampling-interval":
-            report.warn(name, f"ignored, {found(entry)}; the game draws a new value on every read")
+            diagnostics.warn(
+                name, f"ignored, {found(entry)}; the game draws a new value on every read"
+            )
         elif isinstance(entry, dict) and "sampler-type" in entry:
             key = written(entry, "sampler-type")
             kind = entry.pop(key)
@@ -89,24 +91,24 @@ def convert_samplers(data: Data, report: Diagnostics) -> Parameters:
             yield name, entry
 
 
-def _owner(file: Path, behaviors: Collection[str], report: Diagnostics) -> Key:
+def _owner(file: Path, behaviors: Collection[str], diagnostics: Diagnostics) -> Key:
     """Choose whose results count for a single table, which names no behavior."""
     if file.stem in behaviors:
         return Key(file.stem, str(file))
     owner = next(iter(behaviors)) if len(behaviors) == 1 else EVERY_BEHAVIOR
     whose = "all behaviors together" if owner == EVERY_BEHAVIOR else repr(owner)
-    report.warn(
+    diagnostics.warn(
         str(file),
         f"names no behavior, so it follows {whose}, and min_lesson_length counts their episodes",
     )
     return Key(owner, str(file))
 
 
-def _lessons(behavior: str, data: Data, report: Diagnostics) -> Parameters:
+def _lessons(behavior: str, data: Data, diagnostics: Diagnostics) -> Parameters:
     """Convert one table to lessons for each parameter, all with the same completion criteria."""
     criteria: Data = {renamed(behavior, "behavior"): str(behavior)}
     criteria |= {key: value for key, value in data.items() if key in _GATE_KEYS}
-    table = report.build(_Table, behavior, data)
+    table = diagnostics.build(_Table, behavior, data)
     if table is None:
         return
     threshold = renamed(written(data, "thresholds"), "threshold")
@@ -114,7 +116,7 @@ def _lessons(behavior: str, data: Data, report: Diagnostics) -> Parameters:
     for name in data["parameters"]:
         values = table.parameters[name]
         if len(values) != len(gates) + 1:
-            report.error(
+            diagnostics.error(
                 name,
                 f"{len(gates)} thresholds need {len(gates) + 1} values, found {len(values)}",
             )

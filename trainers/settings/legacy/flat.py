@@ -63,22 +63,24 @@ def is_flat(data: Data) -> bool:
     return bool(keys & _KEYS) and not keys & _NESTED
 
 
-def convert_flat(data: Data, source: str, report: Diagnostics, *, unit_given: bool) -> Data:
+def convert_flat(data: Data, source: str, diagnostics: Diagnostics, *, unit_given: bool) -> Data:
     """Convert a flat file. Each behavior comes out complete, with `default:` already applied."""
     given = _behaviors(data)
-    sections = {name: _follow_alias(name, given, report) for name in given}
+    sections = {name: _follow_alias(name, given, diagnostics) for name in given}
     default = sections.get("default", {})
     unit, sure = _step_unit(sections)
     if not (sure or unit_given or all("step_unit" in default | one for one in sections.values())):
         other = "decisions" if unit == "exchanges" else "exchanges"
-        report.warn(
+        diagnostics.warn(
             source,
             "steps were exchanges with the game until ML-Agents 0.13 and agent decisions since, "
             f"and this file could mean either; assuming {unit} (or add `step_unit: {other}`)",
         )
-    behaviors = {name: _convert(name, own, default, unit, report) for name, own in sections.items()}
+    behaviors = {
+        name: _convert(name, own, default, unit, diagnostics) for name, own in sections.items()
+    }
     if all(behavior.get("trainer_type") == "online_bc" for behavior in behaviors.values()):
-        report.error(source, f"no section can be trained: {LIVE_CLONING}")
+        diagnostics.error(source, f"no section can be trained: {LIVE_CLONING}")
     converted = {key: value for key, value in data.items() if key not in given}
     if "default" in behaviors:
         converted[renamed(written(given, "default"), "default_settings")] = behaviors.pop("default")
@@ -89,21 +91,23 @@ def _behaviors(data: Data) -> Data:
     return {key: value for key, value in data.items() if key not in RunSettings.model_fields}
 
 
-def _follow_alias(name: str, given: Data, report: Diagnostics) -> Data:
+def _follow_alias(name: str, given: Data, diagnostics: Diagnostics) -> Data:
     """Return the keys that a behavior sets. A section that is text stands for the one so named."""
     visited = {name}
     section = given[name]
     while isinstance(section, str):
         if section in visited:
-            report.error(name, f"its aliases go round in a circle, {found(given[name])}")
+            diagnostics.error(name, f"its aliases go round in a circle, {found(given[name])}")
             return {}
         if section not in given:
             hint = nearest(section, [other for other in given if other not in visited])
-            report.error(name, f"is an alias of no section, {found(section)}; {hint}")
+            diagnostics.error(name, f"is an alias of no section, {found(section)}; {hint}")
             return {}
         visited.add(section)
         section = given[section]
-    return {key: value for key, value in report.section(name, section).items() if value is not None}
+    return {
+        key: value for key, value in diagnostics.section(name, section).items() if value is not None
+    }
 
 
 def _step_unit(sections: dict[str, Data]) -> tuple[str, bool]:
@@ -119,13 +123,13 @@ def _step_unit(sections: dict[str, Data]) -> tuple[str, bool]:
     return "exchanges" if as_shipped else "decisions", False
 
 
-def _convert(name: str, own: Data, default: Data, unit: str, report: Diagnostics) -> Data:
+def _convert(name: str, own: Data, default: Data, unit: str, diagnostics: Diagnostics) -> Data:
     """Convert one behavior, whose keys replace those of `default:` whole."""
     flat = {key: value for key, value in default.items() if key not in own} | own
-    switches = report.build(_Switches, name, _pick(flat, _Switches)) or _Switches()
+    switches = diagnostics.build(_Switches, name, _pick(flat, _Switches)) or _Switches()
     kind = TRAINERS.get(str(flat.get("trainer")), TRAINERS["ppo"]).settings
     for key, message in _ignored(own, flat, kind):
-        report.warn(key, message)
+        diagnostics.warn(key, message)
 
     behavior = _pick(flat, BehaviorSettings) | _rename(flat, _RENAMED)
     behavior["hyperparameters"] = hyperparameters = _pick(flat, kind)
@@ -150,7 +154,7 @@ def _convert(name: str, own: Data, default: Data, unit: str, report: Diagnostics
     if flat.get("trainer") == "imitation":
         behavior["trainer_type"] = "online_bc"  # its name from 0.6
     if flat.get("trainer") == "offline_bc" and "demo_path" in flat:
-        passes = report.build(_Passes, name, _pick(flat, _Passes)) or _Passes()
+        passes = diagnostics.build(_Passes, name, _pick(flat, _Passes)) or _Passes()
         cloning = _rename(flat, {"demo_path": "demo_path"})
         if passes.batches_per_epoch:
             cloning["samples_per_update"] = passes.batches_per_epoch * passes.batch_size
