@@ -12,7 +12,7 @@ from tests.support.events import pinned
 from tests.support.quizzes import quiz_settings
 from trainers import api
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.state import build_trainer
+from trainers.algorithms.build import build_trainer
 from trainers.cli.main import main
 from trainers.envs.scenes.catalog import SCENES, load_scene
 from trainers.envs.scenes.environment import SceneEnvironment

@@ -4,10 +4,10 @@ import pytest
 from tests.support.batches import piece, played
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.build import build_trainer
 from trainers.algorithms.evaluator import RolloutEvaluator
 from trainers.algorithms.ppo.optimizer import PPOOptimizer
 from trainers.algorithms.ppo.scaling import RewardNormalizer
-from trainers.algorithms.state import build_trainer
 from trainers.errors import GameError
 from trainers.rollout.policy import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings

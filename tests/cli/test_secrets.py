@@ -8,7 +8,6 @@ import pytest
 
 from tests.support.experiments import make_run
 from tests.support.saved_runs import contents
-from trainers.cli import sweep
 from trainers.distributed.cluster import ClusterError
 from trainers.envs import launch
 from trainers.errors import GameError
@@ -116,7 +115,7 @@ def test_a_sweep_stores_a_secret_in_one_file(brainyard, monkeypatch, options, sp
     def refuse(address):
         raise ClusterError("Ray would start here.")
 
-    monkeypatch.setattr(sweep, "ray_session", refuse)
+    monkeypatch.setattr("trainers.experiments.sweeps.launch.ray_session", refuse)
     Path("mine.yaml").write_text(IN_CONFIG)
     Path("space.yaml").write_text(f"space:\n  {space}")
     for resume in ("", "--resume"):

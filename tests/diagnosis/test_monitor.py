@@ -6,7 +6,7 @@ from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.diagnosis.progress import MAX_ROWS, RewardCurve
 from trainers.diagnosis.sample import PlaySample
 from trainers.events import Concluded, LessonChanged, Played
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.metrics import MetricsWriter, RewardsRow
 from trainers.settings.run import RunSettings
 

@@ -22,7 +22,8 @@ from trainers.distributed.collector import LONGEST_LAG, RemoteCollector
 from trainers.envs.scenes.catalog import load_scene
 from trainers.errors import GameError
 from trainers.rollout.policy import SnapshotPolicy
-from trainers.rollout.trajectory import CollectResult, TrajectorySpec
+from trainers.rollout.results import CollectResult
+from trainers.rollout.trajectory import TrajectorySpec
 from trainers.specs import ObservationSpec
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.learner import Learner

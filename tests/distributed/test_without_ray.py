@@ -16,16 +16,16 @@ from pydantic import ValidationError
 
 from tests.support.quizzes import echo, quiz_settings
 from trainers import api
-from trainers.distributed import builds, cluster, collector
+from trainers.distributed import builds, collector
 from trainers.distributed.cluster import ClusterError, ray_session
 from trainers.distributed.handle import Timestamp
 from trainers.distributed.messages import WorkerResult
 from trainers.distributed.ray_patches import detached_processes, loopback_only
 from trainers.distributed.worker import renumber, worker_settings
 from trainers.envs.base import Statistic
-from trainers.errors import SettingsError
+from trainers.errors import MissingPackageError, SettingsError, packages
 from trainers.events import Episode
-from trainers.rollout.trajectory import CollectResult, EpisodeKey
+from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.settings.dump import dump_settings
 from trainers.settings.run import EnvSettings, RunSettings
 
@@ -79,8 +79,8 @@ def test_the_patches_are_undone_and_a_missing_name_raises(monkeypatch):
 
 
 def test_a_missing_extra_is_named_before_anything_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "find_spec", lambda _: None)
-    with pytest.raises(ClusterError, match=r"pip install \"\.\[ray\]\""):
+    monkeypatch.setattr(packages, "find_spec", lambda _: None)
+    with pytest.raises(MissingPackageError, match=r"pip install \"\.\[ray\]\""):
         api.train(with_workers(tmp_path, "balance"))
     assert list(tmp_path.iterdir()) == []
 
@@ -149,7 +149,7 @@ def test_a_round_from_before_a_reset_tells_the_next_lesson_nothing(monkeypatch, 
     played = CollectResult(finished={key: episode}, statistics=[Statistic("Won", 1)])
     worker = SimpleNamespace(latest=None, open_episodes=set())
     pool = SimpleNamespace(
-        order=lambda _: None,
+        send=lambda _: None,
         rounds=lambda _: [(worker, WorkerResult("node", played), Timestamp({}, resets=0))],
         replace_lost=list,
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from trainers.envs.launch import open_environment, parse_arguments
-from trainers.errors import GameError, SettingsError
+from trainers.errors import GameError, MissingPackageError, SettingsError
 from trainers.settings.load import load_settings
 from trainers.settings.run import EnvSettings, RunSettings
 
@@ -73,7 +73,7 @@ def test_a_game_that_cannot_start_names_the_cause(game, arguments, cause):
 )
 def test_a_missing_extra_says_what_to_install(game, package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(GameError, match=f"pip install {package}"):
+    with pytest.raises(MissingPackageError, match=f"pip install {package}"):
         launch(game)
 
 

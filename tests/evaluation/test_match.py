@@ -13,7 +13,7 @@ from trainers.events import Episode
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.policy import Decision
-from trainers.rollout.trajectory import CollectResult, EpisodeKey
+from trainers.rollout.results import CollectResult, EpisodeKey
 
 SYMMETRIC, ASYMMETRIC = (("A", 0), ("A", 1)), (("A", 0), ("B", 1))
 

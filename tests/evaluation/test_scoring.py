@@ -6,7 +6,7 @@ import pytest
 from tests.support.watchdogs import stopped_watchdog
 from trainers.evaluation.scoring import score_behaviors, summarize
 from trainers.events import Episode
-from trainers.rollout.trajectory import CollectResult, EpisodeKey
+from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.runs.confidence import student_quantile
 
 

@@ -9,7 +9,7 @@ from trainers.evaluation.scoring import score_behaviors
 from trainers.evaluation.watchdog import Watchdog
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.policy import Decision
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SPEC = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1))

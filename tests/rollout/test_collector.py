@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from trainers.envs.actions import idle_actions
 from trainers.envs.base import (
     Actions,
     BehaviorId,
@@ -14,7 +15,6 @@ from trainers.envs.base import (
     PlayerLost,
     PlayerStep,
 )
-from trainers.envs.idle import idle_actions
 from trainers.errors import GameError
 from trainers.rollout import agent_table
 from trainers.rollout.collector import LocalCollector

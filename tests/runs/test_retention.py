@@ -7,7 +7,7 @@ import pytest
 from tests.support.saved_runs import SPEC, brain_at, checkpoint_of, launch, settings_for, started
 from tests.support.saved_runs import train as save_all
 from trainers.errors import OutputError
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.run import load_run
 from trainers.runs.state import Checkpoint
 from trainers.runs.stop import StopRequest

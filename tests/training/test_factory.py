@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.quizzes import Quizzes, auto_settings, echo, quiz_settings
 from trainers import api
-from trainers.algorithms.state import _limit_cpu_threads
+from trainers.algorithms.build import _limit_cpu_threads
 from trainers.events import BrainStarted, Played
 from trainers.networks.transfer import Transfer
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -82,7 +82,7 @@ def test_auto_sizes_sac_for_a_gpu_only_if_the_named_one_exists(
     def built(plan, *_, **__):
         raise SystemExit(plan.settings.network_settings.widths[0])
 
-    monkeypatch.setattr("trainers.algorithms.state.count_gpus", lambda: 1)
+    monkeypatch.setattr("trainers.algorithms.build.count_gpus", lambda: 1)
     monkeypatch.setattr("trainers.training.factory.Learner", built)
     top = {"torch_settings": {"device": device}}
     with pytest.raises(SystemExit, match=str(units)):

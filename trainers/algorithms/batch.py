@@ -1,15 +1,29 @@
 """One update's trajectories, joined into flat arrays and divided into sequences."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from trainers.networks.normalizer import Normalizer
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
 OPEN_EPISODES = 2**14  # an episode can vanish between two pieces, so the oldest are forgotten
+
+
+Value = TypeVar("Value")
+
+
+class OpenEpisodes(OrderedDict[int, Value]):
+    """What is carried from one piece of an episode to the next, by episode."""
+
+    def __setitem__(self, episode: int, value: Value) -> None:
+        super().__setitem__(episode, value)
+        if len(self) > OPEN_EPISODES:
+            self.popitem(last=False)
 
 
 class Transitions(NamedTuple):
@@ -28,6 +42,16 @@ def has_dense_rewards(trajectories: Sequence[Trajectory]) -> bool:
     """Return whether most steps earn another reward than the step before."""
     rewards = np.concatenate([each.total_rewards for each in trajectories])
     return bool(np.count_nonzero(np.diff(rewards)) > len(rewards) / 2)
+
+
+def update_normalizer(normalizer: Normalizer, trajectories: Sequence[Trajectory]) -> None:
+    """Add the trajectories' observations to the running moments."""
+    normalizer.update(
+        {
+            sensor: np.concatenate([each.observations[sensor] for each in trajectories])
+            for sensor in normalizer.moments
+        }
+    )
 
 
 class RolloutBatch:
@@ -91,6 +115,11 @@ class RolloutBatch:
         ended[self.last_steps] = self.endings == "terminal"
         seen = self.observations[:sensors], self.rows, self.rows + 1
         return Transitions(*seen, self.continuous, self.discrete, ended, self.rewards)
+
+    def sequence_steps(self, sequences: Array) -> tuple[Array, Array]:
+        """Map sequence numbers [K, B] to their steps and their loss mask, both [K, B * T]."""
+        steps = self.steps[sequences].reshape(len(sequences), -1)
+        return steps, self.loss_mask[sequences].reshape(steps.shape).astype(np.float32)
 
     def observed(self, steps: Array) -> list[Array]:
         """Gather each sensor's observations for an array of steps."""

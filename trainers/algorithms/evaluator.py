@@ -1,13 +1,12 @@
 """Running the current networks over a rollout batch, with no gradients."""
 
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch
+from trainers.algorithms.batch import OpenEpisodes, RolloutBatch
 from trainers.networks.actor_critic import OnPolicyNetwork
 from trainers.networks.layers import AnyBatch, Tensor
 from trainers.specs import Array
@@ -32,7 +31,7 @@ class RolloutEvaluator:
 
     def __init__(self, network: OnPolicyNetwork, length: int) -> None:
         self._network, self._length = network, length
-        self._carried: OrderedDict[int, Array] = OrderedDict()
+        self._carried = OpenEpisodes[Array]()
         inputs = sum(int(np.prod(sensor.shape)) for sensor in network.spec.observations)
         self._block = max(min(BLOCK_STEPS, BLOCK_INPUTS // inputs) // length, 1)
 
@@ -112,8 +111,6 @@ class RolloutEvaluator:
             self._carried.pop(episode, None)
             if ending == "horizon" and np.isfinite(memory).all():
                 self._carried[episode] = memory.copy()
-        while len(self._carried) > OPEN_EPISODES:
-            self._carried.popitem(last=False)
 
     def _blocks(self, indices: Array) -> Iterator[Array]:
         return (indices[at : at + self._block] for at in range(0, len(indices), self._block))

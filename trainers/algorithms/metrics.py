@@ -1,7 +1,7 @@
 """The report of an update, for the summaries and for users' callbacks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
 FRAMES = 8  # of each camera
@@ -54,3 +55,15 @@ def report_update(
         returns=metrics.returns,
         images={s.name or f"sensor_{i}": sample[i] for i, s in sensors if s.kind == "image"},
     )
+
+
+def report_scalars(
+    context: TrainerContext,
+    network: PolicyNetwork,
+    trajectories: Sequence[Trajectory],
+    step: int,
+    scalars: Mapping[str, float],
+) -> Updated:
+    """Report an update that has no batch of its own, and measured only scalars."""
+    batch = RolloutBatch(trajectories, 1)
+    return report_update(context, network, batch, step, UpdateMetrics(scalars))

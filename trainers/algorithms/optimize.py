@@ -202,3 +202,15 @@ class SupervisedOptimizer:
             return StepResult(tf.stack(list(metrics)))
 
         return minibatch_loop(step, stack, count, len(self._tags))
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors into one vector [P]."""
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+
+
+def assign_flat(variables: Sequence[keras.Variable], flat: Tensor) -> None:
+    """Set variables from a vector [P] in the layout of `flatten`."""
+    pieces = tf.split(flat, [variable.value.shape.num_elements() for variable in variables])
+    for variable, piece in zip(variables, pieces, strict=True):
+        variable.assign(tf.reshape(piece, variable.shape))

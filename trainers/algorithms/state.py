@@ -1,38 +1,27 @@
 """The bookkeeping that every trainer needs: its buffer, its snapshots and its last good state."""
 
-import contextlib
 import logging
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from trainers.algorithms.base import Stateful, Trainer, TrainerContext
-from trainers.algorithms.batch import RolloutBatch
-from trainers.algorithms.imitation.warm_start import WithWarmStart
-from trainers.algorithms.metrics import UpdateMetrics, report_update
+from trainers.algorithms.base import Trainer
+from trainers.algorithms.batch import update_normalizer
 from trainers.errors import GameError
 from trainers.events import Updated
-from trainers.networks.device import CPU, WIDE, choose_device
 from trainers.networks.export.convert import convert_policy
-from trainers.networks.policy_network import PolicyNetwork
 from trainers.networks.xla_cache import add_checksums
-from trainers.plugins import TrainerPlugin, resolve
 from trainers.rollout.policy import BEFORE_TRAINER, Snapshot
-from trainers.rollout.teacher import ImportedModel
 from trainers.rollout.trajectory import Trajectory
-from trainers.settings.built_in import CLONING_ONLY
 from trainers.specs import Array
 
 logger = logging.getLogger(__name__)
 
 FAILURES_IN_A_ROW = 5
 NORMALIZER_START_STEPS = 256
-WITH_CLONING = "trainers.algorithms.imitation.cloning:WithCloning"
 
 
 class PolicyVersion(NamedTuple):
@@ -150,10 +139,10 @@ class TrainerState:
         lag = {"Policy/Lag": float(lags.mean())}
         with tf.device(self._device), np.errstate(all="ignore"):
             if self.trainer.normalizes_first:
-                self._normalize(trajectories)
+                update_normalizer(self.network.normalizer, trajectories)
             report = self.trainer.update(trajectories, step)
             if not self.trainer.normalizes_first:
-                self._normalize(trajectories)
+                update_normalizer(self.network.normalizer, trajectories)
         arrays = self._current_arrays()
         if all(np.isfinite(array).all() for array in arrays.values()):
             self._failures = 0
@@ -174,17 +163,8 @@ class TrainerState:
     def _start_normalizer(self) -> None:
         """Start a blank normalizer, or the first update would learn from inputs of any scale."""
         if self._normalizer_is_blank:
-            self._normalize(self._trajectories)
+            update_normalizer(self.network.normalizer, self._trajectories)
             self._publish(self._current_arrays())
-
-    def _normalize(self, trajectories: Sequence[Trajectory]) -> None:
-        normalizer = self.network.normalizer
-        normalizer.update(
-            {
-                index: np.concatenate([each.observations[index] for each in trajectories])
-                for index in normalizer.moments
-            }
-        )
 
     def _current_arrays(self) -> dict[str, Array]:
         return {name: array for part in self._parts for name, array in part.state_dict().items()}
@@ -195,78 +175,3 @@ class TrainerState:
         policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
         snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
         self._latest = PolicyVersion(snapshot, arrays)
-
-
-class _PluginTrainer:
-    """Fills in the members that a user's trainer leaves out, and names it when it fails."""
-
-    def __init__(self, context: TrainerContext, trainer: Any) -> None:
-        self._context, self._trainer = context, trainer
-        self._name = context.settings.trainer_type
-        declared = context.settings.trainer
-        with TrainerPlugin.wrap_errors(self._name, "cannot be built"):
-            self.network: PolicyNetwork = trainer.network
-            self.update_interval = int(trainer.update_interval)
-            self.parts: Sequence[Stateful] = list(getattr(trainer, "parts", ()))
-            self.stores: Sequence[Stateful] = list(getattr(trainer, "stores", ()))
-            self.normalizes_first = getattr(trainer, "normalizes_first", not declared.on_policy)
-            for part in (self.network, *self.parts, *self.stores):
-                part.load_state_dict(part.state_dict())  # fail now, and not at a checkpoint
-            if self.network.squashed != declared.squashes_actions:
-                raise ValueError("squashes_actions differs from its network's squashed")
-
-    def compile(self) -> None:
-        with TrainerPlugin.wrap_errors(self._name):
-            if hasattr(self._trainer, "compile"):
-                self._trainer.compile()
-
-    def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
-        with TrainerPlugin.wrap_errors(self._name):
-            result = self._trainer.update(trajectories, step)
-            self.update_interval = int(self._trainer.update_interval)
-            if isinstance(result, Updated):
-                return result
-            metrics = UpdateMetrics({tag: float(value) for tag, value in (result or {}).items()})
-        batch = RolloutBatch(trajectories, 1)
-        return report_update(self._context, self.network, batch, step, metrics)
-
-
-def build_trainer(
-    context: TrainerContext,
-    requested_device: str | None = None,
-    imported: ImportedModel | None = None,
-) -> TrainerState:
-    """Build the trainer that the settings name, on the device that suits it."""
-    settings, network = context.settings, context.settings.network_settings
-    if settings.threaded and max(network.widths) < WIDE:
-        _limit_cpu_threads()
-    device = choose_device(requested_device, count_gpus(), context.spec, network)
-    # On a CPU, XLA's convolutions are several times slower than TensorFlow's.
-    context = context._replace(use_xla=not (network.convolves(context.spec) and device == CPU))
-    name = settings.trainer_type
-    with tf.device(device):
-        if not settings.signals:
-            trainer: Trainer = resolve(CLONING_ONLY)(context)
-        else:
-            trainer = TrainerPlugin.build(name, context)
-            if name not in TrainerPlugin.built_ins():
-                trainer = _PluginTrainer(context, trainer)
-        if settings.behavioral_cloning:
-            trainer = resolve(WITH_CLONING)(context, trainer)
-        if imported:
-            trainer = WithWarmStart(context, trainer, imported)
-    return TrainerState(context.behavior, trainer, device)
-
-
-def count_gpus() -> int:
-    """Count the GPUs that TensorFlow can use."""
-    return len(tf.config.list_physical_devices("GPU"))
-
-
-def _limit_cpu_threads() -> None:
-    """Keep small updates from crowding out the game. Only a process's first behavior can choose."""
-    if os.environ.get("TF_NUM_INTRAOP_THREADS", "0") != "0":  # as a sweep sets it for each trial
-        return
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    with contextlib.suppress(RuntimeError):
-        tf.config.threading.set_intra_op_parallelism_threads(max(cores - 1, 1))

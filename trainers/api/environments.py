@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 from trainers.api.errors import with_api_messages
 from trainers.api.setup import open_curriculum, seeded
 from trainers.envs.base import Environment
-from trainers.envs.launch import is_adapter, open_environment, require_package
+from trainers.envs.launch import is_adapter, open_environment
 from trainers.envs.wrappers.synchronized import SynchronizedGame
 from trainers.errors import SettingsError
+from trainers.errors.packages import require_package
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Overrides, as_overrides, section
 

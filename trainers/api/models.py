@@ -31,7 +31,7 @@ def export(
     version of `com.unity.ml-agents` that the game had, or for `package`, such as "3.0.0".
     """
     check_package(package)
-    kept = run.best_models() if checkpoint == "best" else run.checkpoint(checkpoint)
+    kept = run.policies(checkpoint)
     return {
         behavior: write_export(
             run, behavior, state, f"-{state.step}" * (checkpoint is not None), output, package

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
+from trainers.envs.actions import idle_actions
 from trainers.envs.base import Environment, GameClosed, PlayerStep
-from trainers.envs.idle import idle_actions
 from trainers.errors import ModelError, OutputError
 from trainers.errors.advice import command_line
 from trainers.evaluation.match import WinRate, play_matches
@@ -22,7 +22,7 @@ from trainers.events import Finished, Observer
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.model_files import load_models, load_opponent
 from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.layout import Which
 from trainers.runs.ml_agents import MLAgentsRun
 from trainers.runs.names import is_readable, run_path
@@ -169,7 +169,7 @@ def _playing(
         if lesson is None and isinstance(run, MLAgentsRun):
             curriculum.go_to(run.lessons)
         elif lesson is None:
-            kept = run.best_models() if checkpoint == "best" else run.checkpoint(checkpoint)
+            kept = run.policies(checkpoint)
             curriculum.restore(kept.curriculum)
     if not (models := load_models(settings, saved)):
         export = command_line(["export", str(path)])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainers.api.errors import with_api_messages
 from trainers.api.remembered import remembered_setup
+from trainers.envs.launch import is_adapter
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import SettingsError
 from trainers.runs import names
@@ -148,7 +149,7 @@ def _default_config(overrides: Sequence[Override]) -> Path:
     game = str(dict(overrides).get(("env_settings", "env_path")))
     if game in SCENES:
         return shipped_path(f"config/{game}.yaml")
-    if game.startswith(("gym:", "pettingzoo:")):
+    if is_adapter(game):
         name = re.split(r"[:/]" if game.startswith("gym:") else r"[:.]", game)[-1]
         if tuned := _shipped(f"config/gym/{name}.yaml"):
             return tuned

@@ -11,9 +11,10 @@ from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
 from trainers.diagnosis.monitor import TrainingMonitor
-from trainers.distributed.cluster import ray_session, require_ray
+from trainers.distributed.cluster import ray_session
 from trainers.envs.base import Environment
 from trainers.errors import SettingsError
+from trainers.errors.packages import require_package
 from trainers.evaluation.background import BackgroundEvaluation
 from trainers.events import Observer
 from trainers.rollout.collector import LocalCollector
@@ -183,7 +184,7 @@ def _check_workers(settings: RunSettings, env: object, side_channels: Sequence[o
     elif game.env_path is None:
         reason = "cannot start the Editor. Name a build with --env"
     else:
-        require_ray()
+        require_package("ray", "ray")
         return
     raise SettingsError(
         f"Workers start their games in other processes, and {reason}, or set --workers=0."

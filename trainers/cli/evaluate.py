@@ -93,12 +93,13 @@ def run(arguments: Arguments) -> None:
 
 def _take_run(arguments: Arguments) -> None:
     """If the target names a run and not a game, turn it into `--run-id` and `--results-dir`."""
-    from trainers.runs.build import find_build, runs_in_process
+    from trainers.envs.launch import is_unity
+    from trainers.runs.build import find_build
 
     word = arguments["<target>"]
     if word is None or word in COMMANDS or is_config(word):
         return
-    is_game = runs_in_process(word) or find_build(word) is not None
+    is_game = not is_unity(word) or find_build(word) is not None
     if is_game and (arguments["--run-id"] or not is_readable(results_folder(arguments) / word)):
         return
     try:

@@ -1,7 +1,6 @@
 """The entry point: pick the command, run it, and turn failures into one plain message."""
 
 import logging
-import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -9,6 +8,7 @@ from importlib import import_module
 from trainers.cli.arguments import UsageError, parse
 from trainers.errors import BrainyardError
 from trainers.errors.advice import running
+from trainers.runs.stop import discard_output
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:  # as in `brainyard --help | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output(sys.stdout.fileno())
         status = 141
     if status:
         raise SystemExit(status)

@@ -12,18 +12,14 @@ from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
 from trainers.errors.advice import command_line
-from trainers.experiments.report.comparison import (
-    SHORT_HASH,
-    compare_runs,
-    format_history,
-    name_runs,
-)
+from trainers.experiments.report.comparison import compare_runs, format_history, name_runs
 from trainers.experiments.report.listing import Overview, overview, run_folders
 from trainers.experiments.sweeps.record import FILE_NAME as SWEEP_RECORD
 from trainers.runs import names
 from trainers.runs.console.stream import SafeStream, printable
 from trainers.runs.console.wording import columns, figure
 from trainers.runs.run import load_run
+from trainers.runs.run_json import SHORT_HASH
 from trainers.settings.paths import typed_path
 
 if TYPE_CHECKING:

@@ -3,30 +3,25 @@
 import logging
 import secrets
 import sys
-from importlib.util import find_spec
 from pathlib import Path
-
-from rich.table import Table
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, results_folder
 from trainers.cli.resolve import game_and_config, resolve
-from trainers.distributed.cluster import LOCAL, ClusterError, ray_session, require_ray
-from trainers.envs.launch import is_unity
-from trainers.envs.unity.process import find_executable
 from trainers.errors import BrainyardError, SettingsError
 from trainers.errors.advice import command_line, program
+from trainers.errors.packages import require_package
 from trainers.experiments.sweeps.check import check_search_space
 from trainers.experiments.sweeps.folder import LOGS, SweepFolder
 from trainers.experiments.sweeps.formatting import format_best, table_rows
-from trainers.experiments.sweeps.nodes import check_nodes, live_nodes, share_resources
+from trainers.experiments.sweeps.launch import find_game, run_sweep
 from trainers.experiments.sweeps.ranking import rank_trials
 from trainers.experiments.sweeps.record import BaseConfig, Setup, SweepRecord
 from trainers.experiments.sweeps.space import MAX_TRIALS, read_search_space
 from trainers.runs.console.stream import open_console, printable
+from trainers.runs.console.wording import columns
 from trainers.runs.names import file_name, unused_id_option
-from trainers.runs.stop import StopRequest, stop_on_signals
 from trainers.runs.storage import locked
 from trainers.settings.compare import differences
 from trainers.settings.load import load_settings
@@ -93,7 +88,8 @@ def run(arguments: Arguments) -> None:
     setup, results = None, results_folder(arguments)
     if arguments["--space"] or not arguments["--resume"] or _describes_runs(arguments):
         setup, results = _read_setup(arguments)
-    _require_extra()
+    for package in "ray", "optuna", "pandas", "pyarrow":
+        require_package(package, "ray")
 
     folder = SweepFolder(results / file_name(arguments["--run-id"] or _NAME))
     resume = _resume_command(arguments, folder.path)
@@ -104,7 +100,7 @@ def run(arguments: Arguments) -> None:
             record = folder.read()
             if setup:
                 _refuse_changes(setup, record.setup, folder.path, resume)
-        if _search(record, folder, address, parallel):
+        if run_sweep(record, folder, address, parallel):
             _print_ranking(record, folder, resume)
         else:
             logger.info("The sweep is saved. To continue it:")
@@ -151,7 +147,7 @@ def _read_base_config(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
         raise UsageError("Name a game to sweep on. The Editor cannot be started for each run.")
     if settings.env_settings.workers:
         raise SettingsError("A sweep spreads its trials over Ray itself, so workers must be 0.")
-    _build(settings)
+    find_game(settings)
     for model in settings.checkpoint_settings.models.values():
         _checked_model(Path(model))
     sampler = arguments.path("--sampler")
@@ -180,21 +176,6 @@ def _checked_model(path: Path) -> Path:
     return ModelPolicy(path).path
 
 
-def _build(settings: RunSettings) -> Path | None:
-    """Find the game's executable, if it is a Unity build."""
-    game = settings.env_settings.env_path
-    return find_executable(game) if game and is_unity(game) else None
-
-
-def _require_extra() -> None:
-    require_ray()
-    if missing := [name for name in ("optuna", "pandas", "pyarrow") if find_spec(name) is None]:
-        raise ClusterError(
-            f"Sweeps need {' and '.join(missing)}. "
-            'Run `pip install ".[ray]"` in a clone of Brainyard.'
-        )
-
-
 def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> None:
     """Let the first command line be repeated with `--resume`, as long as it means the same."""
     settings = stored.base_config.settings(folder, {}), typed.base_config.settings(Path(), {})
@@ -213,47 +194,10 @@ def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> N
         ).suggest("To start another", unused_id_option(folder), without=["--resume"])
 
 
-def _search(
-    record: SweepRecord, folder: SweepFolder, address: str | None, parallel: int | None
-) -> bool:
-    """Train what is left to train, and return whether that is all done."""
-    from trainers.experiments.sweeps.queue import TrialQueue
-
-    queue, stop = TrialQueue(record, folder.save), StopRequest()
-    if queue.upcoming() is None:
-        return True
-    settings = record.setup.base_config.settings(folder.path, {})
-    address, build = address or settings.env_settings.ray_address, _build(settings)
-    cores = 1 + (settings.env_settings.num_envs if build else 0)
-    gpu = (settings.torch_settings.device or "").lower().startswith(("cuda", "gpu"))
-    with ray_session(address):
-        from trainers.experiments.sweeps.tuning import run_trials
-
-        if address not in (None, LOCAL):
-            check_nodes(folder.path.absolute(), build)
-        resources = share_resources(
-            [node["Resources"] for node in live_nodes()], cores, parallel, gpu=gpu
-        )
-        logger.info(
-            "Sweeping in %s with seed %d, %d at a time.",
-            folder.path,
-            record.setup.seed,
-            resources.parallel,
-        )
-        with stop_on_signals(stop):
-            run_trials(queue, folder.path, resources, stop)
-    return not queue.running and queue.upcoming() is None
-
-
 def _print_ranking(record: SweepRecord, folder: SweepFolder, resume: str) -> None:
     ranking = rank_trials(record)
-    headings, *rows = table_rows(ranking, record.setup.search_space)
-    table = Table(*map(printable, headings), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(printable, row))
     console = open_console(sys.stdout)
-    console.width = 2**14  # a row is never wrapped, so that it can be searched and copied
-    console.print(table)
+    console.print(columns(table_rows(ranking, record.setup.search_space)), end="")
     for trial in (*record.trials, *record.finals):
         if trial.error:
             console.print(printable(f"{trial.label} failed: {trial.error.splitlines()[0]}"))

@@ -20,7 +20,7 @@ from trainers.events import (
     Played,
     Updated,
 )
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.console.wording import figure, gate_progress, lesson
 from trainers.runs.metrics import read_metrics
 from trainers.runs.recent_rewards import episodes_to_judge

@@ -9,13 +9,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import trainers
 from trainers.distributed.ray_patches import detached_processes, environment, loopback_only
 from trainers.errors import BrainyardError
+from trainers.errors.packages import require_package
 
 logger = logging.getLogger(__name__)
 
@@ -26,16 +26,7 @@ _addresses: list[str] = []  # of the open session, as it was asked for
 
 
 class ClusterError(BrainyardError):
-    """Ray is missing, or cannot be started or joined."""
-
-
-def require_ray() -> None:
-    """Raise an error that says what to install, if Ray is missing."""
-    if find_spec("ray") is None:
-        raise ClusterError(
-            "Workers and sweeps need Ray, which is not installed. "
-            'Run `pip install ".[ray]"` in a clone of Brainyard.'
-        )
+    """Ray cannot be started or joined."""
 
 
 @contextlib.contextmanager
@@ -45,7 +36,7 @@ def ray_session(address: str | None, *, cpus: int | None = None) -> Iterator[Non
     A Ray that we start has `cpus` CPUs, listens on loopback only, contacts no other host and
     ends with the block. A cluster is sent this package, and is left running. Sessions nest.
     """
-    require_ray()
+    require_package("ray", "ray")
     import ray
 
     address = address or LOCAL

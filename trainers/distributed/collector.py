@@ -14,7 +14,8 @@ from trainers.envs.base import Statistic
 from trainers.rollout.collector import log_bad_entries
 from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.policy import Policy, SnapshotPolicy
-from trainers.rollout.trajectory import CollectResult, TrajectorySpec
+from trainers.rollout.results import CollectResult
+from trainers.rollout.trajectory import TrajectorySpec
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec

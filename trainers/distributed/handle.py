@@ -11,7 +11,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from trainers.distributed.messages import WorkerCommands, WorkerConfig, WorkerResult
 from trainers.distributed.worker import Worker
-from trainers.rollout.trajectory import EpisodeKey
+from trainers.rollout.results import EpisodeKey
 
 ROUNDS_AHEAD = 2  # one to play, and one to start on while the learner reads the first
 

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 from ray import ObjectRef
 
 from trainers.errors import BrainyardError
-from trainers.rollout.trajectory import CollectResult, TrajectorySpec
+from trainers.rollout.results import CollectResult
+from trainers.rollout.trajectory import TrajectorySpec
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec

@@ -19,7 +19,7 @@ from trainers.envs.launch import is_unity
 from trainers.envs.unity.process import find_executable
 from trainers.errors import GameError
 from trainers.rollout.collector import LONGEST_WAIT
-from trainers.rollout.trajectory import EpisodeKey
+from trainers.rollout.results import EpisodeKey
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 

@@ -23,7 +23,7 @@ from trainers.envs.launch import open_environment
 from trainers.errors import BrainyardError
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.policy import PackedPolicy, Policy
-from trainers.rollout.trajectory import CollectResult, EpisodeKey
+from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.settings.run import RunSettings
 
 ROUND_SECONDS = 0.1  # the longest that a worker plays before it reports

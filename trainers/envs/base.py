@@ -1,6 +1,6 @@
 """The `Environment` protocol and the records that cross it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from trainers.settings.parameters import Sampler
@@ -118,3 +118,8 @@ class Environment(Protocol):
 
     def close(self) -> None:
         """End the players and release everything. Closing twice is harmless."""
+
+
+def rewards_by_agent(entries: Decisions | Endings) -> Iterator[tuple[int, float]]:
+    """Pair each agent's id with its own reward plus its group's."""
+    return zip(entries.ids, entries.total_rewards.tolist(), strict=True)

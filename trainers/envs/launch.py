@@ -2,13 +2,13 @@
 
 import ast
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainers.envs.base import Environment
 from trainers.envs.scenes.catalog import SCENES
-from trainers.errors import GameError, SettingsError
+from trainers.errors import SettingsError
+from trainers.errors.packages import require_package
 from trainers.settings.run import EnvSettings, RunSettings
 from trainers.settings.secrets import PLACEHOLDER, SECRETS, Secrets
 
@@ -88,15 +88,6 @@ def _open_adapter(game: str, env: EnvSettings) -> Environment:
     from trainers.envs.pettingzoo import PettingZooEnvironment
 
     return PettingZooEnvironment(name, env.seed, env.num_envs, arguments)
-
-
-def require_package(package: str, extra: str) -> None:
-    """Raise `GameError`, with the command that installs it, if an optional package is missing."""
-    if find_spec(package) is None:
-        raise GameError(
-            f"This needs {package}, which is not installed. "
-            f'Run `pip install {package}`, or `pip install ".[{extra}]"` in a clone of Brainyard'
-        )
 
 
 def parse_arguments(words: Sequence[str]) -> dict[str, object]:

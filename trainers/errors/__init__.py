@@ -35,5 +35,9 @@ class ChangedNetworkError(ModelError):
     """A run cannot resume, since the game or the settings now call for another network."""
 
 
+class MissingPackageError(BrainyardError):
+    """A feature needs an optional package."""
+
+
 class OutputError(BrainyardError):
     """The run folder cannot be used or written."""

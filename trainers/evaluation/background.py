@@ -14,7 +14,7 @@ from trainers.evaluation.session import ScoringSession
 from trainers.events import Evaluated, Event
 from trainers.rollout.model_files import load_models
 from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.stop import StopRequest
 from trainers.settings.parameters import Lesson, ParameterSettings
 from trainers.settings.run import EvaluationSettings, RunSettings

@@ -10,7 +10,7 @@ from trainers.evaluation.sampler import EpisodeSampler
 from trainers.evaluation.watchdog import UnscorableError, Watchdog
 from trainers.rollout.collector import Collector
 from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.trajectory import CollectResult, EpisodeKey, NewBehavior
+from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior
 from trainers.runs.confidence import wilson_interval
 
 MAX_WITHOUT_RESULT = 1000  # episodes per group that may end before the first match does

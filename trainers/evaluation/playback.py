@@ -8,7 +8,7 @@ from trainers.errors import ModelError
 from trainers.events import BrainStarted, Observer, Played
 from trainers.rollout.collector import Collector
 from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable
 
-from trainers.rollout.trajectory import EpisodeKey
+from trainers.rollout.results import EpisodeKey
 
 MAX_SKIPPED = 20  # episodes per source, skipped while none is awaited, before all quotas rise by 1
 

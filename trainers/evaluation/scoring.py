@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trainers.evaluation.sampler import EpisodeSampler
 from trainers.evaluation.watchdog import UnscorableError, Watchdog
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.confidence import student_quantile
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from trainers.evaluation.scoring import Score, score_behaviors
 from trainers.evaluation.watchdog import Watchdog
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from trainers.errors import GameError
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.trajectory import CollectResult, EpisodeKey
+from trainers.rollout.results import CollectResult, EpisodeKey
 
 logger = logging.getLogger(__name__)
 

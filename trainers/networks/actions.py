@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.networks.layers import LayerBuilder, Tensor
+from trainers.settings.network import ACTION_SCALE
 from trainers.specs import ActionSpec
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -118,4 +119,4 @@ def split_branches(choices: Tensor, sizes: Sequence[int]) -> list[Tensor]:
 
 def scale_for_game(continuous: Tensor) -> Tensor:
     """Bring three deviations of a unit Gaussian within the -1 to 1 that games expect."""
-    return tf.clip_by_value(continuous, -3.0, 3.0) / 3.0
+    return tf.clip_by_value(continuous, -ACTION_SCALE, ACTION_SCALE) / ACTION_SCALE

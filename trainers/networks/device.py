@@ -4,13 +4,12 @@ import logging
 import re
 
 from trainers.errors import SettingsError
-from trainers.settings.network import NetworkSettings
+from trainers.settings.network import WIDE, NetworkSettings
 from trainers.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
 CPU = "/CPU:0"
-WIDE = 512  # narrower dense layers finish on a CPU before a GPU has been handed the work
 
 
 def gpu_index(requested: str) -> int | None:

@@ -11,7 +11,7 @@ from trainers.networks.actions import ActionDistribution, ActionHead, scale_for_
 from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import LayerBuilder, Tensor, VariableReader
 from trainers.networks.normalizer import Normalizer
-from trainers.settings.network import NetworkSettings
+from trainers.settings.network import ACTION_SCALE, NetworkSettings
 from trainers.specs import Array, BehaviorSpec, ObservationSpec
 
 
@@ -65,7 +65,7 @@ class PolicyNetwork:
         """Invert `to_game`, within its limits."""
         if self.squashed:
             return tf.atanh(tf.clip_by_value(played, -0.999, 0.999))
-        return 3 * played if self.settings.scale_actions else played
+        return ACTION_SCALE * played if self.settings.scale_actions else played
 
     def action_features(self, played: Tensor, discrete: Tensor) -> Tensor:
         """Join the game's continuous actions with one-hot choices, along the last axis."""

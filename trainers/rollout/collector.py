@@ -10,7 +10,8 @@ from trainers.envs.base import Environment, PlayerLost, PlayerStep
 from trainers.errors import GameError
 from trainers.rollout.actor import Actor
 from trainers.rollout.policy import Policy
-from trainers.rollout.trajectory import CollectResult, EpisodeKey, NewBehavior, TrajectorySpec
+from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior
+from trainers.rollout.trajectory import TrajectorySpec
 from trainers.settings.parameters import Sampler
 from trainers.specs import BehaviorSpec
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainers.envs.scenes.scores import random_actions
+from trainers.envs.actions import random_actions
 from trainers.rollout.policy import Decision
 from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
 

@@ -8,9 +8,10 @@ from pathlib import Path
 from trainers.errors import OutputError
 from trainers.runs.durable import write_atomically
 from trainers.runs.run import Run
+from trainers.runs.run_json import SHORT_HASH
 
-_MARK = "# [brainyard] "
-_BLOCK = re.compile(rf"(?:^{re.escape(_MARK)}[^\r\n]*(?:\r\n?|\n|\Z))+", re.MULTILINE)
+MARK = "# [brainyard] "
+_BLOCK = re.compile(rf"(?:^{re.escape(MARK)}[^\r\n]*(?:\r\n?|\n|\Z))+", re.MULTILINE)
 _ENCODINGS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -32,7 +33,7 @@ def annotate_config(config: Path, run: Run) -> None:
         mark = next(mark for mark in _ENCODINGS if content.startswith(mark))
         text = content.removeprefix(mark).decode(_ENCODINGS[mark])
         newline = found[0] if (found := re.search(r"\r\n|\n", text)) else "\n"
-        block = "".join(f"{_MARK}{_one_line(line)}{newline}" for line in summary)
+        block = "".join(f"{MARK}{_one_line(line)}{newline}" for line in summary)
         annotated = block + _BLOCK.sub("", text, count=1)
         write_atomically(config.resolve(), mark + annotated.encode(_ENCODINGS[mark]))
     except (OSError, UnicodeError) as error:
@@ -42,7 +43,7 @@ def annotate_config(config: Path, run: Run) -> None:
 def _summary(run: Run) -> list[str]:
     record = run.record
     git = record.latest.git
-    commit = f"commit {git.commit[:10]}" if git.commit else "no commit"
+    commit = f"commit {git.commit[:SHORT_HASH]}" if git.commit else "no commit"
     lines = [
         f"Latest run: {run.id}, {run.status} {record.latest.updated:%Y-%m-%d %H:%M} UTC, "
         f"{commit}{' with changes' if git.dirty else ''}"

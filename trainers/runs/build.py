@@ -6,7 +6,7 @@ import os
 import threading
 from pathlib import Path
 
-from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.launch import is_unity
 from trainers.envs.unity.process import find_executable
 from trainers.errors import GameError
 
@@ -16,14 +16,9 @@ _CHUNK_BYTES = 2**20
 _WAIT_SECONDS = 2
 
 
-def runs_in_process(env_path: str) -> bool:
-    """Return whether a game is a built-in scene or a Python environment, and so no build."""
-    return env_path in SCENES or env_path.startswith(("gym:", "pettingzoo:"))
-
-
 def find_build(env_path: str | None) -> Path | None:
     """Return the executable that a game's name stands for, if it is a Unity build that exists."""
-    if env_path is None or runs_in_process(env_path):
+    if env_path is None or not is_unity(env_path):
         return None
     try:
         return find_executable(env_path)

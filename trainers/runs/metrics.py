@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from trainers.errors import OutputError
 from trainers.runs.append import AppendOnlyFile
 from trainers.runs.durable import write_atomically
+from trainers.runs.names import METRICS
 
-FILE_NAME = "metrics.jsonl"
 FORMAT_VERSION = 1
 PERCENTILES = (5, 25, 50, 75, 95)
 
@@ -77,7 +77,7 @@ class BehaviorMetrics:
 
 def read_metrics(run: Path) -> Mapping[str, BehaviorMetrics]:
     """Read a run folder's curves, by behavior. Lines that are cut off or damaged are skipped."""
-    path = run / FILE_NAME
+    path = run / METRICS
     by_behavior: dict[str, BehaviorMetrics] = {}
     try:
         for _, row in _lines(path):
@@ -102,7 +102,7 @@ class MetricsWriter:
     """Appends to a run's metrics file."""
 
     def __init__(self, run: Path) -> None:
-        self._file = AppendOnlyFile(run / FILE_NAME)
+        self._file = AppendOnlyFile(run / METRICS)
 
     def write(self, row: Row) -> None:
         """Add one line."""

@@ -10,13 +10,14 @@ from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 
 RECORD = "run.json"
+METRICS = "metrics.jsonl"
 CONFIGURATION = "configuration.yaml"
 CHECKPOINTS = "run_checkpoints"
 MODELS = "run_models"  # checkpoints that hold one model each, and no arrays
 LOGS = "run_logs"
 SOURCES = "run_sources"
 
-_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, MODELS, LOGS, SOURCES, "metrics.jsonl"}
+_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, MODELS, LOGS, SOURCES, METRICS}
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?")
 _MAX_BYTES = 180  # file systems allow 255, and we add steps, dates and suffixes
 

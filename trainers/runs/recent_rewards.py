@@ -19,9 +19,6 @@ class RecentRewards:
     def __init__(self) -> None:
         self._rewards: deque[float] = deque(maxlen=WINDOW)
 
-    def __len__(self) -> int:
-        return len(self._rewards)
-
     def extend(self, rewards: Iterable[float]) -> None:
         """Add the rewards of episodes that have ended."""
         self._rewards.extend(filter(math.isfinite, rewards))

@@ -17,6 +17,7 @@ from trainers.runs.git import describe_project, require_clean, untracked_sources
 from trainers.runs.masking import mask_log, masked_copy, masked_record, masked_yaml, store_secrets
 from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
 from trainers.runs.run_json import (
+    SHORT_HASH,
     BehaviorRecord,
     DamagedRecordError,
     FindingRecord,
@@ -193,7 +194,7 @@ class Recorder:
         self._deferred = False
         self._copies.clear()
         if (git := self._launch.git).commit and git.note:  # training outside git is no news
-            logger.info("The run records commit %s, but %s.", git.commit[:10], git.note)
+            logger.info("The run records commit %s, but %s.", git.commit[:SHORT_HASH], git.note)
         if changes := masked_record(self._launch.changes, self._secrets):
             lines = (f"\n  {key}: {old!r} -> {new!r}" for key, (old, new) in changes.items())
             logger.info("Settings changed since the last launch:%s", "".join(lines))

@@ -94,6 +94,10 @@ class Run:
         """Read each behavior's best model. One between checkpoints has only its policy."""
         return self._best(self.kept_models())
 
+    def policies(self, which: Which = None) -> Checkpoint:
+        """Read a checkpoint to play or export, for which the "best" may lie between checkpoints."""
+        return self.best_models() if which == "best" else self.checkpoint(which)
+
     def kept_models(self) -> list[StoredCheckpoint]:
         """List the checkpoints and the models kept between them, newest first."""
         models = read_checkpoints(self.path, MODELS)

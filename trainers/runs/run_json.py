@@ -17,6 +17,7 @@ from trainers.settings.secrets import Secrets
 from trainers.specs import ActionSpec, ObservationSpec
 
 FORMAT = 1
+SHORT_HASH = 10  # the digits of a commit that are shown
 
 # "killed" is found out by readers and by the next launch; a killed run cannot write it.
 Status = Literal["running", "finished", "stopped", "failed", "killed"]

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 logger = logging.getLogger(__name__)
 
@@ -110,13 +111,17 @@ def _answer_signals(reader: socket.socket, request: StopRequest, terminals: list
             _quit_now()
 
 
+def discard_output(descriptor: int) -> None:
+    """Send all that is written to a descriptor to the null device from now on."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor)
+
+
 def _silence_closed(terminals: list[int]) -> None:
     """Discard output to a terminal that has gone, where a write would fail and end the save."""
     for descriptor in terminals:
         if not os.isatty(descriptor):
-            nowhere = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(nowhere, descriptor)
-            os.close(nowhere)
+            discard_output(descriptor)
 
 
 def _quit_now() -> None:

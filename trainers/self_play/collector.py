@@ -11,7 +11,8 @@ import numpy as np
 from trainers.envs.base import BehaviorId
 from trainers.rollout.collector import Collector
 from trainers.rollout.policy import Policy, SnapshotPolicy
-from trainers.rollout.trajectory import CollectResult, Trajectory, TrajectorySpec
+from trainers.rollout.results import CollectResult
+from trainers.rollout.trajectory import Trajectory, TrajectorySpec
 from trainers.runs.state import BehaviorState
 from trainers.self_play.opponents import PREFIX, Opponent, OpponentPool, update_elo
 from trainers.settings.behavior import SelfPlaySettings

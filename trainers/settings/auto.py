@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from trainers.settings.base import Section
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.network import ENCODERS
+from trainers.settings.network import ACTION_SCALE, ENCODERS, WIDE
 
 if TYPE_CHECKING:  # checking settings does not wait for NumPy
     from trainers.specs import BehaviorSpec
@@ -30,7 +30,6 @@ _DESCRIBED = (
 
 FIRST_DEVIATION = 0.6  # of continuous actions, which the game gets from -1 to 1
 MIN_BUFFER = 512
-GPU_WIDTH = 512
 MANY_AGENTS = 100  # at 1 ms a step, replay would hold up each exchange for 0.1 s
 MAX_HORIZON, MIN_HORIZON = 32, 8
 MAX_REPLAY_STEPS, MAX_REPLAY_BYTES = 1_000_000, 2**30
@@ -105,7 +104,7 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
     if PPO_ONLY.keys() <= type(settings.hyperparameters).model_fields.keys():
         choices["hyperparameters"] |= PPO_ONLY
     if spec.actions.continuous:
-        deviation = FIRST_DEVIATION * (3 if network.scale_actions else 1)
+        deviation = FIRST_DEVIATION * (ACTION_SCALE if network.scale_actions else 1)
         choices["network_settings"]["initial_log_sigma"] = round(math.log(deviation), 2)
     choices["network_settings"] |= _encoder(spec)
     return choices
@@ -117,7 +116,7 @@ def choose_off_policy(settings: BehaviorSettings, game: Circumstances) -> Choice
     network, given = settings.network_settings, settings.hyperparameters.given()
     _, needs_encoder, large = _size(spec)
     length = network.sequence_length
-    narrow = "hidden_units" in network.given() and max(network.widths) < GPU_WIDTH
+    narrow = "hidden_units" in network.given() and max(network.widths) < WIDE
     gpu = game.gpu and (needs_encoder or not narrow)  # or else its updates stay on the CPU
     batch = min(max(512 if gpu else 128, 4 * length), given.get("buffer_size", math.inf))
     batch = given.get("batch_size", batch)
@@ -147,7 +146,7 @@ def choose_off_policy(settings: BehaviorSettings, game: Circumstances) -> Choice
         | ({} if "steps_per_update" in given else {"replay_ratio": ratio}),
         "network_settings": {
             "normalize": True,
-            "hidden_units": GPU_WIDTH if gpu else 256 if large else 128,
+            "hidden_units": WIDE if gpu else 256 if large else 128,
             "num_layers": 2,
             "activation": "relu",
         }

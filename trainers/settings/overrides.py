@@ -98,8 +98,8 @@ def _with_default_signal(data: Data, target: Sequence[str], diagnostics: Diagnos
     own = data.get(target[0])
     if depth == 2 and isinstance(own, dict) and _lists_signals(own.get(target[1])):
         return data
-    data = _with(data, [*target[: depth + 1], "extrinsic"], {}, diagnostics)
-    return data
+    kept: Data = _with(data, [*target[: depth + 1], "extrinsic"], {}, diagnostics)
+    return kept
 
 
 def _lists_signals(behavior: object) -> bool:

@@ -57,7 +57,7 @@ class TrainerBuilder:
 
     def load(self) -> Future[Any]:
         """Import TensorFlow."""
-        return self._thread.submit(importlib.import_module, "trainers.algorithms.state")
+        return self._thread.submit(importlib.import_module, "trainers.algorithms.build")
 
     def build(
         self, plan: TrainerPlan, rng: np.random.Generator, *, optional: bool = False
@@ -88,7 +88,7 @@ class TrainerBuilder:
         if optional and self._stopping():
             return None
         from trainers.algorithms.base import TrainerContext  # these need TensorFlow
-        from trainers.algorithms.state import build_trainer
+        from trainers.algorithms.build import build_trainer
 
         context = TrainerContext(
             plan.behavior,

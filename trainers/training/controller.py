@@ -12,7 +12,7 @@ from trainers.envs.base import GameClosed
 from trainers.errors import OutputError
 from trainers.events import Episode, Event, Finished, Observer, Played, Updated
 from trainers.rollout.collector import Collector
-from trainers.rollout.trajectory import CollectResult, NewBehavior
+from trainers.rollout.results import CollectResult, NewBehavior
 from trainers.runs.folder import RunFolder
 from trainers.runs.state import Checkpoint
 from trainers.runs.stop import StopRequest

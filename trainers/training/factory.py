@@ -14,8 +14,9 @@ from trainers.networks.device import gpu_index
 from trainers.rollout.entity_layout import PACKAGE_KEY
 from trainers.rollout.model_files import behavior_seeds, load_models
 from trainers.rollout.policy import Policy
+from trainers.rollout.results import NewBehavior
 from trainers.rollout.teacher import ImportedModel
-from trainers.rollout.trajectory import NewBehavior, TrajectorySpec
+from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.state import BehaviorState
 from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer
 from trainers.settings.built_in import TRAINERS

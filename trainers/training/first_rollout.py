@@ -12,7 +12,7 @@ from trainers.envs.base import Actions
 from trainers.rollout.policy import BEFORE_TRAINER, Decision, Policy, Snapshot, SnapshotPolicy
 from trainers.runs.state import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings, SACHyperparameters
-from trainers.settings.network import ENCODERS
+from trainers.settings.network import ACTION_SCALE, ENCODERS
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
 GRAPH = "acting_graph"
@@ -50,7 +50,7 @@ class UntrainedPolicy:
         if self._squashed:
             played = np.tanh(sampled)
         elif self._network.scale_actions:
-            played = sampled.clip(-3, 3) / 3
+            played = sampled.clip(-ACTION_SCALE, ACTION_SCALE) / ACTION_SCALE
         log_probs = [-0.5 * noise**2 - log_sigma - 0.5 * math.log(2 * math.pi)]
         chosen = np.empty((agents, len(self._actions.branches)), np.int32)
         branches = np.split(masks, np.cumsum(self._actions.branches, dtype=int), 1)[:-1]

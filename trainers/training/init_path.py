@@ -64,7 +64,7 @@ def _origin_at(behavior: str, path: Path) -> InitialWeights | Path:
     inside = path.relative_to(folder).parts
     mark = re.search(r"-(\d+|best)\.onnx$", path.name) if len(inside) > 1 else None
     source = load_run(folder)
-    states = (source.best_models() if mark and mark[1] == "best" else source.checkpoint()).brains
+    states = source.policies("best" if mark and mark[1] == "best" else None).brains
     wanted = inside[0].removesuffix(".onnx") if inside else behavior_folder(folder, behavior).name
     for name, state in states.items():
         if behavior_folder(folder, name).name == wanted or (not inside and len(states) == 1):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trainers.events import Event
 from trainers.rollout.policy import BEFORE_TRAINER
-from trainers.rollout.trajectory import CollectResult
+from trainers.rollout.results import CollectResult
 from trainers.runs.folder import RunFolder
 from trainers.runs.state import BehaviorState, Checkpoint, Json
 from trainers.training.curriculum import Curriculum

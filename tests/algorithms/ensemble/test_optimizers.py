@@ -11,11 +11,10 @@ from trainers.algorithms.ensemble.simulator import lambda_returns
 from trainers.algorithms.ensemble.trust_region import (
     conjugate_gradient,
     fisher_vector_product,
-    flatten,
     mean_kl,
     trust_region_step,
 )
-from trainers.algorithms.optimize import variables_in
+from trainers.algorithms.optimize import flatten, variables_in
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.errors import SettingsError
 from trainers.networks.actions import ActionDistribution

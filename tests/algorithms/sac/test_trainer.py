@@ -5,10 +5,11 @@ import pytest
 
 from tests.support.batches import played
 from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.build import build_trainer
 from trainers.algorithms.optimize import variables_in
 from trainers.algorithms.rewards import rnd
-from trainers.algorithms.sac.optimizer import EntropyCoefficients, SACOptimizer
-from trainers.algorithms.state import build_trainer
+from trainers.algorithms.sac.entropy import EntropyCoefficients
+from trainers.algorithms.sac.optimizer import SACOptimizer
 from trainers.networks.transfer import transfer
 from trainers.rollout.policy import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings

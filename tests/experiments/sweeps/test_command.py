@@ -9,6 +9,7 @@ import pytest
 from tests.support.sweeps import RATE, make_trial, results
 from trainers.cli import sweep
 from trainers.distributed.cluster import ClusterError
+from trainers.errors import packages
 from trainers.experiments.sweeps.record import Setup, read_record, write_record
 from trainers.runs.storage import locked
 from trainers.settings.load import load_settings
@@ -23,7 +24,7 @@ def files(project, monkeypatch):
     def refuse(address):
         raise ClusterError("Ray would start here.")
 
-    monkeypatch.setattr(sweep, "ray_session", refuse)
+    monkeypatch.setattr("trainers.experiments.sweeps.launch.ray_session", refuse)
     shutil.copy(shipped_path("config/wall-jump.yaml"), "mine.yaml")
     Path("space.yaml").write_text(f"finalists: 1\nfinal_seeds: 1\nspace:\n  {RATE}: [1e-3, 0.1]")
 
@@ -72,8 +73,8 @@ def test_a_bad_rival_shows_at_once(brainyard):
 
 
 def test_a_missing_extra_is_named(brainyard, monkeypatch):
-    monkeypatch.setattr(sweep, "find_spec", lambda name: None if name == "optuna" else name)
-    assert 'Sweeps need optuna. Run `pip install ".[ray]"`' in brainyard(START).err
+    monkeypatch.setattr(packages, "find_spec", lambda name: None if name == "optuna" else name)
+    assert 'optuna, which is not installed. Run `pip install ".[ray]"`' in brainyard(START).err
 
 
 def test_the_best_config_stands_alone_whatever_became_of_the_files(brainyard, finished):
@@ -143,7 +144,7 @@ def test_a_sweep_in_which_all_failed_has_no_best(brainyard, finished, monkeypatc
         record.trials, record.finals = [make_trial(0, status="failed", error="no\x1bgame")], []
         return True
 
-    monkeypatch.setattr(sweep, "_search", fail_all)
+    monkeypatch.setattr(sweep, "run_sweep", fail_all)
     outcome = brainyard("sweep --resume")
     assert outcome.status == 1
     assert r"trial-00 failed: no\x1bgame" in outcome.out

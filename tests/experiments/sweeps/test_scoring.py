@@ -11,15 +11,8 @@ from trainers.evaluation.match import win_rate
 from trainers.experiments.report.curves import run_curves
 from trainers.experiments.report.listing import overview
 from trainers.experiments.sweeps.record import Result, Trial
-from trainers.experiments.sweeps.stages import (
-    MATCHES,
-    PAUSED,
-    Job,
-    NoScoreError,
-    mean_reward,
-    recent_reward,
-    train_stages,
-)
+from trainers.experiments.sweeps.scoring import NoScoreError, mean_reward, recent_reward
+from trainers.experiments.sweeps.stages import MATCHES, PAUSED, Job, train_stages
 from trainers.rollout.entries import select
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
 from trainers.runs.run import Run

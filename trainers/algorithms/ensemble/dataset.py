@@ -1,12 +1,11 @@
 """The real steps of the current lesson, split into a training and a validation set."""
 
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from trainers.algorithms.batch import OPEN_EPISODES
+from trainers.algorithms.batch import OpenEpisodes
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
@@ -49,7 +48,7 @@ class TransitionDataset:
     ) -> None:
         self._network, self._capacity, self._share = network, capacity, validation_share
         self._rng = rng
-        self._episodes: deque[int] = deque(maxlen=OPEN_EPISODES)
+        self._episodes = OpenEpisodes[None]()
         spec = network.spec
         choices = sum(spec.actions.branches)
         self.state_size = sum(sensor.shape[0] for sensor in spec.observations) + choices
@@ -114,7 +113,7 @@ class TransitionDataset:
         ended, first, last, held_out = np.zeros((4, trajectory.steps), bool)
         ended[-1], last[-1] = trajectory.ending == "terminal", True
         if trajectory.origin.episode not in self._episodes:
-            self._episodes.append(trajectory.origin.episode)
+            self._episodes[trajectory.origin.episode] = None
             first[0] = True
         rewards = trajectory.total_rewards
         return RealSteps(states[:-1], actions, states[1:], rewards, ended, first, last, held_out)

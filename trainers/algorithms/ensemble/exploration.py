@@ -4,10 +4,10 @@ import numpy as np
 
 from trainers.rollout.policy import Snapshot
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import ACTION_SCALE
 from trainers.specs import Array
 
 LOG_SIGMA = "actor/head/log_sigma"
-SAMPLES_PER_UNIT = 3  # with `scale_actions`, the game gets a third of a sample
 
 
 class Exploration:
@@ -16,7 +16,7 @@ class Exploration:
     def __init__(self, settings: BehaviorSettings, rng: np.random.Generator) -> None:
         ensemble, scaled = settings.ensemble, settings.network_settings.scale_actions
         self._scale, self._rng = ensemble.parameter_noise, rng
-        self._min_sigma = ensemble.action_noise * (SAMPLES_PER_UNIT if scaled else 1)
+        self._min_sigma = ensemble.action_noise * (ACTION_SCALE if scaled else 1)
         self._previous: Snapshot | None = None
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:

@@ -9,8 +9,7 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.ensemble import lbfgs
 from trainers.algorithms.ensemble.dataset import RealSteps
 from trainers.algorithms.ensemble.simulator import ImaginedSteps, ModelSimulator, RolloutNoise
-from trainers.algorithms.ensemble.trust_region import assign_flat, flatten
-from trainers.algorithms.optimize import Adam, masked_mean, variables_in
+from trainers.algorithms.optimize import Adam, assign_flat, flatten, masked_mean, variables_in
 from trainers.algorithms.ppo.losses import VALUE_WEIGHT
 from trainers.algorithms.ppo.optimizer import ScheduledValues, with_critic_rate
 from trainers.networks.layers import Tensor

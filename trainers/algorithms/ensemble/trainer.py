@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trainers.algorithms.base import Stateful, TrainerContext, first_step
-from trainers.algorithms.batch import RolloutBatch
+from trainers.algorithms.batch import RolloutBatch, update_normalizer
 from trainers.algorithms.ensemble.dataset import TransitionDataset
 from trainers.algorithms.ensemble.fitting import DynamicsOptimizer
 from trainers.algorithms.ensemble.gradients import PolicyUpdate
@@ -176,10 +176,7 @@ class EnsembleTrainer:
         """Apply `TrainerState`'s next normalizer update, to validate the policy that will act."""
         normalizer = self.network.normalizer
         before = normalizer.moments
-        observations = {
-            i: np.concatenate([each.observations[i] for each in trajectories]) for i in before
-        }
-        normalizer.update(observations)
+        update_normalizer(normalizer, trajectories)
         try:
             yield
         finally:

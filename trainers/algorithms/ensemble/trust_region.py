@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
+from trainers.algorithms.optimize import assign_flat, flatten
 from trainers.networks.actions import ActionDistribution, gaussian_kl
 from trainers.networks.layers import Function, Tensor
 
@@ -96,15 +97,3 @@ def trust_region_step(
         maximum_iterations=BACKTRACKS,
     )
     assign_flat(variables, tf.where(found, flatten(variables), start))
-
-
-def flatten(tensors: Sequence[Tensor]) -> Tensor:
-    """Join tensors into one vector [P]."""
-    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
-
-
-def assign_flat(variables: Sequence[keras.Variable], flat: Tensor) -> None:
-    """Set variables from a vector [P] in the layout of `flatten`."""
-    pieces = tf.split(flat, [variable.value.shape.num_elements() for variable in variables])
-    for variable, piece in zip(variables, pieces, strict=True):
-        variable.assign(tf.reshape(piece, variable.shape))

@@ -92,7 +92,7 @@ class CloningOptimizer:
 
     def _gather(self, sequences: Array) -> CloningMinibatch:
         expert = self._expert
-        steps = expert.steps[sequences].reshape(len(sequences), -1)
+        steps, loss_mask = expert.sequence_steps(sequences)
         targets = self._targets[steps]
         return CloningMinibatch(
             sequences.astype(np.int32),
@@ -100,7 +100,7 @@ class CloningOptimizer:
             expert.masks[steps],
             targets,
             expert.discrete[steps],
-            expert.loss_mask[sequences].reshape(steps.shape).astype(np.float32),
+            loss_mask,
             self._rng.standard_normal(targets.shape, np.float32),
         )
 

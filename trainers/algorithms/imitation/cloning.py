@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trainers.algorithms.base import Stateful, Trainer, TrainerContext, first_step
-from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.imitation.cloner import CloningOptimizer
 from trainers.algorithms.imitation.demonstrations import demonstrations
-from trainers.algorithms.metrics import UpdateMetrics, report_update
+from trainers.algorithms.metrics import report_scalars
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
@@ -85,8 +84,7 @@ class CloningOnlyTrainer:
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Report how the policy has been acting."""
-        batch = RolloutBatch(trajectories, 1)
-        return report_update(self._context, self.network, batch, step, UpdateMetrics({}))
+        return report_scalars(self._context, self.network, trajectories, step, {})
 
 
 def _cloning_settings(settings: BehaviorSettings) -> BehavioralCloningSettings:

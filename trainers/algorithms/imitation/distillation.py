@@ -94,13 +94,13 @@ class Distiller:
     def _gather(
         self, batch: RolloutBatch, labels: Labels, sequences: Array
     ) -> DistillationMinibatch:
-        steps = batch.steps[sequences].reshape(len(sequences), -1)
+        steps, loss_mask = batch.sequence_steps(sequences)
         return DistillationMinibatch(
             batch.observed(steps)[: len(self._network.spec.observations)],
             batch.masks[steps],
             batch.memory[sequences],
             Labels(*(each[steps] for each in labels)),
-            batch.loss_mask[sequences].reshape(steps.shape).astype(np.float32),
+            loss_mask,
         )
 
     def _loss(self, minibatch: DistillationMinibatch) -> tuple[Tensor, Sequence[Tensor]]:

@@ -9,7 +9,7 @@ import numpy as np
 from trainers.algorithms.base import Stateful, Trainer, TrainerContext
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.imitation.distillation import TAG, Distiller
-from trainers.algorithms.metrics import UpdateMetrics, report_update
+from trainers.algorithms.metrics import report_scalars
 from trainers.algorithms.optimize import variables_in
 from trainers.events import Updated
 from trainers.rollout.policy import BEFORE_TRAINER
@@ -142,8 +142,7 @@ class WithWarmStart:
     def _report(
         self, trajectories: Sequence[Trajectory], step: int, scalars: Mapping[str, float]
     ) -> Updated:
-        batch = RolloutBatch(trajectories, 1)
-        return report_update(self._context, self.network, batch, step, UpdateMetrics(scalars))
+        return report_scalars(self._context, self.network, trajectories, step, scalars)
 
 
 class _StoredModel:

@@ -171,8 +171,7 @@ def gather_minibatches(
     batch: RolloutBatch, targets: PPOTargets, critic_memory: Array, sequences: Array
 ) -> PPOMinibatch:
     """Build a stack of minibatches from sequence numbers [K, B]. The batch has the loss mask."""
-    steps = batch.steps[sequences].reshape(len(sequences), -1)
-    loss_mask = batch.loss_mask[sequences].reshape(steps.shape).astype(np.float32)
+    steps, loss_mask = batch.sequence_steps(sequences)
     masks, continuous, discrete, old_log_probs, advantages, returns = (
         array.take(steps, axis=0)
         for array in (batch.masks, batch.continuous, batch.discrete, *targets[:3])

@@ -1,13 +1,12 @@
 """A behavior's reward signals, as one table with a column for each."""
 
-from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from trainers.algorithms.base import Stateful, TrainerContext
-from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch, Transitions
+from trainers.algorithms.batch import OpenEpisodes, RolloutBatch, Transitions
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.plugins import RewardSignalPlugin
 from trainers.specs import Array
@@ -84,7 +83,7 @@ class RewardProviders:
             self._providers[name] = provider if is_built_in else _PluginProvider(name, provider)
         # Those with state of their own, which learn beside the policy.
         self.models = {name: p for name, p in self._providers.items() if hasattr(p, "learn")}
-        self._open: OrderedDict[int, Array] = OrderedDict()
+        self._open = OpenEpisodes[Array]()
 
     def rewards(self, transitions: Transitions) -> Array:
         """Return the rewards [N, S], times their strengths."""
@@ -109,8 +108,6 @@ class RewardProviders:
                 self._open[episode] = total
             else:
                 totals.append(total)
-        while len(self._open) > OPEN_EPISODES:
-            self._open.popitem(last=False)
         means = self.by_tag("Policy/{} Reward", np.mean(totals, 0)) if totals else {}
         means.pop("Policy/Extrinsic Reward", None)  # the summaries have that from the episodes
         return means

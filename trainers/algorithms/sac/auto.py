@@ -1,12 +1,11 @@
 """SAC under `hyperparameters: auto`. `docs/guides/sac.md` says what it does and why."""
 
-from collections import OrderedDict
 from collections.abc import Mapping
 
 import numpy as np
 
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.batch import OPEN_EPISODES, RolloutBatch, has_dense_rewards
+from trainers.algorithms.batch import OpenEpisodes, RolloutBatch, has_dense_rewards
 from trainers.algorithms.optimize import LoopResult
 from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.algorithms.sac.auto_optimizer import (
@@ -34,7 +33,7 @@ class ReturnScale:
 
     def __init__(self, signals: RewardProviders) -> None:
         self._signals = signals
-        self._open: OrderedDict[int, tuple[Array, int]] = OrderedDict()  # return and steps so far
+        self._open = OpenEpisodes[tuple[Array, int]]()  # return and steps so far
         self.largest = np.zeros(len(signals.names))
         self._range = np.array([1e30, -1e30])  # of the rewards' sums
 
@@ -66,8 +65,6 @@ class ReturnScale:
                 goes_on = (self._signals.ignore_done | (ending == "interrupted")) & (gammas < 1)
                 total = total / np.where(goes_on, 1 - gammas**steps, 1)
             sizes.append(np.abs(total))
-        while len(self._open) > OPEN_EPISODES:
-            self._open.popitem(last=False)
         self.largest = np.max(sizes, 0)
 
     def state_dict(self) -> dict[str, Array]:

@@ -23,8 +23,9 @@ from trainers.algorithms.sac.distributional import (
     mean_return,
     project,
 )
+from trainers.algorithms.sac.entropy import EntropyCoefficients
 from trainers.algorithms.sac.losses import sample_policy
-from trainers.algorithms.sac.optimizer import EntropyCoefficients, LastStepDetails
+from trainers.algorithms.sac.optimizer import LastStepDetails
 from trainers.networks.actions import ActionDistribution, split_branches
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import SACHyperparameters

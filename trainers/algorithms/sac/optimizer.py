@@ -1,10 +1,8 @@
 """The compiled part of SAC's update: gradient steps over a stack of minibatches."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -18,6 +16,7 @@ from trainers.algorithms.optimize import (
     variables_in,
 )
 from trainers.algorithms.sac.critics import SoftActorCritic
+from trainers.algorithms.sac.entropy import EntropyCoefficients
 from trainers.algorithms.sac.losses import (
     CriticEstimates,
     SACLosses,
@@ -28,9 +27,6 @@ from trainers.algorithms.sac.losses import (
 )
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import SACHyperparameters
-from trainers.specs import ActionSpec, Array
-
-LOG_ZERO = -1e9  # finite, and too large for a gradient step to move
 
 
 class SACMinibatch(NamedTuple):
@@ -54,38 +50,6 @@ class LastStepDetails(NamedTuple):
     advantages: Tensor
     q_values: Tensor
     q_targets: Tensor
-
-
-class EntropyCoefficients:
-    """The temperatures (alpha): one for each branch, then one for all continuous actions.
-
-    They are outside the network, so that `initialize_from` does not copy them.
-    """
-
-    NAME = "log_entropy_coefficients"
-
-    def __init__(self, actions: ActionSpec, initial: float) -> None:
-        self._actions = actions
-        count = len(actions.branches) + bool(actions.continuous)
-        log = math.log(initial) if initial else LOG_ZERO
-        self.logs = keras.Variable(np.full(count, log), dtype="float32")
-
-    def by_tag(self) -> dict[str, float]:
-        """Label the coefficients for TensorBoard."""
-        values, branches, tags = np.exp(self.logs.numpy()), len(self._actions.branches), {}
-        if branches:
-            tags["Policy/Discrete Entropy Coeff"] = float(values[:branches].mean())
-        if self._actions.continuous:
-            tags["Policy/Continuous Entropy Coeff"] = float(values[-1])
-        return tags
-
-    def state_dict(self) -> dict[str, Array]:
-        """Return a copy of their logarithms."""
-        return {self.NAME: self.logs.numpy()}
-
-    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Restore what `state_dict` returned."""
-        self.logs.assign(arrays[self.NAME])
 
 
 class SACOptimizer:

@@ -2,14 +2,13 @@
 
 import logging
 import math
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 
-from trainers.algorithms.batch import OPEN_EPISODES, Transitions
+from trainers.algorithms.batch import OpenEpisodes, Transitions
 from trainers.errors import SettingsError
 from trainers.networks.body import sensor_name
 from trainers.rollout.trajectory import Trajectory
@@ -80,7 +79,7 @@ class ReplayBuffer:
         }
         self.steps = 0  # ever added
         self._written = 0  # rows, likewise
-        self._pending = OrderedDict[int, int]()  # by episode, the row with no action yet
+        self._pending = OpenEpisodes[int]()  # by episode, the row with no action yet
         self._saved_rows = saved_bytes // row if saved_bytes else self._capacity
         self.window = self._capacity  # only this many of the newest rows are sampled
 
@@ -113,8 +112,6 @@ class ReplayBuffer:
         self.steps, self._written = self.steps + steps, int(numbers[-1]) + 1
         if trajectory.ending == "horizon":
             self._pending[episode] = self._written - 1
-            if len(self._pending) > OPEN_EPISODES:
-                self._pending.popitem(last=False)
 
     def sample(
         self, count: int, length: int, rng: np.random.Generator, lookahead: int = 0

@@ -1,18 +1,23 @@
 """What counts as a good score in a scene, measured from random and scripted play."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from trainers.envs.base import Actions, Decisions, Endings, Environment, PlayerLost
+from trainers.envs.actions import random_actions
+from trainers.envs.base import (
+    Environment,
+    PlayerLost,
+    rewards_by_agent,
+)
 from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scene import Script
 from trainers.errors import GameError
-from trainers.specs import ActionSpec, BehaviorSpec, BoolArray
+from trainers.specs import BehaviorSpec
 
 
 class Scores(NamedTuple):
@@ -48,15 +53,6 @@ def random_script(behaviors: Mapping[str, BehaviorSpec], seed: int) -> Script:
     return lambda name, decisions: random_actions(behaviors[name].actions, decisions.masks, random)
 
 
-def random_actions(spec: ActionSpec, masks: BoolArray, random: np.random.Generator) -> Actions:
-    """Draw evenly from -1 to 1, and from each branch's allowed actions."""
-    noise = np.where(masks, random.random(masks.shape), -1)
-    branches = np.split(noise, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]
-    choices = np.array([branch.argmax(axis=1) for branch in branches], np.int32)
-    continuous = random.uniform(-1, 1, (len(masks), spec.continuous)).astype(np.float32)
-    return Actions(continuous, choices.reshape(len(branches), len(masks)).T)
-
-
 def mean_rewards(
     env: Environment, script: Script, episodes_each: int, opponent: Script | None = None
 ) -> dict[str, float]:
@@ -75,14 +71,14 @@ def mean_rewards(
                 raise GameError(f"The player was lost while it was being scored: {step.cause}")
             scored = [part for part in step.behaviors if not (opponent and part.behavior.team)]
             for behavior, _, _, endings in scored:
-                for agent, reward in total_rewards(endings) if endings else ():
+                for agent, reward in rewards_by_agent(endings) if endings else ():
                     unit = units.pop(agent)
                     total = running[unit].pop(agent) + reward
                     if played[unit] < episodes_each:
                         totals[behavior.name].append(total)
                     played[unit] += not running[unit]
             for decisions in filter(None, (part.decisions for part in scored)):
-                for row, (agent, reward) in enumerate(total_rewards(decisions)):
+                for row, (agent, reward) in enumerate(rewards_by_agent(decisions)):
                     group = 0 if decisions.groups is None else int(decisions.groups[row])
                     unit = units[agent] = -group or agent
                     running[unit][agent] = running[unit].get(agent, 0) + reward
@@ -95,8 +91,3 @@ def mean_rewards(
             }
             env.act(step.player, actions)
     return {name: fmean(rewards) for name, rewards in sorted(totals.items())}
-
-
-def total_rewards(entries: Decisions | Endings) -> Iterator[tuple[int, float]]:
-    """Pair each agent's id with its own reward plus its group's."""
-    return zip(entries.ids, entries.total_rewards.tolist(), strict=True)

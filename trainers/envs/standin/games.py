@@ -7,11 +7,11 @@ from pkgutil import resolve_name
 from typing import ClassVar
 
 from trainers.envs.base import Actions, BehaviorId
-from trainers.envs.launch import require_package
 from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.scene import Scene
 from trainers.envs.scenes.simulation import Frame
 from trainers.errors import SettingsError
+from trainers.errors.packages import require_package
 
 
 class GymSimulation:

@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from trainers.envs.base import BehaviorStep
-from trainers.envs.scenes.scores import total_rewards
+from trainers.envs.base import BehaviorStep, rewards_by_agent
 from trainers.errors import OutputError
 from trainers.settings.parameters import Constant, Sampler
 
@@ -32,12 +31,12 @@ class RewardLog:
         episodes = []
         for (name, _), _, _, endings in steps:
             if endings:
-                for agent, reward in total_rewards(endings):
+                for agent, reward in rewards_by_agent(endings):
                     episodes.append((name, self._rewards.pop(agent, 0.0) + reward))
         for (name, _), _, decisions, _ in steps:
             if decisions:
                 counts[name] += len(decisions.ids)
-                for agent, reward in total_rewards(decisions):
+                for agent, reward in rewards_by_agent(decisions):
                     self._rewards[agent] += reward
         self._write({"time": time.time(), "decisions": counts, "episodes": episodes})
 

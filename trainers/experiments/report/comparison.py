@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from trainers.runs.annotate import MARK
 from trainers.runs.masking import masked_record
 from trainers.runs.names import RECORD
 from trainers.runs.run import Run
-from trainers.runs.run_json import DamagedRecordError, Launch
+from trainers.runs.run_json import SHORT_HASH, DamagedRecordError, Launch
 from trainers.settings.compare import differences
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
 
 SEED = "env_settings.seed"
 ENV_ARGS = "env_settings.env_args"
-SHORT_HASH = 10
 # These say where and how a run was launched, and have no bearing on what it learns.
 _IGNORED_KEYS = {
     *(f"checkpoint_settings.{key}" for key in ("run_id", "results_dir", "resume", "force")),
@@ -34,7 +34,7 @@ _IGNORED_KEYS = {
     "env_settings.restarts_rate_limit_period_s",
     "debug",
 }
-_ANNOTATION = b"# [brainyard]"
+_ANNOTATION = MARK.strip().encode()
 
 History = tuple[object, ...]  # a value at a run's start, and after each resume that changed it
 

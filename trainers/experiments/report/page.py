@@ -11,7 +11,6 @@ from trainers.errors import ModelError
 from trainers.experiments.report.comparison import (
     ENV_ARGS,
     SEED,
-    SHORT_HASH,
     Group,
     History,
     compare_runs,
@@ -24,7 +23,7 @@ from trainers.experiments.report.section import BehaviorSection, GroupCurves
 from trainers.runs.console import wording
 from trainers.runs.console.stream import printable
 from trainers.runs.run import load_run
-from trainers.runs.run_json import BehaviorRecord
+from trainers.runs.run_json import SHORT_HASH, BehaviorRecord
 
 _COLORS = 8  # in `page.css`
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainers.envs.launch import require_package
 from trainers.errors import ModelError
+from trainers.errors.packages import require_package
 from trainers.experiments.report.curves import Curve, load_curves
 from trainers.experiments.report.estimates import Line, across_seeds, smoothed
 from trainers.runs.run import Run

@@ -1,14 +1,14 @@
 """Output that stays harmless: text cannot control the terminal, and a write cannot fail."""
 
 import errno
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TextIO, cast
 from unicodedata import category
 
 from rich.console import Console
+
+from trainers.runs.stop import discard_output
 
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, direction marks, surrogates and line breaks
 _GONE = (errno.EIO, errno.EPIPE, errno.EINVAL)  # Windows reports a closed pipe as EINVAL
@@ -58,5 +58,5 @@ class SafeStream:
         except OSError as error:
             if error.errno in _GONE:
                 # Python flushes the stream again at exit, and fails the process if it cannot.
-                with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
-                    os.dup2(nowhere.fileno(), self._stream.fileno())
+                with suppress(OSError):
+                    discard_output(self._stream.fileno())

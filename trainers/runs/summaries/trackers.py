@@ -6,11 +6,10 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from trainers.errors import OutputError
+from trainers.errors.packages import require_package
 from trainers.events import Summarized
 from trainers.runs.run_json import read_record
 from trainers.settings.compare import flatten
@@ -23,8 +22,7 @@ class Tracker(ABC):
     """Works on a thread of its own, so that a slow or absent server never holds training up."""
 
     def __init__(self, package: str, run_folder: Path) -> None:
-        if find_spec(package) is None:
-            raise OutputError(f'{package} is not installed: run `pip install ".[{package}]"`')
+        require_package(package, package)
         self._folder = run_folder.absolute()
         self._record = read_record(run_folder)
         self._summaries: queue.SimpleQueue[Summarized | None] = queue.SimpleQueue()
