@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import trainers  # noqa: F401 (before any test imports ONNX Runtime, whose telemetry it turns off)
+
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 # Processes that the tests start share their compiled updates, and leave the user's cache alone.
 os.environ["BRAINYARD_CACHE"] = str(Path(__file__).resolve().parents[1] / ".pytest_cache")
