@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,21 +9,56 @@ import trainers  # noqa: F401 (before any test imports ONNX Runtime, whose telem
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 # Processes that the tests start share their compiled updates, and leave the user's cache alone.
 os.environ["BRAINYARD_CACHE"] = str(Path(__file__).resolve().parents[1] / ".pytest_cache")
-
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would compile the package anew
 
 # These check what is around an update, and take too few to repay seconds of compiling.
-WITHOUT_XLA = {
-    *("cli", "diagnosis", "end_to_end", "evaluation", "experiments", "plugins", "training"),
-    *("test_api.py", "test_docs.py", "test_lab.py"),
-}
+WITHOUT_XLA = (
+    *("cli/", "diagnosis/", "end_to_end/", "evaluation/", "experiments/", "plugins/", "training/"),
+    *("algorithms/test_ppo.py", "test_api.py", "test_docs.py", "test_lab.py"),
+)
+CONVOLVES = "trainers.settings.network.NetworkSettings.convolves"  # true turns XLA off on a CPU
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _compile_only_where_learning_is_tested(request):
-    """Run updates as those of a network with convolutions run on a CPU."""
+def _compile_only_where_it_pays(request):
+    """A module with long runs overrules the list with `USES_XLA`."""
+    listed = request.node.nodeid.removeprefix("tests/").startswith(WITHOUT_XLA)
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.relative_to(Path(__file__).parent).parts[0] in WITHOUT_XLA:
-            patch.setattr("trainers.settings.network.NetworkSettings.convolves", lambda *_: True)
+        if listed and not getattr(request.module, "USES_XLA", False):
+            patch.setattr(CONVOLVES, lambda *_: True)
+        yield
+
+
+@pytest.fixture
+def without_xla(monkeypatch):
+    """For a test with few updates, in a module that compiles them."""
+    monkeypatch.setattr(CONVOLVES, lambda *_: True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _skip_older_objects_in_garbage_collection():
+    """TensorFlow keeps millions of objects, and each full collection would visit them all."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _convert_each_network_once():
+    """A policy's graph takes its weights as inputs, so trainers of the same shape can share it."""
+    from trainers.algorithms import state
+    from trainers.settings.network import ENCODERS
+
+    graphs, convert = {}, state.convert_policy
+
+    def convert_once(network):
+        shapes = [(name, each.shape) for name, each in network.policy_variables.items()]
+        key = repr((type(network), network.spec, network.settings, network.squashed, shapes))
+        if key not in graphs or network.settings.vis_encode_type not in ENCODERS:
+            graphs[key] = convert(network)
+        return graphs[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(state, "convert_policy", convert_once)
         yield
 
 

@@ -44,7 +44,7 @@ def test_hybrid_actions_are_learned_from_badly_scaled_inputs_once_normalized(tmp
     assert learned_score(quiz_settings(tmp_path / "b"), game) < CHANCE
 
 
-def test_a_tiny_cue_is_learned_once_normalized(tmp_path):
+def test_a_tiny_cue_is_learned_once_normalized(tmp_path, without_xla):
     def pose(rng):
         sign = signs(rng)
         return [[np.float32(1e-4) * (sign > 0)[:, None]]], lambda actions: says(actions, sign)
@@ -56,13 +56,15 @@ def test_a_tiny_cue_is_learned_once_normalized(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"threaded": True}, {"trainer_type": "poca"}])
-def test_a_run_shorter_than_its_buffer_learns_from_what_there_is(tmp_path, options):
+def test_a_run_shorter_than_its_buffer_learns_from_what_there_is(tmp_path, options, without_xla):
     hyper = {"buffer_size": 10_240, "epsilon": 0.8, "num_epoch": 5}
     settings = quiz_settings(tmp_path, max_steps=1024, hyper=hyper, **options)
     assert learned_score(settings, echo) > 0.75
 
 
-def test_endless_episodes_are_played_for_max_steps_and_learned_from_at_the_full_rate(tmp_path):
+def test_endless_episodes_are_played_for_max_steps_and_learned_from_at_the_full_rate(
+    tmp_path, without_xla
+):
     game, events = echo(), []
     game.pose = lambda rng: ([[signs(rng, 1)]] * 2000, None)
     settings = quiz_settings(tmp_path, max_steps=50 * AGENTS, time_horizon=1000)

@@ -88,13 +88,13 @@ def test_a_seed_repeats_however_long_updates_take(tmp_path, monkeypatch):
     np.testing.assert_equal(weights(second), weights(first))
 
 
-def test_learning_does_not_depend_on_max_steps(tmp_path):
+def test_learning_does_not_depend_on_max_steps(tmp_path, without_xla):
     _, short = train(auto_settings(tmp_path / "a", max_steps=2100), hybrid())
     _, long = train(auto_settings(tmp_path / "b", max_steps=4200), hybrid())
     assert [each.scalars for each in short[:3]] == [each.scalars for each in long[:3]]
 
 
-def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path):
+def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path, without_xla):
     started, _ = train(auto_settings(tmp_path, max_steps=600), hybrid())
     many = {"env_settings": {"num_envs": 50}}
     again, updates = train(auto_settings(tmp_path, run={"resume": True}, top=many), hybrid())
@@ -103,14 +103,14 @@ def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path):
     assert updates[0].step > 600
 
 
-def test_a_given_rate_is_not_adapted(tmp_path):
+def test_a_given_rate_is_not_adapted(tmp_path, without_xla):
     given = {"auto": True, "learning_rate": 0.05}
     _, updates = train(auto_settings(tmp_path, hyperparameters=given), hybrid())
     assert max(each.scalars["Policy/Approximate KL"] for each in updates) > 0.1
     assert {each.scalars["Policy/Learning Rate"] for each in updates[:-1]} == {0.05}
 
 
-def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path):
+def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path, without_xla):
     def late_movement(folder, **given):
         game = Quiz(HYBRID, lambda rng: ([[signs(rng, 1)]], lambda _: np.ones(AGENTS)))
         settings = auto_settings(folder, max_steps=10_000, hyperparameters={"auto": True} | given)

@@ -173,7 +173,7 @@ def test_self_play_on_workers_changes_sides_and_learns_from_no_opponent(tmp_path
         ("balance", "ensemble", {"steps_per_round": 1000, "max_updates": 1}),
     ],
 )
-def test_every_trainer_takes_what_workers_send(tmp_path, game, trainer, hyper):
+def test_every_trainer_takes_what_workers_send(tmp_path, game, trainer, hyper, without_xla):
     seen = train_on_workers(tmp_path, game, trainer_type=trainer, hyperparameters=hyper)
     assert np.isfinite(list(events(seen, Updated)[-1].scalars.values())).all()
 

@@ -63,6 +63,7 @@ def train(project, package, encoding, order="auto"):
     with pressing_play(partial(play, observations(package, encoding)), package) as port:
         settings = quiz_settings(
             project / "results",
+            max_steps=4000,
             hyper={"learning_rate": 1e-2},
             network={"vis_encode_type": "fully_connected", "num_layers": 1},
             top={"env_settings": {"seed": 1, "editor_port": port, "float_image_order": order}},
