@@ -3,8 +3,9 @@ import pytest
 
 from tests.support.events import episode, gate, played, started, updated
 from trainers.diagnosis.monitor import TrainingMonitor
-from trainers.diagnosis.progress import MAX_ROWS, RewardCurve
+from trainers.diagnosis.progress import MAX_ROWS, RewardCurve, RewardStats, Trend
 from trainers.diagnosis.sample import PlaySample
+from trainers.diagnosis.verdict import History, reward_verdict
 from trainers.events import Concluded, LessonChanged, Played
 from trainers.rollout.results import CollectResult
 from trainers.runs.metrics import MetricsWriter, RewardsRow
@@ -190,3 +191,13 @@ def test_a_finding_does_not_condemn_a_behavior_that_ignores_the_games_reward(tmp
     finding = "constant-inputs", None, "A sensor never changes."
     monkeypatch.setattr("trainers.diagnosis.monitor.check_sample", lambda *_: [finding])
     assert (verdict("extrinsic"), verdict("curiosity")) == ("not learning", "cannot tell")
+
+
+@pytest.mark.parametrize(
+    ("episodes", "best", "verdict"),
+    [(17, 12, "still improving"), (17, 4.5, "levelled off"), (60, 12, "levelled off")],
+)
+def test_a_few_episodes_far_below_the_best_show_no_plateau(episodes, best, verdict):
+    before, recent = RewardStats(episodes, 3.5, 2.2), RewardStats(episodes, 4.1, 2.8)
+    trend = Trend(RewardStats(24, 1.4, 0.6), before, recent, recent, 6000, 3.5, best)
+    assert reward_verdict(trend, History(random_start=True, has_learned=False))[0] == verdict

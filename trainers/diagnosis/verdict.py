@@ -30,7 +30,8 @@ def reward_verdict(trend: Trend | None, history: History) -> tuple[str, str]:
     start, now = figure(trend.start.mean), figure(trend.recent.mean)
     if trend.collapsed:
         return "collapsed", f"{describe_fall(trend)} Use --checkpoint=best."
-    if trend.rising:
+    too_soon_to_level = trend.improved and not (trend.conclusive or trend.near_best_episode)
+    if trend.rising or too_soon_to_level:
         return "still improving", f"The mean reward rose from {start} to {now}."
     if trend.improved:
         return "levelled off", f"The mean reward rose from {start} to {now}, and stays there."
