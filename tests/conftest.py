@@ -14,7 +14,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would compile
 # These check what is around an update, and take too few to repay seconds of compiling.
 WITHOUT_XLA = (
     *("cli/", "diagnosis/", "end_to_end/", "evaluation/", "experiments/", "plugins/", "training/"),
-    *("algorithms/test_ppo.py", "test_api.py", "test_docs.py", "test_lab.py"),
+    *("test_api.py", "test_docs.py", "test_lab.py"),
 )
 CONVOLVES = "trainers.settings.network.NetworkSettings.convolves"  # true turns XLA off on a CPU
 

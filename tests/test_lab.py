@@ -215,10 +215,11 @@ def test_the_example_notebook_runs(tmp_path):
     assert sum("image/png" in output.get("data", ()) for output in outputs) == 3
 
 
-def test_a_named_config_recovers_a_run_whose_own_is_broken():
+@pytest.mark.parametrize("broken", ["configuration.yaml", "run.json"])
+def test_a_named_config_resumes_a_run_with_a_broken_file_on_its_own_seed(broken):
     Path("c.yaml").write_text("default_settings: {max_steps: 60, time_horizon: 5}")
     main(["train", "balance", "--config=c.yaml", "--seed=7"])
-    Path("results/balance/configuration.yaml").write_text("behaviors: [")
+    Path("results/balance", broken).write_text("{[")
     main(["train", "balance", "--config=c.yaml", "--resume", "--set=behaviors.*.max_steps=120"])
     run = api.load_run("results/balance")
     assert (run.brains["Balance"].step, run.settings.env_settings.seed) == (120, 7)

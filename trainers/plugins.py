@@ -180,9 +180,8 @@ class TrainerPlugin(Plugin):
     choose: Callable[..., dict[str, Any]] | None = None
     # Reasons, by a setting's dotted path. "reward_signals" means every signal but extrinsic.
     cannot_use: Mapping[str, str] = field(default_factory=dict)
-    check: "Callable[[BehaviorSettings], Iterable[InvalidSetting]] | None" = (
-        None  # for any other rule
-    )
+    # For any other rule.
+    check: "Callable[[BehaviorSettings], Iterable[InvalidSetting]] | None" = None
 
     kind = "trainer"
     group = "brainyard.trainers"

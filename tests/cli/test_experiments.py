@@ -231,3 +231,4 @@ def test_a_comparison_leaves_out_files_and_ways_of_launching(brainyard):
     status, out, err = brainyard("runs results/a results/a-report.html results/b")
     assert (status, out) == (0, "These runs have the same settings and commit.\n")
     assert "a-report.html is a file" in err
+    assert brainyard("runs results/a results/a-report.html").out == brainyard("runs a").out

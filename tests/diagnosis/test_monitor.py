@@ -194,10 +194,15 @@ def test_a_finding_does_not_condemn_a_behavior_that_ignores_the_games_reward(tmp
 
 
 @pytest.mark.parametrize(
-    ("episodes", "best", "verdict"),
-    [(17, 12, "still improving"), (17, 4.5, "levelled off"), (60, 12, "levelled off")],
+    ("episodes", "earlier", "best", "verdict"),
+    [
+        (17, 3.5, 12, "still improving"),
+        (17, 5.0, 12, "levelled off"),
+        (17, 3.5, 4.5, "levelled off"),
+        (60, 3.5, 12, "levelled off"),
+    ],
 )
-def test_a_few_episodes_far_below_the_best_show_no_plateau(episodes, best, verdict):
-    before, recent = RewardStats(episodes, 3.5, 2.2), RewardStats(episodes, 4.1, 2.8)
+def test_a_few_episodes_far_below_the_best_show_no_plateau(episodes, earlier, best, verdict):
+    before, recent = RewardStats(episodes, earlier, 2.2), RewardStats(episodes, 4.1, 2.8)
     trend = Trend(RewardStats(24, 1.4, 0.6), before, recent, recent, 6000, 3.5, best)
     assert reward_verdict(trend, History(random_start=True, has_learned=False))[0] == verdict

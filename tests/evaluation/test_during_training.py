@@ -178,7 +178,8 @@ def test_a_lucky_score_is_not_solved_and_a_failure_leaves_training_alone(
     [unconfirmed] = trained.scores
     assert (unconfirmed.episodes, unconfirmed.mean) == (background.CONFIRMING_EPISODES, 1)
     assert (unconfirmed.solved, trained.run.status) == (False, "finished")
-    assert "training reward decides from now. It crashed." in caplog.text
+    cause = "MemoryError('It crashed.')" if failure is MemoryError else "It crashed."
+    assert f"training reward decides from now. {cause}" in caplog.text
 
 
 def test_training_names_a_games_fault_once_and_records_it(tmp_path, caplog):

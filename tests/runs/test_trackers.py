@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.events import played, started
 from tests.support.wire import free_port
+from trainers.errors import GameError
 from trainers.events import Finished
 from trainers.runs.record import Recorder
 from trainers.runs.summaries import Summaries
@@ -20,7 +21,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def track(results, **writers):
+def track(results, crash=False, **writers):
     settings = RunSettings(
         stats_writers=writers,
         env_settings={"env_args": ["--level", "private-name"]},
@@ -30,6 +31,8 @@ def track(results, **writers):
     with Recorder(folder, settings) as record, Summaries(folder, settings) as summaries:
         play = played({"Ball": 1000}, [2.0]), played({"Ball": 2000}, [5.0])
         for event in started(), *play, started("Late"), Finished("done", complete=True):
+            if crash and isinstance(event, Finished):
+                raise GameError("It crashed.")
             record(event)
             summaries(event)
     return folder
@@ -47,6 +50,16 @@ def test_mlflow_gets_curves_and_settings_in_a_local_store(tmp_path, caplog):
     assert run.data.params["behaviors.Late.max_steps"] == "10000"
     assert "private-name" not in str(run.data.params)
     assert "failed" not in caplog.text
+
+
+def test_a_run_that_crashes_is_marked_as_failed(tmp_path):
+    with pytest.raises(GameError):
+        track(tmp_path, crash=True, mlflow={})
+    import mlflow
+
+    client = mlflow.MlflowClient(f"sqlite:///{(tmp_path / 'mlflow.db').as_posix()}")
+    (run,) = client.search_runs([client.get_experiment_by_name("brainyard").experiment_id])
+    assert run.info.status == "FAILED"
 
 
 def test_wandb_writes_an_offline_run(tmp_path, caplog):

@@ -13,7 +13,7 @@ from trainers.api.setup import broadcast, closing_game, open_curriculum, open_ga
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.distributed.cluster import ray_session
 from trainers.envs.base import Environment
-from trainers.errors import SettingsError
+from trainers.errors import BrainyardError, SettingsError
 from trainers.errors.packages import require_package
 from trainers.evaluation.background import BackgroundEvaluation
 from trainers.events import Observer
@@ -21,7 +21,7 @@ from trainers.rollout.collector import LocalCollector
 from trainers.runs.console import ConsoleView, console_logging
 from trainers.runs.early_stop import EarlyStop
 from trainers.runs.folder import RunFolder
-from trainers.runs.names import RECORD, run_path
+from trainers.runs.names import is_run, run_path
 from trainers.runs.record import Recorder
 from trainers.runs.run import Run
 from trainers.runs.state import Checkpoint
@@ -146,14 +146,20 @@ def _in_notebook() -> bool:
 def _with_resumed_settings(settings: RunSettings) -> RunSettings:
     """On a resume, keep the seed that the run was given and the run that it started from."""
     path = run_path(settings)
-    if not (settings.checkpoint_settings.resume and (path / RECORD).exists()):
+    if not (settings.checkpoint_settings.resume and is_run(path)):
         return settings
-    launch = Run(path).record.latest  # as its configuration.yaml may have been edited, and broken
-    origin = launch.settings["checkpoint_settings"]["initialize_from"]
+    try:  # either of the two files may be damaged, and the run still resumes
+        launch = Run(path).record.latest
+        seed, origin = launch.seed, launch.settings["checkpoint_settings"]["initialize_from"]
+    except BrainyardError:
+        try:
+            stored = Run(path).settings
+        except SettingsError:
+            return settings
+        seed, origin = stored.env_settings.seed, stored.checkpoint_settings.initialize_from
     settings = settings.changed("checkpoint_settings", initialize_from=origin)
-    if settings.env_settings.seed != -1:
-        return settings
-    return settings.changed("env_settings", seed=launch.seed)
+    given = settings.env_settings.seed
+    return settings.changed("env_settings", seed=seed if given == -1 else given)
 
 
 def _can_open_second_copy(

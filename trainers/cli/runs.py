@@ -55,7 +55,8 @@ def run(arguments: Arguments) -> None:
     if models:
         data, text = _trace(typed_path(models[0]), results)
     elif len(words) > 1:
-        data, text = _comparison(named_folders(arguments))
+        folders = _without_files(named_folders(arguments))
+        data, text = _comparison(folders) if len(folders) > 1 else _listing(folders, results)
     else:
         data, text = _listing(named_folders(arguments) or run_folders(results), results)
         if not words and (sweeps := sorted(results.glob(f"*/{SWEEP_RECORD}"))):
@@ -64,6 +65,13 @@ def run(arguments: Arguments) -> None:
     if arguments["--json"]:
         text = json.dumps(data, indent=2, default=datetime.isoformat) + "\n"
     SafeStream(sys.stdout).write(text)
+
+
+def _without_files(paths: Sequence[Path]) -> list[Path]:
+    """Leave out the reports and databases that a shell's `results/*` takes in."""
+    for file in filter(Path.is_file, paths):
+        logger.warning("Left out: %s is a file, and not a run.", file)
+    return [path for path in paths if not path.is_file()]
 
 
 def _listing(folders: Sequence[Path], results: Path) -> Answer:
@@ -92,11 +100,7 @@ def _rows(run: Overview) -> list[tuple[str, ...]]:
 
 
 def _comparison(folders: Sequence[Path]) -> Answer:
-    for file in filter(Path.is_file, folders):
-        logger.warning("Left out: %s is a file, and not a run.", file)
-    runs = name_runs(load_run(folder) for folder in folders if not folder.is_file())
-    if not runs:
-        raise UsageError("None of these is a run.")
+    runs = name_runs(map(load_run, folders))
     table = compare_runs(list(runs.values()))
     data = {key: dict(zip(runs, row, strict=True)) for key, row in table.items()}
     if not table:

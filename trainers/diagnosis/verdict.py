@@ -31,7 +31,7 @@ def reward_verdict(trend: Trend | None, history: History) -> tuple[str, str]:
     if trend.collapsed:
         return "collapsed", f"{describe_fall(trend)} Use --checkpoint=best."
     too_soon_to_level = trend.improved and not (trend.conclusive or trend.near_best_episode)
-    if trend.rising or too_soon_to_level:
+    if trend.rising or (too_soon_to_level and trend.recent.mean > trend.before.mean):
         return "still improving", f"The mean reward rose from {start} to {now}."
     if trend.improved:
         return "levelled off", f"The mean reward rose from {start} to {now}, and stays there."

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainers.envs.launch import is_adapter, open_environment
+from trainers.errors import BrainyardError
 from trainers.evaluation.playback import MissingModelError
 from trainers.evaluation.scoring import Score
 from trainers.evaluation.session import ScoringSession
@@ -127,7 +128,11 @@ class BackgroundEvaluation:
         except MissingModelError:
             logger.info("An evaluation is skipped: its game has a behavior that training has not.")
         except Exception as error:  # whatever it is, training matters more
-            logger.warning("Evaluation has stopped, so training reward decides from now. %s", error)
+            logger.warning(
+                "Evaluation has stopped, so training reward decides from now. %s",
+                error if isinstance(error, BrainyardError) else repr(error),
+                exc_info=logger.isEnabledFor(logging.DEBUG),
+            )
             self._keeper.evaluation = None
             self._closing.request("it failed")
             self._thread.submit(self._resources.close)

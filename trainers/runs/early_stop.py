@@ -78,9 +78,7 @@ class EarlyStop:
     ) -> None:
         self._limit = settings.checkpoint_settings.max_seconds
         self._request, self._clock = request, clock
-        self.needs_final_evaluation = (
-            False  # whether it stopped the run with no confirmed evaluation
-        )
+        self.needs_final_evaluation = False  # if it stopped the run with no confirmed one
         self._deadline = math.inf
         self._criteria: list[_StopCriteria] = []
         self._enabled, self._evaluating = False, evaluating

@@ -30,9 +30,10 @@ ENCODERS = {
     ),
 }
 
-# Sizes past these limits would exhaust memory, or take hours to start, so they do not load.
 ACTION_SCALE = 3  # with `scale_actions`, a sample is clipped to this size and divided by it
 WIDE = 512  # narrower dense layers finish on a CPU before a GPU has been handed the work
+
+# Sizes past these limits would exhaust memory, or take hours to start, so they do not load.
 MAX_WIDTH = 8192
 MAX_LAYERS = 64
 MAX_WEIGHTS = 100_000_000

@@ -78,3 +78,16 @@ def test_a_termination_function_needs_an_ensemble(tmp_path):
     where = {"env_settings.env_path": "balance", "checkpoint_settings.results_dir": tmp_path}
     with pytest.raises(Exception, match="has a termination function, which only ensemble"):
         api.train(api.load_settings(overrides=where), termination_functions={"Balance": print})
+
+
+@pytest.mark.parametrize("at_the_end", [True, False])
+def test_the_real_rule_ends_a_run_on_the_best_policy_that_it_has_judged(at_the_end):
+    context = context_for(LINE, stopping_rule="real", num_models=1, steps_per_round=1000)
+    trainer = EnsembleTrainer(context)
+    bias = trainer.network.trainable["actor/head/mean/bias"]
+    episodes = [trajectory_of([0, 1], ending="terminal", episode=n) for n in range(6)]
+    bias.assign([1.0])
+    trainer.update(episodes[:5], 5)
+    bias.assign([2.0])  # a later policy, with one episode too few to judge it by
+    trainer.update(episodes[5:], context.settings.max_steps if at_the_end else 6)
+    assert bias.numpy() == (1 if at_the_end else 2)

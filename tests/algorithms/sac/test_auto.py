@@ -11,7 +11,6 @@ from tests.algorithms.sac.test_replay_buffer import SPEC, contents, counting, fi
 from tests.support.quizzes import AGENTS, Quiz, auto_settings, echo, learned_score, says, signs
 from trainers import api
 from trainers.algorithms.sac import auto
-from trainers.algorithms.sac.auto_optimizer import AutoSACOptimizer
 from trainers.algorithms.sac.distributional import (
     ATOMS,
     choice_values,
@@ -23,12 +22,6 @@ from trainers.algorithms.sac.replay_buffer import PREFIX, ReplayBuffer
 from trainers.errors import BrainyardError
 from trainers.events import BrainStarted, Updated
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
-
-
-@pytest.fixture
-def without_xla(monkeypatch):
-    """A few hundred gradient steps take less time than compiling them."""
-    monkeypatch.setattr(auto, "AutoSACOptimizer", lambda *a: AutoSACOptimizer(*a[:2], False))
 
 
 def sac_settings(folder, *, hyper=None, network=None, **behavior):

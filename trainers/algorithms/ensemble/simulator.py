@@ -273,9 +273,8 @@ class ModelSimulator:
         step = states, actions, outcome.next_states
         if self._user_functions["reward"]:
             outcome = outcome._replace(rewards=self._call_user_function("reward", *step))
-        if self._user_functions[
-            "termination"
-        ]:  # the models still say how to move away from an ending
+        if self._user_functions["termination"]:
+            # The models still say how to move away from an ending.
             endings = straight_through(
                 self._call_user_function("termination", *step), outcome.endings
             )

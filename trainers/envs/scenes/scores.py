@@ -59,7 +59,7 @@ def mean_rewards(
     """Play one player, and average its agents' own and group rewards by behavior.
 
     Each group or lone agent counts for the same number of episodes, so short ones are not
-    over-counted. A `opponent` plays every team but 0, and is not scored.
+    over-counted. An `opponent` plays every team but 0, and is not scored.
     """
     units: dict[int, int] = {}  # by agent: minus its group's id, or with no group its own
     running: defaultdict[int, dict[int, float]] = defaultdict(dict)  # by unit, then by agent

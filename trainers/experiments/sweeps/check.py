@@ -64,7 +64,7 @@ def check_search_space(
 
 class _Checker:
     def __init__(self, search_space: SearchSpace, base_config: BaseConfig, source: str) -> None:
-        self._plan, self._base_config, self._source = search_space, base_config, source
+        self._search_space, self._base_config, self._source = search_space, base_config, source
         self.base = base_config.settings(Path(), {})
         self._known = set(_problems(self.base))  # perhaps of behaviors that this game lacks
         self.diagnostics = Diagnostics()
@@ -75,8 +75,8 @@ class _Checker:
 
     def check_names(self) -> None:
         """Look for behaviors that the config lacks, which `--set` would add to no effect."""
-        named = [("judge", name) for name in self._plan.judge]
-        for key in self._plan.space:
+        named = [("judge", name) for name in self._search_space.judge]
+        for key in self._search_space.space:
             section, *rest = setting_path(key)
             if section == "behaviors" and rest and rest[0] != EVERY_BEHAVIOR:
                 named.append((key, rest[0]))
@@ -92,7 +92,7 @@ class _Checker:
                     logger.warning("%s: %s", self._source, problem)
 
     def check_scoring(self, settings: RunSettings) -> None:
-        search_space = self._plan
+        search_space = self._search_space
         if search_space.early_stopping and settings.checkpoint_settings.max_seconds is not None:
             self._error("with max_seconds, runs cannot be paused; add early_stopping: false")
         judged = {n: settings.section_for(n) for n in search_space.judge}
@@ -120,9 +120,9 @@ class _Checker:
 
     def check_effect(self, key: str) -> None:
         """Look for a key whose values all train alike, so that its trials would be wasted."""
-        first, *others = _options(self._plan.space[key])
+        first, *others = _options(self._search_space.space[key])
         only_defaults = False
-        for values in (each for each in _corners(self._plan) if each[key] != first):
+        for values in (each for each in _corners(self._search_space) if each[key] != first):
             ours, theirs = self.resolve(values), self.resolve(values | {key: first})
             if ours is None or theirs is None:
                 return
@@ -137,7 +137,7 @@ class _Checker:
 
     def is_integer_range(self, key: str, span: Range) -> bool:
         """Ask the setting's own type, since `{min: 0, max: 1}` does not say."""
-        start = next(_corners(self._plan))
+        start = next(_corners(self._search_space))
         low, high = (
             self._base_config.settings(Path(), start | {key: end}) for end in _options(span)
         )

@@ -84,9 +84,8 @@ def read_search_space(path: Path) -> SearchSpace:
     search_space = diagnostics.build(
         SearchSpace, str(path), data | {"space": space, "search": search}
     )
-    for (
-        warning
-    ) in diagnostics.warnings:  # a repeated key or a rounded count changes what is searched
+    # A repeated key or a rounded count changes what is searched.
+    for warning in diagnostics.warnings:
         diagnostics.errors[warning.partition("; ")[0]] = None
     if search_space is None or diagnostics.errors:
         raise diagnostics.failure()

@@ -49,5 +49,5 @@ class GuardedWriter:
             problem = error if named else f"The statistics writer {self._name!r} failed: {error}"
             level = logging.DEBUG if self._warned else logging.WARNING
             without_login = re.sub(r"://[^/\s]+@", "://", str(problem))
-            logger.log(level, "%s. Training goes on.", without_login)
+            logger.log(level, "%s. Training goes on.", without_login.rstrip("."))
             self._warned = True
