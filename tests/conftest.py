@@ -11,20 +11,18 @@ SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 os.environ["BRAINYARD_CACHE"] = str(Path(__file__).resolve().parents[1] / ".pytest_cache")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would compile the package anew
 
-# These check what is around an update, and take too few to repay seconds of compiling.
-WITHOUT_XLA = (
-    *("cli/", "diagnosis/", "end_to_end/", "evaluation/", "experiments/", "plugins/", "training/"),
-    *("test_api.py", "test_docs.py", "test_lab.py"),
+# These train with compiled updates, as users do. The rest take too few to repay the compiling.
+WITH_XLA = (
+    *("algorithms/test_auto.py", "algorithms/test_ppo.py", "training/test_imported.py"),
+    *("algorithms/ensemble/", "algorithms/sac/", "distributed/"),
 )
 CONVOLVES = "trainers.settings.network.NetworkSettings.convolves"  # true turns XLA off on a CPU
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _compile_only_where_it_pays(request):
-    """A module with long runs overrules the list with `USES_XLA`."""
-    listed = request.node.nodeid.removeprefix("tests/").startswith(WITHOUT_XLA)
     with pytest.MonkeyPatch.context() as patch:
-        if listed and not getattr(request.module, "USES_XLA", False):
+        if not request.path.relative_to(Path(__file__).parent).as_posix().startswith(WITH_XLA):
             patch.setattr(CONVOLVES, lambda *_: True)
         yield
 

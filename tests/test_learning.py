@@ -44,7 +44,7 @@ def test_hybrid_actions_are_learned_from_badly_scaled_inputs_once_normalized(tmp
     assert learned_score(quiz_settings(tmp_path / "b"), game) < CHANCE
 
 
-def test_a_tiny_cue_is_learned_once_normalized(tmp_path, without_xla):
+def test_a_tiny_cue_is_learned_once_normalized(tmp_path):
     def pose(rng):
         sign = signs(rng)
         return [[np.float32(1e-4) * (sign > 0)[:, None]]], lambda actions: says(actions, sign)
@@ -56,7 +56,7 @@ def test_a_tiny_cue_is_learned_once_normalized(tmp_path, without_xla):
 
 
 @pytest.mark.parametrize("options", [{}, {"threaded": True}, {"trainer_type": "poca"}])
-def test_a_run_shorter_than_its_buffer_learns_from_what_there_is(tmp_path, options, without_xla):
+def test_a_run_shorter_than_its_buffer_learns_from_what_there_is(tmp_path, options):
     hyper = {"buffer_size": 10_240, "epsilon": 0.8, "num_epoch": 5}
     settings = quiz_settings(tmp_path, max_steps=1024, hyper=hyper, **options)
     assert learned_score(settings, echo) > 0.75

@@ -49,7 +49,7 @@ def reward_of(path, scene):
         return model.decide(decisions.observations, decisions.masks, no_memory).actions
 
     game = SceneEnvironment(scene, seed=9, agents=1200)
-    (reward,) = mean_rewards(game, act, 1, rival=load_scene(scene).script()).values()
+    (reward,) = mean_rewards(game, act, 1, opponent=load_scene(scene).script()).values()
     return reward
 
 

@@ -11,6 +11,7 @@ from trainers.algorithms.ppo.scaling import RewardNormalizer
 from trainers.errors import GameError
 from trainers.rollout.policy import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 HYBRID = ActionSpec(2, (3, 1))
@@ -21,12 +22,13 @@ FINITE = np.array([False])
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}
 
 
-def make(spec=PLAIN, network=None, threaded=False, **hyperparameters):
+def make(spec=PLAIN, network=None, threaded=False, signals=None, **hyperparameters):
     settings = BehaviorSettings.model_validate(
         {
             "hyperparameters": {"batch_size": 16, "buffer_size": 32} | hyperparameters,
             "network_settings": {"hidden_units": 16} | (network or {}),
             "threaded": threaded,
+            "reward_signals": signals,
         }
     )
     return build_trainer(TrainerContext("A", spec, settings, np.random.default_rng(0)))
@@ -54,6 +56,19 @@ def test_replayed_log_probabilities_equal_those_collected(spec, network):
     new, old = RolloutBatch(collect(trainer, 7, 10, seed=1), length), RolloutBatch(old, length)
     np.testing.assert_allclose(evaluator.log_probs(new), new.log_probs, atol=2e-5)
     assert not np.allclose(evaluator.log_probs(old), old.log_probs, atol=1e-3)
+
+
+def test_attention_goals_and_reward_models_learn_the_same_compiled_or_not(monkeypatch):
+    sensors = ObservationSpec((3,)), ObservationSpec((4, 2)), ObservationSpec((2,), is_goal=True)
+    signals = {name: {} for name in ("extrinsic", "curiosity", "rnd")}
+
+    def losses(use_xla):
+        monkeypatch.setattr(NetworkSettings, "convolves", lambda *_: not use_xla)
+        trainer = make(BehaviorSpec(sensors, HYBRID), signals=signals)
+        scalars = trainer.update(collect(trainer, 9, 30), 0).scalars
+        return {tag: value for tag, value in scalars.items() if tag.startswith("Losses/")}
+
+    assert losses(True) == pytest.approx(losses(False), rel=1e-3)
 
 
 @pytest.mark.usefixtures("without_xla")

@@ -25,7 +25,6 @@ from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainers.training.imported import with_shape
 
-USES_XLA = True
 MAPPED = [
     *("3DBall", "Basic", "Hallway", "PushBlock", "SmallWallJump", "hybrid0vis8vec_2c_2_3d_v2_0"),
     *("user_ants_hybrid_grid_torch2.8", "user_asteroids_torch2.2"),
