@@ -38,6 +38,7 @@ def _skip_older_objects_in_garbage_collection():
     """TensorFlow keeps millions of objects, and each full collection would visit them all."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,6 @@
 """A statistical test of whether actions change anything that the agent sees or earns."""
 
+from collections.abc import Sequence
 from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -25,27 +26,42 @@ class ActionOutcomes(NamedTuple):
     outcomes: Array  # [N, O]
 
 
-def transitions(
-    trajectory: Trajectory, actions: ActionSpec, first_state: Array | None
-) -> ActionOutcomes:
-    """Describe a trajectory. `first_state` is its episode's, unless it begins the episode."""
-    steps = trajectory.steps
-    states = np.hstack([np.zeros((steps + 1, 1)), *map(_features, trajectory.observations)])
-    earned = np.cumsum(np.r_[0, trajectory.total_rewards], dtype=float)
-    ended = np.arange(steps + 1) // steps * (trajectory.ending == "terminal")
+def with_features(trajectory: Trajectory) -> Trajectory:
+    """Replace a trajectory's observations with one small array of features [T + 1, F]."""
+    blank = np.zeros((trajectory.steps + 1, 1))
+    states = np.concatenate([blank, *map(_features, trajectory.observations)], 1)
+    return trajectory._replace(observations=[states], groupmates=None)
+
+
+def action_outcomes(trajectories: Sequence[Trajectory], actions: ActionSpec) -> ActionOutcomes:
+    """Describe trajectories that have been through `with_features`, in the order of their play."""
+
+    def joined(field: str) -> Array:
+        return np.concatenate([getattr(each, field) for each in trajectories])
+
+    # Each trajectory has one more row of states than it has steps.
+    states = np.concatenate([each.observations[0] for each in trajectories])
+    sizes = np.array([each.steps for each in trajectories])
+    owners, last_rows = np.arange(len(sizes)).repeat(sizes), (sizes + 1).cumsum() - 1
+    rows = np.arange(len(owners)) + owners
+    earned, ended = np.zeros((2, len(states)))
+    earned[rows + 1] = np.concatenate([t.total_rewards.cumsum(dtype=float) for t in trajectories])
+    ended[last_rows] = [each.ending == "terminal" for each in trajectories]
     series = np.column_stack([states, earned, ended])
-    changes = [series[np.minimum(np.arange(steps) + lag, steps)] - series[:-1] for lag in LAGS]
+    changes = [series[np.minimum(rows + lag, last_rows[owners])] - series[rows] for lag in LAGS]
     movement = np.abs(changes[0]).sum(1)  # tells doing nothing from doing anything
 
-    continuous = trajectory.continuous.clip(-3, 3)
-    columns, start = [continuous, np.abs(continuous)], 0
+    continuous, discrete = joined("continuous").clip(-3, 3), joined("discrete")
+    columns, masks, start = [continuous, np.abs(continuous)], joined("masks"), 0
     for branch, size in enumerate(actions.branches):
-        allowed, start = trajectory.masks[:, start : start + size], start + size
-        chosen = trajectory.discrete[:, [branch]] == np.arange(size)
+        allowed, start = masks[:, start : start + size], start + size
+        chosen = discrete[:, [branch]] == np.arange(size)
         columns.append(chosen - allowed / allowed.sum(1, keepdims=True).clip(min=1))
-    first = np.broadcast_to(states[0] if first_state is None else first_state, states[:-1].shape)
+    episodes = [each.origin.episode for each in trajectories]
+    _, first_pieces, episode_of = np.unique(episodes, return_index=True, return_inverse=True)
+    first_rows = (last_rows - sizes)[first_pieces[episode_of]][owners]
     return ActionOutcomes(
-        states[:-1], first, np.hstack(columns), np.column_stack([*changes, movement])
+        states[rows], states[first_rows], np.hstack(columns), np.column_stack([*changes, movement])
     )
 
 

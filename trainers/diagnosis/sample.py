@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.diagnosis.action_effect import ActionOutcomes, transitions
+from trainers.diagnosis.action_effect import ActionOutcomes, action_outcomes, with_features
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array, BehaviorSpec
 
@@ -22,7 +22,6 @@ class EpisodeRewards(NamedTuple):
 
 @dataclass
 class _OpenEpisode:
-    first_state: Array | None = None
     steps: int = 0
     rewards: list[Array] = field(default_factory=list)
 
@@ -37,17 +36,14 @@ class PlaySample:
         self.lows = [np.full(sensor.shape, np.inf, np.float32) for sensor in spec.observations]
         self.highs = [-low for low in self.lows]
         self._open: dict[int, _OpenEpisode] = {}
-        self._transitions: list[ActionOutcomes] = []
+        self._first_steps: list[Trajectory] = []
         self._reward_range, self._terminated = (np.inf, -np.inf), False
 
     def add(self, trajectory: Trajectory) -> None:
         """Take a trajectory into account."""
         episode = self._open.setdefault(trajectory.origin.episode, _OpenEpisode())
         if self.steps < ENOUGH_STEPS:
-            self._transitions.append(
-                transitions(trajectory, self.spec.actions, episode.first_state)
-            )
-            episode.first_state = self._transitions[-1].first_states[0]
+            self._first_steps.append(with_features(trajectory))
         for low, high, values in zip(self.lows, self.highs, trajectory.observations, strict=True):
             np.minimum(low, values.min(0), out=low)
             np.maximum(high, values.max(0), out=high)
@@ -72,7 +68,7 @@ class PlaySample:
     @property
     def transitions(self) -> ActionOutcomes:
         """The first steps."""
-        return ActionOutcomes(*map(np.concatenate, zip(*self._transitions, strict=True)))
+        return action_outcomes(self._first_steps, self.spec.actions)
 
     @property
     def has_signal(self) -> bool:
