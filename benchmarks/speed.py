@@ -17,7 +17,7 @@ from benchmarks import harness
 from benchmarks.in_process import SELF_PLAY_AGENTS, score_model
 from benchmarks.launch import BRAINYARD, RUN_ID, Game, launch
 from trainers.errors import BrainyardError
-from trainers.experiments.report.estimates import welch_difference
+from trainers.report.estimates import welch_difference
 from trainers.settings.dump import dump_settings
 
 SIDES = "brainyard", "peer"

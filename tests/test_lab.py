@@ -20,14 +20,14 @@ from tests.support.quizzes import echo, quiz_settings
 from tests.support.wire import ROOT, free_port
 from trainers import api
 from trainers.cli.main import main
+from trainers.console import ConsoleView
 from trainers.envs.standin.executable import write_player
 from trainers.errors import OutputError, SettingsError
 from trainers.events import Updated
-from trainers.runs.console import ConsoleView
-from trainers.runs.record import Recorder
-from trainers.runs.secret_files import may_hold_secrets
-from trainers.runs.summaries import values
+from trainers.runs.record.recorder import Recorder
+from trainers.runs.record.secret_files import may_hold_secrets
 from trainers.settings.run import RunSettings
+from trainers.summaries import values
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ import {}
 
 
 @pytest.mark.parametrize(
-    ("module", "found"), [("trainers.rollout.policy", "1"), ("onnxruntime", "None")]
+    ("module", "found"), [("trainers.policies.snapshot", "1"), ("onnxruntime", "None")]
 )
 def test_onnx_runtime_is_first_imported_with_its_telemetry_off(pytestconfig, module, found):
     env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}

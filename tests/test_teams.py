@@ -18,7 +18,7 @@ from trainers.envs.scenes.catalog import SCENES, load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scores import mean_rewards
 from trainers.events import BrainStarted, LessonChanged, Played, Updated
-from trainers.rollout.policy import SnapshotPolicy
+from trainers.policies.snapshot import SnapshotPolicy
 from trainers.rollout.trajectory import GroupmateSteps
 from trainers.settings.shipped import shipped_path
 

@@ -9,7 +9,7 @@ from trainers.algorithms.evaluator import RolloutEvaluator
 from trainers.algorithms.ppo.optimizer import PPOOptimizer
 from trainers.algorithms.ppo.scaling import RewardNormalizer
 from trainers.errors import GameError
-from trainers.rollout.policy import SnapshotPolicy
+from trainers.policies.snapshot import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec

@@ -11,7 +11,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from trainers import api
 from trainers.cli.main import main
 from trainers.errors import ModelError
-from trainers.runs.summaries import values
+from trainers.summaries import values
 from trainers.training.init_path import find_origin
 
 REWARD = "Environment/Cumulative Reward"

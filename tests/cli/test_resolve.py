@@ -14,7 +14,7 @@ from trainers.cli.learn import USAGE
 from trainers.cli.paste import play_command, resume_command
 from trainers.errors import ChangedNetworkError
 from trainers.errors.advice import program
-from trainers.runs.record import Recorder
+from trainers.runs.record.recorder import Recorder
 from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_settings
 from trainers.settings.shipped import shipped_path

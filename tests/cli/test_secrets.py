@@ -11,11 +11,11 @@ from tests.support.saved_runs import contents
 from trainers.distributed.cluster import ClusterError
 from trainers.envs import launch
 from trainers.errors import GameError
-from trainers.experiments.sweeps.folder import SweepFolder
-from trainers.experiments.sweeps.record import Trial, read_record
-from trainers.runs.masking import masked_copy
+from trainers.runs.record.masking import masked_copy
 from trainers.settings.load import load_settings
 from trainers.settings.secrets import Secrets
+from trainers.sweeps.folder import SweepFolder
+from trainers.sweeps.record import Trial, read_record
 
 SECRET = "made-up-value"
 IN_CONFIG = f"env_settings:\n  env_args:  # for the server\n  - --token\n  - {SECRET}\n"
@@ -115,7 +115,7 @@ def test_a_sweep_stores_a_secret_in_one_file(brainyard, monkeypatch, options, sp
     def refuse(address):
         raise ClusterError("Ray would start here.")
 
-    monkeypatch.setattr("trainers.experiments.sweeps.launch.ray_session", refuse)
+    monkeypatch.setattr("trainers.sweeps.launch.ray_session", refuse)
     Path("mine.yaml").write_text(IN_CONFIG)
     Path("space.yaml").write_text(f"space:\n  {space}")
     for resume in ("", "--resume"):

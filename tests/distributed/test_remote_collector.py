@@ -21,7 +21,7 @@ from trainers.distributed.cluster import ray_session
 from trainers.distributed.collector import LONGEST_LAG, RemoteCollector
 from trainers.envs.scenes.catalog import load_scene
 from trainers.errors import GameError
-from trainers.rollout.policy import SnapshotPolicy
+from trainers.policies.snapshot import SnapshotPolicy
 from trainers.rollout.results import CollectResult
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.specs import ObservationSpec

@@ -10,9 +10,9 @@ from trainers.envs.base import Actions, BehaviorId
 from trainers.errors import GameError, ModelError
 from trainers.evaluation.match import _results, play_matches, win_rate
 from trainers.events import Episode
+from trainers.policies.model import ModelPolicy
+from trainers.policies.snapshot import Decision
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.policy import Decision
 from trainers.rollout.results import CollectResult, EpisodeKey
 
 SYMMETRIC, ASYMMETRIC = (("A", 0), ("A", 1)), (("A", 0), ("B", 1))

@@ -4,10 +4,10 @@ import math
 import pytest
 
 from tests.support.watchdogs import stopped_watchdog
+from trainers.confidence import student_quantile
 from trainers.evaluation.scoring import score_behaviors, summarize
 from trainers.events import Episode
 from trainers.rollout.results import CollectResult, EpisodeKey
-from trainers.runs.confidence import student_quantile
 
 
 @pytest.mark.parametrize(("freedom", "t"), [(1, 12.706), (2, 4.303), (5, 2.571), (120, 1.980)])

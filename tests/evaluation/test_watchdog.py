@@ -7,8 +7,8 @@ from trainers.errors import GameError
 from trainers.evaluation.match import play_matches
 from trainers.evaluation.scoring import score_behaviors
 from trainers.evaluation.watchdog import Watchdog
+from trainers.policies.snapshot import Decision
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.policy import Decision
 from trainers.rollout.results import CollectResult
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

@@ -15,7 +15,7 @@ from trainers.algorithms.sac.critics import SoftActorCritic
 from trainers.errors import ChangedNetworkError, SettingsError
 from trainers.networks.actor_critic import ActorCritic
 from trainers.networks.export.unity_model import unity_model
-from trainers.rollout.model_policy import ModelPolicy
+from trainers.policies.model import ModelPolicy
 from trainers.runs.run import Run
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec

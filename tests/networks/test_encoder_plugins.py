@@ -15,7 +15,7 @@ from trainers.cli.main import main
 from trainers.errors import ChangedNetworkError, ModelError, SettingsError
 from trainers.networks.vision import flatten
 from trainers.plugins import EncoderPlugin
-from trainers.rollout.model_policy import ModelPolicy
+from trainers.policies.model import ModelPolicy
 from trainers.runs.run import Run
 from trainers.specs import ActionSpec, BehaviorSpec
 

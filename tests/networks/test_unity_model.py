@@ -10,9 +10,9 @@ from trainers.errors import SettingsError
 from trainers.networks.export.convert import convert_policy
 from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.rollout.model_policy import ModelPolicy
+from trainers.policies.model import ModelPolicy
+from trainers.policies.snapshot import Snapshot, SnapshotPolicy, model_inputs, open_session
 from trainers.rollout.nan_guard import LARGEST
-from trainers.rollout.policy import Snapshot, SnapshotPolicy, model_inputs, open_session
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec
 from trainers.specs import ObservationSpec as Sensor

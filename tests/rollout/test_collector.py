@@ -16,9 +16,9 @@ from trainers.envs.base import (
     PlayerStep,
 )
 from trainers.errors import GameError
+from trainers.policies.snapshot import Decision
 from trainers.rollout import agent_table
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.policy import Decision
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

@@ -6,8 +6,8 @@ import pytest
 from tests.support.events import played, started
 from trainers.errors import OutputError
 from trainers.runs.metrics import MetricsWriter, Point, ScalarsRow, read_metrics
-from trainers.runs.summaries import Summaries
 from trainers.settings.run import RunSettings
+from trainers.summaries import Summaries
 
 
 def write_scalars(path, *points):

@@ -10,10 +10,10 @@ from trainers.errors import OutputError
 from trainers.rollout.results import CollectResult
 from trainers.runs.run import load_run
 from trainers.runs.state import Checkpoint
-from trainers.runs.stop import StopRequest
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Override
+from trainers.stop import StopRequest
 from trainers.training.controller import Controller
 from trainers.training.curriculum import Curriculum
 

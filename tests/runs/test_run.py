@@ -14,8 +14,8 @@ from tests.support.saved_runs import (
     train,
 )
 from trainers.errors import ModelError
+from trainers.runs.record.run_json import now
 from trainers.runs.run import list_runs, load_run
-from trainers.runs.run_json import now
 
 
 def test_a_step_of_any_behavior_names_the_whole_checkpoint(tmp_path):

@@ -9,8 +9,8 @@ from onnx import TensorProto, helper
 from tests.support.contests import BID, Auction
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
+from trainers.policies.snapshot import Snapshot, SnapshotPolicy
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.policy import Snapshot, SnapshotPolicy
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.state import BehaviorState
 from trainers.self_play import collector as self_play_collector

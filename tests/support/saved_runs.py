@@ -6,7 +6,7 @@ import numpy as np
 
 from trainers.events import BrainStarted, Finished
 from trainers.runs.folder import RunFolder
-from trainers.runs.record import Recorder
+from trainers.runs.record.recorder import Recorder
 from trainers.runs.state import BehaviorState, Checkpoint
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import CheckpointSettings, EnvSettings, RunSettings

@@ -1,8 +1,8 @@
 """Sweep records made by hand."""
 
-from trainers.experiments.sweeps.record import BaseConfig, Result, Setup, Trial
-from trainers.experiments.sweeps.space import SearchSpace
 from trainers.settings.shipped import shipped_path
+from trainers.sweeps.record import BaseConfig, Result, Setup, Trial
+from trainers.sweeps.space import SearchSpace
 
 RATE = "behaviors.*.hyperparameters.learning_rate"
 

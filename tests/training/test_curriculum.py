@@ -4,10 +4,10 @@ import math
 import numpy as np
 import pytest
 
+from trainers.confidence import lower_bound
 from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode
-from trainers.runs.confidence import lower_bound
 from trainers.settings.parameters import (
     CompletionCriteria,
     Constant,

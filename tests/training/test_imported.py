@@ -17,9 +17,9 @@ from trainers.networks.export.convert import convert_policy
 from trainers.networks.export.read_model import read_network
 from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.policy import Snapshot
-from trainers.rollout.teacher import PHASE, TEACHER, ImportedModel, Phase, Teacher
+from trainers.policies.model import ModelPolicy
+from trainers.policies.snapshot import Snapshot
+from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Phase, Teacher
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec

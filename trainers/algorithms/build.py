@@ -16,7 +16,7 @@ from trainers.events import Updated
 from trainers.networks.device import CPU, choose_device
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.plugins import TrainerPlugin, resolve
-from trainers.rollout.teacher import ImportedModel
+from trainers.policies.teacher import ImportedModel
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.built_in import CLONING_ONLY
 from trainers.settings.network import WIDE

@@ -14,7 +14,7 @@ from trainers.errors import GameError
 from trainers.events import Updated
 from trainers.networks.export.convert import convert_policy
 from trainers.networks.xla_cache import add_checksums
-from trainers.rollout.policy import BEFORE_TRAINER, Snapshot
+from trainers.policies.snapshot import BEFORE_TRAINER, Snapshot
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 

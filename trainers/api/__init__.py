@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import trainers.envs.unity.messages  # noqa: F401 (lets users import mlagents_envs)
 from trainers.api.resolve import load_settings
 from trainers.runs.run import Run, load_run
-from trainers.runs.stop import StopRequest
 from trainers.settings.overrides import parse_override
+from trainers.stop import StopRequest
 
 if TYPE_CHECKING:
     from trainers.api.callbacks import Control
@@ -19,20 +19,20 @@ if TYPE_CHECKING:
     from trainers.api.training import train
     from trainers.evaluation.match import WinRate
     from trainers.evaluation.scoring import Score
-    from trainers.experiments.report.curves import load_curves
-    from trainers.experiments.report.plot import plot_curves
+    from trainers.report.curves import load_curves
+    from trainers.report.plot import plot_curves
 
 # These need ONNX Runtime or TensorBoard, which resolving settings should not wait for.
 _ON_FIRST_USE = {
     "trainers.api.models": ("export", "load_policy"),
     "trainers.api.levels": ("export_levels",),
     "trainers.api.environments": ("gym_env", "pettingzoo_env"),
-    "trainers.experiments.report.plot": ("plot_curves",),
+    "trainers.report.plot": ("plot_curves",),
     "trainers.api.doctor": ("diagnose",),
     "trainers.api.playing": ("evaluate", "evaluate_against", "inspect_game", "play"),
     "trainers.api.training": ("train",),
     "trainers.api.callbacks": ("Control",),
-    "trainers.experiments.report.curves": ("load_curves",),
+    "trainers.report.curves": ("load_curves",),
     "trainers.evaluation.match": ("WinRate",),
     "trainers.evaluation.scoring": ("Score",),
 }

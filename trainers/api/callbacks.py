@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from trainers.errors import OutputError
 from trainers.events import Event
-from trainers.runs.stop import StopRequest
-from trainers.runs.summaries import BrainLog, Summaries
+from trainers.stop import StopRequest
+from trainers.summaries import BrainLog, Summaries
 
 
 class Control:

@@ -14,15 +14,15 @@ from trainers.diagnosis.checks import MIN_STEPS, NOTE, Finding, check_sample
 from trainers.diagnosis.sample import PlaySample
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError
+from trainers.policies.model_files import behavior_seeds
+from trainers.policies.random import RandomPolicy
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.model_files import behavior_seeds
 from trainers.rollout.nan_guard import BadValuesError
-from trainers.rollout.random_policy import RandomPolicy
 from trainers.rollout.trajectory import TrajectorySpec
-from trainers.runs.stop import StopRequest
 from trainers.settings.auto import Circumstances
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
+from trainers.stop import StopRequest
 from trainers.training.choices import with_choices
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ from trainers.api.setup import open_curriculum, open_game, seeded
 from trainers.errors import ModelError
 from trainers.evaluation.levels import measure_skills, spread_evenly
 from trainers.evaluation.session import ScoringSession
-from trainers.rollout.model_files import load_models
+from trainers.policies.model_files import load_models
 from trainers.runs.checkpoints import StoredCheckpoint
 from trainers.runs.retention import Rank, behaviors_in, ranks, recorded_skills
 from trainers.runs.run import Run
-from trainers.runs.stop import StopRequest
 from trainers.settings.run import RunSettings
+from trainers.stop import StopRequest
 
 logger = logging.getLogger(__name__)
 

@@ -19,17 +19,17 @@ from trainers.evaluation.scoring import Score, score_behaviors
 from trainers.evaluation.video import VideoRecorder
 from trainers.evaluation.watchdog import Watchdog
 from trainers.events import Finished, Observer
+from trainers.policies.model import ModelPolicy
+from trainers.policies.model_files import load_models, load_opponent
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.model_files import load_models, load_opponent
-from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.results import CollectResult
 from trainers.runs.layout import Which
 from trainers.runs.ml_agents import MLAgentsRun
 from trainers.runs.names import is_readable, run_path
 from trainers.runs.run import load_run
-from trainers.runs.stop import StopRequest
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
+from trainers.stop import StopRequest
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from trainers.errors import BrainyardError, SettingsError
 from trainers.errors.advice import TARGET, suggestion
-from trainers.runs.masking import masked_copy
 from trainers.runs.names import CONFIGURATION
+from trainers.runs.record.masking import masked_copy
 from trainers.runs.run import Run
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import read_file

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
+from trainers.console import ConsoleView, console_logging
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.distributed.cluster import ray_session
 from trainers.envs.base import Environment
@@ -18,22 +19,21 @@ from trainers.errors.packages import require_package
 from trainers.evaluation.background import BackgroundEvaluation
 from trainers.events import Observer
 from trainers.rollout.collector import LocalCollector
-from trainers.runs.console import ConsoleView, console_logging
-from trainers.runs.early_stop import EarlyStop
 from trainers.runs.folder import RunFolder
 from trainers.runs.names import is_run, run_path
-from trainers.runs.record import Recorder
+from trainers.runs.record.recorder import Recorder
 from trainers.runs.run import Run
 from trainers.runs.state import Checkpoint
-from trainers.runs.stop import StopRequest
-from trainers.runs.summaries import Summaries
 from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import check_plugins
 from trainers.settings.run import RunSettings
+from trainers.stop import StopRequest
+from trainers.summaries import Summaries
 from trainers.training.controller import Controller, Hook
 from trainers.training.factory import TrainerFactory
 from trainers.training.keeper import ModelKeeper
+from trainers.training.stopping import EarlyStop
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv

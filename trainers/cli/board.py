@@ -8,9 +8,9 @@ import time
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
+from trainers.console.stream import SafeStream
 from trainers.errors import OutputError
 from trainers.runs.board import linked, serve
-from trainers.runs.console.stream import SafeStream
 
 USAGE = f"""\
 Start TensorBoard on these runs, or on all of them, until Ctrl-C. Only this machine can reach it.

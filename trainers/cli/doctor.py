@@ -42,9 +42,9 @@ def run(arguments: Arguments) -> None:
     settings, _ = resolve(arguments)
 
     from trainers.api.doctor import SECONDS, diagnose
+    from trainers.console.stream import SafeStream, printable
     from trainers.diagnosis.checks import NOTE
-    from trainers.runs.console.stream import SafeStream, printable
-    from trainers.runs.stop import StopRequest, stop_on_signals
+    from trainers.stop import StopRequest, stop_on_signals
 
     with stop_on_signals(stop := StopRequest()):
         found = diagnose(settings, seconds=seconds or SECONDS, stop=stop)

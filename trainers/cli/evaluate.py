@@ -62,8 +62,8 @@ def run(arguments: Arguments) -> None:
     settings, _ = resolve(arguments, play=True)
 
     from trainers import api
-    from trainers.runs.console.stream import SafeStream
-    from trainers.runs.stop import StopRequest, stop_on_signals
+    from trainers.console.stream import SafeStream
+    from trainers.stop import StopRequest, stop_on_signals
 
     stop = StopRequest()
     options: dict[str, Any] = {
@@ -94,7 +94,7 @@ def run(arguments: Arguments) -> None:
 def _take_run(arguments: Arguments) -> None:
     """If the target names a run and not a game, turn it into `--run-id` and `--results-dir`."""
     from trainers.envs.launch import is_unity
-    from trainers.runs.build import find_build
+    from trainers.runs.record.build import find_build
 
     word = arguments["<target>"]
     if word is None or word in COMMANDS or is_config(word):
@@ -165,7 +165,7 @@ def as_json(scores: Mapping[str, "Score"]) -> str:
 
 def as_text(scores: Mapping[str, "Score"]) -> str:
     """Write scores as a table."""
-    from trainers.runs.console.wording import columns
+    from trainers.console.wording import columns
 
     rows = [("Behavior", "Episodes", "Mean", "Std", "95% interval")]
     for behavior, score in scores.items():

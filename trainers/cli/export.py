@@ -57,7 +57,7 @@ def run(arguments: Arguments) -> None:
         folder = results_folder(arguments) / file_name(run_id or CheckpointSettings().run_id)
 
     from trainers import api
-    from trainers.runs.console.stream import SafeStream, printable
+    from trainers.console.stream import SafeStream, printable
     from trainers.runs.run import load_run
 
     output, package = arguments.path("--output"), arguments["--package"]
@@ -68,7 +68,7 @@ def run(arguments: Arguments) -> None:
         return
 
     from trainers.api.levels import EPISODES
-    from trainers.runs.console.wording import columns, figure
+    from trainers.console.wording import columns, figure
 
     overrides = flags.typed_overrides(arguments, arguments["--env"])
     overrides += section(

@@ -107,9 +107,9 @@ def _run_once(arguments: Arguments, resolved: "Resolved") -> bool:
 
     from trainers import api
     from trainers.api.remembered import warn_of_edits
+    from trainers.console import ConsoleView
     from trainers.runs.annotate import annotate_config
-    from trainers.runs.console import ConsoleView
-    from trainers.runs.stop import StopRequest, stop_on_signals
+    from trainers.stop import StopRequest, stop_on_signals
 
     if not playing and sources[0] == run_path(settings) / CONFIGURATION:
         warn_of_edits(sources[0])

@@ -8,7 +8,7 @@ from importlib import import_module
 from trainers.cli.arguments import UsageError, parse
 from trainers.errors import BrainyardError
 from trainers.errors.advice import running
-from trainers.runs.stop import discard_output
+from trainers.stop import discard_output
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ def _run(name: str, words: Sequence[str]) -> int:
     except OSError as error:  # from printing the help. Windows reports a closed pipe as EINVAL.
         raise BrokenPipeError from error
 
-    from trainers.runs.console import console_logging
+    from trainers.console import console_logging
 
     with console_logging(bool(arguments["--debug"])), running(arguments.command):
         try:

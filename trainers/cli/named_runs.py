@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.errors import ModelError
-from trainers.experiments.report.listing import run_folders
+from trainers.report.listing import run_folders
 from trainers.runs import names
 from trainers.runs.run import load_run, missing_run
 from trainers.settings.paths import typed_path

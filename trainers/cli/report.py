@@ -8,9 +8,9 @@ from pathlib import Path
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders
+from trainers.console.stream import SafeStream, printable
 from trainers.errors import OutputError
-from trainers.experiments.report.page import render_report
-from trainers.runs.console.stream import SafeStream, printable
+from trainers.report.page import render_report
 from trainers.runs.durable import write_atomically, writing_output
 
 logger = logging.getLogger(__name__)

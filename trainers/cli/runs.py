@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
+from trainers.console.stream import SafeStream, printable
+from trainers.console.wording import columns, figure
 from trainers.errors.advice import command_line
-from trainers.experiments.report.comparison import compare_runs, format_history, name_runs
-from trainers.experiments.report.listing import Overview, overview, run_folders
-from trainers.experiments.sweeps.record import FILE_NAME as SWEEP_RECORD
+from trainers.report.comparison import compare_runs, format_history, name_runs
+from trainers.report.listing import Overview, overview, run_folders
 from trainers.runs import names
-from trainers.runs.console.stream import SafeStream, printable
-from trainers.runs.console.wording import columns, figure
+from trainers.runs.record.run_json import SHORT_HASH
 from trainers.runs.run import load_run
-from trainers.runs.run_json import SHORT_HASH
 from trainers.settings.paths import typed_path
+from trainers.sweeps.record import FILE_NAME as SWEEP_RECORD
 
 if TYPE_CHECKING:
-    from trainers.experiments.report.provenance import Source
+    from trainers.report.provenance import Source
 
 logger = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def _comparison(folders: Sequence[Path]) -> Answer:
 
 
 def _trace(model: Path, results: Path) -> Answer:
-    from trainers.experiments.report.provenance import trace_model
+    from trainers.report.provenance import trace_model
 
     trace = trace_model(model, results)
     sources = [_source_facts(source) for source in trace.sources]

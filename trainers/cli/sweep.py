@@ -9,18 +9,11 @@ from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, results_folder
 from trainers.cli.resolve import game_and_config, resolve
+from trainers.console.stream import open_console, printable
+from trainers.console.wording import columns
 from trainers.errors import BrainyardError, SettingsError
 from trainers.errors.advice import command_line, program
 from trainers.errors.packages import require_package
-from trainers.experiments.sweeps.check import check_search_space
-from trainers.experiments.sweeps.folder import LOGS, SweepFolder
-from trainers.experiments.sweeps.formatting import format_best, table_rows
-from trainers.experiments.sweeps.launch import find_game, run_sweep
-from trainers.experiments.sweeps.ranking import rank_trials
-from trainers.experiments.sweeps.record import BaseConfig, Setup, SweepRecord
-from trainers.experiments.sweeps.space import MAX_TRIALS, read_search_space
-from trainers.runs.console.stream import open_console, printable
-from trainers.runs.console.wording import columns
 from trainers.runs.names import file_name, unused_id_option
 from trainers.runs.storage import locked
 from trainers.settings.compare import differences
@@ -28,6 +21,13 @@ from trainers.settings.load import load_settings
 from trainers.settings.overrides import section
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
+from trainers.sweeps.check import check_search_space
+from trainers.sweeps.folder import LOGS, SweepFolder
+from trainers.sweeps.formatting import format_best, table_rows
+from trainers.sweeps.launch import find_game, run_sweep
+from trainers.sweeps.ranking import rank_trials
+from trainers.sweeps.record import BaseConfig, Setup, SweepRecord
+from trainers.sweeps.space import MAX_TRIALS, read_search_space
 from trainers.training.init_path import initial_run
 
 logger = logging.getLogger(__name__)
@@ -171,7 +171,7 @@ def _read_base_config(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
 
 def _checked_model(path: Path) -> Path:
     """Open a model, so that a bad file is reported at once, and return its path."""
-    from trainers.rollout.model_policy import ModelPolicy  # which --help need not wait for
+    from trainers.policies.model import ModelPolicy  # which --help need not wait for
 
     return ModelPolicy(path).path
 

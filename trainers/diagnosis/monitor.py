@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from trainers.console.wording import figure, gate_progress, lesson
 from trainers.diagnosis.checks import NOTE, check_sample
 from trainers.diagnosis.progress import RewardCurve, Trend
 from trainers.diagnosis.sample import PlaySample
@@ -21,7 +22,6 @@ from trainers.events import (
     Updated,
 )
 from trainers.rollout.results import CollectResult
-from trainers.runs.console.wording import figure, gate_progress, lesson
 from trainers.runs.metrics import read_metrics
 from trainers.runs.recent_rewards import episodes_to_judge
 from trainers.settings.behavior import BehaviorSettings

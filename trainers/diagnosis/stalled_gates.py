@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trainers.console.wording import figure, gate_progress, lesson
 from trainers.events import (
     Gate,
 )
-from trainers.runs.console.wording import figure, gate_progress, lesson
 from trainers.settings.parameters import TOTAL_REWARD
 
 GATE_PROGRESS = 0.05  # the share of the way to a threshold that counts as getting closer

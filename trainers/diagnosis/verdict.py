@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from trainers.console.wording import figure
 from trainers.diagnosis.progress import Trend
-from trainers.runs.console.wording import figure
 
 ELO_GAIN, ELO_FALL = 10, 50  # a trained policy's rating wanders, so only a large fall counts
 

@@ -11,9 +11,9 @@ from trainers.distributed.handle import ROUNDS_AHEAD, Timestamp, WorkerHandle
 from trainers.distributed.messages import BehaviorConfig, PolicyRef, WorkerCommands, WorkerResult
 from trainers.distributed.pool import WorkerPool
 from trainers.envs.base import Statistic
+from trainers.policies.model import ModelPolicy
+from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.rollout.collector import log_bad_entries
-from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.policy import Policy, SnapshotPolicy
 from trainers.rollout.results import CollectResult
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.settings.parameters import Sampler

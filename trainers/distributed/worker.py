@@ -21,8 +21,8 @@ from trainers.distributed.builds import unpack_build
 from trainers.distributed.messages import PolicyRef, WorkerCommands, WorkerConfig, WorkerResult
 from trainers.envs.launch import open_environment
 from trainers.errors import BrainyardError
+from trainers.policies.snapshot import PackedPolicy, Policy
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.policy import PackedPolicy, Policy
 from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.settings.run import RunSettings
 

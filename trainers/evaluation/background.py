@@ -13,12 +13,12 @@ from trainers.evaluation.playback import MissingModelError
 from trainers.evaluation.scoring import Score
 from trainers.evaluation.session import ScoringSession
 from trainers.events import Evaluated, Event
-from trainers.rollout.model_files import load_models
-from trainers.rollout.model_policy import ModelPolicy
+from trainers.policies.model import ModelPolicy
+from trainers.policies.model_files import load_models
 from trainers.rollout.results import CollectResult
-from trainers.runs.stop import StopRequest
 from trainers.settings.parameters import Lesson, ParameterSettings
 from trainers.settings.run import EvaluationSettings, RunSettings
+from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 from trainers.training.keeper import Candidate, ModelKeeper
 from trainers.training.learner import Learner

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from trainers.confidence import wilson_interval
 from trainers.errors import GameError, ModelError
 from trainers.evaluation.sampler import EpisodeSampler
 from trainers.evaluation.watchdog import UnscorableError, Watchdog
+from trainers.policies.model import ModelPolicy
 from trainers.rollout.collector import Collector
-from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior
-from trainers.runs.confidence import wilson_interval
 
 MAX_WITHOUT_RESULT = 1000  # episodes per group that may end before the first match does
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from trainers.envs.base import GameClosed
 from trainers.errors import ModelError
 from trainers.events import BrainStarted, Observer, Played
+from trainers.policies.model import ModelPolicy
 from trainers.rollout.collector import Collector
-from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.results import CollectResult
-from trainers.runs.stop import StopRequest
+from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 
 

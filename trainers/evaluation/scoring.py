@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable
 from statistics import fmean, stdev
 from typing import NamedTuple
 
+from trainers.confidence import student_quantile
 from trainers.evaluation.sampler import EpisodeSampler
 from trainers.evaluation.watchdog import UnscorableError, Watchdog
 from trainers.rollout.results import CollectResult
-from trainers.runs.confidence import student_quantile
 
 logger = logging.getLogger(__name__)
 

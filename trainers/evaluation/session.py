@@ -8,10 +8,10 @@ from trainers.evaluation.match import WinRate, play_matches
 from trainers.evaluation.playback import play_models
 from trainers.evaluation.scoring import Score, score_behaviors
 from trainers.evaluation.watchdog import Watchdog
+from trainers.policies.model import ModelPolicy
 from trainers.rollout.collector import LocalCollector
-from trainers.rollout.model_policy import ModelPolicy
 from trainers.rollout.results import CollectResult
-from trainers.runs.stop import StopRequest
+from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 
 Models = Mapping[str, ModelPolicy]

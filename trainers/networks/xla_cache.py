@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from trainers.runs.machine import hardware
+from trainers.runs.record.machine import hardware
 
 VARIABLE = "BRAINYARD_CACHE"
 MAX_BYTES = 2**26

@@ -9,12 +9,12 @@ import numpy as np
 
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.events import Episode
+from trainers.policies.snapshot import Decision, Policy
 from trainers.rollout.agent_table import AgentTable
 from trainers.rollout.buffer import AgentBuffer
 from trainers.rollout.entries import Entries, select
 from trainers.rollout.groups import GroupTracker
 from trainers.rollout.nan_guard import NanGuard
-from trainers.rollout.policy import Decision, Policy
 from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.rollout.trajectory import Ending, EpisodeInfo, TrajectorySpec
 from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trainers.envs.base import Decisions, Endings
+from trainers.policies.snapshot import Decision
 from trainers.rollout.agent_table import widened
-from trainers.rollout.policy import Decision
 from trainers.rollout.trajectory import Ending, EpisodeInfo, GroupmateSteps, Trajectory
 from trainers.specs import Array, BehaviorSpec, FloatArray
 

@@ -8,8 +8,8 @@ from typing import Protocol
 
 from trainers.envs.base import Environment, PlayerLost, PlayerStep
 from trainers.errors import GameError
+from trainers.policies.snapshot import Policy
 from trainers.rollout.actor import Actor
-from trainers.rollout.policy import Policy
 from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.settings.parameters import Sampler

@@ -1,1 +1,1 @@
-"""The run folder and the console: everything that a run writes."""
+"""The run folder: saving checkpoints and models into it, and reading it back."""

@@ -16,6 +16,7 @@ from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.durable import rename
 from trainers.runs.failed_start import delete_own_files, move_own_files
 from trainers.runs.names import CHECKPOINTS, LOGS, MODELS, RECORD, is_run, run_path
+from trainers.runs.record.run_json import DamagedRecordError, read_record
 from trainers.runs.retention import (
     best_first,
     folders_to_keep,
@@ -24,7 +25,6 @@ from trainers.runs.retention import (
     with_earlier_requests,
 )
 from trainers.runs.run import missing_run
-from trainers.runs.run_json import DamagedRecordError, read_record
 from trainers.runs.state import Checkpoint
 from trainers.runs.storage import locked, private_path, suggest_another_id
 from trainers.settings.run import RunSettings

@@ -18,8 +18,8 @@ from trainers.runs.event_records import read_events
 from trainers.runs.layout import Which
 from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point, RewardsRow, extend
 from trainers.runs.names import CONFIGURATION, LOGS
+from trainers.runs.record.run_json import Game, Git, Launch, Process, RunRecord, Status
 from trainers.runs.run import Run
-from trainers.runs.run_json import Game, Git, Launch, Process, RunRecord, Status
 from trainers.runs.state import Json
 from trainers.settings.run import RunSettings
 

@@ -22,8 +22,8 @@ from trainers.runs.checkpoints import (
 from trainers.runs.layout import Which, has_content, model_path
 from trainers.runs.metrics import BehaviorMetrics, read_metrics
 from trainers.runs.names import CONFIGURATION, MODELS, RECORD, is_ml_agents_run, is_run
+from trainers.runs.record.run_json import Launch, RunRecord, Status, now, read_record
 from trainers.runs.retention import behaviors_in, best_first, newest_first, with_model
-from trainers.runs.run_json import Launch, RunRecord, Status, now, read_record
 from trainers.runs.state import BehaviorState, Checkpoint
 from trainers.settings.load import load_settings
 from trainers.settings.paths import typed_path

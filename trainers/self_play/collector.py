@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trainers.envs.base import BehaviorId
+from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.rollout.collector import Collector
-from trainers.rollout.policy import Policy, SnapshotPolicy
 from trainers.rollout.results import CollectResult
 from trainers.rollout.trajectory import Trajectory, TrajectorySpec
 from trainers.runs.state import BehaviorState

@@ -35,9 +35,9 @@ class MLflowSettings(Section):
 
 TRACKERS = {
     "wandb": StatsWriterPlugin(
-        factory="trainers.runs.summaries.trackers:WandbTracker", settings=WandbSettings
+        factory="trainers.summaries.trackers:WandbTracker", settings=WandbSettings
     ),
     "mlflow": StatsWriterPlugin(
-        factory="trainers.runs.summaries.trackers:MLflowTracker", settings=MLflowSettings
+        factory="trainers.summaries.trackers:MLflowTracker", settings=MLflowSettings
     ),
 }

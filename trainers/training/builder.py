@@ -11,7 +11,7 @@ import numpy as np
 from trainers.demos.reader import DemoError
 from trainers.errors import SettingsError
 from trainers.networks.transfer import transfer
-from trainers.rollout.teacher import ImportedModel
+from trainers.policies.teacher import ImportedModel
 from trainers.runs.state import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import BehaviorSpec

@@ -15,8 +15,8 @@ from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult, NewBehavior
 from trainers.runs.folder import RunFolder
 from trainers.runs.state import Checkpoint
-from trainers.runs.stop import StopRequest
 from trainers.settings.run import RunSettings
+from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 from trainers.training.factory import TrainerFactory
 from trainers.training.learner import Learner

@@ -11,11 +11,11 @@ from trainers.envs.launch import is_adapter
 from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
-from trainers.rollout.entity_layout import PACKAGE_KEY
-from trainers.rollout.model_files import behavior_seeds, load_models
-from trainers.rollout.policy import Policy
+from trainers.policies.entity_layout import PACKAGE_KEY
+from trainers.policies.model_files import behavior_seeds, load_models
+from trainers.policies.snapshot import Policy
+from trainers.policies.teacher import ImportedModel
 from trainers.rollout.results import NewBehavior
-from trainers.rollout.teacher import ImportedModel
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.state import BehaviorState
 from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer

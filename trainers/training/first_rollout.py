@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.envs.base import Actions
-from trainers.rollout.policy import BEFORE_TRAINER, Decision, Policy, Snapshot, SnapshotPolicy
+from trainers.policies.snapshot import BEFORE_TRAINER, Decision, Policy, Snapshot, SnapshotPolicy
 from trainers.runs.state import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings, SACHyperparameters
 from trainers.settings.network import ACTION_SCALE, ENCODERS

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from trainers.errors import ModelError
 from trainers.networks.export.read_model import read_network
-from trainers.rollout.model_policy import ModelPolicy
-from trainers.rollout.teacher import TEACHER, ImportedModel
+from trainers.policies.model import ModelPolicy
+from trainers.policies.teacher import TEACHER, ImportedModel
 from trainers.runs.state import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings

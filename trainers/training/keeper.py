@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from trainers.events import Event
-from trainers.rollout.policy import BEFORE_TRAINER
+from trainers.policies.snapshot import BEFORE_TRAINER
 from trainers.rollout.results import CollectResult
 from trainers.runs.folder import RunFolder
 from trainers.runs.state import BehaviorState, Checkpoint, Json

@@ -13,8 +13,8 @@ import numpy as np
 from trainers.events import Episode, Updated
 from trainers.networks.export.unity_model import unity_model
 from trainers.plugins import TrainerPlugin, resolve
-from trainers.rollout.policy import BEFORE_TRAINER, Policy, SnapshotPolicy
-from trainers.rollout.teacher import Teacher, is_distilling
+from trainers.policies.snapshot import BEFORE_TRAINER, Policy, SnapshotPolicy
+from trainers.policies.teacher import Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.recent_rewards import WINDOW, episodes_to_judge
 from trainers.runs.state import BehaviorState, Json

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from trainers.confidence import lower_bound
 from trainers.envs.base import Statistic
 from trainers.events import Episode
-from trainers.runs.confidence import lower_bound
 from trainers.runs.state import Json
 from trainers.settings.parameters import (
     EVERY_BEHAVIOR,

@@ -8,7 +8,7 @@ from trainers.algorithms.ensemble.exploration import LOG_SIGMA, Exploration
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
 from trainers.algorithms.ensemble.stopping import Vote
 from trainers.algorithms.ensemble.validation import ModelValidation, overestimates
-from trainers.rollout.policy import Snapshot
+from trainers.policies.snapshot import Snapshot
 
 
 def vote_on(*scores, share=0.7, patience=2):

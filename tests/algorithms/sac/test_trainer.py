@@ -11,7 +11,7 @@ from trainers.algorithms.rewards import rnd
 from trainers.algorithms.sac.entropy import EntropyCoefficients
 from trainers.algorithms.sac.optimizer import SACOptimizer
 from trainers.networks.transfer import transfer
-from trainers.rollout.policy import SnapshotPolicy
+from trainers.policies.snapshot import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

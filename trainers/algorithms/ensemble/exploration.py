@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trainers.rollout.policy import Snapshot
+from trainers.policies.snapshot import Snapshot
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import ACTION_SCALE
 from trainers.specs import Array

@@ -19,7 +19,7 @@ from trainers.algorithms.optimize import (
 from trainers.networks.actions import gaussian_kl
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.rollout.teacher import Labels, Teacher
+from trainers.policies.teacher import Labels, Teacher
 from trainers.specs import Array
 
 TAG = "Losses/Distillation Loss"

@@ -12,8 +12,8 @@ from trainers.algorithms.imitation.distillation import TAG, Distiller
 from trainers.algorithms.metrics import report_scalars
 from trainers.algorithms.optimize import variables_in
 from trainers.events import Updated
-from trainers.rollout.policy import BEFORE_TRAINER
-from trainers.rollout.teacher import PHASE, TEACHER, ImportedModel, Labels, Phase, Teacher
+from trainers.policies.snapshot import BEFORE_TRAINER
+from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Labels, Phase, Teacher
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 

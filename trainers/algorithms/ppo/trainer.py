@@ -16,7 +16,7 @@ from trainers.algorithms.returns import explained_variance, generalized_advantag
 from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.events import Updated
 from trainers.networks.actor_critic import OnPolicyNetwork, Sequences
-from trainers.rollout.policy import BEFORE_TRAINER
+from trainers.policies.snapshot import BEFORE_TRAINER
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import PPOHyperparameters
 from trainers.specs import Array

@@ -11,7 +11,7 @@ from trainers.networks.export.unity_model import OPSET, unity_model
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.plugins import EncoderPlugin, PluginError
-from trainers.rollout.policy import Snapshot, open_session
+from trainers.policies.snapshot import Snapshot, open_session
 from trainers.settings.network import ENCODERS
 
 # An operator that tf2onnx cannot convert stays in the graph, and `_check_operators` names it.

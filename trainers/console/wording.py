@@ -1,0 +1,130 @@
+"""Numbers as the console formats them, and the lines that it prints to a pipe."""
+
+from collections.abc import Collection, Sequence
+
+from rich.cells import cell_len
+
+from trainers.console.status import BehaviorStatus, RunStatus
+from trainers.console.stream import printable
+from trainers.events import Evaluated, Gate
+from trainers.settings.parameters import Constant, Gaussian, Sampler, Uniform
+
+
+def duration(seconds: float) -> str:
+    """Format a time in its two largest units, such as `4m 07s`."""
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d {hours:02}h"
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def count(number: float) -> str:
+    """Format a count in at most five characters, such as `12.3k`."""
+    for suffix in ("", "k", "M"):
+        if number < 999.5:
+            return f"{number:.3g}{suffix}"
+        number /= 1000
+    return f"{number:.3g}B"
+
+
+def figure(value: float) -> str:
+    """Format a reward or threshold with about four digits."""
+    size = abs(value)
+    if size >= 1e7 or 0 < size < 1e-3:
+        return f"{value:.1e}"
+    return f"{value:,.{sum(size < limit for limit in (10, 100, 1000))}f}"
+
+
+def episodes(number: int) -> str:
+    """Format a number of episodes."""
+    return f"{number:,} episode{'s' * (number != 1)}"
+
+
+def lesson(index: int, lesson_count: int) -> str:
+    """Format a lesson's place in its curriculum: the second of three, index 1, is `2/3`."""
+    return f"{index + 1}/{lesson_count}"
+
+
+def parameter_value(sampler: Sampler) -> str:
+    """Format an environment parameter's value, or the distribution that it is drawn from."""
+    match sampler:
+        case Constant():
+            return f"{sampler.value:g}"
+        case Uniform():
+            return f"uniform from {sampler.min_value:g} to {sampler.max_value:g}"
+        case Gaussian():
+            return f"gaussian with mean {sampler.mean:g} and st_dev {sampler.st_dev:g}"
+    ranges = (f"from {low:g} to {high:g}" for low, high in sampler.intervals)
+    return f"uniform {' or '.join(ranges)}"
+
+
+def gate_progress(gate: Gate) -> str:
+    """Format how close a behavior is to its lesson's completion criteria."""
+    if gate.threshold is None:
+        return ""
+    if gate.episodes < gate.episodes_needed:
+        return f"{gate.episodes} of {gate.episodes_needed} episodes"
+    show = "{:.0%}".format if gate.measure == "progress" else figure
+    reading = "-" if gate.value is None else show(gate.value)
+    measure = "" if gate.measure in ("reward", "progress") else f"{printable(gate.measure)} "
+    return f"{measure}{reading} of {show(gate.threshold)}"
+
+
+def evaluation_line(event: Evaluated) -> str:
+    """Format the score of an evaluation during training."""
+    return (
+        f"{event.behavior} at step {event.step:,} scores {figure(event.mean)} in evaluation, "
+        f"over {episodes(event.episodes)}."
+    )
+
+
+def columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Line up columns, without wrapping, so that each row can be searched and copied."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def pad(index: int, cell: str) -> str:
+        gap = " " * (widths[index] - cell_len(cell))
+        return gap + cell if index in right else cell + gap
+
+    return "".join("  ".join(map(pad, range(len(row)), row)).rstrip() + "\n" for row in cells)
+
+
+def time_left(status: RunStatus) -> str:
+    """Format the time left as the end of a list, or return nothing if it is unknown."""
+    left = status.seconds_left
+    return "" if left is None else f", {duration(left)} left"
+
+
+def shares(status: RunStatus) -> str:
+    """Format where the time goes."""
+    return ", ".join(f"{name} {share:.0%}" for name, share in status.shares.items())
+
+
+def status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
+    """Format one behavior's status as a line for a pipe."""
+    done = "" if behavior.progress is None else f" ({int(behavior.progress * 100)}%)"
+    if behavior.reward is None:
+        reward = f"{episodes(behavior.episodes)} so far" if behavior.episodes else "no episode yet"
+    else:
+        reward = f"mean reward {figure(behavior.reward)}"
+        reward += "" if behavior.rewards.full else f" over {episodes(behavior.episodes)}"
+    parts = [f"step {behavior.step:,}{done}", reward]
+    if (group_reward := behavior.group_reward) is not None:
+        parts.append(f"group reward {figure(group_reward)}")
+    if behavior.rating is not None:
+        parts.append(f"ELO {behavior.rating:.0f}")
+    if gate := behavior.gate:
+        progress = gate_progress(gate)
+        place = f"lesson {lesson(gate.lesson, gate.lesson_count)}"
+        parts.append(f"{place} (gate: {progress})" if progress else place)
+    for tag, value in behavior.figures.items():
+        parts.append(f"{printable(tag)} {'-' if value is None else figure(value)}")
+    if behavior.rate is not None:
+        parts.append(f"{behavior.rate:,.0f} steps/s")
+    when = duration(status.elapsed)
+    return f"[{when:>7}] {printable(behavior.name)}: {', '.join(parts)}{time_left(status)}"

@@ -1,0 +1,165 @@
+"""Acting with a finished `.onnx` file, ours or Unity's, the way that Unity does."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from trainers.envs.base import Actions
+from trainers.errors import ModelError
+from trainers.policies.entity_layout import transpose_entities, transposed_inputs
+from trainers.policies.snapshot import Decision, PackedPolicy, Policy, model_inputs, open_session
+from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
+
+MODEL_VERSION = 3
+
+
+class ModelPolicy:
+    """A version 3 Unity model, ready to play.
+
+    `observation_shapes` (by input name, images channels-first), `actions` and `memory_size` say
+    what it fits. With `content`, the file is not read and `path` only names it.
+    """
+
+    version = 0
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        deterministic: bool = False,
+        seed: int | Sequence[int] = 0,
+        content: bytes | None = None,
+    ) -> None:
+        self.path = path
+        self.content = _read(path) if content is None else content
+        try:
+            # Loading from bytes never follows a model's references to other files.
+            model = onnx.load_from_string(self.content)
+        except DecodeError as error:
+            raise ModelError(f"{path} is not an ONNX model.") from error
+        self._rng, self._deterministic = np.random.default_rng(seed), deterministic
+        self._transposed = transposed_inputs(model)
+        _seed_sampling(model, self._rng)
+        if deterministic:
+            _remove_sampling(model)
+        self.graph: bytes = model.SerializeToString()
+        try:
+            self._session = open_session(self.graph)
+            shapes = {value.name: tuple(value.shape[1:]) for value in self._session.get_inputs()}
+            names = [value.name for value in self._session.get_outputs()]
+            blank = {name: np.zeros((1, *shape), np.float32) for name, shape in shapes.items()}
+            found = dict(zip(names, self._session.run(names, blank), strict=True))
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise ModelError(f"{path} is not a Unity model that can be run: {error}") from error
+
+        version = int(found["version_number"].item()) if "version_number" in found else None
+        if version != MODEL_VERSION:
+            raise ModelError(
+                f"{path} has version_number {version}. Only version {MODEL_VERSION} models, "
+                "those for com.unity.ml-agents 2.0 and later, can be played."
+            )
+        self.observation_shapes = {
+            n: s for n, s in shapes.items() if n.startswith("obs_") and all(s)
+        }
+        self.memory_size: int = shapes.get("recurrent_in", (0,))[-1]
+        self.actions = ActionSpec(
+            int(np.sum(found.get("continuous_action_output_shape", 0))),
+            tuple(int(size) for size in np.ravel(found.get("discrete_action_output_shape", []))),
+        )
+        wanted = ("continuous_actions", "discrete_actions", "recurrent_out")
+        self._inputs, self._outputs = list(shapes), [name for name in wanted if name in names]
+
+    def check_fits(self, behavior: str, spec: BehaviorSpec) -> None:
+        """Raise `ModelError`, with both sets of shapes, unless this model fits the behavior."""
+        sensors = enumerate(spec.observations)
+        shapes = {f"obs_{i}": sensor.model_shape for i, sensor in sensors if all(sensor.shape)}
+        if (shapes, spec.actions) != (self.observation_shapes, self.actions):
+            raise ModelError(
+                f"{self.path} does not fit the behavior {behavior!r}.\n"
+                f"  The model observes {_listed(self.observation_shapes)} "
+                f"and has actions: {self.actions}\n"
+                f"  The game sends {_listed(shapes)} "
+                f"and expects actions: {spec.actions}"
+            )
+
+    def decide(
+        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+    ) -> Decision:
+        """Choose actions from observations [N, *shape], masks [N, choices] and memory [N, M].
+
+        Images are channels-last, as bytes or as floats from 0 to 1. True in a mask means allowed.
+        Entities are one to a row, whichever package the model is for.
+        """
+        shape = len(masks), self.actions.continuous * ("epsilon" in self._inputs)
+        noise = self._rng.standard_normal(shape, np.float32) * (not self._deterministic)
+        found = self._run(self._outputs, observations, masks, memory, noise)
+        absent = np.empty((len(masks), 0), np.float32)
+        continuous = found.get("continuous_actions", absent)
+        discrete = found.get("discrete_actions", absent).astype(np.int32)
+        memory = found["recurrent_out"][:, 0] if self.memory_size else absent
+        return Decision(Actions(continuous, discrete), continuous, absent, memory)
+
+    def pack(self) -> PackedPolicy:
+        """Turn the policy into plain data, with a seed drawn from its generator."""
+        seed = int(self._rng.integers(2**63))
+        return _PackedModel(self.path, self.content, self._deterministic, seed)
+
+    def _run(
+        self,
+        outputs: Sequence[str],
+        observations: Sequence[Array],
+        masks: BoolArray,
+        memory: FloatArray,
+        noise: FloatArray,
+    ) -> dict[str, Array]:
+        feed = model_inputs(observations, masks, memory) | {"epsilon": noise}
+        feed |= {name: transpose_entities(feed[name]) for name in self._transposed}
+        results = self._session.run(outputs, {name: feed[name] for name in self._inputs})
+        return dict(zip(outputs, results, strict=True))
+
+
+class _PackedModel(NamedTuple):
+    path: Path
+    content: bytes
+    deterministic: bool
+    seed: int
+
+    def unpack(self, stream: int) -> Policy:
+        seed = self.seed, stream
+        return ModelPolicy(
+            self.path, deterministic=self.deterministic, seed=seed, content=self.content
+        )
+
+
+def _listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+
+
+def _read(path: Path) -> bytes:
+    if path.suffix == ".pt":
+        raise ModelError(f"{path} is a PyTorch checkpoint. Give the .onnx file saved beside it.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"Cannot read the model {path}: {error.strerror}") from error
+
+
+def _seed_sampling(model: onnx.ModelProto, rng: np.random.Generator) -> None:
+    for node in model.graph.node:
+        seeded = any(attribute.name == "seed" for attribute in node.attribute)
+        if node.op_type in ("RandomNormalLike", "Multinomial") and not seeded:
+            seed = float(rng.integers(2**24))  # the attribute is a float32
+            node.attribute.append(onnx.helper.make_attribute("seed", seed))
+
+
+def _remove_sampling(model: onnx.ModelProto) -> None:
+    """Take the likeliest action, even from older models that have no deterministic outputs."""
+    for node in model.graph.node:
+        if node.op_type == "Multinomial":
+            node.CopyFrom(onnx.helper.make_node("ArgMax", node.input, node.output, axis=1))
+        elif node.op_type == "RandomNormalLike":
+            node.CopyFrom(onnx.helper.make_node("Sub", [node.input[0]] * 2, node.output))

@@ -1,0 +1,153 @@
+"""What differs between runs, and which of them differ only in seed."""
+
+import hashlib
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from trainers.runs.annotate import MARK
+from trainers.runs.names import RECORD
+from trainers.runs.record.masking import masked_record
+from trainers.runs.record.run_json import SHORT_HASH, DamagedRecordError, Launch
+from trainers.runs.run import Run
+from trainers.settings.compare import differences
+from trainers.settings.run import RunSettings
+from trainers.settings.secrets import Secrets
+
+SEED = "env_settings.seed"
+ENV_ARGS = "env_settings.env_args"
+# These say where and how a run was launched, and have no bearing on what it learns.
+_IGNORED_KEYS = {
+    *(f"checkpoint_settings.{key}" for key in ("run_id", "results_dir", "resume", "force")),
+    "checkpoint_settings.comment",
+    "checkpoint_settings.require_clean",
+    "console_columns",
+    "checkpoint_settings.checkpoint_seconds",
+    *(f"env_settings.{key}" for key in ("base_port", "editor_port", "ray_address", "timeout_wait")),
+    "env_settings.max_lifetime_restarts",
+    "env_settings.restarts_rate_limit_n",
+    "env_settings.restarts_rate_limit_period_s",
+    "debug",
+}
+_ANNOTATION = MARK.strip().encode()
+
+History = tuple[object, ...]  # a value at a run's start, and after each resume that changed it
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in seed, by name."""
+
+    name: str
+    runs: Mapping[str, Run]
+
+
+def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
+    """Map each setting, commit, diff or build that differs to its history in each run."""
+    launches = [[(run, launch) for launch in run.record.launches] for run in runs]
+    if not launches:
+        return {}
+    reference = read_settings(*launches[0][0])
+    changed = [[differences(reference, read_settings(*one)) for one in own] for own in launches]
+    usual = {key: old for own in changed for one in own for key, (old, _) in one.items()}
+    facts = [
+        [
+            _versions(*launch) | usual | {key: new for key, (_, new) in changes.items()}
+            for launch, changes in zip(own, own_changes, strict=True)
+        ]
+        for own, own_changes in zip(launches, changed, strict=True)
+    ]
+    table = {
+        key: [_history(launch[key] for launch in own) for own in facts]
+        for key in facts[0][0]
+        if key not in _IGNORED_KEYS
+    }
+    if ENV_ARGS in table:
+        row = masked_record({ENV_ARGS: table[ENV_ARGS]}, Secrets())[ENV_ARGS]
+        table[ENV_ARGS] = list(map(tuple, row))
+    return {key: row for key, row in table.items() if any(cell != row[0] for cell in row)}
+
+
+def group_runs(runs: Iterable[Run]) -> list[Group]:
+    """Gather the runs that differ only in seed, in the order given. Each folder counts once."""
+    named = name_runs(runs)
+    rows = [row for key, row in compare_runs(list(named.values())).items() if key != SEED]
+    alike: dict[str, dict[str, Run]] = {}
+    for index, (name, run) in enumerate(named.items()):
+        alike.setdefault(repr([row[index] for row in rows]), {})[name] = run
+    stems = [_stem(list(members)) for members in alike.values()]
+    return [
+        Group(stem if stem and stems.count(stem) == 1 else _first_and_count(list(members)), members)
+        for stem, members in zip(stems, alike.values(), strict=True)
+    ]
+
+
+def name_runs(runs: Iterable[Run]) -> dict[str, Run]:
+    """Name each distinct folder by its id, or by its path where two have the same id."""
+    distinct = {run.path.resolve(): run for run in runs}.values()
+    uses = Counter(run.id for run in distinct)
+    return {run.id if uses[run.id] == 1 else run.path.as_posix(): run for run in distinct}
+
+
+def format_history(history: History) -> str:
+    """Format a value as a config would, with an arrow for each resume that changed it."""
+    return " -> ".join(
+        "none" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
+        for value in history
+    )
+
+
+def read_settings(run: Run, launch: Launch) -> RunSettings:
+    """Read what a launch trained with. Unlike `configuration.yaml`, users do not edit this."""
+    try:
+        return RunSettings.model_validate(Secrets.read(run.path).reveal(launch.settings))
+    except ValidationError as error:
+        raise DamagedRecordError(f"The settings in {run.path / RECORD} cannot be read") from error
+
+
+def _history(values: Iterable[object]) -> History:
+    return tuple(value for value, _ in itertools.groupby(values))
+
+
+def _versions(run: Run, launch: Launch) -> dict[str, object]:
+    commit, build = launch.git.commit, launch.game.build_sha256
+    return {
+        "trainer": "mlagents-learn" if "mlagents" in launch.versions else "Brainyard",
+        "commit": commit and commit[:SHORT_HASH],
+        "uncommitted changes": _uncommitted(run, launch),
+        "build": build and build[:SHORT_HASH],
+    }
+
+
+def _uncommitted(run: Run, launch: Launch) -> str | None:
+    """Name a launch's diff by a hash. The note that `--annotate` rewrites is no change."""
+    if not launch.git.dirty:
+        return None
+    if launch.git.diff is None or not (run.path / launch.git.diff).is_file():
+        return "not kept"
+    edits = [name.encode(errors="replace") for name in launch.git.left_out]
+    for file in re.split(rb"(?m)^diff --git ", (run.path / launch.git.diff).read_bytes())[1:]:
+        header, _, hunks = file.partition(b"\n@@")
+        lines = [line for line in re.findall(rb"(?m)^[+-].*", hunks) if _ANNOTATION not in line]
+        if not hunks:  # binary, renamed or of another mode
+            edits.append(header)
+        elif lines:
+            edits += [header.partition(b"\n")[0], *lines]
+    return f"diff {hashlib.sha256(b''.join(edits)).hexdigest()[:6]}" if edits else None
+
+
+def _stem(names: Sequence[str]) -> str:
+    """Return what names share before their seed: `wide` for `wide-seed1` and `wide-seed2`."""
+    if len(names) == 1:
+        return names[0]
+    stems = {re.sub(r"([-_. ]+(s|seed))?[-_. ]*\d+$", "", name) for name in names}
+    return stems.pop() if len(stems) == 1 else ""
+
+
+def _first_and_count(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"

@@ -1,0 +1,133 @@
+"""Reward curves as arrays, for the report and for notebooks."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from trainers.report.comparison import Group, group_runs
+from trainers.report.estimates import Line
+from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point
+from trainers.runs.names import behavior_folder
+from trainers.runs.run import Run, load_run
+from trainers.specs import Array
+
+if TYPE_CHECKING:  # listing runs does not wait for TensorBoard
+    from trainers.summaries.heat_map import HeatMap
+
+_FINAL_SHARE = 0.1
+
+
+class Histogram(NamedTuple):
+    """A distribution at one step."""
+
+    step: int
+    edges: Array  # [bins + 1]
+    counts: Array  # [bins]
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """One behavior's rewards in one run. Each point covers the episodes since the one before."""
+
+    run: str
+    group: str  # shared by runs that differ only in seed
+    behavior: str
+    steps: Array = field(repr=False)
+    seconds: Array = field(repr=False)  # of training, over all launches
+    episodes: Array = field(repr=False)
+    reward: Array = field(repr=False)  # the mean
+    percentiles: Mapping[int, Array] = field(repr=False)
+    lessons: Sequence[LessonRow] = field(repr=False)
+    scalars: Mapping[str, Sequence[Point]] = field(repr=False)  # by TensorBoard tag
+    folder: Path | None = field(default=None, repr=False)  # of its TensorBoard files
+
+    @cached_property
+    def histograms(self) -> dict[str, list[Histogram]]:
+        """Each tag's histograms, in order of step."""
+        found: dict[str, list[Histogram]] = {}
+        for step, value in self._summaries():
+            if value.HasField("histo") and (own := value.histo).bucket:
+                edges = np.clip([own.min, *own.bucket_limit], own.min, own.max)
+                found.setdefault(value.tag, []).append(Histogram(step, edges, np.array(own.bucket)))
+        return found
+
+    @cached_property
+    def heat_maps(self) -> dict[str, list["HeatMap"]]:
+        """Each tag's heat maps, in order of step."""
+        from trainers.summaries.heat_map import HeatMap
+
+        found: dict[str, list[HeatMap]] = {}
+        for tag, heat_map in filter(None, itertools.starmap(HeatMap.read, self._summaries())):
+            found.setdefault(tag, []).append(heat_map)
+        return found
+
+    def scalar(self, tag: str) -> Line:
+        """Return a scalar against steps."""
+        steps, _, values = np.array(self.scalars[tag]).T
+        return Line(steps, values)
+
+    def _summaries(self) -> Iterator[tuple[int, Any]]:
+        from trainers.runs.event_records import read_events
+
+        for file in sorted(self.folder.glob("events.out.tfevents.*")) if self.folder else ():
+            for event, _ in read_events(file):
+                yield from ((event.step, value) for value in event.summary.value)
+
+    @property
+    def final(self) -> float:
+        """The mean reward of the episodes in the last tenth of the steps."""
+        late = self.steps > self.steps[-1] * (1 - _FINAL_SHARE)
+        return float(np.average(self.reward[late], weights=self.episodes[late]))
+
+    @property
+    def overall(self) -> float:
+        """The area under the curve per step, which is higher for a fast learner."""
+        return float(np.average(self.reward, weights=np.diff(self.steps, prepend=0)))
+
+
+def load_curves(*runs: Run | str | Path) -> list[Curve]:
+    """Read a curve for each behavior of each run, or run's folder, that has finished an episode."""
+    opened = [run if isinstance(run, Run) else load_run(run) for run in runs]
+    return [curve for group in group_runs(opened) for curve in group_curves(group)]
+
+
+def group_curves(group: Group) -> list[Curve]:
+    """Read the curves of a group's runs."""
+    return [
+        curve for name, run in group.runs.items() for curve in run_curves(run, name, group.name)
+    ]
+
+
+def run_curves(run: Run, name: str, group: str) -> list[Curve]:
+    """Read one run's curves, which needs nothing but its metrics file."""
+    behaviors = run.metrics.items()
+    curves = (_curve(run, name, group, behavior, metrics) for behavior, metrics in behaviors)
+    return [curve for curve in curves if curve.steps.size]
+
+
+def _curve(run: Run, name: str, group: str, behavior: str, metrics: BehaviorMetrics) -> Curve:
+    rows = [
+        (row.step, row.seconds, row.episodes, row.mean, *map(row.percentiles.get, PERCENTILES))
+        for row in metrics.rewards
+        if row.step > 0 and row.episodes > 0
+    ]
+    table = np.array(rows, float).reshape(-1, 4 + len(PERCENTILES))
+    steps, seconds, episodes, reward, *ranks = table[np.isfinite(table).all(axis=1)].T
+    return Curve(
+        run=name,
+        group=group,
+        behavior=behavior,
+        steps=steps.astype(np.int64),
+        seconds=seconds,
+        episodes=episodes.astype(np.int64),
+        reward=reward,
+        percentiles=dict(zip(PERCENTILES, ranks, strict=True)),
+        lessons=metrics.lessons,
+        scalars=metrics.scalars,
+        folder=behavior_folder(run.path, behavior),
+    )

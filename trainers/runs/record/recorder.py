@@ -1,0 +1,288 @@
+"""Keeping a run's record: `run.json`, `configuration.yaml` and the copies of its sources."""
+
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from trainers.errors import BrainyardError, OutputError, SettingsError
+from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved, Updated
+from trainers.policies.entity_layout import PACKAGE_KEY
+from trainers.runs.durable import rename, write_atomically
+from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
+from trainers.runs.record import machine, parameters
+from trainers.runs.record.build import BuildHash, find_build
+from trainers.runs.record.git import describe_project, require_clean, untracked_sources
+from trainers.runs.record.masking import (
+    mask_log,
+    masked_copy,
+    masked_record,
+    masked_yaml,
+    store_secrets,
+)
+from trainers.runs.record.run_json import (
+    SHORT_HASH,
+    BehaviorRecord,
+    DamagedRecordError,
+    FindingRecord,
+    Game,
+    Launch,
+    RunRecord,
+    now,
+    read_record,
+    write_record,
+)
+from trainers.settings.behavior import IN_FULL
+from trainers.settings.compare import differences
+from trainers.settings.load import load_settings
+from trainers.settings.run import RunSettings
+from trainers.settings.secrets import Secrets
+from trainers.settings.shipped import shipped_path
+
+logger = logging.getLogger(__name__)
+
+_DIFF = "changes.diff"
+
+
+class Recorder:
+    """An observer that keeps the record of one launch, for the length of a `with` block.
+
+    A new run is recorded at once. A resume is recorded when its first behavior starts, so one that
+    is refused leaves no trace. `sources` are the config and curriculum files or folders.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        settings: RunSettings,
+        *,
+        command: Sequence[str] = (),
+        sources: Sequence[Path] = (),
+        callbacks: Sequence[object] = (),
+        game_version: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self._path = path
+        self._game_version = game_version
+        self._earlier = _earlier_launches(path) if settings.checkpoint_settings.resume else []
+        self._deferred = settings.checkpoint_settings.resume
+        self._folder = f"{SOURCES}/{len(self._earlier) + 1}"
+        self._run_id = settings.checkpoint_settings.run_id
+        self._build = find_build(settings.env_settings.env_path)
+        self._hash: BuildHash | None = None
+        self._learned = False
+
+        previous = self._previous_settings()
+        repeatable = _repeatable(settings, previous)
+        self._secrets = Secrets.read(path)
+        self._configuration = masked_yaml(repeatable, self._secrets).encode()
+        git, diff = describe_project(
+            self._project_folders(sources), path.parent, self._secrets.values
+        )
+        if settings.checkpoint_settings.require_clean:
+            require_clean(git)
+        self._launch = Launch(
+            started=now(),
+            updated=now(),
+            command=list(command),
+            comment=settings.checkpoint_settings.comment,
+            seed=settings.env_settings.seed,
+            settings=settings.model_dump(mode="json"),
+            changes=_changes(previous, repeatable),
+            git=git,
+            game=Game(path=settings.env_settings.env_path),
+            callbacks=list(map(parameters.qualified_name, callbacks)),
+            plugins=parameters.plugins(settings),
+            versions=machine.versions(),
+            hardware=machine.hardware(),
+            process=machine.this_process(),
+        )
+        self._copies = {CONFIGURATION: self._configuration}
+        if diff:
+            git.diff = f"{self._folder}/{_DIFF}"
+            self._copies[_DIFF] = diff
+        untracked = untracked_sources(git, path.parent, self._secrets.values)
+        git.kept = list(untracked)
+        self._copies |= {f"untracked/{name}": content for name, content in untracked.items()}
+        for source in sources:
+            self._read_source(source)
+
+    def __enter__(self) -> Self:
+        if not self._deferred:
+            self._begin()
+        if self._build:
+            self._hash = BuildHash(self._build)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._hash:
+            self._hash.close()
+        launch = self._launch
+        if isinstance(error, Exception):
+            plain = isinstance(error, BrainyardError)
+            launch.status, launch.reason = "failed", str(error) if plain else repr(error)
+            if isinstance(error, SettingsError) and not self._learned:
+                launch.brains.clear()  # a trainer was refused, so the next start may replace this
+        elif launch.status == "running":
+            launch.status, launch.reason = "stopped", "interrupted"
+        self._update()
+        for log in (self._path / LOGS).rglob("Player-*.log"):
+            try:
+                mask_log(log, self._secrets)
+            except OSError as failure:
+                logger.warning("Could not mask secret arguments in %s: %s", log, failure)
+
+    def __call__(self, event: Event) -> None:
+        """Note what an event adds to the record."""
+        launch = self._launch
+        if isinstance(event, Updated | Saved) and not self._learned:
+            self._learned, launch.constants = True, parameters.constants()
+        if isinstance(event, BrainStarted):
+            launch.game.package_version = self._game_version()
+            launch.brains[event.behavior] = BehaviorRecord(
+                observations=event.spec.observations,
+                actions=event.spec.actions,
+                settings=event.settings.model_dump(mode="json", context=IN_FULL)
+                if event.settings
+                else None,
+                first_step=event.step,
+                saved_step=event.step,
+            )
+            if self._deferred:
+                self._begin()
+                return
+        elif isinstance(event, Saved):
+            for behavior in launch.brains.keys() & event.steps.keys():
+                launch.brains[behavior].saved_step = event.steps[behavior]
+        elif isinstance(event, Diagnosed):
+            found = FindingRecord(step=event.step, check=event.check, message=event.message)
+            launch.brains[event.behavior].findings.append(found)
+        elif isinstance(event, Concluded):
+            launch.brains[event.behavior].verdict = f"{event.verdict}. {event.explanation}"
+            return  # `Finished` follows
+        elif isinstance(event, Finished):
+            launch.status = "finished" if event.complete else "stopped"
+            launch.reason = event.reason
+        elif self._hash is None or self._hash.value == launch.game.build_sha256:
+            return
+        self._update()
+
+    def model_metadata(self) -> dict[str, str]:
+        """Return what traces a model back to this run: its id, Unity package and git commit."""
+        git = self._launch.git
+        metadata = {"run_id": self._run_id}
+        if package := self._launch.game.package_version:
+            metadata[PACKAGE_KEY] = package
+        if git.commit:
+            metadata |= {"commit": git.commit, "dirty": str(bool(git.dirty)).lower()}
+        return metadata
+
+    def _begin(self) -> None:
+        folder = self._path / self._folder
+        try:
+            if not self._earlier and (self._path / RECORD).exists():
+                self._keep_damaged()
+            store_secrets(self._path, self._secrets)
+            shutil.rmtree(folder, ignore_errors=True)  # of a launch killed just here
+            for name, content in self._copies.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(folder / name, content)
+            write_atomically(self._path / CONFIGURATION, self._configuration)
+            self._write()
+        except OSError as error:
+            raise OutputError(f"Cannot write the record of {self._path}: {error}") from error
+        self._deferred = False
+        self._copies.clear()
+        if (git := self._launch.git).commit and git.note:  # training outside git is no news
+            logger.info("The run records commit %s, but %s.", git.commit[:SHORT_HASH], git.note)
+        if changes := masked_record(self._launch.changes, self._secrets):
+            lines = (f"\n  {key}: {old!r} -> {new!r}" for key, (old, new) in changes.items())
+            logger.info("Settings changed since the last launch:%s", "".join(lines))
+
+    def _keep_damaged(self) -> None:
+        suffix = f".damaged-{now():%Y%m%d-%H%M%S}"
+        for name in (RECORD, SOURCES):
+            if (self._path / name).exists():
+                rename(self._path / name, self._path / f"{name}{suffix}")
+        logger.warning("The run's record was damaged. It is kept as %s%s.", RECORD, suffix)
+
+    def _update(self) -> None:
+        """Bring the record up to date. Training matters more, so a failure is only a warning."""
+        if self._deferred:
+            return
+        try:
+            self._write()
+        except OSError as error:
+            logger.warning("Could not update %s: %s", self._path / RECORD, error)
+
+    def _write(self) -> None:
+        self._launch.updated = now()
+        self._launch.game.build_sha256 = self._hash.value if self._hash else None
+        launches = [*self._earlier, self._launch]
+        write_record(self._path, RunRecord(run_id=self._run_id, launches=launches), self._secrets)
+
+    def _previous_settings(self) -> RunSettings | None:
+        """Read the last launch's own copy, since users edit `configuration.yaml` to resume."""
+        if not self._earlier:
+            return None
+        try:
+            copy = self._path / SOURCES / str(len(self._earlier)) / CONFIGURATION
+            return load_settings(copy, quiet=True)
+        except SettingsError as error:
+            logger.warning("Cannot tell which settings changed since the last launch: %s", error)
+            return None
+
+    def _project_folders(self, sources: Sequence[Path]) -> list[Path]:
+        """List where the user's project may be: as before, at their config, the build, or here."""
+        before = [launch.git.folder for launch in self._earlier[-1:]]
+        shipped = {shipped_path(name).resolve() for name in ("config", "curricula")}
+        paths = [path.resolve() for path in (*sources, self._build) if path]
+        own = [path.parent for path in paths if shipped.isdisjoint(path.parents)]
+        return [*(Path(folder) for folder in before if folder), *own, Path()]
+
+    def _read_source(self, source: Path) -> None:
+        """Read a file, or a folder of curricula, now: it may be edited before a behavior starts."""
+        for file in sorted(source.glob("*.[jJ][sS][oO][nN]")) if source.is_dir() else [source]:
+            name = f"files/{file.relative_to(source.parent).as_posix()}"
+            if name in self._copies:
+                name = f"files/{len(self._copies)}-{file.name}"
+            try:
+                self._copies[name] = masked_copy(file, self._secrets)
+            except OSError as error:
+                logger.warning("The record will have no copy of %s: %s", file, error.strerror)
+            else:
+                self._launch.sources[str(file.absolute())] = f"{self._folder}/{name}"
+
+
+def _earlier_launches(path: Path) -> list[Launch]:
+    try:
+        launches = read_record(path).launches
+    except DamagedRecordError:
+        return []
+    if launches[-1].status == "running":  # but we hold the lock
+        launches[-1].status = "killed"
+    return launches
+
+
+def _repeatable(settings: RunSettings, previous: RunSettings | None) -> RunSettings:
+    """Drop what was meant for one launch only, and keep what the run first started from."""
+    start = settings.checkpoint_settings
+    update: dict[str, object] = {"resume": False, "force": False, "comment": None}
+    if previous is not None:
+        update["initialize_from"] = previous.checkpoint_settings.initialize_from
+        if start.lesson is None:
+            update["lesson"] = previous.checkpoint_settings.lesson
+    return settings.model_copy(update={"checkpoint_settings": start.model_copy(update=update)})
+
+
+def _changes(old: RunSettings | None, new: RunSettings) -> dict[str, tuple[object, object]]:
+    changes = differences(old, new) if old else {}
+    for place in ("run_id", "results_dir"):  # another way to name the same folder
+        changes.pop(f"checkpoint_settings.{place}", None)
+    return changes

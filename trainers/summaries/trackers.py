@@ -1,0 +1,161 @@
+"""Weights & Biases and MLflow, as statistics writers. Both stay on this machine by default."""
+
+import os
+import queue
+import re
+import threading
+import time
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from trainers.errors.packages import require_package
+from trainers.events import Summarized
+from trainers.runs.record.run_json import read_record
+from trainers.settings.compare import flatten
+from trainers.settings.trackers import MLflowSettings, WandbSettings
+
+CLOSING_SECONDS = 60  # the longest that a run's end waits for a tracker
+
+
+class Tracker(ABC):
+    """Works on a thread of its own, so that a slow or absent server never holds training up."""
+
+    def __init__(self, package: str, run_folder: Path) -> None:
+        require_package(package, package)
+        self._folder = run_folder.absolute()
+        self._record = read_record(run_folder)
+        self._summaries: queue.SimpleQueue[Summarized | None] = queue.SimpleQueue()
+        self._failures: list[Exception] = []
+        self._thread = threading.Thread(target=self._work, name=package, daemon=True)
+        self._thread.start()
+
+    def __call__(self, summary: Summarized) -> None:
+        """Queue a summary, and raise any failure since the last one."""
+        if self._thread.is_alive():
+            self._summaries.put(summary)
+        if self._failures:
+            raise self._failures.pop()
+
+    def close(self) -> None:
+        """Wait for what is queued."""
+        self._summaries.put(None)
+        self._thread.join(CLOSING_SECONDS)
+        if self._failures:
+            raise self._failures.pop()
+        if self._thread.is_alive():
+            raise TimeoutError(f"it had not finished after {CLOSING_SECONDS} s")
+
+    def _parameters(self) -> dict[str, object]:
+        """List the run's settings, with what `auto` chose and without the game's arguments."""
+        launch = self._record.latest
+        behaviors = {name: own.settings for name, own in launch.brains.items() if own.settings}
+        settings = launch.settings | {"behaviors": launch.settings["behaviors"] | behaviors}
+        private = "env_settings.env_args", "stats_writers"
+        return {key: value for key, value in flatten(settings) if not key.startswith(private)}
+
+    def _work(self) -> None:
+        try:
+            self._open()
+            for summary in iter(self._summaries.get, None):
+                try:
+                    self._write(summary)
+                except Exception as error:
+                    self._failures[:] = [error]
+            self._record = read_record(self._folder)  # with every behavior, and the ending
+            self._finish(failed=self._record.latest.status in ("running", "failed"))
+        except Exception as error:
+            self._failures[:] = [error]
+
+    @abstractmethod
+    def _open(self) -> None: ...
+
+    @abstractmethod
+    def _write(self, summary: Summarized) -> None: ...
+
+    @abstractmethod
+    def _finish(self, *, failed: bool) -> None: ...
+
+
+class WandbTracker(Tracker):
+    """Charts `<Behavior>/<tag>` against `<Behavior>/step`. Launches of one run share a group."""
+
+    def __init__(self, settings: WandbSettings, run_folder: Path) -> None:
+        self._settings, self._behaviors = settings, set[str]()
+        super().__init__("wandb", run_folder)
+
+    def _open(self) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        # Its own record of the command line, the console and the diff could hold secrets.
+        quiet = {"console": "off", "silent": True, "x_disable_meta": True, "disable_git": True}
+        self._run: Any = wandb.init(
+            **self._settings.model_dump(),
+            name=self._record.run_id,
+            group=self._record.run_id,
+            dir=self._folder,
+            config=self._parameters(),
+            reinit="create_new",
+            save_code=False,
+            settings=quiet,
+        )
+
+    def _write(self, summary: Summarized) -> None:
+        name = summary.behavior
+        if name not in self._behaviors:
+            self._behaviors.add(name)
+            self._run.define_metric(f"{name}/*", step_metric=f"{name}/step")
+        figures = {**summary.scalars, "step": summary.step}
+        self._run.log({f"{name}/{tag}": value for tag, value in figures.items()})
+
+    def _finish(self, *, failed: bool) -> None:
+        self._run.config.update(self._parameters(), allow_val_change=True)
+        self._run.finish(exit_code=int(failed))
+
+
+class MLflowTracker(Tracker):
+    """Logs `<Behavior>/<tag>`, in one MLflow run for each launch."""
+
+    def __init__(self, settings: MLflowSettings, run_folder: Path) -> None:
+        self._settings = settings
+        super().__init__("mlflow", run_folder)
+
+    def _open(self) -> None:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+        import mlflow
+
+        local = f"sqlite:///{self._folder.with_name('mlflow.db').as_posix()}"
+        uri = self._settings.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or local
+        self._entities, self._client = mlflow.entities, mlflow.MlflowClient(uri)
+        name = self._settings.experiment
+        known = self._client.get_experiment_by_name(name)
+        experiment = known.experiment_id if known else self._client.create_experiment(name)
+        self._id = self._client.create_run(experiment, run_name=self._record.run_id).info.run_id
+        self._logged = set[str]()
+        self._log_parameters()
+
+    def _write(self, summary: Summarized) -> None:
+        now = int(1000 * time.time())
+        metrics = [
+            self._entities.Metric(
+                _mlflow_key(f"{summary.behavior}/{tag}"), value, now, summary.step
+            )
+            for tag, value in summary.scalars.items()
+        ]
+        self._client.log_batch(self._id, metrics)
+
+    def _finish(self, *, failed: bool) -> None:
+        self._log_parameters()
+        self._client.set_terminated(self._id, "FAILED" if failed else "FINISHED")
+
+    def _log_parameters(self) -> None:
+        new = {key: value for key, value in self._parameters().items() if key not in self._logged}
+        parameters = [self._entities.Param(_mlflow_key(key), str(new[key])) for key in new]
+        self._client.log_batch(self._id, params=parameters)
+        self._logged |= new.keys()
+
+
+def _mlflow_key(name: str) -> str:
+    return re.sub(r"[^\w./ -]", "_", name)
