@@ -7,7 +7,7 @@ from pathlib import Path
 from trainers.api import Score
 from trainers.cli.evaluate import as_json, as_text, match_text
 from trainers.cli.init import starting_config
-from trainers.evaluation.match import win_rate
+from trainers.evaluation.scoring import win_rate
 from trainers.settings.load import load_settings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

@@ -1,8 +1,7 @@
 import pytest
 
 from tests.support.wire import brain, demo_file, entry, floats
-from trainers.demos.files import check_demos, load_demos
-from trainers.demos.reader import DemoError
+from trainers.demos.reader import DemoError, check_demos, load_demos
 
 GOOD = demo_file(brain("Walk", continuous=1), [entry(1, floats([0]))])
 

@@ -7,7 +7,7 @@ from tests.support.batches import random_observations
 from tests.support.experts import acting, aim, marksman, record
 from tests.support.quizzes import AGENTS, Quiz
 from tests.support.wire import floats
-from trainers.demos import writer as demo_writer
+from trainers.demos import recorder as demo_recorder
 from trainers.demos.reader import read_demo
 from trainers.demos.recorder import DemoRecorder
 from trainers.demos.table import recorded_spec, tabulate
@@ -34,7 +34,7 @@ def only_demo(folder):
 
 @pytest.mark.parametrize("held", [100, 2**20], ids=["on disk", "in memory"])
 def test_whole_episodes_come_back_one_agent_after_another(tmp_path, monkeypatch, held):
-    monkeypatch.setattr(demo_writer, "HELD_BYTES", held)
+    monkeypatch.setattr(demo_recorder, "HELD_BYTES", held)
     spec, rng = BehaviorSpec(SENSORS, ActionSpec(1, (3,))), np.random.default_rng(0)
     shown = [random_observations(spec, AGENTS, rng) for _ in range(3)]
     game = Quiz(spec, lambda _: (shown, lambda _: np.full(AGENTS, 2)), interrupted=True)
@@ -125,7 +125,7 @@ def test_float_images_are_written_in_the_order_that_the_game_sent(package):
     sent = floats(range(24), [3, 2, 4], dimension_properties=[1, 2, 2])
     sensor = Sensor(sent.SerializeToString(), ImageLayout(package))
     (image,) = sensor.decode([sent.SerializeToString()])
-    assert demo_writer.encode_observation(sensor.spec, image) == sent
+    assert demo_recorder.encode_observation(sensor.spec, image) == sent
 
 
 def test_a_folder_that_cannot_be_made_is_refused(tmp_path):

@@ -18,12 +18,11 @@ from tests.support.quizzes import echo, quiz_settings
 from trainers import api
 from trainers.distributed import builds, collector
 from trainers.distributed.cluster import ClusterError, ray_session
-from trainers.distributed.handle import Timestamp
-from trainers.distributed.messages import WorkerResult
+from trainers.distributed.pool import Timestamp
 from trainers.distributed.ray_patches import detached_processes, loopback_only
-from trainers.distributed.worker import renumber, worker_settings
+from trainers.distributed.worker import WorkerResult, renumber, worker_settings
 from trainers.envs.base import Statistic
-from trainers.errors import MissingPackageError, SettingsError, packages
+from trainers.errors import MissingPackageError, SettingsError
 from trainers.events import Episode
 from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.settings.dump import dump_settings
@@ -79,7 +78,7 @@ def test_the_patches_are_undone_and_a_missing_name_raises(monkeypatch):
 
 
 def test_a_missing_extra_is_named_before_anything_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(packages, "find_spec", lambda _: None)
+    monkeypatch.setattr("trainers.errors.find_spec", lambda _: None)
     with pytest.raises(MissingPackageError, match=r"pip install \"\.\[ray\]\""):
         api.train(with_workers(tmp_path, "balance"))
     assert list(tmp_path.iterdir()) == []

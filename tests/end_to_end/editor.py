@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tests.support import wire
-from trainers.envs.standin.package import Package
-from trainers.envs.standin.side_channels import read_records
+from trainers.envs.standin.encoding import Package
+from trainers.envs.standin.player import read_records
 from trainers.envs.unity.messages import CLOSING
 
 AGENTS = 16

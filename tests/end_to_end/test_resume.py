@@ -9,9 +9,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.end_to_end.editor import AGENTS, Signs
 from tests.support.saved_runs import contents, settings_for
 from trainers.api import load_run
+from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
 from trainers.runs.metrics import read_metrics
-from trainers.runs.state import Checkpoint
 
 LESSONS = """\
 environment_parameters:

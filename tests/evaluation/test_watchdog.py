@@ -4,8 +4,7 @@ import pytest
 from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Decisions, Endings, PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
 from trainers.errors import GameError
-from trainers.evaluation.match import play_matches
-from trainers.evaluation.scoring import score_behaviors
+from trainers.evaluation.scoring import play_matches, score_behaviors
 from trainers.evaluation.watchdog import Watchdog
 from trainers.policies.snapshot import Decision
 from trainers.rollout.collector import LocalCollector

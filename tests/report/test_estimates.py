@@ -3,13 +3,12 @@ import pytest
 
 from tests.support.experiments import make_run
 from trainers.report.chart import time_axis, value_axis
-from trainers.report.curves import load_curves
+from trainers.report.curves import load_curves, pooled_percentiles
 from trainers.report.estimates import (
     Estimate,
     Line,
     across_seeds,
     estimate,
-    pooled_percentiles,
     smoothed,
     welch_difference,
 )

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainers.envs.actions import idle_actions
 from trainers.envs.base import (
     Actions,
     BehaviorId,
@@ -14,6 +13,7 @@ from trainers.envs.base import (
     Endings,
     PlayerLost,
     PlayerStep,
+    idle_actions,
 )
 from trainers.errors import GameError
 from trainers.policies.snapshot import Decision

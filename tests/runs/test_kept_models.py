@@ -8,9 +8,9 @@ import pytest
 from tests.support.events import episode
 from tests.support.saved_runs import SPEC, brain_at, launch, model_at, settings_for, started, train
 from trainers import api
-from trainers.evaluation.levels import spread_evenly
+from trainers.api.levels import spread_evenly
+from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.retention import MAX_KEPT_MODELS
-from trainers.runs.state import Checkpoint
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import ParameterRange
 from trainers.training.builder import TrainerPlan

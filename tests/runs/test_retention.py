@@ -8,8 +8,8 @@ from tests.support.saved_runs import SPEC, brain_at, checkpoint_of, launch, sett
 from tests.support.saved_runs import train as save_all
 from trainers.errors import OutputError
 from trainers.rollout.results import CollectResult
+from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.run import load_run
-from trainers.runs.state import Checkpoint
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Override

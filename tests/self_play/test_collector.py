@@ -12,7 +12,7 @@ from trainers.envs.lockstep import LockstepEnvironment
 from trainers.policies.snapshot import Snapshot, SnapshotPolicy
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.trajectory import TrajectorySpec
-from trainers.runs.state import BehaviorState
+from trainers.runs.checkpoints import BehaviorState
 from trainers.self_play import collector as self_play_collector
 from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.run import RunSettings

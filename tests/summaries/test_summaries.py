@@ -20,14 +20,12 @@ import trainers
 from tests.support.events import Clock, episode, gate, played, started, updated
 from trainers.envs.base import Statistic
 from trainers.events import Finished, LessonChanged
-from trainers.runs.metrics import read_metrics
+from trainers.runs.metrics import read_metrics, statistic_tag
 from trainers.settings.behavior import RewardSignals
 from trainers.settings.run import RunSettings
 from trainers.summaries import Summaries
-from trainers.summaries.heat_map import HeatMap
-from trainers.summaries.pictures import camera_grid
-from trainers.summaries.statistics import RunningStats
-from trainers.summaries.tags import statistic_tag
+from trainers.summaries.behavior import RunningStats
+from trainers.summaries.pictures import HeatMap, camera_grid
 
 REWARD = "Environment/Cumulative Reward"
 SETTINGS = RunSettings(env_settings={"seed": 7}, checkpoint_settings={"run_id": "trial"})

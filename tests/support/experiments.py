@@ -9,8 +9,8 @@ from onnx import helper
 
 from tests.support.saved_runs import SPEC, checkpoint_of, launch, started
 from trainers.events import Finished
+from trainers.runs.checkpoints import BehaviorState
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
-from trainers.runs.state import BehaviorState
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Override, parse_override
 

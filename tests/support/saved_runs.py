@@ -5,9 +5,9 @@ import contextlib
 import numpy as np
 
 from trainers.events import BrainStarted, Finished
+from trainers.runs.checkpoints import BehaviorState, Checkpoint
 from trainers.runs.folder import RunFolder
 from trainers.runs.record.recorder import Recorder
-from trainers.runs.state import BehaviorState, Checkpoint
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import CheckpointSettings, EnvSettings, RunSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec

@@ -9,7 +9,6 @@ import pytest
 from tests.support.sweeps import RATE, make_trial, results
 from trainers.cli import sweep
 from trainers.distributed.cluster import ClusterError
-from trainers.errors import packages
 from trainers.runs.storage import locked
 from trainers.settings.load import load_settings
 from trainers.settings.shipped import shipped_path
@@ -73,7 +72,9 @@ def test_a_bad_rival_shows_at_once(brainyard):
 
 
 def test_a_missing_extra_is_named(brainyard, monkeypatch):
-    monkeypatch.setattr(packages, "find_spec", lambda name: None if name == "optuna" else name)
+    monkeypatch.setattr(
+        "trainers.errors.find_spec", lambda name: None if name == "optuna" else name
+    )
     assert 'optuna, which is not installed. Run `pip install ".[ray]"`' in brainyard(START).err
 
 
@@ -152,7 +153,7 @@ def test_a_sweep_in_which_all_failed_has_no_best(brainyard, finished, monkeypatc
 
 
 def test_results_of_earlier_launches_set_the_bar_for_early_stopping(finished):
-    from trainers.sweeps.ranking import objective
+    from trainers.sweeps.record import objective
     from trainers.sweeps.tuning import successive_halving
 
     class NewTrial:

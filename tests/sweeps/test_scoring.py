@@ -7,7 +7,7 @@ from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, signs
 from tests.support.sweeps import RATE, make_setup
 from trainers import api
 from trainers.envs.base import BehaviorId, BehaviorStep
-from trainers.evaluation.match import win_rate
+from trainers.evaluation.scoring import win_rate
 from trainers.report.curves import run_curves
 from trainers.report.listing import overview
 from trainers.rollout.entries import select
@@ -16,8 +16,15 @@ from trainers.runs.run import Run
 from trainers.settings.shipped import shipped_path
 from trainers.stop import StopRequest
 from trainers.sweeps.record import Result, Trial
-from trainers.sweeps.scoring import NoScoreError, mean_reward, recent_reward
-from trainers.sweeps.stages import MATCHES, PAUSED, Job, train_stages
+from trainers.sweeps.stages import (
+    MATCHES,
+    PAUSED,
+    Job,
+    NoScoreError,
+    mean_reward,
+    recent_reward,
+    train_stages,
+)
 
 AT = {"behavior": "A", "seconds": 0}
 RANKS = dict.fromkeys(PERCENTILES, 0)

@@ -7,11 +7,9 @@ import pytest
 
 from tests.support.sweeps import RATE, make_setup, make_trial, results
 from trainers.sweeps.formatting import format_best, short_keys, table_rows
-from trainers.sweeps.nodes import missing_here, share_resources
-from trainers.sweeps.queue import LOST, TrialQueue
-from trainers.sweeps.ranking import objective, rank_trials, ranked
-from trainers.sweeps.record import SweepRecord
-from trainers.sweeps.search import propose
+from trainers.sweeps.launch import missing_here, share_resources
+from trainers.sweeps.queue import LOST, TrialQueue, propose
+from trainers.sweeps.record import SweepRecord, objective, rank_trials, ranked
 from trainers.sweeps.space import Range
 
 RATES = {RATE: Range(min=1e-6, max=1, log=True)}

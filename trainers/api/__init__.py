@@ -17,24 +17,20 @@ if TYPE_CHECKING:
     from trainers.api.models import export, load_policy
     from trainers.api.playing import evaluate, evaluate_against, inspect_game, play
     from trainers.api.training import train
-    from trainers.evaluation.match import WinRate
-    from trainers.evaluation.scoring import Score
-    from trainers.report.curves import load_curves
-    from trainers.report.plot import plot_curves
+    from trainers.evaluation.scoring import Score, WinRate
+    from trainers.report.curves import load_curves, plot_curves
 
 # These need ONNX Runtime or TensorBoard, which resolving settings should not wait for.
 _ON_FIRST_USE = {
     "trainers.api.models": ("export", "load_policy"),
     "trainers.api.levels": ("export_levels",),
     "trainers.api.environments": ("gym_env", "pettingzoo_env"),
-    "trainers.report.plot": ("plot_curves",),
     "trainers.api.doctor": ("diagnose",),
     "trainers.api.playing": ("evaluate", "evaluate_against", "inspect_game", "play"),
     "trainers.api.training": ("train",),
     "trainers.api.callbacks": ("Control",),
-    "trainers.report.curves": ("load_curves",),
-    "trainers.evaluation.match": ("WinRate",),
-    "trainers.evaluation.scoring": ("Score",),
+    "trainers.report.curves": ("load_curves", "plot_curves"),
+    "trainers.evaluation.scoring": ("Score", "WinRate"),
 }
 
 __all__ = [

@@ -10,8 +10,7 @@ from trainers.api.setup import open_curriculum, seeded
 from trainers.envs.base import Environment
 from trainers.envs.launch import is_adapter, open_environment
 from trainers.envs.wrappers.synchronized import SynchronizedGame
-from trainers.errors import SettingsError
-from trainers.errors.packages import require_package
+from trainers.errors import SettingsError, require_package
 from trainers.settings.load import load_settings
 from trainers.settings.overrides import Overrides, as_overrides, section
 

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
-from trainers.envs.actions import idle_actions
-from trainers.envs.base import Environment, GameClosed, PlayerStep
+from trainers.envs.base import Environment, GameClosed, PlayerStep, idle_actions
 from trainers.errors import ModelError, OutputError
 from trainers.errors.advice import command_line
-from trainers.evaluation.match import WinRate, play_matches
-from trainers.evaluation.playback import play_models
-from trainers.evaluation.scoring import Score, score_behaviors
+from trainers.evaluation.scoring import Score, WinRate, play_matches, score_behaviors
+from trainers.evaluation.session import play_models
 from trainers.evaluation.video import VideoRecorder
 from trainers.evaluation.watchdog import Watchdog
 from trainers.events import Finished, Observer

@@ -14,16 +14,15 @@ from trainers.console import ConsoleView, console_logging
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.distributed.cluster import ray_session
 from trainers.envs.base import Environment
-from trainers.errors import BrainyardError, SettingsError
-from trainers.errors.packages import require_package
+from trainers.errors import BrainyardError, SettingsError, require_package
 from trainers.evaluation.background import BackgroundEvaluation
 from trainers.events import Observer
 from trainers.rollout.collector import LocalCollector
+from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
 from trainers.runs.names import is_run, run_path
 from trainers.runs.record.recorder import Recorder
 from trainers.runs.run import Run
-from trainers.runs.state import Checkpoint
 from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import check_plugins

@@ -3,14 +3,17 @@
 import contextlib
 import signal
 import sys
+import tempfile
 import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
 from trainers.console.stream import SafeStream
 from trainers.errors import OutputError
-from trainers.runs.board import linked, serve
 
 USAGE = f"""\
 Start TensorBoard on these runs, or on all of them, until Ctrl-C. Only this machine can reach it.
@@ -26,6 +29,9 @@ Options:
 
 {flags.GENERAL_OPTIONS}
 """
+
+LOOPBACK = "127.0.0.1"
+_NO_TENSORFLOW = "tensorboard.compat.notf"
 
 
 def run(arguments: Arguments) -> None:
@@ -44,3 +50,40 @@ def run(arguments: Arguments) -> None:
         stdout.flush()
         while True:
             time.sleep(1)
+
+
+@contextlib.contextmanager
+def linked(folders: Sequence[Path]) -> Iterator[Path]:
+    """Gather runs in a temporary folder of links.
+
+    TensorBoard's own list of folders splits names at commas and colons, and loads slowly.
+    """
+    with tempfile.TemporaryDirectory(prefix="brainyard-board-") as scratch:
+        for folder in folders:
+            link, copies = Path(scratch, folder.name), 1
+            while link.exists():
+                copies += 1
+                link = Path(scratch, f"{folder.name} ({copies})")
+            if sys.platform == "win32":  # where a symbolic link needs an administrator
+                import _winapi
+
+                _winapi.CreateJunction(str(folder.resolve()), str(link))
+            else:
+                link.symlink_to(folder.resolve())
+        yield Path(scratch)
+
+
+def serve(logdir: Path, port: int | None) -> str:
+    """Start TensorBoard on a thread, and return its address."""
+    # TensorBoard imports TensorFlow, which it does not need, unless this module exists.
+    sys.modules.setdefault(_NO_TENSORFLOW, ModuleType(_NO_TENSORFLOW))
+    from tensorboard import program
+
+    board = program.TensorBoard()
+    board.configure(
+        logdir=str(logdir), host=LOOPBACK, port=port, extra_data_server_flags=f"--host={LOOPBACK}"
+    )
+    try:
+        return str(board.launch())
+    except program.TensorBoardServerException as error:
+        raise OutputError(f"{error.msg}. --port names another.") from error

@@ -13,8 +13,8 @@ from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.resolve import game_and_config
 from trainers.errors import GameError, OutputError
 from trainers.errors.advice import command_line
-from trainers.runs.durable import writing_output
 from trainers.runs.names import file_name
+from trainers.runs.storage import writing_output
 from trainers.settings.load import load_settings
 from trainers.specs import BehaviorSpec
 

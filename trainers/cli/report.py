@@ -11,7 +11,7 @@ from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders
 from trainers.console.stream import SafeStream, printable
 from trainers.errors import OutputError
 from trainers.report.page import render_report
-from trainers.runs.durable import write_atomically, writing_output
+from trainers.runs.storage import write_atomically, writing_output
 
 logger = logging.getLogger(__name__)
 

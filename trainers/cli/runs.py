@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
@@ -15,15 +14,12 @@ from trainers.console.stream import SafeStream, printable
 from trainers.console.wording import columns, figure
 from trainers.errors.advice import command_line
 from trainers.report.comparison import compare_runs, format_history, name_runs
-from trainers.report.listing import Overview, overview, run_folders
+from trainers.report.listing import Overview, Source, overview, run_folders, trace_model
 from trainers.runs import names
 from trainers.runs.record.run_json import SHORT_HASH
 from trainers.runs.run import load_run
 from trainers.settings.paths import typed_path
 from trainers.sweeps.record import FILE_NAME as SWEEP_RECORD
-
-if TYPE_CHECKING:
-    from trainers.report.provenance import Source
 
 logger = logging.getLogger(__name__)
 
@@ -110,8 +106,6 @@ def _comparison(folders: Sequence[Path]) -> Answer:
 
 
 def _trace(model: Path, results: Path) -> Answer:
-    from trainers.report.provenance import trace_model
-
     trace = trace_model(model, results)
     sources = [_source_facts(source) for source in trace.sources]
     data = {**vars(trace), "sources": sources}
@@ -135,7 +129,7 @@ def _trace(model: Path, results: Path) -> Answer:
     return data, columns(rows)
 
 
-def _source_facts(source: "Source") -> dict[str, object]:
+def _source_facts(source: Source) -> dict[str, object]:
     path, git = source.run.path, source.launch.git
     return {
         "path": str(path),

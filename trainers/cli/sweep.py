@@ -11,9 +11,8 @@ from trainers.cli.named_runs import RESULTS_OPTION, results_folder
 from trainers.cli.resolve import game_and_config, resolve
 from trainers.console.stream import open_console, printable
 from trainers.console.wording import columns
-from trainers.errors import BrainyardError, SettingsError
+from trainers.errors import BrainyardError, SettingsError, require_package
 from trainers.errors.advice import command_line, program
-from trainers.errors.packages import require_package
 from trainers.runs.names import file_name, unused_id_option
 from trainers.runs.storage import locked
 from trainers.settings.compare import differences
@@ -25,8 +24,7 @@ from trainers.sweeps.check import check_search_space
 from trainers.sweeps.folder import LOGS, SweepFolder
 from trainers.sweeps.formatting import format_best, table_rows
 from trainers.sweeps.launch import find_game, run_sweep
-from trainers.sweeps.ranking import rank_trials
-from trainers.sweeps.record import BaseConfig, Setup, SweepRecord
+from trainers.sweeps.record import BaseConfig, Setup, SweepRecord, rank_trials
 from trainers.sweeps.space import MAX_TRIALS, read_search_space
 from trainers.training.init_path import initial_run
 

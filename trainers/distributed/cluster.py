@@ -14,8 +14,7 @@ from typing import Any
 
 import trainers
 from trainers.distributed.ray_patches import detached_processes, environment, loopback_only
-from trainers.errors import BrainyardError
-from trainers.errors.packages import require_package
+from trainers.errors import BrainyardError, require_package
 
 logger = logging.getLogger(__name__)
 

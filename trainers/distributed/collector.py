@@ -7,9 +7,8 @@ from pathlib import Path
 
 import ray
 
-from trainers.distributed.handle import ROUNDS_AHEAD, Timestamp, WorkerHandle
-from trainers.distributed.messages import BehaviorConfig, PolicyRef, WorkerCommands, WorkerResult
-from trainers.distributed.pool import WorkerPool
+from trainers.distributed.pool import ROUNDS_AHEAD, Timestamp, WorkerHandle, WorkerPool
+from trainers.distributed.worker import BehaviorConfig, PolicyRef, WorkerCommands, WorkerResult
 from trainers.envs.base import Statistic
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Policy, SnapshotPolicy

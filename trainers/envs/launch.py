@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 from trainers.envs.base import Environment
 from trainers.envs.scenes.catalog import SCENES
-from trainers.errors import SettingsError
-from trainers.errors.packages import require_package
+from trainers.errors import SettingsError, require_package
 from trainers.settings.run import EnvSettings, RunSettings
 from trainers.settings.secrets import PLACEHOLDER, SECRETS, Secrets
 

@@ -1,6 +1,7 @@
 """Failures that the user can act on. The command line prints them without a traceback."""
 
 from collections.abc import Collection
+from importlib.util import find_spec
 from typing import Self
 
 from trainers.errors.advice import suggestion
@@ -41,3 +42,13 @@ class MissingPackageError(BrainyardError):
 
 class OutputError(BrainyardError):
     """The run folder cannot be used or written."""
+
+
+def require_package(package: str, extra: str) -> None:
+    """Raise an error, with the command that installs it, if an optional package is missing."""
+    if find_spec(package) is None:
+        alone = "" if extra == "ray" else f"`pip install {package}`, or "  # Ray is pinned
+        raise MissingPackageError(
+            f"This needs {package}, which is not installed. "
+            f'Run {alone}`pip install ".[{extra}]"` in a clone of Brainyard.'
+        )

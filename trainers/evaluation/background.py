@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from trainers.envs.launch import is_adapter, open_environment
 from trainers.errors import BrainyardError
-from trainers.evaluation.playback import MissingModelError
 from trainers.evaluation.scoring import Score
-from trainers.evaluation.session import ScoringSession
+from trainers.evaluation.session import MissingModelError, ScoringSession
 from trainers.events import Evaluated, Event
 from trainers.policies.model import ModelPolicy
 from trainers.policies.model_files import load_models

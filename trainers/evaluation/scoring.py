@@ -1,18 +1,73 @@
-"""Scoring policies without favoring short episodes."""
+"""Mean rewards and win rates, from episodes that are picked without favoring short ones."""
 
 import logging
 import math
 import time
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from trainers.confidence import student_quantile
-from trainers.evaluation.sampler import EpisodeSampler
+from trainers.confidence import student_quantile, wilson_interval
+from trainers.errors import GameError, ModelError
 from trainers.evaluation.watchdog import UnscorableError, Watchdog
-from trainers.rollout.results import CollectResult
+from trainers.policies.model import ModelPolicy
+from trainers.rollout.collector import Collector
+from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior
 
 logger = logging.getLogger(__name__)
+
+MAX_SKIPPED = 20  # episodes per source, skipped while none is awaited, before all quotas rise by 1
+
+MAX_WITHOUT_RESULT = 1000  # episodes per group that may end before the first match does
+
+
+class EpisodeSampler:
+    """Takes an equal quota of episodes from each source, which is an agent or a group.
+
+    Taking the first episodes to end would favor short ones. Stable-Baselines3's `evaluate_policy`
+    has such quotas too, but here a source may join or leave the game at any time.
+    """
+
+    def __init__(self, episodes: int) -> None:
+        self.values: list[float] = []
+        self.awaited: dict[EpisodeKey, Hashable] = {}  # picked and not yet ended, to their source
+        self.concurrent = 1  # the most sources seen together; a game may keep making new ones
+        self._episodes = episodes
+        self._ranks: dict[Hashable, int] = {}  # in order of appearance
+        self._picked: Counter[Hashable] = Counter()
+        self._skipped = 0
+
+    @property
+    def complete(self) -> bool:
+        """Whether enough episodes have ended."""
+        return len(self.values) >= self._episodes
+
+    def add_sources(self, sources: Collection[Hashable]) -> None:
+        """Share the quotas with these sources, which are playing at the same time."""
+        for source in sources:
+            self._ranks.setdefault(source, len(self._ranks))
+        self.concurrent = max(self.concurrent, len(set(sources)))
+
+    def offer(self, key: EpisodeKey, source: Hashable) -> None:
+        """Pick an episode if its source has quota left."""
+        self.add_sources([source])
+        quota = math.ceil((self._episodes - self._ranks[source]) / len(self._ranks))
+        quota += self._skipped // (MAX_SKIPPED * self.concurrent)
+        if self._picked[source] < quota and len(self.values) + len(self.awaited) < self._episodes:
+            self._picked[source] += 1
+            self.awaited[key] = source
+        elif not self.awaited:  # the sources with quota left may have left the game
+            self._skipped += 1
+
+    def end(self, key: EpisodeKey, value: float | None) -> None:
+        """Count an episode if it was picked. One with no value was abandoned, and is replaced."""
+        if key in self.awaited:
+            source = self.awaited.pop(key)
+            if value is None:
+                self._picked[source] -= 1
+            else:
+                self.values.append(value)
 
 
 class Score(NamedTuple):
@@ -84,3 +139,142 @@ def score_behaviors(
             logger.warning("%r played %d of %d episodes.", behavior, len(sampler.values), episodes)
     rewards = {name: sampler.values for name, sampler in samplers.items()}
     return {name: summarize(rewards.get(name, ())) for name in behaviors if name in seen}
+
+
+class WinRate(NamedTuple):
+    """Match results. In `rate` a draw counts half; `low` and `high` are Wilson's 95% interval."""
+
+    wins: int
+    draws: int
+    losses: int
+    rate: float
+    low: float
+    high: float
+
+
+def win_rate(results: Iterable[float]) -> WinRate:
+    """Summarize results of 1, 0.5 and 0. Without any, the figures are NaN."""
+    counts = Counter(results)
+    wins, draws, losses = counts[1], counts[0.5], counts[0]
+    if not (played := counts.total()):
+        return WinRate(0, 0, 0, math.nan, math.nan, math.nan)
+    rate = (wins + draws / 2) / played
+    return WinRate(wins, draws, losses, rate, *wilson_interval(rate, played, 0.95))
+
+
+def play_matches(
+    steps: Iterator[CollectResult],
+    collector: Collector,
+    ours: Mapping[str, ModelPolicy],
+    theirs: Mapping[str, ModelPolicy] | ModelPolicy,
+    matches: int,
+    watchdog: Watchdog,
+) -> WinRate:
+    """Score our models against theirs. A single model plays each behavior that it fits."""
+    behaviors = _find_behaviors(steps, watchdog)
+    if not behaviors:
+        return win_rate(())
+    opponents = _opponent_models(theirs, behaviors)
+    teams = sorted({team for each in behaviors for team in each.teams})
+    their_teams = {team for each in behaviors if each.behavior in opponents for team in each.teams}
+    if not (sides := [team for team in teams if their_teams - {team}]):
+        raise GameError(f"A match needs two teams, and the game has only team {teams[0]}.")
+
+    def set_policies(behavior: str, side: int) -> None:
+        for team in (None, *teams):  # None stands for any team that has not appeared yet
+            models = ours if team == side else {**ours, **opponents}
+            collector.set_policy(behavior, models[behavior], team)
+
+    def with_late_behaviors(side: int) -> Iterator[CollectResult]:
+        for collected in steps:
+            behaviors.extend(collected.new_behaviors)
+            for each in collected.new_behaviors:
+                opponents.update(_opponent_models(theirs, behaviors))
+                set_policies(each.behavior, side)
+            yield collected
+
+    results: list[float] = []
+    for index, side in enumerate(sides):
+        for each in behaviors:
+            set_policies(each.behavior, side)
+        collector.reset()
+        scored = next(each.behavior for each in behaviors if side in each.teams)
+        share = (matches + index) // len(sides)
+        results += _results(with_late_behaviors(side), scored, side, share, watchdog)
+    return win_rate(results)
+
+
+def _find_behaviors(steps: Iterator[CollectResult], watchdog: Watchdog) -> list[NewBehavior]:
+    """Play until an episode has ended, by when both sides must have appeared."""
+    behaviors: dict[str, NewBehavior] = {}
+    playing: set[EpisodeKey] = set()
+    for collected in steps:
+        behaviors |= {each.behavior: each for each in collected.new_behaviors}
+        for key in collected.begun:  # in a game of turns, the second team comes later
+            known = behaviors[key.behavior]
+            behaviors[key.behavior] = known._replace(teams=tuple({*known.teams, key.team}))
+        playing.update(collected.begun)
+        playing.difference_update(collected.abandoned, watchdog.vanished(collected, playing))
+        if collected.finished:
+            return list(behaviors.values())
+        if behaviors and watchdog.idle:
+            raise GameError("No match can be played: every agent left before an episode ended.")
+    return []
+
+
+def _opponent_models(
+    theirs: Mapping[str, ModelPolicy] | ModelPolicy, behaviors: Iterable[NewBehavior]
+) -> dict[str, ModelPolicy]:
+    """Return the opponent's model for each behavior that has one. One given by name must fit."""
+    models, problems = {}, []
+    for behavior, spec, *_ in behaviors:
+        if isinstance(theirs, ModelPolicy):
+            try:
+                theirs.check_fits(behavior, spec)
+                models[behavior] = theirs
+            except ModelError as error:
+                problems.append(str(error))
+        elif behavior in theirs:
+            theirs[behavior].check_fits(behavior, spec)
+            models[behavior] = theirs[behavior]
+        else:
+            problems.append(f"The opponent has no model for the behavior {behavior!r}.")
+    if not models:
+        raise ModelError("\n".join(problems))
+    return models
+
+
+def _results(
+    steps: Iterator[CollectResult], behavior: str, team: int, matches: int, watchdog: Watchdog
+) -> list[float]:
+    """Return the results of a team's matches, equally many from each group or ungrouped agent.
+
+    Only the last agent of a group to end has a result, so matches are picked as they end.
+    """
+    sampler = EpisodeSampler(matches)
+    playing: dict[EpisodeKey, Hashable] = {}
+    without_result = 0
+    while not sampler.complete and (collected := next(steps, None)) is not None:
+        for key, group in collected.begun.items():
+            if (key.behavior, key.team) == (behavior, team):
+                playing[key] = group or key.agent
+        sampler.add_sources(playing.values())
+        vanished = watchdog.vanished(collected, playing)
+        for key in (*collected.finished, *collected.abandoned, *vanished):
+            playing.pop(key, None)
+        if watchdog.idle:
+            raise UnscorableError(behavior, f"the game plays on with no agent of its team {team}.")
+        for key, episode in collected.finished.items():
+            if (key.behavior, key.team) != (behavior, team):
+                continue
+            if episode.result is None:
+                without_result += 1
+            else:
+                sampler.offer(key, episode.group or key.agent)
+                sampler.end(key, 0.5 if episode.interrupted else episode.result)
+        if not sampler.values and without_result > MAX_WITHOUT_RESULT * sampler.concurrent:
+            raise GameError(
+                f"{without_result} episodes of {behavior!r} have ended, but no match has. A "
+                "group's match ends when all its agents have, as after EndGroupEpisode()."
+            )
+    return sampler.values

@@ -11,7 +11,7 @@ from PIL import Image
 
 from trainers.envs.base import Actions, BehaviorId, Environment, PlayerLost, PlayerStep
 from trainers.errors import GameError
-from trainers.runs.durable import write_atomically, writing_output
+from trainers.runs.storage import write_atomically, writing_output
 from trainers.settings.parameters import Sampler
 from trainers.settings.paths import typed_path
 from trainers.specs import Array

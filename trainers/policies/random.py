@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainers.envs.actions import random_actions
+from trainers.envs.base import random_actions
 from trainers.policies.snapshot import Decision
 from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
 

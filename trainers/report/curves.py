@@ -1,4 +1,4 @@
-"""Reward curves as arrays, for the report and for notebooks."""
+"""Reward curves as arrays, for the report and for notebooks, and plotted with Matplotlib."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,17 +9,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from trainers.errors import ModelError, require_package
 from trainers.report.comparison import Group, group_runs
-from trainers.report.estimates import Line
+from trainers.report.estimates import Line, across_seeds, bin_numbers, smoothed
 from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point
 from trainers.runs.names import behavior_folder
 from trainers.runs.run import Run, load_run
 from trainers.specs import Array
 
 if TYPE_CHECKING:  # listing runs does not wait for TensorBoard
-    from trainers.summaries.heat_map import HeatMap
+    from trainers.summaries.pictures import HeatMap
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FINAL_SHARE = 0.1
+_BAND_BINS = 30
+_RANKS = np.arange(0.5, 100)
 
 
 class Histogram(NamedTuple):
@@ -59,7 +65,7 @@ class Curve:
     @cached_property
     def heat_maps(self) -> dict[str, list["HeatMap"]]:
         """Each tag's heat maps, in order of step."""
-        from trainers.summaries.heat_map import HeatMap
+        from trainers.summaries.pictures import HeatMap
 
         found: dict[str, list[HeatMap]] = {}
         for tag, heat_map in filter(None, itertools.starmap(HeatMap.read, self._summaries())):
@@ -72,7 +78,7 @@ class Curve:
         return Line(steps, values)
 
     def _summaries(self) -> Iterator[tuple[int, Any]]:
-        from trainers.runs.event_records import read_events
+        from trainers.runs.event_file import read_events
 
         for file in sorted(self.folder.glob("events.out.tfevents.*")) if self.folder else ():
             for event, _ in read_events(file):
@@ -110,6 +116,30 @@ def run_curves(run: Run, name: str, group: str) -> list[Curve]:
     return [curve for curve in curves if curve.steps.size]
 
 
+def pooled_percentiles(curves: Sequence[Curve]) -> dict[int, Line]:
+    """Estimate the percentiles of all the curves' episodes together, against steps.
+
+    Percentiles cannot be averaged, so each point is first spread back into a distribution.
+    """
+    steps = np.concatenate([curve.steps for curve in curves])
+    episodes = np.concatenate([curve.episodes for curve in curves])
+    points = np.hstack([[curve.percentiles[rank] for rank in PERCENTILES] for curve in curves]).T
+    samples = np.array([np.interp(_RANKS, PERCENTILES, point) for point in points])
+    bins = bin_numbers(steps, _BAND_BINS)
+    windows = [abs(bins - index) <= 1 for index in range(bins.max() + 1)]
+    pooled = [
+        np.percentile(
+            samples[window].ravel(),
+            PERCENTILES,
+            weights=episodes[window].repeat(len(_RANKS)),
+            method="inverted_cdf",
+        )
+        for window in windows
+    ]
+    x = np.bincount(bins, steps * episodes) / np.bincount(bins, episodes)
+    return {rank: Line(x, y) for rank, y in zip(PERCENTILES, np.transpose(pooled), strict=True)}
+
+
 def _curve(run: Run, name: str, group: str, behavior: str, metrics: BehaviorMetrics) -> Curve:
     rows = [
         (row.step, row.seconds, row.episodes, row.mean, *map(row.percentiles.get, PERCENTILES))
@@ -131,3 +161,36 @@ def _curve(run: Run, name: str, group: str, behavior: str, metrics: BehaviorMetr
         scalars=metrics.scalars,
         folder=behavior_folder(run.path, behavior),
     )
+
+
+def plot_curves(*runs: Run | str | Path, tag: str | None = None) -> "Figure":
+    """Plot each behavior's reward, or the scalar `tag`. Seeds of one setup share a color."""
+    require_package("matplotlib", "plot")
+    from matplotlib import pyplot
+
+    curves = [curve for curve in load_curves(*runs) if tag is None or tag in curve.scalars]
+    if not curves:
+        raise ModelError(f"These runs have no {tag or 'finished episode'} to plot.")
+    behaviors = list(dict.fromkeys(curve.behavior for curve in curves))
+    groups = list(dict.fromkeys(curve.group for curve in curves))
+    size = 5.5 * len(behaviors), 3.5
+    figure, row = pyplot.subplots(1, len(behaviors), figsize=size, squeeze=False, layout="tight")
+    for axes, behavior in zip(row[0], behaviors, strict=True):
+        for number, group in enumerate(groups):
+            lines = [_line(c, tag) for c in curves if (c.behavior, c.group) == (behavior, group)]
+            color, average = f"C{number}", across_seeds(lines) if lines else None
+            for line in lines:
+                style = {"alpha": 0.3, "linewidth": 0.8} if average else {"label": group}
+                axes.plot(line.x, line.y, color=color, **style)
+            if average:
+                mean, band = average
+                axes.plot(mean.x, mean.y, color=color, label=group)
+                axes.fill_between(*band, color=color, alpha=0.15, linewidth=0)
+        axes.set(title=behavior, xlabel="Steps", ylabel=tag or "Mean reward")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
+    return figure
+
+
+def _line(curve: Curve, tag: str | None) -> Line:
+    return curve.scalar(tag) if tag else smoothed(curve.steps, curve.reward, curve.episodes)

@@ -3,22 +3,17 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean, variance
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from trainers.confidence import student_quantile
 from trainers.console.wording import figure
-from trainers.runs.metrics import PERCENTILES
 from trainers.specs import Array
 
-if TYPE_CHECKING:
-    from trainers.report.curves import Curve
-
 _UPPER = 0.975  # of a two-sided 95% interval
-_BINS, _BAND_BINS, _GRID = 60, 30, 120
+_BINS, _GRID = 60, 120
 _WINDOW = np.hanning(13)[1:-1]
-_RANKS = np.arange(0.5, 100)
 
 
 class Estimate(NamedTuple):
@@ -74,7 +69,7 @@ def welch_difference(first: Sequence[float], second: Sequence[float]) -> Estimat
 
 def smoothed(x: Array, y: Array, weights: Array) -> Line:
     """Merge near points by their weights, then take a moving average that keeps both ends."""
-    bins = _bins(x, _BINS)
+    bins = bin_numbers(x, _BINS)
     totals = np.bincount(bins, weights)
     x, y = np.bincount(bins, x * weights) / totals, np.bincount(bins, y * weights) / totals
     grid = np.linspace(x[0], x[-1], _GRID)
@@ -93,30 +88,6 @@ def across_seeds(lines: Sequence[Line]) -> tuple[Line, Band] | None:
     return Line(x, mean), Band(x, mean - margin, mean + margin)
 
 
-def pooled_percentiles(curves: Sequence["Curve"]) -> dict[int, Line]:
-    """Estimate the percentiles of all the curves' episodes together, against steps.
-
-    Percentiles cannot be averaged, so each point is first spread back into a distribution.
-    """
-    steps = np.concatenate([curve.steps for curve in curves])
-    episodes = np.concatenate([curve.episodes for curve in curves])
-    points = np.hstack([[curve.percentiles[rank] for rank in PERCENTILES] for curve in curves]).T
-    samples = np.array([np.interp(_RANKS, PERCENTILES, point) for point in points])
-    bins = _bins(steps, _BAND_BINS)
-    windows = [abs(bins - index) <= 1 for index in range(bins.max() + 1)]
-    pooled = [
-        np.percentile(
-            samples[window].ravel(),
-            PERCENTILES,
-            weights=episodes[window].repeat(len(_RANKS)),
-            method="inverted_cdf",
-        )
-        for window in windows
-    ]
-    x = np.bincount(bins, steps * episodes) / np.bincount(bins, episodes)
-    return {rank: Line(x, y) for rank, y in zip(PERCENTILES, np.transpose(pooled), strict=True)}
-
-
-def _bins(x: Array, count: int) -> Array:
+def bin_numbers(x: Array, count: int) -> Array:
     """Number the equal spans that hold a point, from 0, and return each point's number."""
     return np.unique(np.ceil(x / (x.max() or 1) * count), return_inverse=True)[1]

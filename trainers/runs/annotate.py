@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 from trainers.errors import OutputError
-from trainers.runs.durable import write_atomically
 from trainers.runs.record.run_json import SHORT_HASH
 from trainers.runs.run import Run
+from trainers.runs.storage import write_atomically
 
 MARK = "# [brainyard] "
 _BLOCK = re.compile(rf"(?:^{re.escape(MARK)}[^\r\n]*(?:\r\n?|\n|\Z))+", re.MULTILINE)

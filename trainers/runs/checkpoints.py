@@ -1,7 +1,8 @@
 """The checkpoint format: a numbered folder of arrays and models, with a manifest of checksums.
 
-A folder is filled under a temporary name, and one rename commits it and its manifest. So a
-numbered folder that does not match its manifest was damaged afterwards, never left half done.
+It holds named arrays and JSON, never pickled objects. A folder is filled under a temporary name,
+and one rename commits it and its manifest. So a numbered folder that does not match its manifest
+was damaged afterwards, never left half done.
 """
 
 import contextlib
@@ -13,27 +14,50 @@ import math
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from pydantic import BaseModel
 
 from trainers.errors import ModelError
-from trainers.runs.durable import PARTIAL, rename, sync_folder, synced
 from trainers.runs.names import CHECKPOINTS
-from trainers.runs.state import BehaviorState, Checkpoint, Json
-from trainers.runs.storage import read_versioned
-from trainers.specs import BehaviorSpec
+from trainers.runs.storage import PARTIAL, read_versioned, rename, sync_folder, synced
+from trainers.specs import Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
+
+Json = dict[str, Any]
 
 FORMAT = 1
 _MANIFEST = "manifest.json"
 _DAMAGED = ".damaged"
+
+
+@dataclass(frozen=True)
+class BehaviorState:
+    """All that one behavior needs to go on learning."""
+
+    step: int
+    spec: BehaviorSpec
+    arrays: Mapping[str, Array]
+    values: Json
+    model: bytes | None  # the `.onnx` file for Unity; None if exporting failed
+    reward: float | None = None  # the mean over recent episodes of the latest lesson
+    stage: int = 0  # the curriculum's stage when that lesson began
+    requested: bool = True  # whether the behavior's own `checkpoint_interval` asked for this step
+    rated: bool = True  # false once self-play is off, when a rating in `values` no longer moves
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One consistent state of every behavior and the curriculum."""
+
+    brains: Mapping[str, BehaviorState]
+    curriculum: Json
 
 
 class DamagedCheckpointError(ModelError):

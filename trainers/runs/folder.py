@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -12,10 +13,17 @@ from typing import Self
 from trainers.errors import GameError, ModelError, OutputError
 from trainers.events import Saved
 from trainers.runs import checkpoints, layout
-from trainers.runs.checkpoints import DamagedCheckpointError, StoredCheckpoint
-from trainers.runs.durable import rename
-from trainers.runs.failed_start import delete_own_files, move_own_files
-from trainers.runs.names import CHECKPOINTS, LOGS, MODELS, RECORD, is_run, run_path
+from trainers.runs.checkpoints import Checkpoint, DamagedCheckpointError, StoredCheckpoint
+from trainers.runs.names import (
+    CHECKPOINTS,
+    CONFIGURATION,
+    LOGS,
+    MODELS,
+    RECORD,
+    SOURCES,
+    is_run,
+    run_path,
+)
 from trainers.runs.record.run_json import DamagedRecordError, read_record
 from trainers.runs.retention import (
     best_first,
@@ -25,13 +33,20 @@ from trainers.runs.retention import (
     with_earlier_requests,
 )
 from trainers.runs.run import missing_run
-from trainers.runs.state import Checkpoint
-from trainers.runs.storage import locked, private_path, suggest_another_id
+from trainers.runs.storage import locked, private_path, rename, suggest_another_id
 from trainers.settings.run import RunSettings
+from trainers.settings.secrets import SECRETS, SECRETS_FILE
 
 logger = logging.getLogger(__name__)
 
 _ONLY_AT_THE_START = ("--force", "--initialize-from")
+
+_OURS = re.compile(
+    "|".join(map(re.escape, (RECORD, CONFIGURATION, SECRETS_FILE, f"{SECRETS}/.gitignore")))
+    + rf"|{SOURCES}/\d+/({re.escape(CONFIGURATION)}|changes\.diff|(files|untracked)/.+)"
+    + rf"|{LOGS}/(launch-\d+/)?Player-\d+(-prev)?\.log"
+    + r"|metrics\.jsonl|[^/]+/events\.out\.tfevents\.\d+\.brainyard"
+)
 
 
 class RunFolder:
@@ -285,3 +300,35 @@ def _has_begun(run: Path) -> bool:
         return any(launch.brains for launch in read_record(run).launches)
     except (DamagedRecordError, ModelError):
         return True
+
+
+def move_own_files(folder: Path, target: Path) -> None:
+    """Move what a failed start wrote, in place of what the one before it wrote."""
+    delete_own_files(target, target)
+    for file in _own_files(folder):
+        moved = target / file.relative_to(folder)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        rename(file, moved)
+        if "tfevents" in file.name:
+            _remove_if_empty(file.parent)
+    for name in (SOURCES, LOGS, SECRETS):
+        _remove_if_empty(folder / name)
+
+
+def delete_own_files(folder: Path, part: Path) -> None:
+    """Delete what a failed start wrote in one part of a run's folder."""
+    for file in _own_files(folder):
+        if file.is_relative_to(part):
+            file.unlink()
+    _remove_if_empty(part)
+
+
+def _own_files(folder: Path) -> list[Path]:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return [file for file in files if _OURS.fullmatch(file.relative_to(folder).as_posix())]
+
+
+def _remove_if_empty(folder: Path) -> None:
+    for path in sorted([folder, *folder.rglob("*")], reverse=True):
+        with contextlib.suppress(OSError):  # a file, or a folder that holds one
+            path.rmdir()

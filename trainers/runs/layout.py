@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from trainers.runs.checkpoints import StoredCheckpoint
-from trainers.runs.durable import PARTIAL, write_atomically
+from trainers.runs.checkpoints import Json, StoredCheckpoint
 from trainers.runs.names import LOGS, behavior_folder
 from trainers.runs.retention import behaviors_in, recent_steps
-from trainers.runs.state import Json
+from trainers.runs.storage import PARTIAL, write_atomically
 
 Which = int | Literal["best"] | None  # a step, each behavior's best, or the newest
 _STATUS_FORMAT = "0.3.0"  # ML-Agents' own number for this file

@@ -1,5 +1,7 @@
-"""`metrics.jsonl`: a run's curves as one JSON object a line."""
+"""`metrics.jsonl`: a run's curves as one JSON object a line, under TensorBoard's tags."""
 
+import functools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +10,26 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from trainers.errors import OutputError
-from trainers.runs.append import AppendOnlyFile
-from trainers.runs.durable import write_atomically
 from trainers.runs.names import METRICS
+from trainers.runs.storage import AppendOnlyFile, write_atomically
 
 FORMAT_VERSION = 1
 PERCENTILES = (5, 25, 50, 75, 95)
+
+_OUR_GROUPS = "Policy/", "Losses/", "Environment/Bad Values/"  # which plug-ins add to
+_SIGNAL = "(Extrinsic|Curiosity|Gail|Rnd)"
+_OURS = re.compile(
+    "(Environment/((Group )?Cumulative Reward|Episode Length|Lesson Number/.*)"
+    f"|Policy/{_SIGNAL} (Reward|Value|Value Estimate|Baseline Estimate|Gamma)"
+    "|Policy/(Entropy|(Discrete|Continuous) Entropy Coeff|Learning Rate|Epsilon|Beta|Lag"
+    "|Approximate KL|Clip Fraction|Explained Variance|Gradient Norm|Advantages|Buffer Size|Epochs"
+    "|Value Against Return|GAIL (Policy Estimate|Expert Estimate|Grad Mag Loss|Beta))"
+    "|Losses/(Policy|Value|Baseline|Q1|Q2|Pretraining|Distillation|RND|GAIL( KL)?"
+    "|Curiosity (Forward|Inverse)) Loss"
+    "|Time/(Game|Acting|Learning|Saving|Steps Per Second)"
+    "|Self-play/ELO|Hyperparameters|Actions/(Continuous|Branch) [0-9]+"
+    "|Evaluation/(Mean Reward|Std)|Ensemble/.*)(_hist)?"
+)
 
 
 class _Versioned(BaseModel):
@@ -155,3 +171,14 @@ def extend(curve: list[_Reading], reading: _Reading) -> None:
     while curve and curve[-1].step >= reading.step:
         curve.pop()
     curve.append(reading)
+
+
+@functools.lru_cache(maxsize=1024)
+def statistic_tag(name: str) -> str:
+    """Return the tag of a game's statistic: its name, under `Game/` if the trainer uses that."""
+    return f"Game/{name}" if _OURS.fullmatch(name) else name
+
+
+def is_from_the_game(tag: str) -> bool:
+    """Return whether a tag is that of a game's statistic, or of a callback's figure."""
+    return not _OURS.fullmatch(tag) and not tag.startswith(_OUR_GROUPS)

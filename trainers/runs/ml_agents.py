@@ -13,14 +13,13 @@ from typing import Any
 import numpy as np
 
 from trainers.errors import ModelError
-from trainers.runs.checkpoints import SavedBehavior, StoredCheckpoint
-from trainers.runs.event_records import read_events
+from trainers.runs.checkpoints import Json, SavedBehavior, StoredCheckpoint
+from trainers.runs.event_file import read_events
 from trainers.runs.layout import Which
 from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point, RewardsRow, extend
 from trainers.runs.names import CONFIGURATION, LOGS
 from trainers.runs.record.run_json import Game, Git, Launch, Process, RunRecord, Status
 from trainers.runs.run import Run
-from trainers.runs.state import Json
 from trainers.settings.run import RunSettings
 
 _REWARD, _GROUP_REWARD = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"

@@ -8,8 +8,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from trainers.runs.checkpoints import SavedBehavior, StoredCheckpoint
-from trainers.runs.state import Checkpoint, Json
+from trainers.runs.checkpoints import Checkpoint, Json, SavedBehavior, StoredCheckpoint
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
 MAX_KEPT_MODELS = 24  # models of each behavior

@@ -13,6 +13,8 @@ import psutil
 
 from trainers.errors import ModelError
 from trainers.runs.checkpoints import (
+    BehaviorState,
+    Checkpoint,
     DamagedCheckpointError,
     SavedBehavior,
     StoredCheckpoint,
@@ -24,7 +26,6 @@ from trainers.runs.metrics import BehaviorMetrics, read_metrics
 from trainers.runs.names import CONFIGURATION, MODELS, RECORD, is_ml_agents_run, is_run
 from trainers.runs.record.run_json import Launch, RunRecord, Status, now, read_record
 from trainers.runs.retention import behaviors_in, best_first, newest_first, with_model
-from trainers.runs.state import BehaviorState, Checkpoint
 from trainers.settings.load import load_settings
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings

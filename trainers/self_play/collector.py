@@ -13,7 +13,7 @@ from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult
 from trainers.rollout.trajectory import Trajectory, TrajectorySpec
-from trainers.runs.state import BehaviorState
+from trainers.runs.checkpoints import BehaviorState
 from trainers.self_play.opponents import PREFIX, Opponent, OpponentPool, update_elo
 from trainers.settings.behavior import SelfPlaySettings
 from trainers.settings.parameters import Sampler

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from trainers.runs.state import Json
+from trainers.runs.checkpoints import Json
 from trainers.settings.behavior import SelfPlaySettings
 from trainers.specs import Array
 

@@ -1,27 +1,84 @@
 """One training behavior's summaries: what is gathered, and when it is written."""
 
 import contextlib
+import math
+import random
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
+from typing import Literal
 
 import numpy as np
 import yaml
 
 from trainers.events import BrainStarted, Episode, Gate, LessonChanged, Summarized, Updated
+from trainers.runs.event_file import EventFile
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow, ScalarsRow
 from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import Array
 from trainers.summaries import values
-from trainers.summaries.details import details
-from trainers.summaries.event_file import EventFile
-from trainers.summaries.graph import graph_def
-from trainers.summaries.statistics import Aggregation, RunningStats, is_plottable
+from trainers.summaries.pictures import HeatMap, camera_grid
+from trainers.summaries.values import graph_def
+
+Aggregation = Literal["average", "most_recent", "sum", "histogram"]
+
+_CAPACITY = 4096
+_LARGEST = 3.4e38  # TensorBoard stores 32-bit floats
 
 # Details wait this many seconds, and long enough to take no more than this share of the time.
 _DETAILS_PAUSE, _DETAILS_SHARE = 10.0, 0.003
 # A row of rewards is due after this share of the steps so far or of `max_steps`, whichever is
 # less, once it has this many episodes. Short and long runs alike get a few hundred rows.
 _ROW_SHARE_SO_FAR, _ROW_SHARE_OF_MAX, _ROW_EPISODES = 0.02, 0.005, 10
+
+_MOST_ACTIONS, _MOST_NUMBERS = 32, 20_000
+
+
+def is_plottable(value: float) -> bool:
+    """Return whether a number is finite, and stays so as a 32-bit float."""
+    return abs(value) <= _LARGEST
+
+
+class RunningStats:
+    """The exact count, mean and deviation of some readings, and for a histogram a fair sample."""
+
+    def __init__(self, aggregation: Aggregation = "average") -> None:
+        self.aggregation = aggregation
+        self.count = 0
+        self.sample: list[float] = []
+        self._total = self._mean = self._squares = self._latest = 0.0
+        self._random: random.Random | None = None
+
+    def add(self, value: float) -> None:
+        """Take a reading, unless it is NaN or infinite."""
+        if not is_plottable(value):
+            return
+        self._latest = value = float(value)
+        self.count += 1
+        self._total += value
+        offset = value - self._mean  # Welford's method
+        self._mean += offset / self.count
+        self._squares += offset * (value - self._mean)
+        if self.aggregation != "histogram":
+            return
+        if self.count <= _CAPACITY:
+            self.sample.append(value)
+        else:  # reservoir sampling
+            self._random = self._random or random.Random(0)
+            if (slot := self._random.randrange(self.count)) < _CAPACITY:
+                self.sample[slot] = value
+
+    @property
+    def value(self) -> float:
+        """The sum, the latest reading or the mean, as the aggregation asks."""
+        if self.aggregation == "sum":
+            return self._total
+        return self._latest if self.aggregation == "most_recent" else self._total / self.count
+
+    @property
+    def std(self) -> float:
+        """The readings' standard deviation."""
+        return math.sqrt(self._squares / self.count)
 
 
 class BehaviorSummaries:
@@ -216,3 +273,29 @@ class BehaviorSummaries:
             )
         )
         self._rewards, self._rewards_step = RunningStats("histogram"), self.step
+
+
+def details(update: Updated) -> Iterator[values.Value]:
+    """Describe an update's weights, gradients, actions, advantages, critic and cameras."""
+    for name, weights in update.weights.items():
+        yield values.histogram(f"Weights/{name}", _thinned(weights))
+    for name, gradients in update.gradients.items():
+        yield values.histogram(f"Gradients/{name}", _thinned(gradients))
+    for index, actions in enumerate(update.continuous_actions.T[:_MOST_ACTIONS]):
+        yield values.histogram(f"Actions/Continuous {index}", actions)
+    for index, actions in enumerate(update.discrete_actions.T[:_MOST_ACTIONS]):
+        yield values.histogram(f"Actions/Branch {index}", actions)
+    yield values.histogram("Policy/Advantages", update.advantages)
+    critic = HeatMap.of(update.step, update.returns, update.values, same_range=True)
+    labels = "return", "predicted"  # a perfect critic is the diagonal
+    yield from critic.summaries("Policy/Value Against Return", labels, diagonal=True)
+    for sensor, frames in update.images.items():
+        if frames.size:
+            yield values.image(f"Cameras/{sensor}", camera_grid(frames))
+
+
+def _thinned(array: Array) -> Array:
+    """Sample a large layer, whose histogram looks the same from a part of it."""
+    if array.size <= _MOST_NUMBERS:
+        return array
+    return array.ravel()[np.random.default_rng(0).integers(array.size, size=_MOST_NUMBERS)]

@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from numpy.typing import ArrayLike
 
 from trainers.summaries import values
-from trainers.summaries.behavior import BehaviorSummaries
-from trainers.summaries.heat_map import HeatMap
-from trainers.summaries.pictures import to_picture
-from trainers.summaries.statistics import is_plottable
+from trainers.summaries.behavior import BehaviorSummaries, is_plottable
+from trainers.summaries.pictures import HeatMap, to_picture
 
 logger = logging.getLogger(__name__)
 

@@ -18,16 +18,15 @@ from trainers.events import (
     Summarized,
     Updated,
 )
-from trainers.runs.metrics import MetricsWriter
+from trainers.runs.event_file import EventFile
+from trainers.runs.metrics import MetricsWriter, statistic_tag
 from trainers.runs.names import behavior_folder
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 from trainers.summaries.behavior import BehaviorSummaries
-from trainers.summaries.event_file import EventFile
 from trainers.summaries.log import BrainLog
-from trainers.summaries.tags import statistic_tag
-from trainers.summaries.writers import GuardedWriter
+from trainers.summaries.trackers import GuardedWriter
 
 
 class Summaries:

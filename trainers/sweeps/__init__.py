@@ -1,1 +1,1 @@
-"""Searching for good settings. Only `tuning.py` and `nodes.py` use Ray."""
+"""Searching for good settings. Only `tuning.py` and `launch.py` use Ray."""

@@ -7,10 +7,15 @@ from pathlib import Path
 
 from trainers.console.stream import printable
 from trainers.errors import OutputError
-from trainers.runs.durable import rename, write_atomically, writing_output
 from trainers.runs.record.masking import masked_copy, masked_yaml, store_secrets
 from trainers.runs.run import list_runs
-from trainers.runs.storage import private_path, suggest_another_id
+from trainers.runs.storage import (
+    private_path,
+    rename,
+    suggest_another_id,
+    write_atomically,
+    writing_output,
+)
 from trainers.settings.secrets import Secrets
 from trainers.sweeps.formatting import format_values
 from trainers.sweeps.record import (

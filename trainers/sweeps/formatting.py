@@ -8,8 +8,7 @@ from trainers.console.wording import figure
 from trainers.report.estimates import estimate, welch_difference
 from trainers.runs.record.masking import masked_record
 from trainers.settings.secrets import Secrets
-from trainers.sweeps.ranking import RankedTrial
-from trainers.sweeps.record import Result
+from trainers.sweeps.record import RankedTrial, Result
 from trainers.sweeps.space import SearchSpace, Values
 
 UNCHANGED = "the config as it stands"

@@ -22,10 +22,8 @@ from trainers.runs.record.masking import mask_log
 from trainers.settings.secrets import Secrets
 from trainers.stop import StopRequest
 from trainers.sweeps.folder import LOGS
-from trainers.sweeps.nodes import TrialResources
 from trainers.sweeps.queue import TrialQueue
-from trainers.sweeps.ranking import objective
-from trainers.sweeps.record import COMPLETE, Result, SweepRecord
+from trainers.sweeps.record import COMPLETE, Result, SweepRecord, objective
 from trainers.sweeps.stages import STAGES, Job, train_stages
 
 logger = logging.getLogger(__name__)
@@ -43,18 +41,18 @@ Message = dict[str, Any]
 
 
 def run_trials(
-    queue: TrialQueue, folder: Path, resources: TrialResources, stop: StopRequest
+    queue: TrialQueue, folder: Path, stop: StopRequest, *, parallel: int, cpu: float, gpu: float
 ) -> None:
     """Train all queued trials, or until `stop`, on the Ray that is connected."""
     os.environ.update(_TUNE_ENVIRONMENT)
     if not logger.isEnabledFor(logging.DEBUG):
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    trainable = tune.with_resources(_TrialTrainable, {"cpu": resources.cpu, "gpu": resources.gpu})
+    trainable = tune.with_resources(_TrialTrainable, {"cpu": cpu, "gpu": gpu})
     tune_config = tune.TuneConfig(
         search_alg=_QueueSearcher(queue, folder.absolute()),
         scheduler=successive_halving(queue.record),
         num_samples=-1,
-        max_concurrent_trials=resources.parallel,
+        max_concurrent_trials=parallel,
         reuse_actors=True,
         trial_dirname_creator=lambda trial: trial.trial_id,
     )

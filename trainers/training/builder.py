@@ -12,7 +12,7 @@ from trainers.demos.reader import DemoError
 from trainers.errors import SettingsError
 from trainers.networks.transfer import transfer
 from trainers.policies.teacher import ImportedModel
-from trainers.runs.state import BehaviorState, Json
+from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import BehaviorSpec
 from trainers.training.init_path import InitialWeights

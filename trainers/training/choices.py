@@ -1,7 +1,7 @@
 """Applying what `auto` chooses to a behavior that starts, resumes or takes another's weights."""
 
 from trainers.plugins import TrainerPlugin
-from trainers.runs.state import BehaviorState
+from trainers.runs.checkpoints import BehaviorState
 from trainers.settings.auto import Choices, Circumstances, apply_choices, choose_trainer
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import ENCODERS

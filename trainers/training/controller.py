@@ -13,8 +13,8 @@ from trainers.errors import OutputError
 from trainers.events import Episode, Event, Finished, Observer, Played, Updated
 from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult, NewBehavior
+from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
-from trainers.runs.state import Checkpoint
 from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode, Gate, LessonChanged
-from trainers.runs.state import Json
+from trainers.runs.checkpoints import Json
 from trainers.settings.parameters import (
     EVERY_BEHAVIOR,
     CompletionCriteria,

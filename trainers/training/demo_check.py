@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Set
 
-from trainers.demos.files import check_demos
-from trainers.demos.reader import DemoError
+from trainers.demos.reader import DemoError, check_demos
 from trainers.settings.behavior import (
     BehavioralCloningSettings,
     BehaviorSettings,

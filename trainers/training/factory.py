@@ -17,7 +17,7 @@ from trainers.policies.snapshot import Policy
 from trainers.policies.teacher import ImportedModel
 from trainers.rollout.results import NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
-from trainers.runs.state import BehaviorState
+from trainers.runs.checkpoints import BehaviorState
 from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer
 from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings

@@ -10,7 +10,7 @@ import numpy as np
 
 from trainers.envs.base import Actions
 from trainers.policies.snapshot import BEFORE_TRAINER, Decision, Policy, Snapshot, SnapshotPolicy
-from trainers.runs.state import BehaviorState, Json
+from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings, SACHyperparameters
 from trainers.settings.network import ACTION_SCALE, ENCODERS
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray

@@ -9,7 +9,7 @@ from trainers.errors import ModelError
 from trainers.networks.export.read_model import read_network
 from trainers.policies.model import ModelPolicy
 from trainers.policies.teacher import TEACHER, ImportedModel
-from trainers.runs.state import BehaviorState, Json
+from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
 from trainers.settings.validation import InvalidSetting, invalid_settings

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainers.errors import ModelError
+from trainers.runs.checkpoints import BehaviorState
 from trainers.runs.names import behavior_folder, file_name, is_ml_agents_run, is_run
 from trainers.runs.run import load_run
-from trainers.runs.state import BehaviorState
 from trainers.settings.run import CheckpointSettings
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from trainers.events import Event
 from trainers.policies.snapshot import BEFORE_TRAINER
 from trainers.rollout.results import CollectResult
+from trainers.runs.checkpoints import BehaviorState, Checkpoint, Json
 from trainers.runs.folder import RunFolder
-from trainers.runs.state import BehaviorState, Checkpoint, Json
 from trainers.training.curriculum import Curriculum
 from trainers.training.learner import Learner
 

@@ -16,8 +16,8 @@ from trainers.plugins import TrainerPlugin, resolve
 from trainers.policies.snapshot import BEFORE_TRAINER, Policy, SnapshotPolicy
 from trainers.policies.teacher import Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
+from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.runs.recent_rewards import WINDOW, episodes_to_judge
-from trainers.runs.state import BehaviorState, Json
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.first_rollout import first_rollout, graph_for_resume
 from trainers.training.imported import SHAPE

@@ -7,7 +7,7 @@ from trainers.networks.export.convert import convert_policy
 from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.policies.snapshot import Snapshot
-from trainers.runs.state import BehaviorState
+from trainers.runs.checkpoints import BehaviorState
 from trainers.training.restore import described_policy
 
 

@@ -5,7 +5,7 @@ import logging
 from trainers.errors import ChangedNetworkError
 from trainers.networks.transfer import SENSOR, Transfer
 from trainers.plugins import TrainerPlugin
-from trainers.runs.state import BehaviorState, Json
+from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
 from trainers.specs import BehaviorSpec

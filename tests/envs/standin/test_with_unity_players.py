@@ -9,9 +9,8 @@ from tests.support.environment_contract import EnvironmentContract
 from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scores import mean_rewards
-from trainers.envs.standin.encoding import _SensorEncoder
+from trainers.envs.standin.encoding import Package, _SensorEncoder
 from trainers.envs.standin.executable import write_player
-from trainers.envs.standin.package import Package
 from trainers.envs.unity import messages
 from trainers.envs.unity.environment import UnityPlayers
 from trainers.settings.run import EngineSettings, EnvSettings

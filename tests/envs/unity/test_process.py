@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.driving import wait_until
 from tests.support.scripted_player import journal, write_scripted_player
-from trainers.envs.unity.player import RestartBudget
+from trainers.envs.unity.environment import RestartBudget
 from trainers.envs.unity.process import PlayerProcess, describe_exit, find_executable
 from trainers.errors import GameError
 from trainers.settings.run import EnvSettings

@@ -1,18 +1,151 @@
-"""A built-in scene as an `Environment`, in the trainer's own process."""
+"""A scene as an `Environment`: episodes, time limits, teams and groups around its rules."""
 
+import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from trainers.envs.base import Actions, BehaviorId, PlayerStep
+from trainers.envs.base import (
+    Actions,
+    BehaviorId,
+    BehaviorStep,
+    Decisions,
+    Endings,
+    PlayerStep,
+    Statistic,
+)
 from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.simulation import Simulation
+from trainers.envs.scenes.scene import Scene
 from trainers.settings.parameters import Sampler
-from trainers.specs import Array
+from trainers.specs import Array, BoolArray
 
 logger = logging.getLogger(__name__)
+
+
+class Frame(NamedTuple):
+    """A simulation's output for one step."""
+
+    behaviors: list[BehaviorStep]
+    statistics: list[Statistic]
+
+
+class IdCounters:
+    """One player's counters of agent ids and group ids."""
+
+    def __init__(self) -> None:
+        self.agents, self.groups = itertools.count(0), itertools.count(1)
+
+
+class Simulation:
+    """Runs a scene as Unity would. An arena begins again as soon as all its agents have ended.
+
+    An agent keeps its id, unless it ended before the others: it is then disabled, and comes back
+    under a new one.
+    """
+
+    def __init__(
+        self, scene: Scene, parameters: Parameters, counters: IdCounters | None = None
+    ) -> None:
+        self._scene, self._parameters = scene, parameters
+        self._counters = counters or IdCounters()
+        count, self._arena_size = len(scene.agents), len(scene.teams)
+        self._ids = _take(self._counters.agents, count)
+        self._step_counts = np.zeros(count, int)
+        self._enabled = np.ones(count, bool)
+        self._teams = np.resize(scene.teams, count)
+        self._groups = None
+        if scene.grouped:
+            arena_teams = scene.agents // self._arena_size * (max(scene.teams) + 1) + self._teams
+            found, ranks = np.unique(arena_teams, return_inverse=True)
+            self._groups = _take(self._counters.groups, len(found))[ranks]
+        self._deciding: dict[BehaviorId, Array] = {}
+
+    def reset(self) -> Frame:
+        """Begin every agent's episode, and report no endings."""
+        self._begin(self._scene.agents)
+        return Frame(self._steps(np.zeros((2, len(self._ids)), np.float32), {}), [])
+
+    def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
+        """Play the actions that answer the last frame."""
+        outcome = self._scene.advance(self._by_name(actions))
+        rewards = np.empty((2, len(self._ids)), np.float32)
+        rewards[0], rewards[1] = outcome.rewards, outcome.group_rewards
+        self._step_counts += 1
+        over = self._enabled & (outcome.ended | (self._step_counts >= self._scene.time_limit))
+        endings = {}
+        if over.any():
+            endings = {
+                behavior: Endings(*self._entries(agents, sensors, rewards), ~outcome.ended[agents])
+                for behavior, agents, sensors in self._split(over)
+            }
+            rewards[:, over] = 0
+            remaining = (self._enabled & ~over).reshape(-1, self._arena_size)
+            continuing = remaining.any(1).repeat(self._arena_size)
+            self._enabled &= ~(over & continuing)
+            self._begin(np.flatnonzero(~continuing))
+        return Frame(self._steps(rewards, endings), list(outcome.statistics))
+
+    def _by_name(self, actions: Mapping[BehaviorId, Actions]) -> dict[str, Actions]:
+        """Join each behavior's teams. An agent that has left acts with zeros."""
+        if self._arena_size == 1:
+            return {behavior.name: chosen for behavior, chosen in actions.items()}
+        named = {}
+        for name, spec in self._scene.behaviors.items():
+            continuous = np.zeros((len(self._ids), spec.actions.continuous), np.float32)
+            discrete = np.zeros((len(self._ids), len(spec.actions.branches)), np.int32)
+            for behavior, agents in self._deciding.items():
+                if behavior.name == name:
+                    continuous[agents], discrete[agents] = actions[behavior]
+            own = self._scene.agents_of(name)
+            named[name] = Actions(continuous[own], discrete[own])
+        return named
+
+    def _begin(self, agents: Array) -> None:
+        if len(returning := agents[~self._enabled[agents]]):
+            self._ids[returning] = _take(self._counters.agents, len(returning))
+        self._step_counts[agents], self._enabled[agents] = 0, True
+        self._scene.begin(agents, self._parameters)
+
+    def _split(self, chosen: BoolArray) -> Iterator[tuple[BehaviorId, Array, Sequence[Array]]]:
+        """Sort the chosen agents by behavior and team, each with that behavior's sensors."""
+        for name in self._scene.behaviors:
+            agents = self._scene.agents_of(name)
+            if len(agents := agents[chosen[agents]]):
+                observations = self._scene.observe(name)
+                for team in dict.fromkeys(self._scene.teams):
+                    if len(own := agents[self._teams[agents] == team]):
+                        yield BehaviorId(name, team), own, observations
+
+    def _steps(self, rewards: Array, endings: Mapping[BehaviorId, Endings]) -> list[BehaviorStep]:
+        self._deciding, decisions = {}, {}
+        for behavior, agents, observations in self._split(self._enabled):
+            self._deciding[behavior] = agents
+            decisions[behavior] = Decisions(
+                *self._entries(agents, observations, rewards),
+                self._scene.allowed(behavior.name)[agents],
+                None if self._groups is None else self._groups[agents],
+            )
+        specs = self._scene.behaviors
+        return [
+            BehaviorStep(
+                behavior, specs[behavior.name], decisions.get(behavior), endings.get(behavior)
+            )
+            for behavior in self._scene.behavior_ids()
+            if behavior in decisions or behavior in endings
+        ]
+
+    def _entries(
+        self, agents: Array, observations: Sequence[Array], rewards: Array
+    ) -> tuple[list[int], list[Array], Array, Array]:
+        own, shared = rewards.take(agents, axis=1)
+        return self._ids[agents].tolist(), [sensor[agents] for sensor in observations], own, shared
+
+
+def _take(counter: Iterator[int], count: int) -> Array:
+    return np.fromiter(counter, np.int32, count)
 
 
 class SceneEnvironment:

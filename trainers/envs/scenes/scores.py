@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.envs.actions import random_actions
 from trainers.envs.base import (
     Environment,
     PlayerLost,
+    random_actions,
     rewards_by_agent,
 )
 from trainers.envs.scenes.catalog import load_scene

@@ -1,17 +1,23 @@
-"""What a stand-in player can serve: a scene, by name or as `module:Name`, or `gym:ID`."""
+"""What a stand-in player serves: a scene, by name or as `module:Name`, or `gym:ID`.
 
-from collections.abc import Mapping
+Its agents go into each message as they would by Unity's Academy.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import cache
 from pkgutil import resolve_name
 from typing import ClassVar
 
-from trainers.envs.base import Actions, BehaviorId
+import numpy as np
+
+from trainers.envs.base import Actions, BehaviorId, BehaviorStep
 from trainers.envs.scenes.catalog import load_scene
+from trainers.envs.scenes.environment import Frame, IdCounters, Simulation
+from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Scene
-from trainers.envs.scenes.simulation import Frame
-from trainers.errors import SettingsError
-from trainers.errors.packages import require_package
+from trainers.errors import SettingsError, require_package
 
 
 class GymSimulation:
@@ -72,3 +78,78 @@ def load_game(name: str) -> type[Scene] | GymTask:
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingsError(f"There is no scene {name!r}: {error}") from error
     return scene
+
+
+@dataclass
+class _DecisionRequester:
+    """Agents that share a decision period."""
+
+    simulation: Simulation | GymSimulation
+    period: int
+    waiting: Sequence[BehaviorStep] = field(default_factory=list)
+
+
+class Academy:
+    """Divides a game's agents among decision periods, and steps them.
+
+    An ending leaves in the step after the action that caused it, and a decision waits for its
+    agent's turn. With a period of 1 both are in one message.
+    """
+
+    def __init__(
+        self, game: type[Scene] | GymTask, agents: int, periods: Sequence[int], seed: int
+    ) -> None:
+        random = np.random.default_rng(seed % 2**32)
+        self.parameters = Parameters(game.default_parameters, random)
+        counters, shares = IdCounters(), np.array_split(range(agents), len(periods))
+
+        def simulate(count: int, first: int) -> Simulation | GymSimulation:
+            if isinstance(game, GymTask):
+                return GymSimulation(game.env_id, count, (seed + first) % 2**32, first)
+            return Simulation(game(count, random), self.parameters, counters)
+
+        self._requesters = [
+            _DecisionRequester(simulate(len(share), int(share[0])), period)
+            for share, period in zip(shares, periods, strict=True)
+            if len(share)
+        ]
+        self._step = 0
+
+    def reset(self) -> Frame:
+        """Drop the waiting decisions, begin every episode, and run to the next message."""
+        self._step = 0
+        for requester in self._requesters:
+            requester.waiting = requester.simulation.reset().behaviors
+        return self._run(Frame([], []))
+
+    def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
+        """Act on the last message's decisions, in their order, and run to the next message."""
+        frame = Frame([], [])
+        taken = dict.fromkeys(actions, 0)
+        for requester in self._deciding():
+            own = {}
+            for behavior, _, decisions, _ in requester.waiting:
+                if decisions:
+                    rows = slice(taken[behavior], taken[behavior] + len(decisions.ids))
+                    continuous, discrete = actions[behavior]
+                    own[behavior] = Actions(continuous[rows], discrete[rows])
+                    taken[behavior] = rows.stop
+            requester.waiting, statistics = requester.simulation.step(own)
+            frame.behaviors.extend(
+                s._replace(decisions=None) for s in requester.waiting if s.endings
+            )
+            frame.statistics.extend(statistics)
+        return self._run(frame)
+
+    def _deciding(self) -> list[_DecisionRequester]:
+        return [requester for requester in self._requesters if self._step % requester.period == 0]
+
+    def _run(self, frame: Frame) -> Frame:
+        while True:
+            self._step += 1
+            for requester in self._deciding():
+                frame.behaviors.extend(
+                    s._replace(endings=None) for s in requester.waiting if s.decisions
+                )
+            if frame.behaviors:
+                return frame

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.standin.encoding import Package
 from trainers.envs.standin.games import load_game
-from trainers.envs.standin.package import Package
 from trainers.errors import SettingsError
 
 MAX_AGENTS = 100_000

@@ -7,19 +7,21 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+import grpc
 from google.protobuf.message import DecodeError
 
-from trainers.envs.base import Actions, BehaviorId, GameClosed, PlayerLost, PlayerStep
+from trainers.envs.base import Actions, BehaviorId, GameClosed, PlayerLost, PlayerStep, Statistic
 from trainers.envs.unity import messages, replies, views
 from trainers.envs.unity.channels import SideChannels, engine_records, parameter_records
 from trainers.envs.unity.decoder import Decoder
-from trainers.envs.unity.player import NO_AGENT_ADVICE, Player, RestartBudget, Stage
-from trainers.envs.unity.process import PlayerProcess, find_executable
+from trainers.envs.unity.process import PlayerProcess, describe_exit, find_executable
 from trainers.envs.unity.sensor import ImageLayout
-from trainers.envs.unity.server import MAX_MESSAGE_BYTES, GrpcCall, create_server
+from trainers.envs.unity.server import MAX_MESSAGE_BYTES, GrpcCall, GrpcServer, ThreadedServer
 from trainers.errors import GameError, SettingsError
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import EngineSettings, EnvSettings
@@ -31,6 +33,94 @@ _GRACE_CHECKS = 20  # for a call to come through that was made while we were bus
 _HINT_SECONDS = 10.0  # of silence after the handshake, before we suggest a cause
 _QUIT_SECONDS = 3.0  # for a player to quit by itself when we close
 _KILLED = -9  # the exit code after SIGKILL
+
+
+class Stage(Enum):
+    """How far a player has come, named for the last thing that happened."""
+
+    LAUNCHED = auto()
+    INITIALIZED = auto()  # the handshake's first response has gone
+    CONFIGURED = auto()  # and its second
+    PLAYING = auto()  # agents have reported
+
+
+@dataclass
+class Player:
+    """One launch of a player. Its replacement is a new `Player` with the same number and port."""
+
+    number: int
+    label: int  # its number in the whole run, which may have players on other machines
+    port: int
+    process: PlayerProcess | None  # None for the Editor
+    outbox: bytes  # side-channel records for the next reply
+    answered_at: float  # by `time.monotonic`
+    stage: Stage = Stage.LAUNCHED
+    peer: str | None = None
+    call: GrpcCall | None = None  # the request that waits for actions
+    deciding: dict[BehaviorId, int] = field(default_factory=dict)  # agents in that request
+    reset_due: bool = False
+    statistics: list[Statistic] = field(default_factory=list)  # not yet handed on
+    hinted: bool = False
+
+    def __str__(self) -> str:
+        return f"Player {self.label}" if self.process else "The Editor"
+
+    def take_outbox(self) -> bytes:
+        """Empty the outbox and return what it held."""
+        records, self.outbox = self.outbox, b""
+        return records
+
+    def failure(self, silence: float, limit: float) -> str | None:
+        """Describe the failure of a build that has exited or has been silent past the limit."""
+        if self.process is None:
+            return None
+        if (code := self.process.exit_code) is not None:
+            when = "" if self.stage is Stage.PLAYING else " at start"
+            return f"exited{when} ({describe_exit(code)})."
+        if silence <= limit:
+            return None
+        within = f"within {limit:g} s (--timeout-wait)"
+        match self.stage:
+            case Stage.LAUNCHED:
+                return (
+                    f"never connected {within}. Check that the build's first scene has an agent, "
+                    "and pass --no-graphics if this machine has no display."
+                )
+            case Stage.CONFIGURED:
+                return f"connected, but no agent asked for a decision {within}. {NO_AGENT_ADVICE}"
+            case _:
+                return f"hung: it sent nothing {within}."
+
+
+NO_AGENT_ADVICE = (
+    "An agent needs the Behavior Type 'Default', and a Decision Requester or a call to "
+    "RequestDecision()."
+)
+
+
+class RestartBudget:
+    """ML-Agents' two limits: restarts in all, and restarts per period. -1 lifts either."""
+
+    def __init__(self, env: EnvSettings) -> None:
+        self.used = 0
+        self._env = env
+        self._recent: deque[float] = deque()
+
+    def spend(self, now: float) -> str | None:
+        """Count a restart at `now` seconds, or name the limit that forbids it."""
+        env = self._env
+        while self._recent and now - self._recent[0] >= env.restarts_rate_limit_period_s:
+            self._recent.popleft()
+        if 0 <= env.max_lifetime_restarts <= self.used:
+            return f"--max-lifetime-restarts is {env.max_lifetime_restarts}"
+        if 0 <= env.restarts_rate_limit_n <= len(self._recent):
+            return (
+                f"--restarts-rate-limit-n is {env.restarts_rate_limit_n} "
+                f"in {env.restarts_rate_limit_period_s:g} s"
+            )
+        self.used += 1
+        self._recent.append(now)
+        return None
 
 
 class UnityPlayers:
@@ -338,3 +428,13 @@ def _release(version: str) -> tuple[int, ...]:
     """Read `3.0.0-exp.1` as (3, 0, 0), and anything that is not a version as ()."""
     match = re.match(r"(\d{1,9})\.(\d{1,9})(?:\.(\d{1,9}))?", version)
     return tuple(int(part) for part in match.groups("0")) if match else ()
+
+
+def create_server() -> GrpcServer:
+    """Return a `CompletionQueueServer`, or a `ThreadedServer` if this grpcio cannot load one."""
+    try:
+        from trainers.envs.unity.completion_queue import CompletionQueueServer
+    except ImportError as error:
+        logger.info("Using the slower gRPC server with grpcio %s: %s", grpc.__version__, error)
+        return ThreadedServer()
+    return CompletionQueueServer()

@@ -1,6 +1,5 @@
 """gRPC servers on loopback, one port per player, whose calls the trainer's thread answers."""
 
-import logging
 import queue
 import socket
 from abc import ABC, abstractmethod
@@ -16,8 +15,6 @@ import grpc
 import psutil
 
 from trainers.envs.unity.messages import METHOD, SERVICE
-
-logger = logging.getLogger(__name__)
 
 MAX_MESSAGE_BYTES = 256 * 2**20
 _GRACE_SECONDS = 1.0  # for the last replies to leave
@@ -77,16 +74,6 @@ class GrpcServer(ABC):
     @abstractmethod
     def _start(self, port: int, addresses: Sequence[str], options: Mapping[str, int]) -> bool:
         """Start a server, or return False if another process has just taken an address."""
-
-
-def create_server() -> GrpcServer:
-    """Return a `CompletionQueueServer`, or a `ThreadedServer` if this grpcio cannot load one."""
-    try:
-        from trainers.envs.unity.completion_queue import CompletionQueueServer
-    except ImportError as error:
-        logger.info("Using the slower gRPC server with grpcio %s: %s", grpc.__version__, error)
-        return ThreadedServer()
-    return CompletionQueueServer()
 
 
 class ThreadedServer(GrpcServer):

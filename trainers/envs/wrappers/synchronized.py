@@ -5,8 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainers.envs.actions import idle_actions
-from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Environment, PlayerStep
+from trainers.envs.base import (
+    Actions,
+    BehaviorId,
+    BehaviorStep,
+    Environment,
+    PlayerStep,
+    idle_actions,
+)
 from trainers.errors import GameError
 from trainers.specs import Array, BehaviorSpec, BoolArray
 

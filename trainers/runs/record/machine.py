@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from trainers.runs.checkpoints import Json
 from trainers.runs.record.run_json import Process
-from trainers.runs.state import Json
 
 _PACKAGES = (
     *("brainyard", "tensorflow", "keras", "numpy", "onnx", "onnxruntime", "tf2onnx"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from trainers.runs.durable import write_atomically
+from trainers.runs.storage import write_atomically
 from trainers.settings.dump import dump_settings
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import DISTINCTIVE, SECRETS, SECRETS_FILE, Secrets

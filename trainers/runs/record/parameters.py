@@ -10,7 +10,7 @@ from trainers.plugins import (
     StatsWriterPlugin,
     TrainerPlugin,
 )
-from trainers.runs.state import Json
+from trainers.runs.checkpoints import Json
 from trainers.settings.run import RunSettings
 
 _LEARNING = "trainers.algorithms.", "trainers.networks.", "trainers.settings.auto"

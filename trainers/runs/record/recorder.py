@@ -10,7 +10,6 @@ from typing import Self
 from trainers.errors import BrainyardError, OutputError, SettingsError
 from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved, Updated
 from trainers.policies.entity_layout import PACKAGE_KEY
-from trainers.runs.durable import rename, write_atomically
 from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
 from trainers.runs.record import machine, parameters
 from trainers.runs.record.build import BuildHash, find_build
@@ -34,6 +33,7 @@ from trainers.runs.record.run_json import (
     read_record,
     write_record,
 )
+from trainers.runs.storage import rename, write_atomically
 from trainers.settings.behavior import IN_FULL
 from trainers.settings.compare import differences
 from trainers.settings.load import load_settings

@@ -8,11 +8,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from trainers.errors import OutputError
-from trainers.runs.durable import write_atomically
+from trainers.runs.checkpoints import Json
 from trainers.runs.names import RECORD
 from trainers.runs.record.masking import masked_record, store_secrets
-from trainers.runs.state import Json
-from trainers.runs.storage import read_versioned
+from trainers.runs.storage import read_versioned, write_atomically
 from trainers.settings.secrets import Secrets
 from trainers.specs import ActionSpec, ObservationSpec
 

@@ -1,20 +1,23 @@
-"""One launch's TensorBoard event file, and the trimming of those before it."""
+"""TensorBoard's event files. Its own reader and writer would import TensorFlow."""
 
 import contextlib
 import io
 import itertools
 import os
+import struct
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from pathlib import Path
 
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from trainers.runs.append import AppendOnlyFile
-from trainers.runs.event_records import read_events
-from trainers.summaries.values import Value
+from trainers.runs.storage import AppendOnlyFile
+
+_HEAD = struct.Struct("<Q4x")  # a record's length and that length's checksum
+_TAIL_SIZE = 4  # the data's checksum
 
 
 class EventFile:
@@ -39,7 +42,7 @@ class EventFile:
         except OSError as error:
             self._file.warn(error)
 
-    def write(self, step: int, values: Iterable[Value]) -> None:
+    def write(self, step: int, values: Iterable[Summary.Value]) -> None:
         """Add one event that holds these summaries."""
         self._file.append(_records(Event(step=step, summary=Summary(value=values))))
 
@@ -63,3 +66,20 @@ def _cut_after(path: Path, step: int) -> None:
         end = max((end for _, end in kept), default=0)
     if end < path.stat().st_size:
         os.truncate(path, end)
+
+
+def read_events(path: Path) -> Generator[tuple[Event, int], None, None]:
+    """Yield each event and the offset at which its record ends, up to the first that is torn."""
+    size, end = path.stat().st_size, 0
+    with path.open("rb") as file:
+        while end + _HEAD.size <= size:
+            file.seek(end)
+            (length,) = _HEAD.unpack(file.read(_HEAD.size))
+            end += _HEAD.size + length + _TAIL_SIZE
+            if not length or end > size:
+                return
+            try:
+                event = Event.FromString(file.read(length))
+            except DecodeError:
+                return
+            yield event, end
