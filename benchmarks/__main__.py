@@ -1,6 +1,7 @@
 """Brainyard's benchmarks. `python -m benchmarks NAME --help` gives each one's method and options.
 
-  learning        Reward after 150,000 steps on public tasks, with one setting for all
+  learning        Reward and learning curves on games and public tasks, with one setting for all
+  unity-models    Scores of Unity's own models in the re-creations of PushBlock and Hallway
   scenes          Steps to each built-in scene's good score, with auto and with its tuned config
   curricula       Steps to the full height of wall-jump, with ranges, with lessons and with neither
   time-to-reward  Wall time to the best reward that mlagents-learn reaches in five minutes

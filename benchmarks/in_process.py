@@ -1,5 +1,6 @@
 """Train and score in this process, so that many runs pay once for importing TensorFlow."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,7 +12,7 @@ from benchmarks.harness import free_ports
 from trainers import api
 from trainers.envs.base import Actions, BehaviorId, Decisions, Environment
 from trainers.envs.launch import open_environment
-from trainers.envs.scenes.catalog import SCENES, load_scene
+from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scores import mean_rewards
 from trainers.events import Event
@@ -69,24 +70,30 @@ def train(
 
 
 def score_model(model: Path, game: str, seed: int, agents: int) -> float:
-    """Return the mean reward of an exported model without memory, over one episode per agent.
+    """Return the mean reward of an exported model, over one episode per agent.
 
     A scene is played with sampled actions, against its script if it has another team. A `gym:`
     task is played with the likeliest actions.
     """
-    seed += SCORING_SEEDS
-    policy = api.load_policy(model, deterministic=game not in SCENES, seed=seed)
+    seed, is_scene = seed + SCORING_SEEDS, not game.startswith("gym:")
+    policy = api.load_policy(model, deterministic=not is_scene, seed=seed)
+    memories = defaultdict(lambda: np.zeros(policy.memory_size, np.float32))
 
     def act(_: str, decisions: Decisions) -> Actions:
-        memory = np.zeros((len(decisions.ids), 0), np.float32)
-        return policy.decide(decisions.observations, decisions.masks, memory).actions
+        memory = np.stack([memories[agent] for agent in decisions.ids])
+        decision = policy.decide(decisions.observations, decisions.masks, memory)
+        memories.update(zip(decisions.ids, decision.memory, strict=True))
+        return decision.actions
 
-    env: Environment
-    if game in SCENES:
-        env, opponent = SceneEnvironment(game, seed, agents=agents), load_scene(game).script()
-    else:
-        settings = RunSettings().changed("env_settings", env_path=game, seed=seed, num_envs=agents)
-        env, opponent = open_environment(settings, log_dir=None), None
-    with closing(env):
+    opponent = load_scene(game).script() if is_scene else None
+    with closing(open_game(game, seed, agents)) as env:
         (mean,) = mean_rewards(env, act, 1, opponent).values()
     return mean
+
+
+def open_game(game: str, seed: int, agents: int) -> Environment:
+    """Open a scene or a `gym:` task in this process."""
+    if not game.startswith("gym:"):
+        return SceneEnvironment(game, seed, agents=agents)
+    settings = RunSettings().changed("env_settings", env_path=game, seed=seed, num_envs=agents)
+    return open_environment(settings, log_dir=None)

@@ -1,159 +1,174 @@
-"""Train on public tasks with one setting for all, and give the reward that training reached.
+"""Train on games and public tasks with one setting for all, and give the reward that it reached.
 
-The score is the mean reward of the training episodes that ended in the last fifth of the steps,
-with 8 agents. The settings are files in benchmarks/configs. Besides Gymnasium, the tasks need
-mujoco, box2d, minatar, dm_control and shimmy.
+The score is the mean reward of the training episodes that ended in the last tenth of the steps.
+For tic-tac-toe it is the exported model's chance of not losing to perfect play. The settings are
+files in benchmarks/configs, and `unity` is Unity's own for that game. A picture beside the results
+shows each seed's reward, entropy, KL divergence and explained variance.
+
+The tasks need numba, matplotlib, Gymnasium, mujoco, box2d, minatar, minigrid, dm_control
+and shimmy.
 """
 
 import argparse
-import contextlib
 import importlib
 import itertools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 
 from benchmarks import harness
-from benchmarks.in_process import train
+from benchmarks.games import tic_tac_toe
+from benchmarks.in_process import CountingEnvironment, open_game, train
 from trainers import api
-from trainers.events import Event, Played
+from trainers.events import Event, Played, Saved, Updated
 
-AGENTS, PARTS = 8, 25
-STEPS = {"auto": 150_000, "sac-auto": 100_000}  # at which each has targets
-RIVALS = {"auto": {"fixed": 2, "eager": 1}, "sac-auto": {"sac-classic": 1}}
+PARTS = 50  # points in a curve
+REWARD = "Reward"
+CURVES = REWARD, "Policy/Entropy", "Policy/Approximate KL", "Policy/Explained Variance"
+TIC_TAC_TOE = "benchmarks.games.tic_tac_toe:TicTacToe"
+MEMORY = {"network_settings.memory": {"sequence_length": 64, "memory_size": 128}}
 
 
 class Task(NamedTuple):
-    """A game and its targets. With none, a setting must beat multiples of its `RIVALS`' scores."""
+    """A game, the score that auto aims at, and all that any setting is told about it."""
 
     game: str
-    targets: Mapping[str, float] = {}
+    target: float | None = None
+    steps: int = 150_000
+    agents: int = 8
+    named: Mapping[str, object] = {}
 
 
 TASKS = {
-    "Hopper-v5": Task("gym:Hopper-v5", {"auto": 1500, "sac-auto": 2400}),
-    "HalfCheetah-v5": Task("gym:HalfCheetah-v5", {"auto": 1500, "sac-auto": 5000}),
-    "LunarLander-v3": Task("gym:LunarLander-v3", {"auto": 200, "sac-auto": 200}),
-    "Pendulum-v1": Task("gym:Pendulum-v1", {"auto": -200}),
-    "Acrobot-v1": Task("gym:Acrobot-v1", {"auto": -90}),
-    "CartPole-v1": Task("gym:CartPole-v1", {"auto": 490}),
-    "Breakout": Task("gym:benchmarks.minatar_tasks:MinAtar/Breakout-v1"),
+    "PushBlock": Task("benchmarks.games.rays:PushBlock", 4.9, 300_000, 32),
+    "Hallway": Task("benchmarks.games.rays:Hallway", 0.7, 1_000_000, 16, MEMORY),
+    "tic-tac-toe": Task(TIC_TAC_TOE, 0.99, 200_000, 32, {"self_play": {}}),
+    "maze": Task("maze", 0.9, agents=32),
+    "MountainCar-v0": Task("gym:MountainCar-v0", -130),
+    "DoorKey": Task("gym:benchmarks.gym_tasks:DoorKey-8x8", 0.9, 300_000),
+    "Breakout": Task("gym:benchmarks.gym_tasks:Breakout", 12, 300_000),
+    "Hopper-v5": Task("gym:Hopper-v5", 3000, 1_000_000),
+    "HalfCheetah-v5": Task("gym:HalfCheetah-v5", 1500),
+    "LunarLander-v3": Task("gym:LunarLander-v3", 200),
+    "Pendulum-v1": Task("gym:Pendulum-v1", -200),
+    "Acrobot-v1": Task("gym:Acrobot-v1", -90),
+    "CartPole-v1": Task("gym:CartPole-v1", 490),
     "cheetah-run": Task("gym:shimmy:dm_control/cheetah-run-v0"),
-    "cheetah-run-x2": Task("gym:benchmarks.control_tasks:cheetah-run-x2", {"sac-auto": 500}),
     "ball-in-cup": Task("gym:shimmy:dm_control/ball_in_cup-catch-v0"),
-}
-ABLATIONS = {  # a part of `auto`: the constants and the settings that take it out
-    "reuse": ({"auto.BUFFERS_REUSED": 0}, {}),
-    "spo": ({"optimizer.spo_surrogate": "clipped_surrogate"}, {"hyperparameters.epsilon": 0.2}),
-    "two-lambdas": ({}, {"hyperparameters.lambd": 0.97}),
-    "fast-critic": ({}, {"hyperparameters.critic_learning_rate": 5e-4}),
-    "short-discount": ({}, {"reward_signals.extrinsic.gamma": 0.995}),
-    "advantage-floor": (
-        {"auto.NOISE_SHARE": 0, "auto.SHRINKAGE_SHARE": 0, "auto.ADVANTAGE_DECAY": 0},
-        {},
-    ),
 }
 
 
 class Run(harness.Measurement):
-    """For each of `PARTS` equal parts of a run: its episodes, their total reward, and its end."""
+    """A run's score, and the means of its figures in `PARTS` equal parts; NaN where it had none."""
 
     steps: int
-    episodes: list[int]
-    rewards: list[float]
-    seconds: list[float]
-
-    def means(self, parts: int) -> list[float]:
-        """Return the mean episode reward in each of fewer parts, or NaN where none ended."""
-        rewards, episodes = (
-            np.reshape(each, (parts, -1)).sum(1) for each in (self.rewards, self.episodes)
-        )
-        return [r / n if n else math.nan for r, n in zip(rewards, episodes, strict=True)]
+    seconds: float
+    score: float
+    curves: dict[str, list[float]]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     """Add this benchmark's options."""
-    settings = ["auto", "fixed", "eager", "sac-auto", "sac-classic"]
-    harness.add_run_options(parser, TASKS, settings, seeds=5)
-    parser.set_defaults(settings=settings[:3])
+    settings = ["auto", "unity", "fixed", "eager", "sac-auto", "sac-classic"]
+    harness.add_run_options(parser, TASKS, settings, seeds=3)
+    parser.set_defaults(settings=["auto"])
     add = parser.add_argument
-    add("--steps", type=harness.count, default=STEPS["auto"])
+    add("--steps", type=harness.count, help="default: each task's own")
     add("--stand-in", type=float, metavar="MS", help="use the stand-in player, sleeping this long")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="gets rows of its own")
-    add("--without", choices=ABLATIONS, help="take a part out of auto")
 
 
 def measure(
-    task: str, setting: str, seed: int, options: argparse.Namespace, folder: Path
+    name: str, setting: str, seed: int, options: argparse.Namespace, folder: Path
 ) -> dict[str, object]:
     """Train once."""
-    constants, changes = ABLATIONS.get(options.without, ({}, {}))
-    changes = {"max_steps": options.steps, **changes}
+    task, steps = TASKS[name], options.steps or TASKS[name].steps
+    changes = {"max_steps": steps, **task.named}
     overrides = [harness.every_behavior(*change) for change in changes.items()]
     overrides += map(api.parse_override, options.set)
-    settings = api.load_settings(harness.CONFIGS / f"{setting}.yaml", overrides=overrides)
-    game, copies = TASKS[task].game, AGENTS
-    if options.stand_in is not None:
-        arguments = "--agents", str(AGENTS), "--sleep-ms", str(options.stand_in)
-        game, copies = str(harness.stand_in(folder, game, *arguments)), 1
-    episodes, rewards, seconds = [0] * PARTS, [0.0] * PARTS, [0.0] * PARTS
+    config = harness.CONFIGS / (f"unity-{name}.yaml" if setting == "unity" else f"{setting}.yaml")
+    settings = api.load_settings(config, overrides=overrides)
+    figures: dict[str, list[tuple[int, float]]] = {REWARD: []}  # each with its step
+    models: list[Path] = []
 
     def watch(event: Event, control: api.Control, decisions: int) -> None:
-        if decisions > options.steps:
-            control.stop()
-        elif isinstance(event, Played) and decisions:
-            part = PARTS * (decisions - 1) // options.steps
-            episodes[part] += len(event.episodes)
-            rewards[part] += sum(end.reward for end in event.episodes)
-            seconds[part] = time.monotonic() - started
+        if isinstance(event, Played):
+            figures[REWARD] += [(decisions, end.reward) for end in event.episodes]
+        elif isinstance(event, Updated):
+            for tag, value in event.scalars.items():
+                figures.setdefault(tag, []).append((event.step, value))
+        elif isinstance(event, Saved):
+            models.extend(event.models.values())
 
-    # Importing this also keeps the first run from paying for TensorFlow.
-    losses = importlib.import_module("trainers.algorithms.ppo.losses")
-    with contextlib.ExitStack() as patches:
-        for name, value in constants.items():
-            value = getattr(losses, value) if isinstance(value, str) else value
-            patches.enter_context(mock.patch(f"trainers.algorithms.ppo.{name}", value))
-        started = time.monotonic()
-        train(settings, folder, watch, env_path=game, num_envs=copies, seed=seed)
-    return {"episodes": episodes, "rewards": rewards, "seconds": seconds}
+    importlib.import_module("trainers.algorithms.ppo")  # or the first run would pay for TensorFlow
+    started = time.monotonic()
+    if options.stand_in is None:
+        env = CountingEnvironment(open_game(task.game, seed, task.agents))
+        train(settings, folder, watch, env, seed=seed)
+    else:
+        arguments = "--agents", str(task.agents), "--sleep-ms", str(options.stand_in)
+        player = harness.stand_in(folder, task.game, *arguments)
+        train(settings, folder, watch, env_path=str(player), seed=seed)
+    seconds = time.monotonic() - started
+    curves = {tag: means(points, steps, PARTS) for tag, points in figures.items()}
+    score = means(figures[REWARD], steps, 10)[-1]
+    if task.game == TIC_TAC_TOE:
+        score = 1 - tic_tac_toe.loss_rate(models[-1])
+    return {"seconds": seconds, "score": score, "curves": curves}
 
 
-def judge(task: str, setting: str, steps: int, means: dict[str, float]) -> tuple[str, bool | str]:
-    """Return a row's target and whether it is met, given the task's means by setting."""
-    if steps != STEPS.get(setting):
-        return "", ""
-    if (target := TASKS[task].targets.get(setting)) is None:
-        if not RIVALS[setting].keys() <= means.keys():
-            return f"needs {' and '.join(RIVALS[setting])}", ""
-        target = max(times * means[rival] for rival, times in RIVALS[setting].items())
-    return f"{target:,.1f}", bool(means[setting] >= target)
+def means(points: Sequence[tuple[int, float]], steps: int, parts: int) -> list[float]:
+    """Average (step, value) pairs in equal parts of the steps. An empty part gives NaN."""
+    at, values = np.reshape(points, (-1, 2)).T
+    sums, counts = (np.histogram(at, parts, (0, steps), weights=w)[0] for w in (values, None))
+    return [total / count if count else math.nan for total, count in zip(sums, counts, strict=True)]
+
+
+def plot(groups: Mapping[tuple[str, int, str], Sequence[Run]], path: Path) -> None:
+    """Draw a row of `CURVES` for each group of runs, with a line for each seed."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((16, 2.4 * len(groups)), layout="constrained")
+    rows = figure.subplots(len(groups), len(CURVES), squeeze=False)
+    for row, ((task, steps, setting), runs) in zip(rows, groups.items(), strict=True):
+        for (axes, tag), run in itertools.product(zip(row, CURVES, strict=True), runs):
+            values = np.array(run.curves.get(tag, [math.nan] * PARTS))
+            at, known = np.linspace(0, steps, PARTS + 1)[1:], ~np.isnan(values)
+            axes.plot(at[known], values[known], label=f"seed {run.seed}")
+            axes.set_title(f"{task}, {setting}" if tag == REWARD else tag, fontsize=10)
+        row[0].legend(fontsize=8)
+        row[-1].set_ylim(-1, 1)
+    figure.savefig(path)
+    print(f"Curves: {path}")
 
 
 def run(options: argparse.Namespace) -> bool:
-    """Do the missing runs, a seed at a time, and print the table."""
+    """Do the missing runs, a seed at a time, then print the table and draw the curves."""
     results, notes = harness.Results(options, Run), [*options.set]
-    notes += [f"without {options.without}"] if options.without else []
     notes += [] if options.stand_in is None else [f"stand-in at {options.stand_in:g} ms"]
     for seed, task, setting in itertools.product(options.seeds, options.tasks, options.settings):
         once, label = partial(measure, task, setting, seed, options), ", ".join([setting, *notes])
-        results.ensure(once, task=task, setting=label, seed=seed, steps=options.steps)
+        steps = options.steps or TASKS[task].steps
+        results.ensure(once, task=task, setting=label, seed=seed, steps=steps)
 
-    groups, rows = results.grouped("steps", "task", "setting"), []
-    scores = {key: [run.means(5)[-1] for run in runs] for key, runs in groups.items()}
-    for (steps, task, setting), runs in groups.items():
-        means = {key[2]: fmean(each) for key, each in scores.items() if key[:2] == (steps, task)}
+    groups, rows = results.grouped("task", "steps", "setting"), []
+    for (name, steps, setting), runs in groups.items():
+        task, scores = TASKS[name], [run.score for run in runs]
+        judged = setting == "auto" and steps == task.steps and task.target is not None
         cells = [
-            harness.spread(scores[steps, task, setting], ",.1f"),
-            ", ".join(f"{run.seed}: {run.means(5)[-1]:.1f}" for run in runs),
-            f"{fmean(run.seconds[-1] for run in runs):.0f}",
+            harness.spread(scores, ",.3f" if max(map(abs, scores)) < 10 else ",.0f"),
+            ", ".join(f"{run.seed}: {run.score:.4g}" for run in runs),
+            f"{fmean(run.seconds for run in runs):.0f}",
+            *([task.target, fmean(scores) >= task.target] if judged else ["", ""]),
         ]
-        rows.append([task, setting, f"{steps:,}", *cells, *judge(task, setting, steps, means)])
-    header = ["Task", "Setting", "Steps", "Reward", "By seed", "Seconds", "Target", "Met"]
+        rows.append([name, setting, f"{steps:,}", *cells])
+    if groups:
+        plot(groups, options.results.with_suffix(".png"))
+    header = ["Task", "Setting", "Steps", "Score", "By seed", "Seconds", "Target", "Met"]
     return harness.print_table(header, rows) and not results.failures

@@ -21,8 +21,11 @@ SCENES = {
 
 
 def load_scene(name: str) -> "type[Scene]":
-    """Import the scene of that name."""
-    if name not in SCENES:
+    """Import a built-in scene by its name, or any other as `module:Name`."""
+    if name not in SCENES and ":" not in name:
         raise SettingsError(f"There is no scene {name!r}. The scenes are {', '.join(SCENES)}.")
-    scene: type[Scene] = resolve_name(SCENES[name])
+    try:
+        scene: type[Scene] = resolve_name(SCENES.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingsError(f"There is no scene {name!r}: {error}") from error
     return scene
