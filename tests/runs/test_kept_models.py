@@ -99,7 +99,7 @@ def test_levels_are_distinct_and_as_even_as_the_models_allow(skills, count, pick
 @pytest.mark.parametrize(("agents", "kept"), [(8, 1), (128, 0)])
 def test_the_episodes_that_end_first_among_many_agents_score_no_model(agents, kept):
     plan = TrainerPlan("Walker", SPEC, BehaviorSettings(), np.random.SeedSequence(0))
-    learner = Learner(plan, mock.Mock(), agents=agents, acts_early=True)
+    learner = Learner(plan, mock.Mock(), agents=agents)
     for _ in range(20):
         learner.score(episode(1, "Walker"), 0)
     assert learner.mean_reward(0) == 1

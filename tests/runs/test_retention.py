@@ -21,7 +21,7 @@ from trainers.training.curriculum import Curriculum
 class StepCounter:
     """A learner that only counts steps."""
 
-    has_new_policy, is_refused, progress = False, False, 0.0
+    has_new_policy, progress = False, 0.0
 
     def __init__(self, behavior, step=0, **settings):
         self.behavior, self.step, self.settings = behavior, step, BehaviorSettings(**settings)

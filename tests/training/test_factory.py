@@ -1,11 +1,9 @@
-import threading
-
 import pytest
 
 from tests.support.quizzes import Quizzes, auto_settings, echo, quiz_settings
 from trainers import api
 from trainers.algorithms.build import _limit_cpu_threads
-from trainers.events import BrainStarted, Played
+from trainers.events import BrainStarted
 from trainers.networks.transfer import Transfer
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainers.training.builder import TrainerBuilder
@@ -14,18 +12,18 @@ from trainers.training.restore import describe_transfer
 
 def test_a_stop_ends_the_start_of_twenty_behaviors(tmp_path, caplog, monkeypatch):
     caplog.set_level("INFO")
-    stop, stopped, build = api.StopRequest(), threading.Event(), TrainerBuilder._build
+    stop, build = api.StopRequest(), TrainerBuilder.build
 
-    def callback(event, _):
-        if isinstance(event, Played) and all(event.steps.values()):
+    def build_and_stop(builder, plan, rng):
+        if plan.behavior == "B1":
             stop.request()
-            stopped.set()
+        return build(builder, plan, rng)
 
-    monkeypatch.setattr(TrainerBuilder, "_build", lambda *call: stopped.wait(60) and build(*call))
+    monkeypatch.setattr(TrainerBuilder, "build", build_and_stop)
     monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", pytest.fail)
-    run = api.train(quiz_settings(tmp_path), env=Quizzes(20), stop=stop, callbacks=[callback])
+    run = api.train(quiz_settings(tmp_path), env=Quizzes(20), stop=stop)
     assert "Building the trainers of 20 behaviors." in caplog.messages
-    assert (run.status, list(run.brains)) == ("stopped", ["B0", "B1", "B2", "B3"])
+    assert (run.status, list(run.brains)) == ("stopped", ["B0", "B1"])
 
 
 def test_a_stop_waits_only_for_the_compilation_that_has_begun(tmp_path, monkeypatch):

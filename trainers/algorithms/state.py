@@ -14,7 +14,8 @@ from trainers.errors import GameError
 from trainers.events import Updated
 from trainers.networks.export.convert import convert_policy
 from trainers.networks.xla_cache import add_checksums
-from trainers.policies.snapshot import BEFORE_TRAINER, Snapshot
+from trainers.policies.snapshot import Snapshot
+from trainers.policies.teacher import Teacher
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
@@ -135,7 +136,7 @@ class TrainerState:
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated | None:
         """Learn from a buffer. If that yields a non-finite value, undo it and return None."""
         versions = np.concatenate([trajectory.versions for trajectory in trajectories])
-        lags = np.where(versions == BEFORE_TRAINER, 0, self.snapshot.version - versions)
+        lags = np.where(versions == Teacher.version, 0, self.snapshot.version - versions)
         lag = {"Policy/Lag": float(lags.mean())}
         with tf.device(self._device), np.errstate(all="ignore"):
             if self.trainer.normalizes_first:

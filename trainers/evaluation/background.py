@@ -107,8 +107,7 @@ class BackgroundEvaluation:
 
     def _start(self, behaviors: list[str]) -> None:
         due = [name for name in behaviors if not self._learners[name].settings.self_play]
-        ready = due and self.active and not self._job and not self._stop_requested()
-        if ready and all(each.has_trainer for each in self._learners.values()):
+        if due and self.active and not self._job and not self._stop_requested():
             candidates = {name: self._keeper.acting(name) for name in self._learners}
             targets = {name: self._learners[name].settings.stop_reward for name in due}
             self._steps |= {name: candidates[name].state.step for name in due}

@@ -1,6 +1,5 @@
 """Importing TensorFlow without its banners."""
 
-import gc
 import importlib
 import os
 import subprocess
@@ -42,14 +41,10 @@ def load_tensorflow() -> None:
         # On a Windows console `sys.stderr` cannot write to a file. Log handlers keep this stream.
         stream = os.fdopen(STDERR, "w", 1, "utf-8", "backslashreplace", closefd=False)
         before, sys.stderr = sys.stderr, stream
-        collecting = gc.isenabled()
-        gc.disable()  # it would go through the many new objects again and again
         try:
             importlib.import_module("tensorflow")
         finally:
             if sys.stderr is stream:  # or else the live table has taken it over meanwhile
                 sys.stderr = before
-            if collecting:
-                gc.enable()
             os.dup2(stderr.fileno(), STDERR)
             relay.communicate(b"\n")

@@ -10,8 +10,6 @@ import onnxruntime
 from trainers.envs.base import Actions
 from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
 
-BEFORE_TRAINER = -2  # the version of a policy that plays until its behavior's trainer is built
-
 onnxruntime.disable_telemetry_events()  # for builds that ignore ORT_DISABLE_TELEMETRY
 
 

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from trainers.policies.model import ModelPolicy
-from trainers.policies.snapshot import BEFORE_TRAINER, Decision
+from trainers.policies.snapshot import Decision
 from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
 
 _NOISE = "epsilon"  # Unity's name for such an input
@@ -49,7 +49,7 @@ class Labels(NamedTuple):
 class Teacher(ModelPolicy):
     """A model whose graph is opened up, to show the distributions that it samples from."""
 
-    version = BEFORE_TRAINER
+    version = -2  # by which its steps are told from those of the network's snapshots
 
     def __init__(
         self, content: bytes, actions: ActionSpec, *, deterministic: bool = False, seed: int = 0

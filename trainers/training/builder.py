@@ -4,7 +4,7 @@ import importlib
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,6 @@ if TYPE_CHECKING:
     from trainers.algorithms.state import TrainerState
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
-ALWAYS_BUILT = 4  # a stop skips later behaviors, which have learned nothing yet
 
 
 class TrainerPlan(NamedTuple):
@@ -52,41 +49,30 @@ class TrainerBuilder:
 
     def __init__(self, device: str | None = None, stopping: Callable[[], bool] = bool) -> None:
         self._device, self._stopping = device, stopping
-        self._builds: list[Future[TrainerState | None]] = []
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="builder")
 
     def load(self) -> Future[Any]:
         """Import TensorFlow."""
         return self._thread.submit(importlib.import_module, "trainers.algorithms.build")
 
-    def build(
-        self, plan: TrainerPlan, rng: np.random.Generator, *, optional: bool = False
-    ) -> Future["TrainerState | None"]:
-        """Build a trainer. If it is `optional`, a stop may leave None in its place."""
-        optional &= len(self._builds) >= ALWAYS_BUILT
-        self._builds.append(self._thread.submit(self._build, plan, rng, optional))
-        return self._builds[-1]
+    def build(self, plan: TrainerPlan, rng: np.random.Generator) -> "TrainerState":
+        """Build a trainer, and wait for it."""
+        return self._thread.submit(self._build, plan, rng).result()
 
-    def compile(self, built: Future["TrainerState | None"]) -> Future[bool]:
+    def compile(self, state: "TrainerState") -> Future[bool]:
         """Compile a trainer's update. The result is false if a stop came first."""
-        return self._thread.submit(self._compile, built)
+        return self._thread.submit(self._compile, state)
 
-    def finish(self, job: Future[T]) -> T:
-        """Wait for every job so far, and return this one's result. A refused build raises."""
+    def finish(self, compiling: Future[bool]) -> bool:
+        """Wait until every behavior's update has compiled, and return this one's result."""
         self._thread.submit(bool).result()
-        for build in self._builds:
-            build.result()
-        return job.result()
+        return compiling.result()
 
     def close(self) -> None:
         """End the thread, after the job that it is doing."""
         self._thread.shutdown(cancel_futures=True)
 
-    def _build(
-        self, plan: TrainerPlan, rng: np.random.Generator, optional: bool
-    ) -> "TrainerState | None":
-        if optional and self._stopping():
-            return None
+    def _build(self, plan: TrainerPlan, rng: np.random.Generator) -> "TrainerState":
         from trainers.algorithms.base import TrainerContext  # these need TensorFlow
         from trainers.algorithms.build import build_trainer
 
@@ -110,8 +96,8 @@ class TrainerBuilder:
             _initialize(state, plan, plan.initial)
         return state
 
-    def _compile(self, built: Future["TrainerState | None"]) -> bool:
-        if self._stopping() or not (state := built.result()):
+    def _compile(self, state: "TrainerState") -> bool:
+        if self._stopping():
             return False
         state.compile()
         return True

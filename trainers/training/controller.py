@@ -56,7 +56,7 @@ class Controller:
         self._saved_steps: dict[str, int] = {}
         self._requested: set[str] = set()  # behaviors past their interval, until they are saved
         self._saved_at = time.perf_counter()
-        self._unsaved = self._has_learned = False
+        self._unsaved = False
         self._idle_since = math.inf
         self._seconds = {"learning": 0.0, "saving": 0.0}
 
@@ -81,8 +81,7 @@ class Controller:
         except GameClosed as closed:
             stop.request(str(closed) or "the game was closed")
         except BaseException:
-            refused = any(learner.is_refused for learner in self._learners.values())
-            if self._unsaved and (self._has_learned or not refused):
+            if self._unsaved:
                 self._save_or_warn()
             raise
         finally:
@@ -145,7 +144,6 @@ class Controller:
                 reports = learner.learn()
                 if learner.has_new_policy:
                     self._collector.set_policy(behavior, learner.policy())
-            self._has_learned |= bool(reports)
             self._emit_all(reports)
 
     def _training(self) -> bool:
@@ -200,8 +198,7 @@ class Controller:
         self._saved_at, self._saved_steps = time.perf_counter(), dict(self._steps)
         try:
             with self._timed("saving"):
-                if not (checkpoint := self._checkpoint()).brains:  # its only trainer was refused
-                    return
+                checkpoint = self._checkpoint()
                 keep = {name: one.settings.keep_checkpoints for name, one in self._learners.items()}
                 saved = self._folder.save(self._with_retention_flags(checkpoint), keep)
             self._unsaved, self._requested = False, set()

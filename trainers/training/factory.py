@@ -134,7 +134,7 @@ class TrainerFactory:
             name: each.state({**self._packages.get(name, {}), **metadata}, lesson_start(name))
             for name, each in self.learners.items()
         }
-        return self._absent | {name: state for name, state in present.items() if state}
+        return self._absent | present
 
     def close(self) -> None:
         """End the learners' threads, and point out sections and models that were given in vain."""

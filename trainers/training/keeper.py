@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from trainers.events import Event
-from trainers.policies.snapshot import BEFORE_TRAINER
 from trainers.rollout.results import CollectResult
 from trainers.runs.checkpoints import BehaviorState, Checkpoint, Json
 from trainers.runs.folder import RunFolder
@@ -29,7 +28,7 @@ class Candidate(NamedTuple):
 
 @dataclass
 class _Progress:
-    version: int = BEFORE_TRAINER
+    version: int | None = None
     acting: tuple[BehaviorState, Callable[[], bytes]] | None = None
     stage: int = 0
     best: float = -math.inf

@@ -6,25 +6,20 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trainers.events import Episode, Updated
 from trainers.networks.export.unity_model import unity_model
 from trainers.plugins import TrainerPlugin, resolve
-from trainers.policies.snapshot import BEFORE_TRAINER, Policy, SnapshotPolicy
+from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.policies.teacher import Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.runs.recent_rewards import WINDOW, episodes_to_judge
 from trainers.training.builder import TrainerBuilder, TrainerPlan
-from trainers.training.first_rollout import first_rollout, graph_for_resume
 from trainers.training.imported import SHAPE
 from trainers.training.restore import describe_network
-
-if TYPE_CHECKING:
-    from trainers.algorithms.state import TrainerState
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +31,7 @@ class Learner:
     the acting policy can be. Under `auto` its result is also held back until then, so that the
     lag is exactly one update and a seed repeats.
 
-    With `acts_early`, another policy may play first: a `FirstRollout` while the trainer is being
-    built, or an imported model while that is distilled.
+    With `acts_early`, an imported model plays while the network is distilled from it.
     """
 
     def __init__(
@@ -54,54 +48,30 @@ class Learner:
         settings, saved = plan.settings, plan.saved
         learning, acting = map(np.random.default_rng, plan.seeds.spawn(2))
         self._noise = None if settings.network_settings.deterministic else acting
-        self._first, self._teacher, self._shape = None, None, plan.shape
-        if acts_early and not (plan.imported or plan.initial):
-            self._first = first_rollout(plan.spec, settings, saved, acting)
-        elif acts_early and plan.imported and not settings.self_play:
+        self._teacher, self._shape = None, plan.shape
+        if acts_early and plan.imported and not settings.self_play:
             content, deterministic = plan.imported.content, not self._noise
             seed = int(acting.integers(2**63))
             self._teacher = Teacher(
                 content, plan.spec.actions, deterministic=deterministic, seed=seed
             )
-        self._saved = saved if self._first else None
-        self._held: list[Trajectory] = []  # of the first rollout
-        self._held_steps = 0
         self._builder = builder
-        self._built = builder.build(plan, learning, optional=self._first is not None)
+        self.trainer_state = builder.build(plan, learning)
         self._compiled: Future[bool] | None = None
-        self._acting = BEFORE_TRAINER, False  # the version, and whether it explores
+        self._acting: tuple[int, bool] | None = None  # the version, and whether it explores
         self.step, self._lesson_start = (saved.step, saved.stage) if saved else (0, 0)
         self._rewards = deque[float](saved.values["recent_rewards"] if saved else (), WINDOW)
         self._episodes = saved.values.get("episodes", len(self._rewards)) if saved else 0
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
         self._job: Future[Updated | None] | None = None
-        if self._first is None:
-            self._built.result()
         exploration = settings.trainer.exploration if self._noise else None
         with TrainerPlugin.wrap_errors(settings.trainer_type, "cannot explore"):
             self._exploration = resolve(exploration)(settings, acting) if exploration else None
 
     @property
-    def trainer_state(self) -> "TrainerState":
-        """The trainer, which this waits for if it is still being built."""
-        built = self._built.result()
-        assert built, "a stop came before it was built"
-        return built
-
-    @property
-    def has_trainer(self) -> bool:
-        """Whether its trainer was built, and not refused or skipped for a stop. This waits."""
-        return self._built.exception() is None and self._built.result() is not None
-
-    @property
-    def is_refused(self) -> bool:
-        """Whether building its trainer has failed."""
-        return self._built.done() and self._built.exception() is not None
-
-    @property
     def version(self) -> int:
         """The version of the policy that is to act."""
-        return BEFORE_TRAINER if self._early_policy else self.trainer_state.acting.snapshot.version
+        return Teacher.version if self.teacher_acts else self.trainer_state.acting.snapshot.version
 
     @property
     def progress(self) -> float:
@@ -115,16 +85,11 @@ class Learner:
 
     def compile_ahead(self) -> None:
         """Compile the update while the first buffer fills."""
-        self._compiled = self._builder.compile(self._built)
+        self._compiled = self._builder.compile(self.trainer_state)
 
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory. As in ML-Agents, steps are counted here and not as they are taken."""
-        if self._first:
-            self._held.append(trajectory)
-            length = self.settings.network_settings.sequence_length
-            self._held_steps += trajectory.padded_steps(length)
-        else:
-            self.trainer_state.add(trajectory)
+        self.trainer_state.add(trajectory)
         self.step += trajectory.steps
 
     def score(self, episode: Episode, lesson_start: int) -> None:
@@ -150,8 +115,6 @@ class Learner:
         Return the reports of updates that have ended.
         """
         reports: list[Updated] = []
-        if not self._end_first_rollout():
-            return reports
         if self.trainer_state.ready or (self.done and not self.trainer_state.is_empty):
             reports += self.finish_update()
             if self._compiled and not self._builder.finish(self._compiled) and not self.done:
@@ -181,10 +144,10 @@ class Learner:
 
     def policy(self) -> Policy:
         """Make the latest snapshot ready to act, with the trainer's exploration while it trains."""
-        if early := self._early_policy:
-            return early
+        self._acting = self.version, self._explores
+        if self._teacher and self.teacher_acts:
+            return self._teacher
         snapshot = self.trainer_state.acting.snapshot
-        self._acting = snapshot.version, self._explores
         if self._exploration and self._explores:
             with TrainerPlugin.wrap_errors(self.settings.trainer_type, "cannot explore"):
                 snapshot = self._exploration(snapshot)
@@ -205,13 +168,8 @@ class Learner:
         labels = self._labels(metadata)
         return state, partial(unity_model, acting.snapshot, self.spec.actions, labels)
 
-    def state(self, metadata: Mapping[str, str], lesson_start: int) -> BehaviorState | None:
-        """Return all that a checkpoint needs. No update may be running.
-
-        With no trainer, that is the state which it resumed from, if any.
-        """
-        if not self.has_trainer:
-            return self._saved
+    def state(self, metadata: Mapping[str, str], lesson_start: int) -> BehaviorState:
+        """Return all that a checkpoint needs. No update may be running."""
         reward = self.mean_reward(lesson_start)
         try:
             model = self.model(metadata)
@@ -219,19 +177,13 @@ class Learner:
             logger.warning("Could not export the model of %r: %r", self.behavior, error)
             model = None
         values = self._values(metadata) | {"recent_rewards": list(self._rewards)}
-        values |= {"episodes": self._episodes} | graph_for_resume(self.trainer_state.snapshot)
+        values |= {"episodes": self._episodes}
         arrays = self.trainer_state.saved()
         return BehaviorState(self.step, self.spec, arrays, values, model, reward, lesson_start)
 
     def close(self) -> None:
         """End the thread."""
         self._thread.shutdown()
-
-    @property
-    def _early_policy(self) -> Policy | None:
-        if self._first:
-            return self._first.policy
-        return self._teacher if self.teacher_acts else None
 
     @property
     def teacher_acts(self) -> bool:
@@ -254,20 +206,6 @@ class Learner:
 
     def _labels(self, metadata: Mapping[str, str]) -> dict[str, str]:
         return {**metadata, "behavior": self.behavior, "step": str(self.step)}
-
-    def _end_first_rollout(self) -> bool:
-        """Give the trainer the first rollout once that is whole. Return whether it has it."""
-        if self._first is None:
-            return True
-        due = self.done or self._held_steps >= self._first.steps
-        # Asking for the result also raises a refusal as soon as there is one.
-        if not ((due or self._built.done()) and self._built.result() and due):
-            return False
-        self._builder.finish(self._built)
-        self._first = self._saved = None
-        while self._held:
-            self.trainer_state.add(self._held.pop(0))
-        return True
 
     def _enter_lesson(self, lesson_start: int) -> None:
         if lesson_start != self._lesson_start:

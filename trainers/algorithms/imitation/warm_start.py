@@ -12,7 +12,6 @@ from trainers.algorithms.imitation.distillation import TAG, Distiller
 from trainers.algorithms.metrics import report_scalars
 from trainers.algorithms.optimize import variables_in
 from trainers.events import Updated
-from trainers.policies.snapshot import BEFORE_TRAINER
 from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Labels, Phase, Teacher
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
@@ -70,7 +69,7 @@ class WithWarmStart:
         """Distil, warm the critic up, or let the trainer learn."""
         if self._phase == Phase.DISTILLING:
             return self._report(trajectories, step, {TAG: self._distil(trajectories, step)})
-        own = [each for each in trajectories if BEFORE_TRAINER not in each.versions]
+        own = [each for each in trajectories if Teacher.version not in each.versions]
         if not own:
             return self._report(trajectories, step, {})
         if self._phase == Phase.DONE:

@@ -16,7 +16,6 @@ from trainers.algorithms.returns import explained_variance, generalized_advantag
 from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.events import Updated
 from trainers.networks.actor_critic import OnPolicyNetwork, Sequences
-from trainers.policies.snapshot import BEFORE_TRAINER
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import PPOHyperparameters
 from trainers.specs import Array
@@ -125,8 +124,7 @@ class PPOTrainer:
         returns = self._returns(batch, rewards, critic, self._ppo.lambd)
         advantages = (returns - critic.estimates[:, -1]).mean(1)
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-10)
-        stale = self._context.settings.threaded or BEFORE_TRAINER in batch.versions
-        old_log_probs, weights = self._proximal_policy(batch, stale)
+        old_log_probs, weights = self._proximal_policy(batch, self._context.settings.threaded)
         targets = PPOTargets(old_log_probs, advantages[:, None] * weights, returns, None)
         order = self._shuffled(len(batch.steps), self._optimizer.sequences, self._ppo.num_epoch)
         losses = self._optimizer.run_epochs(
