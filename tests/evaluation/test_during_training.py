@@ -19,7 +19,7 @@ from trainers.envs.standin.executable import write_player
 from trainers.errors import GameError, ModelError
 from trainers.evaluation import background
 from trainers.evaluation.scoring import Score
-from trainers.evaluation.session import ScoringSession
+from trainers.evaluation.session import Session
 from trainers.evaluation.video import VideoRecorder
 from trainers.events import Concluded, Evaluated
 from trainers.runs.metrics import read_metrics
@@ -55,7 +55,7 @@ def test_a_confirmed_evaluation_stops_the_run_and_is_its_best_model(solved):
     assert (confirmed.episodes, confirmed.mean >= 27) == (50, True)
     assert "confirmed it with a mean reward" in solved.run.record.latest.reason
     assert solved.run.brains["Balance"].reward < 27  # so training reward did not stop it
-    best = solved.run.best_models().brains["Balance"]
+    best = solved.run.policies("best").brains["Balance"]
     assert best.values["score"] == max(each.mean for each in solved.scores)
     curve = read_metrics(solved.run.path)["Balance"].scalars["Evaluation/Mean Reward"]
     assert [(p.step, p.value) for p in curve] == [(each.step, each.mean) for each in solved.scores]
@@ -63,7 +63,7 @@ def test_a_confirmed_evaluation_stops_the_run_and_is_its_best_model(solved):
 
 def test_a_run_started_from_the_best_model_has_that_models_policy(solved, tmp_path):
     best = solved.run.models("best")["Balance"]
-    assert solved.run.best_models().brains["Balance"].step < solved.run.brains["Balance"].step
+    assert solved.run.policies("best").brains["Balance"].step < solved.run.brains["Balance"].step
     words = "behaviors.*.max_steps=1", "behaviors.*.hyperparameters={auto: true, learning_rate: 0}"
     words += (f"behaviors.*.init_path={best.as_posix()}",)
     started = train(tmp_path, "env_settings.env_path=balance", *words).run
@@ -78,7 +78,7 @@ def test_a_run_started_from_the_best_model_has_that_models_policy(solved, tmp_pa
 def test_a_behavior_that_never_appears_is_not_awaited_for_ever(solved):
     models = {"Balance": api.load_policy(solved.run.models()["Balance"])}
     game = SceneEnvironment("balance", 0)
-    session = ScoringSession(game, Curriculum({}, 0), 0.05, api.StopRequest())
+    session = Session(game, Curriculum({}, 0), 0.05, api.StopRequest())
     assert session.score(models, ["Absent"], 5) == {}
 
 
@@ -172,7 +172,7 @@ def test_a_lucky_score_is_not_solved_and_a_failure_leaves_training_alone(
             raise failure("It crashed.")
         return {"Balance": Score(episodes, means.pop(0), 0, 0, 0)}
 
-    monkeypatch.setattr(ScoringSession, "score", score)
+    monkeypatch.setattr(Session, "score", score)
     words = "behaviors.*.stop_reward=27", "behaviors.*.max_steps=2000", "evaluation.interval=100"
     trained = train(tmp_path, "env_settings.env_path=balance", *words)
     [unconfirmed] = trained.scores

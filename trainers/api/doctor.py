@@ -14,10 +14,11 @@ from trainers.diagnosis.checks import MIN_STEPS, NOTE, Finding, check_sample
 from trainers.diagnosis.sample import PlaySample
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError
+from trainers.evaluation.session import Session
 from trainers.policies.model_files import behavior_seeds
 from trainers.policies.random import RandomPolicy
-from trainers.rollout.collector import LocalCollector
 from trainers.rollout.nan_guard import BadValuesError
+from trainers.rollout.results import NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.settings.auto import Circumstances
 from trainers.settings.behavior import BehaviorSettings
@@ -51,27 +52,28 @@ def diagnose(
     samples: dict[str, PlaySample] = {}
     chosen: dict[str, BehaviorSettings] = {}
     deadline = all_seen_at = math.inf
+
+    def random_policy(new: NewBehavior) -> RandomPolicy:
+        name, circumstances = new.behavior, Circumstances(new.spec, new.agents, new.grouped)
+        chosen[name], _choices = with_choices(settings.for_behavior(name, samples), circumstances)
+        samples[name] = PlaySample(new.spec)
+        return RandomPolicy(new.spec.actions, np.random.default_rng(behavior_seeds(settings, name)))
+
     with closing_game(env), open_game(settings, env, (), None) as game:
-        collector = LocalCollector(game)
-        collector.set_parameters(curriculum.parameters(), curriculum.stage)
+        session = Session(game, curriculum, settings.env_settings.timeout_wait, stop)
         with contextlib.suppress(GameClosed, BadValuesError):
-            while not stop.reason and (now := time.monotonic()) < deadline:
-                if now > all_seen_at and all(s.is_complete(PATIENCE) for s in samples.values()):
-                    break
-                collected = collector.collect()
-                for name, spec, agents, _, grouped in collected.new_behaviors:
-                    own = settings.for_behavior(name, samples)
-                    chosen[name], _choices = with_choices(own, Circumstances(spec, agents, grouped))
-                    samples[name] = PlaySample(spec)
-                    rng = np.random.default_rng(behavior_seeds(settings, name))
-                    policy = RandomPolicy(spec.actions, rng)
-                    collector.add_behavior(name, spec, policy, TrajectorySpec(HORIZON))
-                    deadline = min(deadline, time.monotonic() + seconds)
-                    all_seen_at = time.monotonic() + INSPECTION_SECONDS
+            for collected in session.steps(random_policy, TrajectorySpec(HORIZON)):
                 for trajectory in collected.trajectories:
                     sample = samples[trajectory.origin.behavior.name]
                     if not sample.is_complete(PATIENCE):
                         sample.add(trajectory)
+                now = time.monotonic()
+                if collected.new_behaviors:
+                    deadline, all_seen_at = min(deadline, now + seconds), now + INSPECTION_SECONDS
+                complete = all(each.is_complete(PATIENCE) for each in samples.values())
+                if now >= deadline or (now > all_seen_at and complete):
+                    break
+    collector = session.collector
     if not samples and not stop.reason:
         raise GameError("The game showed no behavior, so there is nothing to check.")
     most = max((sample.steps for sample in samples.values()), default=0)

@@ -12,7 +12,7 @@ from trainers.api.errors import with_api_messages
 from trainers.api.models import check_package, write_export
 from trainers.api.setup import open_curriculum, open_game, seeded
 from trainers.errors import ModelError
-from trainers.evaluation.session import Models, ScoringSession
+from trainers.evaluation.session import Models, Session
 from trainers.evaluation.watchdog import UnscorableError
 from trainers.policies.model_files import load_models
 from trainers.runs.checkpoints import StoredCheckpoint
@@ -102,19 +102,19 @@ def _play(
     """Measure each kept model, beside the other behaviors' best."""
     settings = seeded(settings).changed("checkpoint_settings", inference=True)
     curriculum, best = open_curriculum(settings, None), run.models("best")
-    curriculum.restore(run.best_models().curriculum)
+    curriculum.restore(run.policies("best").curriculum)
     candidates = {
         name: [load_models(settings, best | {name: each.model_path(name)}) for each, _ in own]
         for name, own in kept.items()
     }
     logger.info("Playing %d models, to measure their skill.", sum(map(len, kept.values())))
     with open_game(settings, None, (), None) as game:
-        session = ScoringSession(game, curriculum, settings.env_settings.timeout_wait, stop)
+        session = Session(game, curriculum, settings.env_settings.timeout_wait, stop)
         return measure_skills(session, candidates, self_play, episodes)
 
 
 def measure_skills(
-    session: ScoringSession,
+    session: Session,
     candidates: Mapping[str, Sequence[Models]],
     self_play: Mapping[str, bool],
     episodes: int,
@@ -137,7 +137,7 @@ def measure_skills(
     return skills
 
 
-def _mean_reward(session: ScoringSession, models: Models, behavior: str, episodes: int) -> float:
+def _mean_reward(session: Session, models: Models, behavior: str, episodes: int) -> float:
     score = session.score(models, [behavior], episodes).get(behavior)
     if score is None or not score.episodes:
         raise UnscorableError(behavior, "it finished no episode in this game.")

@@ -9,11 +9,11 @@ from trainers.errors import ModelError
 from trainers.policies.entity_layout import PACKAGE_KEY, lay_out_entities, major_version
 from trainers.policies.model import ModelPolicy
 from trainers.runs.checkpoints import BehaviorState
-from trainers.runs.layout import Which
 from trainers.runs.names import behavior_folder
 from trainers.runs.record.run_json import DamagedRecordError
 from trainers.runs.run import Run
 from trainers.runs.storage import write_atomically, writing_output
+from trainers.runs.store import Which
 
 
 def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0) -> ModelPolicy:

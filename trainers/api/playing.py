@@ -1,6 +1,7 @@
 """Running a game without learning: to watch, to score, or to see what it holds."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,25 +10,24 @@ from typing import TYPE_CHECKING, NamedTuple
 from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
-from trainers.envs.base import Environment, GameClosed, PlayerStep, idle_actions
+from trainers.envs.base import Environment, GameClosed
 from trainers.errors import ModelError, OutputError
 from trainers.errors.advice import command_line
-from trainers.evaluation.scoring import Score, WinRate, play_matches, score_behaviors
-from trainers.evaluation.session import play_models
+from trainers.evaluation.scoring import Score, WinRate
+from trainers.evaluation.session import Models, Session
 from trainers.evaluation.video import VideoRecorder
-from trainers.evaluation.watchdog import Watchdog
-from trainers.events import Finished, Observer
-from trainers.policies.model import ModelPolicy
+from trainers.events import Finished
 from trainers.policies.model_files import load_models, load_opponent
-from trainers.rollout.collector import LocalCollector
-from trainers.rollout.results import CollectResult
-from trainers.runs.layout import Which
-from trainers.runs.ml_agents import MLAgentsRun
+from trainers.policies.random import IdlePolicy
+from trainers.rollout.nan_guard import BadValuesError
+from trainers.rollout.results import NewBehavior
 from trainers.runs.names import is_readable, run_path
-from trainers.runs.run import load_run
+from trainers.runs.run import MLAgentsRun, load_run
+from trainers.runs.store import Which
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
 from trainers.stop import StopRequest
+from trainers.training.curriculum import Curriculum
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
@@ -58,12 +58,10 @@ def play(
     emit = broadcast([], callbacks, Control(stop, None))
     with (
         closing_game(env),
-        _playing(
-            settings, checkpoint, lesson, env, side_channels, emit, stop, record, video
-        ) as playing,
+        _opened(settings, checkpoint, lesson, env, side_channels, stop, video, record) as opened,
     ):
-        for _collected in playing.results:
-            if playing.video and playing.video.full:
+        for _collected in opened.session.play(opened.models, emit):
+            if opened.video and opened.video.full:
                 stop.request("the video is complete")
     emit(Finished(stop.reason or "", complete=True))
 
@@ -81,16 +79,11 @@ def evaluate(
     video: Path | None = None,
 ) -> dict[str, Score]:
     """Score a run's saved models over a number of episodes of each behavior."""
-    stop = stop or StopRequest()
     with (
         closing_game(env),
-        _playing(
-            settings, checkpoint, lesson, env, side_channels, lambda _: None, stop, video=video
-        ) as playing,
+        _opened(settings, checkpoint, lesson, env, side_channels, stop, video) as opened,
     ):
-        timeout = settings.env_settings.timeout_wait
-        watchdog = Watchdog(playing.collector, timeout)
-        return score_behaviors(playing.results, playing.models, episodes, timeout, watchdog)
+        return opened.session.score(opened.models, opened.models, episodes)
 
 
 @with_api_messages
@@ -107,17 +100,11 @@ def evaluate_against(
     video: Path | None = None,
 ) -> WinRate:
     """Play a run's saved models against `rival`: one `.onnx` file, or one for each behavior."""
-    stop = stop or StopRequest()
     with closing_game(env):
         settings = seeded(settings)
         opponents = load_opponent(settings, rival)
-        with _playing(
-            settings, checkpoint, lesson, env, side_channels, lambda _: None, stop, video=video
-        ) as playing:
-            watchdog = Watchdog(playing.collector, settings.env_settings.timeout_wait)
-            return play_matches(
-                playing.results, playing.collector, playing.models, opponents, episodes, watchdog
-            )
+        with _opened(settings, checkpoint, lesson, env, side_channels, stop, video) as opened:
+            return opened.session.match(opened.models, opponents, episodes)
 
 
 @with_api_messages
@@ -125,55 +112,47 @@ def inspect_game(
     settings: RunSettings, *, stop: StopRequest | None = None
 ) -> dict[str, BehaviorSpec]:
     """Run a game for a few seconds with idle agents, and return the behaviors that it shows."""
-    stop, deadline = stop or StopRequest(), float("inf")
-    specs: dict[str, BehaviorSpec] = {}
-    with open_game(seeded(settings), None, (), None) as game, contextlib.suppress(GameClosed):
-        while not stop.reason and time.monotonic() < deadline:
-            for step in game.poll(0.05):
-                if isinstance(step, PlayerStep):
-                    for part in step.behaviors:
-                        if part.behavior.name not in specs:
-                            specs[part.behavior.name] = part.spec
-                            deadline = time.monotonic() + INSPECTION_SECONDS
-                    game.act(step.player, idle_actions(step))
-    return specs
+    return {each.behavior: each.spec for each in find_behaviors(settings, stop)}
 
 
-class _Playing(NamedTuple):
-    results: Iterator[CollectResult]
-    collector: LocalCollector
-    models: Mapping[str, ModelPolicy]
+def find_behaviors(settings: RunSettings, stop: StopRequest | None = None) -> list[NewBehavior]:
+    """Run a game with idle agents, until no new behavior has appeared for a few seconds."""
+    found: list[NewBehavior] = []
+    deadline, timeout = math.inf, settings.env_settings.timeout_wait
+    with (
+        open_game(seeded(settings), None, (), None) as game,
+        contextlib.suppress(GameClosed, BadValuesError),
+    ):
+        session = Session(game, Curriculum({}, 0), timeout, stop or StopRequest())
+        for collected in session.steps(lambda new: IdlePolicy(new.spec.actions)):
+            if collected.new_behaviors:
+                found += collected.new_behaviors
+                deadline = time.monotonic() + INSPECTION_SECONDS
+            if time.monotonic() >= deadline:
+                break
+    return found
+
+
+class _Opened(NamedTuple):
+    session: Session
+    models: Models
     video: VideoRecorder | None
 
 
 @contextlib.contextmanager
-def _playing(
+def _opened(
     settings: RunSettings,
     checkpoint: Which,
     lesson: int | None,
     env: "Environment | BaseEnv | None",
     side_channels: Sequence["SideChannel"],
-    emit: Observer,
-    stop: StopRequest,
+    stop: StopRequest | None,
+    video: Path | None,
     record: Path | None = None,
-    video: Path | None = None,
-) -> Iterator[_Playing]:
-    """Start the game with a run's models. The caller closes `env`."""
+) -> Iterator[_Opened]:
+    """Load a run's models, and start the game in the run's lessons. The caller closes `env`."""
     settings = seeded(settings).changed("checkpoint_settings", inference=True)
-    curriculum, saved, path = open_curriculum(settings, lesson), {}, run_path(settings)
-    if is_readable(path) or checkpoint is not None or not settings.checkpoint_settings.models:
-        run = load_run(path)
-        saved = run.models(checkpoint)
-        if lesson is None and isinstance(run, MLAgentsRun):
-            curriculum.go_to(run.lessons)
-        elif lesson is None:
-            kept = run.policies(checkpoint)
-            curriculum.restore(kept.curriculum)
-    if not (models := load_models(settings, saved)):
-        export = command_line(["export", str(path)])
-        raise ModelError(
-            f"{path} has no model to play. To make them from a checkpoint:\n  {export}"
-        )
+    models, curriculum = _saved(settings, checkpoint, lesson)
     if video:
         settings = _for_video(settings, video)
     with contextlib.ExitStack() as stack:
@@ -184,10 +163,29 @@ def _playing(
             from trainers.demos.recorder import DemoRecorder
 
             game = stack.enter_context(DemoRecorder(game, record))
-        collector = LocalCollector(game)
-        collector.set_parameters(curriculum.parameters(), curriculum.stage)
-        results = play_models(collector, models, curriculum, emit, stop)
-        yield _Playing(results, collector, models, recorder)
+        timeout = settings.env_settings.timeout_wait
+        session = Session(game, curriculum, timeout, stop or StopRequest(), allow_partial=True)
+        yield _Opened(session, models, recorder)
+
+
+def _saved(
+    settings: RunSettings, checkpoint: Which, lesson: int | None
+) -> tuple[Models, Curriculum]:
+    """Return the models to play, and the curriculum in `lesson` or else where the run left it."""
+    curriculum, saved, path = open_curriculum(settings, lesson), {}, run_path(settings)
+    if is_readable(path) or checkpoint is not None or not settings.checkpoint_settings.models:
+        run = load_run(path)
+        saved = run.models(checkpoint)
+        if lesson is None and isinstance(run, MLAgentsRun):
+            curriculum.go_to(run.lessons)
+        elif lesson is None:
+            curriculum.restore(run.policies(checkpoint).curriculum)
+    if not (models := load_models(settings, saved)):
+        export = command_line(["export", str(path)])
+        raise ModelError(
+            f"{path} has no model to play. To make them from a checkpoint:\n  {export}"
+        )
+    return models, curriculum
 
 
 def _for_video(settings: RunSettings, video: Path) -> RunSettings:

@@ -128,23 +128,27 @@ def rewards_by_agent(entries: Decisions | Endings) -> Iterator[tuple[int, float]
 
 
 def idle_actions(step: PlayerStep) -> dict[BehaviorId, Actions]:
-    """Answer with zeros, and with the first allowed choice of each branch."""
-    actions = {}
-    for behavior, spec, decisions, _ in step.behaviors:
-        if decisions:
-            agents, branches = len(decisions.ids), spec.actions.branches
-            discrete = np.zeros((agents, len(branches)), np.int32)
-            for index, end in enumerate(np.cumsum(branches, dtype=int)):
-                discrete[:, index] = decisions.masks[:, end - branches[index] : end].argmax(1)
-            continuous = np.zeros((agents, spec.actions.continuous), np.float32)
-            actions[behavior] = Actions(continuous, discrete)
-    return actions
+    """Answer a whole step with `first_actions`."""
+    return {
+        behavior: first_actions(spec.actions, decisions.masks)
+        for behavior, spec, decisions, _ in step.behaviors
+        if decisions
+    }
+
+
+def first_actions(spec: ActionSpec, masks: BoolArray) -> Actions:
+    """Take zeros, and the first allowed choice of each branch."""
+    return Actions(np.zeros((len(masks), spec.continuous), np.float32), _choices(spec, masks))
 
 
 def random_actions(spec: ActionSpec, masks: BoolArray, random: np.random.Generator) -> Actions:
     """Draw evenly from -1 to 1, and from each branch's allowed actions."""
-    noise = np.where(masks, random.random(masks.shape), -1)
-    branches = np.split(noise, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]
+    choices = _choices(spec, np.where(masks, random.random(masks.shape), -1))
+    return Actions(random.uniform(-1, 1, (len(masks), spec.continuous)).astype(np.float32), choices)
+
+
+def _choices(spec: ActionSpec, scores: Array) -> IntArray:
+    """Map scores [N, sum of branch sizes] to the first highest of each branch [N, branches]."""
+    branches = np.split(scores, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]
     choices = np.array([branch.argmax(axis=1) for branch in branches], np.int32)
-    continuous = random.uniform(-1, 1, (len(masks), spec.continuous)).astype(np.float32)
-    return Actions(continuous, choices.reshape(len(branches), len(masks)).T)
+    return choices.reshape(len(branches), len(scores)).T

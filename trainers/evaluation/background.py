@@ -10,7 +10,7 @@ from typing import NamedTuple
 from trainers.envs.launch import is_adapter, open_environment
 from trainers.errors import BrainyardError
 from trainers.evaluation.scoring import Score
-from trainers.evaluation.session import MissingModelError, ScoringSession
+from trainers.evaluation.session import MissingModelError, Session
 from trainers.events import Evaluated, Event
 from trainers.policies.model import ModelPolicy
 from trainers.policies.model_files import load_models
@@ -71,7 +71,7 @@ class BackgroundEvaluation:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="evaluation")
         self._job: Future[list[_Result]] | None = None
         self._closing, self._resources = StopRequest(), contextlib.ExitStack()
-        self._session: ScoringSession | None = None
+        self._session: Session | None = None
 
     @property
     def active(self) -> bool:
@@ -167,7 +167,7 @@ class BackgroundEvaluation:
             if score.episodes
         ]
 
-    def _open(self) -> ScoringSession:
+    def _open(self) -> Session:
         env = self._settings.env_settings
         copies = env.num_envs if is_adapter(env.env_path) else 1  # an adapter's are its agents
         game = open_environment(
@@ -177,4 +177,4 @@ class BackgroundEvaluation:
         )
         self._resources.callback(game.close)
         curriculum = Curriculum(self._parameters, self._seed)
-        return ScoringSession(game, curriculum, env.timeout_wait, self._closing)
+        return Session(game, curriculum, env.timeout_wait, self._closing)

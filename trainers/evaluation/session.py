@@ -1,7 +1,7 @@
 """Playing a game without learning. Nothing here imports TensorFlow or writes to a run."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError, ModelError
@@ -9,8 +9,10 @@ from trainers.evaluation.scoring import Score, WinRate, play_matches, score_beha
 from trainers.evaluation.watchdog import Watchdog
 from trainers.events import BrainStarted, Observer, Played
 from trainers.policies.model import ModelPolicy
-from trainers.rollout.collector import Collector, LocalCollector
-from trainers.rollout.results import CollectResult
+from trainers.policies.snapshot import Policy
+from trainers.rollout.collector import LocalCollector
+from trainers.rollout.results import CollectResult, NewBehavior
+from trainers.rollout.trajectory import TrajectorySpec
 from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 
@@ -21,67 +23,94 @@ class MissingModelError(ModelError):
     """The game has a behavior for which no model was given."""
 
 
-def play_models(
-    collector: Collector,
-    models: Mapping[str, ModelPolicy],
-    curriculum: Curriculum,
-    emit: Observer,
-    stop: StopRequest,
-) -> Iterator[CollectResult]:
-    """Yield each collector step until stopped. The game must have the curriculum's parameters."""
-    steps: Counter[str] = Counter()
-    try:
-        while not stop.reason:
-            collected = collector.collect()
-            for behavior, spec, *_ in collected.new_behaviors:
-                if behavior not in models:
-                    raise MissingModelError(
-                        f"There is no saved model for the behavior {behavior!r}, only for "
-                        f"{', '.join(map(repr, models))}. Train it, or give it one with --model."
-                    ).suggest("With your own FILE", f"--model={behavior}=FILE.onnx")
-                models[behavior].check_fits(behavior, spec)
-                collector.add_behavior(behavior, spec, models[behavior])
-                steps[behavior] = 0
-                emit(BrainStarted(behavior, spec, 0, None))
-            episodes = list(collected.finished.values())
-            for episode in episodes:
-                steps[episode.behavior] += episode.decisions
-            seconds = {**collector.seconds, "learning": 0.0, "saving": 0.0}
-            emit(Played(dict(steps), episodes, collected.statistics, seconds, curriculum.gates))
-            yield collected
-    except GameClosed as closed:
-        stop.request(str(closed) or "the game was closed")
-    collector.report_bad_values()
+class Session:
+    """An open game in the curriculum's current lessons, to watch, score or check.
 
-
-class ScoringSession:
-    """Every score begins with new episodes, in the curriculum's current lessons.
-
-    A stop, or the game's closing, raises `GameError`, so no score is ever partial.
+    Each call of `steps`, `play`, `score` or `match` begins with new episodes. `timeout` is how
+    many seconds a score waits for an agent. If a stop or the game's closing cuts a score short,
+    that raises `GameError`; with `allow_partial`, the episodes so far are the result.
     """
 
     def __init__(
-        self, game: Environment, curriculum: Curriculum, timeout: float, stop: StopRequest
+        self,
+        game: Environment,
+        curriculum: Curriculum,
+        timeout: float,
+        stop: StopRequest,
+        *,
+        allow_partial: bool = False,
     ) -> None:
         self._game, self._curriculum, self._timeout, self._stop = game, curriculum, timeout, stop
-        game.set_parameters(curriculum.parameters())
+        self._allow_partial, self._has_played = allow_partial, False
+        self.collector = LocalCollector(game)  # of the latest call
+        self.collector.set_parameters(curriculum.parameters(), curriculum.stage)
+
+    def steps(
+        self,
+        policy_for: Callable[[NewBehavior], Policy],
+        trajectories: TrajectorySpec | None = None,
+    ) -> Iterator[CollectResult]:
+        """Yield what happens, until a stop. `policy_for` is asked as each behavior appears."""
+        if self._has_played:
+            self._game.reset()
+            self.collector = LocalCollector(self._game)
+        self._has_played = True
+        return self._collect(policy_for, trajectories)
+
+    def play(self, models: Models, emit: Observer = lambda _: None) -> Iterator[CollectResult]:
+        """Yield the steps of saved models, and tell `emit` of them, until a stop or a close."""
+        decisions: Counter[str] = Counter()
+
+        def model_for(new: NewBehavior) -> Policy:
+            name = new.behavior
+            if name not in models:
+                raise MissingModelError(
+                    f"There is no saved model for the behavior {name!r}, only for "
+                    f"{', '.join(map(repr, models))}. Train it, or give it one with --model."
+                ).suggest("With your own FILE", f"--model={name}=FILE.onnx")
+            models[name].check_fits(name, new.spec)
+            decisions[name] = 0
+            emit(BrainStarted(name, new.spec, 0, None))
+            return models[name]
+
+        return self._announce(self.steps(model_for), decisions, emit)
 
     def score(self, models: Models, behaviors: Collection[str], episodes: int) -> dict[str, Score]:
         """Score these behaviors, while any others play along."""
-        steps, _, watchdog = self._begin(models)
+        steps = self.play(models)
+        watchdog = Watchdog(self.collector, self._timeout)
         return score_behaviors(steps, behaviors, episodes, self._timeout, watchdog)
 
-    def match(self, ours: Models, theirs: Models, matches: int) -> WinRate:
+    def match(self, ours: Models, theirs: Models | ModelPolicy, matches: int) -> WinRate:
         """Play our models against theirs."""
-        steps, collector, watchdog = self._begin(ours)
-        return play_matches(steps, collector, ours, theirs, matches, watchdog)
+        steps = self.play(ours)
+        watchdog = Watchdog(self.collector, self._timeout)
+        return play_matches(steps, self.collector, ours, theirs, matches, watchdog)
 
-    def _begin(self, models: Models) -> tuple[Iterator[CollectResult], LocalCollector, Watchdog]:
-        self._game.reset()
-        collector = LocalCollector(self._game)
+    def _collect(
+        self, policy_for: Callable[[NewBehavior], Policy], trajectories: TrajectorySpec | None
+    ) -> Iterator[CollectResult]:
+        while not self._stop.reason:
+            collected = self.collector.collect()
+            for new in collected.new_behaviors:
+                self.collector.add_behavior(new.behavior, new.spec, policy_for(new), trajectories)
+            yield collected
 
-        def steps() -> Iterator[CollectResult]:
-            yield from play_models(collector, models, self._curriculum, lambda _: None, self._stop)
+    def _announce(
+        self, steps: Iterator[CollectResult], decisions: Counter[str], emit: Observer
+    ) -> Iterator[CollectResult]:
+        """Pass on each step after its `Played` event, and take the game's closing as a stop."""
+        gates = self._curriculum.gates
+        try:
+            for collected in steps:
+                episodes = list(collected.finished.values())
+                for episode in episodes:
+                    decisions[episode.behavior] += episode.decisions
+                seconds = {**self.collector.seconds, "learning": 0.0, "saving": 0.0}
+                emit(Played(dict(decisions), episodes, collected.statistics, seconds, gates))
+                yield collected
+        except GameClosed as closed:
+            self._stop.request(str(closed) or "the game was closed")
+        self.collector.report_bad_values()
+        if not self._allow_partial:
             raise GameError(f"Scoring was cut short: {self._stop.reason}.")
-
-        return steps(), collector, Watchdog(collector, self._timeout)

@@ -1,10 +1,10 @@
-"""A policy that knows nothing."""
+"""Policies that know nothing: one acts at random, and one stays idle."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from trainers.envs.base import random_actions
+from trainers.envs.base import Actions, first_actions, random_actions
 from trainers.policies.snapshot import Decision
 from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
 
@@ -21,6 +21,26 @@ class RandomPolicy:
         self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
     ) -> Decision:
         """Choose an action for each of N agents."""
-        actions = random_actions(self._actions, masks, self._rng)
-        log_probs = np.zeros((len(masks), sum(each.shape[1] for each in actions)), np.float32)
-        return Decision(actions, actions.continuous, log_probs, memory)
+        return _decision(random_actions(self._actions, masks, self._rng), memory)
+
+
+class IdlePolicy:
+    """Takes zeros, and the first allowed choice of each branch."""
+
+    version = memory_size = 0
+
+    def __init__(self, actions: ActionSpec) -> None:
+        self._actions = actions
+
+    def decide(
+        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+    ) -> Decision:
+        """Choose an action for each of N agents."""
+        return _decision(first_actions(self._actions, masks), memory)
+
+
+def _decision(actions: Actions, memory: FloatArray) -> Decision:
+    log_probs = np.zeros(
+        (len(actions.continuous), sum(each.shape[1] for each in actions)), np.float32
+    )
+    return Decision(actions, actions.continuous, log_probs, memory)

@@ -12,28 +12,21 @@ from typing import Self
 
 from trainers.errors import GameError, ModelError, OutputError
 from trainers.events import Saved
-from trainers.runs import checkpoints, layout
-from trainers.runs.checkpoints import Checkpoint, DamagedCheckpointError, StoredCheckpoint
+from trainers.runs import checkpoints
+from trainers.runs.checkpoints import Checkpoint, StoredCheckpoint
 from trainers.runs.names import (
     CHECKPOINTS,
     CONFIGURATION,
     LOGS,
-    MODELS,
     RECORD,
     SOURCES,
     is_run,
     run_path,
 )
 from trainers.runs.record.run_json import DamagedRecordError, read_record
-from trainers.runs.retention import (
-    best_first,
-    folders_to_keep,
-    newest_first,
-    surplus_model,
-    with_earlier_requests,
-)
 from trainers.runs.run import missing_run
 from trainers.runs.storage import locked, private_path, rename, suggest_another_id
+from trainers.runs.store import ModelStore, NothingIntactError
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import SECRETS, SECRETS_FILE
 
@@ -64,8 +57,7 @@ class RunFolder:
         self._lock = contextlib.ExitStack()
         # Present while the folder is being swapped, when a kill would leave none at all.
         self._moving = private_path(self.path, "moving")
-        self._stored: list[StoredCheckpoint] = []
-        self._models: list[StoredCheckpoint] = []
+        self._store = ModelStore(self.path)
         self._keeping_failed = False
         self._replaced: Path | None = None
         self._launches = 0
@@ -111,21 +103,15 @@ class RunFolder:
         Raises `OutputError` if the checkpoint was not committed. Any later failure is a warning.
         """
         try:
-            # The user may have deleted checkpoints to make room, or the whole run by mistake.
-            self._stored = [each for each in self._stored if each.folder.exists()]
-            (self.path / CHECKPOINTS).mkdir(parents=True, exist_ok=True)
-            checkpoint = with_earlier_requests(checkpoint, self._stored)
-            newest = checkpoints.write_checkpoint(self.path, checkpoint)
+            self._store.add_checkpoint(checkpoint)
         except OSError as error:
             raise OutputError(
                 f"Cannot save a checkpoint in {self.path}: {error.strerror or error}. "
                 "Earlier checkpoints and models are intact; once that is fixed, "
                 "continue with --resume"
             ).suggest("To continue", "--resume", without=_ONLY_AT_THE_START) from error
-        self._stored.insert(0, newest)
         try:
-            self._prune(keep)
-            layout.write_training_status(self.path, self._stored, keep)
+            self._store.prune(keep)
         except OSError as error:
             logger.warning("The checkpoint is saved, but cleaning up after it failed: %s", error)
         models = {}
@@ -143,15 +129,8 @@ class RunFolder:
 
     def keep_model(self, checkpoint: Checkpoint) -> None:
         """Keep one behavior's model. Training matters more, so this cannot fail."""
-        [behavior] = checkpoint.brains
         try:
-            (self.path / MODELS).mkdir(exist_ok=True)
-            newest = checkpoints.write_checkpoint(self.path, checkpoint, MODELS)
-            self._models = [newest, *(each for each in self._models if each.folder.exists())]
-            while surplus := surplus_model(self._models, behavior):
-                self._models.remove(surplus)
-                checkpoints.remove_checkpoint(surplus.folder)
-            self._publish_best(behavior)
+            self._store.add_model(checkpoint)
         except OSError as error:
             if not self._keeping_failed:
                 logger.warning("Could not keep a model between checkpoints: %s", error)
@@ -159,10 +138,9 @@ class RunFolder:
 
     def _publish(self, behavior: str, model: bytes, keep: int) -> Path:
         try:
-            latest = layout.publish_models(self.path, self._stored, behavior, model, keep)
-            self._publish_best(behavior)
+            return self._store.publish(behavior, model, keep)
         except OSError as error:
-            inside = self._stored[0].model_path(behavior)
+            inside = self._store.checkpoints[0].model_path(behavior)
             logger.warning(
                 "Could not write the .onnx file of %r (%s). Earlier models are intact, "
                 "and the newest is %s",
@@ -171,30 +149,6 @@ class RunFolder:
                 inside,
             )
             return inside
-        return latest
-
-    def _publish_best(self, behavior: str) -> None:
-        for candidate in best_first(newest_first(self._stored, self._models), behavior):
-            try:
-                model = candidate.model(behavior) or b""
-            except DamagedCheckpointError as error:
-                checkpoints.warn_skipped(error)
-                (self._stored if candidate in self._stored else self._models).remove(candidate)
-            else:
-                path = layout.model_path(self.path, behavior, "best")
-                path.parent.mkdir(exist_ok=True)
-                layout.write_model(path, model)
-                return
-
-    def _prune(self, keep: Mapping[str, int]) -> None:
-        intact = {each.folder for each in self._stored}
-        for folder in set(checkpoints.checkpoint_folders(self.path)) - intact:
-            checkpoints.set_aside_damaged(folder)
-        wanted = folders_to_keep(self._stored, keep)
-        for each in [each for each in self._stored if each.folder not in wanted]:
-            if each.folder.exists():
-                checkpoints.remove_checkpoint(each.folder)
-            self._stored.remove(each)
 
     def _refuse_foreign(self) -> None:
         if not self.path.exists() or is_run(self.path):
@@ -210,18 +164,11 @@ class RunFolder:
         self._launches = _count_launches(self.path)
         if self._launches:  # the players of each launch keep their logs
             self.log_dir /= f"launch-{self._launches + 1}"
-        self._stored = checkpoints.read_checkpoints(self.path)
-        self._models = checkpoints.read_checkpoints(self.path, MODELS)
-        while self._stored:
-            try:
-                self.restored = self._stored[0].load()
-            except DamagedCheckpointError as error:
-                checkpoints.warn_skipped(error)
-                del self._stored[0]
-            else:
-                steps = (f"{name!r} at step {b.step:,}" for name, b in self.restored.brains.items())
-                logger.info("Resuming %s: %s", self.path, ", ".join(steps))
-                return
+        with contextlib.suppress(NothingIntactError):
+            self.restored = self._store.read(self._store.checkpoints, StoredCheckpoint.load)
+            steps = (f"{name!r} at step {b.step:,}" for name, b in self.restored.brains.items())
+            logger.info("Resuming %s: %s", self.path, ", ".join(steps))
+            return
         if _has_saved(self.path):
             lost = ModelError(
                 f"Cannot resume {self.path}: every checkpoint is damaged or missing. "

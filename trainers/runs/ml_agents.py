@@ -5,7 +5,6 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,118 +12,92 @@ from typing import Any
 import numpy as np
 
 from trainers.errors import ModelError
-from trainers.runs.checkpoints import Json, SavedBehavior, StoredCheckpoint
-from trainers.runs.event_file import read_events
-from trainers.runs.layout import Which
+from trainers.runs.checkpoints import Json
 from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point, RewardsRow, extend
-from trainers.runs.names import CONFIGURATION, LOGS
+from trainers.runs.names import LOGS
 from trainers.runs.record.run_json import Game, Git, Launch, Process, RunRecord, Status
-from trainers.runs.run import Run
+from trainers.runs.store import Which
 from trainers.settings.run import RunSettings
 
 _REWARD, _GROUP_REWARD = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
 _LESSON = "Environment/Lesson Number/"
 
 
-@dataclass(frozen=True)
-class MLAgentsRun(Run):
-    """Its models, curves and settings, shown as those of a run of ours."""
+def read_record(run: Path, settings: RunSettings, status: Status) -> RunRecord:
+    """Make a record of one launch, from the run's config and its timers."""
+    facts = _log(run, "timers.json").get("metadata", {})
+    version = facts.get("mlagents_version", "")
+    seconds = facts.get("start_time_seconds", run.stat().st_mtime)
+    started = datetime.fromtimestamp(int(seconds), UTC)
+    launch = Launch(
+        status=status,
+        started=started,
+        updated=started,
+        command=[],
+        comment=f"mlagents-learn {version}".strip(),
+        seed=settings.env_settings.seed,
+        settings=settings.model_dump(mode="json"),
+        git=Git(),
+        game=Game(path=settings.env_settings.env_path),
+        versions={"mlagents": version},
+        hardware={},
+        process=Process(host="", id=0, started=0),
+    )
+    return RunRecord(run_id=run.name, launches=[launch])
 
-    @property
-    def record(self) -> RunRecord:
-        """A record of one launch, made from its config and its timers."""
-        facts = self._log("timers.json").get("metadata", {})
-        version = facts.get("mlagents_version", "")
-        seconds = facts.get("start_time_seconds", self.path.stat().st_mtime)
-        started = datetime.fromtimestamp(int(seconds), UTC)
-        settings = self.settings
-        launch = Launch(
-            status=self.status,
-            started=started,
-            updated=started,
-            command=[],
-            comment=f"mlagents-learn {version}".strip(),
-            seed=settings.env_settings.seed,
-            settings=settings.model_dump(mode="json"),
-            git=Git(),
-            game=Game(path=settings.env_settings.env_path),
-            versions={"mlagents": version},
-            hardware={},
-            process=Process(host="", id=0, started=0),
-        )
-        return RunRecord(run_id=self.id, launches=[launch])
 
-    @property
-    def settings(self) -> RunSettings:
-        """Its settings, or the defaults if only its models were kept."""
-        return super().settings if (self.path / CONFIGURATION).exists() else RunSettings()
+def read_lessons(run: Path) -> dict[str, int]:
+    """Return each parameter's last lesson."""
+    status = _log(run, "training_status.json").items()
+    return {name: own["lesson_num"] for name, own in status if "lesson_num" in own}
 
-    @property
-    def status(self) -> Status:
-        """It writes its final models whenever it ends in good order."""
-        return "finished" if any(self.path.glob("*.onnx")) else "stopped"
 
-    @property
-    def brains(self) -> dict[str, SavedBehavior]:
-        """Nothing, as its checkpoints are never read."""
-        return {}
+def read_curves(run: Path) -> dict[str, BehaviorMetrics]:
+    """Read each behavior's curves from its TensorBoard files."""
+    folders = sorted({file.parent for file in run.glob("*/events.out.tfevents.*")})
+    return {folder.name: _read_curves(folder) for folder in folders}
 
-    @property
-    def steps(self) -> dict[str, list[int]]:
-        """The steps at which each behavior has a model, in rising order."""
-        return {behavior: sorted(files) for behavior, files in self._numbered().items()}
 
-    @property
-    def lessons(self) -> dict[str, int]:
-        """Each parameter's last lesson."""
-        status = self._log("training_status.json").items()
-        return {name: own["lesson_num"] for name, own in status if "lesson_num" in own}
+def model_steps(run: Path) -> dict[str, list[int]]:
+    """Return the steps at which each behavior has a model, in rising order."""
+    return {behavior: sorted(files) for behavior, files in _numbered(run).items()}
 
-    @property
-    def metrics(self) -> Mapping[str, BehaviorMetrics]:
-        """Each behavior's curves, from its TensorBoard files."""
-        folders = sorted({file.parent for file in self.path.glob("*/events.out.tfevents.*")})
-        return {folder.name: _read_curves(folder) for folder in folders}
 
-    def models(self, which: Which = None) -> dict[str, Path]:
-        """Locate the newest models, a step's, or those with the best recorded reward."""
-        numbered = self._numbered()
-        if isinstance(which, int):
-            if found := {name: files[which] for name, files in numbered.items() if which in files}:
-                return found
-            raise ModelError(f"{self.path} has no model at step {which}. It keeps {self.steps}")
-        # Its --force leaves an earlier run's files, and a killed launch no final model.
-        models = {name: max(files.values(), key=_written) for name, files in numbered.items()}
-        for path in sorted(self.path.glob("*.onnx")):
-            if _written(models.get(path.stem, path))[0] <= _written(path)[0] + 1:
-                models[path.stem] = path
-        status = self._log("training_status.json") if which == "best" else {}
-        for name, files in numbered.items():
-            kept = status.get(name, {}).get("checkpoints", [])
-            scored = [x for x in kept if x["steps"] in files and x["reward"] is not None]
-            if scored:
-                models[name] = files[max(scored, key=lambda each: each["reward"])["steps"]]
-        if not models:
-            raise ModelError(f"{self.path} holds no .onnx model, and .pt files are never read")
-        return models
+def model_files(run: Path, which: Which) -> dict[str, Path]:
+    """Locate the newest models, a step's, or those with the best recorded reward."""
+    numbered = _numbered(run)
+    if isinstance(which, int):
+        if found := {name: files[which] for name, files in numbered.items() if which in files}:
+            return found
+        raise ModelError(f"{run} has no model at step {which}. It keeps {model_steps(run)}")
+    # Its --force leaves an earlier run's files, and a killed launch no final model.
+    models = {name: max(files.values(), key=_written) for name, files in numbered.items()}
+    for path in sorted(run.glob("*.onnx")):
+        if _written(models.get(path.stem, path))[0] <= _written(path)[0] + 1:
+            models[path.stem] = path
+    status = _log(run, "training_status.json") if which == "best" else {}
+    for name, files in numbered.items():
+        kept = status.get(name, {}).get("checkpoints", [])
+        scored = [x for x in kept if x["steps"] in files and x["reward"] is not None]
+        if scored:
+            models[name] = files[max(scored, key=lambda each: each["reward"])["steps"]]
+    if not models:
+        raise ModelError(f"{run} holds no .onnx model, and .pt files are never read")
+    return models
 
-    def _stored(self, which: Which) -> list[StoredCheckpoint]:
-        raise ModelError(
-            f"{self.path} was written by mlagents-learn, whose checkpoints are never read. "
-            "Its .onnx files are ready for Unity, and --initialize-from trains on from them"
-        )
 
-    def _numbered(self) -> dict[str, dict[int, Path]]:
-        found: dict[str, dict[int, Path]] = {}
-        for path in sorted(self.path.glob("*/*.onnx")):
-            if step := re.fullmatch(rf"{re.escape(path.parent.name)}-(\d+)", path.stem):
-                found.setdefault(path.parent.name, {})[int(step[1])] = path
-        return found
+def _numbered(run: Path) -> dict[str, dict[int, Path]]:
+    found: dict[str, dict[int, Path]] = {}
+    for path in sorted(run.glob("*/*.onnx")):
+        if step := re.fullmatch(rf"{re.escape(path.parent.name)}-(\d+)", path.stem):
+            found.setdefault(path.parent.name, {})[int(step[1])] = path
+    return found
 
-    def _log(self, name: str) -> Json:
-        with contextlib.suppress(OSError, ValueError):  # a killed run has none
-            return dict(json.loads((self.path / LOGS / name).read_bytes()))
-        return {}
+
+def _log(run: Path, name: str) -> Json:
+    with contextlib.suppress(OSError, ValueError):  # a killed run has none
+        return dict(json.loads((run / LOGS / name).read_bytes()))
+    return {}
 
 
 def _written(model: Path) -> tuple[int, int]:
@@ -135,6 +108,8 @@ def _written(model: Path) -> tuple[int, int]:
 
 def _read_curves(folder: Path) -> BehaviorMetrics:
     """Read each summary. Seconds count only while a launch was running."""
+    from trainers.runs.event_file import read_events  # our own runs need not wait for TensorBoard
+
     curves, earlier = BehaviorMetrics(), 0.0
     summaries: dict[int, tuple[float, dict[str, Any]]] = {}
     for file in sorted(folder.glob("events.out.tfevents.*")):

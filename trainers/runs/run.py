@@ -1,38 +1,30 @@
 """Reading a run. Nothing here writes or locks, so it is safe on a run in training."""
 
 import difflib
-import logging
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
 from trainers.errors import ModelError
+from trainers.runs import ml_agents
 from trainers.runs.checkpoints import (
     BehaviorState,
     Checkpoint,
-    DamagedCheckpointError,
     SavedBehavior,
     StoredCheckpoint,
     read_checkpoints,
-    warn_skipped,
 )
-from trainers.runs.layout import Which, has_content, model_path
 from trainers.runs.metrics import BehaviorMetrics, read_metrics
-from trainers.runs.names import CONFIGURATION, MODELS, RECORD, is_ml_agents_run, is_run
+from trainers.runs.names import CONFIGURATION, RECORD, is_ml_agents_run, is_run
 from trainers.runs.record.run_json import Launch, RunRecord, Status, now, read_record
-from trainers.runs.retention import behaviors_in, best_first, newest_first, with_model
+from trainers.runs.store import ModelStore, Which
 from trainers.settings.load import load_settings
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 
-logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 _CLOCK_SLACK_SECONDS = 60
 
 
@@ -78,7 +70,7 @@ class Run:
     @property
     def steps(self) -> dict[str, list[int]]:
         """The steps at which each behavior is kept, in rising order."""
-        return _kept_steps(read_checkpoints(self.path))
+        return ModelStore(self.path).steps
 
     @property
     def metrics(self) -> Mapping[str, BehaviorMetrics]:
@@ -87,96 +79,84 @@ class Run:
 
     def checkpoint(self, which: Which = None) -> Checkpoint:
         """Read the newest good checkpoint, the one at a step, or each behavior's own "best"."""
-        if which != "best":
-            return self._first_good(self._stored(which), StoredCheckpoint.load)
-        return self._best(self._stored(which))
-
-    def best_models(self) -> Checkpoint:
-        """Read each behavior's best model. One between checkpoints has only its policy."""
-        return self._best(self.kept_models())
+        return self._store().load(which, whole=True)
 
     def policies(self, which: Which = None) -> Checkpoint:
-        """Read a checkpoint to play or export, for which the "best" may lie between checkpoints."""
-        return self.best_models() if which == "best" else self.checkpoint(which)
+        """Read a checkpoint to play or export. A "best" between checkpoints has only its policy."""
+        return self._store().load(which, whole=False)
 
     def kept_models(self) -> list[StoredCheckpoint]:
         """List the checkpoints and the models kept between them, newest first."""
-        models = read_checkpoints(self.path, MODELS)
-        return newest_first(read_checkpoints(self.path), models) if models else self._stored(None)
+        return self._store().select("best")
 
     def behavior_state(self, behavior: str, step: int) -> BehaviorState:
         """Read one behavior as it was at a step of its own."""
+        store = self._store()
         stored = [
             each
-            for each in self._stored(step)
+            for each in store.select(step)
             if behavior in each.manifest.brains and each.manifest.brains[behavior].step == step
         ]
         if not stored:
             raise ModelError(f"{self.path} keeps no checkpoint of {behavior!r} at step {step}.")
-        return self._first_good(stored, partial(StoredCheckpoint.behavior_state, behavior=behavior))
+        return store.read(stored, lambda each: each.behavior_state(behavior))
 
     def models(self, which: Which = None) -> dict[str, Path]:
         """Locate the newest models, a step's or the best. A behavior never exported is left out."""
-        stored = self.kept_models() if which == "best" else self._stored(which)
-        models = {}
-        for behavior in behaviors_in(stored):
-            ranked = (best_first if which == "best" else with_model)(stored, behavior)
-            if not ranked:
-                continue
-            if which is None and ranked[0] is not stored[0]:
-                step = ranked[0].manifest.brains[behavior].step
-                logger.warning(
-                    "The newest model of %r is from an earlier step, %d.", behavior, step
-                )
-            models[behavior] = self._first_good(ranked, partial(self._model, behavior, which))
-        return models
+        return self._store().model_files(which)
 
-    def _best(self, stored: Sequence[StoredCheckpoint]) -> Checkpoint:
-        brains: dict[str, BehaviorState] = {}
-        for behavior in behaviors_in(stored):
-            holding = [each for each in stored if behavior in each.manifest.brains]
-            brains[behavior] = self._first_good(
-                best_first(stored, behavior) or holding,
-                partial(StoredCheckpoint.behavior_state, behavior=behavior),
-            )
-        return Checkpoint(brains, stored[0].manifest.curriculum)
+    def _store(self) -> ModelStore:
+        return ModelStore(self.path)
 
-    def _model(self, behavior: str, which: Which, stored: StoredCheckpoint) -> Path:
-        """Prefer the copy that users know, if it is still this checkpoint's model."""
-        content = stored.model(behavior) or b""
-        step = stored.manifest.brains[behavior].step
-        copy = model_path(self.path, behavior, step if isinstance(which, int) else which)
-        return copy if has_content(copy, content) else stored.model_path(behavior)
 
-    def _stored(self, which: Which) -> list[StoredCheckpoint]:
-        stored = read_checkpoints(self.path)
-        if not stored:
-            raise ModelError(f"{self.path} has no checkpoint that can be read")
-        if which is None or which == "best":
-            return stored
-        at_step = [
-            each
-            for each in stored
-            if any(saved.step == which for saved in each.manifest.brains.values())
-        ]
-        if not at_step:
-            kept = "; ".join(
-                f"{behavior!r} at {', '.join(map(str, steps))}"
-                for behavior, steps in _kept_steps(stored).items()
-            )
-            raise ModelError(f"{self.path} has no checkpoint at step {which!r}. It keeps {kept}")
-        return at_step
+@dataclass(frozen=True)
+class MLAgentsRun(Run):
+    """A folder of `mlagents-learn`, whose models, curves and settings are shown as ours are."""
 
-    def _first_good(
-        self, candidates: Sequence[StoredCheckpoint], read: Callable[[StoredCheckpoint], T]
-    ) -> T:
-        for candidate in candidates:
-            try:
-                return read(candidate)
-            except DamagedCheckpointError as error:
-                if candidate.folder.exists():  # or else a live run has just pruned it
-                    warn_skipped(error)
-        raise ModelError(f"Every such checkpoint of {self.path} is damaged, or was just pruned")
+    @property
+    def record(self) -> RunRecord:
+        """A record of one launch, made from its config and its timers."""
+        return ml_agents.read_record(self.path, self.settings, self.status)
+
+    @property
+    def settings(self) -> RunSettings:
+        """Its settings, or the defaults if only its models were kept."""
+        return super().settings if (self.path / CONFIGURATION).exists() else RunSettings()
+
+    @property
+    def status(self) -> Status:
+        """It writes its final models whenever it ends in good order."""
+        return "finished" if any(self.path.glob("*.onnx")) else "stopped"
+
+    @property
+    def brains(self) -> dict[str, SavedBehavior]:
+        """Nothing, as its checkpoints are never read."""
+        return {}
+
+    @property
+    def steps(self) -> dict[str, list[int]]:
+        """The steps at which each behavior has a model, in rising order."""
+        return ml_agents.model_steps(self.path)
+
+    @property
+    def lessons(self) -> dict[str, int]:
+        """Each parameter's last lesson."""
+        return ml_agents.read_lessons(self.path)
+
+    @property
+    def metrics(self) -> Mapping[str, BehaviorMetrics]:
+        """Each behavior's curves, from its TensorBoard files."""
+        return ml_agents.read_curves(self.path)
+
+    def models(self, which: Which = None) -> dict[str, Path]:
+        """Locate the newest models, a step's, or those with the best recorded reward."""
+        return ml_agents.model_files(self.path, which)
+
+    def _store(self) -> ModelStore:
+        raise ModelError(
+            f"{self.path} was written by mlagents-learn, whose checkpoints are never read. "
+            "Its .onnx files are ready for Unity, and --initialize-from trains on from them"
+        )
 
 
 def load_run(path: str | Path) -> Run:
@@ -184,8 +164,6 @@ def load_run(path: str | Path) -> Run:
     path = typed_path(path)
     named = path.resolve() if path.name in ("", "..") else path
     if is_ml_agents_run(path):
-        from trainers.runs.ml_agents import MLAgentsRun  # a subclass, which needs TensorBoard
-
         return MLAgentsRun(named)
     if not is_run(path):
         raise ModelError(missing_run(path))
@@ -202,14 +180,6 @@ def missing_run(path: Path) -> str:
     names = [run.id for run in list_runs(path.parent)]
     nearest = difflib.get_close_matches(path.name, names, n=5, cutoff=0)
     return f"There is no run in {path}" + (f". Runs beside it: {', '.join(nearest)}" * bool(names))
-
-
-def _kept_steps(stored: Sequence[StoredCheckpoint]) -> dict[str, list[int]]:
-    steps: dict[str, set[int]] = {}
-    for each in stored:
-        for behavior, saved in each.manifest.brains.items():
-            steps.setdefault(behavior, set()).add(saved.step)
-    return {behavior: sorted(kept) for behavior, kept in steps.items()}
 
 
 def _is_alive(launch: Launch) -> bool:
