@@ -37,6 +37,7 @@ CASES = {
     "odd sizes": ([Sensor((0,)), Sensor((2,))], ActionSpec(0, (1, 3)), {"hidden_units": [5, 7, 3]}),
     "unscaled": ([Sensor((1,))], ActionSpec(1), {"scale_actions": False, "activation": "relu"}),
     "attention": ([Sensor((5, 3)), Sensor((2,)), Sensor((2, 4))], HYBRID, MEMORY),
+    "scaled entities": ([Sensor((5, 3))], HYBRID, {"normalize": True}),
     "goals": ([Sensor((2,), is_goal=True), camera(20, 24, is_goal=True)], HYBRID, {}),
     "simple": ([camera(30, 24, 1)], HYBRID, MEMORY | {"activation": "leaky_relu"}),
     "nature_cnn": ([camera(48, 44, 6)], HYBRID, {"vis_encode_type": "nature_cnn"}),

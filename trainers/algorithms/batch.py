@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from trainers.networks.normalizer import Normalizer
+from trainers.networks.normalizer import Normalizer, OddInput
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
@@ -44,9 +44,9 @@ def has_dense_rewards(trajectories: Sequence[Trajectory]) -> bool:
     return bool(np.count_nonzero(np.diff(rewards)) > len(rewards) / 2)
 
 
-def update_normalizer(normalizer: Normalizer, trajectories: Sequence[Trajectory]) -> None:
-    """Add the trajectories' observations to the running moments."""
-    normalizer.update(
+def update_normalizer(normalizer: Normalizer, trajectories: Sequence[Trajectory]) -> list[OddInput]:
+    """Add the trajectories' observations to the running moments, and return what was odd."""
+    return normalizer.update(
         {
             sensor: np.concatenate([each.observations[sensor] for each in trajectories])
             for sensor in normalizer.moments

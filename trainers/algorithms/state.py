@@ -13,6 +13,7 @@ from trainers.algorithms.batch import update_normalizer
 from trainers.errors import GameError
 from trainers.events import Updated
 from trainers.networks.export.convert import convert_policy
+from trainers.networks.transfer import with_entity_moments
 from trainers.networks.xla_cache import add_checksums
 from trainers.policies.snapshot import Snapshot
 from trainers.policies.teacher import Teacher
@@ -55,6 +56,7 @@ class TrainerState:
         self._length = self.network.settings.sequence_length
         self._trajectories: list[Trajectory] = []
         self._buffered_steps = self._failures = 0
+        self._warned: set[object] = set()
         self._held: tuple[PolicyVersion, int] | None = None  # with the update interval
         self._latest = PolicyVersion(Snapshot(-1, convert_policy(self.network), {}), {})
         self._publish(self._current_arrays())
@@ -74,6 +76,7 @@ class TrainerState:
 
         A part whose settings have since given it other shapes starts afresh.
         """
+        arrays = with_entity_moments(arrays)
         for part in self._parts:
             own = part.state_dict()
             found = {name: arrays.get(name, array) for name, array in own.items()}
@@ -140,10 +143,10 @@ class TrainerState:
         lag = {"Policy/Lag": float(lags.mean())}
         with tf.device(self._device), np.errstate(all="ignore"):
             if self.trainer.normalizes_first:
-                update_normalizer(self.network.normalizer, trajectories)
+                self._update_normalizer(trajectories)
             report = self.trainer.update(trajectories, step)
             if not self.trainer.normalizes_first:
-                update_normalizer(self.network.normalizer, trajectories)
+                self._update_normalizer(trajectories)
         arrays = self._current_arrays()
         if all(np.isfinite(array).all() for array in arrays.values()):
             self._failures = 0
@@ -164,8 +167,20 @@ class TrainerState:
     def _start_normalizer(self) -> None:
         """Start a blank normalizer, or the first update would learn from inputs of any scale."""
         if self._normalizer_is_blank:
-            update_normalizer(self.network.normalizer, self._trajectories)
+            self._update_normalizer(self._trajectories)
             self._publish(self._current_arrays())
+
+    def _update_normalizer(self, trajectories: Sequence[Trajectory]) -> None:
+        for index, kind, description in update_normalizer(self.network.normalizer, trajectories):
+            sensor = self.network.spec.observations[index]
+            self._warn_once(
+                (index, kind), f"sensor {index} ({sensor.name or sensor}) {description}."
+            )
+
+    def _warn_once(self, key: object, message: str) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            logger.warning("%s: %s", self._behavior, message)
 
     def _current_arrays(self) -> dict[str, Array]:
         return {name: array for part in self._parts for name, array in part.state_dict().items()}

@@ -9,7 +9,7 @@ from trainers.networks.layers import ACTIVATIONS, LayerBuilder, MultiInputDense,
 
 WIDTH = 128
 HEADS = 4
-PADDING_BELOW = 0.01  # a row whose squares sum to less is padding
+ALL_ZEROS = 1e-30  # for the sum of a row's squares: the `Normalizer` leaves padding as zeros
 
 
 class AttentionPool:
@@ -68,7 +68,7 @@ class EntityEncoder:
         if self._context:
             embedded += tf.reshape(self._context(context), [-1, 1, WIDTH])
         squares = tf.concat([tf.reduce_sum(values * values, 2) for values in entities.values()], 1)
-        return self._pool(embedded, tf.cast(squares < PADDING_BELOW, tf.float32))
+        return self._pool(embedded, tf.cast(squares < ALL_ZEROS, tf.float32))
 
 
 def _rows(entities: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from trainers.networks.actions import ActionDistribution, ActionHead, scale_for_
 from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import LayerBuilder, Tensor, VariableReader
 from trainers.networks.normalizer import Normalizer
+from trainers.networks.transfer import with_entity_moments
 from trainers.settings.network import ACTION_SCALE, NetworkSettings
 from trainers.specs import Array, BehaviorSpec, ObservationSpec
 
@@ -84,6 +85,7 @@ class PolicyNetwork:
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
         """Load what `state_dict` returned."""
+        arrays = with_entity_moments(arrays)
         for name, variable in self.trainable.items():
             variable.assign(arrays[name])
         self.normalizer.set_moments({i: arrays[_moments_name(i)] for i in self.normalizer.moments})

@@ -10,6 +10,8 @@ from trainers.specs import Array, ObservationSpec
 
 SENSOR = re.compile(r"sensor_(\d+)")
 STACKED = re.compile(r"StackingSensor_size(\d+)_")
+READS_ENTITIES = re.compile(r"/attention/from_(sensor_\d+)/kernel$")
+FROZEN_COUNT = 1e30  # moments with this count no longer move
 
 
 class Transfer(NamedTuple):
@@ -29,7 +31,7 @@ def transfer(
 ) -> Transfer:
     """Keep every weight that still fits. New inputs start at zero, so they change no action."""
     origins = match_sensors(old_sensors, new_sensors)
-    old, result = _with_goal_conditioning(old, new), Transfer({}, [], [], [])
+    old, result = _with_goal_conditioning(with_entity_moments(old), new), Transfer({}, [], [], [])
     for name, array in new.items():
         sensor = int(found[1]) if (found := SENSOR.search(name)) else None
         origin = origins.get(sensor) if sensor is not None else None
@@ -63,6 +65,19 @@ def transfer(
             result.arrays[name] = array
             result.fresh.append(name)
     return result
+
+
+def with_entity_moments(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Give each buffer sensor that was trained with no moments ones that leave it raw for good.
+
+    Before 0.3.0, `normalize` passed over buffer sensors.
+    """
+    raw = {
+        f"normalizer/{found[1]}/moments": np.outer([FROZEN_COUNT, 0, 1], np.ones(len(array)))
+        for name, array in arrays.items()
+        if (found := READS_ENTITIES.search(name))
+    }
+    return raw | dict(arrays)
 
 
 def match_sensors(old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]) -> dict[int, int]:

@@ -175,12 +175,13 @@ class EnsembleTrainer:
     def _with_next_normalizer(self, trajectories: Sequence[Trajectory]) -> Iterator[None]:
         """Apply `TrainerState`'s next normalizer update, to validate the policy that will act."""
         normalizer = self.network.normalizer
-        before = normalizer.moments
+        moments, recent = normalizer.moments, normalizer.recent
         update_normalizer(normalizer, trajectories)
         try:
             yield
         finally:
-            normalizer.set_moments(before)
+            normalizer.set_moments(moments)
+            normalizer.recent = recent
 
     def _log(self, step: int, metrics: dict[str, float]) -> None:
         losses = (metrics[f"Validation Loss {k + 1}"] for k in range(self._models.count))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from trainers.networks.transfer import with_entity_moments
 from trainers.specs import Array
 
 # The files do not say how many steps their statistics cover. This many keeps them steady.
@@ -91,7 +92,7 @@ def read_network(model: bytes) -> ReadNetwork:
             widths[-1] //= len(arrays["actor/goal/mixture/bias"])
         shape |= {"hidden_units": widths if len({*widths}) > 1 else widths[0]}
         shape["num_layers"] = len(widths)
-    return ReadNetwork(shape, arrays)
+    return ReadNetwork(shape, with_entity_moments(arrays))
 
 
 def _read_ours(graph: _Graph, arrays: dict[str, Array], shape: dict[str, Any]) -> None:
@@ -159,13 +160,19 @@ def _lstm(from_input: Array, recurrent: Array, biases: Array) -> dict[str, Array
 
 
 def _read_normalizers(graph: _Graph, arrays: dict[str, Array]) -> bool:
-    """Read each vector's mean and deviation, and return whether any has them."""
+    """Read each sensor's mean and deviation, and return whether any has them."""
     found = {}
     for name in (name for name in graph.sizes if name.startswith("obs_")):
+        scope = f"normalizer/sensor_{name[4:]}"
         if (shift := graph.reader(name, "Sub")) and (scale := graph.reader(shift.output[0], "Div")):
             (mean,), (deviation,) = graph.weights(shift), graph.weights(scale)
-            rows = np.full(len(mean), NORMALIZER_COUNT), mean, np.float64(deviation) ** 2
-            found[f"normalizer/sensor_{name[4:]}/moments"] = np.stack(rows)
+        elif f"{scope}/deviation" in graph.constants:  # one of our buffer sensors
+            deviation = graph.constants[f"{scope}/deviation"]
+            mean = np.zeros_like(deviation)
+        else:
+            continue
+        rows = np.full(len(mean), NORMALIZER_COUNT), mean, np.float64(deviation) ** 2
+        found[f"{scope}/moments"] = np.stack(rows)
     arrays |= found
     return bool(found)
 
