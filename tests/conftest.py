@@ -1,10 +1,12 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
-import trainers  # noqa: F401 (before any test imports ONNX Runtime, whose telemetry it turns off)
+# Before any test imports ONNX Runtime, whose telemetry our package turns off.
+from trainers.networks import device
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 # Processes that the tests start share their compiled updates, and leave the user's cache alone.
@@ -16,21 +18,21 @@ WITH_XLA = (
     *("algorithms/test_auto.py", "algorithms/test_ppo.py", "training/test_imported.py"),
     *("algorithms/ensemble/", "algorithms/sac/", "distributed/"),
 )
-CONVOLVES = "trainers.settings.network.NetworkSettings.convolves"  # true turns XLA off on a CPU
+_graphs = {}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _compile_only_where_it_pays(request):
     with pytest.MonkeyPatch.context() as patch:
         if not request.path.relative_to(Path(__file__).parent).as_posix().startswith(WITH_XLA):
-            patch.setattr(CONVOLVES, lambda *_: True)
+            patch.setattr(device, "XLA", False)
         yield
 
 
 @pytest.fixture
 def without_xla(monkeypatch):
     """For a test with few updates, in a module that compiles them."""
-    monkeypatch.setattr(CONVOLVES, lambda *_: True)
+    monkeypatch.setattr(device, "XLA", False)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -41,24 +43,25 @@ def _skip_older_objects_in_garbage_collection():
     gc.set_threshold(50_000)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _convert_each_network_once():
-    """A policy's graph takes its weights as inputs, so trainers of the same shape can share it."""
-    from trainers.algorithms import state
+def pytest_runtest_setup():
+    """Convert each shape of network to ONNX once, as soon as some test has imported TensorFlow.
+
+    A policy's graph takes its weights as inputs, so trainers of the same shape can share it.
+    """
+    state = sys.modules.get("trainers.algorithms.state")
+    if hasattr(state, "convert_policy"):
+        state.convert_policy = _convert_once
+
+
+def _convert_once(network):
+    from trainers.networks.export.convert import convert_policy
     from trainers.settings.network import ENCODERS
 
-    graphs, convert = {}, state.convert_policy
-
-    def convert_once(network):
-        shapes = [(name, each.shape) for name, each in network.policy_variables.items()]
-        key = repr((type(network), network.spec, network.settings, network.squashed, shapes))
-        if key not in graphs or network.settings.vis_encode_type not in ENCODERS:
-            graphs[key] = convert(network)
-        return graphs[key]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(state, "convert_policy", convert_once)
-        yield
+    shapes = [(name, each.shape) for name, each in network.policy_variables.items()]
+    key = repr((type(network), network.spec, network.settings, network.squashed, shapes))
+    if key not in _graphs or network.settings.vis_encode_type not in ENCODERS:
+        _graphs[key] = convert_policy(network)
+    return _graphs[key]
 
 
 @pytest.fixture(scope="session")

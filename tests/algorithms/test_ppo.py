@@ -11,7 +11,6 @@ from trainers.algorithms.ppo.scaling import RewardNormalizer
 from trainers.errors import GameError
 from trainers.policies.snapshot import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 HYBRID = ActionSpec(2, (3, 1))
@@ -63,7 +62,7 @@ def test_attention_goals_and_reward_models_learn_the_same_compiled_or_not(monkey
     signals = {name: {} for name in ("extrinsic", "curiosity", "rnd")}
 
     def losses(use_xla):
-        monkeypatch.setattr(NetworkSettings, "convolves", lambda *_: not use_xla)
+        monkeypatch.setattr("trainers.networks.device.XLA", use_xla)
         trainer = make(BehaviorSpec(sensors, HYBRID), signals=signals)
         scalars = trainer.update(collect(trainer, 9, 30), 0).scalars
         return {tag: value for tag, value in scalars.items() if tag.startswith("Losses/")}

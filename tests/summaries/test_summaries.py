@@ -23,7 +23,7 @@ from trainers.events import Finished, LessonChanged
 from trainers.runs.metrics import read_metrics, statistic_tag
 from trainers.settings.behavior import RewardSignals
 from trainers.settings.run import RunSettings
-from trainers.summaries import Summaries
+from trainers.summaries import Summaries, values
 from trainers.summaries.behavior import RunningStats
 from trainers.summaries.pictures import HeatMap, camera_grid
 
@@ -337,3 +337,11 @@ def test_no_statistic_can_take_a_tag_that_a_trainer_reports():
     tags = {pattern.format(signal) for pattern in patterns for signal in signals}
     assert {"Losses/Q1 Loss", "Policy/Rnd Reward"} < tags
     assert [tag for tag in tags if statistic_tag(tag) == tag] == []
+
+
+def test_a_histogram_spreads_its_numbers_out_despite_outliers():
+    numbers = np.append(np.random.default_rng(0).normal(size=1000), [1e9, -1e6])
+    histogram = values.histogram("tag", numbers).histo
+    assert sum(histogram.bucket) == 1002 and max(histogram.bucket) < 200
+    assert histogram.bucket[0] == histogram.bucket[-1] == 1
+    assert values.histogram("tag", [0] * 999 + [1]).histo.max == 1

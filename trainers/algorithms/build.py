@@ -13,7 +13,7 @@ from trainers.algorithms.imitation.warm_start import WithWarmStart
 from trainers.algorithms.metrics import report_scalars
 from trainers.algorithms.state import TrainerState
 from trainers.events import Updated
-from trainers.networks.device import CPU, choose_device
+from trainers.networks.device import choose_device, uses_xla
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.plugins import TrainerPlugin, resolve
 from trainers.policies.teacher import ImportedModel
@@ -67,8 +67,7 @@ def build_trainer(
     if settings.threaded and max(network.widths) < WIDE:
         _limit_cpu_threads()
     device = choose_device(requested_device, count_gpus(), context.spec, network)
-    # On a CPU, XLA's convolutions are several times slower than TensorFlow's.
-    context = context._replace(use_xla=not (network.convolves(context.spec) and device == CPU))
+    context = context._replace(use_xla=uses_xla(device, context.spec, network))
     name = settings.trainer_type
     with tf.device(device):
         if not settings.signals:

@@ -10,6 +10,7 @@ from trainers.specs import BehaviorSpec
 logger = logging.getLogger(__name__)
 
 CPU = "/CPU:0"
+XLA = True  # false leaves updates uncompiled, which suits tests that take only a few
 
 
 def gpu_index(requested: str) -> int | None:
@@ -32,3 +33,8 @@ def choose_device(
         logger.warning("TensorFlow finds no GPU for %r, so updates run on the CPU.", requested)
         return CPU
     return f"/GPU:{index}"
+
+
+def uses_xla(device: str, spec: BehaviorSpec, network: NetworkSettings) -> bool:
+    """Return whether to compile updates. On a CPU, XLA's convolutions are several times slower."""
+    return XLA and not (network.convolves(spec) and device == CPU)

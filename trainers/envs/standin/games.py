@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache
-from pkgutil import resolve_name
 from typing import ClassVar
 
 import numpy as np
@@ -17,7 +16,7 @@ from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.environment import Frame, IdCounters, Simulation
 from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.scene import Scene
-from trainers.errors import SettingsError, require_package
+from trainers.errors import require_package
 
 
 class GymSimulation:
@@ -71,13 +70,7 @@ def load_game(name: str) -> type[Scene] | GymTask:
     """Return the scene or task of that name, or raise a `BrainyardError` that says why not."""
     if name.startswith("gym:"):
         return GymTask(name.removeprefix("gym:"))
-    if ":" not in name:
-        return load_scene(name)
-    try:
-        scene: type[Scene] = resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SettingsError(f"There is no scene {name!r}: {error}") from error
-    return scene
+    return load_scene(name)
 
 
 @dataclass
