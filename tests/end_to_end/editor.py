@@ -44,7 +44,9 @@ def _listens(port):
 
 
 def parameters_in(records):
-    return {name: each.value for name, each in read_records(records, Package("3.0.0")).items()}
+    """Return each parameter's number, or its sampler if it has one."""
+    samplers = read_records(records, Package("3.0.0"))
+    return {name: getattr(each, "value", each) for name, each in samplers.items()}
 
 
 class Signs:

@@ -1,0 +1,10 @@
+behaviors:
+  Runner:
+    trainer_type: ppo
+    hyperparameters: auto
+    network_settings: {hidden_units: 4}
+    max_steps: 1600
+    summary_freq: 400
+environment_parameters:
+  height: {easy: 1, hard: 3, target: 0.5, min_lesson_length: 200}
+env_settings: {seed: 1}
