@@ -141,10 +141,10 @@ def test_the_normalizer_changes_only_with_a_snapshot():
     assert len({mean.tobytes() for mean in seen.values()}) == len(seen) > 2
 
 
-def test_an_update_that_overflows_is_rolled_back_and_five_stop_the_run(caplog):
+def test_an_update_that_gives_nan_is_rolled_back_and_five_stop_the_run(caplog):
     trainer = make(network={"normalize": True})
     (good,) = collect(trainer, 40)
-    bad = good._replace(rewards=np.full(40, 3e38, np.float32))
+    bad = good._replace(rewards=np.full(40, np.nan, np.float32))
     arrays, snapshot = trainer.arrays, trainer.snapshot
     assert trainer.update([bad], 0) is None
     assert "rolled back" in caplog.text

@@ -73,6 +73,28 @@ class Cue(gymnasium.Env):
         return np.float32([0, self.steps / self.delay]), reward, over, False, {}
 
 
-for game in Walk, Cue:
+class Glitch(gymnasium.Env):
+    """Name an input's sign, for 1. Every `period` episodes from the `first`, a value is absurd."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(2)
+
+    def __init__(self, reading=1e6, reward=-1e6, first=3, period=200):
+        self.reading, self.reward, self.period, self.episode = reading, reward, period, -first
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode += 1
+        self.odd = self.episode >= 0 and self.episode % self.period == 0
+        self.seen = np.float32(self.np_random.uniform(-1, 1, 2))
+        if self.odd and self.reading:
+            self.seen[1] = self.reading
+        return self.seen, {}
+
+    def step(self, action):
+        reward = self.reward if self.odd and self.reward else float(action == (self.seen[1] > 0))
+        return self.seen, reward, True, False, {}
+
+
+for game in Walk, Cue, Glitch:
     if f"{game.__name__}-v0" not in gymnasium.registry:
         gymnasium.register(f"{game.__name__}-v0", game, disable_env_checker=True)

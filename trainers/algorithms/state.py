@@ -17,6 +17,7 @@ from trainers.networks.transfer import with_entity_moments
 from trainers.networks.xla_cache import add_checksums
 from trainers.policies.snapshot import Snapshot
 from trainers.policies.teacher import Teacher
+from trainers.rollout.reward_limiter import RewardLimiter
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
@@ -52,7 +53,8 @@ class TrainerState:
     def __init__(self, behavior: str, trainer: Trainer, device: str) -> None:
         self.trainer, self.network = trainer, trainer.network
         self._behavior, self._device = behavior, device
-        self._parts = [trainer.network, *trainer.parts]
+        self._limit_rewards = RewardLimiter()
+        self._parts = [trainer.network, *trainer.parts, self._limit_rewards]
         self._length = self.network.settings.sequence_length
         self._trajectories: list[Trajectory] = []
         self._buffered_steps = self._failures = 0
@@ -141,6 +143,9 @@ class TrainerState:
         versions = np.concatenate([trajectory.versions for trajectory in trajectories])
         lags = np.where(versions == Teacher.version, 0, self.snapshot.version - versions)
         lag = {"Policy/Lag": float(lags.mean())}
+        trajectories, outlier = self._limit_rewards(trajectories)
+        if outlier:
+            self._warn_once("reward", outlier)
         with tf.device(self._device), np.errstate(all="ignore"):
             if self.trainer.normalizes_first:
                 self._update_normalizer(trajectories)
@@ -174,7 +179,7 @@ class TrainerState:
         for index, kind, description in update_normalizer(self.network.normalizer, trajectories):
             sensor = self.network.spec.observations[index]
             self._warn_once(
-                (index, kind), f"sensor {index} ({sensor.name or sensor}) {description}."
+                (index, kind), f"Sensor {index} ({sensor.name or sensor}) {description}."
             )
 
     def _warn_once(self, key: object, message: str) -> None:

@@ -14,6 +14,7 @@ LAGS = 1, 4, 16  # steps after which an action's effect is looked for
 SIGNIFICANCE = 0.001  # for all the correlations together
 MAX_RAW_INPUTS = 512  # of one sensor
 MAX_CONTEXT = 32  # features, of the observation and of the episode's first one each
+FAR = 7  # deviations, and widths of a column's usual range, beyond which a value is an outlier
 IMAGE_FREQUENCIES, VECTOR_FREQUENCIES = 4, 8
 
 
@@ -114,8 +115,15 @@ def _cosines(size: int, count: int) -> Array:
 
 
 def _standardized(columns: Array) -> Array:
-    """Scale each column to a mean of 0 and a variance of 1, and drop the constant ones."""
+    """Scale each column to a mean of 0 and a variance of 1, and drop the constant ones.
+
+    Outliers are clipped first, or one would flatten the rest of its column.
+    """
     varying = columns[:, np.ptp(columns, axis=0) > 0]
+    for i in np.flatnonzero(np.abs(varying - varying.mean(0)).max(0) > FAR * varying.std(0)):
+        low, high = np.quantile(varying[:, i], [0.02, 0.98])
+        if reach := FAR * (high - low):
+            varying[:, i] = varying[:, i].clip(low - reach, high + reach)
     return np.asarray((varying - varying.mean(0)) / varying.std(0))
 
 

@@ -1,6 +1,7 @@
 """SAC under `hyperparameters: auto`: its targets, what it learns, and what it keeps."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import tensorflow as tf
 
 from tests.algorithms.sac.test_learning import CHANCE, SENSORS, SOLVED, MaskedQuiz
 from tests.algorithms.sac.test_replay_buffer import SPEC, contents, counting, filled
+from tests.support.imagining import trajectory_of
 from tests.support.quizzes import AGENTS, Quiz, auto_settings, echo, learned_score, says, signs
 from trainers import api
+from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.sac import auto
 from trainers.algorithms.sac.distributional import (
     ATOMS,
@@ -49,6 +52,45 @@ def test_n_step_returns_stop_at_a_terminal_step_and_where_the_data_ends():
     valid = np.array([[1, 1, 1, 1], [1, 1, 0, 0], [1, 1, 0, 0]], bool)
     sums, carried = auto.n_step_returns(rewards, discounts, valid, 3)
     assert (sums.ravel().tolist(), carried.ravel().tolist()) == ([3, 2, 2], [0.125, 0, 0.25])
+
+
+def largest_return(*batches, gamma=0.99):
+    """Each batch is a list of (episode, rewards, ending)."""
+    signals = SimpleNamespace(
+        names=["extrinsic"], gammas=np.array([gamma]), ignore_done=np.array([False])
+    )
+    scale = auto.ReturnScale(signals)
+    for pieces in batches:
+        trajectories = [
+            trajectory_of(
+                [0, *rewards], episode=episode, ending=ending, rewards=np.float32(rewards)
+            )
+            for episode, rewards, ending in pieces
+        ]
+        batch = RolloutBatch(trajectories, 1)
+        scale.update(batch, batch.rewards[:, None])
+    return scale.largest.item()
+
+
+def test_a_return_is_summed_over_its_episodes_pieces():
+    first, second = [(0, [4, 4], "horizon"), (1, [3], "terminal")], [(0, [4], "terminal")]
+    assert largest_return(first, second, gamma=0.5) == 4 + 2 + 1
+
+
+def test_an_interrupted_episode_goes_on_like_the_average_step():
+    assert largest_return([(0, [1] * 10, "interrupted")]) == pytest.approx(1 / (1 - 0.99))
+    wins = [(episode, [0] * 9 + [1], "terminal") for episode in range(10)]
+    # 11 is earned in 102 steps, which end 10 times in a terminal step and else by the discount.
+    average = 11 / (10 + 92 * 0.01)
+    assert largest_return([*wins, (10, [0, 1], "interrupted")]) == pytest.approx(
+        1 + 0.99**2 * average
+    )
+
+
+@pytest.mark.parametrize(("first", "kept"), [(-1e6, 1), (500, 500)])
+def test_only_a_vast_return_that_does_not_recur_is_forgotten(first, kept):
+    later = [(episode, [1], "terminal") for episode in range(1, 300)]
+    assert largest_return([(0, [first], "terminal")], later) == kept
 
 
 def test_projection_keeps_the_mean_until_it_leaves_the_atoms():

@@ -1,5 +1,6 @@
 """SAC under `hyperparameters: auto`. `docs/guides/sac.md` says what it does and why."""
 
+from collections import deque
 from collections.abc import Mapping
 
 import numpy as np
@@ -23,19 +24,28 @@ from trainers.specs import Array
 
 N_STEPS = 3
 LARGEST_RETURN = 4.0  # once scaled, which leaves the critics' atoms room for better ones
+STEP_DECAY = 0.999  # of a step's weight in the average return, with each later step
+# A largest return is forgotten once it is this many times those of so many trajectories that paid.
+OUTDATED, PAYING_PIECES = 1000, 256
 PESSIMISM = 1.0
 LESSON_WINDOW = 20_000  # steps. An earlier lesson's are sampled only while they are this recent.
 SAVED_BYTES = 2**26  # of the replay buffer, unless the user asked to save it
 
 
 class ReturnScale:
-    """Tracks the largest discounted return of each signal, and whether rewards ever varied."""
+    """Tracks the largest discounted return of each signal, and whether rewards ever varied.
+
+    An episode that bootstraps is taken to go on like the average recent step. Going by its own
+    steps would make a lucky episode of two steps worth fifty times its reward.
+    """
 
     def __init__(self, signals: RewardProviders) -> None:
         self._signals = signals
         self._open = OpenEpisodes[tuple[Array, int]]()  # return and steps so far
         self.largest = np.zeros(len(signals.names))
         self._range = np.array([1e30, -1e30])  # of the rewards' sums
+        self._earned, self._endings = np.zeros((2, len(signals.names)))  # sums over recent steps
+        self._recent = deque[Array](maxlen=PAYING_PIECES)  # the sizes of their returns
 
     @property
     def varied(self) -> bool:
@@ -50,22 +60,35 @@ class ReturnScale:
         self._range = np.array(
             [totals.min(initial=self._range[0]), totals.max(initial=self._range[1])]
         )
-        sizes = [self.largest, np.abs(rewards).max(0)]
+        average = self._average_return(batch, rewards)
         pieces = np.split(rewards, batch.last_steps[:-1] + 1)
         for episode, ending, piece in zip(batch.episodes, batch.endings, pieces, strict=True):
             total, steps = self._open.pop(episode, (0 * gammas, 0))
             ages = np.arange(len(piece))[::-1, None]
-            total, steps = (
-                gammas ** len(piece) * total + (gammas**ages * piece).sum(0),
-                steps + len(piece),
-            )
+            total = gammas ** len(piece) * total + (gammas**ages * piece).sum(0)
+            steps += len(piece)
             if ending == "horizon":
                 self._open[episode] = total, steps
-            else:  # if it bootstraps, its value is as if it had gone on in the same way
+            else:
                 goes_on = (self._signals.ignore_done | (ending == "interrupted")) & (gammas < 1)
-                total = total / np.where(goes_on, 1 - gammas**steps, 1)
-            sizes.append(np.abs(total))
-        self.largest = np.max(sizes, 0)
+                total = total + goes_on * gammas**steps * average
+            size = np.maximum(np.abs(total), np.abs(piece).max(0))
+            self.largest = np.maximum(self.largest, size)
+            if piece.any():
+                self._recent.append(size)
+        if len(self._recent) == PAYING_PIECES:
+            recent = np.max(self._recent, 0)
+            outdated = (recent > 0) & (self.largest > OUTDATED * recent)
+            self.largest = np.where(outdated, recent, self.largest)
+
+    def _average_return(self, batch: RolloutBatch, rewards: Array) -> Array:
+        """Return the recent rewards per ending, where a discount ends each step by 1 - gamma."""
+        gammas, decay = self._signals.gammas, STEP_DECAY ** len(rewards)
+        terminals = np.count_nonzero(batch.endings == "terminal") * ~self._signals.ignore_done
+        self._earned = decay * self._earned + rewards.sum(0)
+        self._endings = decay * self._endings + (1 - gammas) * len(rewards) + gammas * terminals
+        average: Array = self._earned / np.maximum(self._endings, 1e-9)
+        return average
 
     def state_dict(self) -> dict[str, Array]:
         """Return the extremes."""
