@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.harness import executable
 from trainers.errors import BrainyardError, SettingsError
 from trainers.settings.dump import dump_settings
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 
 PEER = """
 import json, sys
@@ -79,7 +79,7 @@ def run(options: argparse.Namespace) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         for number, file in enumerate(files):
             try:
-                ours[file] = load_settings(file, quiet=True)
+                ours[file] = load_config(file, quiet=True)
             except SettingsError:
                 continue
             dumps[file] = Path(scratch, f"{number}.yaml")

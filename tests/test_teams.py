@@ -20,7 +20,7 @@ from trainers.envs.scenes.scores import mean_rewards
 from trainers.events import BrainStarted, LessonChanged, Played, Updated
 from trainers.policies.snapshot import SnapshotPolicy
 from trainers.rollout.trajectory import GroupmateSteps
-from trainers.settings.shipped import shipped_path
+from trainers.settings.paths import shipped_path
 
 
 def scene_settings(scene, folder, *changes):

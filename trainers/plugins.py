@@ -2,7 +2,8 @@
 
 Each is declared by a record, which `find` looks up by a built-in name, by the name of an entry
 point, or as `module:Name`. Only the plug-in that is asked for is imported, and its `factory` only
-when it is built, so settings can be checked without TensorFlow.
+when it is built, so settings can be checked without TensorFlow. Brainyard's own records are found
+by name too, so this module imports neither them nor the settings.
 """
 
 import importlib
@@ -15,42 +16,25 @@ from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
-
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationInfo
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from trainers.errors import BrainyardError, SettingsError
-from trainers.settings.base import Section
-from trainers.settings.hints import nearest
+from trainers.errors.advice import nearest
 
 if TYPE_CHECKING:
+    from trainers.settings.base import Section
     from trainers.settings.behavior import BehaviorSettings
     from trainers.settings.validation import InvalidSetting
 
 Factory = str | Callable[..., Any]
 """A class or function, or its `module:Name`."""
 
+_SECTION = "trainers.settings.base:Section"
 _IMPORTS_ALLOWED = ContextVar("imports_allowed", default=False)
 
 
 class PluginError(SettingsError, ValueError):
     """A plug-in is unknown or broken. As a `ValueError`, it is reported at its line of a config."""
-
-
-class UncheckedSection(Section):
-    """The settings of a plug-in that has not been imported, kept as they were written."""
-
-    model_config = ConfigDict(extra="allow")
-
-    @classmethod
-    def accepts(cls, key: str) -> bool:
-        """Accept every key, since only the plug-in knows its own."""
-        return True
-
-    @property
-    def is_unchecked(self) -> bool:
-        """Always true."""
-        return True
 
 
 @contextmanager
@@ -66,21 +50,27 @@ def allow_imports(allowed: bool = True) -> Iterator[None]:
         _IMPORTS_ALLOWED.reset(token)
 
 
+def imports_allowed() -> bool:
+    """Return whether this is within `allow_imports`."""
+    return _IMPORTS_ALLOWED.get()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
     """What every kind of plug-in declares."""
 
     factory: Factory
-    settings: type[Section] = Section  # the model that checks its section of the config
+    # The model that checks its section of the config. It is, or extends, `settings_base`.
+    settings: "type[Section]" = field(default_factory=lambda: resolve_name(_SECTION))
 
     kind: ClassVar[str]
     group: ClassVar[str]  # of entry points
     built_in: ClassVar[str | None] = None  # where Brainyard's own records are, as a dict by name
-    settings_base: ClassVar[str] = "trainers.settings.base:Section"
+    settings_base: ClassVar[str] = _SECTION
 
     def __post_init__(self) -> None:
         base = resolve_name(self.settings_base)
-        if self.settings is Section:
+        if self.settings is resolve_name(_SECTION):
             object.__setattr__(self, "settings", base)
         elif not issubclass(self.settings, base):
             raise TypeError(f"settings should be a subclass of {self.settings_base}")
@@ -118,15 +108,7 @@ class Plugin:
     @classmethod
     def find_if_allowed(cls, name: str) -> Self | None:
         """Return what `find` does, but None for a user's plug-in outside `allow_imports`."""
-        return cls.find(name) if _IMPORTS_ALLOWED.get() else cls.built_ins().get(name)
-
-    @classmethod
-    def check_settings(cls, name: str, data: object, context: object = None) -> Section:
-        """Validate a section with the plug-in's model, or keep it if that may not be imported."""
-        if (record := cls.find_if_allowed(name)) is None:
-            return data if isinstance(data, Section) else UncheckedSection.model_validate(data)
-        with cls.wrap_errors(name, "cannot check its settings", reraise=ValueError):
-            return record.settings.model_validate(data, context=context)
+        return cls.find(name) if imports_allowed() else cls.built_ins().get(name)
 
     @classmethod
     def build(cls, name: str, *arguments: object) -> Any:
@@ -219,48 +201,7 @@ class StatsWriterPlugin(Plugin):
 
     kind = "statistics writer"
     group = "brainyard.stats_writers"
-    built_in = "trainers.settings.trackers:TRACKERS"
-
-
-@dataclass(frozen=True)
-class _Entry:
-    """A plug-in's section with its key, which pydantic does not show to a value's validator."""
-
-    kind: type[Plugin]
-    name: str
-    data: object
-
-    def check(self, info: ValidationInfo) -> Section:
-        return self.kind.check_settings(self.name, self.data, info.context)
-
-
-class PluginSections(Section):
-    """A section whose keys, besides any fields, name plug-ins. A `null` one is left out."""
-
-    model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_Entry.check)]] = Field(init=False)
-
-    plugin: ClassVar[type[Plugin]]
-
-    @classmethod
-    def accepts(cls, key: str) -> bool:
-        """Accept a field, and whatever is or may be the name of a plug-in."""
-        unknowable = ":" in key or not _IMPORTS_ALLOWED.get()
-        return unknowable or key in cls.model_fields or key in cls.plugin.names()
-
-    @classmethod
-    def known_keys(cls) -> list[str]:
-        """List the installed plug-ins too."""
-        return cls.plugin.names()
-
-    @classmethod
-    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """Pair each plug-in's section with its name."""
-        return {
-            key: value if key in cls.model_fields else _Entry(cls.plugin, str(key), value)
-            for key, value in data.items()
-            if key in cls.model_fields or value is not None
-        }
+    built_in = "trainers.settings.built_in:TRACKERS"
 
 
 def resolve(factory: Factory) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from trainers.api import Score
 from trainers.cli.evaluate import as_json, as_text, match_text
 from trainers.cli.init import starting_config
 from trainers.evaluation.scoring import win_rate
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 
@@ -18,7 +18,7 @@ def test_a_starting_config_fits_each_behavior_whatever_its_name(caplog):
     odd = 'Sé: "x" #1\nyes'
     text = starting_config({odd: walker, "123": board}).replace("# network_s", "network_s")
     Path("a.yaml").write_text(text, encoding="utf-8")
-    settings = load_settings(Path("a.yaml"))
+    settings = load_config(Path("a.yaml"))
     assert not caplog.text
     assert settings.behaviors[odd].auto
     assert settings.for_behavior(odd).max_steps > settings.for_behavior("Late").max_steps
@@ -31,7 +31,7 @@ def test_init_writes_a_config_and_keeps_an_existing_one(brainyard):
     path = Path("config/gridworld.yaml")
     assert (status, f"train --config={path}" in err) == (0, True)
     assert "image" in path.read_text()
-    assert len(load_settings(path).behaviors) == 1
+    assert len(load_config(path).behaviors) == 1
     path.write_text("mine")
     assert (brainyard("init gridworld").status, path.read_text()) == (1, "mine")
     assert brainyard("init gridworld --force").status == 0

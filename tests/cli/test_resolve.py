@@ -16,8 +16,8 @@ from trainers.errors import ChangedNetworkError
 from trainers.errors.advice import program
 from trainers.runs.record.recorder import Recorder
 from trainers.settings.dump import dump_settings
-from trainers.settings.load import load_settings
-from trainers.settings.shipped import shipped_path
+from trainers.settings.load import load_config
+from trainers.settings.paths import shipped_path
 
 
 @pytest.fixture
@@ -359,7 +359,7 @@ def test_check_prints_only_yaml_that_reads_back(brainyard):
     status, out, _ = brainyard("check old.yaml")
     Path("new.yaml").write_text(out, encoding="utf-8")
     assert status == 0
-    assert load_settings(Path("new.yaml")) == load_settings(Path("old.yaml"))
+    assert load_config(Path("new.yaml")) == load_config(Path("old.yaml"))
     assert brainyard("check new.yaml").out == out
     assert not Path("results").exists()
 

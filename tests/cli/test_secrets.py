@@ -12,7 +12,7 @@ from trainers.distributed.cluster import ClusterError
 from trainers.envs import launch
 from trainers.errors import GameError
 from trainers.runs.record.masking import masked_copy
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.secrets import Secrets
 from trainers.sweeps.folder import SweepFolder
 from trainers.sweeps.record import Trial, read_record
@@ -125,5 +125,5 @@ def test_a_sweep_stores_a_secret_in_one_file(brainyard, monkeypatch, options, sp
     setup = read_record(folder).setup
     values = {key: choices[0] for key, choices in setup.search_space.space.items()}
     best = SweepFolder(folder).write_best(setup, Trial(number=1, values=values, seeds=[1]))
-    assert load_settings(best).env_settings.env_args == ("--token", SECRET)
+    assert load_config(best).env_settings.env_args == ("--token", SECRET)
     assert holding(SECRET) == ["sweep/run_secrets/env_args.json"]

@@ -7,7 +7,7 @@ import pytest
 
 from trainers.envs.launch import open_environment, parse_arguments
 from trainers.errors import GameError, MissingPackageError, SettingsError
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.run import EnvSettings, RunSettings
 
 ROOT = Path(__file__).parents[2]
@@ -133,7 +133,7 @@ def test_an_argument_without_a_key_is_refused(word):
 def test_shipped_configs_name_their_games_behaviors(game, needs, caplog):
     pytest.importorskip(needs)
     name = game.partition(":")[2].removeprefix("mpe2.")
-    settings = load_settings(ROOT / "config" / "gym" / f"{name}.yaml")
+    settings = load_config(ROOT / "config" / "gym" / f"{name}.yaml")
     assert not caplog.records
     assert set(dict(first_agents(launch(game)))) == set(settings.behaviors)
     tuned = {name: each for name, each in settings.behaviors.items() if not each.auto}

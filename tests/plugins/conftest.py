@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from trainers.settings.shipped import shipped_path
+from trainers.settings.paths import shipped_path
 
 
 @pytest.fixture(scope="session")

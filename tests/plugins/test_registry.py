@@ -7,9 +7,8 @@ import pytest
 
 from trainers.errors import SettingsError
 from trainers.plugins import PluginError, TrainerPlugin
-from trainers.settings.compare import differences
-from trainers.settings.dump import dump_settings
-from trainers.settings.load import check_plugins, load_settings
+from trainers.settings.dump import differences, dump_settings
+from trainers.settings.load import check_plugins, load_config
 from trainers.settings.overrides import parse_override
 
 MIXED = """
@@ -31,7 +30,7 @@ def distribution(project, monkeypatch, name, entry):
 
 
 def test_plugin_settings_are_inherited_and_switched_off_like_any_others(installed, project):
-    behaviors = load_settings(project("a.yaml", MIXED)).behaviors
+    behaviors = load_config(project("a.yaml", MIXED)).behaviors
     effort = behaviors["Inherits"].signals["effort"]
     assert (effort.power, effort.gamma, effort.strength) == (1, 0.5, 0.01)
     assert behaviors["Inherits"].hyperparameters.lambd == 0.9
@@ -42,8 +41,8 @@ def test_plugin_settings_are_inherited_and_switched_off_like_any_others(installe
 def test_stored_settings_read_the_same_before_and_after_their_plugins_check_them(
     installed, project
 ):
-    settings = load_settings(project("a.yaml", MIXED))
-    stored = load_settings(project("configuration.yaml", dump_settings(settings)))
+    settings = load_config(project("a.yaml", MIXED))
+    stored = load_config(project("configuration.yaml", dump_settings(settings)))
     assert stored.behaviors["Inherits"].is_unchecked
     assert differences(settings, stored) == {}
     assert check_plugins(stored) == settings
@@ -73,12 +72,12 @@ def test_stored_settings_read_the_same_before_and_after_their_plugins_check_them
 )
 def test_a_mistake_is_reported_where_it_was_written(installed, project, config, message):
     with pytest.raises(SettingsError, match=message):
-        load_settings(project("a.yaml", config))
+        load_config(project("a.yaml", config))
 
 
 def test_a_mistake_in_a_stored_config_is_found_when_it_is_to_train(installed, project):
     config = project("configuration.yaml", MIXED.replace("power", "powr"))
-    settings = load_settings(config)
+    settings = load_config(config)
     with pytest.raises(SettingsError, match=r"reward_signals.effort.powr: .*'power'"):
         check_plugins(settings)
 
@@ -91,7 +90,7 @@ def test_what_a_trainer_cannot_use_and_values_out_of_range_are_refused(installed
       network_settings: {memory: {}}
     """
     with pytest.raises(SettingsError, match=r"(?s)lambd: .*at most 1.*memory: not with .* a2c"):
-        load_settings(project("a.yaml", config)).for_behavior("Any")
+        load_config(project("a.yaml", config)).for_behavior("Any")
 
 
 def test_a_behavior_may_supply_a_required_hyperparameter_that_the_defaults_lack(project):
@@ -109,10 +108,10 @@ def test_a_behavior_may_supply_a_required_hyperparameter_that_the_defaults_lack(
     default_settings: {hyperparameters: {batch_size: 7}}
     behaviors: {A: {trainer_type: 'needy:T', hyperparameters: {depth: 3}}}
     """
-    own = load_settings(project("a.yaml", config)).behaviors["A"].hyperparameters
+    own = load_config(project("a.yaml", config)).behaviors["A"].hyperparameters
     assert (own.batch_size, own.depth) == (7, 3)
     with pytest.raises(SettingsError, match="needs depth"):
-        load_settings(project("a.yaml", config.replace("depth: 3", "")))
+        load_config(project("a.yaml", config.replace("depth: 3", "")))
 
 
 @pytest.mark.parametrize("code", ["1 / 0", "raise SystemExit(3)", "import absent"])
@@ -122,7 +121,7 @@ def test_a_broken_plugin_is_named_and_stops_no_other(installed, project, monkeyp
     with pytest.raises(PluginError, match=r"trainer 'bad' cannot be loaded.*broken.py, line 1"):
         TrainerPlugin.find("bad")
     assert {"bad", "a2c", "ppo"} <= set(TrainerPlugin.names())
-    assert load_settings(project("a.yaml", MIXED)).behaviors["Inherits"].trainer.on_policy
+    assert load_config(project("a.yaml", MIXED)).behaviors["Inherits"].trainer.on_policy
 
 
 def test_a_name_that_two_packages_claim_is_refused(installed, project, monkeypatch):
@@ -154,4 +153,4 @@ def test_auto_stays_on_for_a_plugin_that_can_choose(project):
     config = project("a.yaml", "default_settings: {hyperparameters: auto}")
     for name in "CAN", "CANNOT":
         overrides = [parse_override(f"behaviors.*.trainer_type=choosy:{name}")]
-        assert load_settings(config, overrides=overrides).default_settings.auto == (name == "CAN")
+        assert load_config(config, overrides=overrides).default_settings.auto == (name == "CAN")

@@ -16,7 +16,7 @@ from trainers import api
 from trainers.cli.main import main
 from trainers.events import Finished, LessonChanged, Summarized, Updated
 from trainers.plugins import PluginError
-from trainers.settings.shipped import shipped_path
+from trainers.settings.paths import shipped_path
 
 MARKED = """
 from pathlib import Path

@@ -11,7 +11,7 @@ from trainers.rollout.results import CollectResult
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.run import load_run
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.overrides import Override
 from trainers.stop import StopRequest
 from trainers.training.controller import Controller
@@ -121,7 +121,7 @@ def in_lesson(lesson, saved, *, heights=(1, 2, 3), others=0):
         lessons = [{"name": str(x), "value": x, "completion_criteria": gate} for x in values]
         del lessons[-1]["completion_criteria"]
         override = Override(("environment_parameters", name), {"curriculum": lessons})
-        settings = load_settings(overrides=[override], quiet=True)
+        settings = load_config(overrides=[override], quiet=True)
         return Curriculum(settings.environment_parameters, 0, number).state()
 
     own, other = state("height", "Walker", heights, lesson), state("gap", "Other", range(9), others)

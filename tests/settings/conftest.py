@@ -4,7 +4,7 @@ from textwrap import dedent
 import pytest
 
 from trainers.errors import SettingsError
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.overrides import parse_override
 
 
@@ -28,7 +28,7 @@ def load(write):
 
     def load(content, *sets, **files):
         overrides = [parse_override(text) for text in sets]
-        return load_settings(write("c.yaml", content), overrides=overrides, **files)
+        return load_config(write("c.yaml", content), overrides=overrides, **files)
 
     return load
 

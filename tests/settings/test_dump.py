@@ -7,10 +7,9 @@ from pydantic.json_schema import models_json_schema
 
 from trainers.errors import SettingsError
 from trainers.settings.built_in import TRAINERS
-from trainers.settings.compare import differences
-from trainers.settings.dump import dump_settings
+from trainers.settings.dump import differences, dump_settings
+from trainers.settings.paths import shipped_path
 from trainers.settings.run import RunSettings
-from trainers.settings.shipped import shipped_path
 
 RICH = """\
 default_settings:

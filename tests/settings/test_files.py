@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from trainers.errors import SettingsError
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 
 CLEAN = """\
 behaviors:
@@ -120,7 +120,7 @@ def test_loading_never_runs_code(refusal, tag):
 @pytest.mark.parametrize("name", ["absent", "x" * 500], ids=["plain", "overlong"])
 def test_a_missing_file_is_named(tmp_path, kind, name):
     with pytest.raises(SettingsError, match=rf"{name}\.yaml: cannot be read"):
-        load_settings(**{kind: tmp_path / f"{name}.yaml"})
+        load_config(**{kind: tmp_path / f"{name}.yaml"})
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_a_missing_file_is_named(tmp_path, kind, name):
 )
 def test_broken_json_is_refused(write, content, message):
     with pytest.raises(SettingsError, match=message):
-        load_settings(curriculum=write("A.json", content))
+        load_config(curriculum=write("A.json", content))
 
 
 def test_an_argument_that_yaml_would_alter_is_pointed_out(load, caplog):

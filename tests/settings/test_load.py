@@ -4,16 +4,16 @@ import sys
 import pytest
 
 from trainers.errors import SettingsError
-from trainers.settings import shipped
+from trainers.settings import paths
 from trainers.settings.behavior import (
     BehaviorSettings,
     EnsembleHyperparameters,
     PPOHyperparameters,
     SACHyperparameters,
 )
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.overrides import parse_override
-from trainers.settings.shipped import shipped_path
+from trainers.settings.paths import shipped_path
 
 
 def test_all_problems_are_listed_with_file_key_value_and_nearest_key(refusal):
@@ -214,8 +214,8 @@ def test_a_ppo_config_needs_only_its_trainer_type_changed_for_an_ensemble(name, 
     ppo, ensemble = (
         next(iter(settings.behaviors.values()), settings.default_settings)
         for settings in (
-            load_settings(path),
-            load_settings(path, overrides=[parse_override(change)]),
+            load_config(path),
+            load_config(path, overrides=[parse_override(change)]),
         )
     )
     assert not caplog.messages
@@ -247,23 +247,23 @@ def test_a_behavior_without_settings_lists_both_sides(load):
 
 
 def test_quiet_logs_nothing(write, caplog):
-    load_settings(write("c.yaml", "behaviors: {A: {max_steps: 0}}"), quiet=True)
+    load_config(write("c.yaml", "behaviors: {A: {max_steps: 0}}"), quiet=True)
     assert not caplog.messages
 
 
 def test_without_a_config_any_behavior_gets_the_built_in_defaults():
-    assert load_settings().for_behavior("Any") == BehaviorSettings()
+    assert load_config().for_behavior("Any") == BehaviorSettings()
 
 
 def test_the_shipped_config_suits_any_behavior(caplog):
-    settings = load_settings(shipped_path("config/trainer_config.yaml"))
+    settings = load_config(shipped_path("config/trainer_config.yaml"))
     assert settings.for_behavior("Any") == settings.default_settings
     assert not caplog.messages
 
 
 def test_a_wheel_has_its_files_inside_the_package(tmp_path, monkeypatch):
     (tmp_path / "shipped").mkdir()
-    monkeypatch.setattr(shipped, "PACKAGE", tmp_path)
+    monkeypatch.setattr(paths, "PACKAGE", tmp_path)
     assert shipped_path("config/a.yaml") == tmp_path / "shipped" / "config" / "a.yaml"
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from trainers.errors import SettingsError
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.overrides import Override, parse_override
 
 CONFIG = """\
@@ -33,7 +33,7 @@ def test_an_override_reaches_what_it_names(load, text, expected):
 
 
 def test_every_behavior_means_the_defaults_when_there_is_no_config():
-    settings = load_settings(overrides=[Override(("behaviors", "*", "max_steps"), 9)])
+    settings = load_config(overrides=[Override(("behaviors", "*", "max_steps"), 9)])
     assert steps(settings) == [9, 9, 9]
 
 
@@ -68,7 +68,7 @@ def test_python_values_serve_too():
         Override(("env_settings", "env_args"), ("--level", 3)),
         Override(("checkpoint_settings", "models", "A"), Path("a.onnx")),
     ]
-    settings = load_settings(overrides=overrides)
+    settings = load_config(overrides=overrides)
     assert settings.env_settings.env_args == ("--level", "3")
     assert settings.checkpoint_settings.models == {"A": "a.onnx"}
 

@@ -2,7 +2,7 @@ import pytest
 
 from trainers.errors import SettingsError
 from trainers.settings.dump import dump_settings
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 
 REFUSED = {
     "pacman_BROKEN_merge_conflict.yaml": ":47: git conflict marker",
@@ -16,9 +16,9 @@ def test_every_config_loads_and_reads_back_but_the_two_that_cannot(samples, load
     for file in files:
         if file.name in REFUSED:
             with pytest.raises(SettingsError, match=REFUSED[file.name]):
-                load_settings(file)
+                load_config(file)
         else:
-            settings = load_settings(file)
+            settings = load_config(file)
             assert settings.behaviors or settings.environment_parameters, file
             assert load(dump_settings(settings)) == settings, file
 
@@ -28,7 +28,7 @@ def test_every_curriculum_loads_and_reads_back(samples, load):
     paths = [*folder.rglob("*.json"), *folder.rglob("*.yaml"), *folder.glob("*/*/")]
     assert paths
     for path in paths:
-        settings = load_settings(curriculum=path)
+        settings = load_config(curriculum=path)
         assert settings.environment_parameters, path
         assert load(dump_settings(settings)) == settings, path
 
@@ -37,6 +37,6 @@ def test_every_curriculum_loads_and_reads_back(samples, load):
 def test_unitys_own_flat_files_get_the_step_unit_of_their_release(samples, release):
     files = list((samples / "configs/legacy" / f"v0.{release}").glob("*_config.yaml"))
     units = {
-        load_settings(file).default_settings.step_unit for file in files if file.name not in REFUSED
+        load_config(file).default_settings.step_unit for file in files if file.name not in REFUSED
     }
     assert units == {"exchanges" if release < 14 else "decisions"}

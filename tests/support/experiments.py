@@ -11,7 +11,7 @@ from tests.support.saved_runs import SPEC, checkpoint_of, launch, started
 from trainers.events import Finished
 from trainers.runs.checkpoints import BehaviorState
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.overrides import Override, parse_override
 
 
@@ -41,7 +41,7 @@ def make_run(run_id, rewards=(1, 2), *, seed=1, sets=(), behavior="Walker", less
         ),
         *(Override(("checkpoint_settings", key), value) for key, value in start.items()),
     ]
-    with launch(load_settings(overrides=overrides)) as (folder, recorder):
+    with launch(load_config(overrides=overrides)) as (folder, recorder):
         step = folder.restored.brains[behavior].step if folder.restored else 0
         recorder(started(behavior, step))
         metrics = MetricsWriter(folder.path)

@@ -1,6 +1,6 @@
 """Sweep records made by hand."""
 
-from trainers.settings.shipped import shipped_path
+from trainers.settings.paths import shipped_path
 from trainers.sweeps.record import BaseConfig, Result, Setup, Trial
 from trainers.sweeps.space import SearchSpace
 

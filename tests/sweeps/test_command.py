@@ -10,8 +10,8 @@ from tests.support.sweeps import RATE, make_trial, results
 from trainers.cli import sweep
 from trainers.distributed.cluster import ClusterError
 from trainers.runs.storage import locked
-from trainers.settings.load import load_settings
-from trainers.settings.shipped import shipped_path
+from trainers.settings.load import load_config
+from trainers.settings.paths import shipped_path
 from trainers.sweeps.record import Setup, read_record, write_record
 
 START = "sweep wall-jump --space space.yaml --config mine.yaml --set behaviors.*.max_steps=99"
@@ -84,7 +84,7 @@ def test_the_best_config_stands_alone_whatever_became_of_the_files(brainyard, fi
     assert outcome.status == 0
     assert "The best is trial-01: learning_rate=0.1." in outcome.out
     assert "3 lessons, 2.000" in outcome.out.splitlines()[1]
-    best = load_settings(FOLDER / "best.yaml")
+    best = load_config(FOLDER / "best.yaml")
     behavior = best.behaviors["BigWallJump"]
     assert (behavior.ppo.learning_rate, behavior.max_steps) == (0.1, 99)
     assert (best.env_settings.env_path, best.env_settings.seed) == ("wall-jump", -1)

@@ -10,7 +10,7 @@ import pytest
 
 from trainers.report.comparison import group_runs
 from trainers.runs.run import list_runs
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.sweeps.record import read_record
 
 BRAINYARD = [sys.executable, str(Path(__file__).parents[2] / "learn.py")]
@@ -57,7 +57,7 @@ def test_a_sweep_survives_a_failing_trial_and_an_interruption(brainyard):
 
     assert second.stdout.startswith("Rank")
     assert "The best is trial-00" in second.stdout
-    best = load_settings(FOLDER / "best.yaml")
+    best = load_config(FOLDER / "best.yaml")
     assert best.environment_parameters["gravity"].curriculum[0].value.value == 9.81
     groups = group_runs(list_runs(FOLDER))
     assert [group.name for group in groups[:2]] == ["trial-00", "trial-01"]

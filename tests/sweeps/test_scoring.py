@@ -13,7 +13,7 @@ from trainers.report.listing import overview
 from trainers.rollout.entries import select
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
 from trainers.runs.run import Run
-from trainers.settings.shipped import shipped_path
+from trainers.settings.paths import shipped_path
 from trainers.stop import StopRequest
 from trainers.sweeps.record import Result, Trial
 from trainers.sweeps.stages import (

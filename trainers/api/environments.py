@@ -11,7 +11,7 @@ from trainers.envs.base import Environment
 from trainers.envs.launch import is_adapter, open_environment
 from trainers.envs.wrappers.synchronized import SynchronizedGame
 from trainers.errors import SettingsError, require_package
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.overrides import Overrides, as_overrides, section
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def _opened(
     if is_adapter(path):
         raise SettingsError(f"{game} is not a Unity game. Make it with its own library.")
     named = [*section("env_settings", env_path=path), *as_overrides(overrides)]
-    first = seeded(load_settings(overrides=named))
+    first = seeded(load_config(overrides=named))
 
     def launch(seed: int | None) -> Environment:
         settings = first if seed is None else first.changed("env_settings", seed=seed % 2**31)

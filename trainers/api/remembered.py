@@ -13,8 +13,8 @@ from trainers.runs.record.masking import masked_copy
 from trainers.runs.run import Run
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import read_file
-from trainers.settings.legacy.curricula import is_sampler_file
-from trainers.settings.load import load_settings
+from trainers.settings.legacy import is_sampler_file
+from trainers.settings.load import load_config
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
@@ -71,7 +71,7 @@ def _last_named_config(run: Run) -> RunSettings:
         for launch in reversed(run.record.launches):
             for source, copy in list(launch.sources.items())[:1]:
                 if Path(source).resolve() != own:
-                    return load_settings(run.path / copy, quiet=True)
+                    return load_config(run.path / copy, quiet=True)
     return RunSettings()
 
 

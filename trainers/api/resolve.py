@@ -17,8 +17,8 @@ from trainers.settings import load
 from trainers.settings.diagnostics import Diagnostics
 from trainers.settings.files import read_file
 from trainers.settings.overrides import Override, Overrides, as_overrides, section
+from trainers.settings.paths import shipped_path
 from trainers.settings.run import RunSettings
-from trainers.settings.shipped import shipped_path
 
 DEFAULT_CONFIG = "config/trainer_config.yaml"
 
@@ -76,7 +76,7 @@ def resolve_settings(
     config = named or _default_config(overrides)
     early = [each for each in overrides if _is_safe_early(each, named)]
     first = None if named else _find_run_to_continue(config, early)
-    first = first or load.load_settings(
+    first = first or load.load_config(
         config,
         curriculum=curriculum,
         sampler=sampler,
@@ -113,7 +113,7 @@ def resolve_settings(
         decided += section("checkpoint_settings", resume=False, force=False, initialize_from=None)
     if worker_id is not None:
         decided += section("env_settings", base_port=first.env_settings.base_port + worker_id)
-    settings = load.load_settings(
+    settings = load.load_config(
         config,
         curriculum=curriculum,
         sampler=sampler,
@@ -136,7 +136,7 @@ def _find_run_to_continue(default: Path, overrides: Sequence[Override]) -> RunSe
     ]
     for implied in (place, []):
         with contextlib.suppress(SettingsError):  # the full load reports a wrong override
-            settings = load.load_settings(overrides=[*implied, *overrides], quiet=True)
+            settings = load.load_config(overrides=[*implied, *overrides], quiet=True)
             start, folder = settings.checkpoint_settings, _run_folder(settings, overrides)
             exists = names.is_readable if start.inference else names.is_run
             stored = exists(folder) and (folder / names.CONFIGURATION).is_file()

@@ -94,7 +94,7 @@ def run(arguments: Arguments) -> None:
 def _take_run(arguments: Arguments) -> None:
     """If the target names a run and not a game, turn it into `--run-id` and `--results-dir`."""
     from trainers.envs.launch import is_unity
-    from trainers.runs.record.build import find_build
+    from trainers.runs.record.machine import find_build
 
     word = arguments["<target>"]
     if word is None or word in COMMANDS or is_config(word):

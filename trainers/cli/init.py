@@ -15,7 +15,7 @@ from trainers.errors import GameError, OutputError
 from trainers.errors.advice import command_line
 from trainers.runs.names import file_name
 from trainers.runs.storage import writing_output
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.specs import BehaviorSpec
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def run(arguments: Arguments) -> None:
         raise OutputError(f"{output} exists. Choose another with --output.").suggest(
             "To replace it", "--force"
         )
-    settings = load_settings(overrides=flags.typed_overrides(arguments, game))
+    settings = load_config(overrides=flags.typed_overrides(arguments, game))
 
     from trainers import api
 

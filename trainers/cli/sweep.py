@@ -15,8 +15,8 @@ from trainers.errors import BrainyardError, SettingsError, require_package
 from trainers.errors.advice import command_line, program
 from trainers.runs.names import file_name, unused_id_option
 from trainers.runs.storage import locked
-from trainers.settings.compare import differences
-from trainers.settings.load import load_settings
+from trainers.settings.dump import differences
+from trainers.settings.load import load_config
 from trainers.settings.overrides import section
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
@@ -82,7 +82,7 @@ def run(arguments: Arguments) -> None:
     if odd := [word for word in arguments.words if word != word.encode(errors="replace").decode()]:
         raise UsageError(f"A sweep's record holds only UTF-8 text, and {odd[0]!r} is not.")
     typed_address = section("env_settings", ray_address=arguments["--ray-address"])
-    address = load_settings(overrides=typed_address).env_settings.ray_address
+    address = load_config(overrides=typed_address).env_settings.ray_address
     setup, results = None, results_folder(arguments)
     if arguments["--space"] or not arguments["--resume"] or _describes_runs(arguments):
         setup, results = _read_setup(arguments)

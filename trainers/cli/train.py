@@ -25,7 +25,7 @@ The target is a game or a config file. Without a game, press Play in the Editor.
 
 def run(arguments: Arguments) -> None:
     """Train, whatever the config says about `inference`."""
-    from trainers.runs.record.build import find_build
+    from trainers.runs.record.machine import find_build
 
     if arguments["--inference"]:
         raise UsageError("--inference plays and does not train. Leave out either it or train.")

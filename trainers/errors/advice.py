@@ -1,4 +1,4 @@
-"""Whole command lines for the user to paste, made from the one that is running."""
+"""What a message advises: the word that was probably meant, or a whole command to paste."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,3 +94,11 @@ def quote_for_windows(word: str) -> str:
 
 def _name(option: str) -> str:
     return option.partition("=")[0]
+
+
+def nearest(word: str, valid: Collection[str]) -> str:
+    """Name the valid word that is most like this one, or all of them if none is close."""
+    by_lower_case = {one.lower(): one for one in valid}
+    if close := get_close_matches(word[:100].lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    return f"expected one of {', '.join(valid)}"

@@ -15,7 +15,7 @@ from trainers.runs.names import RECORD
 from trainers.runs.record.masking import masked_record
 from trainers.runs.record.run_json import SHORT_HASH, DamagedRecordError, Launch
 from trainers.runs.run import Run
-from trainers.settings.compare import differences
+from trainers.settings.dump import differences
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
 

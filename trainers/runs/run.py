@@ -21,7 +21,7 @@ from trainers.runs.metrics import BehaviorMetrics, read_metrics
 from trainers.runs.names import CONFIGURATION, RECORD, is_ml_agents_run, is_run
 from trainers.runs.record.run_json import Launch, RunRecord, Status, now, read_record
 from trainers.runs.store import ModelStore, Which
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 
@@ -47,7 +47,7 @@ class Run:
     @property
     def settings(self) -> RunSettings:
         """The settings of the latest launch, pointed at where the run is now."""
-        settings = load_settings(self.path / CONFIGURATION, quiet=True)
+        settings = load_config(self.path / CONFIGURATION, quiet=True)
         here = settings.checkpoint_settings.model_copy(
             update={"run_id": self.id, "results_dir": self.path.parent.as_posix()}
         )

@@ -16,6 +16,8 @@ from pydantic import (
     model_validator,
 )
 
+from trainers.plugins import Plugin, imports_allowed
+
 OURS = object()
 """Marks a setting that ML-Agents does not have."""
 
@@ -123,3 +125,68 @@ class Section(BaseModel):
             return data
         given = {key: value for key, value in data.items() if not cls.leaves_unset(key, value)}
         return cls.prepare(given if info.context is None else info.context.filter_keys(cls, given))
+
+
+class UncheckedSection(Section):
+    """The settings of a plug-in that has not been imported, kept as they were written."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @classmethod
+    def accepts(cls, key: str) -> bool:
+        """Accept every key, since only the plug-in knows its own."""
+        return True
+
+    @property
+    def is_unchecked(self) -> bool:
+        """Always true."""
+        return True
+
+
+def plugin_section(kind: type[Plugin], name: str, data: object, context: object) -> Section:
+    """Validate a section with its plug-in's model, or keep it if that may not be imported."""
+    if (record := kind.find_if_allowed(name)) is None:
+        return data if isinstance(data, Section) else UncheckedSection.model_validate(data)
+    with kind.wrap_errors(name, "cannot check its settings", reraise=ValueError):
+        return record.settings.model_validate(data, context=context)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A plug-in's section with its key, which pydantic does not show to a value's validator."""
+
+    kind: type[Plugin]
+    name: str
+    data: object
+
+    def check(self, info: ValidationInfo) -> Section:
+        return plugin_section(self.kind, self.name, self.data, info.context)
+
+
+class PluginSections(Section):
+    """A section whose keys, besides any fields, name plug-ins. A `null` one is left out."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_Entry.check)]] = Field(init=False)
+
+    plugin: ClassVar[type[Plugin]]
+
+    @classmethod
+    def accepts(cls, key: str) -> bool:
+        """Accept a field, and whatever is or may be the name of a plug-in."""
+        unknowable = ":" in key or not imports_allowed()
+        return unknowable or key in cls.model_fields or key in cls.plugin.names()
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        """List the installed plug-ins too."""
+        return cls.plugin.names()
+
+    @classmethod
+    def prepare(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Pair each plug-in's section with its name."""
+        return {
+            key: value if key in cls.model_fields else _Entry(cls.plugin, str(key), value)
+            for key, value in data.items()
+            if key in cls.model_fields or value is not None
+        }

@@ -14,17 +14,19 @@ from pydantic import (
 )
 
 from trainers.errors import SettingsError
-from trainers.plugins import PluginSections, RewardSignalPlugin, TrainerPlugin
+from trainers.plugins import RewardSignalPlugin, TrainerPlugin
 from trainers.settings.base import (
     OURS,
     Count,
     Fraction,
     Integer,
     PathText,
+    PluginSections,
     Section,
     Text,
     ValidRange,
     Weight,
+    plugin_section,
 )
 from trainers.settings.network import (
     MAX_BATCH,
@@ -46,6 +48,8 @@ CHOSEN_NETWORK = {
     *("vis_encode_type", "encoder_settings", "initial_log_sigma", "scale_actions"),
 }
 """The network settings that `auto` may choose, or take from saved weights."""
+SWITCHED_OFF = {"strength": 0}
+"""How a behavior drops a reward signal that it inherits, in words that ML-Agents accepts."""
 IN_FULL = "in full"
 """The context for a dump of settings that `auto` has already filled in."""
 
@@ -333,8 +337,8 @@ class BehaviorSettings(Section):
     def _match_the_trainer(cls, value: object, info: ValidationInfo) -> Section:
         if "trainer_type" not in info.data:  # it is wrong, so its keys are not known
             return Hyperparameters()
-        return TrainerPlugin.check_settings(
-            info.data["trainer_type"], expand_auto(value), info.context
+        return plugin_section(
+            TrainerPlugin, info.data["trainer_type"], expand_auto(value), info.context
         )
 
     @field_validator("checkpoint_interval")

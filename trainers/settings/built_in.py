@@ -1,9 +1,14 @@
-"""Brainyard's own trainers and reward signals, declared as any plug-in is."""
+"""Brainyard's own trainers, reward signals and statistics writers, declared as any plug-in is."""
 
+import re
 from collections.abc import Iterator
+from typing import Literal, Self
 
-from trainers.plugins import RewardSignalPlugin, TrainerPlugin
+from pydantic import model_validator
+
+from trainers.plugins import RewardSignalPlugin, StatsWriterPlugin, TrainerPlugin
 from trainers.settings.auto import choose_off_policy, choose_on_policy
+from trainers.settings.base import Section, Text
 from trainers.settings.behavior import (
     BehaviorSettings,
     CuriositySettings,
@@ -119,5 +124,39 @@ REWARD_SIGNALS = {
     ),
     "gail": RewardSignalPlugin(
         factory="trainers.algorithms.rewards.gail:GAIL", settings=GAILSettings
+    ),
+}
+
+
+class WandbSettings(Section):
+    """Where Weights & Biases puts a run."""
+
+    mode: Literal["offline", "online"] = "offline"
+    project: Text = "brainyard"
+    entity: Text | None = None
+
+
+class MLflowSettings(Section):
+    """Where MLflow puts a run."""
+
+    tracking_uri: Text | None = None
+    experiment: Text = "brainyard"
+
+    @model_validator(mode="after")
+    def _refuse_password(self) -> Self:
+        """Check the section and not the key, whose message would quote the password."""
+        if re.search("://[^/].*@", self.tracking_uri or ""):
+            raise ValueError(
+                "tracking_uri would put a password in the record. Set MLFLOW_TRACKING_URI instead"
+            )
+        return self
+
+
+TRACKERS = {
+    "wandb": StatsWriterPlugin(
+        factory="trainers.summaries.trackers:WandbTracker", settings=WandbSettings
+    ),
+    "mlflow": StatsWriterPlugin(
+        factory="trainers.summaries.trackers:MLflowTracker", settings=MLflowSettings
     ),
 }

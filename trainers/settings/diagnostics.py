@@ -1,22 +1,87 @@
-"""Everything that is wrong with the settings, gathered so that it can be told at once."""
+"""Everything that is wrong with the settings, gathered so that it can be told at once.
+
+Each message names a file and a line. For that, the keys of a config are read as `Key`s, which
+remember where they were written through every conversion and merge.
+"""
 
 import math
 import re
 import reprlib
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Self, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from trainers.errors import SettingsError
+from trainers.errors.advice import nearest
 from trainers.plugins import PluginError
 from trainers.settings.base import Section
 from trainers.settings.behavior import Hyperparameters
 from trainers.settings.built_in import CLONING_ONLY, TRAINERS
-from trainers.settings.hints import nearest
-from trainers.settings.key_advice import advice
-from trainers.settings.keys import COMMAND_LINE, Data, Key, place, trace
 from trainers.settings.run import RunSettings
+
+COMMAND_LINE = "command line"
+
+Data = dict[str, Any]
+"""Settings before they are checked. The keys that a user wrote are `Key`s."""
+
+
+class Key(str):
+    """A key of a mapping, with its file and line and its full path there."""
+
+    source: str
+    path: tuple[str, ...]
+
+    def __new__(cls, name: str, source: str, path: tuple[str, ...] = ()) -> Self:
+        """Make the key `name`, found at `path` in `source`."""
+        key = super().__new__(cls, name)
+        key.source, key.path = source, path
+        return key
+
+
+def mark_keys(value: object, source: str, path: tuple[str, ...] = ()) -> object:
+    """Copy a value that is from no file, marking its keys as found in `source`."""
+    if isinstance(value, dict):
+        keys = {name: Key(str(name), source, (*path, str(name))) for name in value}
+        return {key: mark_keys(value[name], source, key.path) for name, key in keys.items()}
+    if isinstance(value, list | tuple):
+        return [mark_keys(item, source, (*path, str(index))) for index, item in enumerate(value)]
+    return value
+
+
+def place(key: str) -> str:
+    """Say where a key is, as in `ball.yaml:7: behaviors.Ball.max_steps`."""
+    if not isinstance(key, Key):
+        return key
+    return f"{key.source}: {'.'.join(key.path)}" if key.path else key.source
+
+
+def renamed(key: str, name: str) -> str:
+    """Rename a key, while messages still point to what the user wrote."""
+    return Key(name, key.source, key.path) if isinstance(key, Key) else name
+
+
+def written(data: Data, name: str) -> str:
+    """Return the mapping's own key of this name, which knows its place."""
+    return next(key for key in data if key == name)
+
+
+def trace(data: object, path: Iterable[str | int], start: str) -> str:
+    """Find the deepest key on a path into `data` that the user wrote, or else `start`."""
+    for step in path:
+        if isinstance(data, dict) and step in data:
+            key = written(data, str(step))
+            start = key if isinstance(key, Key) else start
+            data = data[step]
+        elif isinstance(data, list) and isinstance(step, int) and step < len(data):
+            if isinstance(start, Key):
+                start = Key(str(step), start.source, (*start.path, str(step)))
+            data = data[step]
+        else:
+            break
+    return start
+
 
 S = TypeVar("S", bound=Section)
 
@@ -111,7 +176,7 @@ class Diagnostics:
         return kept
 
     def _stray(self, kind: type[Section], key: str, value: object) -> None:
-        hint = advice(key, kind.known_keys())
+        hint = _key_advice(key, kind.known_keys())
         trainers = [
             name
             for name, trainer in TRAINERS.items()
@@ -158,3 +223,48 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error" and isinstance(value, dict):
         return message
     return f"{_EXPECTED.get(problem['type'], message)}, {found(value)}"
+
+
+SUCCESSORS = {
+    "trainer": "trainer_type",
+    "use_recurrent": "network_settings.memory",
+    "use_curiosity": "reward_signals.curiosity",
+    "curiosity_strength": "reward_signals.curiosity.strength",
+    "curiosity_enc_size": "reward_signals.curiosity.network_settings.hidden_units",
+    "pretraining": "behavioral_cloning",
+    "play_against_current_self_ratio": "self_play.play_against_latest_model_ratio",
+}
+
+
+def _key_advice(key: str, valid: Collection[str]) -> str:
+    """Say where a stray key belongs, what replaced it, or which key it resembles."""
+    if key in SUCCESSORS:
+        return f"it is an old key; today's is {SUCCESSORS[key]}"
+    if key in _HOMES:
+        return f"it belongs {_HOMES[key]}"
+    return nearest(key, valid) if valid else "none is known here"
+
+
+def _sections(annotation: object) -> Iterator[type[Section]]:
+    """Yield the sections that a type is made of."""
+    for part in get_args(annotation):
+        yield from _sections(part)
+    if annotation is Hyperparameters:
+        yield from (trainer.settings for trainer in TRAINERS.values())
+    elif isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+
+
+def _homes(section: type[Section], path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Yield every key with the place that it is valid in."""
+    for key in section.model_fields:
+        yield key, f"under {'.'.join(path)}" if path else "at the top level"
+    for key, field in section.model_fields.items():
+        if key != "default_settings":
+            named = ("NAME",) if key in ("behaviors", "environment_parameters") else ()
+            for inner in _sections(field.annotation):
+                yield from _homes(inner, (*path, key, *named))
+
+
+# Where a key is valid in several places, the first is named.
+_HOMES = dict(reversed(list(_homes(RunSettings, ()))))

@@ -1,14 +1,14 @@
-"""Settings written out in today's ML-Agents format."""
+"""Settings written out: as a config in today's ML-Agents format, or as dotted keys to compare."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
 from trainers.settings.base import OURS, Section
-from trainers.settings.behavior import BehaviorSettings, RewardSignals
+from trainers.settings.behavior import SWITCHED_OFF, BehaviorSettings, RewardSignals
 from trainers.settings.built_in import TRAINERS
 from trainers.settings.parameters import ParameterRange
-from trainers.settings.resolve import SWITCHED_OFF
 from trainers.settings.run import RunSettings
 
 
@@ -61,3 +61,21 @@ def _prune(
             given_to_auto = auto and key in section.model_fields_set
             if value == unset == getattr(inherited, key, unset) and not given_to_auto:
                 del data[key]
+
+
+def differences(old: RunSettings, new: RunSettings) -> dict[str, tuple[object, object]]:
+    """Map each dotted key that differs to its old and new values. An absent one is None."""
+    before, after = (dict(flatten(one.model_dump(mode="json"))) for one in (old, new))
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: (was, now) for key, (was, now) in pairs.items() if was != now}
+
+
+def flatten(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
+    """Yield the dotted keys and values of sections and lessons. Any other list is one value."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from flatten(item, (*path, str(key)))
+    else:
+        yield ".".join(path), value

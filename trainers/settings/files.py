@@ -9,8 +9,7 @@ from yaml.constructor import SafeConstructor
 from yaml.reader import ReaderError
 
 from trainers.errors import SettingsError
-from trainers.settings.diagnostics import Diagnostics, found
-from trainers.settings.keys import Data, Key
+from trainers.settings.diagnostics import Data, Diagnostics, Key, found
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000

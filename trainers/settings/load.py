@@ -1,25 +1,45 @@
-"""Load settings from config files and flags."""
+"""Load settings: read a config's files, write the overrides in, and build each section."""
 
 import logging
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from trainers.plugins import allow_imports
-from trainers.settings.diagnostics import Diagnostics
+from pydantic import TypeAdapter, ValidationError
+
+from trainers.errors.advice import nearest
+from trainers.plugins import PluginError, TrainerPlugin, allow_imports
+from trainers.settings import legacy
+from trainers.settings.base import Section, UncheckedSection
+from trainers.settings.behavior import SWITCHED_OFF, BehaviorSettings, RewardSignals, expand_auto
+from trainers.settings.diagnostics import (
+    Data,
+    Diagnostics,
+    found,
+    mark_keys,
+    place,
+    renamed,
+    trace,
+    written,
+)
 from trainers.settings.files import read_file
-from trainers.settings.keys import Data, mark_keys, place, written
-from trainers.settings.legacy import curricula
-from trainers.settings.legacy.flat import convert_flat, is_flat
 from trainers.settings.overrides import Override, apply_override
-from trainers.settings.resolve import resolve_behaviors, resolve_parameters
+from trainers.settings.parameters import (
+    EVERY_BEHAVIOR,
+    Parameter,
+    ParameterRange,
+    ParameterSettings,
+    WrittenSampler,
+)
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
+from trainers.settings.validation import InvalidSetting, invalid_settings
 
 logger = logging.getLogger(__name__)
 
 
-def load_settings(
+def load_config(
     config: Path | None = None,
     *,
     curriculum: Path | None = None,
@@ -36,15 +56,15 @@ def load_settings(
     diagnostics = Diagnostics()
     data = read_file(Path(config), diagnostics) if config else {}
     if data.keys().isdisjoint(RunSettings.model_fields):  # perhaps no trainer config at all
-        if curriculum is None and curricula.is_curriculum(data):
+        if curriculum is None and legacy.is_curriculum(data):
             curriculum, data = config, {}
-        elif sampler is None and curricula.is_sampler_file(data):
+        elif sampler is None and legacy.is_sampler_file(data):
             sampler, data = config, {}
 
     complete: Collection[str] = ()
-    if is_flat(data):
+    if legacy.is_flat(data):
         unit_given = any(override.path[-1] == "step_unit" for override in overrides)
-        data = convert_flat(data, str(config), diagnostics, unit_given=unit_given)
+        data = legacy.convert_flat(data, str(config), diagnostics, unit_given=unit_given)
         complete = set(data["behaviors"])
     data["behaviors"] = _take(data, "behaviors", diagnostics)
     data["environment_parameters"] = _gather_parameters(data, curriculum, sampler, diagnostics)
@@ -106,13 +126,11 @@ def _gather_parameters(
     """Join the parameters of all sources. A file named apart wins, and then a curriculum."""
     samplers = read_file(Path(sampler), diagnostics) if sampler else {}
     entries = chain(
-        curricula.convert_samplers(
-            _take(data, "parameter_randomization", diagnostics), diagnostics
-        ),
-        curricula.convert_curricula(_take(data, "curriculum", diagnostics), diagnostics),
+        legacy.convert_samplers(_take(data, "parameter_randomization", diagnostics), diagnostics),
+        legacy.convert_curricula(_take(data, "curriculum", diagnostics), diagnostics),
         _take(data, "environment_parameters", diagnostics).items(),
-        curricula.convert_samplers(samplers, diagnostics),
-        curricula.read_curriculum(Path(curriculum), data["behaviors"], diagnostics)
+        legacy.convert_samplers(samplers, diagnostics),
+        legacy.read_curriculum(Path(curriculum), data["behaviors"], diagnostics)
         if curriculum
         else (),
     )
@@ -128,8 +146,8 @@ def _gather_parameters(
 def _build(data: Data, complete: Collection[str], diagnostics: Diagnostics) -> RunSettings | None:
     for name in ("behaviors", "environment_parameters"):  # an override can replace either whole
         data[name] = _take(data, name, diagnostics)
-    default, behaviors = resolve_behaviors(data, complete, diagnostics)
-    parameters = resolve_parameters(data, diagnostics)
+    default, behaviors = _build_behaviors(data, complete, diagnostics)
+    parameters = _build_parameters(data, diagnostics)
     if isinstance(checkpoints := data.get("checkpoint_settings"), dict):
         data["checkpoint_settings"] = diagnostics.without(checkpoints, "load_model", "train_model")
     resolved = {
@@ -157,3 +175,145 @@ def _settle_start(
         )
         start = start.model_copy(update={"initialize_from": None})
     return settings.model_copy(update={"checkpoint_settings": start})
+
+
+def _build_behaviors(
+    data: Data, complete: Collection[str], diagnostics: Diagnostics
+) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
+    """Build the defaults, and each behavior over them unless it is `complete` as it stands."""
+    default, has_default = None, data.get("default_settings") is not None
+    users: dict[InvalidSetting, list[str]] = {}
+
+    def build(name: str, section: Data, *, partial: bool = False) -> BehaviorSettings | None:
+        section = diagnostics.without(section, "framework")
+        behavior = diagnostics.build(BehaviorSettings, name, section, partial=partial)
+        for invalid in invalid_settings(behavior) if behavior else ():
+            users.setdefault(invalid, []).append(trace(section, invalid.path, name))
+        return behavior
+
+    if has_default:
+        key = written(data, "default_settings")
+        default = build(key, diagnostics.section(key, data[key]))
+    behaviors = {}
+    for name, value in data["behaviors"].items():
+        section = diagnostics.section(name, value)
+        inherits = has_default and name not in complete
+        if inherits and default is not None:
+            section = _over_defaults(default, section)
+        elif inherits and isinstance(broken := data["default_settings"], dict):
+            section = {key: broken[key] for key in broken if key == "trainer_type"} | section
+        if behavior := build(name, section, partial=inherits and default is None):
+            behaviors[str(name)] = behavior
+    for (path, reason), (first, *others) in users.items():
+        subject = "" if first == path[-1] else f"{'.'.join(path)}: "
+        also = f" (and in {len(others)} more)" if others else ""
+        diagnostics.warn(first, f"{subject}{reason}; training with it is refused{also}")
+    return default, behaviors
+
+
+def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
+    """Merge a behavior over the defaults, of which another trainer takes only what it can use."""
+    name = str(section.get("trainer_type") or default.trainer_type)
+    try:
+        trainer = TrainerPlugin.find_if_allowed(name)
+    except PluginError:  # building the behavior reports it
+        trainer = None
+    kind = trainer.settings if trainer else UncheckedSection
+    if "hyperparameters" in section:
+        key = written(section, "hyperparameters")
+        section = section | {key: expand_auto(section[key])}
+    if name != default.trainer_type:
+        given = default.hyperparameters.model_dump(
+            include=set(kind.model_fields), exclude_unset=True
+        )
+        if default.trainer_type == "auto":
+            given["auto"] = True
+        if not (trainer and trainer.choose) and default.auto:  # its inputs stay normalized
+            given.pop("auto", None)
+            network = {"normalize": True} | default.network_settings.given()
+            normalized = default.network_settings.model_copy(update=network)
+            default = default.model_copy(update={"network_settings": normalized})
+        elif name == "auto":
+            given = {}
+        try:
+            inherited = kind.model_validate(given)
+        except ValidationError:  # the behavior may yet supply what a plug-in requires
+            inherited = UncheckedSection(**given)
+            section = section | {"hyperparameters": section.get("hyperparameters") or {}}
+        default = default.model_copy(update={"hyperparameters": inherited})
+    own, auto = section.get("hyperparameters"), default.auto
+    if isinstance(own, dict):
+        with suppress(ValidationError):  # building the behavior reports it
+            auto = TypeAdapter(bool).validate_python(own.get("auto"))
+    return _merge(default, section, auto)
+
+
+def _merge(parent: Section, data: Data, given_only: bool) -> Data:
+    """Deep-merge data over a section, whose derived values are by now fixed, as in ML-Agents.
+
+    With `given_only`, what neither gives stays unset, for `auto` to choose.
+    """
+    inherited = dict(parent)
+    merged = parent.given() if given_only else dict(inherited)
+    merged = {key: value for key, value in merged.items() if key not in data}
+    for key, value in data.items():
+        below = inherited.get(key)
+        if parent.leaves_unset(key, value):
+            merged[key] = below if key in parent.model_fields_set or not given_only else None
+        elif isinstance(parent, RewardSignals) and below is not None and value == SWITCHED_OFF:
+            merged[key] = None
+        elif isinstance(below, Section) and isinstance(value, dict):
+            merged[key] = _merge(below, value, given_only)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _build_parameters(data: Data, diagnostics: Diagnostics) -> dict[str, Parameter]:
+    """Build each environment parameter, and warn of gates that will never open."""
+    parameters: dict[str, Parameter] = {}
+    for name, entry in data["environment_parameters"].items():
+        if entry is None:
+            diagnostics.warn(name, "has no value, so the game keeps its own")
+            continue
+        if isinstance(entry, dict) and entry.keys() & {"easy", "hard"}:
+            if span := diagnostics.build(ParameterRange, name, entry):
+                parameters[str(name)] = span
+                _check_behavior(span.behavior, trace(entry, ("behavior",), name), data, diagnostics)
+            continue
+        if not isinstance(entry, dict) or (
+            "curriculum" not in entry and entry.keys() & WrittenSampler.model_fields
+        ):
+            entry = {"curriculum": [{"name": str(name), renamed(name, "value"): entry}]}
+        if parameter := diagnostics.build(ParameterSettings, name, entry):
+            parameters[str(name)] = parameter
+            _check_gates(name, entry, parameter, data, diagnostics)
+    return parameters
+
+
+def _check_gates(
+    name: str, entry: Data, parameter: ParameterSettings, data: Data, diagnostics: Diagnostics
+) -> None:
+    checked: set[str] = set()
+    for index, lesson in enumerate(parameter.curriculum):
+        if (gate := lesson.completion_criteria) is None:
+            continue
+        path = ("curriculum", index, "completion_criteria")
+        if index == len(parameter.curriculum) - 1:
+            diagnostics.warn(
+                trace(entry, path, name), "the last lesson never ends, so this is ignored"
+            )
+        if gate.behavior not in checked:
+            checked.add(gate.behavior)
+            _check_behavior(
+                gate.behavior, trace(entry, (*path, "behavior"), name), data, diagnostics
+            )
+
+
+def _check_behavior(behavior: str, key: str, data: Data, diagnostics: Diagnostics) -> None:
+    if (behaviors := data["behaviors"]) and behavior not in {*behaviors, EVERY_BEHAVIOR}:
+        diagnostics.warn(
+            key,
+            f"the config has no such behavior, {found(behavior)}, and the lesson ends "
+            f"only if the game has; {nearest(behavior, behaviors)}",
+        )

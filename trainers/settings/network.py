@@ -15,7 +15,7 @@ from pydantic import (
 
 from trainers.errors import ModelError, SettingsError
 from trainers.plugins import EncoderPlugin
-from trainers.settings.base import OURS, Count, Integer, Section, ValidRange
+from trainers.settings.base import OURS, Count, Integer, Section, ValidRange, plugin_section
 
 if TYPE_CHECKING:  # checking settings does not wait for NumPy
     from trainers.specs import BehaviorSpec
@@ -166,7 +166,7 @@ class NetworkSettings(Section):
     def _match_the_encoder(cls, value: object, info: ValidationInfo) -> Section | None:
         name = info.data.get("vis_encode_type")  # None if it is wrong
         if name is not None and name not in ENCODERS:
-            return EncoderPlugin.check_settings(name, {} if value is None else value, info.context)
+            return plugin_section(EncoderPlugin, name, {} if value is None else value, info.context)
         if name and value and not isinstance(value, Section):  # a section is an inherited default
             raise ValueError(f"vis_encode_type {name} has no settings")
         return None

@@ -7,12 +7,11 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
+from trainers.errors.advice import nearest
 from trainers.plugins import PluginError, TrainerPlugin
 from trainers.settings.behavior import CHOSEN_NETWORK, expand_auto
-from trainers.settings.diagnostics import Diagnostics
+from trainers.settings.diagnostics import COMMAND_LINE, Data, Diagnostics, Key, mark_keys, written
 from trainers.settings.files import MAX_DEPTH, parse_yaml
-from trainers.settings.hints import nearest
-from trainers.settings.keys import COMMAND_LINE, Data, Key, mark_keys, written
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
 

@@ -7,8 +7,17 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from trainers.errors import SettingsError
-from trainers.plugins import PluginSections, StatsWriterPlugin
-from trainers.settings.base import OURS, Float32, Int32, Integer, PathText, Section, Text
+from trainers.plugins import StatsWriterPlugin
+from trainers.settings.base import (
+    OURS,
+    Float32,
+    Int32,
+    Integer,
+    PathText,
+    PluginSections,
+    Section,
+    Text,
+)
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import Parameter, ParameterValue
 from trainers.settings.validation import invalid_settings

@@ -18,8 +18,8 @@ from trainers.events import Summarized
 from trainers.plugins import PluginError, StatsWriterPlugin
 from trainers.runs.record.run_json import read_record
 from trainers.settings.base import Section
-from trainers.settings.compare import flatten
-from trainers.settings.trackers import MLflowSettings, WandbSettings
+from trainers.settings.built_in import MLflowSettings, WandbSettings
+from trainers.settings.dump import flatten
 
 logger = logging.getLogger(__name__)
 

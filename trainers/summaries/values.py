@@ -16,7 +16,7 @@ from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 
-from trainers.settings.compare import flatten
+from trainers.settings.dump import flatten
 from trainers.specs import Array
 
 Value: TypeAlias = Summary.Value

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
+from trainers.errors.advice import nearest
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.compare import differences
-from trainers.settings.diagnostics import Diagnostics
-from trainers.settings.hints import nearest
-from trainers.settings.keys import COMMAND_LINE
+from trainers.settings.diagnostics import COMMAND_LINE, Diagnostics
+from trainers.settings.dump import differences
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 from trainers.settings.validation import invalid_settings

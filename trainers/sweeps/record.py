@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from trainers.errors import OutputError
 from trainers.runs.record.masking import masked_record, store_secrets
 from trainers.runs.storage import read_versioned, write_atomically
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
@@ -87,7 +87,7 @@ class BaseConfig(BaseModel, frozen=True):
         """Resolve the settings as if `values` had been given with `--set`."""
         overrides = [Override(*each) for each in self.overrides]
         overrides += [Override(setting_path(key), value) for key, value in values.items()]
-        return load_settings(**self.sources(root), overrides=[*overrides, *last], quiet=True)
+        return load_config(**self.sources(root), overrides=[*overrides, *last], quiet=True)
 
 
 class Setup(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):

@@ -9,11 +9,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from trainers.errors import SettingsError
+from trainers.errors.advice import nearest
 from trainers.settings.base import Integer, PathText, Section, Text
-from trainers.settings.diagnostics import Diagnostics, found
+from trainers.settings.diagnostics import Data, Diagnostics, Key, found, written
 from trainers.settings.files import read_file
-from trainers.settings.hints import nearest
-from trainers.settings.keys import Data, Key, written
 from trainers.settings.overrides import parse_override
 
 MAX_TRIALS = 500

@@ -9,9 +9,9 @@ from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.hallway import FORWARD, LEFT
 from trainers.envs.scenes.scene import continuous_actions, discrete_actions
 from trainers.envs.scenes.scores import Scores, mean_rewards, measure_scores, random_script
-from trainers.settings.load import load_settings
+from trainers.settings.load import load_config
 from trainers.settings.parameters import Constant
-from trainers.settings.shipped import shipped_path
+from trainers.settings.paths import shipped_path
 from trainers.specs import ActionSpec, BehaviorSpec
 
 # Random play stays under the first figure, and the script comes near the most that the rules allow.
@@ -69,7 +69,7 @@ def test_random_play_takes_every_allowed_action_and_no_other():
 
 @pytest.mark.parametrize("name", SCENES)
 def test_the_config_names_the_scenes_behaviors(name):
-    settings = load_settings(shipped_path(f"config/{name}.yaml"))
+    settings = load_config(shipped_path(f"config/{name}.yaml"))
     assert settings.behaviors.keys() == load_scene(name).behaviors.keys()
 
 

@@ -12,10 +12,10 @@ import pytest
 from tests.support.saved_runs import SPEC, brain_at, contents, launch, settings_for, started, train
 from trainers.errors import GameError
 from trainers.events import Finished
-from trainers.runs.record import build, git
+from trainers.runs.record import git, machine
 from trainers.runs.run import load_run
-from trainers.settings.load import load_settings
-from trainers.settings.shipped import shipped_path
+from trainers.settings.load import load_config
+from trainers.settings.paths import shipped_path
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +105,7 @@ def test_configuration_repeats_the_run_without_one_off_values(tmp_path):
     train(tmp_path, brain_at(10), force=True, comment="first", initialize_from="base", lesson=2)
     path = train(tmp_path, brain_at(20), resume=True)
     expected = settings_for(tmp_path, initialize_from="base", lesson=2)
-    assert load_settings(path / "configuration.yaml") == expected
+    assert load_config(path / "configuration.yaml") == expected
     assert load_run(path).record.comment == "first"
 
 
@@ -311,8 +311,8 @@ def test_the_build_hash_covers_the_games_data_but_not_what_players_write(tmp_pat
 
 def test_a_slow_hash_holds_up_neither_the_start_nor_the_end(tmp_path, monkeypatch):
     executable = make_build(tmp_path / "build")
-    monkeypatch.setattr(build, "_WAIT_SECONDS", 0)
-    monkeypatch.setattr(build, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(machine, "_WAIT_SECONDS", 0)
+    monkeypatch.setattr(machine, "_CHUNK_BYTES", 1)
     executable.write_bytes(bytes(50_000_000))
     path = train(tmp_path, game=str(executable))
     assert load_run(path).record.latest.game.build_sha256 is None

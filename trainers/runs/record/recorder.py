@@ -11,9 +11,9 @@ from trainers.errors import BrainyardError, OutputError, SettingsError
 from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved, Updated
 from trainers.policies.entity_layout import PACKAGE_KEY
 from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
-from trainers.runs.record import machine, parameters
-from trainers.runs.record.build import BuildHash, find_build
+from trainers.runs.record import machine
 from trainers.runs.record.git import describe_project, require_clean, untracked_sources
+from trainers.runs.record.machine import BuildHash, find_build
 from trainers.runs.record.masking import (
     mask_log,
     masked_copy,
@@ -35,11 +35,11 @@ from trainers.runs.record.run_json import (
 )
 from trainers.runs.storage import rename, write_atomically
 from trainers.settings.behavior import IN_FULL
-from trainers.settings.compare import differences
-from trainers.settings.load import load_settings
+from trainers.settings.dump import differences
+from trainers.settings.load import load_config
+from trainers.settings.paths import shipped_path
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
-from trainers.settings.shipped import shipped_path
 
 logger = logging.getLogger(__name__)
 
@@ -92,8 +92,8 @@ class Recorder:
             changes=_changes(previous, repeatable),
             git=git,
             game=Game(path=settings.env_settings.env_path),
-            callbacks=list(map(parameters.qualified_name, callbacks)),
-            plugins=parameters.plugins(settings),
+            callbacks=list(map(machine.qualified_name, callbacks)),
+            plugins=machine.plugins(settings),
             versions=machine.versions(),
             hardware=machine.hardware(),
             process=machine.this_process(),
@@ -142,7 +142,7 @@ class Recorder:
         """Note what an event adds to the record."""
         launch = self._launch
         if isinstance(event, Updated | Saved) and not self._learned:
-            self._learned, launch.constants = True, parameters.constants()
+            self._learned, launch.constants = True, machine.constants()
         if isinstance(event, BrainStarted):
             launch.game.package_version = self._game_version()
             launch.brains[event.behavior] = BehaviorRecord(
@@ -233,7 +233,7 @@ class Recorder:
             return None
         try:
             copy = self._path / SOURCES / str(len(self._earlier)) / CONFIGURATION
-            return load_settings(copy, quiet=True)
+            return load_config(copy, quiet=True)
         except SettingsError as error:
             logger.warning("Cannot tell which settings changed since the last launch: %s", error)
             return None

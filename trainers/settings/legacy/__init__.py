@@ -1,1 +1,0 @@
-"""Converters from the config formats of older ML-Agents releases."""
