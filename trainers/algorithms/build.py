@@ -15,6 +15,7 @@ from trainers.algorithms.state import TrainerState
 from trainers.events import Updated
 from trainers.networks.device import choose_device, uses_xla
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.networks.xla_cache import load_entries
 from trainers.plugins import TrainerPlugin, resolve
 from trainers.policies.teacher import ImportedModel
 from trainers.rollout.trajectory import Trajectory
@@ -66,6 +67,7 @@ def build_trainer(
     settings, network = context.settings, context.settings.network_settings
     if settings.threaded and max(network.widths) < WIDE:
         _limit_cpu_threads()
+    load_entries()
     device = choose_device(requested_device, count_gpus(), context.spec, network)
     context = context._replace(use_xla=uses_xla(device, context.spec, network))
     name = settings.trainer_type

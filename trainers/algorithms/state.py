@@ -14,7 +14,7 @@ from trainers.errors import GameError
 from trainers.events import Updated
 from trainers.networks.export.convert import convert_policy
 from trainers.networks.transfer import with_entity_moments
-from trainers.networks.xla_cache import add_checksums
+from trainers.networks.xla_cache import save_entries
 from trainers.policies.snapshot import Snapshot
 from trainers.policies.teacher import Teacher
 from trainers.rollout.reward_limiter import RewardLimiter
@@ -136,7 +136,7 @@ class TrainerState:
         """Compile the update ahead of time. It changes nothing."""
         with tf.device(self._device):
             self.trainer.compile()
-        add_checksums()
+        save_entries()
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated | None:
         """Learn from a buffer. If that yields a non-finite value, undo it and return None."""

@@ -1,15 +1,17 @@
 """Keeping compiled updates on disk, so that the next launch need not compile them.
 
-XLA writes and reads the entries. It fails on a damaged one, so each gets a checksum beside it.
+XLA fails the update if it cannot write an entry, or reads a damaged one. So it only ever sees a
+folder in memory. We copy the entries between that and the disk, where each starts with a checksum.
 """
 
 import atexit
 import contextlib
+import functools
 import hashlib
 import os
 import platform
-import shutil
-import time
+import re
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,11 +19,14 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from trainers.runs.record.machine import hardware
+from trainers.runs.storage import write_atomically
 
 VARIABLE = "BRAINYARD_CACHE"
 MAX_BYTES = 2**26
 _FLAG = "--tf_xla_persistent_cache"
-_ABANDONED_SECONDS = 3600  # a younger file may be one that another run is writing
+_MEMORY = "ram://brainyard-xla"  # in TensorFlow's own file system
+_OURS = re.compile(r"\.?[0-9a-f]{12}__\d+__\d+__\w+\..+")  # `_key()`, and then XLA's name
+_CHECKSUM_BYTES = 32
 
 
 def cache_folder() -> Path | None:
@@ -31,45 +36,65 @@ def cache_folder() -> Path | None:
 
 
 def enable_cache() -> None:
-    """Point XLA at the cache, if that has room. It must come before TensorFlow is imported."""
-    folder, flags = cache_folder(), os.environ.get("TF_XLA_FLAGS", "")
-    # On Windows, XLA reads its flags in the system's code page and its paths in UTF-8.
-    if folder is None or _FLAG in flags or (os.name == "nt" and not str(folder).isascii()):
-        return
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        clean(folder)
-        if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > 4 * MAX_BYTES:
-            ours = f'{_FLAG}_directory="{folder.as_posix()}" {_FLAG}_prefix={_key()}'
-            os.environ["TF_XLA_FLAGS"] = f"{flags} {ours} {_FLAG}_device_types=CPU".strip()
-            atexit.register(add_checksums)
+    """Have XLA keep entries, unless the user's flags do. Call it before importing TensorFlow."""
+    flags = os.environ.get("TF_XLA_FLAGS", "")
+    if cache_folder() and _FLAG not in flags:
+        ours = f"{_FLAG}_directory={_MEMORY} {_FLAG}_prefix={_key()} {_FLAG}_device_types=CPU"
+        os.environ["TF_XLA_FLAGS"] = f"{flags} {ours}".strip()
 
 
-def add_checksums() -> None:
-    """Vouch for the entries that XLA has just written."""
-    with contextlib.suppress(OSError):
-        for entry in folder.glob("*.pb") if (folder := cache_folder()) else ():
-            if not (checksum := entry.with_suffix(".sha256")).exists():
-                checksum.write_bytes(_checksum(entry))
+@functools.cache
+def load_entries() -> None:
+    """Give XLA this machine's entries, once in a process."""
+    if folder := _folder_in_use():
+        import tensorflow as tf
+
+        atexit.register(save_entries)
+        key = _key()
+        with contextlib.suppress(OSError):
+            for name, content in sound_entries(folder):
+                if name.startswith(key):
+                    with tf.io.gfile.GFile(f"{_MEMORY}/{name}", "wb") as file:
+                        file.write(content)
 
 
-def clean(folder: Path) -> None:
-    """Keep the newest `MAX_BYTES` of the entries that match their checksums."""
-    total = 0
-    for entry in sorted(folder.glob("*.pb"), key=lambda path: -path.stat().st_mtime):
-        checksum = entry.with_suffix(".sha256")
-        total += entry.stat().st_size
-        if total > MAX_BYTES or not checksum.exists() or checksum.read_bytes() != _checksum(entry):
-            checksum.unlink(missing_ok=True)
-            entry.unlink(missing_ok=True)
-    for file in folder.iterdir():
-        abandoned = time.time() - file.stat().st_mtime > _ABANDONED_SECONDS
-        if not file.with_suffix(".pb").exists() and (abandoned or file.suffix == ".sha256"):
-            file.unlink(missing_ok=True)
+def save_entries() -> None:
+    """Write what XLA has compiled since. A failure only means compiling again next time."""
+    if folder := _folder_in_use():
+        import tensorflow as tf
+
+        tf.io.gfile.makedirs(_MEMORY)
+        with contextlib.suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in tf.io.gfile.listdir(_MEMORY):
+                if name.endswith(".pb") and not (folder / name).exists():
+                    with tf.io.gfile.GFile(f"{_MEMORY}/{name}", "rb") as file:
+                        write_entry(folder / name, file.read())
 
 
-def _checksum(entry: Path) -> bytes:
-    return hashlib.sha256(entry.read_bytes()).digest()
+def write_entry(path: Path, content: bytes) -> None:
+    """Write an entry after its checksum."""
+    write_atomically(path, hashlib.sha256(content).digest() + content)
+
+
+def sound_entries(folder: Path) -> Iterator[tuple[str, bytes]]:
+    """Yield the newest `MAX_BYTES` of the entries that match their checksums, and delete the rest.
+
+    A file that is not named as ours are is left alone.
+    """
+    ours, total = [path for path in folder.iterdir() if _OURS.fullmatch(path.name)], 0
+    for path in sorted(ours, key=lambda path: -path.stat().st_mtime):
+        stored = path.read_bytes()
+        checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        total += len(stored)
+        if total <= MAX_BYTES and hashlib.sha256(content).digest() == checksum:
+            yield path.name, content
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _folder_in_use() -> Path | None:
+    return cache_folder() if _MEMORY in os.environ.get("TF_XLA_FLAGS", "") else None
 
 
 def _key() -> str:

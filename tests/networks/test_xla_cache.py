@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+
+from tests.support.wire import ROOT
+from trainers import api
+from trainers.networks import xla_cache
+
+# The cache's place is taken by a file once TensorFlow has loaded, so that every write fails.
+UNWRITABLE = """
+import shutil
+import trainers.algorithms.build
+from trainers.cli.main import main
+from trainers.networks.xla_cache import cache_folder
+shutil.rmtree(cache_folder())
+cache_folder().write_text("in the way")
+main()
+"""
+
+
+def test_a_launch_uses_the_compiled_update_and_survives_a_damaged_or_unwritable_one(tmp_path):
+    cache = tmp_path / "my caché"
+    config = "default_settings: {max_steps: 100, network_settings: {hidden_units: 8}}"
+    (tmp_path / "config.yaml").write_text(config)
+
+    def launch(name, *program):
+        words = "config.yaml", "--env=balance", "--seed=1", f"--run-id={name}"
+        env = {xla_cache.VARIABLE: str(cache), "TF_XLA_FLAGS": "", "PYTHONPATH": str(ROOT)}
+        env["TF_CPP_VMODULE"], env["TF_CPP_MIN_LOG_LEVEL"] = "device_executable_persistor=1", "0"
+        command = [sys.executable, *(program or [ROOT / "learn.py"]), *words]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | env, check=True, capture_output=True
+        )
+        arrays = api.load_run(tmp_path / "results" / name).checkpoint().brains["Balance"].arrays
+        return b"Loading cached entry" in done.stderr, arrays
+
+    loaded, first = launch("first")
+    (entry,) = cache.glob("xla/*")
+    written = entry.stat().st_mtime_ns
+    assert not loaded
+    loaded, second = launch("second")
+    assert loaded and entry.stat().st_mtime_ns == written
+    entry.write_bytes(entry.read_bytes()[:1000])
+    loaded, third = launch("third")
+    assert not loaded and entry.stat().st_size > 1000
+    _, fourth = launch("fourth", "-c", UNWRITABLE)
+    np.testing.assert_equal([second, third, fourth], [first] * 3)
+
+
+def test_the_cache_keeps_its_newest_sound_entries_and_all_that_is_not_its_own(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(xla_cache, "MAX_BYTES", 130)
+    new, damaged, older, oldest = (f"0123456789ab__{n}__7__XLA_CPU_JIT.pb" for n in range(4))
+    others = ["model.pb", "model.sha256", "notes.txt"]
+    for age, name in enumerate([new, damaged, older, oldest, *others]):
+        xla_cache.write_entry(tmp_path / name, bytes(10))
+        if name == damaged:
+            (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-1])
+        os.utime(tmp_path / name, (1000 - age, 1000 - age))
+    assert dict(xla_cache.sound_entries(tmp_path)) == {new: bytes(10), older: bytes(10)}
+    assert sorted(file.name for file in tmp_path.iterdir()) == [new, older, *others]
