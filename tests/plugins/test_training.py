@@ -2,6 +2,7 @@
 
 import csv
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 
 from tests.support.quizzes import echo, quiz_settings
 from tests.support.wine import needs_console_script
+from tests.support.wire import ROOT
 from trainers import api
 from trainers.cli.main import main
 from trainers.events import Finished, LessonChanged, Summarized, Updated
@@ -234,3 +236,12 @@ def test_a_failure_in_training_names_the_plugin(installed, project, behavior, me
     settings = quiz_settings("results", hyperparameters={}, **behavior)
     with pytest.raises(PluginError, match=message):
         api.train(settings, env=echo())
+
+
+def test_the_csv_writer_leaves_no_formula(tmp_path):
+    module = runpy.run_path(ROOT / "examples/plugin/brainyard_example/csv_writer.py")
+    module["CSVWriter"](module["CSVSettings"](), tmp_path)(
+        Summarized("@Ball", 5, {"=1+1": -2.0, "Goals": 1.0})
+    )
+    rows = (tmp_path / "statistics.csv").read_text().splitlines()
+    assert rows == ["'@Ball,5,'=1+1,-2.0", "'@Ball,5,Goals,1.0"]

@@ -1,9 +1,16 @@
 """Weights & Biases and MLflow, with the real libraries and no network."""
 
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
 import pytest
 
 from tests.support.events import played, started
-from tests.support.wire import free_port
+from tests.support.wire import ROOT, free_port
+from trainers.envs.base import Statistic
 from trainers.errors import GameError
 from trainers.events import Finished
 from trainers.runs.record.recorder import Recorder
@@ -11,6 +18,7 @@ from trainers.settings.run import RunSettings
 from trainers.summaries import Summaries
 
 REWARD = "Ball/Environment/Cumulative Reward"
+OUR_TAGS = "Ball/Environment/", "Ball/Policy/", "Ball/Time/"
 
 
 @pytest.fixture(autouse=True)
@@ -21,21 +29,29 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def track(results, crash=False, **writers):
+def track(results, crash=False, statistics=(), run_id="trial", **writers):
     settings = RunSettings(
         stats_writers=writers,
         env_settings={"env_args": ["--level", "private-name"]},
-        checkpoint_settings={"run_id": "trial"},
+        checkpoint_settings={"run_id": run_id},
     )
-    (folder := results / "trial").mkdir()
+    (folder := results / run_id).mkdir()
     with Recorder(folder, settings) as record, Summaries(folder, settings) as summaries:
-        play = played({"Ball": 1000}, [2.0]), played({"Ball": 2000}, [5.0])
+        own = [Statistic(name, value) for value, name in enumerate(statistics)]
+        play = replace(played({"Ball": 1000}, [2.0]), statistics=own), played({"Ball": 2000}, [5.0])
         for event in started(), *play, started("Late"), Finished("done", complete=True):
             if crash and isinstance(event, Finished):
                 raise GameError("It crashed.")
             record(event)
             summaries(event)
     return folder
+
+
+def runs_in(results):
+    import mlflow
+
+    client = mlflow.MlflowClient(f"sqlite:///{(results / 'mlflow.db').as_posix()}")
+    return client.search_runs([client.get_experiment_by_name("brainyard").experiment_id])
 
 
 def test_mlflow_gets_curves_and_settings_in_a_local_store(tmp_path, caplog):
@@ -52,13 +68,49 @@ def test_mlflow_gets_curves_and_settings_in_a_local_store(tmp_path, caplog):
     assert "failed" not in caplog.text
 
 
+def test_every_statistic_reaches_mlflow_under_a_key_of_its_own(tmp_path, caplog):
+    names = [
+        "/Goals",
+        "Goals",
+        "Goals/",
+        "a/../b",
+        "Wins (red)",
+        "Wins [red]",
+        "x" * 300,
+        "x" * 301,
+    ]
+    track(tmp_path, statistics=names, mlflow={})
+    (run,) = runs_in(tmp_path)
+    own = {key: x for key, x in run.data.metrics.items() if not key.startswith(OUR_TAGS)}
+    assert sorted(own.values()) == list(range(len(names)))
+    assert own["Ball/Goals"] == 1 and "failed" not in caplog.text
+
+
+def test_runs_that_start_together_share_a_new_database(tmp_path):
+    script = (
+        "import sys, pathlib, mlflow; from tests.summaries.test_trackers import track;"
+        "print(flush=True); input();"
+        "track(pathlib.Path(sys.argv[1]), run_id=sys.argv[2], mlflow={})"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    env = os.environ | {"PYTHONPATH": str(ROOT), "MLFLOW_DISABLE_TELEMETRY": "true"}
+    runs = [
+        subprocess.Popen([sys.executable, "-c", script, tmp_path, name], env=env, **pipes)
+        for name in "ab"
+    ]
+    for run in runs:
+        run.stdout.readline()
+    for run in runs:
+        run.stdin.write(b"\n")
+        run.stdin.flush()
+    assert [b"failed" in run.communicate()[1] for run in runs] == [False, False]
+    assert [run.info.status for run in runs_in(tmp_path)] == ["FINISHED"] * 2
+
+
 def test_a_run_that_crashes_is_marked_as_failed(tmp_path):
     with pytest.raises(GameError):
         track(tmp_path, crash=True, mlflow={})
-    import mlflow
-
-    client = mlflow.MlflowClient(f"sqlite:///{(tmp_path / 'mlflow.db').as_posix()}")
-    (run,) = client.search_runs([client.get_experiment_by_name("brainyard").experiment_id])
+    (run,) = runs_in(tmp_path)
     assert run.info.status == "FAILED"
 
 
@@ -68,6 +120,17 @@ def test_wandb_writes_an_offline_run(tmp_path, caplog):
     assert content.count(REWARD.encode()) >= 2
     assert b"behaviors.Ball.max_steps" in content and b"private-name" not in content
     assert "failed" not in caplog.text
+
+
+def test_wandb_learns_nothing_of_the_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_X_STATS_SAMPLING_INTERVAL", "0.1")
+    monkeypatch.setattr(socket, "gethostname", lambda: "my-own-laptop")
+    (run,) = track(tmp_path, statistics=["step"], wandb={}).glob("wandb/offline-run-*")
+    content = next(run.glob("*.wandb")).read_bytes()
+    assert [each.name for each in run.glob("files/*")] == []
+    private = b"my-own-laptop", b"requirements.txt", b"proc.memory", b"memory_percent"
+    assert [each for each in private if each in content] == []
+    assert b"Ball/Game/step" in content
 
 
 def test_a_tracker_that_cannot_be_reached_costs_one_warning(tmp_path, caplog, monkeypatch):

@@ -1,9 +1,11 @@
 """Statistics writers, whose failures never stop a run: users' own, Weights & Biases and MLflow."""
 
+import hashlib
 import logging
 import os
 import queue
 import re
+import tempfile
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -13,10 +15,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from trainers.errors import require_package
 from trainers.events import Summarized
 from trainers.plugins import PluginError, StatsWriterPlugin
 from trainers.runs.record.run_json import read_record
+from trainers.runs.storage import private_path, write_atomically
 from trainers.settings.base import Section
 from trainers.settings.built_in import MLflowSettings, WandbSettings
 from trainers.settings.dump import flatten
@@ -24,6 +29,20 @@ from trainers.settings.dump import flatten
 logger = logging.getLogger(__name__)
 
 CLOSING_SECONDS = 60  # the longest that a run's end waits for a tracker
+# By itself, wandb records the command line, the console and the diff, which could hold secrets,
+# and also the machine's name, its load and all installed packages.
+_WANDB_PRIVATE = {
+    "console": "off",
+    "silent": True,
+    "host": "",
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+_MLFLOW_KEY_LENGTH = 250
+_SQLITE = "sqlite:///"
 
 
 class GuardedWriter:
@@ -134,8 +153,6 @@ class WandbTracker(Tracker):
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        # Its own record of the command line, the console and the diff could hold secrets.
-        quiet = {"console": "off", "silent": True, "x_disable_meta": True, "disable_git": True}
         self._run: Any = wandb.init(
             **self._settings.model_dump(),
             name=self._record.run_id,
@@ -144,7 +161,7 @@ class WandbTracker(Tracker):
             config=self._parameters(),
             reinit="create_new",
             save_code=False,
-            settings=quiet,
+            settings=_WANDB_PRIVATE,
         )
 
     def _write(self, summary: Summarized) -> None:
@@ -152,7 +169,8 @@ class WandbTracker(Tracker):
         if name not in self._behaviors:
             self._behaviors.add(name)
             self._run.define_metric(f"{name}/*", step_metric=f"{name}/step")
-        figures = {**summary.scalars, "step": summary.step}
+        figures = {"Game/step" if tag == "step" else tag: x for tag, x in summary.scalars.items()}
+        figures["step"] = summary.step
         self._run.log({f"{name}/{tag}": value for tag, value in figures.items()})
 
     def _finish(self, *, failed: bool) -> None:
@@ -172,12 +190,12 @@ class MLflowTracker(Tracker):
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
         import mlflow
 
-        local = f"sqlite:///{self._folder.with_name('mlflow.db').as_posix()}"
+        local = f"{_SQLITE}{self._folder.with_name('mlflow.db').as_posix()}"
         uri = self._settings.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or local
+        if uri.startswith(_SQLITE):
+            _create_database(Path(uri.removeprefix(_SQLITE).partition("?")[0]))
         self._entities, self._client = mlflow.entities, mlflow.MlflowClient(uri)
-        name = self._settings.experiment
-        known = self._client.get_experiment_by_name(name)
-        experiment = known.experiment_id if known else self._client.create_experiment(name)
+        experiment = self._experiment_id(self._settings.experiment)
         self._id = self._client.create_run(experiment, run_name=self._record.run_id).info.run_id
         self._logged = set[str]()
         self._log_parameters()
@@ -196,6 +214,17 @@ class MLflowTracker(Tracker):
         self._log_parameters()
         self._client.set_terminated(self._id, "FAILED" if failed else "FINISHED")
 
+    def _experiment_id(self, name: str) -> str:
+        from mlflow.exceptions import MlflowException
+
+        if not self._client.get_experiment_by_name(name):
+            try:
+                self._client.create_experiment(name)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run was quicker
+                    raise
+        return str(self._client.get_experiment_by_name(name).experiment_id)
+
     def _log_parameters(self) -> None:
         new = {key: value for key, value in self._parameters().items() if key not in self._logged}
         parameters = [self._entities.Param(_mlflow_key(key), str(new[key])) for key in new]
@@ -203,5 +232,31 @@ class MLflowTracker(Tracker):
         self._logged |= new.keys()
 
 
+def _create_database(path: Path) -> None:
+    """Make MLflow's tables elsewhere, and copy them in whole if there is no database yet.
+
+    MLflow makes them in many steps. A second run or a kill between two breaks the file for good.
+    """
+    import mlflow
+
+    lock = private_path(path, "lock")
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(lock):
+        if not path.exists():
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+                fresh = Path(scratch, "mlflow.db")
+                mlflow.MlflowClient(f"{_SQLITE}{fresh.as_posix()}").search_experiments()
+                write_atomically(path, fresh.read_bytes())
+
+
 def _mlflow_key(name: str) -> str:
-    return re.sub(r"[^\w./ -]", "_", name)
+    """Return a name that MLflow accepts: a short relative path of plain characters.
+
+    A name that has to change gains a hash, so that `Wins (red)` and `Wins [red]` stay apart.
+    """
+    parts = re.sub(r"[^\w./ -]", "_", name).split("/")
+    plain = "/".join(part for part in parts if part not in ("", ".", "..")).lstrip(".")
+    if plain == name and len(name) <= _MLFLOW_KEY_LENGTH:
+        return name
+    suffix = f"-{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:8]}"
+    return plain[: _MLFLOW_KEY_LENGTH - len(suffix)] + suffix

@@ -25,10 +25,15 @@ class CSVWriter:
         """Append a row for each scalar."""
         with self._path.open("a", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(
-                (summary.behavior, summary.step, tag, value)
+                (as_text(summary.behavior), summary.step, as_text(tag), value)
                 for tag, value in summary.scalars.items()
                 if tag.startswith(self._prefix)
             )
+
+
+def as_text(name: str) -> str:
+    """Put an apostrophe before a name that a spreadsheet would run as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 CSV = StatsWriterPlugin(factory=CSVWriter, settings=CSVSettings)
