@@ -39,6 +39,12 @@ def test_the_api_names_settings_and_not_options(tmp_path):
     assert "--" not in str(error.value).replace(str(tmp_path), "")
 
 
+def test_the_apis_warnings_name_settings_too(tmp_path, caplog):
+    unused = {"env_settings": {"ray_address": "127.0.0.1:6379", "seed": 1}}
+    api.train(quiz_settings(tmp_path, max_steps=20, top=unused), env=echo())
+    assert "is not used without env_settings.workers." in caplog.text
+
+
 def test_logged_figures_reach_the_console_the_curves_and_the_record(tmp_path, capsys):
     def watch(event, control):
         if isinstance(event, Updated):

@@ -3,17 +3,19 @@
 import subprocess
 import sys
 from contextlib import closing
+from typing import ClassVar
 
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from gymnasium.wrappers.vector import RecordEpisodeStatistics
+from gymnasium.wrappers.vector import NormalizeObservation, RecordEpisodeStatistics
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from tests.support.wire import free_port
 from trainers import api
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
+from trainers.envs.scenes.scene import Outcome, Scene
 from trainers.envs.standin.executable import write_player
 from trainers.envs.wrappers.gym import UnityVectorEnv
 from trainers.envs.wrappers.synchronized import SynchronizedGame
@@ -71,6 +73,101 @@ def test_gymnasiums_wrapper_counts_the_scenes_own_rewards():
 def test_a_parallel_env_passes_pettingzoos_checks(scene):
     parallel_api_test(api.pettingzoo_env(scene), num_cycles=300)
     parallel_seed_test(lambda: api.pettingzoo_env(scene))
+
+
+class Masked(Scene):
+    """Pays 1 for taking only allowed choices, which are the last of each branch."""
+
+    behaviors: ClassVar = {
+        "Branches": BehaviorSpec((ObservationSpec((1,)),), ActionSpec(0, (2, 3))),
+        "Hybrid": BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1, (2, 3))),
+    }
+    default_agents, time_limit = 2, 5
+
+    def agents_of(self, behavior):
+        return self.agents[[behavior == "Branches", behavior == "Hybrid"]]
+
+    def begin(self, agents, parameters):
+        pass
+
+    def advance(self, actions):
+        paid = [float(actions[name].discrete.tolist() == [[1, 2]]) for name in self.behaviors]
+        return Outcome(np.array(paid), np.zeros(2, bool))
+
+    def observe(self, behavior):
+        return [np.zeros((2, 1), np.float32)]
+
+    def allowed(self, behavior):
+        return np.array([[0, 1, 0, 0, 1]] * 2, bool)
+
+    script = None
+
+
+def test_masks_of_branches_and_hybrid_actions_have_the_shape_of_their_space(tmp_path):
+    build = write_player(tmp_path / "Masked", "tests.envs.test_wrappers:Masked")
+    with closing(api.pettingzoo_env(build, overrides=port())) as env:
+        parallel_api_test(env, num_cycles=10)
+        _, infos = env.reset()
+        while env.agents:
+            chosen = {n: env.action_space(n).sample(infos[n]["action_mask"]) for n in env.agents}
+            _, rewards, _, _, infos = env.step(chosen)
+            assert list(rewards.values()) == [1, 1]
+
+
+def test_bad_actions_and_a_closed_game_are_refused(tmp_path):
+    env = api.gym_env(write_player(tmp_path / "Ball", "balance"), overrides=port())
+    with closing(env):
+        for bad in np.nan, np.inf:
+            with pytest.raises(ValueError, match="is not in Box"):
+                env.step(np.full((12, 2), bad))
+        assert np.isfinite(env.step(np.zeros((12, 2)))[0]).all()
+    for call in env.reset, lambda: env.step(np.zeros((12, 2))):
+        with pytest.raises(GameError, match="The game is closed"):
+            call()
+    with closing(api.gym_env("hallway")) as env:
+        for bad in np.nan, 0.5, -1:
+            with pytest.raises(ValueError, match="is not in Discrete"):
+                env.step(np.full(env.num_envs, bad))
+
+
+@pytest.mark.parametrize("agents", [1, 3])
+def test_next_step_mode_suits_the_observation_wrappers_and_loses_no_reward(tmp_path, agents):
+    build = write_player(tmp_path / "Ball", "balance", "--agents", str(agents))
+    game = api.gym_env(build, autoreset_mode="NextStep", overrides=port())
+    idle, counted = int(agents > 1), []
+    with closing(RecordEpisodeStatistics(NormalizeObservation(game))) as env:
+        env.reset()
+        before = np.zeros(agents, bool)
+        for _ in range(150):
+            _, rewards, terminated, _, info = env.step(np.ones((agents, 2), np.float32))
+            assert not rewards[before].any() and not terminated[before].any()
+            counted += [
+                info["episode"]["r"][i] - 0.1 * (info["episode"]["l"][i] - 1) + 1
+                for i in np.flatnonzero(terminated)
+            ]
+            before = terminated
+    assert set(np.round(counted, 4)) == {0, 0.1 * idle} and len(counted) > agents
+
+
+def test_next_step_mode_gives_the_last_observation_and_then_a_first_one():
+    game = Scripted(([1, 2], []), ([3, 2], [1]), ([3, 2], []), ([3, 2], []))
+    env = UnityVectorEnv(SynchronizedGame(lambda _: game, 1, restarts=True), "NextStep")
+    steps = [[each.tolist() for each in env.step(np.ones((2, 1)))[:3]] for _ in range(3)]
+    assert steps == [
+        [[[-1], [2]], [11, 2], [True, False]],
+        [[[3], [2]], [0, 2], [False, False]],
+        [[[3], [2]], [6, 2], [False, False]],
+    ]
+    assert game.answers == [[1, 1], [0, 1], [1, 1]]
+
+
+def test_an_agent_that_dies_before_the_others_is_named_as_the_cause(tmp_path):
+    build = write_player(tmp_path / "Dungeon", "dungeon")
+    with closing(api.gym_env(build, overrides=port())) as env:
+        env.action_space.seed(0)
+        with pytest.raises(GameError, match=r"not begun another.*Use pettingzoo_env"):
+            for _ in range(1000):
+                env.step(env.action_space.sample())
 
 
 class Scripted(LockstepEnvironment):

@@ -9,15 +9,16 @@ from trainers.api.errors import with_api_messages
 from trainers.api.setup import open_curriculum, seeded
 from trainers.envs.base import Environment
 from trainers.envs.launch import is_adapter, open_environment
-from trainers.envs.wrappers.synchronized import SynchronizedGame
 from trainers.errors import SettingsError, require_package
 from trainers.settings.load import load_config
 from trainers.settings.overrides import Overrides, as_overrides, section
 
 if TYPE_CHECKING:
+    from gymnasium.vector import AutoresetMode
     from mlagents_envs.side_channel import SideChannel
 
     from trainers.envs.wrappers.pettingzoo import UnityParallelEnv
+    from trainers.envs.wrappers.synchronized import SynchronizedGame
 
 
 @with_api_messages
@@ -26,6 +27,7 @@ def gym_env(
     *,
     single: bool = False,
     behavior: str | None = None,
+    autoreset_mode: "str | AutoresetMode" = "SameStep",
     overrides: Overrides = (),
     side_channels: Sequence["SideChannel"] = (),
 ) -> Any:
@@ -34,7 +36,7 @@ def gym_env(
     from trainers.envs.wrappers.gym import UnityEnv, UnityVectorEnv
 
     with _opened(game, behavior, overrides, side_channels, restarts=True) as opened:
-        return UnityEnv(opened) if single else UnityVectorEnv(opened)
+        return UnityEnv(opened) if single else UnityVectorEnv(opened, autoreset_mode)
 
 
 @with_api_messages
@@ -60,8 +62,10 @@ def _opened(
     side_channels: Sequence["SideChannel"],
     *,
     restarts: bool,
-) -> Iterator[SynchronizedGame]:
+) -> Iterator["SynchronizedGame"]:
     """Start the game, and close it again only if the block fails."""
+    from trainers.envs.wrappers.synchronized import SynchronizedGame
+
     path = None if game is None else str(game)
     if is_adapter(path):
         raise SettingsError(f"{game} is not a Unity game. Make it with its own library.")

@@ -1,8 +1,9 @@
-"""Wording errors for a caller who typed no command."""
+"""Wording errors and warnings for a caller who typed no command."""
 
 import functools
+import logging
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from trainers.errors import BrainyardError
 from trainers.errors.advice import is_command_running
@@ -25,3 +26,16 @@ def with_api_messages(function: Callable[P, T]) -> Callable[P, T]:
             raise
 
     return wrapper
+
+
+def _worded_record(*arguments: Any, **keywords: Any) -> logging.LogRecord:
+    """Word our log messages in the same way. A logger's filter would miss its children's."""
+    record = _plain_record(*arguments, **keywords)
+    ours = str(record.name).startswith("trainers.")
+    if ours and not is_command_running() and "--" in (message := record.getMessage()):
+        record.msg, record.args = in_python_terms(message), ()
+    return record
+
+
+_plain_record = logging.getLogRecordFactory()
+logging.setLogRecordFactory(_worded_record)

@@ -165,6 +165,19 @@ def test_restarts_run_out(tmp_path, launch, limits, message):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_on_macos_a_build_killed_at_its_first_start_is_taken_as_quarantined(
+    tmp_path, launch, monkeypatch
+):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    (build := tmp_path / "My Game.app/Contents/MacOS/Game").parent.mkdir(parents=True)
+    build.write_text("#!/bin/sh\nkill -9 $$\n")
+    build.chmod(0o755)
+    advice = r"(?s)signal 9.*xattr -dr com.apple.quarantine '.*/My Game.app'$"
+    with pytest.raises(GameError, match=advice):
+        next_step(launch(build))
+
+
+@pytest.mark.skipif(sys.platform in ("win32", "darwin"), reason="needs SIGKILL to mean a kill")
 def test_a_player_killed_while_it_starts_is_replaced(tmp_path, launch, either_server):
     players = launch(write_scripted_player(tmp_path))
     until_started(tmp_path)

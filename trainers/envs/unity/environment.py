@@ -1,7 +1,9 @@
 """`UnityPlayers`: copies of a Unity build, or the Editor, as an `Environment`."""
 
 import logging
+import platform
 import re
+import shlex
 import tempfile
 import time
 from collections import deque
@@ -396,6 +398,8 @@ class UnityPlayers:
         # A build that has never worked will not work next time, unless it was killed from outside.
         if not self._has_played and player.process.exit_code != _KILLED:
             raise GameError(cause + log_tail)
+        if not self._has_played and platform.system() == "Darwin":
+            raise GameError(f"{cause} {_quarantine_advice(self._executable)}{log_tail}")
         if limit := self._budgets[player.number].spend(time.monotonic()):
             raise GameError(f"{cause} It has no restarts left: {limit}.{log_tail}")
         logger.warning("%s Starting it again.%s", cause, log_tail)
@@ -422,6 +426,17 @@ class UnityPlayers:
             for player in players:
                 if player.process:
                     player.process.kill()
+
+
+def _quarantine_advice(executable: Path | None) -> str:
+    """Explain signal 9 at a build's first start on macOS."""
+    assert executable
+    build = next((each for each in executable.parents if each.suffix == ".app"), executable)
+    return (
+        "macOS ends a build in this way if it is quarantined, as after a download, or if its "
+        "signature is broken. If you trust it, run:\n"
+        f"  xattr -dr com.apple.quarantine {shlex.quote(str(build))}"
+    )
 
 
 def _release(version: str) -> tuple[int, ...]:

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from trainers.envs.wrappers.spaces import BehaviorSpaces
-from trainers.envs.wrappers.synchronized import SynchronizedGame
+from trainers.envs.base import Actions, first_actions
+from trainers.envs.wrappers.synchronized import BehaviorSpaces, SynchronizedGame
 from trainers.errors import GameError
 from trainers.specs import Array
 
@@ -16,11 +16,22 @@ Info = dict[str, Any]
 
 
 class UnityVectorEnv(VectorEnv[Any, Any, Array]):
-    """As in Unity, an agent that ends begins again in the same step; see `info["final_obs"]`."""
+    """As in Unity, an agent that ends begins again in the same step; see `info["final_obs"]`.
 
-    def __init__(self, game: SynchronizedGame) -> None:
+    With `NEXT_STEP` it begins in the step after, whose action is ignored. A player cannot go on
+    without one of its agents, so if others act in that step, the agent takes an idle action. That
+    action's reward is added to its next one.
+    """
+
+    def __init__(
+        self, game: SynchronizedGame, autoreset_mode: str | AutoresetMode = AutoresetMode.SAME_STEP
+    ) -> None:
+        if (mode := AutoresetMode(autoreset_mode)) is AutoresetMode.DISABLED:
+            raise GameError("Unity restarts an agent by itself, so autoreset cannot be disabled.")
         self._game, self._spaces = game, _spaces_of(game)
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self._next_step = mode is AutoresetMode.NEXT_STEP
+        self._unpaid = np.zeros(len(game.agents))  # the rewards of idle actions
+        self.metadata = {"autoreset_mode": mode}
         self.num_envs = len(game.agents)
         self.single_observation_space = self._spaces.observation_space
         self.single_action_space = self._spaces.action_space
@@ -33,6 +44,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Array]):
             raise GameError("Unity resets all its agents at once, so reset_mask cannot be used.")
         super().reset(seed=seed)
         _reset(self._game, seed)
+        self._unpaid[:] = 0
         return self._observations(), self._infos()
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, Info]:
@@ -40,11 +52,23 @@ class UnityVectorEnv(VectorEnv[Any, Any, Array]):
         chosen = [self._spaces.action(action) for action in iterate(self.action_space, actions)]
         if len(chosen) != self.num_envs:
             raise ValueError(f"There are {self.num_envs} agents, but {len(chosen)} actions")
-        self._game.step(dict(enumerate(chosen)))
         agents = self._game.agents
+        restarting = [i for i, each in enumerate(agents) if self._next_step and each.final]
+        playing = {each.player for i, each in enumerate(agents) if i not in restarting}
+        for index in restarting:
+            agent = agents[index]
+            idle = first_actions(agent.spec.actions, agent.mask[None])
+            chosen[index], agent.reward = Actions(idle.continuous[0], idle.discrete[0]), 0
+        self._game.step({i: each for i, each in enumerate(chosen) if agents[i].player in playing})
+        rewards = np.array([agent.reward for agent in agents]) + self._unpaid
+        self._unpaid[:] = 0
+        for index in restarting:
+            agent = agents[index]
+            if not (agent.final and agent.player in playing):  # or it ended again at once
+                self._unpaid[index] = rewards[index]
+            rewards[index], agent.final, agent.truncated = 0, None, False
         ended = np.array([agent.final is not None for agent in agents])
         truncated = np.array([agent.truncated for agent in agents])
-        rewards = np.array([agent.reward for agent in agents])
         return self._observations(), rewards, ended & ~truncated, truncated, self._infos()
 
     def close_extras(self, **_: Any) -> None:
@@ -53,15 +77,18 @@ class UnityVectorEnv(VectorEnv[Any, Any, Array]):
 
     def _observations(self) -> Any:
         space = self.single_observation_space
-        seen = [self._spaces.observation(agent.observations) for agent in self._game.agents]
+        seen = [
+            self._spaces.observation((self._next_step and agent.final) or agent.observations)
+            for agent in self._game.agents
+        ]
         batch: Any = create_empty_array(space, self.num_envs)
         return concatenate(space, seen, batch)
 
     def _infos(self) -> Info:
         infos: Info = {}
         for index, agent in enumerate(self._game.agents):
-            info = self._spaces.info(agent)
-            if agent.final is not None:
+            info = self._spaces.flat_info(agent)
+            if agent.final is not None and not self._next_step:
                 info |= {"final_obs": self._spaces.observation(agent.final), "final_info": {}}
             infos = self._add_info(infos, info, index)
         return infos
@@ -80,6 +107,7 @@ class UnityEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         """Begin an episode. After an ending, that is the one which the game has begun already."""
         super().reset(seed=seed)
+        self._game.check_open()
         if seed is not None or self._game.agents[0].final is None:
             _reset(self._game, seed)
         (agent,) = self._game.agents

@@ -8,8 +8,7 @@ from gymnasium import Space
 from pettingzoo import ParallelEnv
 
 from trainers.envs.base import BehaviorId
-from trainers.envs.wrappers.spaces import BehaviorSpaces
-from trainers.envs.wrappers.synchronized import AgentSlot, SynchronizedGame
+from trainers.envs.wrappers.synchronized import AgentSlot, BehaviorSpaces, SynchronizedGame
 from trainers.errors import GameError
 
 ByAgent = dict[str, Any]

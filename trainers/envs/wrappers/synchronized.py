@@ -1,9 +1,11 @@
-"""A game stepped as other libraries expect: every agent acts, and then every agent observes."""
+"""A game as other libraries expect: all agents act, then all observe, in Gymnasium's spaces."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from trainers.envs.base import (
     Actions,
@@ -13,6 +15,7 @@ from trainers.envs.base import (
     PlayerStep,
     idle_actions,
 )
+from trainers.envs.spaces import MASK_KEY
 from trainers.errors import GameError
 from trainers.specs import Array, BehaviorSpec, BoolArray
 
@@ -56,7 +59,7 @@ class SynchronizedGame:
         self._restarts, self._can_reseed = restarts, can_reseed
         self._game = launch(None)
         self._requests: dict[int, PlayerStep] = {}
-        self._played = False
+        self._played = self._closed = False
         try:
             self.agents = self._find_agents()
         except BaseException:
@@ -65,9 +68,10 @@ class SynchronizedGame:
 
     def reset(self, seed: int | None = None) -> None:
         """Begin every agent's episode. A game takes a seed only as it starts, so one relaunches."""
+        self.check_open()
         if seed is not None and self._can_reseed:
-            self._game.close()
-            self._game = self._launch(seed)
+            self.close()
+            self._game, self._closed = self._launch(seed), False
         elif self._played:
             self._game.reset()
         else:
@@ -76,6 +80,7 @@ class SynchronizedGame:
 
     def step(self, actions: Mapping[int, Actions]) -> None:
         """Play one action, with no batch axis, for each of these `agents` by index."""
+        self.check_open()
         acting = [self.agents[index] for index in actions]
         chosen = {
             (a.player, a.behavior, a.id): actions[i] for i, a in zip(actions, acting, strict=True)
@@ -105,7 +110,13 @@ class SynchronizedGame:
 
     def close(self) -> None:
         """End the game."""
+        self._closed = True
         self._game.close()
+
+    def check_open(self) -> None:
+        """Raise if the game is closed, since waiting for its players would never end."""
+        if self._closed:
+            raise GameError("The game is closed. Open another environment to play again.")
 
     def _find_agents(self) -> list[AgentSlot]:
         self._requests.clear()
@@ -154,7 +165,14 @@ class SynchronizedGame:
                 due[key].id = key[1]
         if not due.keys() & asking.keys():
             return not due
-        if not due.keys() <= asking.keys():
+        absent = [agent for key, agent in due.items() if key not in asking]
+        if absent and all(agent.final is not None for agent in absent):
+            raise GameError(
+                f"An agent of {absent[0].behavior.name!r} has ended its episode and not begun "
+                "another, while the others play on. Every slot of a Gymnasium environment must "
+                "hold an agent. Use pettingzoo_env, in which agents can leave."
+            )
+        if absent:
             raise GameError(
                 f"Only {len(due.keys() & asking.keys())} of {len(due)} agents asked for a "
                 f"decision, but all must decide together and keep their behavior. {_ADVICE}"
@@ -177,3 +195,62 @@ def _seen(part: BehaviorStep, row: int) -> tuple[list[Array], BoolArray]:
     assert part.decisions
     observations = [np.array(sensor[row]) for sensor in part.decisions.observations]
     return observations, part.decisions.masks[row].copy()
+
+
+class BehaviorSpaces:
+    """One sensor is a `Box` and several are a `Dict`. So are one and both kinds of action."""
+
+    def __init__(self, spec: BehaviorSpec) -> None:
+        self._actions = actions = spec.actions
+        names = [sensor.name for sensor in spec.observations]
+        self._names = [n if n and names.count(n) == 1 else f"obs_{i}" for i, n in enumerate(names)]
+        boxes = [
+            spaces.Box(0, 255, sensor.shape, np.uint8)
+            if sensor.dtype == "uint8"
+            else spaces.Box(-np.inf, np.inf, sensor.shape)
+            for sensor in spec.observations
+        ]
+        self.observation_space = _alone_or_dict(dict(zip(self._names, boxes, strict=True)))
+        parts: dict[str, spaces.Space[Any]] = {}
+        if actions.continuous:
+            parts["continuous"] = spaces.Box(-1, 1, (actions.continuous,))
+        if len(actions.branches) == 1:
+            parts["discrete"] = spaces.Discrete(actions.branches[0])
+        elif actions.branches:
+            parts["discrete"] = spaces.MultiDiscrete(list(actions.branches))
+        self.action_space, self._kinds = _alone_or_dict(parts), list(parts)
+
+    def observation(self, sensors: Sequence[Array]) -> Any:
+        """Return one agent's sensors as a member of `observation_space`."""
+        return sensors[0] if len(sensors) == 1 else dict(zip(self._names, sensors, strict=True))
+
+    def info(self, agent: AgentSlot) -> dict[str, Any]:
+        """Return an agent's action mask as `action_space.sample` takes it. 1 means allowed."""
+        if not (sizes := self._actions.branches):
+            return {}
+        branches = tuple(np.split(agent.mask.astype(np.int8), np.cumsum(sizes)[:-1]))
+        mask = branches if len(branches) > 1 else branches[0]
+        return {MASK_KEY: {"continuous": None, "discrete": mask} if len(self._kinds) > 1 else mask}
+
+    def flat_info(self, agent: AgentSlot) -> dict[str, Any]:
+        """Return the mask with its branches end to end, so that agents' masks can be stacked."""
+        return {MASK_KEY: agent.mask.astype(np.int8)} if self._actions.branches else {}
+
+    def action(self, action: Any) -> Actions:
+        """Read a member of `action_space`. A NaN, an infinity or a fractional choice is refused."""
+        parts = action if len(self._kinds) != 1 else {self._kinds[0]: action}
+        continuous = np.ravel(parts.get("continuous", ())).astype(np.float32)
+        choices, sizes = np.ravel(parts.get("discrete", ())), self._actions.branches
+        fits = (len(continuous), len(choices)) == (self._actions.continuous, len(sizes))
+        valid = all(
+            choice in range(size) for choice, size in zip(choices.tolist(), sizes, strict=False)
+        )
+        if not (fits and valid and np.isfinite(continuous).all()):
+            raise ValueError(f"The action {action!r} is not in {self.action_space}")
+        discrete = choices.astype(np.int32)
+        return Actions(continuous, discrete)
+
+
+def _alone_or_dict(parts: dict[str, Any]) -> spaces.Space[Any]:
+    space: spaces.Space[Any] = next(iter(parts.values())) if len(parts) == 1 else spaces.Dict(parts)
+    return space
