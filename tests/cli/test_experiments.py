@@ -160,6 +160,7 @@ def test_bad_input_is_named_and_changes_nothing(brainyard, project, line, status
     ],
 )
 def test_the_report_tells_a_significant_lead_from_chance(brainyard, ends, finding):
+    commit("one game")
     for seed, end in enumerate((1, 2, 3)):
         make_run(f"old-{seed}", [0, end], seed=seed)
     for seed, end in enumerate(ends):
@@ -229,6 +230,12 @@ def test_a_comparison_leaves_out_files_and_ways_of_launching(brainyard):
     make_run("a"), make_run("b", sets=["env_settings.timeout_wait=120"])
     Path("results/a-report.html").touch()
     status, out, err = brainyard("runs results/a results/a-report.html results/b")
-    assert (status, out) == (0, "These runs have the same settings and commit.\n")
+    assert (status, out) == (0, "These runs have the same settings. Their commits are unknown.\n")
     assert "a-report.html is a file" in err
     assert brainyard("runs results/a results/a-report.html").out == brainyard("runs a").out
+
+
+def test_runs_of_one_commit_are_said_to_share_it(brainyard):
+    commit("one")
+    make_run("a"), make_run("b")
+    assert brainyard("runs a b").out == "These runs have the same settings and commit.\n"

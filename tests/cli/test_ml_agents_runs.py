@@ -2,15 +2,24 @@
 
 import json
 import os
+from collections import defaultdict
+from pathlib import Path
 
+import numpy as np
 import pytest
+import yaml
+from onnx import TensorProto, helper, numpy_helper
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from tests.support.experiments import make_run
+from tests.support.wire import free_port
 from trainers import api
 from trainers.cli.main import main
+from trainers.envs.standin.executable import write_player
 from trainers.errors import ModelError
+from trainers.report.comparison import group_runs
 from trainers.summaries import values
 from trainers.training.init_path import find_origin
 
@@ -112,3 +121,69 @@ def test_a_statistic_that_is_not_a_number_is_left_out_of_the_report(tmp_path, mo
     (curve,) = api.load_curves(api.load_run(folder.parent))
     assert curve.reward.tolist() == [point.value for point in curve.scalars["Game/Ratio"]] == [1, 3]
     main(["report", "theirs"])
+
+
+def published(name, *, inputs=8, actions=2, config="behaviors: {Ball: {}}"):
+    """A run as people push it: with its model and status, but no curves and no .pt files."""
+    (folder := Path("results", name, "run_logs")).mkdir(parents=True)
+    observations = helper.make_tensor_value_info("obs_0", TensorProto.FLOAT, ["batch", inputs])
+    weights = numpy_helper.from_array(np.zeros((8, actions), np.float32), "weights")
+    model = helper.make_model(helper.make_graph([], "policy", [observations], [], [weights]))
+    (folder.parent / "Ball.onnx").write_bytes(model.SerializeToString())
+    (folder.parent / "configuration.yaml").write_text(f"{config}\nenv_settings: {{seed: -1}}")
+    status = {
+        "Ball": {
+            "checkpoints": [{"steps": 499}],
+            "final_checkpoint": {"steps": 730, "reward": None},
+        },
+        "metadata": {"stats_format_version": "0.3.0"},
+    }
+    (folder / "training_status.json").write_text(json.dumps(status))
+    return api.load_run(folder.parent)
+
+
+def test_a_run_without_curves_shows_the_steps_of_its_status_file(brainyard):
+    published("a")
+    (listed,) = json.loads(brainyard("runs --json").out)
+    assert (listed["brains"], listed["seed"]) == ({"Ball": {"steps": 730, "reward": None}}, None)
+
+
+def test_behaviors_that_were_saved_as_a_python_object_are_read_as_data():
+    text = yaml.dump({"behaviors": defaultdict(os.system, Ball={"max_steps": 77})})
+    theirs = text.replace(
+        "collections.defaultdict", "mlagents.trainers.settings.DefaultTrainerDict"
+    )
+    assert "behaviors: !!python/object/apply:mlagents" in theirs
+    for name, config in ("a", text), ("b", theirs):
+        assert published(name, config=config).settings.behaviors["Ball"].max_steps == 77
+
+
+def test_seeds_and_commits_that_nobody_knows_are_not_called_equal(brainyard):
+    published("a"), published("b")
+    assert brainyard("runs a b").out.split() == ["a", "b", "env_settings.seed", *["unknown"] * 2]
+    brainyard("report a b")
+    page = Path("report.html").read_text("utf-8")
+    assert "share a seed" not in page and "name no commit or build" in page
+
+
+def test_runs_whose_models_differ_in_shape_do_not_pool(brainyard):
+    runs = published("a"), published("b"), published("c", inputs=9), published("d", actions=3)
+    assert [list(group.runs) for group in group_runs(runs)] == [["a", "b"], ["c"], ["d"]]
+    assert json.loads(brainyard("runs a c --json").out)["Ball inputs"] == {"a": ["8"], "c": ["9"]}
+
+    ours = [api.load_run(make_run(name, seed=seed)) for seed, name in enumerate("xyz")]
+    record = json.loads((file := ours[2].path / "run.json").read_text())
+    record["launches"][0]["brains"]["Walker"]["actions"]["continuous"] += 1
+    file.write_text(json.dumps(record))
+    assert [list(group.runs) for group in group_runs(ours)] == [["x", "y"], ["z"]]
+
+
+def test_a_model_left_by_a_renamed_behavior_is_not_waited_for(theirs, brainyard, tmp_path):
+    build = write_player(tmp_path / "Ball", "balance").as_posix()
+    line = f"evaluate theirs --episodes=2 --json --env={build} --base-port={free_port()}"
+    old = theirs / "Old.onnx"
+    old.write_bytes((theirs / "Balance.onnx").read_bytes())
+    _, out, err = brainyard(f"{line} --timeout-wait=100000")
+    old.unlink()
+    assert list(json.loads(out)) == ["Balance"]
+    assert "'Old' played 0 of 2 episodes" in err and "Waiting" not in err

@@ -61,3 +61,9 @@ def test_agents_that_leave_do_not_stall_the_count(options):
 def test_a_behavior_that_never_shows_is_named(caplog):
     assert list(score_behaviors(game([1]), ["A", "B"], 3, 0, stopped_watchdog())) == ["A"]
     assert "'B' played 0 of 3" in caplog.text
+
+
+def test_a_wait_for_a_behavior_that_has_not_appeared_is_announced_once(caplog):
+    steps = itertools.islice(game([1]), 50)
+    score_behaviors(steps, ["A", "B"], 3, 60, stopped_watchdog())
+    assert caplog.text.count("No agent of 'B' has appeared. Waiting up to 60 s") == 1

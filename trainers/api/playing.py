@@ -83,7 +83,8 @@ def evaluate(
         closing_game(env),
         _opened(settings, checkpoint, lesson, env, side_channels, stop, video) as opened,
     ):
-        return opened.session.score(opened.models, opened.models, episodes)
+        former = _former_behaviors(settings, opened.models)
+        return opened.session.score(opened.models, opened.models, episodes, former)
 
 
 @with_api_messages
@@ -186,6 +187,15 @@ def _saved(
             f"{path} has no model to play. To make them from a checkpoint:\n  {export}"
         )
     return models, curriculum
+
+
+def _former_behaviors(settings: RunSettings, models: Models) -> set[str]:
+    """Return the behaviors whose models are left from before the run's latest launch."""
+    path = run_path(settings)
+    latest = load_run(path).latest_behaviors if is_readable(path) else set()
+    if latest.isdisjoint(models):
+        return set()
+    return models.keys() - latest - settings.checkpoint_settings.models.keys()
 
 
 def _for_video(settings: RunSettings, video: Path) -> RunSettings:

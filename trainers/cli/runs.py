@@ -100,7 +100,9 @@ def _comparison(folders: Sequence[Path]) -> Answer:
     table = compare_runs(list(runs.values()))
     data = {key: dict(zip(runs, row, strict=True)) for key, row in table.items()}
     if not table:
-        return data, "These runs have the same settings and commit.\n"
+        if all(run.record.latest.git.commit for run in runs.values()):
+            return data, "These runs have the same settings and commit.\n"
+        return data, "These runs have the same settings. Their commits are unknown.\n"
     rows = [(key, *map(format_history, row)) for key, row in table.items()]
     return data, columns([("", *runs), *rows])
 

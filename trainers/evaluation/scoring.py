@@ -97,15 +97,17 @@ def score_behaviors(
     episodes: int,
     timeout: float,
     watchdog: Watchdog,
+    optional: Collection[str] = (),
 ) -> dict[str, Score]:
     """Score each behavior. One that has no agent in the game gets `timeout` seconds to appear.
 
-    Episodes are picked as they begin, and then awaited. A behavior whose episodes do not end gets
-    an empty score, or raises if no other is left to score.
+    One in `optional` is not waited for, and is scored only if it appears. Episodes are picked as
+    they begin, and then awaited. A behavior whose episodes do not end gets an empty score, or
+    raises if no other is left to score.
     """
     samplers = {behavior: EpisodeSampler(episodes) for behavior in behaviors}
     seen: set[str] = set()
-    active_at = math.inf
+    active_at, announced = math.inf, False
     for collected in steps:
         beginning = {key.behavior for key in collected.begun}
         seen |= beginning
@@ -129,11 +131,21 @@ def score_behaviors(
         for key in (*ended, *collected.abandoned, *lost):
             if key.behavior in samplers:
                 samplers[key.behavior].end(key, ended.get(key))
-        waiting = [behavior for behavior, sampler in samplers.items() if not sampler.complete]
+        waiting = [
+            name
+            for name, sampler in samplers.items()
+            if not sampler.complete and (name in seen or name not in optional)
+        ]
         if any(samplers[name].awaited or name in beginning for name in waiting):
             active_at = time.monotonic()
         elif not waiting or time.monotonic() - active_at > timeout:
             break
+        elif seen and seen.isdisjoint(waiting) and not announced:
+            announced = True
+            logger.warning(
+                "No agent of %s has appeared. Waiting up to %g s (--timeout-wait) for one.",
+                *(" or ".join(map(repr, waiting)), timeout),
+            )
     for behavior, sampler in samplers.items():
         if not sampler.complete:
             logger.warning("%r played %d of %d episodes.", behavior, len(sampler.values), episodes)

@@ -75,11 +75,17 @@ class Session:
 
         return self._announce(self.steps(model_for), decisions, emit)
 
-    def score(self, models: Models, behaviors: Collection[str], episodes: int) -> dict[str, Score]:
-        """Score these behaviors, while any others play along."""
+    def score(
+        self,
+        models: Models,
+        behaviors: Collection[str],
+        episodes: int,
+        optional: Collection[str] = (),
+    ) -> dict[str, Score]:
+        """Score these behaviors, while any others play along. `optional` ones may be absent."""
         steps = self.play(models)
         watchdog = Watchdog(self.collector, self._timeout)
-        return score_behaviors(steps, behaviors, episodes, self._timeout, watchdog)
+        return score_behaviors(steps, behaviors, episodes, self._timeout, watchdog, optional)
 
     def match(self, ours: Models, theirs: Models | ModelPolicy, matches: int) -> WinRate:
         """Play our models against theirs."""

@@ -20,6 +20,7 @@ from trainers.settings.run import RunSettings
 from trainers.settings.secrets import Secrets
 
 SEED = "env_settings.seed"
+RANDOM_SEED = -1  # with which mlagents-learn picks a seed, and records it nowhere
 ENV_ARGS = "env_settings.env_args"
 # These say where and how a run was launched, and have no bearing on what it learns.
 _IGNORED_KEYS = {
@@ -36,7 +37,8 @@ _IGNORED_KEYS = {
 }
 _ANNOTATION = MARK.strip().encode()
 
-History = tuple[object, ...]  # a value at a run's start, and after each resume that changed it
+# A value at a run's start, and after each resume that changed it. It is empty if unknown.
+History = tuple[object, ...]
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Group:
 
 
 def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
-    """Map each setting, commit, diff or build that differs to its history in each run."""
+    """Map each setting, commit, diff, build or shape that differs to its history in each run."""
     launches = [[(run, launch) for launch in run.record.launches] for run in runs]
     if not launches:
         return {}
@@ -70,7 +72,21 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
     if ENV_ARGS in table:
         row = masked_record({ENV_ARGS: table[ENV_ARGS]}, Secrets())[ENV_ARGS]
         table[ENV_ARGS] = list(map(tuple, row))
-    return {key: row for key, row in table.items() if any(cell != row[0] for cell in row)}
+    table = {key: row for key, row in table.items() if any(cell != row[0] for cell in row)}
+    seeds = [_history(launch.seed for _, launch in own) for own in launches]
+    if len(runs) > 1 and (RANDOM_SEED,) in seeds:
+        table[SEED] = [() if cell == (RANDOM_SEED,) else cell for cell in seeds]
+    return table | _different_shapes(launches)
+
+
+def _different_shapes(launches: Sequence[Sequence[tuple[Run, Launch]]]) -> dict[str, list[History]]:
+    """Compare the shapes that are known. A behavior may just not have appeared in some run."""
+    shapes = [[run.shapes(launch) for run, launch in own] for own in launches]
+    table = {
+        key: [_history(each[key] for each in own if key in each) for own in shapes]
+        for key in sorted({key for own in shapes for each in own for key in each})
+    }
+    return {key: row for key, row in table.items() if len(set(row) - {()}) > 1}
 
 
 def group_runs(runs: Iterable[Run]) -> list[Group]:
@@ -96,6 +112,8 @@ def name_runs(runs: Iterable[Run]) -> dict[str, Run]:
 
 def format_history(history: History) -> str:
     """Format a value as a config would, with an arrow for each resume that changed it."""
+    if not history:
+        return "unknown"
     return " -> ".join(
         "none" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
         for value in history

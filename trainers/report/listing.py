@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from trainers.errors import BrainyardError, ModelError
-from trainers.report.comparison import read_settings
+from trainers.report.comparison import RANDOM_SEED, read_settings
 from trainers.report.curves import run_curves
 from trainers.runs.checkpoints import read_checkpoints
 from trainers.runs.names import CONFIGURATION, MODELS, RECORD, is_readable, is_run
@@ -71,14 +71,13 @@ def _may_be_run(path: Path) -> bool:
 def _read(run: Run, found: Overview) -> None:
     record = run.record
     latest = record.latest
-    found.started, found.seed = record.launches[0].started, latest.seed
+    found.started = record.launches[0].started
+    found.seed = None if latest.seed == RANDOM_SEED else latest.seed
     found.commit, found.dirty, found.comment = latest.git.commit, latest.git.dirty, record.comment
     secrets = Secrets()
     for launch in record.launches:
         secrets.hide_arguments(read_settings(run, launch).env_settings.env_args or ())
-        for behavior, own in launch.brains.items():
-            if own.settings is not None:
-                found.brains[behavior] = BehaviorOverview(steps=own.saved_step)
+    found.brains = {name: BehaviorOverview(steps=n) for name, n in run.steps_reached.items()}
     found.comment = found.comment and secrets.hide_in(found.comment)
     for curve in run_curves(run, run.id, run.id):
         saved = found.brains.get(curve.behavior, BehaviorOverview(steps=0))

@@ -1,7 +1,7 @@
 """The report: one HTML page that has no script and loads nothing, with a section per behavior."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -13,6 +13,7 @@ from markupsafe import Markup
 from trainers.console import wording
 from trainers.console.stream import printable
 from trainers.console.wording import figure
+from trainers.envs.launch import is_unity
 from trainers.errors import ModelError
 from trainers.report.chart import Chart, step_axis, time_axis, value_axis
 from trainers.report.comparison import (
@@ -34,7 +35,7 @@ from trainers.report.estimates import (
     smoothed,
     welch_difference,
 )
-from trainers.report.listing import overview
+from trainers.report.listing import Overview, overview
 from trainers.runs.metrics import LessonRow, is_from_the_game
 from trainers.runs.record.run_json import SHORT_HASH, BehaviorRecord
 from trainers.runs.run import load_run
@@ -84,14 +85,25 @@ def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
         colors=colors,
         sections=[BehaviorSection(behavior, own) for behavior, own in entries.items()],
         differences=differences,
-        repeats=[
-            name for name, own in runs.items() if len({x.seed for x in own.values()}) < len(own)
-        ],
+        repeats=[name for name, own in runs.items() if _share_a_seed(own.values())],
+        unverified=[group.name for group in groups if _may_differ_in_game(group)],
         problems=problems,
         diagnoses=_diagnoses(groups),
         short_hash=SHORT_HASH,
     )
     return page, problems
+
+
+def _share_a_seed(runs: Iterable[Overview]) -> bool:
+    seeds = [each.seed for each in runs if each.seed is not None]
+    return len(set(seeds)) < len(seeds)
+
+
+def _may_differ_in_game(group: Group) -> bool:
+    """Return whether several runs are pooled on a Unity game that nothing identifies."""
+    launch = next(iter(group.runs.values())).record.latest
+    identified = launch.git.commit or launch.game.build_sha256 or not is_unity(launch.game.path)
+    return len(group.runs) > 1 and not identified
 
 
 def _diagnoses(groups: Sequence[Group]) -> list[tuple[str, str, BehaviorRecord]]:

@@ -4,12 +4,13 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from trainers.errors import ModelError
 from trainers.runs.checkpoints import Json
@@ -21,6 +22,13 @@ from trainers.settings.run import RunSettings
 
 _REWARD, _GROUP_REWARD = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
 _LESSON = "Environment/Lesson Number/"
+
+
+class _Checkpoint(BaseModel):
+    """An entry of `training_status.json`."""
+
+    steps: int
+    reward: float | None = None
 
 
 def read_record(run: Path, settings: RunSettings, status: Status) -> RunRecord:
@@ -75,15 +83,56 @@ def model_files(run: Path, which: Which) -> dict[str, Path]:
     for path in sorted(run.glob("*.onnx")):
         if _written(models.get(path.stem, path))[0] <= _written(path)[0] + 1:
             models[path.stem] = path
-    status = _log(run, "training_status.json") if which == "best" else {}
-    for name, files in numbered.items():
-        kept = status.get(name, {}).get("checkpoints", [])
-        scored = [x for x in kept if x["steps"] in files and x["reward"] is not None]
-        if scored:
-            models[name] = files[max(scored, key=lambda each: each["reward"])["steps"]]
+    for name, kept in _checkpoints(run).items() if which == "best" else ():
+        files = numbered.get(name, {})
+        if scored := [x for x in kept if x.steps in files and x.reward is not None]:
+            models[name] = files[max(scored, key=lambda each: each.reward or 0).steps]
     if not models:
         raise ModelError(f"{run} holds no .onnx model, and .pt files are never read")
     return models
+
+
+def steps_reached(run: Path) -> dict[str, int]:
+    """Return each behavior's last saved step: from `training_status.json`, or else its models."""
+    by_model = {name: max(files) for name, files in _numbered(run).items()}
+    return by_model | {name: kept[-1].steps for name, kept in _checkpoints(run).items() if kept}
+
+
+def model_shapes(run: Path) -> dict[str, str]:
+    """Describe the newest models, which are all that tells of the game's sensors and actions."""
+    import onnx  # our own runs need not wait for it
+    from google.protobuf.message import DecodeError
+
+    shapes = {}
+    with contextlib.suppress(ModelError):  # it has none
+        for behavior, path in model_files(run, None).items():
+            with contextlib.suppress(DecodeError):  # such as a pointer file of Git LFS
+                graph = onnx.load_from_string(path.read_bytes()).graph
+                sizes = [
+                    [dim.dim_value for dim in each.type.tensor_type.shape.dim[1:]]
+                    for each in graph.input
+                    if "obs" in each.name
+                ]
+                weights = sum(math.prod(x.dims) for x in graph.initializer if len(x.dims) > 1)
+                if sizes:
+                    shapes[f"{behavior} inputs"] = format_shapes(sizes)
+                    shapes[f"{behavior} weights"] = f"{weights:,}"
+    return shapes
+
+
+def format_shapes(shapes: Iterable[Sequence[int]]) -> str:
+    """Write the shapes of a model's inputs, as in `8, 3x84x84`."""
+    return ", ".join("x".join(map(str, shape)) for shape in shapes)
+
+
+def _checkpoints(run: Path) -> dict[str, list[_Checkpoint]]:
+    """List each behavior's checkpoints, oldest first, leaving out what cannot be understood."""
+    found = {}
+    for name, own in _log(run, "training_status.json").items():
+        with contextlib.suppress(ValueError, TypeError, AttributeError):
+            entries = [*own.get("checkpoints", []), *filter(None, [own.get("final_checkpoint")])]
+            found[name] = list(map(_Checkpoint.model_validate, entries))
+    return found
 
 
 def _numbered(run: Path) -> dict[str, dict[int, Path]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from trainers.errors import ModelError
+from trainers.errors import ModelError, SettingsError
 from trainers.runs import ml_agents
 from trainers.runs.checkpoints import (
     BehaviorState,
@@ -19,7 +19,14 @@ from trainers.runs.checkpoints import (
 )
 from trainers.runs.metrics import BehaviorMetrics, read_metrics
 from trainers.runs.names import CONFIGURATION, RECORD, is_ml_agents_run, is_run
-from trainers.runs.record.run_json import Launch, RunRecord, Status, now, read_record
+from trainers.runs.record.run_json import (
+    DamagedRecordError,
+    Launch,
+    RunRecord,
+    Status,
+    now,
+    read_record,
+)
 from trainers.runs.store import ModelStore, Which
 from trainers.settings.load import load_config
 from trainers.settings.paths import typed_path
@@ -73,9 +80,31 @@ class Run:
         return ModelStore(self.path).steps
 
     @property
+    def steps_reached(self) -> dict[str, int]:
+        """The last saved step of each behavior that has trained."""
+        behaviors = (each for launch in self.record.launches for each in launch.brains.items())
+        return {name: own.saved_step for name, own in behaviors if own.settings is not None}
+
+    @property
+    def latest_behaviors(self) -> set[str]:
+        """The behaviors of the latest launch, if known. Others may have been renamed since."""
+        try:
+            return set(self.record.latest.brains)
+        except DamagedRecordError:
+            return set()
+
+    @property
     def metrics(self) -> Mapping[str, BehaviorMetrics]:
         """Each behavior's curves."""
         return read_metrics(self.path)
+
+    def shapes(self, launch: Launch) -> dict[str, str]:
+        """Describe each behavior's model in a launch, as in `{"Walker inputs": "8, 3x84x84"}`."""
+        shapes: dict[str, str] = {}
+        for name, own in launch.brains.items():
+            inputs = ml_agents.format_shapes(each.model_shape for each in own.observations)
+            shapes |= {f"{name} inputs": inputs, f"{name} actions": str(own.actions)}
+        return shapes
 
     def checkpoint(self, which: Which = None) -> Checkpoint:
         """Read the newest good checkpoint, the one at a step, or each behavior's own "best"."""
@@ -139,6 +168,19 @@ class MLAgentsRun(Run):
         return ml_agents.model_steps(self.path)
 
     @property
+    def steps_reached(self) -> dict[str, int]:
+        """The last saved step of each behavior."""
+        return ml_agents.steps_reached(self.path)
+
+    @property
+    def latest_behaviors(self) -> set[str]:
+        """Those in its `configuration.yaml`, to which each launch adds the ones that it meets."""
+        try:
+            return set(self.settings.behaviors)
+        except SettingsError:
+            return set()
+
+    @property
     def lessons(self) -> dict[str, int]:
         """Each parameter's last lesson."""
         return ml_agents.read_lessons(self.path)
@@ -147,6 +189,10 @@ class MLAgentsRun(Run):
     def metrics(self) -> Mapping[str, BehaviorMetrics]:
         """Each behavior's curves, from its TensorBoard files."""
         return ml_agents.read_curves(self.path)
+
+    def shapes(self, launch: Launch) -> dict[str, str]:
+        """Describe each behavior's newest model."""
+        return ml_agents.model_shapes(self.path)
 
     def models(self, which: Which = None) -> dict[str, Path]:
         """Locate the newest models, a step's, or those with the best recorded reward."""

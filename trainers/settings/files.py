@@ -16,6 +16,8 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 32
 
 _TAG = "tag:yaml.org,2002:"
+# As ML-Agents 0.25 wrote `behaviors` into a run's configuration.yaml.
+_PYTHON_DICT = re.compile(rf"{_TAG}python/object/apply:[\w.]*(DefaultTrainerDict|defaultdict)")
 _CONSTRUCTED = {_TAG + name for name in ("null", "bool", "int", "float")}
 _AS_TEXT = {_TAG + name for name in ("str", "timestamp", "value")}
 _FREE_TEXT = {
@@ -172,6 +174,10 @@ class _Builder:
             raise SettingsError(f"{self._at(node)}: {_TOO_DEEP} once aliases are expanded")
         if isinstance(node, yaml.MappingNode) and node.tag == _TAG + "map":
             return self._mapping(node, path, depth + 1)
+        if _PYTHON_DICT.fullmatch(node.tag):  # its items are data, and its constructor is ignored
+            fields = node.value if isinstance(node, yaml.MappingNode) else ()
+            kept = [item for name, item in fields if name.value == "dictitems"]
+            return self.value(kept[0], path, depth + 1) if kept else {}
         if isinstance(node, yaml.SequenceNode) and node.tag == _TAG + "seq":
             items = enumerate(node.value)
             return [self.value(item, (*path, str(index)), depth + 1) for index, item in items]
