@@ -180,7 +180,7 @@ def test_poca_in_self_play_learns_from_group_rewards_what_only_memory_holds(
     contest, memory, monkeypatch
 ):
     if memory:  # a long run's path, which no other test takes
-        monkeypatch.setattr("trainers.algorithms.poca.trainer.STEPS_WORTH_COMPILING", 0)
+        monkeypatch.setattr("trainers.algorithms.poca.STEPS_WORTH_COMPILING", 0)
     network = BEHAVIOR["network_settings"] | {"memory": memory}
     behavior = BEHAVIOR | {"trainer_type": "poca", "network_settings": network, "max_steps": 10_000}
     (rate,) = contest("Recall", Recall=behavior)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.batches import random_observations
-from trainers.algorithms.poca.critic import GroupActorCritic
+from trainers.algorithms.poca import GroupActorCritic
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

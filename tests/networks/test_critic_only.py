@@ -10,7 +10,7 @@ from tests.networks.test_unity_model import HYBRID, MEMORY, build, camera
 from tests.support.batches import random_masks, random_observations
 from tests.support.quizzes import AGENTS, Quiz, quiz_settings, says, signs
 from trainers import api
-from trainers.algorithms.poca.critic import GroupActorCritic
+from trainers.algorithms.poca import GroupActorCritic
 from trainers.algorithms.sac.critics import SoftActorCritic
 from trainers.errors import ChangedNetworkError, SettingsError
 from trainers.networks.actor_critic import ActorCritic

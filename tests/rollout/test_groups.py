@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.rollout.test_collector import ScriptedRollout, message, no_waiting  # noqa: F401
-from trainers.algorithms.poca.trainer import as_group
+from trainers.algorithms.poca import as_group
 
 
 def grouped(decide=None, end=None, *, groups=None, paid=0, **options):

@@ -9,8 +9,7 @@ import pytest
 from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, says, signs
 from trainers import api
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.imitation.distillation import Distiller
-from trainers.algorithms.imitation.warm_start import WithWarmStart
+from trainers.algorithms.imitation.warm_start import Distiller, WithWarmStart
 from trainers.errors import ModelError
 from trainers.events import Played, Updated
 from trainers.networks.export.convert import convert_policy

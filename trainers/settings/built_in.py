@@ -72,7 +72,7 @@ TRAINERS = {
         check=_check_sac,
     ),
     "poca": TrainerPlugin(
-        factory="trainers.algorithms.poca.trainer:POCATrainer",
+        factory="trainers.algorithms.poca:POCATrainer",
         settings=OnPolicyHyperparameters,
         needs_groupmates=True,
         choose=choose_on_policy,
@@ -84,7 +84,7 @@ TRAINERS = {
         takes_reward_function=True,
         max_horizon=20,  # its models learn from single steps, so more would only delay a round
         summary_freq=1000,
-        exploration="trainers.algorithms.ensemble.exploration:Exploration",
+        exploration="trainers.algorithms.ensemble.trainer:Exploration",
         cannot_use={
             "network_settings.memory": "whose models predict from one observation, with no history",
             "self_play": "whose models would be wrong after each change of opponent",

@@ -4,8 +4,7 @@ import pytest
 
 from tests.support.imagining import HYBRID, LINE, context_for, network_for, trajectory_of
 from trainers.algorithms.ensemble.dataset import TransitionDataset
-from trainers.algorithms.ensemble.fitting import DynamicsOptimizer, EarlyStopping
-from trainers.algorithms.ensemble.models import DynamicsEnsemble
+from trainers.algorithms.ensemble.models import DynamicsEnsemble, DynamicsOptimizer, EarlyStopping
 
 
 def dataset_for(spec, capacity=10_000):

@@ -3,17 +3,20 @@ import pytest
 import tensorflow as tf
 
 from tests.support.imagining import HYBRID, LINE, context_for, simulator_for
-from trainers.algorithms.ensemble import lbfgs
 from trainers.algorithms.ensemble.dataset import RealSteps
-from trainers.algorithms.ensemble.gradients import GradientAscent
-from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, resample
-from trainers.algorithms.ensemble.simulator import lambda_returns
-from trainers.algorithms.ensemble.trust_region import (
+from trainers.algorithms.ensemble.gradients import (
+    GradientAscent,
+    lbfgs_minimize,
+)
+from trainers.algorithms.ensemble.optimizers import (
+    OPTIMIZERS,
     conjugate_gradient,
     fisher_vector_product,
     mean_kl,
+    resample,
     trust_region_step,
 )
+from trainers.algorithms.ensemble.simulator import lambda_returns
 from trainers.algorithms.optimize import flatten, variables_in
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.errors import SettingsError
@@ -127,12 +130,12 @@ def test_lbfgs_follows_the_known_gradient_to_the_known_optimum():
 
     weights = flatten(optimizer._actor).numpy()  # one number for each variable
     np.testing.assert_allclose(loss([K])[1], [SLOPE], rtol=1e-5)
-    np.testing.assert_allclose(lbfgs.minimize(loss, np.float32([K]), 8, 0.5), [-1], atol=1e-3)
+    np.testing.assert_allclose(lbfgs_minimize(loss, np.float32([K]), 8, 0.5), [-1], atol=1e-3)
 
 
 def test_lbfgs_solves_an_ill_conditioned_problem_in_few_steps():
     scales = np.array([1.0, 30, 1000])
-    found = lbfgs.minimize(
+    found = lbfgs_minimize(
         lambda x: (scales @ x**2, 2 * scales * x), np.ones(3), 20, 10
     )  # plain descent takes thousands
     np.testing.assert_allclose(found, 0, atol=1e-3)

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.imagining import LINE, context_for, network_for, trajectory_of
 from trainers import api
-from trainers.algorithms.ensemble.stopping import RealValidation, make_vote
 from trainers.algorithms.ensemble.trainer import EnsembleTrainer
+from trainers.algorithms.ensemble.validation import RealValidation, make_vote
 from trainers.demos.recorder import DemoRecorder
 from trainers.envs.base import Actions
 from trainers.envs.scenes.balance import Balance

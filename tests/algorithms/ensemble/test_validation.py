@@ -4,10 +4,9 @@ import tensorflow as tf
 
 from tests.support.imagining import LINE, context_for, network_for, simulator_for, trajectory_of
 from trainers.algorithms.ensemble.dataset import TransitionDataset
-from trainers.algorithms.ensemble.exploration import LOG_SIGMA, Exploration
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
-from trainers.algorithms.ensemble.stopping import Vote
-from trainers.algorithms.ensemble.validation import ModelValidation, overestimates
+from trainers.algorithms.ensemble.trainer import LOG_SIGMA, Exploration
+from trainers.algorithms.ensemble.validation import ModelValidation, Vote, overestimates
 from trainers.policies.snapshot import Snapshot
 
 

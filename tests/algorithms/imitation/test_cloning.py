@@ -14,8 +14,13 @@ from tests.support.wire import brain, entry, floats
 from trainers import api
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
-from trainers.algorithms.imitation.cloner import TAG, CloningOptimizer, cloning_loss
-from trainers.algorithms.imitation.cloning import CloningOnlyTrainer, WithCloning
+from trainers.algorithms.imitation.cloning import (
+    TAG,
+    CloningOnlyTrainer,
+    CloningOptimizer,
+    WithCloning,
+    cloning_loss,
+)
 from trainers.algorithms.imitation.demonstrations import recorded_episodes
 from trainers.demos.reader import Demo, DemoError
 from trainers.envs.unity import messages

@@ -93,6 +93,22 @@ def test_only_a_vast_return_that_does_not_recur_is_forgotten(first, kept):
     assert largest_return([(0, [first], "terminal")], later) == kept
 
 
+@pytest.mark.parametrize(
+    ("actions", "can_terminate", "values"),
+    [
+        (ActionSpec(2), True, [1, 2]),  # the lower critic's
+        (ActionSpec(2), False, [2, 4]),  # their mean
+        (ActionSpec(2, (3,)), True, [2, 4]),
+    ],
+)
+def test_critics_are_pessimistic_only_where_continuous_actions_can_end_an_episode(
+    actions, can_terminate, values
+):
+    first, second = np.float32([1, 6]), np.float32([3, 2])
+    weight = auto.first_critics_weight(first, second, auto.choose_pessimism(actions, can_terminate))
+    assert (weight * first + (1 - weight) * second).numpy().tolist() == values
+
+
 def test_projection_keeps_the_mean_until_it_leaves_the_atoms():
     probabilities = np.random.default_rng(0).dirichlet(np.ones(len(ATOMS)), (3, 1))
     rewards, discounts = np.float32([[0.33], [-1.07], [20]]), np.float32([[0.9], [0], [0.9]])

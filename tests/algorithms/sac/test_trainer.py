@@ -8,8 +8,7 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.build import build_trainer
 from trainers.algorithms.optimize import variables_in
 from trainers.algorithms.rewards import rnd
-from trainers.algorithms.sac.entropy import EntropyCoefficients
-from trainers.algorithms.sac.optimizer import SACOptimizer
+from trainers.algorithms.sac.optimizer import EntropyCoefficients, SACOptimizer
 from trainers.networks.transfer import transfer
 from trainers.policies.snapshot import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings

@@ -1,12 +1,15 @@
-"""Improving the policy along a gradient of the return: VPG, BPTT, SVG and L-BFGS."""
+"""Improving the policy along a gradient of the return: VPG, BPTT, SVG and L-BFGS (Nocedal, 1980).
 
+P counts parameters.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.ensemble import lbfgs
 from trainers.algorithms.ensemble.dataset import RealSteps
 from trainers.algorithms.ensemble.simulator import ImaginedSteps, ModelSimulator, RolloutNoise
 from trainers.algorithms.optimize import Adam, assign_flat, flatten, masked_mean, variables_in
@@ -15,8 +18,49 @@ from trainers.algorithms.ppo.optimizer import ScheduledValues, with_critic_rate
 from trainers.networks.layers import Tensor
 from trainers.specs import Array
 
+BACKTRACKS, SUFFICIENT_DECREASE = 8, 1e-4
+
+Loss = Callable[[Array], tuple[float, Array]]
+"""Maps parameters [P] to a loss and its gradient [P]."""
+
 BPTT_NORM = 1.0  # without `max_grad_norm`
 LBFGS_ITERATIONS, LBFGS_STEP = 5, 0.2  # in an update; the longest step, over all the weights
+
+
+def lbfgs_minimize(loss: Loss, start: Array, iterations: int, max_step: float) -> Array:
+    """Return parameters no worse than `start`, by steps no longer than `max_step`."""
+    point, (value, gradient) = start, loss(start)
+    history: list[tuple[Array, Array]] = []
+    for _ in range(iterations):
+        step = -inverse_hessian_product(history, gradient)
+        if not (length := float(np.linalg.norm(step))) > 0:
+            break
+        if length > max_step or not history:
+            step *= max_step / length
+        for _ in range(BACKTRACKS):
+            new_value, new_gradient = loss(point + step)
+            if new_value <= value + SUFFICIENT_DECREASE * (gradient @ step):
+                break
+            step /= 2
+        else:
+            break
+        if step @ (change := new_gradient - gradient) > 0:
+            history.append((step, change))
+        point, value, gradient = point + step, new_value, new_gradient
+    return point
+
+
+def inverse_hessian_product(history: Sequence[tuple[Array, Array]], vector: Array) -> Array:
+    """Estimate it from earlier steps and their changes of gradient: the two-loop recursion."""
+    result, shares = vector.copy(), []
+    for step, change in reversed(history):
+        shares.append(step @ result / (step @ change))
+        result -= shares[-1] * change
+    for step, change in history[-1:]:
+        result *= step @ change / (change @ change)
+    for (step, change), share in zip(history, reversed(shares), strict=True):
+        result += step * (share - change @ result / (step @ change))
+    return result
 
 
 class PolicyUpdate(NamedTuple):
@@ -141,7 +185,7 @@ class ImaginedLBFGS(GradientAscent):
             return float(value), gradient.numpy()
 
         start = flatten(self._actor).numpy()
-        assign_flat(self._actor, lbfgs.minimize(loss, start, LBFGS_ITERATIONS, LBFGS_STEP))
+        assign_flat(self._actor, lbfgs_minimize(loss, start, LBFGS_ITERATIONS, LBFGS_STEP))
         return update._replace(steps=update.steps + noise.order.size)
 
     def _loss_at(self, weights: Tensor, noise: RolloutNoise) -> tuple[Tensor, Tensor]:

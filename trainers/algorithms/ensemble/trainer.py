@@ -9,13 +9,16 @@ import numpy as np
 from trainers.algorithms.base import Stateful, TrainerContext, first_step
 from trainers.algorithms.batch import RolloutBatch, update_normalizer
 from trainers.algorithms.ensemble.dataset import TransitionDataset
-from trainers.algorithms.ensemble.fitting import DynamicsOptimizer
 from trainers.algorithms.ensemble.gradients import PolicyUpdate
-from trainers.algorithms.ensemble.models import DynamicsEnsemble
+from trainers.algorithms.ensemble.models import DynamicsEnsemble, DynamicsOptimizer
 from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, PolicyOptimizer
 from trainers.algorithms.ensemble.simulator import ModelSimulator
-from trainers.algorithms.ensemble.stopping import RealValidation, make_vote
-from trainers.algorithms.ensemble.validation import STARTS, ModelValidation
+from trainers.algorithms.ensemble.validation import (
+    STARTS,
+    ModelValidation,
+    RealValidation,
+    make_vote,
+)
 from trainers.algorithms.imitation.demonstrations import demonstrations
 from trainers.algorithms.metrics import UpdateMetrics, report_update
 from trainers.algorithms.optimize import variables_in
@@ -24,8 +27,11 @@ from trainers.algorithms.ppo.trainer import scheduled_values
 from trainers.errors import SettingsError
 from trainers.events import Updated
 from trainers.networks.actor_critic import ActorCritic
+from trainers.policies.snapshot import Snapshot
 from trainers.rollout.trajectory import Trajectory
-from trainers.specs import BehaviorSpec
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.network import ACTION_SCALE
+from trainers.specs import Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +39,8 @@ UNPREDICTABLE = {
     "image": "a camera or a grid, and its models are too small to predict pictures",
     "entities": "a buffer sensor, whose entities come, go and change places between steps",
 }
+
+LOG_SIGMA = "actor/head/log_sigma"
 
 
 class EnsembleTrainer:
@@ -204,3 +212,28 @@ def _check_sensors(spec: BehaviorSpec) -> None:
                 f"trainer_type ensemble takes only vector observations. The sensor "
                 f"{sensor.name or index!r} ({sensor}) is {reason}. Use ppo or sac."
             )
+
+
+class Exploration:
+    """Moves each weight by noise in proportion to its last change, and bounds sigma below.
+
+    That is for the policy that collects a round, and is never saved or exported.
+    """
+
+    def __init__(self, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        ensemble, scaled = settings.ensemble, settings.network_settings.scale_actions
+        self._scale, self._rng = ensemble.parameter_noise, rng
+        self._min_sigma = ensemble.action_noise * (ACTION_SCALE if scaled else 1)
+        self._previous: Snapshot | None = None
+
+    def __call__(self, snapshot: Snapshot) -> Snapshot:
+        """Perturb the newest snapshot. The first has had no change, and so keeps its weights."""
+        before, self._previous = (self._previous or snapshot).arrays, snapshot
+        arrays: dict[str, Array] = dict(snapshot.arrays)
+        for name, now in snapshot.arrays.items():
+            if name.startswith("actor/"):
+                noise = self._rng.standard_normal(now.shape, np.float32)
+                arrays[name] = now + self._scale * np.abs(now - before[name]) * noise
+        if LOG_SIGMA in arrays and self._min_sigma:
+            arrays[LOG_SIGMA] = np.maximum(arrays[LOG_SIGMA], np.float32(np.log(self._min_sigma)))
+        return snapshot._replace(arrays=arrays)

@@ -67,6 +67,8 @@ class Critic:
 class SoftActorCritic(PolicyNetwork):
     """The networks of Haarnoja et al., 2018, "Soft actor-critic", which ML-Agents has too."""
 
+    CRITICS = "trunk", "q1", "q2", "value"  # the scopes of their variables
+
     def __init__(
         self,
         spec: BehaviorSpec,

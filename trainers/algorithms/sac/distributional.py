@@ -109,6 +109,8 @@ class TwinCritics:
 class DistributionalActorCritic(PolicyNetwork):
     """A squashed policy, twin critics and their targets."""
 
+    CRITICS = ("critics",)  # the scopes of their variables
+
     def __init__(
         self,
         spec: BehaviorSpec,

@@ -1,46 +1,71 @@
-"""The compiled part of SAC's update: gradient steps over a stack of minibatches."""
+"""The compiled loop of gradient steps that both kinds of SAC run, and the entropy coefficients."""
 
-from collections.abc import Sequence
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from trainers.algorithms.optimize import (
     Adam,
     LoopResult,
+    Nest,
     StepResult,
-    flatten_steps,
-    masked_mean,
     minibatch_loop,
     variables_in,
 )
 from trainers.algorithms.sac.critics import SoftActorCritic
-from trainers.algorithms.sac.entropy import EntropyCoefficients
-from trainers.algorithms.sac.losses import (
-    CriticEstimates,
-    SACLosses,
-    action_weights,
-    expected_q,
-    sac_losses,
-    sample_policy,
-)
+from trainers.algorithms.sac.distributional import DistributionalActorCritic
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import SACHyperparameters
+from trainers.specs import ActionSpec, Array
+
+LOG_ZERO = -1e9  # finite, and too large for a gradient step to move
 
 
-class SACMinibatch(NamedTuple):
-    """B sequences of T steps, N in all. In a stack of K, each array has a leading axis K."""
+class EntropyCoefficients:
+    """The temperatures (alpha): one for each branch, then one for all continuous actions.
 
-    observations: Sequence[Tensor]  # per sensor, [B, T + 1, *shape], raw
-    memory: Tensor  # [B, M]
-    masks: Tensor  # [N, choices]
-    continuous: Tensor  # [N, continuous], as sampled
-    discrete: Tensor  # [N, branches]
-    rewards: Tensor  # [N, signals]
-    discounts: Tensor  # [N, signals], 0 after a terminal step
-    loss_mask: Tensor  # [N], 1.0 for a step and 0.0 for padding
-    noise: Tensor  # [N, continuous], standard normal
+    They are outside the network, so that `initialize_from` does not copy them.
+    """
+
+    NAME = "log_entropy_coefficients"
+
+    def __init__(self, actions: ActionSpec, initial: float) -> None:
+        self._actions = actions
+        count = len(actions.branches) + bool(actions.continuous)
+        log = math.log(initial) if initial else LOG_ZERO
+        self.logs = keras.Variable(np.full(count, log), dtype="float32")
+
+    def by_tag(self) -> dict[str, float]:
+        """Label the coefficients for TensorBoard."""
+        values, branches, tags = np.exp(self.logs.numpy()), len(self._actions.branches), {}
+        if branches:
+            tags["Policy/Discrete Entropy Coeff"] = float(values[:branches].mean())
+        if self._actions.continuous:
+            tags["Policy/Continuous Entropy Coeff"] = float(values[-1])
+        return tags
+
+    def state_dict(self) -> dict[str, Array]:
+        """Return a copy of their logarithms."""
+        return {self.NAME: self.logs.numpy()}
+
+    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
+        """Restore what `state_dict` returned."""
+        self.logs.assign(arrays[self.NAME])
+
+
+class UpdateParameters(NamedTuple):
+    """What may change between updates, with no new compilation. Only `auto` reads the last two."""
+
+    learning_rate: Tensor
+    tunes_entropy: Tensor = True  # false freezes the entropy coefficients
+    units: Tensor = 1.0  # [S], each signal's return that its critics call 1
+    pessimism: Tensor = 1.0  # the lower critic's weight: 1 for the minimum, 0.5 for the mean
 
 
 class LastStepDetails(NamedTuple):
@@ -52,80 +77,58 @@ class LastStepDetails(NamedTuple):
     q_targets: Tensor
 
 
-class SACOptimizer:
-    """Trains the actor, the critics and the entropy coefficients, and updates the target."""
+class SACOptimizer(ABC):
+    """Steps the actor, the critics and the entropy coefficients, and moves the targets after them.
+
+    A subclass supplies the gradients. It reports `metrics` numbers, then one for each signal.
+    """
+
+    weight_decay = 0.0  # of the kernels, as in AdamW
 
     def __init__(
-        self, network: SoftActorCritic, settings: SACHyperparameters, use_xla: bool
+        self,
+        network: SoftActorCritic | DistributionalActorCritic,
+        settings: SACHyperparameters,
+        metrics: int,
+        use_xla: bool,
     ) -> None:
-        self._network, self._tau = network, settings.tau
-        self._length = network.settings.sequence_length
         self.coefficients = EntropyCoefficients(network.spec.actions, settings.init_entcoef)
         self._actor = variables_in(network, "actor")
-        self._others = variables_in(network, "trunk", "q1", "q2", "value")
-        self._others[self.coefficients.NAME] = self.coefficients.logs
-        self.adam = Adam(self._actor | self._others)
+        self._critics = variables_in(network, *network.CRITICS)
+        self._logs = {self.coefficients.NAME: self.coefficients.logs}
+        self._variables = self._actor | self._critics | self._logs
+        self.adam = Adam(self._variables)
+        self._length, self._metrics = network.settings.sequence_length, metrics
+        self._update_target = partial(network.update_target, settings.tau)
         self._loop = tf.function(self._minimize, jit_compile=use_xla, autograph=False)
 
-    def __call__(self, stack: SACMinibatch, count: int, learning_rate: float) -> LoopResult:
-        """Take one step on each of the first `count` minibatches.
-
-        The metrics are the `SACLosses`, the entropy and each signal's value. The extras are
-        `LastStepDetails`.
-        """
-        result: LoopResult = self._loop(
-            stack, np.array(count, np.int32), np.array(learning_rate, np.float32)
-        )
+    def __call__(self, stack: Nest, count: int, parameters: UpdateParameters) -> LoopResult:
+        """Take a step on each of the first `count` minibatches. Extras are `LastStepDetails`."""
+        parameters = UpdateParameters(*(np.array(each, np.float32) for each in parameters))
+        result: LoopResult = self._loop(stack, np.array(count, np.int32), parameters)
         return result
 
-    def _minimize(self, stack: SACMinibatch, count: Tensor, learning_rate: Tensor) -> LoopResult:
-        variables = self._actor | self._others
+    @abstractmethod
+    def _differentiate(self, minibatch: Nest, parameters: UpdateParameters) -> StepResult:
+        """Return a minibatch's metrics, and `LastStepDetails` with every variable's gradient."""
 
-        def step(minibatch: SACMinibatch) -> StepResult:
-            result = self._differentiate(minibatch)
-            self.adam.apply([result.extras.gradients[name] for name in variables], learning_rate)
-            self._network.update_target(self._tau)
+    def _minimize(self, stack: Nest, count: Tensor, parameters: UpdateParameters) -> LoopResult:
+        variables, rate = self._variables, parameters.learning_rate
+        rates = [rate * parameters.tunes_entropy if n in self._logs else rate for n in variables]
+
+        def step(minibatch: Nest) -> StepResult:
+            result = self._differentiate(minibatch, parameters)
+            self.adam.apply([result.extras.gradients[name] for name in variables], rates)
+            self._update_target()
             return result
 
         _, steps, signals = stack.rewards.shape
         gradients = {name: tf.zeros(v.shape) for name, v in variables.items()}
         blank = LastStepDetails(gradients, *[tf.zeros(steps)] * 3)
-        return minibatch_loop(step, stack, count, len(SACLosses._fields) + 1 + signals, blank)
-
-    def _differentiate(self, minibatch: SACMinibatch) -> StepResult:
-        network, length, loss_mask = self._network, self._length, minibatch.loss_mask
-        observations = network.normalizer(
-            [flatten_steps(each[:, :-1]) for each in minibatch.observations]
-        )
-        next_values = network.next_values(minibatch.observations)
-        q_targets = minibatch.rewards + minibatch.discounts * next_values
-        actions = network.to_game(minibatch.continuous)
-        weights = action_weights(minibatch.discrete, network.spec.actions.branches)
-
-        with tf.GradientTape(persistent=True) as tape:
-            encoded, _ = network.body(observations, minibatch.memory, length)
-            distribution = network.head(encoded, minibatch.masks)
-            sample = sample_policy(distribution, minibatch.noise)
-            features = network.trunk(observations, length)
-            estimates = CriticEstimates(
-                q_values=[expected_q(q(features, actions), weights) for q in network.q_networks],
-                policy_q_values=[
-                    expected_q(q(features, sample.continuous), sample.weights)
-                    for q in network.q_networks
-                ],
-                values=network.value(features)[..., 0],
-                q_targets=q_targets,
-            )
-            losses = sac_losses(estimates, sample, self.coefficients.logs.value, loss_mask)
-            others = losses.q1 + losses.q2 + losses.value + losses.coefficients
-        gradients = tape.gradient(losses.policy, self._actor) | tape.gradient(others, self._others)
-
-        entropy = masked_mean(distribution.entropy()[:, None], loss_mask)
-        metrics = tf.concat(
-            [tf.stack(losses), entropy, masked_mean(estimates.values, loss_mask)], 0
-        )
-        q_values = estimates.q_values[0][:, 0]
-        advantages = q_values - estimates.values[:, 0]
-        return StepResult(
-            metrics, LastStepDetails(gradients, advantages, q_values, q_targets[:, 0])
-        )
+        result = minibatch_loop(step, stack, count, self._metrics + signals, blank)
+        if self.weight_decay:  # once, for all the steps
+            decay = (1 - rate * self.weight_decay) ** tf.cast(count, tf.float32)
+            for name, variable in variables.items():
+                if name.endswith("kernel"):
+                    variable.assign(variable * decay)
+        return result

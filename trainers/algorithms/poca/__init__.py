@@ -1,1 +1,0 @@
-"""MA-POCA, for agents that cooperate in groups."""
