@@ -1,9 +1,33 @@
-"""Confidence bounds on a mean and on a proportion."""
+"""Telling two means apart, and confidence bounds on a mean and on a proportion."""
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from statistics import NormalDist, fmean
+from typing import NamedTuple
+
+
+class RewardStats(NamedTuple):
+    """The rewards of some episodes."""
+
+    episodes: float
+    mean: float
+    std: float
+
+    @classmethod
+    def of(cls, rewards: Sequence[float]) -> "RewardStats":
+        """Summarize some rewards."""
+        count, mean = len(rewards), fmean(rewards)
+        return cls(count, mean, math.dist(rewards, [mean] * count) / math.sqrt(count))
+
+    def error(self, other: "RewardStats") -> float:
+        """Return the standard error of the difference between the two means."""
+        return math.sqrt(self.std**2 / self.episodes + other.std**2 / other.episodes)
+
+    def exceeds(self, other: "RewardStats", z: float = 3) -> bool:
+        """Return whether this mean is higher by `z` standard errors, and by enough to matter."""
+        least = max(0.05 * z * other.std, 1e-5 * abs(other.mean))
+        return self.mean - other.mean > max(z * self.error(other), least)
 
 
 def lower_bound(values: Collection[float], confidence: float) -> float:

@@ -1,13 +1,19 @@
 """What a run tells its observers: the summaries, the console and users' callbacks."""
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
+from trainers.confidence import RewardStats
 from trainers.envs.base import Statistic
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import Array, BehaviorSpec, FloatArray
+
+WINDOW = 100  # the episodes in a recent mean reward
+MIN_SHOWN = 10  # the mean of fewer is mostly luck, and is not shown in training
 
 
 class Episode(NamedTuple):
@@ -21,14 +27,73 @@ class Episode(NamedTuple):
     stage: int  # the curriculum's stage when the episode began
     interrupted: bool = False  # by a time limit
     group: int = 0  # unique across players; 0 is none
-    # As a match: 1 won, 0.5 drawn, 0 lost, by the sign of the last reward plus group reward.
+    # As a match: 1 won, 0.5 drawn or interrupted, 0 lost, by `last_reward` against the opponents'.
     # Of a group, only the last agent to leave has a result.
     result: float | None = None
+    last_reward: float = 0.0  # own plus group
+    version: int = 0  # of the policy that made its first decision
 
     @property
     def total_reward(self) -> float:
         """Its own and its group's rewards, by which episodes are scored."""
         return self.reward + self.group_reward
+
+
+class CurrentReward(NamedTuple):
+    """The figures that the console shows and a verdict quotes."""
+
+    total: RewardStats
+    own: float
+    group: float | None  # as each group's last agent saw it; None if no group earned any
+
+
+class RecentRewards:
+    """A behavior's latest `WINDOW` episodes. A mean needs at least one."""
+
+    def __init__(self) -> None:
+        self.count = 0  # of all that were added, including those that have left the window
+        self._episodes = deque[Episode](maxlen=WINDOW)
+        self._totals = deque[float](maxlen=WINDOW)
+
+    def add(self, episode: Episode) -> None:
+        """Count an episode."""
+        self.count += 1
+        self._episodes.append(episode)
+        self._totals.append(episode.total_reward)
+
+    def clear(self) -> None:
+        """Forget every episode."""
+        self.count = 0
+        self._episodes.clear()
+        self._totals.clear()
+
+    @property
+    def totals(self) -> list[float]:
+        """Each episode's own plus group rewards."""
+        return list(self._totals)
+
+    @property
+    def mean(self) -> float:
+        """The mean of `totals`, which `stop_reward` and the best model go by."""
+        return fmean(self._totals)
+
+    @property
+    def current(self) -> CurrentReward:
+        """The means of the episodes that still describe the policy.
+
+        With long episodes, the window spans much of the learning. So its older half is left out,
+        again and again, as long as that differs clearly from the newer half.
+        """
+        totals = self.totals
+        while (half := len(totals) // 2) >= MIN_SHOWN:
+            older, newer = RewardStats.of(totals[:half]), RewardStats.of(totals[half:])
+            if not (newer.exceeds(older) or older.exceeds(newer)):
+                break
+            totals = totals[half:]
+        episodes = list(self._episodes)[-len(totals) :]
+        groups = [each.group_reward for each in episodes if each.group and each.result is not None]
+        own, group = fmean(each.reward for each in episodes), fmean(groups) if any(groups) else None
+        return CurrentReward(RewardStats.of(totals), own, group)
 
 
 class Gate(NamedTuple):
@@ -66,11 +131,14 @@ class Played:
     """The game has moved on. This comes many times a second, so observers must be quick."""
 
     steps: Mapping[str, int]  # of every behavior
-    episodes: Sequence[Episode]
+    episodes: Sequence[Episode]  # that have just ended
     statistics: Sequence[Statistic]
     seconds: Mapping[str, float]  # totals since launch: "game", "acting", "learning", "saving"
     gates: Callable[[], Sequence[Gate]]  # computed only if an observer asks
     ratings: Mapping[str, float] = field(default_factory=dict)  # ELO, of behaviors in self-play
+    # The same episodes in the order in which they began, so sometimes later. Means are of these.
+    counted: Sequence[Episode] = ()
+    recent: Mapping[str, RecentRewards] = field(default_factory=dict)  # of training behaviors
 
 
 @dataclass(frozen=True)

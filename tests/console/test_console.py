@@ -152,7 +152,7 @@ def test_a_groups_reward_and_a_rating_are_shown(watch, terminal):
 
 def test_lines_in_a_pipe_slow_down_to_one_a_minute(watch):
     with watch() as (screen, send):
-        send(started(max_steps=10**9))
+        send(played({}), started(max_steps=10**9))  # a build takes a while to show a behavior
         for second in range(1, 3601):
             send(played(second * 100), after=1)
         lines = re.findall(r"step ([\d,]+) ", screen.raw)

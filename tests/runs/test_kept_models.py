@@ -1,21 +1,15 @@
 import contextlib
 from dataclasses import replace
-from unittest import mock
 
-import numpy as np
 import pytest
 
-from tests.support.events import episode
-from tests.support.saved_runs import SPEC, brain_at, launch, model_at, settings_for, started, train
+from tests.support.saved_runs import brain_at, launch, model_at, settings_for, started, train
 from trainers import api
 from trainers.api.levels import spread_evenly
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.retention import MAX_KEPT_MODELS
-from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import ParameterRange
-from trainers.training.builder import TrainerPlan
 from trainers.training.curriculum import Curriculum
-from trainers.training.learner import Learner
 
 
 def model(step, reward, *, evaluation=None, score=None, lesson=0):
@@ -94,13 +88,3 @@ def test_evaluation_decides_while_it_is_on_and_its_parameters_are_the_same(tmp_p
 )
 def test_levels_are_distinct_and_as_even_as_the_models_allow(skills, count, picked):
     assert spread_evenly(skills, count) == picked
-
-
-@pytest.mark.parametrize(("agents", "kept"), [(8, 1), (128, 0)])
-def test_the_episodes_that_end_first_among_many_agents_score_no_model(agents, kept):
-    plan = TrainerPlan("Walker", SPEC, BehaviorSettings(), np.random.SeedSequence(0))
-    learner = Learner(plan, mock.Mock(), agents=agents)
-    for _ in range(20):
-        learner.score(episode(1, "Walker"), 0)
-    assert learner.mean_reward(0) == 1
-    assert learner.reward_if_enough_episodes(0) == (1 if kept else None)

@@ -16,22 +16,29 @@ from trainers.settings.overrides import Override
 from trainers.stop import StopRequest
 from trainers.training.controller import Controller
 from trainers.training.curriculum import Curriculum
+from trainers.training.progress import Progress
 
 
 class StepCounter:
     """A learner that only counts steps."""
 
-    has_new_policy, progress = False, 0.0
+    has_new_policy, trainer_state = False, SimpleNamespace(release=lambda: None)
 
     def __init__(self, behavior, step=0, **settings):
-        self.behavior, self.step, self.settings = behavior, step, BehaviorSettings(**settings)
+        self.behavior, self.settings = behavior, BehaviorSettings(**settings)
+        self.progress = Progress(behavior, self.settings)
+        self.progress.step = step
+
+    @property
+    def step(self):
+        return self.progress.step
 
     @property
     def done(self):
-        return self.step >= self.settings.max_steps
+        return self.progress.done
 
     def add(self, trajectory):
-        self.step += 10
+        self.progress.step += 10
 
     def learn(self):
         return []

@@ -1,13 +1,16 @@
 """Events as a run would send them, for testing observers with no game."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from trainers.events import BrainStarted, Episode, Gate, Played, Updated
+from trainers.runs.checkpoints import BehaviorState
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.training.progress import Progress
 
 SPEC = BehaviorSpec((ObservationSpec((8,)), ObservationSpec((20, 30, 3))), ActionSpec(2, (3,)))
 GRAPH = helper.make_model(
@@ -44,14 +47,32 @@ def episode(reward, behavior="Ball", *, group_reward=0.0, decisions=10, stage=0)
     return Episode(behavior, (0, 0), reward, group_reward, decisions, stage)
 
 
+def advance(progress, step, rewards=(), *, stage=0, rating=None):
+    """Move a `Progress` on as the controller does. A bare reward is an episode of `stage`."""
+    progress.step = step
+    progress.enter_lesson(stage)
+    episodes = (e if isinstance(e, Episode) else episode(e, stage=stage) for e in rewards)
+    progress.count(episodes, rating)
+    return progress
+
+
+def resumed(progress, **settings):
+    """Make the `Progress` that a resume from this one's checkpoint would have."""
+    values = json.loads(json.dumps(progress.state(), allow_nan=False))
+    saved = BehaviorState(progress.step, SPEC, {}, values, None, stage=progress.lesson_start)
+    return Progress(progress.behavior, progress.settings.model_copy(update=settings), saved=saved)
+
+
 def played(steps, rewards=(), *, statistics=(), seconds=None, gates=()):
     """A bare step count, or a bare reward, belongs to `Ball`."""
+    episodes = [reward if isinstance(reward, Episode) else episode(reward) for reward in rewards]
     return Played(
         steps if isinstance(steps, dict) else {"Ball": steps},
-        [reward if isinstance(reward, Episode) else episode(reward) for reward in rewards],
+        episodes,
         statistics,
         seconds or {},
         lambda: gates,
+        counted=episodes,
     )
 
 

@@ -10,7 +10,7 @@ from trainers.envs.base import BehaviorId, BehaviorStep
 from trainers.evaluation.scoring import win_rate
 from trainers.report.curves import run_curves
 from trainers.report.listing import overview
-from trainers.rollout.entries import select
+from trainers.rollout.agent_table import select
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
 from trainers.runs.run import Run
 from trainers.settings.paths import shipped_path

@@ -22,20 +22,16 @@ def test_an_update_is_reported_though_the_save_that_waited_for_it_fails(tmp_path
 
 
 def test_a_best_model_that_was_waiting_survives_a_crash(tmp_path, monkeypatch):
-    waiting, after_step = [], keeper.ModelKeeper.after_step
-
-    def crash_while_waiting(self, collected):
-        after_step(self, collected)
-        waiting.extend(each.unwritten for each in self._progress.values() if each.unwritten)
-        if waiting:
+    def crash(event, _):
+        if isinstance(event, Updated) and event.step > 1000:
+            assert len(api.load_run(tmp_path / "ppo").kept_models()) == 1
             raise GameError("It crashed.")
-        return iter(())
 
     monkeypatch.setattr(keeper, "STEP_GROWTH", 1000)
     monkeypatch.setattr(keeper, "BEST_SECONDS", 1000)
-    monkeypatch.setattr(keeper.ModelKeeper, "after_step", crash_while_waiting)
     with pytest.raises(GameError):
-        api.train(quiz_settings(tmp_path), env=echo())
-    run = api.load_run(tmp_path / "ppo")
-    kept = [each.manifest.brains["Quiz"].step for each in run.kept_models()]
-    assert waiting[0].state.step in set(kept) - {run.brains["Quiz"].step}
+        api.train(quiz_settings(tmp_path), env=echo(), callbacks=[crash])
+    kept = api.load_run(tmp_path / "ppo").kept_models()
+    states = (each.manifest.brains["Quiz"] for each in kept)
+    first, waiting, _checkpoint = sorted(states, key=lambda state: state.step)
+    assert waiting.reward > first.reward

@@ -16,7 +16,7 @@ from trainers.settings.parameters import (
     Uniform,
 )
 from trainers.training.curriculum import Curriculum
-from trainers.training.unseen_names import WARN_AFTER_EPISODES
+from trainers.training.gates import WARN_AFTER_EPISODES
 
 
 def lessons(values=(1, 2, 3), names=None, behavior="A", **criteria):

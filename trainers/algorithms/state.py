@@ -117,6 +117,10 @@ class TrainerState:
         """The policy that the game is to play with."""
         return self._held[0] if self._held else self._latest
 
+    def release(self) -> None:
+        """Make the latest policy the acting one, if `fixed_lag` was holding it back."""
+        self._held = None
+
     @property
     def is_empty(self) -> bool:
         """Whether the buffer holds no steps."""

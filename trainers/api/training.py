@@ -16,7 +16,6 @@ from trainers.distributed.cluster import ray_session
 from trainers.envs.base import Environment
 from trainers.errors import BrainyardError, SettingsError, require_package
 from trainers.evaluation.background import BackgroundEvaluation
-from trainers.events import Observer
 from trainers.rollout.collector import LocalCollector
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
@@ -32,7 +31,6 @@ from trainers.summaries import Summaries
 from trainers.training.controller import Controller, Hook
 from trainers.training.factory import TrainerFactory
 from trainers.training.keeper import ModelKeeper
-from trainers.training.stopping import EarlyStop
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
@@ -101,34 +99,24 @@ def train(
         collector = stack.enter_context(_collector(settings, env, side_channels, folder.log_dir))
         factory.builder.load()  # while players start
 
-        keeper = ModelKeeper(factory.learners, curriculum, folder, record.model_metadata)
+        keeper = ModelKeeper(factory.learners, curriculum.state, folder, record.model_metadata)
         stack.callback(keeper.close)
-        monitor, evaluation = TrainingMonitor(settings, folder.path), None
-        early_stop = EarlyStop(settings, stop, lambda: bool(evaluation and evaluation.active))
-
-        def stop_requested() -> bool:
-            return bool(stop.reason) and not early_stop.needs_final_evaluation
-
+        hooks: list[Hook] = [keeper]
         if settings.evaluation and _can_open_second_copy(settings, env, side_channels):
             evaluation = BackgroundEvaluation(
-                settings,
-                settings.evaluation,
-                factory.learners,
-                keeper,
-                folder.log_dir,
-                stop_requested,
+                settings, factory.learners, keeper, folder.log_dir, stop
             )
-            stack.callback(evaluation.close)
-        hooks: list[Hook] = [keeper, evaluation, monitor] if evaluation else [keeper, monitor]
-        observers: list[Observer] = [record, summaries, early_stop, monitor]
+            hooks.append(stack.enter_context(contextlib.closing(evaluation)))
+        monitor = TrainingMonitor(settings, lambda name: factory.learners[name].progress)
+        hooks.append(monitor)
         control = Control(stop, summaries)
-        emit = broadcast(observers, callbacks, control)
+        emit = broadcast([record, summaries, monitor], callbacks, control)
         summaries.on_summary = broadcast([], callbacks, control)
         self_play = SelfPlayCollector(collector, settings, saved)
         folder.restored, saved = None, {}  # or a replay buffer would be held twice
 
         def checkpoint() -> Checkpoint:
-            states = factory.states(record.model_metadata(), curriculum.lesson_start)
+            states = factory.states(record.model_metadata())
             return Checkpoint(self_play.add_to(states), curriculum.state())
 
         Controller(settings, self_play, factory, curriculum, folder, emit, checkpoint, hooks).run(

@@ -7,12 +7,10 @@ from math import isfinite
 
 from trainers.envs.launch import is_unity
 from trainers.errors.advice import suggestion
-from trainers.events import BrainStarted, Episode, Gate, Played
-from trainers.runs.recent_rewards import RecentRewards
+from trainers.events import MIN_SHOWN, BrainStarted, Episode, Gate, Played, RecentRewards
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 
-MIN_EPISODES = 10  # in training, the mean reward of fewer is mostly luck and is not shown
 _RATE_SECONDS = 30.0  # long enough to span both playing and learning
 TREND_POINTS = 12
 _FEWER_STEPS = "With trainer_type: auto, a new run would use SAC, which needs fewer steps."
@@ -29,31 +27,38 @@ class BehaviorStatus:
         self.gate: Gate | None = None
         self.rating: float | None = None
         self.figures: dict[str, float | None] = {}  # of the columns that the user chose
-        self.episodes = self.group_episodes = 0
+        self.reward: float | None = None  # the recent mean, once there are enough episodes
+        self.group_reward: float | None = None
+        self.recent_episodes = 0  # those in `reward`, or else all of this lesson
+        self.episodes = self.group_episodes = 0  # since the launch, as are their sums
         self.reward_sum = self.group_reward_sum = 0.0
         self.trend: list[float] = []  # the ELO or the rewards, evenly spread over the episodes
         self._trend_stride = 10
-        self.rewards, self._group_rewards = RecentRewards(), RecentRewards()
-        self._has_group_reward = self._updated = False
+        self._played = RecentRewards()  # for a behavior that does not train, and so has no progress
+        self._updated = False
         self._samples = deque([(now, started.step)])
 
-    def add_episode(self, episode: Episode) -> None:
-        """Count a finished episode. A group's reward is that of the last agent to leave it."""
-        if not isfinite(episode.total_reward):
-            return
-        self.rewards.extend([episode.reward])
+    def add_episode(self, episode: Episode, recent: RecentRewards | None) -> None:
+        """Count an episode. A group's reward is that of the last agent to leave it."""
+        if recent is None:
+            (recent := self._played).add(episode)
         self.episodes += 1
         self.reward_sum += episode.reward
         if episode.group and episode.result is not None:
-            self._group_rewards.extend([episode.group_reward])
             self.group_episodes += 1
             self.group_reward_sum += episode.group_reward
-            self._has_group_reward |= episode.group_reward != 0
-        if self.episodes % self._trend_stride == 0:
-            rewards = self.rewards.mean + (self.group_reward or 0)
-            self.trend.append(rewards if self.rating is None else self.rating)
+        if self.episodes % self._trend_stride == 0 and recent.count:
+            self.trend.append(recent.mean if self.rating is None else self.rating)
             if len(self.trend) == 2 * TREND_POINTS:
                 self.trend, self._trend_stride = self.trend[1::2], 2 * self._trend_stride
+
+    def read_rewards(self, recent: RecentRewards | None) -> None:
+        """Copy the recent means, since another thread may draw them while they change."""
+        recent = recent or self._played
+        self.recent_episodes, self.reward, self.group_reward = recent.count, None, None
+        if recent.count >= (1 if self.max_steps is None else MIN_SHOWN):
+            total, self.reward, self.group_reward = recent.current
+            self.recent_episodes = int(total.episodes)
 
     def note_update(self, now: float) -> None:
         """Measure `rate` afresh after the first update, which waited for loading and compiling."""
@@ -65,18 +70,6 @@ class BehaviorStatus:
         self._samples.append((now, self.step))
         while now - self._samples[1][0] > _RATE_SECONDS:
             self._samples.popleft()
-
-    @property
-    def reward(self) -> float | None:
-        """The mean reward of the latest episodes, once there are enough of them."""
-        needed = 1 if self.max_steps is None else MIN_EPISODES
-        return self.rewards.mean if self.episodes >= needed else None
-
-    @property
-    def group_reward(self) -> float | None:
-        """The mean reward of the latest groups, once any of them was not zero."""
-        shown = self._has_group_reward and self.reward is not None
-        return self._group_rewards.mean if shown else None
 
     @property
     def progress(self) -> float | None:
@@ -125,13 +118,13 @@ class RunStatus:
         if self._latest is None:
             self._start_up = dict(event.seconds)
         self._latest = event
-        for episode in event.episodes:
+        for episode in event.counted:
             if behavior := self.behaviors.get(episode.behavior):
                 behavior.rating = event.ratings.get(episode.behavior)
-                behavior.add_episode(episode)
+                behavior.add_episode(episode, event.recent.get(episode.behavior))
 
     def refresh(self, now: float) -> None:
-        """Bring steps, rates and lessons up to date."""
+        """Bring steps, rates, rewards and lessons up to date."""
         self.elapsed, self.waited = now - self._start, 0.0
         if self._latest is None:
             return
@@ -139,6 +132,7 @@ class RunStatus:
         for name, behavior in self.behaviors.items():
             behavior.step = max(behavior.step, self._latest.steps.get(name, 0))
             behavior.rating = self._latest.ratings.get(name)
+            behavior.read_rewards(self._latest.recent.get(name))
             behavior.sample_step(now)
             if latest := self.latest.get(name):
                 behavior.figures = {tag: latest(tag) for tag in self._settings.console_columns}

@@ -1,17 +1,26 @@
-"""Output that stays harmless: text cannot control the terminal, and a write cannot fail."""
+"""Harmless output and log records: text cannot control the terminal, and no write can fail."""
 
 import errno
+import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO, cast
 from unicodedata import category
 
 from rich.console import Console
+from rich.text import Text
 
 from trainers.stop import discard_output
 
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, direction marks, surrogates and line breaks
 _GONE = (errno.EIO, errno.EPIPE, errno.EINVAL)  # Windows reports a closed pipe as EINVAL
+_LABELS = {
+    logging.DEBUG: ("Debug: ", "dim"),
+    logging.WARNING: ("Warning: ", "bold yellow"),
+    logging.ERROR: ("Error: ", "bold red"),
+    logging.CRITICAL: ("Error: ", "bold red"),
+}
 
 
 def printable(text: object) -> str:
@@ -60,3 +69,33 @@ class SafeStream:
                 # Python flushes the stream again at exit, and fails the process if it cannot.
                 with suppress(OSError):
                     discard_output(self._stream.fileno())
+
+
+@contextmanager
+def console_logging(debug: bool) -> Iterator[None]:
+    """Show Brainyard's log records on standard error, above the live table if there is one."""
+    logger, handler = logging.getLogger("trainers"), _Handler()
+    level, propagate = logger.level, logger.propagate
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    logger.propagate = False  # libraries add root handlers, which would repeat each record
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+        handler.close()
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            message = self.format(record)
+        except (TypeError, ValueError):
+            self.handleError(record)
+            return
+        lines = message.replace("\r\n", "\n").expandtabs().split("\n")
+        text = Text.assemble(_LABELS.get(record.levelno, ""), "\n".join(map(printable, lines)))
+        # The live table swaps `sys.stderr` for a stream that prints above it.
+        open_console(sys.stderr).print(text)

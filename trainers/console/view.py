@@ -101,7 +101,7 @@ class ConsoleView:
 
     def _take(self, event: Event) -> None:
         match event:
-            case Played():
+            case Played() if self._status.behaviors:  # the clocks start with the first behavior
                 self._status.play(event)
                 if (now := self._clock()) >= self._refresh_due:
                     self._refresh(now)

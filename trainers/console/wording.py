@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from trainers.console.status import BehaviorStatus, RunStatus
 from trainers.console.stream import printable
-from trainers.events import Evaluated, Gate
+from trainers.events import WINDOW, Evaluated, Gate
 from trainers.settings.parameters import Constant, Gaussian, Sampler, Uniform
 
 
@@ -108,11 +108,12 @@ def shares(status: RunStatus) -> str:
 def status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
     """Format one behavior's status as a line for a pipe."""
     done = "" if behavior.progress is None else f" ({int(behavior.progress * 100)}%)"
+    counted = behavior.recent_episodes
     if behavior.reward is None:
-        reward = f"{episodes(behavior.episodes)} so far" if behavior.episodes else "no episode yet"
+        reward = f"{episodes(counted)} so far" if counted else "no episode counted yet"
     else:
         reward = f"mean reward {figure(behavior.reward)}"
-        reward += "" if behavior.rewards.full else f" over {episodes(behavior.episodes)}"
+        reward += "" if counted >= WINDOW else f" over {episodes(counted)}"
     parts = [f"step {behavior.step:,}{done}", reward]
     if (group_reward := behavior.group_reward) is not None:
         parts.append(f"group reward {figure(group_reward)}")

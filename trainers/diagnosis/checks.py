@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.diagnosis.action_effect import actions_have_effect
-from trainers.diagnosis.sample import ENDLESS, ENOUGH_EPISODES, EpisodeRewards, PlaySample
+from trainers.diagnosis.sample import ENOUGH_EPISODES, EpisodeRewards, PlaySample
+from trainers.rollout.actor import ENDLESS
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import Array
 

@@ -3,14 +3,20 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
+from trainers.confidence import RewardStats
 from trainers.console.wording import figure, gate_progress, lesson
 from trainers.diagnosis.checks import NOTE, check_sample
-from trainers.diagnosis.progress import RewardCurve, Trend
 from trainers.diagnosis.sample import PlaySample
-from trainers.diagnosis.stalled_gates import GateWatch
-from trainers.diagnosis.verdict import History, describe_fall, rating_verdict, reward_verdict
+from trainers.diagnosis.verdict import (
+    History,
+    Verdict,
+    describe_fall,
+    has_collapsed,
+    rating_verdict,
+    reward_verdict,
+)
 from trainers.events import (
     BrainStarted,
     Concluded,
@@ -22,11 +28,12 @@ from trainers.events import (
     Updated,
 )
 from trainers.rollout.results import CollectResult
-from trainers.runs.metrics import read_metrics
-from trainers.runs.recent_rewards import episodes_to_judge
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.parameters import EVERY_BEHAVIOR
+from trainers.settings.parameters import EVERY_BEHAVIOR, TOTAL_REWARD
 from trainers.settings.run import RunSettings
+from trainers.specs import BehaviorSpec
+from trainers.training.curve import Trend
+from trainers.training.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +41,7 @@ SAMPLE_PATIENCE = 30_000  # steps for a reward, an ending or a sensor's change t
 PATIENCE = 30_000, 500_000  # the bounds on a third of max_steps, for a curve or gate to move
 CHECK_GROWTH = 1.05  # of the step, between looks at the curve
 VANISHED_SHARE, VANISHED_NATS = 0.03, math.log(10)  # of branches' entropy; of a deviation
+GATE_PROGRESS = 0.05  # the share of the way to a threshold that counts as getting closer
 # A trained policy's actions follow from the state, and its episodes are all alike.
 _NEED_RANDOM_PLAY = "ineffective-actions", "no-reward", "short-gamma", "endless-episodes"
 _SYMPTOMS = "no-better-than-random", "plateau", "collapse", "stalled-gate"
@@ -43,8 +51,8 @@ _ADVICE = "Run brainyard doctor on the game, and see 'My agent does not learn' i
 class TrainingMonitor:
     """Says each finding once. It is an observer, and a hook of the training loop."""
 
-    def __init__(self, settings: RunSettings, run: Path) -> None:
-        self._run, self._start = run, settings.checkpoint_settings
+    def __init__(self, settings: RunSettings, progress_of: Callable[[str], Progress]) -> None:
+        self._start, self._progress_of = settings.checkpoint_settings, progress_of
         self._behaviors: dict[str, _BehaviorMonitor] = {}
         self._gates: Callable[[], Sequence[Gate]] = tuple
 
@@ -53,8 +61,6 @@ class TrainingMonitor:
         match event:
             case Played():
                 self._gates = event.gates
-                for monitor in self._behaviors.values():
-                    monitor.play(event)
             case LessonChanged():
                 for monitor in self._behaviors.values():
                     monitor.change_lesson(event)
@@ -62,13 +68,13 @@ class TrainingMonitor:
                 self._behaviors[event.behavior].entropy(event.scalars["Policy/Entropy"])
             case BrainStarted(settings=BehaviorSettings() as own):
                 taught = self._start.initialize_from or own.init_path or own.behavioral_cloning
-                monitor = _BehaviorMonitor(event, own, random_start=not taught)
-                self._behaviors[event.behavior] = monitor
-                if event.step:
-                    monitor.restore(self._run)
+                progress = self._progress_of(event.behavior)
+                self._behaviors[event.behavior] = _BehaviorMonitor(
+                    progress, event.spec, bool(taught)
+                )
 
     def after_step(self, collected: CollectResult) -> Iterator[Event]:
-        """Sample the new trajectories, and yield any new findings."""
+        """Sample what was played, and yield any new findings."""
         for trajectory in collected.trajectories:
             if sample := self._behaviors[trajectory.origin.behavior.name].sample:
                 sample.add(trajectory)
@@ -82,61 +88,27 @@ class TrainingMonitor:
 
 
 class _BehaviorMonitor:
-    def __init__(self, event: BrainStarted, settings: BehaviorSettings, random_start: bool) -> None:
-        self.sample: PlaySample | None = PlaySample(event.spec)
-        self._behavior, self._settings, self._actions = event.behavior, settings, event.spec.actions
-        self._step = self._check_at = self._launch_step = event.step
-        self._patience = min(max(settings.max_steps // 3, PATIENCE[0]), PATIENCE[1])
-        self._start_episodes, self._seeks_reward = (
-            episodes_to_judge(event.agents),
-            "extrinsic" in settings.signals,
-        )
-        self._curve = RewardCurve(0, self._start_episodes)
-        self._stage: int | None = None
-        self._untrained = random_start and not event.step
+    def __init__(self, progress: Progress, spec: BehaviorSpec, taught: bool) -> None:
+        self.sample: PlaySample | None = PlaySample(spec)
+        self._progress, self._actions, self._taught = progress, spec.actions, taught
+        self._behavior, self._settings = progress.behavior, progress.settings
+        self._check_at = self._launch_step = progress.step
+        self._patience = min(max(self._settings.max_steps // 3, PATIENCE[0]), PATIENCE[1])
+        self._seeks_reward = "extrinsic" in self._settings.signals
+        self._untrained = not (taught or progress.step)
         self._entropies: list[float] = []  # the first and the latest
         self._ratings: list[tuple[int, float]] = []
-        self._gates = GateWatch(self._patience)
-        self._history = History(random_start, has_learned=not self._untrained)
+        self._gates = _GateWatch(self._patience)
+        self._furthest: dict[str, int] = {}  # each parameter's lesson, once it has moved
+        self._stepped_back = False
         self._findings: list[str] = []
-
-    def restore(self, run: Path) -> None:
-        """Take up the curve of the earlier launches' last lesson."""
-        everyone = read_metrics(run)
-        changes = [row.seconds for each in everyone.values() for row in each.lessons]
-        self._history.random_start &= not changes
-        for row in own.rewards if (own := everyone.get(self._behavior)) else ():
-            if row.seconds <= max(changes, default=-1):
-                self._curve.first_step = row.step
-            elif row.step <= self._step:
-                self._curve.add(row.step, row.mean, row.episodes, row.std)
-
-    def play(self, event: Played) -> None:
-        """Follow the episodes' rewards, or in self-play the rating."""
-        self._step = event.steps.get(self._behavior, self._step)
-        if (rating := event.ratings.get(self._behavior)) is not None and (
-            not self._ratings or self._step >= self._check_at
-        ):
-            self._ratings.append((self._step, rating))
-        for episode in event.episodes:
-            if episode.behavior != self._behavior or self._step >= self._settings.max_steps:
-                continue
-            if self._stage is not None and episode.stage > self._stage:
-                self._history.has_learned |= not (trend := self._curve.trend()) or trend.improved
-                self._curve = RewardCurve(self._step, self._start_episodes)
-                self._history.random_start = False
-            self._stage = max(episode.stage, self._stage or 0)
-            if episode.stage == self._stage:
-                self._curve.add(self._step, episode.total_reward)
 
     def change_lesson(self, event: LessonChanged) -> None:
         """Note which way this behavior's curriculum has moved."""
         if event.behavior in (self._behavior, EVERY_BEHAVIOR):
-            self._history.stepped_back = event.lesson < self._history.furthest.get(
-                event.parameter, 0
-            )
-            if not self._history.stepped_back:
-                self._history.furthest[event.parameter] = event.lesson
+            self._stepped_back = event.lesson < self._furthest.get(event.parameter, 0)
+            if not self._stepped_back:
+                self._furthest[event.parameter] = event.lesson
 
     def entropy(self, value: float) -> None:
         """Note an update's entropy."""
@@ -144,45 +116,77 @@ class _BehaviorMonitor:
 
     def check(self, gates: Callable[[], Sequence[Gate]]) -> Iterator[Diagnosed]:
         """Yield what is newly found. Most calls do nothing."""
-        if self._step < self._check_at:
+        progress, step = self._progress, self._progress.step
+        if step < self._check_at:
             return
-        self._check_at = max(self._step + 500, int(self._step * CHECK_GROWTH))
+        self._check_at = max(step + 500, int(step * CHECK_GROWTH))
+        if progress.rating is not None:
+            self._ratings.append((step, progress.rating))
         if self.sample and self.sample.is_complete(SAMPLE_PATIENCE):
             yield from self._report_once(self._check_sample())
         yield from self._report_once(
-            self._gates.check(self._own(gates()), self._step, self._curve.best_episode)
+            self._gates.check(self._own(gates()), step, progress.curve.best_episode)
         )
-        if self._seeks_reward and not self._settings.self_play and (trend := self._curve.trend()):
+        if self._seeks_reward and not self._settings.self_play and (trend := self._trend()):
             yield from self._report_once(self._check_curve(trend))
 
     def conclude(self, gates: Sequence[Gate]) -> Iterator[Event]:
         """Yield the verdict, after any finding that explains it."""
-        if self._step == self._launch_step:
+        step, own = self._progress.step, self._own(gates)
+        if step == self._launch_step:
             return
-        own = self._own(gates)
-        if self._settings.self_play:
-            state, figures = rating_verdict(self._ratings, self._untrained)
-        else:
-            state, figures = reward_verdict(self._curve.trend(), self._history)
+        state, figures = self._verdict()
         if state == "not learning" and not self._seeks_reward:
             state, figures = "cannot tell", "It does not learn from the game's rewards."
-        elif state == "not learning" and self._step < self._patience:
-            state, figures = "cannot tell", f"After only {self._step:,} steps: {figures}"
-        if state in ("not learning", "cannot tell") and self.sample:
-            yield from self._report_once(
-                self._check_sample() if self.sample.covers_episodes else {}
-            )
+        elif state == "not learning" and step < self._patience:
+            state, figures = "cannot tell", f"After only {step:,} steps: {figures}"
+        elif state == "levelled off" and any(gate.measure == "progress" for gate in own):
+            state = "cannot tell"  # more steps will bring the next lesson
+        trend = self._trend()
+        stuck = state in ("not learning", "cannot tell") and not (trend and trend.improved)
+        if stuck and self.sample and self.sample.covers_episodes:
+            yield from self._report_once(self._check_sample())
         causes = [name for name in self._findings if name not in _SYMPTOMS]
-        if causes and state == "cannot tell" and self._seeks_reward:
+        if stuck and causes and self._seeks_reward:
             state = "not learning"
-        if state == "not learning":
-            figures += (
-                f" Likely cause: {', '.join(causes)} (see above)." if causes else f" {_ADVICE}"
-            )
+            figures += f" Likely cause: {', '.join(causes)} (see above)."
+        elif state == "not learning":
+            figures += f" {_ADVICE}"
         for gate in own:
             place = lesson(gate.lesson, gate.lesson_count)
             figures += f" {gate.parameter} is in lesson {place} (gate: {gate_progress(gate)})."
         yield Concluded(self._behavior, state, figures)
+
+    def _verdict(self) -> Verdict:
+        progress = self._progress
+        if progress.rating is not None:
+            is_long = progress.step - self._launch_step >= self._patience
+            ratings = [*self._ratings, (progress.step, progress.rating)]
+            return rating_verdict(ratings, self._untrained, is_long)
+        if trend := self._trend():
+            return reward_verdict(trend, self._now(), self._history())
+        if self._stepped_back:
+            return Verdict("cannot tell", "It has just stepped back from a harder lesson.")
+        if self._furthest and self._history().has_learned:
+            return Verdict("still improving", "It has only just reached its latest lesson.")
+        return Verdict("cannot tell", "Too few episodes have ended.")
+
+    def _trend(self) -> Trend | None:
+        """Summarize the curve, once this launch has shown that it is still today's."""
+        return None if self._progress.score is None else self._progress.curve.trend()
+
+    def _now(self) -> RewardStats:
+        return self._progress.recent.current.total
+
+    def _history(self) -> History:
+        progress, first_step = self._progress, self._progress.curve.first_step
+        has_groups = progress.recent.count and progress.recent.current.group is not None
+        return History(
+            random_start=not (self._taught or first_step),
+            has_learned=progress.has_learned or (self._taught and not progress.game_changes),
+            is_long=progress.step - first_step >= 2 * self._patience,
+            reward="The mean of own plus group reward" if has_groups else "The mean reward",
+        )
 
     def _own(self, gates: Sequence[Gate]) -> list[Gate]:
         """Select the gates that wait for this behavior."""
@@ -193,7 +197,7 @@ class _BehaviorMonitor:
             if check not in self._findings:
                 self._findings.append(check)
                 logger.warning("%s [%s]: %s", self._behavior, check, message)
-                yield Diagnosed(self._behavior, self._step, check, message)
+                yield Diagnosed(self._behavior, self._progress.step, check, message)
 
     def _check_sample(self) -> dict[str, str]:
         assert self.sample
@@ -204,32 +208,34 @@ class _BehaviorMonitor:
         return found
 
     def _check_curve(self, trend: Trend) -> dict[str, str]:
-        steps, now = self._step - self._curve.first_step, figure(trend.recent.mean)
-        if trend.collapsed:
+        steps = self._progress.step - self._progress.curve.first_step
+        now, history = self._now(), self._history()
+        if has_collapsed(trend, now):
+            other = "" if self._settings.auto else " or use hyperparameters: auto"
             return {
-                "collapse": f"{describe_fall(trend)} The best model is kept: use "
-                "--checkpoint=best. To train on, lower learning_rate or use "
-                "hyperparameters: auto."
+                "collapse": f"{describe_fall(trend, now, history.reward)} The best model is kept: "
+                f"use --checkpoint=best. To train on, set a lower learning_rate{other}."
             }
         if trend.rising or steps < self._patience:
             return {}
-        if self._history.random_start and trend.conclusive and not trend.improved:
+        if history.random_start and trend.conclusive and not trend.improved:
             found = {
-                "no-better-than-random": f"After {steps:,} steps the mean reward is {now}, and "
-                f"random play earned {figure(trend.start.mean)}. {_ADVICE}"
+                "no-better-than-random": f"After {steps:,} steps the mean reward is "
+                f"{figure(now.mean)}, and random play earned {figure(trend.start.mean)}. {_ADVICE}"
             }
             if self._entropy_vanished():
+                first, latest = self._entropies
                 found["vanished-entropy"] = (
-                    "Entropy fell from {:.3g} to {:.3g} before anything was learned, so the agent "
-                    "has stopped exploring. Raise beta or init_entcoef, or lower learning_rate."
-                ).format(*self._entropies)
+                    f"Entropy fell from {first:.3g} to {latest:.3g} before anything was learned, "
+                    f"so the agent has stopped exploring. {_to_explore_more(self._settings)}"
+                )
             return found
-        stuck = trend.improved and not trend.near_best_episode
-        if stuck and steps >= 2 * self._patience and trend.flat:
+        if trend.improved and not trend.near_best_episode and history.is_long and trend.flat:
             return {
-                "plateau": f"The mean reward has stayed near {now} for {steps // 2:,} steps, "
-                f"though an episode has earned {figure(trend.best_episode)}. If that was more "
-                "than luck, the agent may need more observations, memory or a curriculum."
+                "plateau": f"The mean reward has stayed near {figure(trend.recent.mean)} for "
+                f"{steps // 2:,} steps, though an episode has earned {figure(trend.best_episode)}. "
+                "If that was more than luck, the agent may need more observations, memory or a "
+                "curriculum."
             }
         return {}
 
@@ -237,7 +243,54 @@ class _BehaviorMonitor:
         if len(self._entropies) < 2:
             return False
         first, latest = self._entropies
+        branches = sum(map(math.log, self._actions.branches))
         if self._actions.continuous:
-            branches = sum(map(math.log, self._actions.branches))
             return latest < first - branches - VANISHED_NATS
-        return latest < VANISHED_SHARE * sum(map(math.log, self._actions.branches))
+        return latest < VANISHED_SHARE * branches
+
+
+def _to_explore_more(settings: BehaviorSettings) -> str:
+    """Name the setting for exploration that this behavior's trainer has, if any."""
+    keys = [key for key in ("beta", "init_entcoef") if hasattr(settings.hyperparameters, key)]
+    return f"Set {''.join(f'a higher {key} or ' for key in keys)}a lower learning_rate."
+
+
+class _Approach(NamedTuple):
+    """How close a gate has come to opening."""
+
+    phase: tuple[int, bool]  # its lesson, and whether its window is full
+    reading: float  # its measure, or the episodes in a window that is still filling
+    step: int
+
+
+class _GateWatch:
+    """Remembers how close each parameter's gate has come to opening, and when."""
+
+    def __init__(self, patience: int) -> None:
+        self._patience = patience  # in steps
+        self._closest: dict[str, _Approach] = {}
+
+    def check(self, gates: Sequence[Gate], step: int, best_episode: float) -> dict[str, str]:
+        """Return a finding about the first gate that has stalled, if one has."""
+        for gate in gates:
+            if gate.measure == "progress" or gate.threshold is None:
+                continue
+            full = gate.value is not None and gate.episodes >= gate.episodes_needed
+            goal = gate.threshold if full else gate.episodes_needed
+            reading = gate.value if full and gate.value is not None else gate.episodes
+            now = _Approach((gate.lesson, full), reading, step)
+            best = self._closest.setdefault(gate.parameter, now)
+            closer = reading > (1 - GATE_PROGRESS) * best.reading + GATE_PROGRESS * goal
+            if now.phase > best.phase or (now.phase == best.phase and closer):
+                self._closest[gate.parameter] = now
+            elif step - best.step >= self._patience:
+                of_reward = gate.measure in ("reward", TOTAL_REWARD)
+                unreached = of_reward and -math.inf < best_episode < gate.threshold
+                return {
+                    "stalled-gate": f"{gate.parameter} has come no closer to leaving lesson "
+                    f"{lesson(best.phase[0], gate.lesson_count)} in {step - best.step:,} "
+                    f"steps (gate: {gate_progress(gate)})."
+                    + (f" The best single episode earned {figure(best_episode)}." * unreached)
+                    + " Lower the threshold or min_lesson_length, or make the lesson easier."
+                }
+        return {}

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.diagnosis.action_effect import ActionOutcomes, action_outcomes, with_features
+from trainers.rollout.actor import ENDLESS
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array, BehaviorSpec
 
 ENOUGH_STEPS, ENOUGH_EPISODES = 5000, 20
-ENDLESS = 5000  # decisions: Unity's usual Max Step, at a Decision Period of 1
 
 
 class EpisodeRewards(NamedTuple):

@@ -1,67 +1,94 @@
-"""How a behavior's learning stands at the end of a run, as a verdict and its figures."""
+"""How a behavior's learning stands at the end of a run, as a verdict and its figures.
+
+"Levelled off" invites shipping the model, so it takes evidence that more steps would not help.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from trainers.confidence import RewardStats
 from trainers.console.wording import figure
-from trainers.diagnosis.progress import Trend
+from trainers.training.curve import Trend
 
 ELO_GAIN, ELO_FALL = 10, 50  # a trained policy's rating wanders, so only a large fall counts
+TOO_SOON = "It is too soon to say whether more steps would help."
 
 
-@dataclass
-class History:
-    """What came before the latest lesson's curve."""
+class Verdict(NamedTuple):
+    """One of the states that `Concluded` lists, and the figures behind it."""
 
-    random_start: bool  # the curve began with random play
-    has_learned: bool  # in an earlier lesson or launch
-    stepped_back: bool = False  # from a harder lesson
-    furthest: dict[str, int] = field(default_factory=dict)  # each parameter's lesson
+    state: str
+    explanation: str
 
 
-def reward_verdict(trend: Trend | None, history: History) -> tuple[str, str]:
-    """Judge the latest lesson's rewards."""
-    if not trend:
-        if history.stepped_back:
-            return "levelled off", "It has stepped back from a harder lesson."
-        if history.furthest and history.has_learned:
-            return "still improving", "It has only just reached its latest lesson."
-        return "cannot tell", "Too few episodes have ended."
-    start, now = figure(trend.start.mean), figure(trend.recent.mean)
-    if trend.collapsed:
-        return "collapsed", f"{describe_fall(trend)} Use --checkpoint=best."
-    too_soon_to_level = trend.improved and not (trend.conclusive or trend.near_best_episode)
-    if trend.rising or (too_soon_to_level and trend.recent.mean > trend.before.mean):
-        return "still improving", f"The mean reward rose from {start} to {now}."
+class History(NamedTuple):
+    """What else is known of a curve."""
+
+    random_start: bool  # it began with random play
+    has_learned: bool  # before it began: in an earlier lesson, another run or from demonstrations
+    is_long: bool  # it has lasted long enough for a slow gain to show
+    reward: str = "The mean reward"  # what to call its values
+
+
+def reward_verdict(trend: Trend, now: RewardStats, history: History) -> Verdict:
+    """Judge the latest lesson's curve. `now` is the latest episodes, which the console shows."""
+    reward, start, current = history.reward, figure(trend.start.mean), figure(now.mean)
+    if has_collapsed(trend, now):
+        return Verdict("collapsed", f"{describe_fall(trend, now, reward)} Use --checkpoint=best.")
+    rose = f"{reward} rose from {start} to {current}"
+    moved = abs(now.mean - trend.recent.mean) > 0.1 * trend.gain  # since the last quarter began
+    taking_off = moved and now.exceeds(trend.recent) and now.exceeds(trend.peak, z=0)
+    falling = moved and trend.recent.exceeds(now)
+    if (trend.rising and not falling) or (taking_off and now.exceeds(trend.start)):
+        return Verdict("still improving", f"{rose}.")
     if trend.improved:
-        return "levelled off", f"The mean reward rose from {start} to {now}, and stays there."
+        settled = (trend.settled and trend.near_best_episode) or (trend.flat and history.is_long)
+        if (trend.at_best_episode or settled) and not falling:
+            return Verdict("levelled off", f"{rose}, and stays there.")
+        if trend.peak.exceeds(now) and trend.peak.mean - now.mean > 0.1 * trend.gain:
+            return Verdict("cannot tell", f"{describe_fall(trend, now, reward)} It may recover.")
+        return Verdict("cannot tell", f"{rose}. {TOO_SOON}")
     if not trend.conclusive:
-        return "cannot tell", f"The mean reward is {now}, and too few episodes have ended."
+        return Verdict("cannot tell", f"{reward} is {current}, and too few episodes have ended.")
     if history.random_start:
-        return "not learning", f"The mean reward is {now}, and random play earned {start}."
+        return Verdict("not learning", f"{reward} is {current}, and random play earned {start}.")
     if trend.start.exceeds(trend.recent):
-        return "not learning", f"The mean reward fell from {start} to {now}."
+        return Verdict("not learning", f"{reward} fell from {start} to {current}.")
     if not (history.has_learned or trend.near_best_episode):
-        return "not learning", f"The mean reward is {now}, and has not risen in any lesson."
-    return "levelled off", f"The mean reward stays near {now}."
+        return Verdict("not learning", f"{reward} is {current}, and has not risen.")
+    if history.is_long:
+        return Verdict("levelled off", f"{reward} stays near {current}.")
+    return Verdict("cannot tell", f"{reward} stays near {current}. {TOO_SOON}")
 
 
-def rating_verdict(ratings: Sequence[tuple[int, float]], untrained: bool) -> tuple[str, str]:
+def rating_verdict(ratings: Sequence[tuple[int, float]], untrained: bool, is_long: bool) -> Verdict:
     """Judge a self-play behavior's ELO, given by step."""
     if len(ratings) < 8:
-        return "cannot tell", "Too few matches have been played."
+        return Verdict("cannot tell", "Too few matches have been played.")
     (first_step, start), (step, now) = ratings[0], ratings[-1]
     earlier = next(elo for at, elo in ratings if at >= (first_step + 3 * step) / 4)
-    figures = f"Its ELO went from {start:.0f} to {now:.0f}."
-    if now - earlier > ELO_GAIN:
-        return "still improving", figures
-    learned = now - start > (ELO_GAIN if untrained else -ELO_FALL)
-    return "levelled off" if learned else "not learning", figures
+    figures, gain, late_gain = (
+        f"Its ELO went from {start:.0f} to {now:.0f}.",
+        now - start,
+        now - earlier,
+    )
+    if late_gain > ELO_GAIN or (gain > ELO_GAIN and late_gain > 0.1 * gain):
+        return Verdict("still improving", figures)
+    if gain <= (ELO_GAIN if untrained else -ELO_FALL):
+        return Verdict("not learning", figures)
+    if is_long:
+        return Verdict("levelled off", figures)
+    return Verdict("cannot tell", f"{figures} {TOO_SOON}")
 
 
-def describe_fall(trend: Trend) -> str:
-    """Give the figures of a collapse."""
+def has_collapsed(trend: Trend, now: RewardStats) -> bool:
+    """Return whether most of a clear gain has been lost, and has not come back."""
+    return trend.collapsed and now.mean < (trend.start.mean + trend.peak.mean) / 2
+
+
+def describe_fall(trend: Trend, now: RewardStats, reward: str) -> str:
+    """Give the figures of a fall from the curve's best part."""
     return (
-        f"The mean reward fell from {figure(trend.peak.mean)} near step {trend.peak_step:,} "
-        f"to {figure(trend.recent.mean)}."
+        f"{reward} fell from {figure(trend.peak.mean)} near step {trend.peak_step:,} "
+        f"to {figure(now.mean)}."
     )

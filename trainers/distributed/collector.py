@@ -125,7 +125,7 @@ class RemoteCollector:
         if asked.resets != self._resets:
             collected.abandoned += collected.finished
             # Without their episodes, statistics would be taken for the next lesson's.
-            collected.finished, collected.statistics = {}, []
+            collected.finished, collected.counted, collected.statistics = {}, {}, []
         for behavior, version in asked.versions.items():
             if self._versions[behavior] - version > LONGEST_LAG:
                 _drop_trajectories(collected, behavior)

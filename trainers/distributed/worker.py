@@ -22,6 +22,7 @@ from ray.exceptions import RayTaskError
 from trainers.distributed.builds import unpack_build
 from trainers.envs.launch import open_environment
 from trainers.errors import BrainyardError
+from trainers.events import Episode
 from trainers.policies.snapshot import PackedPolicy, Policy
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.results import CollectResult, EpisodeKey
@@ -237,6 +238,12 @@ def renumber(collected: CollectResult, settings: RunSettings, worker: int) -> Co
     def group(own: int) -> int:
         return own and own + ids
 
+    def episodes(by_key: dict[EpisodeKey, Episode]) -> dict[EpisodeKey, Episode]:
+        return {
+            key(own): each._replace(agent=agent(each.agent), group=group(each.group))
+            for own, each in by_key.items()
+        }
+
     return replace(
         collected,
         trajectories=[
@@ -244,10 +251,8 @@ def renumber(collected: CollectResult, settings: RunSettings, worker: int) -> Co
             for each in collected.trajectories
         ],
         begun={key(own): group(number) for own, number in collected.begun.items()},
-        finished={
-            key(own): episode._replace(agent=agent(episode.agent), group=group(episode.group))
-            for own, episode in collected.finished.items()
-        },
+        finished=episodes(collected.finished),
+        counted=episodes(collected.counted),
         abandoned=[key(own) for own in collected.abandoned],
     )
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +16,11 @@ from trainers.policies.model import ModelPolicy
 from trainers.policies.model_files import load_models
 from trainers.rollout.results import CollectResult
 from trainers.settings.parameters import Lesson, ParameterSettings
-from trainers.settings.run import EvaluationSettings, RunSettings
+from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
-from trainers.training.keeper import Candidate, ModelKeeper
-from trainers.training.learner import Learner
+from trainers.training.keeper import ModelKeeper
+from trainers.training.learner import Candidate, Learner
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +45,15 @@ class BackgroundEvaluation:
     def __init__(
         self,
         settings: RunSettings,
-        evaluation: EvaluationSettings,
         learners: Mapping[str, Learner],
         keeper: ModelKeeper,
         log_dir: Path,
-        stop_requested: Callable[[], bool],
+        stop: StopRequest,
     ) -> None:
+        evaluation = settings.evaluation
+        assert evaluation
         self._settings, self._evaluation, self._log_dir = settings, evaluation, log_dir
-        self._learners, self._keeper, self._stop_requested = learners, keeper, stop_requested
+        self._learners, self._keeper, self._stop = learners, keeper, stop
         self._seed = (settings.env_settings.seed + SEED_OFFSET) % 2**31
         values = {
             name: each.curriculum[-1].value
@@ -62,7 +63,7 @@ class BackgroundEvaluation:
             name: ParameterSettings(curriculum=(Lesson(name=name, value=value),))
             for name, value in (values | evaluation.environment_parameters).items()
         }
-        keeper.evaluation = {
+        self._described = {
             name: each.curriculum[0].value.model_dump(mode="json", exclude={"seed"})
             for name, each in self._parameters.items()
         }
@@ -73,11 +74,6 @@ class BackgroundEvaluation:
         self._closing, self._resources = StopRequest(), contextlib.ExitStack()
         self._session: Session | None = None
 
-    @property
-    def active(self) -> bool:
-        """Whether scores are still to come."""
-        return not self._closing.reason
-
     def after_step(self, collected: CollectResult) -> Iterator[Event]:
         """Yield the scores that are ready, and start an evaluation if one is due."""
         if self._job and self._job.done():
@@ -86,12 +82,16 @@ class BackgroundEvaluation:
             self._steps[name] = self._learners[name].step
             if self._learners[name].settings.self_play:
                 logger.warning("%r is not evaluated: in self-play, its ELO decides.", name)
+            elif not self._closing.reason:
+                self._learners[name].progress.evaluation = self._described
         self._start([name for name in self._learners if self._past_interval(name)])
 
     def before_end(self) -> Iterator[Event]:
-        """Score the final models, unless the run is in a hurry to end."""
-        yield from self._finish()
+        """Score the final models, unless a stop was requested or every behavior is solved."""
         learners = self._learners.items()
+        if all(each.progress.solved for _, each in learners):
+            return
+        yield from self._finish()
         self._start([name for name, each in learners if each.version != self._versions.get(name)])
         yield from self._finish()
 
@@ -107,7 +107,7 @@ class BackgroundEvaluation:
 
     def _start(self, behaviors: list[str]) -> None:
         due = [name for name in behaviors if not self._learners[name].settings.self_play]
-        if due and self.active and not self._job and not self._stop_requested():
+        if due and not (self._job or self._closing.reason or self._stop.reason):
             candidates = {name: self._keeper.acting(name) for name in self._learners}
             targets = {name: self._learners[name].settings.stop_reward for name in due}
             self._steps |= {name: candidates[name].state.step for name in due}
@@ -115,7 +115,7 @@ class BackgroundEvaluation:
             self._job = self._thread.submit(self._evaluate, candidates, targets)
 
     def _finish(self) -> Iterator[Event]:
-        while self._job and not self._stop_requested():
+        while self._job and not self._stop.reason:
             if wait([self._job], timeout=0.1).done:
                 yield from self._report()
 
@@ -131,14 +131,17 @@ class BackgroundEvaluation:
                 error if isinstance(error, BrainyardError) else repr(error),
                 exc_info=logger.isEnabledFor(logging.DEBUG),
             )
-            self._keeper.evaluation = None
+            for learner in self._learners.values():
+                learner.progress.evaluation = None
             self._closing.request("it failed")
             self._thread.submit(self._resources.close)
         else:
             for candidate, score, solved in results:
                 self._keeper.keep(candidate, score.mean)
-                step = candidate.state.step
-                yield Evaluated(candidate.behavior, step, *score[:3], solved)
+                event = Evaluated(candidate.behavior, candidate.state.step, *score[:3], solved)
+                if solved:
+                    self._learners[event.behavior].progress.solved = event
+                yield event
 
     def _evaluate(
         self, candidates: Mapping[str, Candidate], targets: Mapping[str, float | None]

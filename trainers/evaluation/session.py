@@ -113,7 +113,8 @@ class Session:
                 for episode in episodes:
                     decisions[episode.behavior] += episode.decisions
                 seconds = {**self.collector.seconds, "learning": 0.0, "saving": 0.0}
-                emit(Played(dict(decisions), episodes, collected.statistics, seconds, gates))
+                statistics, counted = collected.statistics, list(collected.counted.values())
+                emit(Played(dict(decisions), episodes, statistics, seconds, gates, counted=counted))
                 yield collected
         except GameClosed as closed:
             self._stop.request(str(closed) or "the game was closed")

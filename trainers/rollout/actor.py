@@ -10,14 +10,16 @@ import numpy as np
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.events import Episode
 from trainers.policies.snapshot import Decision, Policy
-from trainers.rollout.agent_table import AgentTable
+from trainers.rollout.agent_table import AgentTable, Entries, select
 from trainers.rollout.buffer import AgentBuffer
-from trainers.rollout.entries import Entries, select
+from trainers.rollout.episodes import EpisodeOrder
 from trainers.rollout.groups import GroupTracker
 from trainers.rollout.nan_guard import NanGuard
 from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.rollout.trajectory import Ending, EpisodeInfo, TrajectorySpec
 from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
+
+ENDLESS = 5000  # decisions: Unity's usual Max Step, at a Decision Period of 1
 
 
 class PendingDecisions(NamedTuple):
@@ -50,6 +52,7 @@ class Actor:
         self._policy = policy
         self._team_policies: dict[int, Policy] = {}
         self.nan_guard = NanGuard(behavior, spec)
+        self.order = EpisodeOrder(self._is_overdue)
         self._behavior, self._collected = behavior, collected
         self._table = AgentTable(policy.memory_size, self._abandon)
         self._episode_numbers = itertools.count()
@@ -140,13 +143,15 @@ class Actor:
     def _end(self, slots: Array, endings: Endings, bad: BoolArray | None, stage: int) -> None:
         states = self._table.states
         self._observe(slots, endings, bad)
-        results = (1 + np.sign(endings.total_rewards)) / 2
-        for slot, interrupted, result in zip(
-            slots.tolist(), endings.interrupted.tolist(), results.tolist(), strict=True
+        for slot, interrupted, last_reward in zip(
+            slots.tolist(),
+            endings.interrupted.tolist(),
+            endings.total_rewards.tolist(),
+            strict=True,
         ):
             self._cut(slot, "interrupted" if interrupted else "terminal")
             states["playing"][slot] = False
-            self._finish(slot, interrupted, None if self._table.has_groupmates(slot) else result)
+            self._finish(slot, interrupted, last_reward)
         # The next episode has begun in the game already, however late its first decision comes.
         states["stage"][slots] = stage
 
@@ -157,8 +162,9 @@ class Actor:
         self._table.set_groups(player, team, slots, decisions.groups)
         states = self._table.states
         playing = states["playing"][slots]
+        policy = self._team_policies.get(team, self._policy)
         if not playing.all():
-            self._begin(slots[~playing])
+            self._begin(slots[~playing], policy.version)
         # These are copies, since the game may reuse its arrays as soon as it has been answered.
         # A reward that comes with an episode's first decision follows no action.
         decisions = Decisions(
@@ -168,19 +174,20 @@ class Actor:
             np.where(playing, decisions.group_rewards, 0),
             decisions.masks.copy(),
         )
-        policy = self._team_policies.get(team, self._policy)
         memory = states["memory"][slots, : policy.memory_size]
         decision = policy.decide(decisions.observations, decisions.masks, memory)
         return PendingDecisions(slots, decisions, bad, memory, decision, policy.version)
 
-    def _begin(self, slots: Array) -> None:
+    def _begin(self, slots: Array, version: int) -> None:
         states = self._table.states
         for name in ("reward", "group_reward", "decisions", "memory"):
             states[name][slots] = 0
-        states["playing"][slots] = True
+        states["playing"][slots], states["version"][slots] = True, version
         for slot in slots.tolist():
             states["episode"][slot] = next(self._episode_numbers)
-            self._collected().begun[self._key(slot)] = int(states["group"][slot])
+            key = self._key(slot)
+            self._collected().begun[key] = int(states["group"][slot])
+            self.order.begin(key)
         if self._buffer:
             self._buffer.reserve(len(states))
 
@@ -221,20 +228,40 @@ class Actor:
                 self._cut(slot, "horizon")
             self._steps_cut = 0
 
-    def _finish(self, slot: int, interrupted: bool, result: float | None) -> None:
+    def _finish(self, slot: int, interrupted: bool, last_reward: float) -> None:
         key, state = self._key(slot), self._table.states[slot]
         reward, group_reward = float(state["reward"]), float(state["group_reward"])
         if math.isnan(reward + group_reward):
-            self._collected().abandoned.append(key)
+            self._drop(key)
             return
-        totals = reward, group_reward, int(state["decisions"]), int(state["stage"])
         self._collected().finished[key] = Episode(
-            self._behavior, key.agent, *totals, interrupted, int(state["group"]), result
+            self._behavior,
+            key.agent,
+            reward,
+            group_reward,
+            int(state["decisions"]),
+            int(state["stage"]),
+            interrupted,
+            int(state["group"]),
+            None if self._table.has_groupmates(slot) else 0.5,  # until `judge_matches` has it
+            last_reward,
+            int(state["version"]),
         )
 
     def _abandon(self, slot: int) -> None:
         self._cut(slot, "interrupted")
-        self._collected().abandoned.append(self._key(slot))
+        self._drop(self._key(slot))
+
+    def _drop(self, key: EpisodeKey) -> None:
+        self._collected().abandoned.append(key)
+        self.order.abandon(key)
+
+    def _is_overdue(self, key: EpisodeKey) -> bool:
+        """Return whether an episode in play may never end."""
+        player, agent = key.agent
+        [slot] = self._table.find(player, key.team, [agent])
+        assert slot is not None
+        return self._table.states["decisions"][slot] > ENDLESS or self._table.is_silent(slot)
 
     def _key(self, slot: int) -> EpisodeKey:
         agent, episode = self._table.agents[slot], int(self._table.states["episode"][slot])

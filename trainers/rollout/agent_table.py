@@ -1,12 +1,15 @@
-"""The state of each of a behavior's agents, in numbered slots."""
+"""The state of each of a behavior's agents in numbered slots, and their rows of a message."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from trainers.envs.base import Decisions, Endings
 from trainers.specs import Array
+
+Entries = TypeVar("Entries", Decisions, Endings)  # both have a row for each agent
 
 # An agent can vanish without an ending, which looks just like waiting long for its turn. It is
 # dropped only from a large table, once its player has sent this many messages without it.
@@ -33,6 +36,7 @@ class AgentTable:
             ("playing", "bool"),  # between an episode's first decision and its ending
             ("episode", "int64"),
             ("stage", "int64"),
+            ("version", "int64"),  # of the policy that began the episode
             ("group", "int64"),  # unique across players; 0 is none
             ("reward", "float64"),
             ("group_reward", "float64"),
@@ -81,6 +85,11 @@ class AgentTable:
         group = self.states["group"][slot]
         return bool(group and (self.states["playing"] & (self.states["group"] == group)).any())
 
+    def is_silent(self, slot: int) -> bool:
+        """Return whether an agent has sent nothing for so long that it may have vanished."""
+        latest = self._messages[self.agents[slot].player]
+        return bool(latest - self.states["last_message"][slot] > MAX_SILENCE)
+
     def reserve_memory(self, size: int) -> None:
         """Make room for a policy's memory, which may be larger than any so far."""
         if size > self.states["memory"].shape[1]:
@@ -100,13 +109,12 @@ class AgentTable:
         if len(self._free) >= needed:
             return
         present = set(found)
-        for slot, agent in list(self.agents.items()):
+        for slot in list(self.agents):
             if slot in present:
                 continue
-            silence = self._messages[agent.player] - self.states["last_message"][slot]
             if not self.states["playing"][slot]:
                 self.release(slot)
-            elif len(self.states) >= LARGE_TABLE and silence > MAX_SILENCE:
+            elif len(self.states) >= LARGE_TABLE and self.is_silent(slot):
                 self._on_vanished(slot)
                 self.release(slot)
         # Keeping a quarter free makes the scan above rare.
@@ -115,6 +123,16 @@ class AgentTable:
             extra = max(size, needed)
             self.states = np.concatenate([self.states, np.zeros(extra, self.states.dtype)])
             self._free += reversed(range(size, size + extra))
+
+
+def select(entries: Entries, rows: Sequence[int]) -> Entries:
+    """Keep some agents' rows."""
+    columns: list[Any] = [None if column is None else column[rows] for column in entries[2:]]
+    return type(entries)(
+        [entries.ids[row] for row in rows],
+        [values[rows] for values in entries.observations],
+        *columns,
+    )
 
 
 def widened(table: Array, record: np.dtype[np.void]) -> Array:

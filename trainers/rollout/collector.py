@@ -1,5 +1,6 @@
 """The rollout collector: all that the rest of the trainer sees of the environment."""
 
+import itertools
 import logging
 import time
 from collections import deque
@@ -10,6 +11,7 @@ from trainers.envs.base import Environment, PlayerLost, PlayerStep
 from trainers.errors import GameError
 from trainers.policies.snapshot import Policy
 from trainers.rollout.actor import Actor
+from trainers.rollout.episodes import judge_matches
 from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.settings.parameters import Sampler
@@ -128,6 +130,8 @@ class LocalCollector:
                 self._answer(self._waiting.popleft())
             self.seconds["acting"] += time.perf_counter() - polled
             if self._collected or polled >= deadline:
+                for actor in self._actors.values():
+                    self._collected.counted |= actor.order.take()
                 collected, self._collected = self._collected, CollectResult()
                 return collected
 
@@ -168,7 +172,7 @@ class LocalCollector:
         stage = self._player_stages.get(player, self._stage)
         self._player_stages[player] = self._stage
         self.messages += 1
-        to_record, actions = [], {}
+        to_record, actions, ended_before = [], {}, len(self._collected.finished)
         for part in step.behaviors:
             if part.behavior.name not in self._actors:
                 continue  # nothing but endings so far
@@ -189,6 +193,16 @@ class LocalCollector:
         for actor, pending in to_record:
             actor.record(pending)
         self._collected.statistics += step.statistics
+        self._judge(ended_before)
+
+    def _judge(self, first: int) -> None:
+        """Give one message's episodes, which are `finished` from `first` on, their results."""
+        finished = self._collected.finished
+        if len(finished) > first:
+            ended = dict(itertools.islice(finished.items(), first, None))
+            for key, episode in judge_matches(ended).items():
+                finished[key] = episode
+                self._actors[key.behavior].order.end(key, episode)
 
 
 def log_bad_entries(counts: Mapping[str, int]) -> None:

@@ -4,9 +4,8 @@ import numpy as np
 
 from trainers.envs.base import Decisions, Endings
 from trainers.policies.snapshot import Decision
-from trainers.rollout.agent_table import AgentTable
+from trainers.rollout.agent_table import AgentTable, select
 from trainers.rollout.buffer import Groupmates, step_fields
-from trainers.rollout.entries import select
 from trainers.specs import Array, BehaviorSpec
 
 PADDING = -1  # the slot that stands for no groupmate: the last record, which stays blank

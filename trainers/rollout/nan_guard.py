@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from trainers.errors import GameError
-from trainers.rollout.entries import Entries
+from trainers.rollout.agent_table import Entries
 from trainers.specs import Array, BehaviorSpec, BoolArray
 
 logger = logging.getLogger(__name__)

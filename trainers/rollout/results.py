@@ -38,6 +38,7 @@ class CollectResult:
     statistics: list[Statistic] = field(default_factory=list)
     begun: dict[EpisodeKey, int] = field(default_factory=dict)  # to the agent's group
     finished: dict[EpisodeKey, Episode] = field(default_factory=dict)
+    counted: dict[EpisodeKey, Episode] = field(default_factory=dict)  # see `EpisodeOrder`
     abandoned: list[EpisodeKey] = field(default_factory=list)  # these will never finish
     ratings: dict[str, float] = field(default_factory=dict)  # by behavior, under self-play
     decisions: Counter[BehaviorId] = field(default_factory=Counter)
@@ -50,6 +51,7 @@ class CollectResult:
         self.statistics += later.statistics
         self.begun |= later.begun
         self.finished |= later.finished
+        self.counted |= later.counted
         self.abandoned += later.abandoned
         self.ratings |= later.ratings
         self.decisions.update(later.decisions)

@@ -1,4 +1,4 @@
-"""Which checkpoints to keep. Every list of them here is newest first."""
+"""Which model is the best, and which checkpoints to keep. Every list here is newest first."""
 
 import heapq
 import math
@@ -12,6 +12,9 @@ from trainers.runs.checkpoints import Checkpoint, Json, SavedBehavior, StoredChe
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
 MAX_KEPT_MODELS = 24  # models of each behavior
+MIN_EPISODES = 20  # a mean reward of fewer is mostly luck
+# Among a saved behavior's values. `Progress` counts them.
+GAME_CHANGES, UNCHECKED_RESUMES = "game_changes", "unchecked_resumes"
 
 
 def behaviors_in(stored: Sequence[StoredCheckpoint]) -> list[str]:
@@ -47,7 +50,11 @@ def recent_steps(
 
 
 def with_earlier_requests(checkpoint: Checkpoint, stored: Sequence[StoredCheckpoint]) -> Checkpoint:
-    """Keep a step requested when a behavior that has not moved on is saved again."""
+    """Carry a behavior's `requested` flag over if it is saved again at the same step.
+
+    That happens when it has finished and others train on. Without the flag, `recent_steps` would
+    no longer count that step among its `keep_checkpoints`.
+    """
     before = stored[0].manifest.brains if stored else {}
     again = {
         name: replace(state, requested=True)
@@ -65,10 +72,12 @@ def newest_first(*lists: Sequence[StoredCheckpoint]) -> list[StoredCheckpoint]:
 class Rank(NamedTuple):
     """How good a model is. Earlier fields outweigh later ones."""
 
+    game_changes: int  # resumes before it at which the same policy earned clearly less
     evaluation: float  # -inf if it was not evaluated as the behavior is now
-    has_reward: bool
+    has_reward: bool  # of enough episodes
     lesson: tuple[int, int]
-    has_current_measure: bool
+    unchecked_resumes: int  # resumes before it at which a change could not have been noticed
+    has_current_measure: bool  # ELO if the behavior is in self-play now, and else reward
     level: float  # its reward or, in self-play, its ELO
 
 
@@ -77,7 +86,8 @@ def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[Store
 
     Rewards of different lessons cannot be compared, so the furthest lesson with a reward wins.
     Nor can a reward be compared with an ELO, or scores under different parameters, so the measure
-    that the behavior has now wins.
+    that the behavior has now wins. A score from before a resume competes with later ones only if
+    the resume showed that the game pays as it did.
     """
     candidates = with_model(stored, behavior)
     if not candidates:
@@ -89,17 +99,22 @@ def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[Store
     states = [each.manifest.brains[behavior] for each in candidates]
     rated_now = _rating(states[0]) is not None
     evaluation = next((s.values["evaluation"] for s in states if "evaluation" in s.values), None)
+    scored = (s for s in states if _has_reward(s) or s.values.get("score") is not None)
+    latest = max((s.values.get(UNCHECKED_RESUMES, 0) for s in scored), default=0)
 
     def rank(each: StoredCheckpoint) -> Rank:
         saved = each.manifest.brains[behavior]
         comparable = evaluation is not None and saved.values.get("evaluation") == evaluation
-        score = saved.values["score"] if comparable else None
+        unchecked = saved.values.get(UNCHECKED_RESUMES, 0)
+        score = saved.values["score"] if comparable and unchecked == latest else None
         passed = _lessons_passed(each.manifest.curriculum, parameters)
         rating = _rating(saved)
         return Rank(
+            saved.values.get(GAME_CHANGES, 0),
             -math.inf if score is None else score,
-            saved.reward is not None,
+            _has_reward(saved),
             (-1, saved.stage) if passed is None else (passed, 0),
+            unchecked,
             (rating is not None) == rated_now,
             (saved.reward or 0.0) if rating is None else rating,
         )
@@ -114,11 +129,12 @@ def best_first(stored: Sequence[StoredCheckpoint], behavior: str) -> list[Stored
 
 def recorded_skills(ranked: Sequence[tuple[StoredCheckpoint, Rank]]) -> list[float]:
     """Put ranks on one scale from 0 to 1, on which each lesson counts the same."""
-    lessons = sorted({rank.lesson for _, rank in ranked})
+    tasks = [(rank.game_changes, rank.lesson) for _, rank in ranked]
+    order = sorted(set(tasks))
     low, high = (extreme(rank.level for _, rank in ranked) for extreme in (min, max))
     return [
-        (lessons.index(rank.lesson) + 0.99 * (rank.level - low) / (high - low or 1)) / len(lessons)
-        for _, rank in ranked
+        (order.index(task) + 0.99 * (rank.level - low) / (high - low or 1)) / len(order)
+        for task, (_, rank) in zip(tasks, ranked, strict=True)
     ]
 
 
@@ -134,9 +150,15 @@ def surplus_model(models: Sequence[StoredCheckpoint], behavior: str) -> StoredCh
     ages = [math.log1p(each.manifest.brains[behavior].step) for each, _ in ranked]
     span = 2 * (max(ages) - min(ages)) or 1
     points = [(s, age / span) for s, age in zip(recorded_skills(ranked), ages, strict=True)]
-    best = [max(range(len(ranked)), key=lambda i: ranked[i][1][first:]) for first in (0, 1)]
+    overall = [rank for _, rank in ranked]
+    by_training = [rank._replace(evaluation=0) for rank in overall]
+    best = [each.index(max(each)) for each in (overall, by_training)]
     spare = (i for i in range(1, len(ranked) - 1) if i not in best)
     return ranked[min(spare, key=lambda i: math.dist(points[i - 1], points[i + 1]))][0]
+
+
+def _has_reward(saved: SavedBehavior) -> bool:
+    return saved.reward is not None and saved.values.get("episodes", MIN_EPISODES) >= MIN_EPISODES
 
 
 def _rating(saved: SavedBehavior) -> float | None:

@@ -202,11 +202,13 @@ class SelfPlayCollector:
 
     def _update_ratings(self, collected: CollectResult) -> None:
         """Rate the learning team's matches, and drop its opponents' episodes."""
-        for key, episode in list(collected.finished.items()):
+        for episodes in collected.finished, collected.counted:
+            for key in list(episodes):
+                stale = episodes[key].version == OPPONENT  # counted only after the teams changed
+                if key.behavior in self._behaviors and (key.team != self._team or stale):
+                    del episodes[key]
+        for key, episode in collected.finished.items():
             if not (state := self._behaviors.get(key.behavior)):
-                continue
-            if key.team != self._team:
-                del collected.finished[key]
                 continue
             opponents = self._opponents(state)
             if opponents and episode.result is not None and not episode.interrupted:

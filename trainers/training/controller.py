@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,16 +9,17 @@ from typing import Protocol
 
 from trainers.envs.base import GameClosed
 from trainers.errors import OutputError
-from trainers.events import Episode, Event, Finished, Observer, Played, Updated
+from trainers.events import Event, Finished, Observer, Played, Updated
+from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
-from trainers.rollout.results import CollectResult, NewBehavior
+from trainers.rollout.results import CollectResult
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
 from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 from trainers.training.factory import TrainerFactory
-from trainers.training.learner import Learner
+from trainers.training.stopping import COMPLETE, Stopping
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Hook(Protocol):
 
 
 class Controller:
-    """Trains until every behavior is done or a stop is requested, and saves whatever happens."""
+    """Trains until `Stopping` has a reason or a stop is requested, and saves whatever happens."""
 
     def __init__(
         self,
@@ -52,32 +52,22 @@ class Controller:
         self._curriculum, self._folder = curriculum, folder
         self._emit, self._checkpoint, self._hooks = emit, checkpoint, hooks
         self._learners = factory.learners
-        self._steps: dict[str, int] = {}
+        self._steps: dict[str, int] = {}  # of every behavior that has appeared
         self._saved_steps: dict[str, int] = {}
         self._requested: set[str] = set()  # behaviors past their interval, until they are saved
-        self._saved_at = time.perf_counter()
-        self._unsaved = False
-        self._idle_since = math.inf
+        self._saved_at, self._unsaved = time.perf_counter(), False
         self._seconds = {"learning": 0.0, "saving": 0.0}
 
     def run(self, stop: StopRequest) -> None:
         """Run the loop."""
-        self._collector.set_parameters(
-            self._curriculum.training_parameters(), self._curriculum.stage
-        )
+        curriculum, reason = self._curriculum, None
+        stopping = Stopping(self._settings, curriculum.gates, self._factory.awaited)
+        self._collector.set_parameters(curriculum.training_parameters(), curriculum.stage)
         try:
-            while not stop.reason and not self._all_done():
-                collected = self._collector.collect()
-                self._start_behaviors(collected.new_behaviors)
-                self._store(collected)
-                episodes = list(collected.finished.values())
-                self._report(collected, episodes)
-                self._advance_lessons(collected, episodes)
-                self._learn()
-                for hook in self._hooks:
-                    self._emit_all(hook.after_step(collected))
-                if self._checkpoint_due():
-                    self._save_or_warn()
+            while not (reason or stop.reason):
+                self._step()
+                if self._steps:
+                    reason = stopping.reason([each.progress for each in self._learners.values()])
         except GameClosed as closed:
             stop.request(str(closed) or "the game was closed")
         except BaseException:
@@ -88,24 +78,34 @@ class Controller:
             self._collector.report_bad_values()
         if self._unsaved:
             self._save()
+        for learner in self._learners.values():
+            learner.trainer_state.release()  # so that the hooks see the policy that was exported
         for hook in self._hooks:
             self._emit_all(hook.before_end())
-        complete = bool(self._learners) and not self._training() and not self._factory.awaited()
-        ending = "every behavior reached max_steps" if complete else "no behavior is left to train"
-        self._emit(Finished(ending if complete else stop.reason or ending, complete))
+        self._emit(Finished(reason or stop.reason or "", complete=reason == COMPLETE))
 
-    def _emit_all(self, events: Iterable[Event]) -> None:
-        for event in events:
-            self._emit(event)
+    def _step(self) -> None:
+        collected = self._collector.collect()
+        self._start_behaviors(collected)
+        self._store(collected)
+        self._count_episodes(collected)
+        self._report(collected)
+        self._advance_lessons(collected)
+        self._learn()
+        for hook in self._hooks:
+            self._emit_all(hook.after_step(collected))
+        if self._checkpoint_due():
+            self._save_or_warn()
 
-    def _start_behaviors(self, new_behaviors: Sequence[NewBehavior]) -> None:
-        for event, policy, trajectory_spec in (
-            self._factory.start(new_behaviors) if new_behaviors else ()
-        ):
+    def _start_behaviors(self, collected: CollectResult) -> None:
+        if not collected.new_behaviors:
+            return
+        for event, policy, trajectory_spec in self._factory.start(collected.new_behaviors):
             self._collector.add_behavior(event.behavior, event.spec, policy, trajectory_spec)
             self._steps[event.behavior] = self._saved_steps[event.behavior] = event.step
             self._unsaved |= trajectory_spec is not None and event.step == 0
             self._emit(event)
+        self._enter_lessons()
 
     def _store(self, collected: CollectResult) -> None:
         for trajectory in collected.trajectories:
@@ -115,28 +115,50 @@ class Controller:
                 self._steps[learner.behavior], self._unsaved = learner.step, True
                 if learner.done:
                     self._collector.stop_storing(learner.behavior)
-        for key, episode in list(collected.finished.items()):
-            if (scored := self._learners.get(episode.behavior)) and scored.teacher_acts:
-                del collected.finished[key]  # it says nothing of the network's own skill
-            elif scored:
-                scored.score(episode, self._curriculum.lesson_start(episode.behavior))
 
-    def _report(self, collected: CollectResult, episodes: Sequence[Episode]) -> None:
-        seconds, gates = {**self._collector.seconds, **self._seconds}, self._curriculum.gates
-        steps = dict(self._steps)
-        self._emit(Played(steps, episodes, collected.statistics, seconds, gates, collected.ratings))
+    def _count_episodes(self, collected: CollectResult) -> None:
+        for episodes in collected.finished, collected.counted:
+            for key in [key for key, each in episodes.items() if each.version == Teacher.version]:
+                del episodes[key]  # it says nothing of the network's own skill
+        for name, learner in self._learners.items():
+            own = (each for each in collected.counted.values() if each.behavior == name)
+            learner.progress.count(own, collected.ratings.get(name))
 
-    def _advance_lessons(self, collected: CollectResult, episodes: Sequence[Episode]) -> None:
-        progress = {name: learner.progress for name, learner in self._learners.items()}
-        advances = self._curriculum.observe(
-            episodes, collected.statistics, progress, collected.ratings
+    def _report(self, collected: CollectResult) -> None:
+        played = Played(
+            steps=dict(self._steps),
+            episodes=list(collected.finished.values()),
+            statistics=collected.statistics,
+            seconds={**self._collector.seconds, **self._seconds},
+            gates=self._curriculum.gates,
+            ratings=collected.ratings,
+            counted=list(collected.counted.values()),
+            recent={name: each.progress.recent for name, each in self._learners.items()},
         )
+        self._emit(played)
+
+    def _advance_lessons(self, collected: CollectResult) -> None:
+        shares = {name: each.progress.share for name, each in self._learners.items()}
+        advances = self._curriculum.observe(
+            list(collected.counted.values()),
+            collected.statistics,
+            shares,
+            collected.ratings,
+            collected.finished.values(),
+        )
+        if not advances:
+            return
+        self._unsaved = True
+        self._enter_lessons()
         for advance in advances:
             self._collector.set_parameters(advance.parameters, self._curriculum.stage)
-            self._unsaved = True
             self._emit(advance.event)
         if any(advance.reset for advance in advances):
             self._collector.reset()
+
+    def _enter_lessons(self) -> None:
+        for name, learner in self._learners.items():
+            learner.progress.enter_lesson(self._curriculum.lesson_start(name))
 
     def _learn(self) -> None:
         for behavior, learner in self._learners.items():
@@ -145,19 +167,6 @@ class Controller:
                 if learner.has_new_policy:
                     self._collector.set_policy(behavior, learner.policy())
             self._emit_all(reports)
-
-    def _training(self) -> bool:
-        return not all(learner.done for learner in self._learners.values())
-
-    def _all_done(self) -> bool:
-        """Return whether to end. A behavior that may yet appear gets `timeout_wait` to do so."""
-        if not self._steps or self._training():
-            self._idle_since = math.inf
-            return False
-        if self._learners and not self._factory.awaited():
-            return True
-        self._idle_since = min(self._idle_since, time.monotonic())
-        return time.monotonic() - self._idle_since > self._settings.env_settings.timeout_wait
 
     def _checkpoint_due(self) -> bool:
         if not self._unsaved:
@@ -182,42 +191,40 @@ class Controller:
             logger.error("%s", error)
 
     def _save(self) -> None:
+        """Wait for the running updates, write a checkpoint, and report the updates.
+
+        Each of these happens even if an earlier one raises, and a failing callback costs no save.
+        """
         reports: list[Updated] = []
-        # Whatever a running update raises, the others are waited for and the run is saved.
-        with contextlib.ExitStack() as afterwards:
-            afterwards.callback(self._commit, reports)
+        with contextlib.ExitStack() as in_reverse:
+            in_reverse.callback(self._write_checkpoint, reports)
             for learner in self._learners.values():
-                afterwards.callback(self._finish_update, learner, reports)
+                in_reverse.callback(self._wait_for, learner.finish_update, reports)
 
-    def _finish_update(self, learner: Learner, reports: list[Updated]) -> None:
+    def _wait_for(self, update: Callable[[], list[Updated]], reports: list[Updated]) -> None:
         with self._timed("learning"):
-            reports += learner.finish_update()
+            reports += update()
 
-    def _commit(self, reports: Sequence[Updated]) -> None:
+    def _write_checkpoint(self, reports: Sequence[Updated]) -> None:
         self._requested |= self._past_interval()
         self._saved_at, self._saved_steps = time.perf_counter(), dict(self._steps)
         try:
             with self._timed("saving"):
                 checkpoint = self._checkpoint()
-                keep = {name: one.settings.keep_checkpoints for name, one in self._learners.items()}
-                saved = self._folder.save(self._with_retention_flags(checkpoint), keep)
+                brains, keep = dict(checkpoint.brains), {}
+                for name, learner in self._learners.items():
+                    requested, rated = name in self._requested, bool(learner.settings.self_play)
+                    brains[name] = replace(brains[name], requested=requested, rated=rated)
+                    keep[name] = learner.settings.keep_checkpoints
+                saved = self._folder.save(replace(checkpoint, brains=brains), keep)
             self._unsaved, self._requested = False, set()
-        finally:  # only now, as a callback that fails must not cost the save
+        finally:
             self._emit_all(reports)
         self._emit(saved)
 
-    def _with_retention_flags(self, checkpoint: Checkpoint) -> Checkpoint:
-        """Add to each learner's state what decides whether the checkpoint is kept for it."""
-        marked = {
-            name: replace(
-                checkpoint.brains[name],
-                requested=name in self._requested,
-                rated=learner.settings.self_play is not None,
-            )
-            for name, learner in self._learners.items()
-            if name in checkpoint.brains
-        }
-        return replace(checkpoint, brains={**checkpoint.brains, **marked})
+    def _emit_all(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._emit(event)
 
     @contextlib.contextmanager
     def _timed(self, section: str) -> Iterator[None]:

@@ -5,7 +5,7 @@ A gate is a lesson's `completion_criteria`. Its `reward` leaves out group reward
 
 import itertools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -23,14 +23,14 @@ from trainers.settings.parameters import (
     ParameterRange,
     Sampler,
 )
-from trainers.training.lesson_results import (
+from trainers.training.gates import (
     LessonResults,
+    UnseenNames,
     UpdatedMeasures,
     episodes_needed,
     measure_name,
 )
 from trainers.training.ranges import has_collapsed, next_stride, with_easier_values
-from trainers.training.unseen_names import UnseenNames
 
 logger = logging.getLogger(__name__)
 
@@ -124,16 +124,18 @@ class Curriculum:
         statistics: Sequence[Statistic],
         progress: Mapping[str, float],
         ratings: Mapping[str, float] | None = None,
+        ended: Iterable[Episode] | None = None,
     ) -> Sequence[LessonAdvance]:
         """Take one poll's results, and move each parameter at most once.
 
         `progress` is step / max_steps for each behavior that is training; `ratings` is ELO.
+        `episodes` count towards the gates. The statistics came with those that `ended`, if others.
         """
         self._results.current = {"progress": progress, "elo": ratings or {}}
         if not self._movable:
             return ()
         self._unseen.check(episodes, statistics, self._results.current)
-        updated = self._results.record(episodes, statistics) if episodes or statistics else ()
+        updated = self._results.record(episodes, statistics, episodes if ended is None else ended)
         moves = [
             move
             for group in self._movable

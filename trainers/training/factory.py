@@ -126,12 +126,10 @@ class TrainerFactory:
             and state.step < own.in_decisions(state.values["step_factor"]).max_steps
         ]
 
-    def states(
-        self, metadata: Mapping[str, str], lesson_start: Callable[[str], int]
-    ) -> dict[str, BehaviorState]:
+    def states(self, metadata: Mapping[str, str]) -> dict[str, BehaviorState]:
         """Return the state of every behavior that has trained in this run."""
         present = {
-            name: each.state({**self._packages.get(name, {}), **metadata}, lesson_start(name))
+            name: each.state({**self._packages.get(name, {}), **metadata})
             for name, each in self.learners.items()
         }
         return self._absent | present

@@ -1,27 +1,36 @@
-"""A behavior in training: its trainer, its step count, and the thread that its updates run on."""
+"""A behavior in training: its trainer, its progress, and the thread that its updates run on."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from trainers.events import Episode, Updated
+from trainers.events import Updated
 from trainers.networks.export.unity_model import unity_model
 from trainers.plugins import TrainerPlugin, resolve
 from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.policies.teacher import Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.checkpoints import BehaviorState, Json
-from trainers.runs.recent_rewards import WINDOW, episodes_to_judge
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.imported import SHAPE
+from trainers.training.progress import Progress
 from trainers.training.restore import describe_network
 
 logger = logging.getLogger(__name__)
+
+
+class Candidate(NamedTuple):
+    """A policy as it once was. Only one that is wanted is ever exported."""
+
+    behavior: str
+    version: int
+    state: BehaviorState  # with only the policy's arrays, and no model yet
+    curriculum: Json
+    export: Callable[[], bytes]  # on any thread
 
 
 class Learner:
@@ -45,7 +54,8 @@ class Learner:
     ) -> None:
         self.behavior, self.spec, self.settings = plan.behavior, plan.spec, plan.settings
         self.step_factor, self.choices, self.agents = step_factor, plan.choices, agents
-        settings, saved = plan.settings, plan.saved
+        settings = plan.settings
+        self.progress = Progress(plan.behavior, settings, agents, plan.saved)
         learning, acting = map(np.random.default_rng, plan.seeds.spawn(2))
         self._noise = None if settings.network_settings.deterministic else acting
         self._teacher, self._shape = None, plan.shape
@@ -59,9 +69,6 @@ class Learner:
         self.trainer_state = builder.build(plan, learning)
         self._compiled: Future[bool] | None = None
         self._acting: tuple[int, bool] | None = None  # the version, and whether it explores
-        self.step, self._lesson_start = (saved.step, saved.stage) if saved else (0, 0)
-        self._rewards = deque[float](saved.values["recent_rewards"] if saved else (), WINDOW)
-        self._episodes = saved.values.get("episodes", len(self._rewards)) if saved else 0
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
         self._job: Future[Updated | None] | None = None
         exploration = settings.trainer.exploration if self._noise else None
@@ -74,14 +81,14 @@ class Learner:
         return Teacher.version if self.teacher_acts else self.trainer_state.acting.snapshot.version
 
     @property
-    def progress(self) -> float:
-        """The share of `max_steps` that has been taken."""
-        return self.step / self.settings.max_steps
+    def step(self) -> int:
+        """The steps that the behavior has learned from."""
+        return self.progress.step
 
     @property
     def done(self) -> bool:
-        """Whether the behavior has reached `max_steps`."""
-        return self.step >= self.settings.max_steps
+        """Whether the behavior has no training left."""
+        return self.progress.done
 
     def compile_ahead(self) -> None:
         """Compile the update while the first buffer fills."""
@@ -90,24 +97,7 @@ class Learner:
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory. As in ML-Agents, steps are counted here and not as they are taken."""
         self.trainer_state.add(trajectory)
-        self.step += trajectory.steps
-
-    def score(self, episode: Episode, lesson_start: int) -> None:
-        """Count an episode towards the reward by which models are compared."""
-        self._enter_lesson(lesson_start)
-        if episode.stage >= lesson_start:
-            self._rewards.append(episode.total_reward)
-            self._episodes += 1
-
-    def mean_reward(self, lesson_start: int) -> float | None:
-        """Return the mean reward of this lesson's latest episodes, if there are any."""
-        self._enter_lesson(lesson_start)
-        return fmean(self._rewards) if self._rewards else None
-
-    def reward_if_enough_episodes(self, lesson_start: int) -> float | None:
-        """Return `mean_reward`, once it holds more than the episodes that end soonest."""
-        reward = self.mean_reward(lesson_start)
-        return reward if self._episodes >= episodes_to_judge(self.agents) else None
+        self.progress.step += trajectory.steps
 
     def learn(self) -> list[Updated]:
         """Start an update on a full buffer, or on what is left at `max_steps`.
@@ -157,29 +147,32 @@ class Learner:
         """Export the latest snapshot for Unity."""
         return unity_model(self.trainer_state.snapshot, self.spec.actions, self._labels(metadata))
 
-    def acting_state(
-        self, metadata: Mapping[str, str]
-    ) -> tuple[BehaviorState, Callable[[], bytes]]:
-        """Return the policy that is acting now, and a function that exports it on any thread."""
-        acting = self.trainer_state.acting
+    def candidate(self, metadata: Mapping[str, str], curriculum: Json) -> Candidate:
+        """Return the policy that is acting now, with the behavior's reward if that has weight."""
+        acting, progress = self.trainer_state.acting, self.progress
         state = BehaviorState(
-            self.step, self.spec, acting.policy_arrays, self._values(metadata), None
+            self.step,
+            self.spec,
+            acting.policy_arrays,
+            self._values(metadata),
+            model=None,
+            reward=None if progress.score is None else progress.reward,
+            stage=progress.lesson_start,
+            rated=self.settings.self_play is not None,
         )
-        labels = self._labels(metadata)
-        return state, partial(unity_model, acting.snapshot, self.spec.actions, labels)
+        export = partial(unity_model, acting.snapshot, self.spec.actions, self._labels(metadata))
+        return Candidate(self.behavior, acting.snapshot.version, state, curriculum, export)
 
-    def state(self, metadata: Mapping[str, str], lesson_start: int) -> BehaviorState:
+    def state(self, metadata: Mapping[str, str]) -> BehaviorState:
         """Return all that a checkpoint needs. No update may be running."""
-        reward = self.mean_reward(lesson_start)
         try:
             model = self.model(metadata)
         except Exception as error:  # whatever went wrong, the weights must still be saved
             logger.warning("Could not export the model of %r: %r", self.behavior, error)
             model = None
-        values = self._values(metadata) | {"recent_rewards": list(self._rewards)}
-        values |= {"episodes": self._episodes}
-        arrays = self.trainer_state.saved()
-        return BehaviorState(self.step, self.spec, arrays, values, model, reward, lesson_start)
+        arrays, values = self.trainer_state.saved(), self._values(metadata) | self.progress.state()
+        reward, stage = self.progress.reward, self.progress.lesson_start
+        return BehaviorState(self.step, self.spec, arrays, values, model, reward, stage)
 
     def close(self) -> None:
         """End the thread."""
@@ -206,9 +199,3 @@ class Learner:
 
     def _labels(self, metadata: Mapping[str, str]) -> dict[str, str]:
         return {**metadata, "behavior": self.behavior, "step": str(self.step)}
-
-    def _enter_lesson(self, lesson_start: int) -> None:
-        if lesson_start != self._lesson_start:
-            self._lesson_start = lesson_start
-            self._rewards.clear()
-            self._episodes = 0

@@ -118,7 +118,7 @@ def fresh(shared):
     """A learner as new, its script, and a list which stops the run unless it is empty."""
     learner, scripted, blank, stops = shared
     learner.trainer_state.load(blank)
-    learner.step = 0
+    learner.progress.step = 0
     stops.clear()
     return learner, scripted, stops
 
@@ -154,9 +154,9 @@ def test_only_the_acting_policy_is_noisy_and_only_while_it_trains(fresh):
     play_round(learner)
     name, model = "actor/head/mean/bias", learner.model({})
     assert learner.policy().snapshot.arrays[name] != 2
-    assert (learner.state({}, 0).arrays[name], learner.model({})) == (2, model)
+    assert (learner.state({}).arrays[name], learner.model({})) == (2, model)
     assert not learner.has_new_policy
-    learner.step = learner.settings.max_steps
+    learner.progress.step = learner.settings.max_steps
     assert learner.has_new_policy
     assert learner.policy().snapshot.arrays[name] == 2
 
@@ -227,7 +227,7 @@ def test_a_stop_between_updates_goes_back_to_the_last_policy_that_passed(fresh):
 def test_the_dataset_and_the_models_survive_a_resume(fresh):
     learner, _, _ = fresh
     play_round(learner, *[3] * 7)
-    state = learner.state({}, 3)
+    state = learner.state({})
     resumed = learner_for(saved=state)
     np.testing.assert_equal(resumed.trainer_state.saved(), state.arrays)
     assert len(state.arrays["ensemble/store/rewards"]) == 70
@@ -251,7 +251,7 @@ def test_a_run_shorter_than_a_round_still_learns(fresh, monkeypatch):
     learner, _, _ = fresh
     short = learner.settings.model_copy(update={"max_steps": 40})
     trainer = learner.trainer_state.trainer
-    monkeypatch.setattr(learner, "settings", short)
+    monkeypatch.setattr(learner.progress, "settings", short)
     monkeypatch.setattr(trainer, "_context", trainer._context._replace(settings=short))
     metrics = play_round(learner, *[0] * 4)
     assert metrics["Updates Tried"]

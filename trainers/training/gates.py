@@ -1,9 +1,10 @@
 """The results of the current lessons, as the curriculum's gates measure them."""
 
 import itertools
+import logging
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -17,6 +18,9 @@ from trainers.settings.parameters import (
     CompletionCriteria,
 )
 
+logger = logging.getLogger(__name__)
+
+WARN_AFTER_EPISODES = 500  # then a gate that has had nothing to measure draws a warning
 MIN_VALUES_FOR_BOUND = 10  # fewer values say too little about their spread
 
 UpdatedMeasures = Collection[tuple[str, str | None]]
@@ -68,15 +72,14 @@ class LessonResults:
         return (self._windows[gate.behavior],)
 
     def record(
-        self, episodes: Sequence[Episode], statistics: Sequence[Statistic]
+        self, episodes: Sequence[Episode], statistics: Sequence[Statistic], ended: Iterable[Episode]
     ) -> set[tuple[str, str | None]]:
         """Fill the windows. Return each (behavior, statistic or None for reward) that grew."""
         updated: set[tuple[str, str | None]] = set()
-        stale = set()
         for episode in episodes:
-            if episode.stage < self._lesson_start(episode.behavior):
-                stale.add(episode.behavior)
-            elif math.isfinite(episode.reward):
+            if episode.stage >= self._lesson_start(episode.behavior) and math.isfinite(
+                episode.reward
+            ):
                 window = self.window(episode.behavior)
                 window.rewards.append(float(episode.reward))
                 window.episodes += 1
@@ -85,6 +88,7 @@ class LessonResults:
                 behaviors = episode.behavior, EVERY_BEHAVIOR
                 updated.update(itertools.product(behaviors, (None, TOTAL_REWARD)))
         # A statistic names no episode, but most are reported as one ends.
+        stale = {each.behavior for each in ended if each.stage < self._lesson_start(each.behavior)}
         for name, value, _ in statistics:
             for behavior in self._windows.keys() - stale:
                 values = self._windows[behavior].statistics.get(name)
@@ -158,6 +162,44 @@ class LessonResults:
             window.rewards.extend(saved["rewards"])
             for name, values in window.statistics.items():
                 values.extend(saved["statistics"].get(name, ()))
+
+
+class UnseenNames:
+    """Points out, once, the names in gates that the game has not used. They may be typos."""
+
+    def __init__(self, gates: Sequence[CompletionCriteria]) -> None:
+        self._gates, self._gated = gates, {gate.behavior for gate in gates}
+        self._episodes_to_warning = WARN_AFTER_EPISODES
+        self._seen_behaviors, self._seen_statistics = {EVERY_BEHAVIOR}, {TOTAL_REWARD}
+        self._unrated = {gate.behavior for gate in gates if gate.measure == "elo"}
+
+    def check(
+        self,
+        episodes: Sequence[Episode],
+        statistics: Sequence[Statistic],
+        levels: Mapping[str, Mapping[str, float]],
+    ) -> None:
+        """Take one poll's results, with each behavior's "progress" and "elo"."""
+        if episodes and self._unrated:
+            rated, ended = levels["elo"], {episode.behavior for episode in episodes}
+            for name in sorted(self._unrated & {*ended, EVERY_BEHAVIOR}):
+                self._unrated.remove(name)
+                if not (name in rated or (rated and name == EVERY_BEHAVIOR)):
+                    logger.warning("A lesson waits for the ELO of %r, which needs self_play.", name)
+        if self._episodes_to_warning <= 0:
+            return
+        self._seen_behaviors.update(levels["progress"], (episode.behavior for episode in episodes))
+        self._seen_statistics.update(statistic.name for statistic in statistics)
+        self._episodes_to_warning -= len(episodes)
+        if self._episodes_to_warning > 0:
+            return
+        named = {gate.statistic for gate in self._gates if gate.statistic}
+        for kind, unseen in (
+            ("behavior", self._gated - self._seen_behaviors),
+            ("statistic", named - self._seen_statistics),
+        ):
+            for name in sorted(unseen):
+                logger.warning("A lesson waits for the %s %r, which has not appeared.", kind, name)
 
 
 def episodes_needed(gate: CompletionCriteria) -> int:

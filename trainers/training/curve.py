@@ -5,45 +5,51 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainers.confidence import RewardStats
+from trainers.runs.checkpoints import Json
+from trainers.runs.retention import MIN_EPISODES
+
 MAX_ROWS = 512
 PLATEAU_EPISODES = 100  # in a quarter of a curve; with fewer, a steady climb can look flat
 PARTS = 8
 
 
-class RewardStats(NamedTuple):
-    """The rewards of some episodes."""
-
-    episodes: float
-    mean: float
-    std: float
-
-    def exceeds(self, other: "RewardStats", z: float = 3) -> bool:
-        """Return whether this mean is higher by `z` standard errors, and by enough to matter."""
-        error = math.sqrt(self.std**2 / self.episodes + other.std**2 / other.episodes)
-        least = max(0.05 * z * other.std, 1e-5 * abs(other.mean))
-        return self.mean - other.mean > max(z * error, least)
-
-
 class RewardCurve:
     """One behavior's episode rewards in one lesson, in bounded memory.
 
-    Its start is the first `start_episodes`. The first episodes to end are the short ones, so
-    there should be a few for each agent.
+    Later rewards are compared with its start, which is the first `start_episodes`.
     """
 
     def __init__(self, step: int, start_episodes: int) -> None:
-        self.first_step, self.best_episode = step, -math.inf
         self._start_episodes = start_episodes
-        self._start = np.zeros(3)
-        self._rows: list[list[float]] = []  # the last step, episodes, sum and sum of squares
+        self.restart(step)
+
+    def restart(self, step: int) -> None:
+        """Forget every episode."""
+        self.first_step, self.best_episode = step, -math.inf
+        self._start = np.zeros(3)  # episodes, sum and sum of squares
+        self._rows: list[list[float]] = []  # the last step, and then the same three
         self._row_size = 1
 
-    def add(self, step: int, mean: float, episodes: int = 1, std: float = 0) -> None:
-        """Count an episode's reward, or a summary of several."""
-        sums = episodes, episodes * mean, episodes * (mean**2 + std**2)
+    def state(self) -> Json:
+        """Return all that `restore` needs."""
+        best = self.best_episode if self._rows else None  # JSON has no infinity
+        rows = {"start": self._start.tolist(), "rows": list(self._rows), "row_size": self._row_size}
+        return {"first_step": self.first_step, "best_episode": best, **rows}
+
+    def restore(self, state: Json) -> None:
+        """Go on from a saved curve."""
+        self.restart(state["first_step"])
+        if state["rows"]:
+            self.best_episode, self._start = state["best_episode"], np.array(state["start"])
+            self._rows, self._row_size = list(state["rows"]), state["row_size"]
+
+    def add(self, step: int, reward: float) -> None:
+        """Count an episode's reward."""
+        sums = 1, reward, reward**2
         if self._start[0] < self._start_episodes:
             self._start += sums
-        self.best_episode = max(self.best_episode, mean + std)
+        self.best_episode = max(self.best_episode, reward)
         if self._rows and (last := self._rows[-1])[1] < self._row_size:
             self._rows[-1] = [step, last[1] + sums[0], last[2] + sums[1], last[3] + sums[2]]
             return
@@ -93,6 +99,11 @@ class Trend(NamedTuple):
     best_episode: float
 
     @property
+    def gain(self) -> float:
+        """How far the last quarter is above the start, or 0."""
+        return max(self.recent.mean - self.start.mean, 0)
+
+    @property
     def improved(self) -> bool:
         """Whether the curve has ended above its start."""
         return self.recent.exceeds(self.start)
@@ -113,9 +124,20 @@ class Trend(NamedTuple):
     def rising(self) -> bool:
         """Whether the curve is still going up, has room to, and is not just back from a dip."""
         now = self.recent.mean
-        gain = max(now - self.start.mean, 0)
         gaps = now - self.before.mean, self.best_episode - now, abs(now - self.early_peak)
-        return self.recent.exceeds(self.before, z=2) and min(gaps) > 0.02 * gain
+        return self.recent.exceeds(self.before, z=2) and min(gaps) > 0.02 * self.gain
+
+    @property
+    def settled(self) -> bool:
+        """Whether the last quarter has surely added less than 5% to the gain."""
+        added = self.recent.mean - max(self.before.mean, self.early_peak)
+        return added + 2 * self.recent.error(self.before) < 0.05 * self.gain
+
+    @property
+    def at_best_episode(self) -> bool:
+        """Whether nearly every episode of the last quarter was as good as the best one."""
+        enough = self.recent.episodes >= MIN_EPISODES
+        return enough and self.best_episode - self.recent.mean <= 0.02 * self.gain
 
     @property
     def flat(self) -> bool:
@@ -128,7 +150,7 @@ class Trend(NamedTuple):
     @property
     def near_best_episode(self) -> bool:
         """Whether the usual episode has come most of the way to the best one."""
-        return self.recent.mean - self.start.mean > 0.7 * (self.best_episode - self.start.mean)
+        return self.gain > 0.7 * (self.best_episode - self.start.mean)
 
 
 def _reward_stats(sums: np.ndarray) -> RewardStats:
