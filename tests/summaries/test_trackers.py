@@ -29,6 +29,12 @@ def home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """Making MLflow's tables takes seconds, so tests share a database."""
+    return tmp_path_factory.mktemp("results")
+
+
 def track(results, crash=False, statistics=(), run_id="trial", **writers):
     settings = RunSettings(
         stats_writers=writers,
@@ -47,19 +53,20 @@ def track(results, crash=False, statistics=(), run_id="trial", **writers):
     return folder
 
 
-def runs_in(results):
+def runs_in(results, name=None):
     import mlflow
 
     client = mlflow.MlflowClient(f"sqlite:///{(results / 'mlflow.db').as_posix()}")
-    return client.search_runs([client.get_experiment_by_name("brainyard").experiment_id])
+    runs = client.search_runs([client.get_experiment_by_name("brainyard").experiment_id])
+    return [run for run in runs if name in (None, run.info.run_name)]
 
 
-def test_mlflow_gets_curves_and_settings_in_a_local_store(tmp_path, caplog):
-    track(tmp_path, mlflow={})
+def test_mlflow_gets_curves_and_settings_in_a_local_store(results, caplog):
+    track(results, mlflow={})
     import mlflow
 
-    client = mlflow.MlflowClient(f"sqlite:///{(tmp_path / 'mlflow.db').as_posix()}")
-    (run,) = client.search_runs([client.get_experiment_by_name("brainyard").experiment_id])
+    client = mlflow.MlflowClient(f"sqlite:///{(results / 'mlflow.db').as_posix()}")
+    (run,) = runs_in(results, "trial")
     history = client.get_metric_history(run.info.run_id, REWARD)
     assert [(each.step, each.value) for each in history] == [(1000, 2), (2000, 5)]
     assert (run.info.run_name, run.info.status) == ("trial", "FINISHED")
@@ -68,7 +75,7 @@ def test_mlflow_gets_curves_and_settings_in_a_local_store(tmp_path, caplog):
     assert "failed" not in caplog.text
 
 
-def test_every_statistic_reaches_mlflow_under_a_key_of_its_own(tmp_path, caplog):
+def test_every_statistic_reaches_mlflow_under_a_key_of_its_own(results, caplog):
     names = [
         "/Goals",
         "Goals",
@@ -79,8 +86,8 @@ def test_every_statistic_reaches_mlflow_under_a_key_of_its_own(tmp_path, caplog)
         "x" * 300,
         "x" * 301,
     ]
-    track(tmp_path, statistics=names, mlflow={})
-    (run,) = runs_in(tmp_path)
+    track(results, statistics=names, run_id="odd", mlflow={})
+    (run,) = runs_in(results, "odd")
     own = {key: x for key, x in run.data.metrics.items() if not key.startswith(OUR_TAGS)}
     assert sorted(own.values()) == list(range(len(names)))
     assert own["Ball/Goals"] == 1 and "failed" not in caplog.text
@@ -107,10 +114,10 @@ def test_runs_that_start_together_share_a_new_database(tmp_path):
     assert [run.info.status for run in runs_in(tmp_path)] == ["FINISHED"] * 2
 
 
-def test_a_run_that_crashes_is_marked_as_failed(tmp_path):
+def test_a_run_that_crashes_is_marked_as_failed(results):
     with pytest.raises(GameError):
-        track(tmp_path, crash=True, mlflow={})
-    (run,) = runs_in(tmp_path)
+        track(results, crash=True, run_id="crash", mlflow={})
+    (run,) = runs_in(results, "crash")
     assert run.info.status == "FAILED"
 
 

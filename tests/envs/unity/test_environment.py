@@ -83,7 +83,9 @@ def statistic(name, value):
 
 
 def test_the_public_server_is_used_only_if_the_other_does_not_load(either_server):
-    assert isinstance(server.create_server(), server.ThreadedServer) == (either_server == "threads")
+    assert isinstance(environment.create_server(), server.ThreadedServer) == (
+        either_server == "threads"
+    )
 
 
 def test_handshake_carries_seed_capabilities_engine_and_parameters(open_editor):
