@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from trainers.envs.base import Actions
 from trainers.errors import ModelError
 from trainers.policies.entity_layout import transpose_entities, transposed_inputs
+from trainers.policies.onnx_file import read_onnx
 from trainers.policies.snapshot import Decision, PackedPolicy, Policy, model_inputs, open_session
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
@@ -21,7 +21,7 @@ class ModelPolicy:
     """A version 3 Unity model, ready to play.
 
     `observation_shapes` (by input name, images channels-first), `actions` and `memory_size` say
-    what it fits. With `content`, the file is not read and `path` only names it.
+    what it fits. With `content`, which is trusted, the file is not read and `path` only names it.
     """
 
     version = 0
@@ -35,12 +35,8 @@ class ModelPolicy:
         content: bytes | None = None,
     ) -> None:
         self.path = path
-        self.content = _read(path) if content is None else content
-        try:
-            # Loading from bytes never follows a model's references to other files.
-            model = onnx.load_from_string(self.content)
-        except DecodeError as error:
-            raise ModelError(f"{path} is not an ONNX model.") from error
+        self.content = read_onnx(path) if content is None else content
+        model = onnx.load_from_string(self.content)
         self._rng, self._deterministic = np.random.default_rng(seed), deterministic
         self._transposed = transposed_inputs(model)
         _seed_sampling(model, self._rng)
@@ -137,15 +133,6 @@ class _PackedModel(NamedTuple):
 
 def _listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
     return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-
-
-def _read(path: Path) -> bytes:
-    if path.suffix == ".pt":
-        raise ModelError(f"{path} is a PyTorch checkpoint. Give the .onnx file saved beside it.")
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise ModelError(f"Cannot read the model {path}: {error.strerror}") from error
 
 
 def _seed_sampling(model: onnx.ModelProto, rng: np.random.Generator) -> None:
