@@ -140,9 +140,9 @@ def test_a_buffer_sensor_that_was_stored_without_moments_stays_raw(transferred):
         PolicyNetwork(spec, NetworkSettings(normalize=normalize), np.random.default_rng(0))
         for normalize in (False, True)
     )
-    arrays, sensors = old.state_dict(), spec.observations
+    arrays = old.state_dict()
     if transferred:
-        arrays = transfer(arrays, sensors, new.state_dict(), sensors).arrays
+        arrays = transfer(arrays, spec, new.state_dict(), spec).arrays
     new.load_state_dict(arrays)
     entities = np.float32(np.random.default_rng(0).uniform(1, 90, (256, 3, 2)))
     new.normalizer.update({0: entities})

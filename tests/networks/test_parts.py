@@ -64,7 +64,7 @@ def test_added_sensors_inputs_and_actions_leave_the_old_outputs_unchanged():
         Sensor((15,), stacked(3, 5)),
     ]
     new = make(sensors, ActionSpec(3, (4, 2)), seed=1, normalize=True)
-    result = transfer(old.state_dict(), old.spec.observations, new.state_dict(), sensors)
+    result = transfer(old.state_dict(), old.spec, new.state_dict(), new.spec)
     new.load_state_dict(result.arrays)
 
     seen = random_observations(new.spec, 5, rng)
@@ -81,9 +81,7 @@ def test_added_sensors_inputs_and_actions_leave_the_old_outputs_unchanged():
 
 def test_a_network_of_another_width_starts_afresh_and_not_at_zero():
     old, new = make([Sensor((4,))]), make([Sensor((4,)), Sensor((2,))], hidden_units=16)
-    result = transfer(
-        old.state_dict(), old.spec.observations, new.state_dict(), new.spec.observations
-    )
+    result = transfer(old.state_dict(), old.spec, new.state_dict(), new.spec)
     for name in ("actor/dense_0/from_sensor_0/kernel", "actor/dense_1/kernel"):
         assert name in result.fresh
         assert result.arrays[name].all()
@@ -134,9 +132,7 @@ def test_an_added_goal_and_image_channel_leave_the_old_outputs_unchanged(layers)
     old = make([Sensor((20, 20, 2))], num_layers=layers)
     sensors = [Sensor((20, 20, 3)), Sensor((2,), is_goal=True)]
     new = make(sensors, seed=1, num_layers=layers)
-    new.load_state_dict(
-        transfer(old.state_dict(), old.spec.observations, new.state_dict(), sensors).arrays
-    )
+    new.load_state_dict(transfer(old.state_dict(), old.spec, new.state_dict(), new.spec).arrays)
     seen = random_observations(new.spec, 5, np.random.default_rng(0))
     for found, expected in zip(outputs(new, seen), outputs(old, [seen[0][..., :2]]), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-5)

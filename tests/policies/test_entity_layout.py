@@ -87,7 +87,7 @@ def test_a_checkpoint_that_kept_no_package_takes_it_from_the_record(run, tmp_pat
     saved.brains["Quiz"] = dataclasses.replace(
         saved.brains["Quiz"], model=plain.SerializeToString(), values={"metadata": {}}
     )
-    monkeypatch.setattr(Run, "checkpoint", lambda *_: saved)
+    monkeypatch.setattr(Run, "policies", lambda *_: saved)
     assert scores_in_unity(api.export(run, output=tmp_path)["Quiz"])[0] == 1
     with pytest.raises(ModelError, match="Name it with package"):
         api.export(Run(tmp_path))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.specs import Array, ObservationSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 SENSOR = re.compile(r"sensor_(\d+)")
 STACKED = re.compile(r"StackingSensor_size(\d+)_")
@@ -25,11 +25,12 @@ class Transfer(NamedTuple):
 
 def transfer(
     old: Mapping[str, Array],
-    old_sensors: Sequence[ObservationSpec],
+    old_spec: BehaviorSpec,
     new: Mapping[str, Array],
-    new_sensors: Sequence[ObservationSpec],
+    new_spec: BehaviorSpec,
 ) -> Transfer:
     """Keep every weight that still fits. New inputs start at zero, so they change no action."""
+    old_sensors, new_sensors = old_spec.observations, new_spec.observations
     origins = match_sensors(old_sensors, new_sensors)
     old, result = _with_goal_conditioning(with_entity_moments(old), new), Transfer({}, [], [], [])
     for name, array in new.items():
@@ -46,13 +47,18 @@ def transfer(
             joins_old_layer = name.rsplit("/from_", 1)[0] + "/bias" in old
             result.arrays[name] = blank if joins_old_layer else array
             result.fresh.append(name)
+        elif (
+            moved := _realigned(name, source, old_spec.actions, array, new_spec.actions)
+        ) is not None:
+            result.arrays[name] = moved
+            result.widened.append(name)
         elif source.shape == array.shape:
             result.arrays[name] = source
             result.kept.append(name)
         elif _is_first_convolution(name) and source[:, :, 0].shape == array[:, :, 0].shape:
             result.arrays[name] = _overlay(np.zeros_like(array), source, 2, (1, 1))
             result.widened.append(name)
-        elif "/head/" in name and source.shape[:-1] == array.shape[:-1]:
+        elif name.startswith("actor/head/") and source.shape[:-1] == array.shape[:-1]:
             result.arrays[name] = _overlay(blank, source, -1, (1, 1))
             result.widened.append(name)
         elif sensor is not None and origin is not None and _reads_sensor(name, source, array):
@@ -119,6 +125,46 @@ def _with_goal_conditioning(old: Mapping[str, Array], new: Mapping[str, Array]) 
                 for part in (each for each in old if each.startswith(layer)):
                     arrays[part] = np.tile(old[part], copies) / np.float32(copies**0.5)
     return arrays
+
+
+def _action_axis(name: str, actions: ActionSpec) -> tuple[int, tuple[int, ...]] | None:
+    """Return the axis along which a critic's array runs over all actions, and its segments."""
+    if re.match(r"q\d/head/", name):  # classic SAC: a value for each choice, or else just one
+        return -1, (int(not actions.branches), *actions.branches)
+    if re.search(r"/q\d/values/", name):  # SAC under `auto`: a common term, and one for each choice
+        return -1, (1, *actions.branches)
+    if name.endswith("/from_actions/kernel"):
+        return 0, (actions.continuous,)
+    if name == "critic/action/kernel":  # POCA
+        return 0, (actions.continuous, *actions.branches)
+    return None
+
+
+def _realigned(
+    name: str, source: Array, before: ActionSpec, array: Array, after: ActionSpec
+) -> Array | None:
+    """Copy a critic's array segment by segment, or return None unless only its actions changed.
+
+    A new choice starts with the mean value of its branch's old ones, and a new input at zero.
+    """
+    was, now = _action_axis(name, before), _action_axis(name, after)
+    if not (was and now) or was == now:
+        return None
+    (axis, old_sizes), (_, new_sizes) = was, now
+    old, new = (
+        np.moveaxis(source, axis, 0),
+        np.zeros(np.moveaxis(array, axis, 0).shape, array.dtype),
+    )
+    if old.shape[1:] != new.shape[1:]:
+        return None
+    # Each entry is a row, as long as its atoms and the other axis together.
+    old_parts = np.split(old.reshape(sum(old_sizes), -1), np.cumsum(old_sizes)[:-1])
+    new_parts = np.split(new.reshape(sum(new_sizes), -1), np.cumsum(new_sizes)[:-1])
+    for kept, part in zip(old_parts, new_parts, strict=False):
+        if axis == -1 and len(kept):
+            part[:] = kept.mean(0)
+        part[: len(kept)] = kept[: len(part)]
+    return np.moveaxis(new, 0, axis)
 
 
 def _is_first_convolution(name: str) -> bool:

@@ -13,7 +13,6 @@ from onnx import TensorProto
 from onnx.external_data_helper import uses_external_data
 
 from trainers.errors import ModelError
-from trainers.policies.snapshot import open_session, session_options
 
 WEIGHTS_SUFFIX = ".onnx.data"
 MOST_BYTES, MOST_SECONDS = 2**27, 5  # for one agent's decision, beside the weights
@@ -105,12 +104,14 @@ def _is_finite(tensor: TensorProto) -> bool:
 def _run_within_limits(path: Path, content: bytes) -> None:
     """Decide once on zeros. Sizes may be computed as a graph runs, so only running it tells."""
     _register_limited_allocator()
-    options = session_options()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     # Optimizing would compute every constant at once, outside the limits.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session, run = open_session(content, options), onnxruntime.RunOptions()
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    run = onnxruntime.RunOptions()
     too_costly = ModelError(
         f"{path} is too costly to be a game's policy: one decision needs more than "
         f"{MOST_BYTES >> 20} MB or {MOST_SECONDS} seconds."

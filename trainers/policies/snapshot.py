@@ -59,19 +59,11 @@ class Snapshot(NamedTuple):
         return model
 
 
-def session_options() -> onnxruntime.SessionOptions:
-    """Return options to run on the calling thread, which leaves the other cores to the game."""
+def open_session(model: bytes) -> onnxruntime.InferenceSession:
+    """Load a model to run on the calling thread, which leaves the other cores to the game."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4  # failures are raised as well as logged
-    return options
-
-
-def open_session(
-    model: bytes, options: onnxruntime.SessionOptions | None = None
-) -> onnxruntime.InferenceSession:
-    """Load a model to run on the CPU."""
-    options = options or session_options()
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 

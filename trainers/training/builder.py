@@ -105,7 +105,7 @@ class TrainerBuilder:
 
 def _initialize(state: "TrainerState", plan: TrainerPlan, initial: InitialWeights) -> None:
     source, own = initial.state, state.network.state_dict()
-    result = transfer(source.arrays, source.spec.observations, own, plan.spec.observations)
+    result = transfer(source.arrays, source.spec, own, plan.spec)
     # These moments give an `auto` PPO critic's outputs their unit.
     units = {name: array for name, array in source.arrays.items() if name == "popart"}
     state.load(result.arrays | units)

@@ -184,7 +184,7 @@ def test_a_run_that_ends_before_it_learns_draws_a_warning(caplog):
 
 def test_another_run_starts_from_every_critic_but_with_its_own_entropy_coefficient():
     old, new = (make(seed=seed).network.state_dict() for seed in (0, 1))
-    result = transfer(old, PLAIN.observations, new, PLAIN.observations)
+    result = transfer(old, PLAIN, new, PLAIN)
     np.testing.assert_equal(result.arrays, old)
     assert {name.split("/")[0] for name in old} == {"actor", "q1", "q2", "value", "target_value"}
     assert EntropyCoefficients.NAME not in old
