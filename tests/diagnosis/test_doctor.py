@@ -85,6 +85,14 @@ def test_an_action_that_is_right_only_for_an_earlier_cue_has_an_effect():
     assert faults(diagnose("Cue")) == []
 
 
+def test_an_outlying_reward_is_named_and_no_outlier_is_blamed_on_the_actions():
+    auto = {"hyperparameters": "auto"}
+    [finding] = diagnose("Glitch", auto, reading=0, period=400)
+    assert finding.check == "reward-scale"
+    assert "A reward of -1e+06" in finding.message
+    assert faults(diagnose("Glitch", auto, reward=0, period=400)) == []
+
+
 def test_gamma_is_judged_against_the_rewards_delay():
     def with_gamma(gamma):
         return diagnose("Cue", {"reward_signals": {"extrinsic": {"gamma": gamma}}}, delay=12)

@@ -80,8 +80,8 @@ def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Iterato
             if sizes[worst] >= PLACEHOLDER_SIZE:
                 yield (
                     "observation-scale",
-                    f"{seen} {worst}. Even normalized, that hides any ordinary values. If it "
-                    "stands for a missing value, send 0 and a flag instead.",
+                    f"{seen} {worst}. Unless that is rare, it hides any ordinary values, even "
+                    "normalized. If it stands for a missing value, send 0 and a flag instead.",
                 )
         elif sizes[worst] > most or 0 < sizes[worst] < least:
             if sensor.kind == "vector":
@@ -111,8 +111,11 @@ def missing_reward(sample: PlaySample, settings: BehaviorSettings) -> Iterator[t
 
 
 def reward_scale(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
-    """Find returns that are too large or too small for a critic that does not normalize them."""
+    """Find an outlier, or returns of a size that a critic cannot learn without normalizing."""
     signal, hyperparameters = settings.signals.get("extrinsic"), settings.hyperparameters
+    if signal and (outlier := sample.reward_outlier):
+        yield "reward-scale", outlier
+        return
     if not signal or getattr(hyperparameters, "normalize_rewards", settings.auto):
         return
     rewards, (least, most) = sample.rewards, RAW_RETURN_SIZES

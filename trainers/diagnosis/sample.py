@@ -7,6 +7,7 @@ import numpy as np
 
 from trainers.diagnosis.action_effect import ActionOutcomes, action_outcomes, with_features
 from trainers.rollout.actor import ENDLESS
+from trainers.rollout.reward_limiter import RewardLimiter
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array, BehaviorSpec
 
@@ -37,6 +38,7 @@ class PlaySample:
         self.highs = [-low for low in self.lows]
         self._open: dict[int, _OpenEpisode] = {}
         self._first_steps: list[Trajectory] = []
+        self._unobserved: list[Trajectory] = []  # every piece, for its rewards
         self._reward_range, self._terminated = (np.inf, -np.inf), False
 
     def add(self, trajectory: Trajectory) -> None:
@@ -44,6 +46,7 @@ class PlaySample:
         episode = self._open.setdefault(trajectory.origin.episode, _OpenEpisode())
         if self.steps < ENOUGH_STEPS:
             self._first_steps.append(with_features(trajectory))
+        self._unobserved.append(trajectory._replace(observations=[], groupmates=None))
         for low, high, values in zip(self.lows, self.highs, trajectory.observations, strict=True):
             np.minimum(low, values.min(0), out=low)
             np.maximum(high, values.max(0), out=high)
@@ -67,8 +70,14 @@ class PlaySample:
 
     @property
     def transitions(self) -> ActionOutcomes:
-        """The first steps."""
-        return action_outcomes(self._first_steps, self.spec.actions)
+        """The first steps, with the rewards that a trainer would get."""
+        limited, _ = RewardLimiter()(self._first_steps)
+        return action_outcomes(limited, self.spec.actions)
+
+    @property
+    def reward_outlier(self) -> str | None:
+        """A description of the reward that dwarfs all others, if there is one."""
+        return RewardLimiter()(self._unobserved)[1]
 
     @property
     def has_signal(self) -> bool:
