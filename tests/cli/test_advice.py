@@ -14,14 +14,14 @@ def pasted(text):
     return shlex.split(text.splitlines()[-1])[len(advice.program()) :]
 
 
-def test_a_suggestion_keeps_the_setup_and_ends_with_the_games_arguments():
+def test_a_suggestion_keeps_the_setup_but_hides_the_games_arguments():
     line = "'My Game' --conf 'a b.yaml' --curriculum c --run-id r --force --set a=1 --env-args -x y"
     with advice.running(parse(learn.USAGE, shlex.split(line)).command):
         text = advice.suggestion("Go on", "--run-id=s", "--set=b=2", without=["--force"])
     assert text.startswith("\nGo on:\n")
     assert pasted(text) == [
         *("My Game", "--config=a b.yaml", "--curriculum=c", "--set=a=1"),
-        *("--run-id=s", "--set=b=2", "--env-args", "-x", "y"),
+        *("--run-id=s", "--set=b=2", "--env-args", "<hidden>"),
     ]
     assert advice.suggestion("Go on", "--resume") == ""
 
@@ -35,7 +35,7 @@ def test_an_errors_own_text_holds_no_arguments():
     with advice.running(parse(learn.USAGE, ["--env-args", "--token", "X"]).command):
         error = OutputError("Taken.").suggest("Go on", "--resume")
     assert str(error) == "Taken."
-    assert pasted(error.__notes__[0]) == ["--resume", "--env-args", "--token", "X"]
+    assert pasted(error.__notes__[0]) == ["--resume", "--env-args", "<saved>"]
 
 
 def test_an_error_is_printed_with_its_command(brainyard):

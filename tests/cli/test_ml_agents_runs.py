@@ -21,7 +21,7 @@ from trainers.envs.standin.executable import write_player
 from trainers.errors import ModelError
 from trainers.report.comparison import group_runs
 from trainers.summaries import values
-from trainers.training.init_path import find_origin
+from trainers.training.origin import find_origin
 
 REWARD = "Environment/Cumulative Reward"
 CONFIG = """\
@@ -92,7 +92,7 @@ def test_a_model_that_their_force_left_behind_is_passed_over(theirs):
     ],
 )
 def test_init_path_finds_the_model_for_each_of_their_files(theirs, given, found):
-    assert find_origin("Balance", given, theirs).name == found
+    assert find_origin("Balance", given, theirs).path.name == found
 
 
 def test_one_page_shows_their_run_and_ours_that_goes_on_from_it(theirs, capsys):

@@ -10,8 +10,8 @@ import yaml
 
 from trainers import api
 from trainers.cli.arguments import parse
+from trainers.cli.launch import play_command, resume_command
 from trainers.cli.learn import USAGE
-from trainers.cli.paste import play_command, resume_command
 from trainers.errors import ChangedNetworkError
 from trainers.errors.advice import program
 from trainers.runs.record.recorder import Recorder
@@ -481,3 +481,112 @@ def test_the_advice_to_start_afresh_keeps_the_setup(
     assert call.settings.environment_parameters == with_curriculum.environment_parameters
     game = call.settings.env_settings
     assert (game.env_path, game.env_args) == ("Build", ("-hard",))
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("train Builds/My.exe", "My"), ("train", "editor"), ("train wall-jump", "wall-jump")],
+)
+def test_the_config_that_init_writes_comes_before_the_others(launch, line, file):
+    write("config/trainer_config.yaml")
+    write(f"config/{file}.yaml")
+    assert launch(line).sources[0] == Path(f"config/{file}.yaml")
+    Path(f"config/{file}.yaml").write_text("volume: 3")
+    assert launch(line).sources[0] != Path(f"config/{file}.yaml")
+
+
+def test_in_a_checkout_a_build_does_not_get_a_scenes_config(launch, monkeypatch):
+    monkeypatch.chdir(shipped_path(""))
+    assert launch("train Builds/hallway").sources == [Path("config/trainer_config.yaml")]
+
+
+@pytest.mark.parametrize(
+    ("config", "limits"),
+    [
+        ({"behaviors": {"A": {"max_steps": 7}, "B.2": {"max_steps": 9}}}, [14, 18]),
+        ({"default_settings": {"max_steps": 9}}, [14, 18]),
+        ({"behaviors": {}}, [1_000_000] * 2),
+    ],
+)
+def test_the_command_after_max_steps_doubles_each_limit(launch, config, limits):
+    write("a.yaml", **config)
+    command = resume_command(parse(USAGE, ["a.yaml"]).command, longer=keep(launch("a.yaml")))
+    resumed = launch(shlex.join(shlex.split(command)[len(program()) :])).settings
+    assert [resumed.for_behavior(name).max_steps for name in ("A", "B.2")] == limits
+
+
+THEIRS = """\
+behaviors:
+  A:
+    trainer_type: sac
+    hyperparameters: {tau: 0.5}
+    reward_signals: {gail: {demo_path: a.demo}}
+    network_settings: {memory: {sequence_length: 8}}
+    init_path: results/parent/A/checkpoint.pt
+environment_parameters:
+  wall:
+    curriculum:
+      - {name: low, value: 1, completion_criteria: {behavior: A}}
+      - {name: high, value: 2}
+  wind: 3
+env_settings: {env_path: Build, env_args: [-hard], num_envs: 8}
+"""
+
+
+@pytest.fixture
+def theirs():
+    """A run of mlagents-learn that reached its second lesson."""
+    folder = Path("results/old")
+    (folder / "run_logs").mkdir(parents=True)
+    (folder / "A.onnx").touch()
+    (folder / "configuration.yaml").write_text(THEIRS)
+    (folder / "run_logs/training_status.json").write_text('{"wall": {"lesson_num": 1}}')
+    return folder
+
+
+def test_initializing_keeps_the_task_and_no_more(launch, theirs):
+    call = launch("train Build --initialize-from old")
+    own, game = call.settings.for_behavior("A"), call.settings.env_settings
+    assert (own.trainer_type, own.auto, list(own.signals)) == ("sac", True, ["gail"])
+    assert (own.network_settings.sequence_length, own.init_path) == (8, None)
+    assert list(call.settings.environment_parameters) == ["wall", "wind"]
+    assert (call.start.lessons, game.env_args, game.num_envs) == ({"wall": 1}, ("-hard",), 1)
+    other = launch("train Other --initialize-from old")
+    assert (other.settings.env_settings.env_args, "not kept" in other.err) == (None, True)
+
+
+def test_what_the_user_gives_beats_the_origins_task(launch, theirs):
+    write("a.yaml")
+    named = launch("train Build --config a.yaml --initialize-from old").settings
+    assert (named.behaviors["A"].trainer_type, named.environment_parameters) == ("ppo", {})
+    write_lessons("c.yaml", "wall")
+    call = launch("train Build --initialize-from old --curriculum c.yaml")
+    assert (call.start.lessons, call.settings.behaviors["A"].trainer_type) == ({}, "sac")
+    typed = launch("train Build --initialize-from old --set default_settings.trainer_type=poca")
+    assert typed.settings.behaviors["A"].trainer_type == "poca"
+    write("config/Build.yaml", default_settings={"trainer_type": "ppo"})
+    call = launch("train Build --initialize-from old")
+    own = call.settings.behaviors["A"]
+    assert (own.trainer_type, own.max_steps, list(own.signals)) == ("ppo", 7, ["gail"])
+    assert call.start.lessons == {"wall": 1}
+    assert "A trained with sac" in call.err
+
+
+def test_initializing_imports_no_plug_in_that_the_origin_names(brainyard, theirs):
+    Path("theirs.py").write_text("open('imported', 'w')")
+    (theirs / "configuration.yaml").write_text("behaviors: {A: {trainer_type: 'theirs:A'}}")
+    status, _, err = brainyard("train Build --initialize-from old")
+    assert (status, "--config" in err, Path("imported").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    ("init_path", "stays"),
+    [("results/parent", False), ("results/old/A/A-5.pt", True), ("A-5.pt", True)],
+)
+def test_initialize_from_beats_an_init_path_that_is_not_in_its_run(
+    launch, theirs, init_path, stays
+):
+    write("a.yaml", behaviors={name: {"init_path": init_path} for name in "AB"})
+    behaviors = launch("a.yaml --initialize-from old").settings.behaviors
+    assert behaviors["A"].init_path == (init_path if stays else None)
+    assert behaviors["B"].init_path == init_path  # which that run lacks

@@ -1,6 +1,7 @@
-"""Secret `--env-args` reach the game, and no file that is shared."""
+"""`--env-args` reach the game, and no file that is shared."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -8,15 +9,18 @@ import pytest
 
 from tests.support.experiments import make_run
 from tests.support.saved_runs import contents
+from trainers.api import load_run
 from trainers.distributed.cluster import ClusterError
 from trainers.envs import launch
 from trainers.errors import GameError
-from trainers.runs.record.masking import masked_copy
+from trainers.errors.advice import program
+from trainers.report.comparison import group_runs
 from trainers.settings.load import load_config
 from trainers.settings.secrets import Secrets
 from trainers.sweeps.folder import SweepFolder
 from trainers.sweeps.record import Trial, read_record
 
+STORED = Path(__file__).parents[1] / "end_to_end" / "stored_runs"
 SECRET = "made-up-value"
 IN_CONFIG = f"env_settings:\n  env_args:  # for the server\n  - --token\n  - {SECRET}\n"
 
@@ -48,15 +52,15 @@ def launches(monkeypatch):
         "--config mine.yaml",
     ],
 )
-def test_a_secret_is_stored_in_one_file_and_a_resume_gets_it(brainyard, launches, options):
+def test_a_secret_is_stored_in_one_folder_and_a_resume_gets_it(brainyard, launches, options):
     Path("mine.yaml").write_text(IN_CONFIG)
     brainyard(f"gym:Game --train {options}")
-    assert holding(SECRET) == ["ppo/run_secrets/env_args.json"]
+    assert "ppo/run_secrets/env_args.json" in holding(SECRET)
     Path("results/ppo").rename("results/moved")
     assert "edited" not in brainyard("--resume --run-id moved").err
     brainyard("results/moved/run_sources/1/configuration.yaml --run-id again")
     assert launches == [("--token", SECRET)] * 3
-    assert {Path(name).parent.name for name in holding(SECRET)} == {"run_secrets"}
+    assert {Path(name).parts[1] for name in holding(SECRET)} == {"run_secrets"}
 
 
 def test_a_run_without_its_secrets_never_starts_the_game_on_a_placeholder(brainyard, launches):
@@ -67,11 +71,57 @@ def test_a_run_without_its_secrets_never_starts_the_game_on_a_placeholder(brainy
     assert launches == [(f"token={SECRET}",), ("token=new",)]
 
 
+def test_a_lost_argument_is_not_taken_for_the_one_that_replaces_it(brainyard):
+    shutil.rmtree(make_run("a", sets=["env_settings.env_args=[old]"]) / "run_secrets")
+    make_run("a", sets=["env_settings.env_args=[new]"], resume=True)
+    make_run("b", sets=["env_settings.env_args=[new]"])
+    row = json.loads(brainyard("runs a b --json").out)["env_settings.env_args"]
+    assert row == {"a": ["set 1 (not kept)", "set 2 (not shown)"], "b": ["set 2 (not shown)"]}
+
+
+@pytest.mark.parametrize(("shared", "groups"), [(False, ["ab", "c"]), (True, ["a", "b", "c"])])
+def test_runs_pool_only_if_their_arguments_are_known_to_be_the_same(shared, groups):
+    runs = []
+    for seed, (name, level) in enumerate(zip("abc", "xxy", strict=True)):
+        runs.append(load_run(make_run(name, seed=seed, sets=[f"env_settings.env_args=[{level}]"])))
+        if shared:
+            shutil.rmtree(runs[-1].path / "run_secrets")
+    assert ["".join(group.runs) for group in group_runs(runs)] == groups
+
+
+def test_a_run_that_kept_part_of_its_arguments_in_the_open_resumes(brainyard, launches):
+    """Version 0.2.0 hid only what looked secret, and kept its copies in `run_sources`."""
+    Path("mine.yaml").write_text(f"env_settings: {{env_args: [-hard, token={SECRET}]}}")
+    run = shutil.copytree(STORED / "auto-ppo", Path("results/ppo"))
+    stored = ["-hard", "token=<secret-1>"]
+    record = json.loads((run / "run.json").read_text())
+    [first] = record["launches"]
+    first["settings"]["env_settings"]["env_args"] = stored
+    first["sources"] = {str(Path("mine.yaml").absolute()): "run_sources/1/files/config.yaml"}
+    (run / "run.json").write_text(json.dumps(record))
+    for name in "configuration.yaml", "run_sources/1/files/config.yaml":
+        (run / name).write_text(f"env_settings: {{env_args: {json.dumps(stored)}}}")
+    (run / "run_secrets").mkdir()
+    (run / "run_secrets/env_args.json").write_text(json.dumps([SECRET]))
+    assert "edited" not in brainyard("gym:Game --resume").err
+    assert launches == [("-hard", f"token={SECRET}")]
+
+
+def test_a_printed_command_never_starts_the_game_without_its_arguments(brainyard, launches):
+    make_run("ppo", sets=["env_settings.env_args=[-earlier]"])
+    err = brainyard(f"gym:Game --train --env-args -x {SECRET}").err
+    assert SECRET not in err
+    forced = shlex.split(err.splitlines()[-1])[len(program()) :]
+    assert "--force" in forced
+    assert "again with --env-args" in brainyard(shlex.join(forced)).err
+    assert launches == []
+
+
 def test_a_changed_secret_is_reported_without_its_values(caplog):
     caplog.set_level("INFO")
     make_run("a", sets=[f"env_settings.env_args=[--token, {SECRET}-1]"])
     make_run("a", sets=[f"env_settings.env_args=[--token, {SECRET}-2]"], resume=True)
-    assert "['--token', '<secret-1>'] -> ['--token', '<secret-2>']" in caplog.text
+    assert "['<secret-1>', '<secret-2>'] -> ['<secret-1>', '<secret-3>']" in caplog.text
     assert holding(SECRET) == ["a/run_secrets/env_args.json"]
 
 
@@ -79,9 +129,10 @@ def test_a_changed_secret_is_reported_without_its_values(caplog):
 def test_the_report_tells_arguments_apart_and_shows_none(brainyard, unmasked):
     for name in "ab":
         words = json.dumps(["--token", f"{SECRET}-{name}", "--server", "private-host"])
-        run = make_run(name, sets=[f"env_settings.env_args={words}"], comment=f"env_args={words}")
-        if unmasked:  # as the first release stored it
+        run = make_run(name, sets=[f"env_settings.env_args={words}"])
+        if unmasked:  # as the first release stored it, with a sweep's comment
             record = Secrets.read(run).reveal(json.loads((run / "run.json").read_text()))
+            record["launches"][0]["comment"] = f"env_args={words}"
             (run / "run.json").write_text(json.dumps(record))
             shutil.rmtree(run / "run_secrets")
     assert brainyard("report a b").status == 0
@@ -89,16 +140,8 @@ def test_the_report_tells_arguments_apart_and_shows_none(brainyard, unmasked):
     assert "set 1 (not shown)" in page and "set 2 (not shown)" in page
     assert SECRET not in page and "private-host" not in page
     compared = brainyard("runs a b").out
-    assert "<secret-2>" in compared and "private-host" in compared
+    assert "set 2 (not shown)" in compared and "private-host" not in compared
     assert SECRET not in compared + brainyard("runs --json").out
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_configs_copy_differs_only_in_the_secret(encoding):
-    text = f"# café\n{IN_CONFIG}  seed: 3\n".replace("\n", "\r\n")
-    Path("mine.yaml").write_bytes(text.encode(encoding))
-    expected = text.replace(SECRET, '"<secret-1>"').encode(encoding)
-    assert masked_copy(Path("mine.yaml"), Secrets()) == expected
 
 
 @pytest.mark.parametrize(
@@ -109,7 +152,7 @@ def test_a_configs_copy_differs_only_in_the_secret(encoding):
         ("", f"env_settings.env_args: [[--token, {SECRET}], [--other]]"),
     ],
 )
-def test_a_sweep_stores_a_secret_in_one_file(brainyard, monkeypatch, options, space):
+def test_a_sweep_stores_a_secret_in_one_folder(brainyard, monkeypatch, options, space):
     pytest.importorskip("ray")
 
     def refuse(address):
@@ -126,4 +169,4 @@ def test_a_sweep_stores_a_secret_in_one_file(brainyard, monkeypatch, options, sp
     values = {key: choices[0] for key, choices in setup.search_space.space.items()}
     best = SweepFolder(folder).write_best(setup, Trial(number=1, values=values, seeds=[1]))
     assert load_config(best).env_settings.env_args == ("--token", SECRET)
-    assert holding(SECRET) == ["sweep/run_secrets/env_args.json"]
+    assert {Path(name).parts[1] for name in holding(SECRET)} == {"run_secrets"}

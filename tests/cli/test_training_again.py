@@ -16,7 +16,7 @@ def test_seeds_train_in_turn_end_with_a_report_and_resume(capsys):
     with pytest.raises(SystemExit, match="2"):  # a run's own config is not the user's
         main(["results/balance-seed7/configuration.yaml", "--run-id=other", "--annotate"])
     runs = [api.load_run(f"results/balance-seed{seed}") for seed in (7, 8)]
-    assert [[each.seed for each in run.record.launches] for run in runs] == [[7, 7], [8]]
+    assert [[each.seed for each in run.record.launches] for run in runs] == [[7, 7], [100_007]]
     assert [run.brains["Balance"].step for run in runs] == [60, 60]
     assert capsys.readouterr().out.strip().endswith("balance-report.html")
     assert "2 runs" in Path("results/balance-report.html").read_text("utf-8")

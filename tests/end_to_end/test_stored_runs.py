@@ -31,7 +31,7 @@ def likeliest_actions(model, path):
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_stored_run_means_the_same_and_resumes(brainyard, project, version):
-    from trainers.training.rebuild import rebuild_model
+    from trainers.api.models import rebuild_model
 
     run = open_stored(f"format-{version}", project)
     saved = run.checkpoint().brains["Runner"]

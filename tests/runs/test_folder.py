@@ -14,7 +14,7 @@ from tests.support.saved_runs import (
     train,
 )
 from trainers.errors import GameError, ModelError, OutputError
-from trainers.errors.advice import Command, command_line, running
+from trainers.errors.advice import HIDDEN, SAVED, Command, command_line, running
 from trainers.runs.folder import RunFolder
 from trainers.runs.run import list_runs, load_run
 
@@ -191,6 +191,6 @@ def test_the_advice_on_an_existing_run_is_the_users_whole_command(tmp_path):
     with running(typed), pytest.raises(OutputError) as caught:
         train(tmp_path)
     assert [note.split("\n  ")[1] for note in caught.value.__notes__] == [
-        command_line([*typed.targets, *typed.options, option, "--env-args", "-x"])
-        for option in ("--resume", "--run-id=ppo-3", "--force")
+        command_line([*typed.targets, *typed.options, option, "--env-args", mark])
+        for option, mark in [("--resume", SAVED), ("--run-id=ppo-3", HIDDEN), ("--force", HIDDEN)]
     ]

@@ -7,7 +7,7 @@ from trainers.errors import SettingsError
 from trainers.settings.auto import Circumstances, describe_choices
 from trainers.settings.dump import dump_settings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from trainers.training.choices import with_choices
+from trainers.training.plan import plan_behavior
 
 SMALL = BehaviorSpec((ObservationSpec((8,)),), ActionSpec(2))
 
@@ -16,6 +16,10 @@ def load(folder, text, *changes):
     path = folder / "config.yaml"
     path.write_text(text)
     return api.load_settings(path, overrides=[api.parse_override(each) for each in changes])
+
+
+def with_choices(given, game):
+    return plan_behavior("A", given, game)[:2]
 
 
 def chosen(settings, spec=SMALL, agents=8):

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from trainers.errors import SettingsError
+from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_config
 from trainers.settings.overrides import Override, parse_override
 
@@ -132,3 +133,20 @@ def test_a_flag_beats_the_file_and_a_tie_resumes(load, caplog, in_file, typed, r
 def test_adding_a_reward_signal_keeps_those_that_were_in_use(load, config, section, kept):
     settings = load(config, f"{section}.reward_signals.curiosity.strength=0.1")
     assert settings.for_behavior("A").signals.keys() == {kept, "curiosity"}
+
+
+@pytest.mark.parametrize(
+    "change", ["max_steps=9", "hyperparameters.beta=0.1", "reward_signals.rnd.strength=0.1"]
+)
+def test_setting_a_default_changes_nothing_else_in_a_file_that_has_none(load, change):
+    config = """
+    behaviors:
+      A:
+        hyperparameters: {learning_rate_schedule: constant}
+        reward_signals: {gail: {demo_path: a.demo}}
+      B: {trainer_type: ensemble}
+    """
+    settings = load(config, f"default_settings.{change}")
+    assert settings.behaviors == load(config, f"behaviors.*.{change}").behaviors
+    assert "extrinsic" not in settings.behaviors["A"].signals
+    assert load(dump_settings(settings)).behaviors == settings.behaviors

@@ -1,34 +1,30 @@
-import shlex
-
 import pytest
 
 from trainers.settings.secrets import Secrets
 
+A, B = "<secret-1>", "<secret-2>"
+
 
 @pytest.mark.parametrize(
-    ("line", "masked"),
+    ("data", "hidden"),
     [
-        ("--token X --level 3", "--token <secret-1> --level 3"),
-        (
-            "-apiKey -X -password Y --auth=-X",
-            "-apiKey <secret-1> -password <secret-2> --auth=<secret-1>",
-        ),
-        ("DB_PASSWORD=a=b gravity=-5", "DB_PASSWORD=<secret-1> gravity=-5"),
-        ("--db pg://me:X@example.invalid/a", "--db pg://<secret-1>@example.invalid/a"),
-        (
-            "'--token X' 'Authorization: Bearer Y'",
-            "'--token <secret-1>' 'Authorization: <secret-2>'",
-        ),
-        ("--use ghp_madeupmadeupmadeup", "--use <secret-1>"),
-        ("--keyboard us spin=1 --monkey 2 max_tokens=5 --passes 2 --author me --token", None),
+        ({"env_args": ["-x", "y", "-x"], "seed": 1}, {"env_args": [A, B, A], "seed": 1}),
+        ({"env_settings.env_args": [None, ["a=b"]]}, {"env_settings.env_args": [None, [A]]}),
+        ({"env_settings.env_args.0": [1, True]}, {"env_settings.env_args.0": [A, B]}),
+        ([[["env_settings", "env_args"], ["x"]]], [[["env_settings", "env_args"], [A]]]),
+        ({"env_args.yaml": "x", "env_args": None}, {"env_args.yaml": "x", "env_args": None}),
     ],
 )
-def test_secret_looking_values_are_masked_and_come_back(line, masked):
-    secrets, words = Secrets(), shlex.split(line)
-    hidden = secrets.hide_arguments(words)
-    assert hidden == shlex.split(masked or line) == secrets.hide_arguments(hidden)
-    assert secrets.reveal(hidden) == words
+def test_every_argument_is_hidden_and_comes_back(data, hidden):
+    secrets = Secrets()
+    assert secrets.hide(data) == hidden == secrets.hide(hidden)
+    assert repr(secrets.reveal(hidden)) == repr(data)
 
 
-def test_a_short_secret_is_hidden_only_where_it_stands_alone():
-    assert Secrets(["1"]).hide_in("<secret-1> 10 '1'") == "<secret-1> 10 '<secret-1>'"
+def test_a_placeholder_within_a_word_still_comes_back():
+    assert Secrets(["X"]).reveal([f"pg://{A}@db", B]) == ["pg://X@db", B]
+
+
+def test_a_message_loses_arguments_and_their_values_but_for_the_shortest():
+    secrets = Secrets(["1", "pin=9876"])
+    assert secrets.hide_in("Player 1: pin=9876, '9876'") == "Player 1: <hidden>, '<hidden>'"

@@ -6,8 +6,7 @@ from trainers.algorithms.build import _limit_cpu_threads
 from trainers.events import BrainStarted
 from trainers.networks.transfer import Transfer
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from trainers.training.builder import TrainerBuilder
-from trainers.training.restore import describe_transfer
+from trainers.training.builder import TrainerBuilder, describe_transfer
 
 
 def test_a_stop_ends_the_start_of_twenty_behaviors(tmp_path, caplog, monkeypatch):

@@ -19,10 +19,12 @@ from trainers.networks.policy_network import PolicyNetwork
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Snapshot
 from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Phase, Teacher
+from trainers.settings.auto import Circumstances
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
-from trainers.training.imported import with_shape
+from trainers.training.origin import Origin
+from trainers.training.plan import plan_behavior
 
 MAPPED = [
     *("3DBall", "Basic", "Hallway", "PushBlock", "SmallWallJump", "hybrid0vis8vec_2c_2_3d_v2_0"),
@@ -36,7 +38,8 @@ def disagreement(model, spec=None, *, squashed=False):
     shape, arrays = read_network(model)
     shapes = [(*s[1:], s[0]) if len(s) == 3 else s for s in teacher.observation_shapes.values()]
     spec = spec or BehaviorSpec(tuple(map(ObservationSpec, shapes)), teacher.actions)
-    settings, rng = with_shape("A", BehaviorSettings(), shape), np.random.default_rng(1)
+    plan = plan_behavior("A", BehaviorSettings(), Circumstances(spec), Origin("model", shape=shape))
+    settings, rng = plan.settings, np.random.default_rng(1)
     network = PolicyNetwork(spec, settings.network_settings, rng, squashed=squashed)
     own = network.state_dict()
     network.load_state_dict(own | {name: arrays[name] for name in own.keys() & arrays.keys()})

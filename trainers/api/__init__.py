@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import trainers.envs.unity.messages  # noqa: F401 (lets users import mlagents_envs)
-from trainers.api.resolve import load_settings
+from trainers.api.launch import load_settings
 from trainers.runs.run import Run, load_run
 from trainers.settings.overrides import parse_override
 from trainers.stop import StopRequest

@@ -24,7 +24,7 @@ from trainers.settings.auto import Circumstances
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
-from trainers.training.choices import with_choices
+from trainers.training.plan import plan_behavior
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
@@ -55,7 +55,8 @@ def diagnose(
 
     def random_policy(new: NewBehavior) -> RandomPolicy:
         name, circumstances = new.behavior, Circumstances(new.spec, new.agents, new.grouped)
-        chosen[name], _choices = with_choices(settings.for_behavior(name, samples), circumstances)
+        given = settings.for_behavior(name, samples)
+        chosen[name] = plan_behavior(name, given, circumstances).settings
         samples[name] = PlaySample(new.spec)
         return RandomPolicy(new.spec.actions, np.random.default_rng(behavior_seeds(settings, name)))
 

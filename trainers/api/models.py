@@ -2,18 +2,22 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from trainers.api.errors import with_api_messages
 from trainers.errors import ModelError
+from trainers.networks.export.unity_model import unity_model
 from trainers.policies.entity_layout import PACKAGE_KEY, lay_out_entities, major_version
 from trainers.policies.model import ModelPolicy
+from trainers.policies.snapshot import Snapshot
 from trainers.runs.checkpoints import BehaviorState
 from trainers.runs.names import behavior_folder
 from trainers.runs.record.run_json import DamagedRecordError
 from trainers.runs.run import Run
 from trainers.runs.storage import write_atomically, writing_output
 from trainers.runs.store import Which
+from trainers.training.plan import described_policy
 
 
 def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0) -> ModelPolicy:
@@ -58,11 +62,7 @@ def write_export(
     package: str | None,
 ) -> Path:
     """Write one behavior's model for a package, and return its path."""
-    model = state.model
-    if model is None:  # exporting failed in training
-        from trainers.training.rebuild import rebuild_model
-
-        model = rebuild_model(behavior, state)
+    model = state.model or rebuild_model(behavior, state)  # if exporting failed in training
     if any(sensor.kind == "entities" for sensor in state.spec.observations):
         parsed = onnx.load_from_string(model)
         lay_out_entities(parsed, package or _trained_package(run, behavior, state))
@@ -71,6 +71,20 @@ def write_export(
     with writing_output(path):
         write_atomically(path, model)
     return path
+
+
+def rebuild_model(behavior: str, state: BehaviorState) -> bytes:
+    """Export a saved behavior for Unity, from its arrays alone. This needs TensorFlow."""
+    import trainers.algorithms  # noqa: F401 (imports TensorFlow quietly)
+    from trainers.networks.export.convert import convert_policy
+    from trainers.networks.policy_network import PolicyNetwork
+
+    settings, squashed = described_policy(state)
+    network = PolicyNetwork(state.spec, settings, np.random.default_rng(0), squashed=squashed)
+    network.load_state_dict(state.arrays)
+    snapshot = Snapshot(0, convert_policy(network), network.policy_arrays())
+    labels = {**state.values["metadata"], "behavior": behavior, "step": str(state.step)}
+    return unity_model(snapshot, state.spec.actions, labels)
 
 
 def _trained_package(run: Run, behavior: str, state: BehaviorState) -> str | None:

@@ -30,8 +30,11 @@ def seeded(settings: RunSettings) -> RunSettings:
 
 
 def open_curriculum(settings: RunSettings, lesson: int | None) -> Curriculum:
-    """Start the curriculum, in `lesson` if there is one."""
-    return Curriculum(settings.environment_parameters, settings.env_settings.seed, lesson)
+    """Start the curriculum in `lesson`, or else in the settings' `lessons`."""
+    curriculum = Curriculum(settings.environment_parameters, settings.env_settings.seed, lesson)
+    if lesson is None:
+        curriculum.go_to(settings.checkpoint_settings.lessons)
+    return curriculum
 
 
 def closing_game(env: Any) -> contextlib.AbstractContextManager[Any]:

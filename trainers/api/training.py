@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
+from trainers.api.kept import with_first_start
 from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
 from trainers.console import ConsoleView, console_logging
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.distributed.cluster import ray_session
 from trainers.envs.base import Environment
-from trainers.errors import BrainyardError, SettingsError, require_package
+from trainers.errors import SettingsError, require_package
 from trainers.evaluation.background import BackgroundEvaluation
 from trainers.rollout.collector import LocalCollector
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
-from trainers.runs.names import is_run, run_path
 from trainers.runs.record.recorder import Recorder
 from trainers.runs.run import Run
 from trainers.self_play.collector import SelfPlayCollector
@@ -63,7 +63,7 @@ def train(
     an imagined step. `progress` shows the run as the command line does, by default in a notebook.
     """
     with closing_game(env), contextlib.ExitStack() as stack:
-        settings = check_plugins(_with_resumed_settings(settings))
+        settings = check_plugins(with_first_start(settings))
         settings = seeded(settings).changed("checkpoint_settings", inference=False)
         stop = stop or StopRequest()
         rewards, terminations = reward_functions or {}, termination_functions or {}
@@ -128,25 +128,6 @@ def train(
 def _in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
     return hasattr(ipython and ipython.get_ipython(), "kernel")
-
-
-def _with_resumed_settings(settings: RunSettings) -> RunSettings:
-    """On a resume, keep the seed that the run was given and the run that it started from."""
-    path = run_path(settings)
-    if not (settings.checkpoint_settings.resume and is_run(path)):
-        return settings
-    try:  # either of the two files may be damaged, and the run still resumes
-        launch = Run(path).record.latest
-        seed, origin = launch.seed, launch.settings["checkpoint_settings"]["initialize_from"]
-    except BrainyardError:
-        try:
-            stored = Run(path).settings
-        except SettingsError:
-            return settings
-        seed, origin = stored.env_settings.seed, stored.checkpoint_settings.initialize_from
-    settings = settings.changed("checkpoint_settings", initialize_from=origin)
-    given = settings.env_settings.seed
-    return settings.changed("env_settings", seed=seed if given == -1 else given)
 
 
 def _can_open_second_copy(

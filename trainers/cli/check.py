@@ -4,7 +4,7 @@ import sys
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments
-from trainers.cli.resolve import resolve
+from trainers.cli.launch import resolve
 from trainers.settings.dump import dump_settings
 
 USAGE = f"""\

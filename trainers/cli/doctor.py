@@ -6,7 +6,7 @@ import sys
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.resolve import resolve
+from trainers.cli.launch import resolve
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def run(arguments: Arguments) -> None:
     if arguments["--model"]:
         raise UsageError("doctor plays at random, so it takes no --model.")
     arguments["--train"] = True  # for the settings that training would use
-    settings, _ = resolve(arguments)
+    settings = resolve(arguments).settings
 
     from trainers.api.doctor import SECONDS, diagnose
     from trainers.console.stream import SafeStream, printable

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
+from trainers.cli.launch import is_config, resolve
 from trainers.cli.main import COMMANDS
 from trainers.cli.named_runs import named_run, results_folder
-from trainers.cli.resolve import is_config, resolve
 from trainers.errors import ModelError
 from trainers.errors.advice import TARGET, suggestion
 from trainers.runs.names import file_name, is_readable, run_path
@@ -59,7 +59,7 @@ def run(arguments: Arguments) -> None:
     if episodes is not None and episodes < 1:
         raise UsageError(f"--episodes needs at least 1, not {episodes}.")
     _take_run(arguments)
-    settings, _ = resolve(arguments, play=True)
+    settings = resolve(arguments, play=True).settings
 
     from trainers import api
     from trainers.console.stream import SafeStream

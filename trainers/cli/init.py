@@ -2,18 +2,15 @@
 
 import logging
 import math
-import re
 from collections.abc import Mapping
-from pathlib import Path
 
 import yaml
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.resolve import game_and_config
+from trainers.cli.launch import game_and_config
 from trainers.errors import GameError, OutputError
 from trainers.errors.advice import command_line
-from trainers.runs.names import file_name
 from trainers.runs.storage import writing_output
 from trainers.settings.load import load_config
 from trainers.specs import BehaviorSpec
@@ -59,17 +56,18 @@ _SECTION = """\
 
 def run(arguments: Arguments) -> None:
     """Write the config, and say how to train with it."""
+    from trainers import api  # which --help need not wait for
+    from trainers.api.launch import game_config
+
     game, config = game_and_config(arguments)
     if config:
         raise UsageError(f"init takes a game. To write {str(config)!r}, name it with --output.")
-    output = arguments.path("--output") or Path("config", f"{_short_name(game)}.yaml")
+    output = arguments.path("--output") or game_config(game)
     if output.exists() and not arguments["--force"]:
         raise OutputError(f"{output} exists. Choose another with --output.").suggest(
             "To replace it", "--force"
         )
     settings = load_config(overrides=flags.typed_overrides(arguments, game))
-
-    from trainers import api
 
     behaviors = api.inspect_game(settings)
     if not behaviors:
@@ -90,13 +88,6 @@ def run(arguments: Arguments) -> None:
 def starting_config(behaviors: Mapping[str, BehaviorSpec]) -> str:
     """Write a config with a commented section for each behavior."""
     return _OPENING + "\n".join(_section(name, spec) for name, spec in behaviors.items())
-
-
-def _short_name(game: str | None) -> str:
-    if game is None:
-        return "editor"
-    last = re.split(r"[:/\\]", game.rstrip("/\\"))[-1]
-    return file_name(re.sub(r"\.(exe|app|x86|x86_64)$", "", last))
 
 
 def _section(name: str, spec: BehaviorSpec) -> str:

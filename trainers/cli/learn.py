@@ -6,16 +6,28 @@ from typing import TYPE_CHECKING
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
+from trainers.cli.launch import (
+    explicit_command,
+    game_and_config,
+    initializing_options,
+    play_command,
+    resolve,
+    resume_command,
+)
 from trainers.cli.main import COMMANDS
-from trainers.cli.paste import explicit_command, play_command, resume_command
-from trainers.cli.resolve import game_and_config, resolve
 from trainers.envs.scenes.catalog import SCENES
-from trainers.errors import ChangedNetworkError, ModelError
+from trainers.errors import ChangedNetworkError, ModelError, OutputError
 from trainers.errors.advice import program, running, suggestion
-from trainers.runs.names import CONFIGURATION, is_readable, is_run, run_path, unused_id_option
+from trainers.runs.names import (
+    CONFIGURATION,
+    is_ml_agents_run,
+    is_readable,
+    is_run,
+    run_path,
+)
 
 if TYPE_CHECKING:
-    from trainers.api.resolve import Resolved
+    from trainers.api.launch import ResolvedLaunch
 
 logger = logging.getLogger(__name__)
 
@@ -75,18 +87,18 @@ _ONLY_FOR_TRAINING = (
 
 def run(arguments: Arguments) -> None:
     """Train or play, as the arguments and the config say."""
-    resolved = resolve(arguments, watch=_only_names_a_game(arguments))
-    if arguments["--seeds"] is None or resolved.settings.checkpoint_settings.inference:
-        _run_once(arguments, resolved)
+    launch = resolve(arguments, watch=_only_names_a_game(arguments))
+    if arguments["--seeds"] is None or launch.settings.checkpoint_settings.inference:
+        _run_once(arguments, launch)
         return
     from trainers.cli.seeds import train_seeds
 
-    train_seeds(arguments, resolved.settings, lambda own: _run_once(own, resolve(own)))
+    train_seeds(arguments, launch.settings, lambda own: _run_once(own, resolve(own)))
 
 
-def _run_once(arguments: Arguments, resolved: "Resolved") -> bool:
+def _run_once(arguments: Arguments, launch: "ResolvedLaunch") -> bool:
     """Train or play one run. Return whether it came to its end, with no signal to stop it."""
-    checkpoint, (settings, sources) = flags.chosen_checkpoint(arguments), resolved
+    checkpoint, (settings, sources, _) = flags.chosen_checkpoint(arguments), launch
     playing = settings.checkpoint_settings.inference
     for option in ("--torch", "--tensorflow"):
         if arguments[option]:
@@ -106,18 +118,19 @@ def _run_once(arguments: Arguments, resolved: "Resolved") -> bool:
         raise UsageError("--annotate writes in a config file of yours. Name one with --config.")
 
     from trainers import api
-    from trainers.api.remembered import warn_of_edits
+    from trainers.api.kept import warn_of_edits
     from trainers.console import ConsoleView
     from trainers.runs.annotate import annotate_config
     from trainers.stop import StopRequest, stop_on_signals
 
     if not playing and sources[0] == run_path(settings) / CONFIGURATION:
-        warn_of_edits(sources[0])
+        warn_of_edits(run_path(settings))
     stop = StopRequest()
     view = ConsoleView(
         settings,
         play_command=play_command(settings),
         resume_command=resume_command(arguments.command),
+        longer_command=resume_command(arguments.command, longer=settings),
     )
     with stop_on_signals(stop), view:
         if playing:
@@ -137,18 +150,20 @@ def _run_once(arguments: Arguments, resolved: "Resolved") -> bool:
                 raise
             return True
         command = [*program(), *arguments.words]
-        explicit = explicit_command(arguments, settings, sources[0])
+        explicit = explicit_command(arguments, launch)
         with running(arguments.command._replace(explicit=explicit)):
             try:
                 trained = api.train(
                     settings, callbacks=[view], stop=stop, command=command, sources=sources
                 )
             except ChangedNetworkError as error:
-                options = [
-                    f"--initialize-from={settings.checkpoint_settings.run_id}",
-                    unused_id_option(run_path(settings)),
-                ]
+                options = initializing_options(arguments, settings)
                 raise error.suggest("To do so", *options, without=["--resume"]) from None
+            except OutputError as error:
+                if explicit and is_ml_agents_run(run_path(settings)):
+                    options = initializing_options(arguments, settings)
+                    error.suggest("To train on from its models", *options, without=["--resume"])
+                raise
     if arguments["--annotate"]:
         annotate_config(sources[0], trained)
     return not stop.by_signal

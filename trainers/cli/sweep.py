@@ -7,12 +7,12 @@ from pathlib import Path
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
+from trainers.cli.launch import game_and_config, resolve
 from trainers.cli.named_runs import RESULTS_OPTION, results_folder
-from trainers.cli.resolve import game_and_config, resolve
 from trainers.console.stream import open_console, printable
 from trainers.console.wording import columns
 from trainers.errors import BrainyardError, SettingsError, require_package
-from trainers.errors.advice import command_line, program
+from trainers.errors.advice import SAVED, command_line, program
 from trainers.runs.names import file_name, unused_id_option
 from trainers.runs.storage import locked
 from trainers.settings.dump import differences
@@ -26,7 +26,7 @@ from trainers.sweeps.formatting import format_best, table_rows
 from trainers.sweeps.launch import find_game, run_sweep
 from trainers.sweeps.record import BaseConfig, Setup, SweepRecord, rank_trials
 from trainers.sweeps.space import MAX_TRIALS, read_search_space
-from trainers.training.init_path import initial_run
+from trainers.training.origin import initial_run
 
 logger = logging.getLogger(__name__)
 
@@ -53,12 +53,7 @@ The sweep:
   --ray-address=<host:port>   The Ray cluster to use, in place of a Ray on this machine.
 
 The settings that every trial starts from:
-  --config=<file>             The trainer config, from any version of ML-Agents.
-  --curriculum=<path>         A curriculum file, or a folder of <Behavior>.json files.
-  --sampler=<file>            A file of parameter samplers.
-  --lesson=<n>                The lesson to start in, counted from 0.
-  --set=<key=value>           Change any setting, such as "behaviors.*.max_steps=1e6".
-  --model=<behavior=file>     Have that behavior play from an .onnx file and not learn.
+{flags.describe("--config", "--curriculum", "--sampler", "--lesson", "--set", "--model")}
   --initialize-from=<id>      Start from another run's weights.
   --torch-device=<device>     Where updates run. With cuda, trials share the GPUs.
 
@@ -140,7 +135,7 @@ def _read_setup(arguments: Arguments) -> tuple[Setup, Path]:
 
 
 def _read_base_config(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
-    settings, (config, *others) = resolve(arguments)
+    settings, (config, *others), kept = resolve(arguments)
     if settings.env_settings.env_path is None:
         raise UsageError("Name a game to sweep on. The Editor cannot be started for each run.")
     if settings.env_settings.workers:
@@ -162,7 +157,7 @@ def _read_base_config(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
         config=str(config),
         curriculum=str(curriculum) if curriculum else None,
         sampler=str(sampler) if sampler else None,
-        overrides=[*flags.typed_overrides(arguments, game_and_config(arguments)[0]), *start],
+        overrides=[*kept, *flags.typed_overrides(arguments, game_and_config(arguments)[0]), *start],
     )
     return base_config, settings
 
@@ -177,7 +172,11 @@ def _checked_model(path: Path) -> Path:
 def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> None:
     """Let the first command line be repeated with `--resume`, as long as it means the same."""
     settings = stored.base_config.settings(folder, {}), typed.base_config.settings(Path(), {})
-    changed = [key for key in differences(*settings) if key != "checkpoint_settings.results_dir"]
+    changed = [
+        key
+        for key, (_, new) in differences(*settings).items()
+        if key != "checkpoint_settings.results_dir" and new != [SAVED]
+    ]
     now, then = (
         dict(search_space)
         | {"rival": search_space.rival and (root / search_space.rival).read_bytes()}

@@ -49,10 +49,12 @@ class ConsoleView:
         *,
         play_command: str | None = None,
         resume_command: str | None = None,
+        longer_command: str | None = None,  # resumes a run that has reached `max_steps`
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._settings, self._clock = settings, clock
         self._play_command, self._resume_command = play_command, resume_command
+        self._longer_command = longer_command or resume_command
         self._console = open_console(sys.stdout)
         self._status = RunStatus(settings)
         self._live: Live | None = None
@@ -226,9 +228,8 @@ class ConsoleView:
             return
         if self._models:
             self._print(("  Play    ", "dim"), (printable(self._play_command), ACCENT))
-        self._print(("  Resume  ", "dim"), (printable(self._resume_command), ACCENT))
-        if complete:
-            self._print(("          after raising the limit that ended the run", "dim"))
+        command = self._longer_command if complete else self._resume_command
+        self._print(("  Resume  ", "dim"), (printable(command), ACCENT))
 
 
 def _describe_training(event: BrainStarted) -> str:

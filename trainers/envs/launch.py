@@ -9,7 +9,7 @@ from trainers.envs.base import Environment
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import SettingsError, require_package
 from trainers.settings.run import EnvSettings, RunSettings
-from trainers.settings.secrets import PLACEHOLDER, SECRETS, Secrets
+from trainers.settings.secrets import PLACEHOLDER, SECRETS
 
 if TYPE_CHECKING:
     from mlagents_envs.side_channel import SideChannel
@@ -44,8 +44,8 @@ def open_environment(
     game = env.env_path
     if missing := PLACEHOLDER.search(" ".join(env.env_args or ())):
         raise SettingsError(
-            f"env_args holds {missing[0]}, whose value is in the {SECRETS} folder of the run that "
-            "wrote this config. Give the game's arguments again with --env-args"
+            f"env_args holds {missing[0]}, which stands for arguments that are kept only in a "
+            f"run's {SECRETS} folder. Give the game's arguments again with --env-args"
         )
     if game is None or is_unity(game):
         from trainers.envs.unity.environment import UnityPlayers
@@ -67,10 +67,9 @@ def open_environment(
 def _open_scene(name: str, env: EnvSettings) -> Environment:
     from trainers.envs.scenes.environment import SceneEnvironment
 
-    if words := Secrets().hide_arguments(env.env_args or ()):
+    if env.env_args:
         raise SettingsError(
-            f"The scene {name} takes no --env-args, but got {' '.join(words)!r}. "
-            f"For a Unity build of that name, write ./{name}"
+            f"The scene {name} takes no --env-args. For a Unity build of that name, write ./{name}"
         )
     return SceneEnvironment(name, env.seed, copies=env.num_envs)
 

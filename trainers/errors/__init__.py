@@ -13,7 +13,7 @@ class BrainyardError(Exception):
     def suggest(self, purpose: str, *options: str, without: Collection[str] = ()) -> Self:
         """Add the running command, with other options, for the command line to print.
 
-        It is a note and no part of the message, which records store: `--env-args` may be secret.
+        It is a note, so that the message which a run's record stores is only the cause.
         """
         if text := suggestion(purpose, *options, without=without):
             self.add_note(text)

@@ -15,6 +15,12 @@ from typing import NamedTuple
 TARGET = "<target>"
 """Stands for a command's game or config word, among the options to leave out."""
 
+# A game's arguments may be secret, so no printed command shows them. It has one of these instead.
+HIDDEN = "<hidden>"
+"""Stands for `--env-args` that the user has to type again."""
+SAVED = "<saved>"
+"""Stands for the `--env-args` of the run that is continued or initialized from."""
+
 _REPEATABLE = ("--set", "--model")
 
 
@@ -28,16 +34,18 @@ class Command(NamedTuple):
     explicit: "Command | None" = None  # with all that a resumed run remembers spelled out
 
     def words(self, *options: str, without: Collection[str] = ()) -> list[str]:
-        """Return the words, with `options` in place of any of the same name."""
+        """Return the words to print, with `options` in place of any of the same name."""
         if self.explicit and "--resume" in without:
             return self.explicit.words(*options, without=without)
         dropped = {*without, *({_name(option) for option in options} - {*_REPEATABLE})}
-        kept = [option for option in self.options if _name(option) not in dropped]
+        shown = [option for option in self.options if "env_args" not in option]  # as in a --set
+        kept = [option for option in shown if _name(option) not in dropped]
         targets = () if TARGET in dropped else self.targets
         words = [*self.name, *targets, *kept, *options]
-        if self.env_args is None or "--env-args" in dropped:
+        if not (self.env_args or len(shown) < len(self.options)) or "--env-args" in dropped:
             return words
-        return [*words, "--env-args", *self.env_args]
+        saved = "--resume" in options or list(self.env_args or ()) == [SAVED]
+        return [*words, "--env-args", SAVED if saved else HIDDEN]
 
 
 _running: list[Command] = []

@@ -7,21 +7,22 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import ValidationError
 
 from trainers.runs.annotate import MARK
 from trainers.runs.names import RECORD
-from trainers.runs.record.masking import masked_record
 from trainers.runs.record.run_json import SHORT_HASH, DamagedRecordError, Launch
 from trainers.runs.run import Run
 from trainers.settings.dump import differences
 from trainers.settings.run import RunSettings
-from trainers.settings.secrets import Secrets
+from trainers.settings.secrets import PLACEHOLDER, Secrets
 
 SEED = "env_settings.seed"
 RANDOM_SEED = -1  # with which mlagents-learn picks a seed, and records it nowhere
 ENV_ARGS = "env_settings.env_args"
+_UNCOMMITTED = "uncommitted changes"
 # These say where and how a run was launched, and have no bearing on what it learns.
 _IGNORED_KEYS = {
     *(f"checkpoint_settings.{key}" for key in ("run_id", "results_dir", "resume", "force")),
@@ -59,7 +60,10 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
     usual = {key: old for own in changed for one in own for key, (old, _) in one.items()}
     facts = [
         [
-            _versions(*launch) | usual | {key: new for key, (_, new) in changes.items()}
+            _versions(*launch)
+            | usual
+            | {key: new for key, (_, new) in changes.items()}
+            | {ENV_ARGS: _arguments(*launch)}
             for launch, changes in zip(own, own_changes, strict=True)
         ]
         for own, own_changes in zip(launches, changed, strict=True)
@@ -69,9 +73,8 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
         for key in facts[0][0]
         if key not in _IGNORED_KEYS
     }
-    if ENV_ARGS in table:
-        row = masked_record({ENV_ARGS: table[ENV_ARGS]}, Secrets())[ENV_ARGS]
-        table[ENV_ARGS] = list(map(tuple, row))
+    for key, noun in (ENV_ARGS, "set"), (_UNCOMMITTED, "diff"):
+        table[key] = _numbered(table[key], noun)
     table = {key: row for key, row in table.items() if any(cell != row[0] for cell in row)}
     seeds = [_history(launch.seed for _, launch in own) for own in launches]
     if len(runs) > 1 and (RANDOM_SEED,) in seeds:
@@ -137,17 +140,37 @@ def _versions(run: Run, launch: Launch) -> dict[str, object]:
     return {
         "trainer": "mlagents-learn" if "mlagents" in launch.versions else "Brainyard",
         "commit": commit and commit[:SHORT_HASH],
-        "uncommitted changes": _uncommitted(run, launch),
+        _UNCOMMITTED: _uncommitted(run, launch),
         "build": build and build[:SHORT_HASH],
     }
 
 
-def _uncommitted(run: Run, launch: Launch) -> str | None:
-    """Name a launch's diff by a hash. The note that `--annotate` rewrites is no change."""
+def _numbered(row: Sequence[History], noun: str) -> list[History]:
+    """Tell apart values from `run_secrets` by number, as not even a hash of them may be shown.
+
+    A run's path stands for a value that it was shared without, which so equals no other run's.
+    """
+    seen = list(dict.fromkeys(value for cell in row for value in cell if value))
+
+    def label(value: object) -> str:
+        return (
+            f"{noun} {seen.index(value) + 1} (not {'kept' if isinstance(value, Path) else 'shown'})"
+        )
+
+    return [tuple(label(value) if value else None for value in cell) for cell in row]
+
+
+def _arguments(run: Run, launch: Launch) -> tuple[str, ...] | Path | None:
+    words = read_settings(run, launch).env_settings.env_args
+    return run.path if PLACEHOLDER.search(" ".join(words or ())) else words or None
+
+
+def _uncommitted(run: Run, launch: Launch) -> bytes | Path | None:
+    """Return a hash of a launch's diff. The note that `--annotate` rewrites is no change."""
     if not launch.git.dirty:
         return None
     if launch.git.diff is None or not (run.path / launch.git.diff).is_file():
-        return "not kept"
+        return run.path
     edits = [name.encode(errors="replace") for name in launch.git.left_out]
     for file in re.split(rb"(?m)^diff --git ", (run.path / launch.git.diff).read_bytes())[1:]:
         header, _, hunks = file.partition(b"\n@@")
@@ -156,7 +179,7 @@ def _uncommitted(run: Run, launch: Launch) -> str | None:
             edits.append(header)
         elif lines:
             edits += [header.partition(b"\n")[0], *lines]
-    return f"diff {hashlib.sha256(b''.join(edits)).hexdigest()[:6]}" if edits else None
+    return hashlib.sha256(b"".join(edits)).digest() if edits else None
 
 
 def _stem(names: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,6 @@ from trainers.runs.checkpoints import read_checkpoints
 from trainers.runs.names import CONFIGURATION, MODELS, RECORD, is_readable, is_run
 from trainers.runs.record.run_json import Launch, Status
 from trainers.runs.run import Run, load_run
-from trainers.settings.secrets import Secrets
 
 
 class BehaviorOverview(BaseModel):
@@ -74,11 +74,11 @@ def _read(run: Run, found: Overview) -> None:
     found.started = record.launches[0].started
     found.seed = None if latest.seed == RANDOM_SEED else latest.seed
     found.commit, found.dirty, found.comment = latest.git.commit, latest.git.dirty, record.comment
-    secrets = Secrets()
+    if found.comment:  # earlier sweeps listed a trial's arguments in its runs' comments
+        found.comment = re.sub(r"(?<=env_args=)\[.*\]", "(not shown)", found.comment)
     for launch in record.launches:
-        secrets.hide_arguments(read_settings(run, launch).env_settings.env_args or ())
+        read_settings(run, launch)  # a run is unreadable if these are
     found.brains = {name: BehaviorOverview(steps=n) for name, n in run.steps_reached.items()}
-    found.comment = found.comment and secrets.hide_in(found.comment)
     for curve in run_curves(run, run.id, run.id):
         saved = found.brains.get(curve.behavior, BehaviorOverview(steps=0))
         steps = max(saved.steps, int(curve.steps[-1]))

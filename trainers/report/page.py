@@ -1,6 +1,5 @@
 """The report: one HTML page that has no script and loads nothing, with a section per behavior."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -17,10 +16,8 @@ from trainers.envs.launch import is_unity
 from trainers.errors import ModelError
 from trainers.report.chart import Chart, step_axis, time_axis, value_axis
 from trainers.report.comparison import (
-    ENV_ARGS,
     SEED,
     Group,
-    History,
     compare_runs,
     format_history,
     group_runs,
@@ -72,10 +69,6 @@ def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
             )
     differences = compare_runs([next(iter(group.runs.values())) for group in groups])
     differences.pop(SEED, None)
-    if ENV_ARGS in differences:
-        differences[ENV_ARGS] = _numbered(differences[ENV_ARGS])
-    for each in overviews.values():  # a sweep lists a trial's values in its runs' comments
-        each.comment = each.comment and re.sub(r"(?<=env_args=)\[.*\]", "(not shown)", each.comment)
     runs = {
         group.name: {name: overviews[run.path] for name, run in group.runs.items()}
         for group in groups
@@ -117,15 +110,6 @@ def _diagnoses(groups: Sequence[Group]) -> list[tuple[str, str, BehaviorRecord]]
         if own.verdict or own.findings
     }
     return [(*key, own) for key, own in latest.items()]
-
-
-def _numbered(row: Sequence[History]) -> list[History]:
-    """Tell lists of game arguments apart by number. Any may be private, and pages are shared."""
-    seen = list(dict.fromkeys(repr(words) for cell in row for words in cell if words))
-    return [
-        tuple(f"set {seen.index(repr(words)) + 1} (not shown)" if words else None for words in cell)
-        for cell in row
-    ]
 
 
 def _template() -> jinja2.Template:

@@ -36,7 +36,7 @@ _ONLY_AT_THE_START = ("--force", "--initialize-from")
 
 _OURS = re.compile(
     "|".join(map(re.escape, (RECORD, CONFIGURATION, SECRETS_FILE, f"{SECRETS}/.gitignore")))
-    + rf"|{SOURCES}/\d+/({re.escape(CONFIGURATION)}|changes\.diff|(files|untracked)/.+)"
+    + rf"|({SOURCES}|{SECRETS})/\d+/({re.escape(CONFIGURATION)}|changes\.diff|(files|untracked)/.+)"
     + rf"|{LOGS}/(launch-\d+/)?Player-\d+(-prev)?\.log"
     + r"|metrics\.jsonl|[^/]+/events\.out\.tfevents\.\d+\.brainyard"
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
+from trainers.settings.secrets import SECRETS
 
 RECORD = "run.json"
 METRICS = "metrics.jsonl"
@@ -17,7 +18,7 @@ MODELS = "run_models"  # checkpoints that hold one model each, and no arrays
 LOGS = "run_logs"
 SOURCES = "run_sources"
 
-_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, MODELS, LOGS, SOURCES, METRICS}
+_OURS = {RECORD, CONFIGURATION, CHECKPOINTS, MODELS, LOGS, SOURCES, SECRETS, METRICS}
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *(\..*)?")
 _MAX_BYTES = 180  # file systems allow 255, and we add steps, dates and suffixes
 

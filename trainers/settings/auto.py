@@ -175,7 +175,7 @@ def apply_choices(section: S, choices: Choices) -> tuple[S, Choices]:
     used: Choices = {}
     for key, chosen in choices.items():
         if not isinstance(chosen, dict):
-            if key not in section.model_fields_set:
+            if key not in section.given():
                 filled[key] = tuple(chosen) if isinstance(chosen, list) else chosen
                 used[key] = chosen
         elif (inner := getattr(section, key)) is not None:

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -39,6 +41,20 @@ from trainers.settings.validation import InvalidSetting, invalid_settings
 logger = logging.getLogger(__name__)
 
 
+class Config(NamedTuple):
+    """A config with its curriculum and samplers, in today's layout but not yet checked."""
+
+    path: Path | None
+    data: Data
+    flat: Collection[str]  # the behaviors of a flat file, which already hold its defaults
+    diagnostics: Diagnostics  # of reading the files
+
+    def only(self, *sections: str) -> "Config":
+        """Return some sections alone, so that they can be built whatever is wrong elsewhere."""
+        data = {key: value for key, value in self.data.items() if key in sections}
+        return Config(self.path, data, (), Diagnostics())
+
+
 def load_config(
     config: Path | None = None,
     *,
@@ -47,31 +63,49 @@ def load_config(
     overrides: Sequence[Override] = (),
     quiet: bool = False,
 ) -> RunSettings:
-    """Read a config of any generation, with its curriculum, samplers and overrides.
+    """Read these files, and build the settings from them and the overrides."""
+    read = read_config(config, curriculum, sampler, overrides)
+    return build_settings(read, overrides, quiet=quiet)
+
+
+def read_config(
+    path: Path | None,
+    curriculum: Path | None = None,
+    sampler: Path | None = None,
+    overrides: Sequence[Override] = (),
+) -> Config:
+    """Read a config of any generation. `build_settings` reports what is wrong with it."""
+    diagnostics = Diagnostics()
+    data = read_file(Path(path), diagnostics) if path else {}
+    if data.keys().isdisjoint(RunSettings.model_fields):  # perhaps no trainer config at all
+        if curriculum is None and legacy.is_curriculum(data):
+            curriculum, data = path, {}
+        elif sampler is None and legacy.is_sampler_file(data):
+            sampler, data = path, {}
+    flat: Collection[str] = ()
+    if legacy.is_flat(data):
+        unit_given = any(override.path[-1] == "step_unit" for override in overrides)
+        data = legacy.convert_flat(data, str(path), diagnostics, unit_given=unit_given)
+        flat = set(data["behaviors"])
+    data["behaviors"] = _take(data, "behaviors", diagnostics)
+    data["environment_parameters"] = _gather_parameters(data, curriculum, sampler, diagnostics)
+    return Config(path, data, flat, diagnostics)
+
+
+def build_settings(
+    config: Config, overrides: Sequence[Override] = (), *, quiet: bool = False
+) -> RunSettings:
+    """Write the overrides into a config, in their order, and check the result.
 
     Warnings are logged unless `quiet`. One `SettingsError` lists every error.
     Plug-ins are imported to check their settings, unless the config is a stored run's or the
     settings are for playing. `check_plugins` then does it, if they are to train after all.
     """
-    diagnostics = Diagnostics()
-    data = read_file(Path(config), diagnostics) if config else {}
-    if data.keys().isdisjoint(RunSettings.model_fields):  # perhaps no trainer config at all
-        if curriculum is None and legacy.is_curriculum(data):
-            curriculum, data = config, {}
-        elif sampler is None and legacy.is_sampler_file(data):
-            sampler, data = config, {}
-
-    complete: Collection[str] = ()
-    if legacy.is_flat(data):
-        unit_given = any(override.path[-1] == "step_unit" for override in overrides)
-        data = legacy.convert_flat(data, str(config), diagnostics, unit_given=unit_given)
-        complete = set(data["behaviors"])
-    data["behaviors"] = _take(data, "behaviors", diagnostics)
-    data["environment_parameters"] = _gather_parameters(data, curriculum, sampler, diagnostics)
-    with allow_imports(not (_is_stored(config) or _is_for_playing(data, overrides))):
+    data, diagnostics = dict(config.data), deepcopy(config.diagnostics)
+    with allow_imports(not (_is_stored(config.path) or _is_for_playing(data, overrides))):
         for override in overrides:
             data = apply_override(data, override, diagnostics)
-        settings = _build(data, complete, diagnostics)
+        settings = _build(data, config, diagnostics)
     if settings is not None:
         settings = _settle_start(settings, overrides, diagnostics)
 
@@ -80,8 +114,8 @@ def load_config(
             logger.warning("%s", warning)
     if settings is None or diagnostics.errors:
         raise diagnostics.failure()
-    if config and (words := settings.env_settings.env_args):
-        revealed = tuple(Secrets.around(config).reveal(words))
+    if config.path and (words := settings.env_settings.env_args):
+        revealed = tuple(Secrets.around(config.path).reveal(words))
         settings = settings.changed("env_settings", env_args=revealed)
     return settings
 
@@ -143,10 +177,10 @@ def _gather_parameters(
     return parameters
 
 
-def _build(data: Data, complete: Collection[str], diagnostics: Diagnostics) -> RunSettings | None:
+def _build(data: Data, config: Config, diagnostics: Diagnostics) -> RunSettings | None:
     for name in ("behaviors", "environment_parameters"):  # an override can replace either whole
         data[name] = _take(data, name, diagnostics)
-    default, behaviors = _build_behaviors(data, complete, diagnostics)
+    default, behaviors = _build_behaviors(data, config, diagnostics)
     parameters = _build_parameters(data, diagnostics)
     if isinstance(checkpoints := data.get("checkpoint_settings"), dict):
         data["checkpoint_settings"] = diagnostics.without(checkpoints, "load_model", "train_model")
@@ -178,9 +212,9 @@ def _settle_start(
 
 
 def _build_behaviors(
-    data: Data, complete: Collection[str], diagnostics: Diagnostics
+    data: Data, config: Config, diagnostics: Diagnostics
 ) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
-    """Build the defaults, and each behavior over them unless it is `complete` as it stands."""
+    """Build the defaults, and each behavior over them."""
     default, has_default = None, data.get("default_settings") is not None
     users: dict[InvalidSetting, list[str]] = {}
 
@@ -197,9 +231,12 @@ def _build_behaviors(
     behaviors = {}
     for name, value in data["behaviors"].items():
         section = diagnostics.section(name, value)
-        inherits = has_default and name not in complete
+        inherits = has_default and name not in config.flat
         if inherits and default is not None:
-            section = _over_defaults(default, section)
+            from_file = config.data.get("default_settings") is not None
+            if not from_file:
+                section = _without_implied_reward(data["default_settings"], section)
+            section = _over_defaults(default, section, given_only=not from_file)
         elif inherits and isinstance(broken := data["default_settings"], dict):
             section = {key: broken[key] for key in broken if key == "trainer_type"} | section
         if behavior := build(name, section, partial=inherits and default is None):
@@ -211,8 +248,21 @@ def _build_behaviors(
     return default, behaviors
 
 
-def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
-    """Merge a behavior over the defaults, of which another trainer takes only what it can use."""
+def _without_implied_reward(default: Data, section: Data) -> Data:
+    """Keep defaults that only overrides made from adding the game's reward to a list without it."""
+    signals = section.get("reward_signals")
+    if not isinstance(signals, dict) or (default.get("reward_signals") or {}).get("extrinsic"):
+        return section
+    return section | {"reward_signals": {"extrinsic": None} | signals}
+
+
+def _over_defaults(default: BehaviorSettings, section: Data, *, given_only: bool) -> Data:
+    """Merge a behavior over the defaults, of which another trainer takes only what it can use.
+
+    A file's `default_settings` pass on every value, written or not, as in ML-Agents. With
+    `given_only` they pass on only those written, so that `--set default_settings.max_steps=9`
+    changes nothing else in a file that has no such section.
+    """
     name = str(section.get("trainer_type") or default.trainer_type)
     try:
         trainer = TrainerPlugin.find_if_allowed(name)
@@ -245,13 +295,15 @@ def _over_defaults(default: BehaviorSettings, section: Data) -> Data:
     if isinstance(own, dict):
         with suppress(ValidationError):  # building the behavior reports it
             auto = TypeAdapter(bool).validate_python(own.get("auto"))
-    return _merge(default, section, auto)
+    return _merge(default, section, given_only or auto)
 
 
 def _merge(parent: Section, data: Data, given_only: bool) -> Data:
-    """Deep-merge data over a section, whose derived values are by now fixed, as in ML-Agents.
+    """Deep-merge data over a section.
 
-    With `given_only`, what neither gives stays unset, for `auto` to choose.
+    The section's derived values are by now fixed: its `beta_schedule` no longer follows a new
+    `learning_rate_schedule`. With `given_only`, what neither gives stays unset instead, to be
+    derived anew or chosen by `auto`.
     """
     inherited = dict(parent)
     merged = parent.given() if given_only else dict(inherited)

@@ -1,45 +1,164 @@
-"""The command line's options that stand for a setting."""
+"""The options that commands share, each with its help and the setting that it stands for."""
 
 import re
+from typing import NamedTuple
 
-# What each option sets, and the type of its value.
-OPTIONS: dict[str, tuple[str, type]] = {
-    "--lesson": ("checkpoint_settings.lesson", int),
-    "--deterministic": ("behaviors.*.network_settings.deterministic", bool),
-    "--run-id": ("checkpoint_settings.run_id", str),
-    "--results-dir": ("checkpoint_settings.results_dir", str),
-    "--resume": ("checkpoint_settings.resume", bool),
-    "--load": ("checkpoint_settings.resume", bool),
-    "--force": ("checkpoint_settings.force", bool),
-    "--initialize-from": ("checkpoint_settings.initialize_from", str),
-    "--inference": ("checkpoint_settings.inference", bool),
-    "--comment": ("checkpoint_settings.comment", str),
-    "--require-clean": ("checkpoint_settings.require_clean", bool),
-    "--save-freq": ("behaviors.*.checkpoint_interval", int),
-    "--keep-checkpoints": ("behaviors.*.keep_checkpoints", int),
-    "--torch-device": ("torch_settings.device", str),
-    "--env-args": ("env_settings.env_args", list),
-    "--seed": ("env_settings.seed", int),
-    "--num-envs": ("env_settings.num_envs", int),
-    "--workers": ("env_settings.workers", int),
-    "--ray-address": ("env_settings.ray_address", str),
-    "--num-areas": ("env_settings.num_areas", int),
-    "--base-port": ("env_settings.base_port", int),
-    "--timeout-wait": ("env_settings.timeout_wait", float),
-    "--max-lifetime-restarts": ("env_settings.max_lifetime_restarts", int),
-    "--restarts-rate-limit-n": ("env_settings.restarts_rate_limit_n", int),
-    "--restarts-rate-limit-period-s": ("env_settings.restarts_rate_limit_period_s", float),
-    "--time-scale": ("engine_settings.time_scale", float),
-    "--width": ("engine_settings.width", int),
-    "--height": ("engine_settings.height", int),
-    "--quality-level": ("engine_settings.quality_level", int),
-    "--target-frame-rate": ("engine_settings.target_frame_rate", int),
-    "--capture-frame-rate": ("engine_settings.capture_frame_rate", int),
-    "--no-graphics": ("engine_settings.no_graphics", bool),
-    "--no-graphics-monitor": ("engine_settings.no_graphics_monitor", bool),
-    "--debug": ("debug", bool),
-}
-_OTHERS = {
+
+class Option(NamedTuple):
+    """One option. It has no default of its own, which would override the config file."""
+
+    usage: str  # such as `--seed=<n>`
+    help: str
+    key: str | None = None  # the dotted path of the setting that takes its value
+    kind: type = str  # `int` and `float` are checked before the settings are
+
+    @property
+    def name(self) -> str:
+        """The option without its placeholder."""
+        return self.usage.partition("=")[0]
+
+
+_RUN, _ENV, _ENGINE = "checkpoint_settings.", "env_settings.", "engine_settings."
+_EACH = "behaviors.*."
+
+SETTINGS = (
+    Option("--config=<file>", "The trainer config, from any version of ML-Agents."),
+    Option("--curriculum=<path>", "A curriculum file, or a folder of <Behavior>.json files."),
+    Option("--sampler=<file>", "A file of parameter samplers."),
+    Option(
+        "--lesson=<n>",
+        "The lesson to start in, counted from 0: lesson 2/3 is --lesson=1.",
+        _RUN + "lesson",
+        int,
+    ),
+    Option("--set=<key=value>", 'Change any setting, such as "behaviors.*.max_steps=1e6".'),
+    Option("--auto", "Replace the config's hyperparameters with automatic ones."),
+    Option("--model=<behavior=file>", "Have that behavior play from an .onnx file and not learn."),
+    Option(
+        "--deterministic",
+        "Always take the most likely action.",
+        _EACH + "network_settings.deterministic",
+    ),
+    Option("--run-id=<id>", "The run's name (a scene's own name, or else ppo).", _RUN + "run_id"),
+    Option("--results-dir=<folder>", "Where runs are kept (results).", _RUN + "results_dir"),
+    Option("--worker-id=<n>", "Added to the base port."),
+    Option("--slow", "Normal speed, in a window large enough to watch."),
+)
+TRAINING = (
+    Option("--train", "Train. Needed only if the first word is a game."),
+    Option(
+        "--resume", "Continue the run; with no config named, on its own settings.", _RUN + "resume"
+    ),
+    Option("--load", "The early name of --resume. Alone after a game, it plays.", _RUN + "resume"),
+    Option("--force", "Move an existing run of this name aside.", _RUN + "force"),
+    Option(
+        "--initialize-from=<id>",
+        "Start from another run, mlagents-learn's too, or an .onnx file.",
+        _RUN + "initialize_from",
+    ),
+    Option("--inference", "Play the run's saved models and change nothing.", _RUN + "inference"),
+    Option("--comment=<text>", "A note for the run's record.", _RUN + "comment"),
+    Option(
+        "--require-clean",
+        "Refuse to start from a project with uncommitted changes.",
+        _RUN + "require_clean",
+    ),
+    Option("--seeds=<n>", "Train this many seeds in turn, and end with a report on them."),
+    Option("--columns=<tags>", "Statistics or logged figures to show, separated by commas."),
+    Option(
+        "--save-freq=<steps>",
+        "Every behavior's checkpoint_interval.",
+        _EACH + "checkpoint_interval",
+        int,
+    ),
+    Option(
+        "--keep-checkpoints=<n>",
+        "Every behavior's keep_checkpoints.",
+        _EACH + "keep_checkpoints",
+        int,
+    ),
+    Option(
+        "--workers=<n>",
+        "Collect on Ray, each worker with --num-envs copies (0: no Ray).",
+        _ENV + "workers",
+        int,
+    ),
+    Option(
+        "--ray-address=<host:port>",
+        "The Ray cluster to use, in place of a Ray on this machine.",
+        _ENV + "ray_address",
+    ),
+    Option(
+        "--torch-device=<device>",
+        "Where updates run, such as cpu or cuda:0.",
+        "torch_settings.device",
+    ),
+    Option("--torch", "Ignored, with a warning."),
+    Option("--tensorflow", "Ignored, with a warning."),
+)
+GAME = (
+    Option("--env=<game>", "The game, if it is not the first word. Without one, the Editor."),
+    Option("--env-args", "Pass the rest of the line to the build.", _ENV + "env_args"),
+    Option(
+        "--seed=<n>", "The seed of the trainer and the game (-1: pick one).", _ENV + "seed", int
+    ),
+    Option("--num-envs=<n>", "Copies of the game (1).", _ENV + "num_envs", int),
+    Option("--num-areas=<n>", "Training areas in each copy (1).", _ENV + "num_areas", int),
+    Option("--base-port=<port>", "The first port to try (5005).", _ENV + "base_port", int),
+    Option(
+        "--timeout-wait=<seconds>",
+        "How long a player may stay silent (60).",
+        _ENV + "timeout_wait",
+        float,
+    ),
+    Option(
+        "--max-lifetime-restarts=<n>",
+        "Restarts per player (10; -1: no limit).",
+        _ENV + "max_lifetime_restarts",
+        int,
+    ),
+    Option(
+        "--restarts-rate-limit-n=<n>",
+        "Restarts per period (1; -1: no limit).",
+        _ENV + "restarts_rate_limit_n",
+        int,
+    ),
+    Option(
+        "--restarts-rate-limit-period-s=<s>",
+        "That period, in seconds (60).",
+        _ENV + "restarts_rate_limit_period_s",
+        float,
+    ),
+)
+ENGINE = (
+    Option("--time-scale=<x>", "Game seconds per real second (20).", _ENGINE + "time_scale", float),
+    Option("--width=<pixels>", "The window's width (84).", _ENGINE + "width", int),
+    Option("--height=<pixels>", "The window's height (84).", _ENGINE + "height", int),
+    Option("--quality-level=<n>", "Unity's quality level (5).", _ENGINE + "quality_level", int),
+    Option(
+        "--target-frame-rate=<n>",
+        "Application.targetFrameRate (-1).",
+        _ENGINE + "target_frame_rate",
+        int,
+    ),
+    Option(
+        "--capture-frame-rate=<n>",
+        "Time.captureFramerate (60).",
+        _ENGINE + "capture_frame_rate",
+        int,
+    ),
+    Option("--no-graphics", "No window and no camera observations.", _ENGINE + "no_graphics"),
+    Option(
+        "--no-graphics-monitor",
+        "The same, except for the first copy.",
+        _ENGINE + "no_graphics_monitor",
+    ),
+)
+DEBUG = Option("--debug", "Log in detail, and show tracebacks.", "debug")
+OPTIONS = {each.name: each for each in (*SETTINGS, *TRAINING, *GAME, *ENGINE, DEBUG)}
+
+# What the Python API calls the options that set no single key.
+_IN_PYTHON = {
     "--env": "env_settings.env_path",
     "--model": "checkpoint_settings.models",
     "--set": "overrides",
@@ -49,5 +168,5 @@ _OTHERS = {
 
 def in_python_terms(message: str) -> str:
     """Replace each option in a message by its setting, or by its argument in the Python API."""
-    names = {option: key for option, (key, _) in OPTIONS.items()} | _OTHERS
+    names = {name: each.key for name, each in OPTIONS.items() if each.key} | _IN_PYTHON
     return re.sub(r"(?<![\w'\"-])--[a-z-]+", lambda found: names.get(found[0], found[0]), message)

@@ -78,7 +78,7 @@ def apply_override(data: Data, override: Override, diagnostics: Diagnostics) -> 
             targets = [["behaviors", name, *keys[2:]] for name in behaviors]
             if data.get("default_settings") is not None:
                 targets.append([written(data, "default_settings"), *keys[2:]])
-        elif behaviors and path[1] not in behaviors:
+        elif behaviors and path[1] not in behaviors and len(path) > 2:
             hint = nearest(path[1], behaviors)
             diagnostics.warn(keys[1], f"the config has no such behavior, so it is added; {hint}")
     if not _lists_signals(data.get("default_settings")):

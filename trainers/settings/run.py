@@ -85,6 +85,10 @@ class CheckpointSettings(Section):
     checkpoint_seconds: Annotated[float, OURS, Field(gt=0)] = 600.0
     max_seconds: Annotated[float | None, OURS, Field(gt=0)] = None
     lesson: Annotated[Integer | None, OURS, Field(ge=0)] = None
+    # The lesson that each parameter starts in, unless `lesson` is given.
+    lessons: Annotated[dict[str, Annotated[Integer, Field(ge=0)]], OURS] = Field(
+        default_factory=dict
+    )
     models: Annotated[dict[str, PathText], OURS] = Field(default_factory=dict)
     comment: Annotated[Text | None, OURS] = None
     require_clean: Annotated[bool, OURS] = False

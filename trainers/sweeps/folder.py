@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainers.console.stream import printable
 from trainers.errors import OutputError
-from trainers.runs.record.masking import masked_copy, masked_yaml, store_secrets
+from trainers.runs.record.masking import masked_settings, private_folder, store_secrets
 from trainers.runs.run import list_runs
 from trainers.runs.storage import (
     private_path,
@@ -16,7 +16,8 @@ from trainers.runs.storage import (
     write_atomically,
     writing_output,
 )
-from trainers.settings.secrets import Secrets
+from trainers.settings.dump import dump_settings
+from trainers.settings.secrets import SECRETS, Secrets
 from trainers.sweeps.formatting import format_values
 from trainers.sweeps.record import (
     FILE_NAME,
@@ -31,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 BEST = "best.yaml"
 LOGS = "logs"
-_SOURCES = "sources"
+_SOURCES = f"{SECRETS}/sources"  # copies of the user's files, which may hold anything
 
 
 class SweepFolder:
@@ -77,7 +78,7 @@ class SweepFolder:
         heading = printable(f"# The best of its sweep, {best.name}: {format_values(best.values)}")
         path = self.path / BEST
         secrets = Secrets.read(self.path)
-        config = masked_yaml(settings, secrets)
+        config = dump_settings(masked_settings(settings, secrets))
         with writing_output(path):
             store_secrets(self.path, secrets)
             write_atomically(path, f"{heading}\n{config}".encode())
@@ -118,11 +119,10 @@ def _with_copies(setup: Setup, folder: Path) -> Setup:
             shutil.copyfile(source, target)
         return relative.as_posix()
 
+    folder.mkdir(parents=True)
+    private_folder(folder)
     search_space, base_config = setup.search_space, setup.base_config
     copies = {role: copy(role, source) for role, source in base_config.sources(Path()).items()}
-    secrets = Secrets()
-    (folder / copies["config"]).write_bytes(masked_copy(Path(base_config.config), secrets))
-    store_secrets(folder, secrets)
     if search_space.rival:
         search_space = search_space.model_copy(
             update={"rival": copy("rival", Path(search_space.rival))}

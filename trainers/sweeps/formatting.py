@@ -6,12 +6,11 @@ from statistics import fmean
 
 from trainers.console.wording import figure
 from trainers.report.estimates import estimate, welch_difference
-from trainers.runs.record.masking import masked_record
-from trainers.settings.secrets import Secrets
 from trainers.sweeps.record import RankedTrial, Result
 from trainers.sweeps.space import SearchSpace, Values
 
 UNCHANGED = "the config as it stands"
+_ARGUMENTS = "env_args"
 
 
 def short_keys(keys: Collection[str]) -> dict[str, str]:
@@ -34,7 +33,7 @@ def format_value(value: object) -> str:
 
 def format_values(values: Values) -> str:
     """Format a trial's values on one line."""
-    values = masked_record(values, Secrets())
+    values = values | {key: "(not shown)" for key in values if _ARGUMENTS in f"{key} {values[key]}"}
     pairs = (f"{short}={format_value(values[key])}" for key, short in short_keys(values).items())
     return ", ".join(pairs) or UNCHANGED
 
@@ -50,9 +49,8 @@ def table_rows(table: Sequence[RankedTrial], search_space: SearchSpace) -> list[
     """Lay out the ranking, with its headings as the first row."""
     metric, keys = _metric(search_space), short_keys(search_space.space)
     rows = [["Rank", "Trial", "Status", f"Fresh {metric}", f"Search {metric}", *keys.values()]]
-    secrets = Secrets()
     for rank, row in enumerate(table, 1):
-        trial, values = row.trial, masked_record(row.trial.values, secrets)
+        trial, values = row.trial, _shown(row.trial.values, search_space)
         status = f"stopped at {trial.percent}%" if trial.status == "stopped" else trial.status
         if any(final.status == "failed" for final in row.finals):
             status = "failed on a fresh seed"
@@ -74,6 +72,15 @@ def format_best(table: Sequence[RankedTrial]) -> str:
     gap = welch_difference(*([result.reward for result in each] for each in pair))
     doubt = ", which could be chance" * (gap.margin is None or gap.mean <= gap.margin)
     return f"{text} On fresh seeds it leads {second} by {' ± '.join(gap.formatted())}{doubt}."
+
+
+def _shown(values: Values, search_space: SearchSpace) -> Values:
+    """Name a choice of the game's arguments, which may be secret, by its place in the space."""
+    return values | {
+        key: f"choice {choices.index(values[key]) + 1}"
+        for key, choices in search_space.space.items()
+        if _ARGUMENTS in f"{key} {choices}" and isinstance(choices, list) and key in values
+    }
 
 
 def _metric(search_space: SearchSpace) -> str:

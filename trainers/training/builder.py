@@ -10,13 +10,13 @@ import numpy as np
 
 from trainers.demos.reader import DemoError
 from trainers.errors import SettingsError
-from trainers.networks.transfer import transfer
+from trainers.networks.transfer import SENSOR, Transfer, transfer
 from trainers.policies.teacher import ImportedModel
 from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import BehaviorSpec
-from trainers.training.init_path import InitialWeights
-from trainers.training.restore import changes, describe_transfer
+from trainers.training.origin import FRESH, Origin
+from trainers.training.plan import network_changes
 
 if TYPE_CHECKING:
     from trainers.algorithms.state import TrainerState
@@ -34,9 +34,8 @@ class TrainerPlan(NamedTuple):
     choices: Mapping[str, Any] = {}  # the part of `settings` that `auto` filled in
     reward_function: Callable[..., object] | None = None
     termination_function: Callable[..., object] | None = None
-    saved: BehaviorState | None = None  # to resume from
-    initial: InitialWeights | None = None  # to take weights from
-    imported: ImportedModel | None = None
+    origin: Origin = FRESH
+    imported: ImportedModel | None = None  # to take over from, also in a resume that is still at it
     shape: Json = {}  # noqa: RUF012 (the network settings that an imported model gave)
 
 
@@ -90,10 +89,10 @@ class TrainerBuilder:
             state = build_trainer(context, self._device, plan.imported)
         except (SettingsError, DemoError) as error:
             raise type(error)(f"{plan.behavior!r} cannot train: {error}") from error
-        if plan.saved:
-            state.load(plan.saved.arrays)
-        elif plan.initial:
-            _initialize(state, plan, plan.initial)
+        if plan.origin.resumed:
+            state.load(plan.origin.resumed.arrays)
+        elif plan.origin.state:
+            _initialize(state, plan, plan.origin.state)
         return state
 
     def _compile(self, state: "TrainerState") -> bool:
@@ -103,14 +102,40 @@ class TrainerBuilder:
         return True
 
 
-def _initialize(state: "TrainerState", plan: TrainerPlan, initial: InitialWeights) -> None:
-    source, own = initial.state, state.network.state_dict()
+def _initialize(state: "TrainerState", plan: TrainerPlan, source: BehaviorState) -> None:
+    own = state.network.state_dict()
     result = transfer(source.arrays, source.spec, own, plan.spec)
     # These moments give an `auto` PPO critic's outputs their unit.
     units = {name: array for name, array in source.arrays.items() if name == "popart"}
     state.load(result.arrays | units)
+    origin = f"{plan.origin.path} at step {source.step:,}"
     report = describe_transfer(result, plan.spec)
-    logger.info("%s starts from %s: %s.", plan.behavior, initial.description, report)
+    logger.info("%s starts from %s: %s.", plan.behavior, origin, report)
     logger.debug("Arrays kept in part: %s. New arrays: %s.", result.widened, result.fresh)
-    for change in changes(source, plan.spec, plan.settings):
+    for change in network_changes(source, plan.spec, plan.settings):
         logger.warning("%s: %s, so it may not begin by acting as it did.", plan.behavior, change)
+
+
+def describe_transfer(result: Transfer, spec: BehaviorSpec) -> str:
+    """Say which parts of a network did not keep all their weights, by sensor and by role."""
+
+    def part(array: str) -> str:
+        sensor = SENSOR.search(array)
+        if sensor and int(sensor[1]) < len(spec.observations):
+            name = spec.observations[int(sensor[1])].name
+            return f"the sensor {name!r}" if name else f"sensor {sensor[1]}"
+        if not array.startswith("actor/"):
+            return "the critic"
+        return "the actions" if "/head/" in array else "the policy's hidden layers"
+
+    def parts(arrays: list[str]) -> str:
+        return f"the weights for {', '.join(dict.fromkeys(map(part, arrays)))}"
+
+    clauses = []
+    if result.widened:
+        clauses.append(f"kept in part, as the size changed: {parts(result.widened)}")
+    if result.fresh:
+        clauses.append(f"to be learned afresh: {parts(result.fresh)}")
+    if result.kept:
+        clauses.append("all other weights are kept" if clauses else "all weights are kept")
+    return "; ".join(clauses)

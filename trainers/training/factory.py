@@ -4,36 +4,31 @@ import contextlib
 import logging
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from trainers.envs.launch import is_adapter
 from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
+from trainers.networks.export.read_model import read_network
 from trainers.policies.entity_layout import PACKAGE_KEY
+from trainers.policies.model import ModelPolicy
 from trainers.policies.model_files import behavior_seeds, load_models
 from trainers.policies.snapshot import Policy
-from trainers.policies.teacher import ImportedModel
+from trainers.policies.teacher import TEACHER, ImportedModel
 from trainers.rollout.results import NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.checkpoints import BehaviorState
 from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer
+from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
+from trainers.specs import BehaviorSpec
 from trainers.training.builder import TrainerBuilder, TrainerPlan
-from trainers.training.choices import with_choices
 from trainers.training.demo_check import check_demonstrations
-from trainers.training.imported import (
-    SHAPE,
-    import_model,
-    inherited_shape,
-    unfinished_import,
-    with_shape,
-)
-from trainers.training.init_path import InitialWeights, find_origin, initial_run
 from trainers.training.learner import Learner
-from trainers.training.restore import check_resumable, warn_of_new_critic
+from trainers.training.origin import Origin, find_origin, initial_run
+from trainers.training.plan import plan_behavior
 
 logger = logging.getLogger(__name__)
 
@@ -78,10 +73,8 @@ class TrainerFactory:
             self._initial_run = initial_run(settings.checkpoint_settings)
         for behavior, state in saved.items():
             if behavior in settings.behaviors and behavior not in self._models:
-                shape = state.values.get(SHAPE, {})
-                own = with_shape(behavior, settings.for_behavior(behavior), shape)
-                own, _ = with_choices(own, Circumstances(state.spec), state)
-                check_resumable(behavior, state, state.spec, own)
+                own = settings.for_behavior(behavior)
+                plan_behavior(behavior, own, Circumstances(state.spec), Origin("resumed", state))
         if settings.torch_settings.device is not None:
             gpu_index(settings.torch_settings.device)
         for behavior, own in settings.behaviors.items():
@@ -183,7 +176,7 @@ class TrainerFactory:
     def _suits_sac(self, new_behavior: NewBehavior) -> bool:
         """Return whether the trainer was left to its default, where `auto` would choose SAC."""
         own = self._settings.for_behavior(new_behavior.behavior, self._seen)
-        if not own.auto or "trainer_type" in own.model_fields_set:
+        if not own.auto or "trainer_type" in own.given():
             return False
         return choose_trainer(own, self._circumstances(new_behavior))[0] == "sac"
 
@@ -202,57 +195,34 @@ class TrainerFactory:
 
     def _learner(self, new_behavior: NewBehavior) -> Learner:
         behavior, spec, run = new_behavior.behavior, new_behavior.spec, self._settings
-        settings, saved = run.for_behavior(behavior, self._seen), self._absent.get(behavior)
+        given = run.for_behavior(behavior, self._seen)
         if not (spec.actions.continuous or spec.actions.branches):
             raise SettingsError(f"{behavior!r} cannot train: it has no actions to learn.")
         known = self._rewards.get(behavior), self._terminations.get(behavior)
-        if any(known) and not settings.trainer.takes_reward_function:
+        if any(known) and not given.trainer.takes_reward_function:
             able = [name for name, each in TRAINERS.items() if each.takes_reward_function]
             raise SettingsError(
                 f"{behavior!r} has a {'reward' if known[0] else 'termination'} function, "
                 f"which only {' or '.join(able)} can use."
             )
-        factor = 1
-        origin = None if saved else find_origin(behavior, settings.init_path, self._initial_run)
-        initial = origin if isinstance(origin, InitialWeights) else None
-        source = saved or (initial.state if initial else None)
-        imported: ImportedModel | None
-        if isinstance(origin, Path):
-            imported, shape = import_model(origin, behavior, spec)
-        elif saved:
-            imported, shape = unfinished_import(saved), saved.values.get(SHAPE, {})
-            if shape:
-                logger.info("%s keeps its imported network, whatever the config says.", behavior)
-        else:
-            imported = None
-            shape = inherited_shape(source, settings.network_settings) if source else {}
-        settings = with_shape(behavior, settings, shape)
-        sized_by_device = settings.auto and settings.trainer.choose is not choose_on_policy
-        sized_by_device |= settings.trainer_type == "auto"
-        game = self._circumstances(new_behavior, sized_by_device and self._has_gpu())
-        settings, choices = with_choices(settings, game, saved, source)
-        if saved:
-            check_resumable(behavior, saved, spec, settings)
-        if source:
-            warn_of_new_critic(behavior, source, settings)
+        origin, imported = self._origin(behavior, spec, given)
+        # Only SAC is sized for a GPU, and asking for one waits for TensorFlow.
+        may_be_sac = given.trainer_type == "auto" or given.trainer.choose is not choose_on_policy
+        game = self._circumstances(new_behavior, given.auto and may_be_sac and self._has_gpu())
+        settings, choices, shape = plan_behavior(behavior, given, game, origin)
+        if origin.resumed and shape:
+            logger.info("%s keeps its imported network, whatever the config says.", behavior)
+        if origin.state and bool(origin.state.values.get("auto")) != settings.auto:
+            now = "on" if settings.auto else "off"  # which changes the unit of its values
+            logger.warning("%s: auto is now %s, so its critic has to learn again.", behavior, now)
+        factor, saved = 1, origin.resumed
         if settings.step_unit == "exchanges":
             factor = saved.values["step_factor"] if saved else new_behavior.agents
             logger.info("%s: its settings count exchanges, of %d decisions each.", behavior, factor)
-        if self._initial_run and not (source or imported):
-            logger.warning(
-                "%s has no behavior %r, which starts afresh.", self._initial_run, behavior
-            )
+        seeds = behavior_seeds(run, behavior, saved.step if saved else 0)
+        settings = settings.in_decisions(factor)
         plan = TrainerPlan(
-            behavior,
-            spec,
-            settings.in_decisions(factor),
-            behavior_seeds(run, behavior, saved.step if saved else 0),
-            choices,
-            *known,
-            saved,
-            initial,
-            imported,
-            shape,
+            behavior, spec, settings, seeds, choices, *known, origin, imported, shape
         )
         early = not run.env_settings.workers
         learner = self.learners[behavior] = Learner(
@@ -260,6 +230,26 @@ class TrainerFactory:
         )
         self._absent.pop(behavior, None)
         return learner
+
+    def _origin(
+        self, behavior: str, spec: BehaviorSpec, given: BehaviorSettings
+    ) -> tuple[Origin, ImportedModel | None]:
+        """Return what a behavior starts from, and any model that it has yet to take over from."""
+        if saved := self._absent.get(behavior):
+            teacher = saved.arrays.get(TEACHER)
+            imported = None if teacher is None else ImportedModel(teacher.tobytes(), None)
+            return Origin("resumed", saved), imported
+        origin = find_origin(behavior, given.init_path, self._initial_run)
+        if origin.kind == "fresh" and (run := self._initial_run):
+            logger.warning("%s has no behavior %r, which starts afresh.", run, behavior)
+        if not (origin.kind == "model" and origin.path):
+            return origin, None
+        model = ModelPolicy(origin.path)
+        model.check_fits(behavior, spec)
+        shape, arrays = read_network(model.content)
+        shown = ", ".join(f"{key} {value}" for key, value in shape.items())
+        logger.info("%s starts from %s, which sets %s.", behavior, origin.path, shown)
+        return origin._replace(shape=shape), ImportedModel(model.content, arrays)
 
 
 def _listed(names: Collection[str]) -> str:

@@ -16,9 +16,8 @@ from trainers.policies.teacher import Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.training.builder import TrainerBuilder, TrainerPlan
-from trainers.training.imported import SHAPE
+from trainers.training.plan import SHAPE, describe_network
 from trainers.training.progress import Progress
-from trainers.training.restore import describe_network
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +54,7 @@ class Learner:
         self.behavior, self.spec, self.settings = plan.behavior, plan.spec, plan.settings
         self.step_factor, self.choices, self.agents = step_factor, plan.choices, agents
         settings = plan.settings
-        self.progress = Progress(plan.behavior, settings, agents, plan.saved)
+        self.progress = Progress(plan.behavior, settings, agents, plan.origin.resumed)
         learning, acting = map(np.random.default_rng, plan.seeds.spawn(2))
         self._noise = None if settings.network_settings.deterministic else acting
         self._teacher, self._shape = None, plan.shape

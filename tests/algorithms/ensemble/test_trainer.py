@@ -13,6 +13,7 @@ from trainers.events import Updated
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.learner import Learner
+from trainers.training.origin import Origin
 
 SMALL = {
     "batch_size": 64,
@@ -101,7 +102,8 @@ class Scripted:
 def learner_for(stopping=lambda: False, saved=None):
     options = SMALL | {"updates_per_vote": 2, "vote_patience": 2, "model_restart_rounds": 2}
     context = context_for(LINE, network={"normalize": True}, **options)
-    plan = TrainerPlan("A", LINE, context.settings, np.random.SeedSequence(0), saved=saved)
+    origin = Origin("resumed", saved) if saved else Origin()
+    plan = TrainerPlan("A", LINE, context.settings, np.random.SeedSequence(0), origin=origin)
     return Learner(plan, TrainerBuilder(stopping=stopping))
 
 

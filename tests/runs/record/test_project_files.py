@@ -8,7 +8,6 @@ from tests.support.experiments import git
 from trainers import api
 from trainers.errors import SettingsError
 from trainers.runs.record.recorder import Recorder
-from trainers.runs.record.secret_files import may_hold_secrets
 from trainers.settings.run import RunSettings
 
 
@@ -33,32 +32,14 @@ def test_a_clean_project_can_be_required_and_untracked_sources_are_kept():
     assert record(require_clean=True).record.latest.plugins == {"trainer mine:Trainer": "mine"}
 
     Path("new").mkdir()
-    files = {"reward.py": "x = 1", "secrets.yaml": "a: b", "keys.py": "API_KEY = 'abcd1234efgh'"}
+    files = {"reward.py": "x = 1", "secrets.yaml": "a: b"}
     for name, text in (files | {"big.json": "0" * 300_000, "art.png": ""}).items():
         Path("new", name).write_text(text)
     with pytest.raises(SettingsError, match="has untracked files: new/"):
         record(require_clean=True)
     run = record()
     assert run.record.latest.git.kept == ["new/reward.py"]
-    assert (run.path / "run_sources/1/untracked/new/reward.py").read_text() == "x = 1"
+    assert (run.path / "run_secrets/1/untracked/new/reward.py").read_text() == "x = 1"
     Path("Agent.cs").write_text("class Other {}")
     with pytest.raises(SettingsError, match=r"tracked files in .* have changed"):
         record(require_clean=True)
-
-
-@pytest.mark.parametrize(
-    ("text", "secret"),
-    [
-        ('{"private_key": "-----BEGIN PRIVATE KEY-----"}', True),
-        ("export URI=https://me:pw@example.org", True),
-        ("hf upload --token abcdefgh", True),
-        ('wandb.login(key="abcdefgh")', True),
-        ('api_key: str = "abcdefgh"', True),
-        ("password: F@ke!passw0rd", True),
-        ("CancellationToken token = source.Token;", False),
-        ('string key = "high_score";', False),
-        ('token = os.environ["TOKEN"]', False),
-    ],
-)
-def test_a_files_text_can_show_that_it_holds_a_secret(text, secret):
-    assert may_hold_secrets(["notes.py"], text.encode(), []) == secret

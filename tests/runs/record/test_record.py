@@ -10,6 +10,7 @@ import threading
 import pytest
 
 from tests.support.saved_runs import SPEC, brain_at, contents, launch, settings_for, started, train
+from trainers.api.kept import with_first_start
 from trainers.errors import GameError
 from trainers.events import Finished
 from trainers.runs.record import git, machine
@@ -103,7 +104,9 @@ def test_the_record_tells_how_a_launch_ended(tmp_path, complete, error, status, 
 
 def test_configuration_repeats_the_run_without_one_off_values(tmp_path):
     train(tmp_path, brain_at(10), force=True, comment="first", initialize_from="base", lesson=2)
-    path = train(tmp_path, brain_at(20), resume=True)
+    with launch(with_first_start(settings_for(tmp_path, resume=True))) as (folder, recorder):
+        recorder(started())
+    path = folder.path
     expected = settings_for(tmp_path, initialize_from="base", lesson=2)
     assert load_config(path / "configuration.yaml") == expected
     assert load_run(path).record.comment == "first"
@@ -211,14 +214,21 @@ def test_a_secret_that_a_player_logged_is_masked(tmp_path):
     settings = settings_for(tmp_path).changed("env_settings", env_args=("--token", "made-up-value"))
     with launch(settings) as (folder, _):
         (folder.log_dir / "Player-0.log").write_bytes(b"caf\xe9 --token made-up-value\r\n")
-    assert (folder.log_dir / "Player-0.log").read_bytes() == b"caf\xe9 --token <secret-1>\r\n"
+    assert (folder.log_dir / "Player-0.log").read_bytes() == b"caf\xe9 <hidden> <hidden>\r\n"
 
 
-def test_the_diff_leaves_out_a_file_that_holds_a_secret_argument(project):
-    after = {"train.sh": b"--token made-up-value", "Agent.cs": b"2;"}
-    arguments = "--token", "made-up-value"
-    facts, diff = recorded_diff(project, {"train.sh": b""}, after, env_args=arguments)
-    assert facts.left_out == ["train.sh"] and b"made-up" not in diff
+def test_copies_of_the_project_are_only_where_git_ignores_them(project):
+    (project / "Agent.cs").write_text('SECRET_KEY = "made-up-1"')
+    (project / "login.py").write_text("ghp_made-up-2")
+    (project / "walker.yaml").write_text("behaviors: {}  # token: made-up-3")
+    (project / "credentials.json").write_text("made-up-4")
+    path = train(project / "results", sources=[project / "walker.yaml"])
+    holding = {name for name, content in contents(path).items() if b"made-up" in (content or b"")}
+    copies = "changes.diff", "untracked/login.py", "files/walker.yaml"
+    assert holding == {f"run_secrets/1/{name}" for name in copies}
+    run_git(project, "add", "results")
+    added = run_git(project, "diff", "--cached")
+    assert "run.json" in added and "made-up" not in added
 
 
 def test_results_never_make_the_project_dirty(project):

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from trainers.errors import SettingsError
 from trainers.runs.record.run_json import Git
-from trainers.runs.record.secret_files import may_hold_secrets
 
 MAX_DIFF_BYTES = 20 * 2**20
 MAX_SOURCE_BYTES, MAX_SOURCES_BYTES = 2**18, 2**22  # of each untracked file that is kept, and all
@@ -26,23 +25,30 @@ _SOURCE_FILE = re.compile(
     r".*\.(py|cs|asmdef|shader|sh|bat|ps1|ya?ml|json|toml|ini|cfg)$",
     re.IGNORECASE,
 )
+_SECRET_FILE = re.compile(
+    r"\.(env|envrc|pem|key|p8|p12|pfx|ppk|keystore|jks|ulf|tfvars|netrc|npmrc|pypirc)$"
+    r"|/\.env[.-][^/]*$|/id_(rsa|dsa|ecdsa|ed25519)[^/]*$|/\.?(secrets|credentials)[/.]"
+    r"|/(_netrc|\.upmconfig\.toml|google-services\.json|googleservice-info\.plist)$"
+    r"|(secret|credential|password|token|api[-_]?key|service[-_]?account)s?([-_.][^/]*)?"
+    r"\.(json|ya?ml|toml|ini|cfg|conf|config|txt|xml|properties)$"
+    r"|[/._-](secret|credential|password|token)s?$",
+    re.IGNORECASE,
+)
 _BINARY = re.compile(rb"\nBinary files .*(?<! /dev/null) differ\n\Z")  # a deletion needs no data
 _BATCH = 50  # files to a command, whose length Windows limits
 
 
-def describe_project(
-    candidates: Sequence[Path], results: Path, secrets: Sequence[str] = ()
-) -> tuple[Git, bytes]:
+def describe_project(candidates: Sequence[Path], results: Path) -> tuple[Git, bytes]:
     """Describe the repository around the first candidate folder in one, and return its diff.
 
     Files under `results` are no change to the project. Remotes are never read, as their URLs
-    can hold passwords. The diff names but leaves out the files that usually hold secrets, those
-    that hold one of `secrets`, and the largest if it would be too long.
+    can hold passwords. The diff names but leaves out the files whose names say that they are
+    secrets, and the largest if it would be too long.
     """
     try:
         for folder in candidates:
             if root := _line(folder, "rev-parse", "--show-toplevel"):
-                return _describe(Path(root), results.resolve(), secrets)
+                return _describe(Path(root), results.resolve())
     except OSError as error:
         return Git(note=f"git could not be run ({error.strerror})"), b""
     except subprocess.TimeoutExpired:
@@ -65,7 +71,7 @@ def require_clean(git: Git) -> None:
     raise error.suggest("To train anyway", "--set=checkpoint_settings.require_clean=false")
 
 
-def untracked_sources(git: Git, results: Path, secrets: Sequence[str] = ()) -> dict[str, bytes]:
+def untracked_sources(git: Git, results: Path) -> dict[str, bytes]:
     """Read the small source and config files that git neither tracks nor ignores, secrets aside."""
     found: dict[str, bytes] = {}
     if not (git.folder and git.untracked):
@@ -74,14 +80,18 @@ def untracked_sources(git: Git, results: Path, secrets: Sequence[str] = ()) -> d
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         others = "ls-files", "-z", "--others", "--exclude-standard"
         listed = os.fsdecode(_git(root, *others, *_scope(root, results.resolve())) or b"")
-        wanted = (name for name in listed.split("\0") if _SOURCE_FILE.search(f"/{name}"))
+        sources = (name for name in listed.split("\0") if _SOURCE_FILE.search(f"/{name}"))
+        wanted = itertools.filterfalse(_is_secret, sources)
         for name in itertools.islice(sorted(wanted, key=lambda n: n.count("/")), _MAX_UNTRACKED):
             path = root / name
             if not path.is_symlink() and path.stat().st_size <= min(MAX_SOURCE_BYTES, room):
-                content = path.read_bytes()
-                if not may_hold_secrets([name], content, secrets):
-                    found[name], room = content, room - len(content)
+                found[name] = path.read_bytes()
+                room -= len(found[name])
     return found
+
+
+def _is_secret(name: str) -> bool:
+    return _SECRET_FILE.search(f"/{name}") is not None
 
 
 def _scope(root: Path, results: Path) -> list[str]:
@@ -90,7 +100,7 @@ def _scope(root: Path, results: Path) -> list[str]:
     return ["--", ".", f":(exclude,literal){results.relative_to(root.resolve()).as_posix()}"]
 
 
-def _describe(root: Path, results: Path, secrets: Sequence[str]) -> tuple[Git, bytes]:
+def _describe(root: Path, results: Path) -> tuple[Git, bytes]:
     git = Git(folder=str(root), commit=_line(root, "rev-parse", "--verify", "--quiet", "HEAD"))
     if git.commit is None:
         git.note = "the repository has no commit yet"
@@ -106,7 +116,7 @@ def _describe(root: Path, results: Path, secrets: Sequence[str]) -> tuple[Git, b
         return git, b""
     git.dirty = bool(diff)
     patches = _split(diff)
-    public = [patch for patch in patches if not may_hold_secrets(_paths(patch), patch, secrets)]
+    public = [patch for patch in patches if not any(map(_is_secret, _paths(patch)))]
     text = _smallest_that_fit(
         {patch: len(patch) for patch in public if not _BINARY.search(patch)}, MAX_DIFF_BYTES
     )
@@ -115,7 +125,7 @@ def _describe(root: Path, results: Path, secrets: Sequence[str]) -> tuple[Git, b
     kept = [*text, *_smallest_that_fit({patch: len(patch) for patch in binary}, room)]
     git.left_out = sorted({_paths(x)[1] for x in patches} - {_paths(x)[1] for x in kept})
     if git.left_out:
-        git.note = "the diff leaves out changed files that may hold secrets or are too large"
+        git.note = "the diff leaves out changed files that are secrets by name or too large"
     # `git apply` skips any text before the first patch.
     names = os.fsencode("".join(f"# Changed, but left out: {name!r}\n" for name in git.left_out))
     return git, names + b"".join(kept)

@@ -1,4 +1,7 @@
-"""Keeping a run's record: `run.json`, `configuration.yaml` and the copies of its sources."""
+"""Keeping a run's record: `run.json`, `configuration.yaml` and the copies of its sources.
+
+The copies are of the user's own files, which may hold anything, so they go in `run_secrets/`.
+"""
 
 import logging
 import shutil
@@ -16,9 +19,8 @@ from trainers.runs.record.git import describe_project, require_clean, untracked_
 from trainers.runs.record.machine import BuildHash, find_build
 from trainers.runs.record.masking import (
     mask_log,
-    masked_copy,
-    masked_record,
-    masked_yaml,
+    masked_settings,
+    private_folder,
     store_secrets,
 )
 from trainers.runs.record.run_json import (
@@ -35,11 +37,11 @@ from trainers.runs.record.run_json import (
 )
 from trainers.runs.storage import rename, write_atomically
 from trainers.settings.behavior import IN_FULL
-from trainers.settings.dump import differences
+from trainers.settings.dump import differences, dump_settings
 from trainers.settings.load import load_config
-from trainers.settings.paths import shipped_path
+from trainers.settings.paths import is_shipped
 from trainers.settings.run import RunSettings
-from trainers.settings.secrets import Secrets
+from trainers.settings.secrets import SECRETS, Secrets
 
 logger = logging.getLogger(__name__)
 
@@ -67,19 +69,21 @@ class Recorder:
         self._game_version = game_version
         self._earlier = _earlier_launches(path) if settings.checkpoint_settings.resume else []
         self._deferred = settings.checkpoint_settings.resume
-        self._folder = f"{SOURCES}/{len(self._earlier) + 1}"
+        self._number = str(len(self._earlier) + 1)
         self._run_id = settings.checkpoint_settings.run_id
         self._build = find_build(settings.env_settings.env_path)
         self._hash: BuildHash | None = None
         self._learned = False
 
-        previous = self._previous_settings()
-        repeatable = _repeatable(settings, previous)
         self._secrets = Secrets.read(path)
-        self._configuration = masked_yaml(repeatable, self._secrets).encode()
-        git, diff = describe_project(
-            self._project_folders(sources), path.parent, self._secrets.values
+        self._secrets.reserve(repr([launch.settings for launch in self._earlier]))
+        previous = self._previous_settings()
+        settings = masked_settings(settings, self._secrets)
+        repeatable = settings.changed(
+            "checkpoint_settings", resume=False, force=False, comment=None
         )
+        self._configuration = dump_settings(repeatable).encode()
+        git, diff = describe_project(self._project_folders(sources), path.parent)
         if settings.checkpoint_settings.require_clean:
             require_clean(git)
         self._launch = Launch(
@@ -98,11 +102,11 @@ class Recorder:
             hardware=machine.hardware(),
             process=machine.this_process(),
         )
-        self._copies = {CONFIGURATION: self._configuration}
+        self._copies: dict[str, bytes] = {}
         if diff:
-            git.diff = f"{self._folder}/{_DIFF}"
+            git.diff = f"{SECRETS}/{self._number}/{_DIFF}"
             self._copies[_DIFF] = diff
-        untracked = untracked_sources(git, path.parent, self._secrets.values)
+        untracked = untracked_sources(git, path.parent)
         git.kept = list(untracked)
         self._copies |= {f"untracked/{name}": content for name, content in untracked.items()}
         for source in sources:
@@ -184,15 +188,12 @@ class Recorder:
         return metadata
 
     def _begin(self) -> None:
-        folder = self._path / self._folder
         try:
             if not self._earlier and (self._path / RECORD).exists():
                 self._keep_damaged()
             store_secrets(self._path, self._secrets)
-            shutil.rmtree(folder, ignore_errors=True)  # of a launch killed just here
-            for name, content in self._copies.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(folder / name, content)
+            _write_folder(private_folder(self._path) / self._number, self._copies)
+            _write_folder(self._path / SOURCES / self._number, {CONFIGURATION: self._configuration})
             write_atomically(self._path / CONFIGURATION, self._configuration)
             self._write()
         except OSError as error:
@@ -201,15 +202,16 @@ class Recorder:
         self._copies.clear()
         if (git := self._launch.git).commit and git.note:  # training outside git is no news
             logger.info("The run records commit %s, but %s.", git.commit[:SHORT_HASH], git.note)
-        if changes := masked_record(self._launch.changes, self._secrets):
+        if changes := self._launch.changes:
             lines = (f"\n  {key}: {old!r} -> {new!r}" for key, (old, new) in changes.items())
             logger.info("Settings changed since the last launch:%s", "".join(lines))
 
     def _keep_damaged(self) -> None:
         suffix = f".damaged-{now():%Y%m%d-%H%M%S}"
-        for name in (RECORD, SOURCES):
-            if (self._path / name).exists():
-                rename(self._path / name, self._path / f"{name}{suffix}")
+        launches = [each for each in (self._path / SECRETS).glob("*") if each.name.isdecimal()]
+        for path in (self._path / RECORD, self._path / SOURCES, *launches):
+            if path.exists():
+                rename(path, path.with_name(path.name + suffix))
         logger.warning("The run's record was damaged. It is kept as %s%s.", RECORD, suffix)
 
     def _update(self) -> None:
@@ -233,7 +235,7 @@ class Recorder:
             return None
         try:
             copy = self._path / SOURCES / str(len(self._earlier)) / CONFIGURATION
-            return load_config(copy, quiet=True)
+            return masked_settings(load_config(copy, quiet=True), self._secrets)
         except SettingsError as error:
             logger.warning("Cannot tell which settings changed since the last launch: %s", error)
             return None
@@ -241,9 +243,8 @@ class Recorder:
     def _project_folders(self, sources: Sequence[Path]) -> list[Path]:
         """List where the user's project may be: as before, at their config, the build, or here."""
         before = [launch.git.folder for launch in self._earlier[-1:]]
-        shipped = {shipped_path(name).resolve() for name in ("config", "curricula")}
         paths = [path.resolve() for path in (*sources, self._build) if path]
-        own = [path.parent for path in paths if shipped.isdisjoint(path.parents)]
+        own = [path.parent for path in paths if not is_shipped(path)]
         return [*(Path(folder) for folder in before if folder), *own, Path()]
 
     def _read_source(self, source: Path) -> None:
@@ -253,11 +254,11 @@ class Recorder:
             if name in self._copies:
                 name = f"files/{len(self._copies)}-{file.name}"
             try:
-                self._copies[name] = masked_copy(file, self._secrets)
+                self._copies[name] = file.read_bytes()
             except OSError as error:
                 logger.warning("The record will have no copy of %s: %s", file, error.strerror)
             else:
-                self._launch.sources[str(file.absolute())] = f"{self._folder}/{name}"
+                self._launch.sources[str(file.absolute())] = f"{SECRETS}/{self._number}/{name}"
 
 
 def _earlier_launches(path: Path) -> list[Launch]:
@@ -270,15 +271,11 @@ def _earlier_launches(path: Path) -> list[Launch]:
     return launches
 
 
-def _repeatable(settings: RunSettings, previous: RunSettings | None) -> RunSettings:
-    """Drop what was meant for one launch only, and keep what the run first started from."""
-    start = settings.checkpoint_settings
-    update: dict[str, object] = {"resume": False, "force": False, "comment": None}
-    if previous is not None:
-        update["initialize_from"] = previous.checkpoint_settings.initialize_from
-        if start.lesson is None:
-            update["lesson"] = previous.checkpoint_settings.lesson
-    return settings.model_copy(update={"checkpoint_settings": start.model_copy(update=update)})
+def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)  # of a launch that was killed just here
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / name, content)
 
 
 def _changes(old: RunSettings | None, new: RunSettings) -> dict[str, tuple[object, object]]:

@@ -1,21 +1,31 @@
-"""Finding the saved behavior or the model file that a new run starts from."""
+"""Where a behavior's weights come from: its own checkpoint, another run or a model file."""
 
-import re
+import hashlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from trainers.errors import ModelError
-from trainers.runs.checkpoints import BehaviorState
-from trainers.runs.names import behavior_folder, file_name, is_ml_agents_run, is_run
+from trainers.runs.checkpoints import BehaviorState, Json, read_checkpoints
+from trainers.runs.names import MODELS, behavior_folder, file_name, is_ml_agents_run, is_run
 from trainers.runs.run import load_run
 from trainers.settings.run import CheckpointSettings
 
 
-class InitialWeights(NamedTuple):
-    """A behavior to take weights from."""
+class Origin(NamedTuple):
+    """What one behavior starts from."""
 
-    state: BehaviorState
-    description: str
+    kind: Literal["fresh", "resumed", "run", "model"] = "fresh"
+    state: BehaviorState | None = None  # if it is resumed, or starts from another run
+    path: Path | None = None  # of that other run, or of the model file
+    shape: Json = {}  # noqa: RUF012 (the network settings that the file shows, once it is read)
+
+    @property
+    def resumed(self) -> BehaviorState | None:
+        """The behavior's own checkpoint, if it goes on from there."""
+        return self.state if self.kind == "resumed" else None
+
+
+FRESH = Origin()
 
 
 def initial_run(start: CheckpointSettings) -> Path | None:
@@ -32,23 +42,22 @@ def initial_run(start: CheckpointSettings) -> Path | None:
     return load_run(folder).path
 
 
-def find_origin(
-    behavior: str, init_path: str | None, run: Path | None
-) -> InitialWeights | Path | None:
-    """Return the saved behavior or the model file to start from, or None if `run` lacks it.
+def find_origin(behavior: str, init_path: str | None, run: Path | None) -> Origin:
+    """Find what a new behavior starts from, given what `initial_run` found.
 
     `init_path` is a model file, a run's folder, or any behavior's folder in one. A bare file name
-    is looked up in `run`.
+    is looked up in `run`. A behavior that has no `init_path`, and that `run` lacks, starts afresh.
     """
     if init_path is None:
         if run is None:
-            return None
+            return FRESH
         if run.is_file():
             return _origin_at(behavior, run)
         if not is_run(run):
-            return load_run(run).models().get(behavior)
+            model = load_run(run).models().get(behavior)
+            return Origin("model", path=model) if model else FRESH
         state = load_run(run).checkpoint().brains.get(behavior)
-        return InitialWeights(state, f"{run} at step {state.step:,}") if state else None
+        return Origin("run", state, run) if state else FRESH
     path = Path(init_path)
     if run and run.is_dir() and len(path.parts) == 1 and not path.is_dir():
         inside = behavior_folder(run, behavior) / path
@@ -58,25 +67,34 @@ def find_origin(
     return _origin_at(behavior, path)
 
 
-def _origin_at(behavior: str, path: Path) -> InitialWeights | Path:
-    if not (folder := next((each for each in (path, *path.parents) if is_run(each)), None)):
-        return _model_outside_a_run(behavior, path)
-    inside = path.relative_to(folder).parts
-    mark = re.search(r"-(\d+|best)\.onnx$", path.name) if len(inside) > 1 else None
-    source = load_run(folder)
-    states = source.policies("best" if mark and mark[1] == "best" else None).brains
-    wanted = inside[0].removesuffix(".onnx") if inside else behavior_folder(folder, behavior).name
+def _origin_at(behavior: str, path: Path) -> Origin:
+    run = next((each for each in (path, *path.parents) if is_run(each)), None)
+    if run is None:
+        return Origin("model", path=_model_outside_a_run(behavior, path))
+    if path.is_file():
+        return _exported_from(run, path) or Origin("model", path=_model_file(path))
+    states = load_run(run).checkpoint().brains
+    wanted = behavior_folder(run, behavior) if path == run else path
     for name, state in states.items():
-        if behavior_folder(folder, name).name == wanted or (not inside and len(states) == 1):
-            if mark and mark[1] not in ("best", str(state.step)):
-                state = source.behavior_state(name, int(mark[1]))
-            return InitialWeights(state, f"{name!r} of {folder} at step {state.step:,}")
-    if path.suffix.lower() == ".onnx":  # such as an exported level
-        return path
+        if behavior_folder(run, name) == wanted or (path == run and len(states) == 1):
+            return Origin("run", state, run)
     raise ModelError(
         f"The init_path of {behavior!r}, {path}, names no behavior. "
         f"That run has {', '.join(map(repr, states))}."
     )
+
+
+def _exported_from(run: Path, model: Path) -> Origin | None:
+    """Find the checkpoint of a model by its content, since users copy and rename these files.
+
+    Whole checkpoints come first, as they also hold the critic.
+    """
+    checksum = hashlib.sha256(model.read_bytes()).hexdigest()
+    for stored in read_checkpoints(run) + read_checkpoints(run, MODELS):
+        for name, saved in stored.manifest.brains.items():
+            if saved.model_sha256 == checksum:
+                return Origin("run", stored.behavior_state(name), run)
+    return None
 
 
 def _model_outside_a_run(behavior: str, path: Path) -> Path:

@@ -1,0 +1,156 @@
+"""The launch that a command line means, and the commands that go on from it."""
+
+import difflib
+import logging
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainers.cli.arguments import Arguments, UsageError
+from trainers.cli.flags import typed_overrides
+from trainers.cli.main import COMMANDS
+from trainers.envs.scenes.catalog import SCENES
+from trainers.errors.advice import SAVED, Command, command_line
+from trainers.runs.names import CONFIGURATION, is_ml_agents_run, run_path, unused_id_option
+from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.overrides import section
+from trainers.settings.paths import typed_path
+from trainers.settings.run import CheckpointSettings, RunSettings
+
+if TYPE_CHECKING:
+    from trainers.api.launch import ResolvedLaunch
+
+logger = logging.getLogger(__name__)
+
+
+def resolve(arguments: Arguments, *, play: bool = False, watch: bool = False) -> "ResolvedLaunch":
+    """Load the settings. `play` rules out training, and `watch` also slows the game down."""
+    game, config = game_and_config(arguments)
+    overrides, worker = typed_overrides(arguments, game), arguments.number("--worker-id", int)
+    if play or watch or arguments["--inference"] or arguments["--train"]:
+        inference = bool(play or watch or arguments["--inference"])
+        overrides += section("checkpoint_settings", inference=inference)
+
+    from trainers.api.launch import resolve_launch  # which --help need not wait for
+
+    settings, sources, _ = launch = resolve_launch(
+        config,
+        arguments.path("--curriculum"),
+        arguments.path("--sampler"),
+        overrides,
+        slow=bool(watch or arguments["--slow"]),
+        worker_id=worker,
+        keep_game=bool(play or arguments["--config"]),
+    )
+    if settings.env_settings.env_path is None and (worker or arguments["--base-port"]):
+        logger.warning("The Editor always uses port %d.", settings.env_settings.editor_port)
+    if settings.debug:
+        logging.getLogger("trainers").setLevel(logging.DEBUG)
+    logger.info("Settings: %s", ", ".join(str(_shortened(path)) for path in sources))
+    return launch
+
+
+def is_config(word: str) -> bool:
+    """Return whether a first word names a config file and not a game."""
+    return word.lower().endswith((".yaml", ".yml"))
+
+
+def game_and_config(arguments: Arguments) -> tuple[str | None, Path | None]:
+    """Return the game and the config that the first word, `--env` and `--config` name."""
+    word, game, config = arguments["<target>"], arguments["--env"], arguments.path("--config")
+    if word is None:
+        return game, config
+    if word in COMMANDS:
+        raise UsageError(f"Put {word!r} before the options. For a build, write ./{word}")
+    if is_config(word):
+        if config:
+            raise UsageError(f"Two configs are named: {word!r} and {str(config)!r}.")
+    elif game is None:
+        _refuse_misspelling(word)
+        return word, config
+    elif config or not Path(word).is_file():  # mlagents-learn takes a config of any name
+        raise UsageError(f"Two games are named: {word!r} and {game!r}.")
+    return game, typed_path(word)
+
+
+def _refuse_misspelling(word: str) -> None:
+    """Catch a bare word that is near a scene's or a command's name, and is no build here."""
+    if word in SCENES or not re.fullmatch(r"[\w-]+", word) or any(Path().glob(f"{word}*")):
+        return
+    if near := difflib.get_close_matches(word.lower(), [*SCENES, *COMMANDS], n=1, cutoff=0.75):
+        raise UsageError(f"There is no scene, command or build {word!r}. Did you mean {near[0]}?")
+
+
+def _shortened(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def play_command(settings: RunSettings) -> str:
+    """Return the command that plays this run's models at normal speed."""
+    game, run = settings.env_settings.env_path, settings.checkpoint_settings
+    fits_first = game and not (game in COMMANDS or game.startswith("-") or is_config(game))
+    words = [str(game)] if fits_first else ["--inference", "--slow"]
+    words.append(f"--run-id={run.run_id}")
+    if run.results_dir != CheckpointSettings().results_dir:
+        words.append(f"--results-dir={run.results_dir}")
+    return command_line(words)
+
+
+def resume_command(command: Command, longer: RunSettings | None = None) -> str:
+    """Return the command that continues the run which `command` trains.
+
+    With `longer`, it doubles each `max_steps` of those settings.
+    """
+    limits = []
+    if longer:
+        steps = {_in_path(name): own.max_steps for name, own in longer.behaviors.items()}
+        default = longer.default_settings or (None if steps else BehaviorSettings())
+        every = default.max_steps if default else min(steps.values())
+        steps = {"*": every} | {name: steps[name] for name in steps if steps[name] != every}
+        limits = [f"--set=behaviors.{name}.max_steps={2 * steps[name]}" for name in steps]
+        others = [each for each in command.options if not re.match(r"--set=[^=]*max_steps", each)]
+        command = command._replace(options=others)
+    words = command.words("--resume", *limits, without=["--force", "--initialize-from"])
+    return command_line(words)
+
+
+def explicit_command(arguments: Arguments, launch: "ResolvedLaunch") -> Command | None:
+    """Return a resume's command as one that trains the same setup with no run to remember it."""
+    from trainers.api.kept import recorded_files
+
+    settings, (config, *_), kept = launch
+    if not settings.checkpoint_settings.resume:
+        return None
+    command, folder = arguments.command, run_path(settings)
+    game, named = game_and_config(arguments)
+    options = [] if command.name else ["--train"]
+    if config != folder / CONFIGURATION:
+        latest = {file.option: file.value for file in recorded_files(folder)}
+        wanted = (name for name in ("--curriculum", "--sampler") if not arguments[name])
+        options += [f"{name}={latest[name]}" for name in wanted if name in latest]
+        if dict(kept).get(("env_settings", "env_args")) and not command.env_args:
+            command = command._replace(env_args=[SAVED])
+    elif not (named or is_ml_agents_run(folder)):  # for those, `--initialize-from` keeps the task
+        options.append(f"--config={config}")
+    if settings.env_settings.env_path and not game:
+        options.append(f"--env={settings.env_settings.env_path}")
+    others = [each for each in command.options if each not in ("--train", "--resume", "--load")]
+    return command._replace(options=[*others, *options])
+
+
+def initializing_options(arguments: Arguments, settings: RunSettings) -> list[str]:
+    """Return the options that start a new run where one that cannot be resumed left off."""
+    from trainers.api import load_run
+    from trainers.api.kept import lessons_reached
+
+    start, folder = settings.checkpoint_settings, run_path(settings)
+    options = [f"--initialize-from={start.run_id}", unused_id_option(folder)]
+    if game_and_config(arguments)[1] or not is_ml_agents_run(folder):  # a config will be named
+        for name, lesson in lessons_reached(load_run(folder)).items():
+            options.append(f"--set=checkpoint_settings.lessons.{_in_path(name)}={lesson}")
+    return options
+
+
+def _in_path(name: str) -> str:
+    """Write a name as one step of a `--set` path."""
+    return name if re.fullmatch(r'[^."]+', name) else '"{}"'.format(name.replace('"', '""'))
