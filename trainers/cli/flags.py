@@ -32,10 +32,10 @@ GENERAL_OPTIONS = f"General:\n{describe(options.DEBUG, Option('-h, --help', 'Sho
 def typed_overrides(arguments: Arguments, game: str | None) -> list[Override]:
     """Turn the typed options into overrides, with `--set` last so that it wins."""
     overrides = section("env_settings", env_path=game) if game else []
-    for name, (_, _, key, kind) in options.OPTIONS.items():
-        value = arguments[name] if kind is str else arguments.number(name, kind)
-        if key and value is not None and value is not False:
-            overrides.append(Override(tuple(key.split(".")), value))
+    for name, option in options.OPTIONS.items():
+        if option.key and arguments[name] not in (None, False):
+            value = arguments.number(name, option.number) if option.number else arguments[name]
+            overrides.append(Override(tuple(option.key.split(".")), value))
     if tags := arguments["--columns"]:
         overrides.append(Override(("console_columns",), [tag.strip() for tag in tags.split(",")]))
     if arguments["--auto"]:
