@@ -572,6 +572,13 @@ def test_what_the_user_gives_beats_the_origins_task(launch, theirs):
     assert "A trained with sac" in call.err
 
 
+def test_an_origins_trainer_that_has_no_auto_keeps_its_hyperparameters(launch, theirs):
+    cloning = "A: {trainer: offline_bc, demo_path: a.demo, batch_size: 16}"
+    (theirs / "configuration.yaml").write_text(cloning)
+    own = launch("train Build --initialize-from old").settings.for_behavior("A")
+    assert (own.hyperparameters.batch_size, own.behavioral_cloning.demo_path) == (16, "a.demo")
+
+
 def test_initializing_imports_no_plug_in_that_the_origin_names(brainyard, theirs):
     Path("theirs.py").write_text("open('imported', 'w')")
     (theirs / "configuration.yaml").write_text("behaviors: {A: {trainer_type: 'theirs:A'}}")

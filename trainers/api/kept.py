@@ -180,7 +180,7 @@ def from_origin(
                 f"{run.path} trained {name!r} with a plug-in, which is imported only for a config "
                 "that you name. Read the run's config, and name it or another with --config."
             ).suggest("To train with the run's config", f"--config={run.path / CONFIGURATION}")
-        task = _task(own, whole=not isinstance(run, MLAgentsRun))
+        task = _task(own, whole=not (isinstance(run, MLAgentsRun) and own.trainer.choose))
         given = _given_keys(written, typed, name)
         kept += [] if name in config.data["behaviors"] else [Override(("behaviors", name), {})]
         kept += [Override(("behaviors", name, key), task[key]) for key in task if key not in given]
