@@ -58,3 +58,8 @@ def test_an_error_is_printed_with_its_command(brainyard):
 )
 def test_quoting_for_windows(word, quoted):
     assert advice.quote_for_windows(word) == quoted
+
+
+def test_arguments_that_came_with_set_are_hidden_too():
+    words = ["--config=env_args.yaml", "--set", "env_settings.env_args=[x]"]
+    assert parse(learn.USAGE, words).command.words() == [words[0], "--env-args", "<hidden>"]

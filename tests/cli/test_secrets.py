@@ -165,7 +165,10 @@ def test_a_sweep_stores_a_secret_in_one_folder(brainyard, monkeypatch, options, 
         line = f"sweep gym:Game --space space.yaml {resume} {options}"
         assert "Ray would start" in brainyard(line).err
     folder = Path("results/sweep")
-    setup = read_record(folder).setup
+    record = read_record(folder)
+    record.trials.append(Trial(number=0, values={}, seeds=[1], status="failed", error=SECRET))
+    SweepFolder(folder).save(record)
+    setup = record.setup
     values = {key: choices[0] for key, choices in setup.search_space.space.items()}
     best = SweepFolder(folder).write_best(setup, Trial(number=1, values=values, seeds=[1]))
     assert load_config(best).env_settings.env_args == ("--token", SECRET)

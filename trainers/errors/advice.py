@@ -38,7 +38,7 @@ class Command(NamedTuple):
         if self.explicit and "--resume" in without:
             return self.explicit.words(*options, without=without)
         dropped = {*without, *({_name(option) for option in options} - {*_REPEATABLE})}
-        shown = [option for option in self.options if "env_args" not in option]  # as in a --set
+        shown = [each for each in self.options if not re.match("--set=.*env_args", each, re.DOTALL)]
         kept = [option for option in shown if _name(option) not in dropped]
         targets = () if TARGET in dropped else self.targets
         words = [*self.name, *targets, *kept, *options]

@@ -67,7 +67,7 @@ class Secrets:
 
     def hide_in(self, text: str) -> str:
         """Return a message or a log without the arguments that it quotes, or their values."""
-        words = [str(each) for each in self.values if each is not None]
+        words = [str(each) for each in self.values if not isinstance(each, bool | None)]
         quoted = {part for word in words for part in (word, word.partition("=")[2])}
         long = sorted((x for x in quoted if len(x) >= _SHORTEST_QUOTED), key=len, reverse=True)
         pattern = "|".join([PLACEHOLDER.pattern, *map(re.escape, long)])

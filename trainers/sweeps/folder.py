@@ -123,6 +123,9 @@ def _with_copies(setup: Setup, folder: Path) -> Setup:
     private_folder(folder)
     search_space, base_config = setup.search_space, setup.base_config
     copies = {role: copy(role, source) for role, source in base_config.sources(Path()).items()}
+    secrets = Secrets()  # so that the config's own arguments are hidden in the trials' failures
+    masked_settings(base_config.settings(Path(), {}), secrets)
+    store_secrets(folder, secrets)
     if search_space.rival:
         search_space = search_space.model_copy(
             update={"rival": copy("rival", Path(search_space.rival))}
