@@ -8,6 +8,7 @@ from trainers.api import Score
 from trainers.cli.evaluate import as_json, as_text, match_text
 from trainers.cli.init import starting_config
 from trainers.evaluation.scoring import win_rate
+from trainers.rollout.results import NewBehavior
 from trainers.settings.load import load_config
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -16,7 +17,8 @@ def test_a_starting_config_fits_each_behavior_whatever_its_name(caplog):
     walker = BehaviorSpec((ObservationSpec((158,)),), ActionSpec(continuous=20))
     board = BehaviorSpec((ObservationSpec((8, 8, 3)),), ActionSpec(branches=(4,)))
     odd = 'Sé: "x" #1\nyes'
-    text = starting_config({odd: walker, "123": board}).replace("# network_s", "network_s")
+    behaviors = NewBehavior(odd, walker, 1, (0,)), NewBehavior("123", board, 1, (0,))
+    text = starting_config(behaviors).replace("# network_s", "network_s")
     Path("a.yaml").write_text(text, encoding="utf-8")
     settings = load_config(Path("a.yaml"))
     assert not caplog.text

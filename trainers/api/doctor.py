@@ -10,7 +10,7 @@ import numpy as np
 from trainers.api.errors import with_api_messages
 from trainers.api.playing import INSPECTION_SECONDS
 from trainers.api.setup import closing_game, open_curriculum, open_game, seeded
-from trainers.diagnosis.checks import MIN_STEPS, NOTE, Finding, check_sample
+from trainers.diagnosis.checks import MIN_STEPS, NOTE, Finding, check_sample, group_advice
 from trainers.diagnosis.sample import PlaySample
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError
@@ -51,6 +51,7 @@ def diagnose(
     curriculum = open_curriculum(settings, settings.checkpoint_settings.lesson)
     samples: dict[str, PlaySample] = {}
     chosen: dict[str, BehaviorSettings] = {}
+    findings: list[Finding] = []
     deadline = all_seen_at = math.inf
 
     def random_policy(new: NewBehavior) -> RandomPolicy:
@@ -58,6 +59,8 @@ def diagnose(
         given = settings.for_behavior(name, samples)
         chosen[name] = plan_behavior(name, given, circumstances).settings
         samples[name] = PlaySample(new.spec)
+        if advice := group_advice(new, chosen[name]):
+            findings.append(Finding(NOTE, name, advice))
         return RandomPolicy(new.spec.actions, np.random.default_rng(behavior_seeds(settings, name)))
 
     with closing_game(env), open_game(settings, env, (), None) as game:
@@ -68,6 +71,8 @@ def diagnose(
                     sample = samples[trajectory.origin.behavior.name]
                     if not sample.is_complete(PATIENCE):
                         sample.add(trajectory)
+                for name, sample in samples.items():
+                    sample.add_endings(name, collected.finished)
                 now = time.monotonic()
                 if collected.new_behaviors:
                     deadline, all_seen_at = min(deadline, now + seconds), now + INSPECTION_SECONDS
@@ -83,7 +88,6 @@ def diagnose(
             f"The game played {most:,} steps, and the checks need {MIN_STEPS:,}. "
             "Let it play for longer (--seconds), or with more agents."
         )
-    findings = []
     for name, sample in samples.items():
         if sources := collector.bad_sources(name):
             message = (

@@ -118,7 +118,7 @@ def inspect_game(
 
 def find_behaviors(settings: RunSettings, stop: StopRequest | None = None) -> list[NewBehavior]:
     """Run a game with idle agents, until no new behavior has appeared for a few seconds."""
-    found: list[NewBehavior] = []
+    found: dict[str, NewBehavior] = {}
     deadline, timeout = math.inf, settings.env_settings.timeout_wait
     with (
         open_game(seeded(settings), None, (), None) as game,
@@ -127,11 +127,14 @@ def find_behaviors(settings: RunSettings, stop: StopRequest | None = None) -> li
         session = Session(game, Curriculum({}, 0), timeout, stop or StopRequest())
         for collected in session.steps(lambda new: IdlePolicy(new.spec.actions)):
             if collected.new_behaviors:
-                found += collected.new_behaviors
+                found |= {new.behavior: new for new in collected.new_behaviors}
                 deadline = time.monotonic() + INSPECTION_SECONDS
+            for key in collected.begun:  # in a game of turns, the second team comes later
+                if key.team not in (known := found[key.behavior]).teams:
+                    found[key.behavior] = known._replace(teams=(*known.teams, key.team))
             if time.monotonic() >= deadline:
                 break
-    return found
+    return list(found.values())
 
 
 class _Opened(NamedTuple):

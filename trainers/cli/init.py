@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import yaml
 
@@ -13,7 +14,9 @@ from trainers.errors import GameError, OutputError
 from trainers.errors.advice import command_line
 from trainers.runs.storage import writing_output
 from trainers.settings.load import load_config
-from trainers.specs import BehaviorSpec
+
+if TYPE_CHECKING:
+    from trainers.rollout.results import NewBehavior
 
 logger = logging.getLogger(__name__)
 
@@ -52,11 +55,12 @@ _SECTION = """\
     # If agents must remember what they no longer see:
     # network_settings: {{memory: {{sequence_length: 32, memory_size: 128}}}}
 """
+_GROUPS = "    trainer_type: poca  # its agents are in groups\n"
+_TEAMS = "    self_play: {{}}  # the game has {teams} teams; delete this if they do not compete\n"
 
 
 def run(arguments: Arguments) -> None:
     """Write the config, and say how to train with it."""
-    from trainers import api  # which --help need not wait for
     from trainers.api.launch import game_config
 
     game, config = game_and_config(arguments)
@@ -69,7 +73,9 @@ def run(arguments: Arguments) -> None:
         )
     settings = load_config(overrides=flags.typed_overrides(arguments, game))
 
-    behaviors = api.inspect_game(settings)
+    from trainers.api.playing import find_behaviors
+
+    behaviors = find_behaviors(settings)
     if not behaviors:
         raise GameError("The game showed no behavior, so there is nothing to configure.")
     mode = "w" if arguments["--force"] else "x"
@@ -81,16 +87,19 @@ def run(arguments: Arguments) -> None:
     words = arguments.command._replace(name=("train",), targets=()).words(
         *options, without=["--output", "--force"]
     )
-    logger.info("Wrote %s for %s. To train:", output, ", ".join(behaviors))
+    logger.info("Wrote %s for %s. To train:", output, ", ".join(b.behavior for b in behaviors))
     logger.info("  %s", command_line(words))
 
 
-def starting_config(behaviors: Mapping[str, BehaviorSpec]) -> str:
+def starting_config(behaviors: Sequence["NewBehavior"]) -> str:
     """Write a config with a commented section for each behavior."""
-    return _OPENING + "\n".join(_section(name, spec) for name, spec in behaviors.items())
+    teams = len({team for each in behaviors for team in each.teams})
+    return _OPENING + "\n".join(_section(each, teams) for each in behaviors)
 
 
-def _section(name: str, spec: BehaviorSpec) -> str:
+def _section(new: "NewBehavior", teams: int) -> str:
+    name, spec = new.behavior, new.spec
     slow = spec.actions.continuous > 8 or any(each.kind == "image" for each in spec.observations)
     key = yaml.safe_dump(name, default_style='"', allow_unicode=True, width=math.inf).strip()
-    return _SECTION.format(spec=spec, key=key, max_steps=5_000_000 if slow else 500_000)
+    section = _SECTION.format(spec=spec, key=key, max_steps=5_000_000 if slow else 500_000)
+    return section + _GROUPS * new.grouped + _TEAMS.format(teams=teams) * (teams > 1)

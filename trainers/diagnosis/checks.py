@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.diagnosis.action_effect import actions_have_effect
-from trainers.diagnosis.sample import ENOUGH_EPISODES, EpisodeRewards, PlaySample
+from trainers.diagnosis.sample import ENOUGH_EPISODES, MIN_ENDINGS, EpisodeRewards, PlaySample
 from trainers.rollout.actor import ENDLESS
+from trainers.rollout.results import NewBehavior
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import Array
 
@@ -18,7 +19,6 @@ RAW_INPUT_SIZES = 1e-3, 100  # that a network learns from without normalizing
 RAW_RETURN_SIZES = 1e-2, 1000
 PLACEHOLDER_SIZE = 1e8  # normalized, float32 then has no digits left for ordinary values
 FAINT_DISCOUNT = 0.02
-MIN_ENDINGS = 5
 
 
 class Finding(NamedTuple):
@@ -99,6 +99,10 @@ def missing_reward(sample: PlaySample, settings: BehaviorSettings) -> Iterator[t
         return
     reward = float(sample.rewards[0])
     seen = f"Every reward was the same, {reward:g}," if reward else "No reward was given"
+    if np.ptp(sample.rewards):
+        seen = (
+            f"Every episode ran as long and earned the same, {_mean_return(sample.episodes):.3g},"
+        )
     seen += f" in {sample.steps:,} steps and {len(sample.episodes):,} episodes."
     if settings.behavioral_cloning or settings.signals.keys() - {"extrinsic"}:
         yield NOTE, f"{seen} Learning rests on the config's other signals or demonstrations."
@@ -165,7 +169,12 @@ def short_discount(sample: PlaySample, settings: BehaviorSettings) -> Iterator[t
     usual = np.median(sample.rewards)
     unusual = (np.flatnonzero(~np.isclose(each.rewards, usual, atol=0)) for each in sample.episodes)
     delays = [int(steps[0]) for steps in unusual if steps.size]
-    if len(delays) >= ENOUGH_EPISODES // 2 and signal.gamma ** min(delays) < FAINT_DISCOUNT:
+    if len(delays) < ENOUGH_EPISODES // 2:
+        return
+    # A penalty that ends every episode alike is nothing to learn from, at any gamma.
+    returns = np.sort([each.rewards.sum() for each in sample.episodes])
+    differing = ~np.isclose(returns, returns[len(returns) // 2], atol=3 * abs(usual))
+    if differing.sum() >= MIN_ENDINGS and signal.gamma ** min(delays) < FAINT_DISCOUNT:
         delay = min(delays)
         yield (
             "short-gamma",
@@ -216,6 +225,27 @@ def perverse_rewards(sample: PlaySample, settings: BehaviorSettings) -> Iterator
             )
 
 
+def missing_self_play(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
+    """Find teams that play against each other without `self_play`."""
+    if sample.has_opposed_teams and not settings.self_play:
+        yield (
+            "no-self-play",
+            "What one team wins, another loses, so the mean reward cannot show progress or choose "
+            "the best model. Add `self_play: {}` to each side's behavior, to train against earlier "
+            "policies and follow an ELO.",
+        )
+
+
+def group_advice(new: NewBehavior, settings: BehaviorSettings) -> str | None:
+    """Remark on agents that are in groups, under a trainer that treats each one alone."""
+    if not new.grouped or settings.trainer.needs_groupmates:
+        return None
+    return (
+        f"Its agents are in groups, but {settings.trainer_type} does not see what groupmates do. "
+        "If they must cooperate, set trainer_type: poca."
+    )
+
+
 CHECKS: Sequence[Check] = (
     constant_observations,
     ineffective_actions,
@@ -225,6 +255,7 @@ CHECKS: Sequence[Check] = (
     endless_episodes,
     short_discount,
     perverse_rewards,
+    missing_self_play,
 )
 
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from trainers.confidence import RewardStats
 from trainers.console.wording import figure, gate_progress, lesson
-from trainers.diagnosis.checks import NOTE, check_sample
+from trainers.diagnosis.checks import NOTE, check_sample, group_advice
 from trainers.diagnosis.sample import PlaySample
 from trainers.diagnosis.verdict import (
     History,
     Verdict,
     describe_fall,
-    has_collapsed,
     rating_verdict,
     reward_verdict,
 )
@@ -75,10 +74,18 @@ class TrainingMonitor:
 
     def after_step(self, collected: CollectResult) -> Iterator[Event]:
         """Sample what was played, and yield any new findings."""
+        for new in collected.new_behaviors:
+            own = self._progress_of(new.behavior) if new.behavior in self._behaviors else None
+            if own and (advice := group_advice(new, own.settings)):
+                logger.info("%s: %s", new.behavior, advice)
         for trajectory in collected.trajectories:
             if sample := self._behaviors[trajectory.origin.behavior.name].sample:
                 sample.add(trajectory)
-        for monitor in self._behaviors.values():
+        # Against a model that only plays, the mean reward does show progress.
+        ended = {k: e for k, e in collected.finished.items() if k.behavior in self._behaviors}
+        for name, monitor in self._behaviors.items():
+            if monitor.sample:
+                monitor.sample.add_endings(name, ended)
             yield from monitor.check(self._gates)
 
     def before_end(self) -> Iterator[Event]:
@@ -127,7 +134,8 @@ class _BehaviorMonitor:
         yield from self._report_once(
             self._gates.check(self._own(gates()), step, progress.curve.best_episode)
         )
-        if self._seeks_reward and not self._settings.self_play and (trend := self._trend()):
+        contest = self._settings.self_play or "no-self-play" in self._findings
+        if self._seeks_reward and not contest and (trend := self._trend()):
             yield from self._report_once(self._check_curve(trend))
 
     def conclude(self, gates: Sequence[Gate]) -> Iterator[Event]:
@@ -147,7 +155,9 @@ class _BehaviorMonitor:
         if stuck and self.sample and self.sample.covers_episodes:
             yield from self._report_once(self._check_sample())
         causes = [name for name in self._findings if name not in _SYMPTOMS]
-        if stuck and causes and self._seeks_reward:
+        if "no-self-play" in causes:
+            state, figures = "cannot tell", "Without self_play, opposed teams have no measure."
+        elif stuck and causes and self._seeks_reward:
             state = "not learning"
             figures += f" Likely cause: {', '.join(causes)} (see above)."
         elif state == "not learning":
@@ -210,7 +220,7 @@ class _BehaviorMonitor:
     def _check_curve(self, trend: Trend) -> dict[str, str]:
         steps = self._progress.step - self._progress.curve.first_step
         now, history = self._now(), self._history()
-        if has_collapsed(trend, now):
+        if trend.has_collapsed_to(trend.recent) and trend.has_collapsed_to(now):  # so no mere dip
             other = "" if self._settings.auto else " or use hyperparameters: auto"
             return {
                 "collapse": f"{describe_fall(trend, now, history.reward)} The best model is kept: "

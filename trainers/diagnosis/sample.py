@@ -1,17 +1,23 @@
 """What the checks need to know of a behavior's first trajectories."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import correlation, fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from trainers.diagnosis.action_effect import ActionOutcomes, action_outcomes, with_features
+from trainers.events import Episode
 from trainers.rollout.actor import ENDLESS
+from trainers.rollout.results import EpisodeKey
 from trainers.rollout.reward_limiter import RewardLimiter
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array, BehaviorSpec
 
 ENOUGH_STEPS, ENOUGH_EPISODES = 5000, 20
+MIN_ENDINGS = 5  # of one kind, to draw a conclusion from
 
 
 class EpisodeRewards(NamedTuple):
@@ -19,6 +25,20 @@ class EpisodeRewards(NamedTuple):
 
     rewards: Array  # [T], own and group
     terminal: bool
+
+    def is_like(self, other: "EpisodeRewards") -> bool:
+        """Return whether two long episodes paid the same, as two time-outs do.
+
+        In Unity the first and last decision may be shorter, and so pay less of a step reward.
+        """
+        ours, theirs = self.rewards, other.rewards
+        length = min(len(ours), len(theirs))
+        return (
+            length >= 10
+            and abs(len(ours) - len(theirs)) <= 2
+            and np.allclose(ours[1 : length - 1], theirs[1 : length - 1], atol=0)
+            and np.allclose(ours[[0, -1]], theirs[[0, -1]], atol=abs(ours[1]))
+        )
 
 
 @dataclass
@@ -40,6 +60,8 @@ class PlaySample:
         self._first_steps: list[Trajectory] = []
         self._unobserved: list[Trajectory] = []  # every piece, for its rewards
         self._reward_range, self._terminated = (np.inf, -np.inf), False
+        self._all_alike = True
+        self._sides: list[tuple[float, float]] = []  # one team's last reward, and the others'
 
     def add(self, trajectory: Trajectory) -> None:
         """Take a trajectory into account."""
@@ -61,6 +83,31 @@ class PlaySample:
             terminal = trajectory.ending == "terminal"
             self.episodes.append(EpisodeRewards(np.concatenate(episode.rewards), terminal))
             self._terminated |= terminal
+            self._all_alike = self._all_alike and self.episodes[-1].is_like(self.episodes[0])
+
+    def add_endings(self, behavior: str, ended: Mapping[EpisodeKey, Episode]) -> None:
+        """Note what each team got, if several ended episodes at once. They are of any behavior."""
+        by_team = defaultdict[int, list[float]](list)
+        for key, episode in ended.items():
+            by_team[key.team].append(episode.last_reward)
+        own = min((key.team for key in ended if key.behavior == behavior), default=None)
+        if own is not None and len(by_team) > 1:
+            ours = fmean(by_team.pop(own))
+            self._sides.append((ours, fmean(map(fmean, by_team.values()))))
+
+    @property
+    def has_opposed_teams(self) -> bool:
+        """Whether what one team gains at the end of an episode, the others lose."""
+        if len(self._sides) < 2 * MIN_ENDINGS or not np.ptp(self._sides, axis=0).all():
+            return False
+        return correlation(*zip(*self._sides, strict=True)) < -0.8
+
+    @property
+    def episodes_are_alike(self) -> bool:
+        """Whether every episode has run as long as the others, and been paid as they were."""
+        if not self._all_alike or len(self.episodes) < MIN_ENDINGS:
+            return False
+        return self.longest_episode <= len(self.episodes[0].rewards) + 2
 
     @property
     def rewards(self) -> Array:
@@ -83,7 +130,8 @@ class PlaySample:
     def has_signal(self) -> bool:
         """Whether rewards differ, or a constant one can be cut short by a terminal state."""
         least, most = self._reward_range
-        return bool(least < most or (most != 0 and self._terminated))
+        varies = least < most or (most != 0 and self._terminated)
+        return bool(varies) and not self.episodes_are_alike
 
     @property
     def constant_sensors(self) -> list[int]:

@@ -33,7 +33,7 @@ class History(NamedTuple):
 def reward_verdict(trend: Trend, now: RewardStats, history: History) -> Verdict:
     """Judge the latest lesson's curve. `now` is the latest episodes, which the console shows."""
     reward, start, current = history.reward, figure(trend.start.mean), figure(now.mean)
-    if has_collapsed(trend, now):
+    if trend.has_collapsed_to(now):
         return Verdict("collapsed", f"{describe_fall(trend, now, reward)} Use --checkpoint=best.")
     rose = f"{reward} rose from {start} to {current}"
     moved = abs(now.mean - trend.recent.mean) > 0.1 * trend.gain  # since the last quarter began
@@ -79,11 +79,6 @@ def rating_verdict(ratings: Sequence[tuple[int, float]], untrained: bool, is_lon
     if is_long:
         return Verdict("levelled off", figures)
     return Verdict("cannot tell", f"{figures} {TOO_SOON}")
-
-
-def has_collapsed(trend: Trend, now: RewardStats) -> bool:
-    """Return whether most of a clear gain has been lost, and has not come back."""
-    return trend.collapsed and now.mean < (trend.start.mean + trend.peak.mean) / 2
 
 
 def describe_fall(trend: Trend, now: RewardStats, reward: str) -> str:

@@ -52,7 +52,7 @@ class ScalarsRow(_Row):
 
 
 class RewardsRow(_Row):
-    """The rewards of the episodes that ended since the behavior's previous such row."""
+    """The rewards of the episodes since the behavior's previous such row, by when they began."""
 
     kind: Literal["rewards"] = "rewards"
     episodes: int

@@ -143,16 +143,18 @@ class BehaviorSummaries:
         return gathered.value if gathered and gathered.count else self._written.get(tag)
 
     def add_episode(self, episode: Episode) -> None:
-        """Count a finished episode."""
-        earned = episode.total_reward
-        self._rewards.add(earned)
+        """Put an episode in the summary of the period in which it ended, as ML-Agents does."""
         self.add("Environment/Cumulative Reward", episode.reward, "histogram")
         self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
         # Only the last agent to leave a group has seen all of its reward.
         if episode.result is not None if episode.group else self._has_groups:
             self.add("Environment/Group Cumulative Reward", episode.group_reward)
         if self._strength is not None:
-            self.add("Policy/Extrinsic Reward", self._strength * earned)
+            self.add("Policy/Extrinsic Reward", self._strength * episode.total_reward)
+
+    def count_episode(self, episode: Episode) -> None:
+        """Put an episode in the reward rows, which take them in the order in which they began."""
+        self._rewards.add(episode.total_reward)
 
     def add_update(self, update: Updated) -> None:
         """Count an update's scalars, and keep its arrays in case details fall due."""

@@ -123,6 +123,9 @@ class Summaries:
             for episode in event.episodes:
                 if episode.behavior == behavior:
                     summaries.add_episode(episode)
+            for episode in event.counted:
+                if episode.behavior == behavior:
+                    summaries.count_episode(episode)
             for name, value, aggregation in event.statistics:
                 summaries.add(statistic_tag(name), value, aggregation)
             if behavior in event.ratings:

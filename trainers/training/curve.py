@@ -113,11 +113,10 @@ class Trend(NamedTuple):
         """Whether the start is a small part of the curve. If not, it holds some of the learning."""
         return self.recent.episodes >= 2 * self.start.episodes
 
-    @property
-    def collapsed(self) -> bool:
-        """Whether most of a clear gain has been lost."""
-        gain, loss = self.peak.mean - self.start.mean, self.peak.mean - self.recent.mean
-        clear = self.peak.exceeds(self.start, z=5) and self.peak.exceeds(self.recent, z=5)
+    def has_collapsed_to(self, later: RewardStats) -> bool:
+        """Return whether most of a clear gain is lost in these later episodes."""
+        gain, loss = self.peak.mean - self.start.mean, self.peak.mean - later.mean
+        clear = self.peak.exceeds(self.start, z=5) and self.peak.exceeds(later, z=5)
         return clear and loss > 2 / 3 * gain
 
     @property

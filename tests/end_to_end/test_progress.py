@@ -1,0 +1,138 @@
+"""What a run reports and keeps, as a user of a Unity build meets it."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.wire import free_port
+from trainers import api
+from trainers.console import view
+from trainers.envs.standin.executable import write_player
+
+
+@pytest.fixture
+def build(project):
+    """Write a player, and return the words that name it."""
+
+    def write(scene, *options):
+        scene = scene if scene.islower() else f"tests.support.pitfalls:{scene}"
+        return write_player(project / "Game", scene, *options), f"--base-port={free_port()}"
+
+    return write
+
+
+@pytest.fixture
+def train(brainyard):
+    """Train with no config, and return all that is printed."""
+
+    def run(game, steps, *words):
+        limit = f"--set=behaviors.*.max_steps={steps}"
+        outcome = brainyard("train", *game, "--run-id=run", "--seed=1", limit, *words)
+        assert outcome.status == 0, outcome.err
+        return outcome.out + outcome.err
+
+    return run
+
+
+@pytest.fixture
+def best_score(brainyard):
+    def score(game, *words):
+        words = "--checkpoint=best", "--episodes=128", "--json", *words
+        [scored] = json.loads(brainyard("evaluate", "run", game[1], *words).out).values()
+        return scored["mean"]
+
+    return score
+
+
+def test_early_wins_do_not_make_the_untrained_model_the_best(build, train, best_score):
+    game = build("Goal")
+    assert "mean reward 1.000" not in train(game, 600)
+    printed = train(game, 16_000, "--resume")
+    assert best_score(game) > 0.75  # of 0.9; an untrained model scores about 0.25
+    assert not re.search("collapse|not learning", printed)
+
+
+def test_a_crowds_early_wins_meet_no_target_and_are_no_collapse(build, train, best_score):
+    game = build("Goal", "--agents=400")
+    printed = train(game, 400_000, "--set=behaviors.*.stop_reward=0.8")
+    assert "Goal reached a mean reward" in printed
+    assert not re.search("collapse|not learning", printed)
+    assert best_score(game) > 0.75
+
+
+def test_a_pipe_gets_lines_on_the_way_and_one_figure_at_the_end(build, train, monkeypatch):
+    for name in "_REFRESH_SECONDS", "_SHORTEST_PAUSE":
+        monkeypatch.setattr(view, name, 0)
+    printed = train(build("Farm"), 3000)
+    shown = re.findall(r"Farm: step .*?mean reward ([\d.]+)", printed)
+    assert len(shown) > 3
+    assert re.search(rf"The mean reward rose from [\d.]+ to {shown[-1]}", printed)
+
+
+def test_a_mended_games_best_model_is_not_the_old_exploiter(build, train, best_score):
+    train(build("Farm"), 3000, "--set=environment_parameters.loophole=1")
+    game = build("MendedFarm")
+    printed = train(game, 15_000, "--resume")
+    assert "The game may have changed" in printed
+    assert "collapse" not in printed
+    assert best_score(game) > 0.9  # the exploiter scores 0
+
+
+def test_an_unchanged_game_keeps_its_best_model_through_a_ruinous_resume(build, train, best_score):
+    game = build("Farm")
+    train(game, 6000)
+    ruin = "--set=behaviors.*.reward_signals.extrinsic.strength=-1"
+    printed = train(game, 18_000, "--resume", ruin)
+    assert "Farm: collapsed" in printed
+    assert best_score(game) > 0.8
+
+
+def test_a_step_cost_does_not_turn_draws_into_losses(build, train, brainyard):
+    game = build("Duel")
+    printed = train(game, 10_000, "--set=behaviors.*.self_play={save_steps: 2000, swap_steps: 500}")
+    assert int(re.findall(r"ELO (\d+)", printed)[-1]) > 1220
+    words = "--checkpoint=best", "--against=best", "--episodes=200", "--json"
+    match = json.loads(brainyard("evaluate", "run", game[1], *words).out)
+    assert match["draws"] > 150  # untrained models draw half of their matches
+
+
+def test_opposed_teams_are_told_to_use_self_play(build, train):
+    printed = train(build("Duel"), 6000)
+    assert "Duel [no-self-play]" in printed
+    assert re.search(r"Duel: cannot tell\. .*self_play", printed)
+
+
+@pytest.mark.parametrize(
+    ("scene", "checks"), [("Duel", ["no-self-play"]), ("Race", []), ("Lost", ["no-reward"])]
+)
+def test_the_doctors_advice_fits(build, brainyard, monkeypatch, scene, checks):
+    monkeypatch.setattr("trainers.api.doctor.INSPECTION_SECONDS", 0)
+    monkeypatch.setattr("trainers.api.doctor.PATIENCE", 0)
+    found = json.loads(brainyard("doctor", *build(scene), "--seed=1", "--json").out)
+    assert [each["check"] for each in found] == checks
+
+
+def test_groups_are_told_of_poca(build, train):
+    assert "trainer_type: poca" in train(build("dungeon"), 100)
+
+
+@pytest.mark.parametrize(
+    ("scene", "trainer", "self_play"),
+    [("Duel", "ppo", True), ("dungeon", "poca", False), ("Farm", "ppo", False)],
+)
+def test_init_notices_teams_and_groups(build, brainyard, monkeypatch, scene, trainer, self_play):
+    monkeypatch.setattr("trainers.api.playing.INSPECTION_SECONDS", 0)
+    assert brainyard("init", *build(scene), "--output=game.yaml").status == 0
+    [own] = api.load_settings("game.yaml").behaviors.values()
+    assert (own.trainer_type, own.self_play is not None) == (trainer, self_play)
+
+
+def test_the_final_evaluation_scores_the_exported_model(build, train):
+    words = "behaviors.*.threaded=true", "behaviors.*.stop_plateau=1000", "evaluation={episodes: 2}"
+    printed = train(build("Farm"), 100_000, *(f"--set={word}" for word in words))
+    assert ("stop_plateau" in printed, printed.count("in evaluation")) == (True, 1)
+    run = api.load_run("results/run")
+    scored, exported = run.policies("best").brains["Farm"], run.checkpoint().brains["Farm"]
+    assert scored.values["score"] is not None
+    assert scored.model == exported.model
