@@ -1,15 +1,21 @@
 """Training on from `.onnx` files."""
 
+import pickle
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 
+from tests.support.contests import Recall
 from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, says, signs
+from tests.support.wire import free_port
 from trainers import api
 from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.imitation import warm_start
 from trainers.algorithms.imitation.warm_start import Distiller, WithWarmStart
+from trainers.algorithms.state import TrainerState
+from trainers.envs.standin.executable import write_player
 from trainers.errors import ModelError
 from trainers.events import Played, Updated
 from trainers.networks.export.convert import convert_policy
@@ -18,14 +24,16 @@ from trainers.networks.export.unity_model import unity_model
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Snapshot
-from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Phase, Teacher
+from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Phase, Teacher, is_distilling
 from trainers.settings.auto import Circumstances
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.network import NetworkSettings
+from trainers.settings.run import RunSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainers.training.origin import Origin
 from trainers.training.plan import plan_behavior
 
+RECALL = "tests.support.contests:Recall"
 MAPPED = [
     *("3DBall", "Basic", "Hallway", "PushBlock", "SmallWallJump", "hybrid0vis8vec_2c_2_3d_v2_0"),
     *("user_ants_hybrid_grid_torch2.8", "user_asteroids_torch2.2"),
@@ -125,24 +133,76 @@ def test_training_goes_on_in_the_files_shape_with_the_critic_first(model, tmp_pa
     assert train(tmp_path, 2500, run={"resume": True})[1] > 0.9
 
 
-def test_another_network_is_distilled_through_a_resume_without_the_file(model, tmp_path):
-    foreign = tmp_path / "Foreign.onnx"
+def disguised(model, folder):
+    """Rename a model's weights, so that it has to be distilled."""
+    foreign = folder / "Foreign.onnx"
     foreign.write_bytes(model.read_bytes().replace(b"actor/", b"other/"))
+    return foreign
 
-    def stop_early(event, control):
-        if isinstance(event, Updated):
-            control.stop()
 
+def stop_early(event, control):
+    if isinstance(event, Updated):
+        control.stop()
+
+
+def test_another_network_is_distilled_through_a_resume_without_the_file(model, tmp_path):
+    foreign = disguised(model, tmp_path)
     settings = quiz_settings(tmp_path, init_path=str(foreign), max_steps=40_000, stop_reward=0.9)
     run = api.train(settings, env=recall(), callbacks=[stop_early])
     assert run.record.latest.reason == "a callback asked to stop"
     assert run.brains["Quiz"].reward is None  # the teacher's rewards are not the network's
+    original = foreign.read_bytes()
     foreign.unlink()
+    assert run.models()["Quiz"].read_bytes() == original
+    assert api.export(run, output=tmp_path)["Quiz"].read_bytes() == original
+    assert train(tmp_path / "next", 500, run={"initialize_from": str(run.path)})[1] > 0.9
     run, worst, updates = train(tmp_path, 10_000, run={"resume": True})
     assert "Losses/Distillation Loss" in updates[0].scalars
     assert worst > 0.9
     assert TEACHER not in run.checkpoint().brains["Quiz"].arrays
     assert api.evaluate(run.settings, env=recall(2), episodes=320)["Quiz"].mean > 0.9
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_a_copy_that_stays_far_from_the_model_never_takes_over(
+    model, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(Distiller, "learn", lambda *_: None)
+    monkeypatch.setattr(warm_start, "PATIENCE", 1)
+    foreign = disguised(model, tmp_path)
+    run = api.train(quiz_settings(tmp_path, init_path=str(foreign)), env=recall())
+    assert run.models()["Quiz"].read_bytes() == foreign.read_bytes()
+    assert "so the model goes on playing" in caplog.text
+
+
+def test_workers_get_the_model_as_a_teacher(model):
+    teacher = Teacher(model.read_bytes(), recall().spec.actions, deterministic=True)
+    inputs = [np.float32([[1], [-1]])], np.ones((2, 2), bool), np.zeros((2, 16), np.float32)
+    remote = pickle.loads(pickle.dumps(teacher.pack())).unpack(1)
+    assert remote.version == Teacher.version
+    np.testing.assert_equal(remote.decide(*inputs), teacher.decide(*inputs))
+
+
+def test_a_build_in_self_play_is_played_by_the_model_until_its_copy_is_close(tmp_path, monkeypatch):
+    spec, rng = Recall.behaviors["Recall"], np.random.default_rng(0)
+    network = PolicyNetwork(spec, NetworkSettings(hidden_units=4), rng)
+    network.trainable["actor/head/branch_0/bias"].assign([-20, 20])  # it always chooses 1
+    snapshot, model = Snapshot(0, convert_policy(network), network.policy_arrays()), tmp_path / "A"
+    model.write_bytes(unity_model(snapshot, spec.actions, {}))
+    foreign, game = disguised(model, tmp_path), write_player(tmp_path / "Game", RECALL)
+    chosen, add = [], TrainerState.add
+    monkeypatch.setattr(TrainerState, "add", lambda *a: chosen.append(a[1].discrete) or add(*a))
+    changes = {
+        "default_settings": {"max_steps": 5000, "self_play": {}},
+        "env_settings": {"env_path": str(game), "base_port": free_port(), "seed": 1},
+        "checkpoint_settings": {"results_dir": str(tmp_path), "initialize_from": str(foreign)},
+    }
+    run = api.train(RunSettings.model_validate(changes))
+    assert np.concatenate(chosen).mean() > 0.98  # an untrained copy chooses either
+    saved = run.checkpoint().brains["Recall"]
+    assert not is_distilling(saved.arrays)
+    assert saved.values["self_play"]["past"]
+    assert saved.model != foreign.read_bytes()
 
 
 def test_a_replay_trainer_warms_its_critic_up_only_once_it_learns(model):

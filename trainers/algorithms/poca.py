@@ -107,7 +107,7 @@ class POCATrainer:
 
     @property
     def update_interval(self) -> int:
-        """PPO's."""
+        """PPO's interval."""
         return self._ppo.update_interval
 
     def compile(self) -> None:

@@ -74,9 +74,10 @@ class TrainerState:
         return self._latest.arrays
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        """Replace these of `arrays`, such as all from a checkpoint, or only the network's.
+        """Load saved arrays: a whole checkpoint's, or only a network's. The rest stay as they are.
 
-        A part whose settings have since given it other shapes starts afresh.
+        If a part's shapes differ from the saved ones, as after resizing curiosity's network, that
+        whole part starts afresh.
         """
         arrays = with_entity_moments(arrays)
         for part in self._parts:
@@ -129,7 +130,8 @@ class TrainerState:
     def take(self, *, fixed_lag: bool = False) -> list[Trajectory]:
         """Empty the buffer, for an update.
 
-        With `fixed_lag`, the update affects play only from the next call, however soon it ends.
+        With `fixed_lag`, `acting` stays the current policy until the next `take`, even if the
+        update ends sooner. What is played then never depends on how long the update took.
         """
         self._start_normalizer()
         self._held = (self._latest, self.trainer.update_interval) if fixed_lag else None
@@ -174,7 +176,7 @@ class TrainerState:
         return None
 
     def _start_normalizer(self) -> None:
-        """Start a blank normalizer, or the first update would learn from inputs of any scale."""
+        """Give a blank normalizer the buffered steps, so that even the first update is scaled."""
         if self._normalizer_is_blank:
             self._update_normalizer(self._trajectories)
             self._publish(self._current_arrays())

@@ -11,6 +11,7 @@ from trainers.networks.export.unity_model import unity_model
 from trainers.policies.entity_layout import PACKAGE_KEY, lay_out_entities, major_version
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Snapshot
+from trainers.policies.teacher import distilled_model
 from trainers.runs.checkpoints import BehaviorState
 from trainers.runs.names import behavior_folder
 from trainers.runs.record.run_json import DamagedRecordError
@@ -62,8 +63,9 @@ def write_export(
     package: str | None,
 ) -> Path:
     """Write one behavior's model for a package, and return its path."""
-    model = state.model or rebuild_model(behavior, state)  # if exporting failed in training
-    if any(sensor.kind == "entities" for sensor in state.spec.observations):
+    imported = distilled_model(state.arrays)  # which is exported just as it came
+    model = imported or state.model or rebuild_model(behavior, state)  # if exporting had failed
+    if not imported and any(sensor.kind == "entities" for sensor in state.spec.observations):
         parsed = onnx.load_from_string(model)
         lay_out_entities(parsed, package or _trained_package(run, behavior, state))
         model = parsed.SerializeToString()

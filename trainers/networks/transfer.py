@@ -110,7 +110,11 @@ def match_sensors(old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]
 
 
 def _with_goal_conditioning(old: Mapping[str, Array], new: Mapping[str, Array]) -> dict[str, Array]:
-    """If goals are new, have them mix equal copies of the old last layer, and be ignored."""
+    """Extend an old network that had no goal sensor, so that adding one changes no output.
+
+    Goal conditioning mixes several candidates for the last layer. Each becomes a copy of the old
+    layer, and the goals' say in the mixture starts at zero.
+    """
     arrays = dict(old)
     for name, array in new.items():
         body, _, rest = name.partition("/")
@@ -184,7 +188,10 @@ def _stack_size(sensor: ObservationSpec) -> int:
 
 
 def _overlay(target: Array, source: Array, axis: int, frames: tuple[int, int]) -> Array:
-    """Copy along an axis that holds stacked frames: the newest frames, and each one's start."""
+    """Copy `source` into `target` along an axis of stacked frames, (new, old) in number.
+
+    From 2 frames of 3 inputs to 3 frames of 5, it fills the first 3 inputs of the last 2 frames.
+    """
     new, old = (
         np.moveaxis(array, axis, 0).reshape(count, array.shape[axis] // count, -1)
         for array, count in zip((target, source), frames, strict=True)

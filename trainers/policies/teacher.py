@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from trainers.policies.model import ModelPolicy
-from trainers.policies.snapshot import Decision
+from trainers.policies.snapshot import Decision, PackedPolicy
 from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
 
 _NOISE = "epsilon"  # Unity's name for such an input
@@ -37,6 +37,11 @@ def is_distilling(arrays: Mapping[str, Array]) -> bool:
     return PHASE in arrays and bool(arrays[PHASE][0] == Phase.DISTILLING)
 
 
+def distilled_model(arrays: Mapping[str, Array]) -> bytes | None:
+    """Return the imported model that stands in for a saved network which is still distilling."""
+    return arrays[TEACHER].tobytes() if is_distilling(arrays) else None
+
+
 class Labels(NamedTuple):
     """A model's answer for N steps. Continuous actions are as the game gets them."""
 
@@ -52,8 +57,14 @@ class Teacher(ModelPolicy):
     version = -2  # by which its steps are told from those of the network's snapshots
 
     def __init__(
-        self, content: bytes, actions: ActionSpec, *, deterministic: bool = False, seed: int = 0
+        self,
+        content: bytes,
+        actions: ActionSpec,
+        *,
+        deterministic: bool = False,
+        seed: int | Sequence[int] = 0,
     ) -> None:
+        self.original = content
         model = onnx.load_from_string(content)
         graph = model.graph
         self._logits = [node.input[0] for node in graph.node if node.op_type == "Multinomial"]
@@ -73,6 +84,11 @@ class Teacher(ModelPolicy):
         decision = super().decide(observations, masks, memory)
         return decision._replace(log_probs=np.zeros_like(np.hstack(decision.actions), np.float32))
 
+    def pack(self) -> PackedPolicy:
+        """Turn the policy into plain data, with a seed drawn from its generator."""
+        seed = int(self._rng.integers(2**63))
+        return _PackedTeacher(self.original, self.actions, self._deterministic, seed)
+
     def labels(self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray) -> Labels:
         """Return the distributions. A model that does not sample is sure of its choice."""
         zeros = np.zeros((len(masks), self.actions.continuous), np.float32)
@@ -91,3 +107,14 @@ class Teacher(ModelPolicy):
         shares = np.hstack([zeros[:, :0], *(each / each.sum(1, keepdims=True) for each in weights)])
         memory = found["recurrent_out"][:, 0] if self.memory_size else zeros[:, :0]
         return Labels(mode, one_sigma, shares.astype(np.float32), memory)
+
+
+class _PackedTeacher(NamedTuple):
+    content: bytes
+    actions: ActionSpec
+    deterministic: bool
+    seed: int
+
+    def unpack(self, stream: int) -> Teacher:
+        seed = self.seed, stream
+        return Teacher(self.content, self.actions, deterministic=self.deterministic, seed=seed)

@@ -10,6 +10,7 @@ import numpy as np
 
 from trainers.envs.base import BehaviorId
 from trainers.policies.snapshot import Policy, SnapshotPolicy
+from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult
 from trainers.rollout.trajectory import Trajectory, TrajectorySpec
@@ -65,6 +66,7 @@ class SelfPlayCollector:
             if "self_play" in state.values
         }
         self._behaviors: dict[str, SelfPlayBehavior] = {}
+        self._taught: dict[str, BehaviorSpec] = {}  # those for which an imported model still plays
         self._first_teams: dict[str, tuple[int, ...]] = {}
         self._team: int | None = None
         # The opponents' decisions and requests since the learning team last decided.
@@ -84,8 +86,13 @@ class SelfPlayCollector:
         policy: Policy,
         trajectory_spec: TrajectorySpec | None = None,
     ) -> None:
-        """Add a behavior. The lowest team of the first one with self-play learns first."""
+        """Add a behavior. The lowest team of the first one with self-play learns first.
+
+        An imported model plays on every team, and self-play begins with the first snapshot.
+        """
         own = self._settings.section_for(behavior)
+        if own and own.self_play and isinstance(policy, Teacher):
+            self._taught[behavior] = spec
         if not (own and own.self_play and isinstance(policy, SnapshotPolicy)):
             self._collector.add_behavior(behavior, spec, policy, trajectory_spec)
             return
@@ -93,9 +100,18 @@ class SelfPlayCollector:
         self._collector.add_behavior(
             behavior, spec, policy, trajectory_spec or TrajectorySpec(own.time_horizon)
         )
-        teams, learning = set(self._first_teams[behavior]), trajectory_spec is not None
-        pool = OpponentPool(own.self_play, policy.snapshot.arrays)
-        state = SelfPlayBehavior(own.self_play, spec, policy, pool, teams, learning)
+        self._begin(behavior, spec, policy, learning=trajectory_spec is not None)
+
+    def _begin(
+        self, behavior: str, spec: BehaviorSpec, policy: SnapshotPolicy, *, learning: bool
+    ) -> None:
+        settings, teams = (
+            self._settings.for_behavior(behavior).self_play,
+            self._first_teams[behavior],
+        )
+        assert settings
+        pool = OpponentPool(settings, policy.snapshot.arrays)
+        state = SelfPlayBehavior(settings, spec, policy, pool, set(teams), learning)
         first = min(teams)
         if behavior in self._saved:
             arrays, values = self._saved.pop(behavior)
@@ -108,6 +124,8 @@ class SelfPlayCollector:
 
     def set_policy(self, behavior: str, policy: Policy, team: int | None = None) -> None:
         """Set the learning team's policy. Opponents keep theirs until they are swapped."""
+        if behavior in self._taught and isinstance(policy, SnapshotPolicy):
+            self._begin(behavior, self._taught.pop(behavior), policy, learning=True)
         if (state := self._behaviors.get(behavior)) and isinstance(policy, SnapshotPolicy):
             state.policy, state.pool.latest.arrays = policy, policy.snapshot.arrays
             team = self._team
@@ -118,6 +136,7 @@ class SelfPlayCollector:
         if state := self._behaviors.get(behavior):
             state.learning = False
         else:
+            self._taught.pop(behavior, None)
             self._collector.stop_storing(behavior)
 
     def set_parameters(self, parameters: Mapping[str, Sampler], stage: int) -> None:

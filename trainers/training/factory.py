@@ -15,7 +15,7 @@ from trainers.policies.entity_layout import PACKAGE_KEY
 from trainers.policies.model import ModelPolicy
 from trainers.policies.model_files import behavior_seeds, load_models
 from trainers.policies.snapshot import Policy
-from trainers.policies.teacher import TEACHER, ImportedModel
+from trainers.policies.teacher import TEACHER, ImportedModel, distilled_model
 from trainers.rollout.results import NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.checkpoints import BehaviorState
@@ -224,9 +224,8 @@ class TrainerFactory:
         plan = TrainerPlan(
             behavior, spec, settings, seeds, choices, *known, origin, imported, shape
         )
-        early = not run.env_settings.workers
         learner = self.learners[behavior] = Learner(
-            plan, self.builder, step_factor=factor, agents=game.agents, acts_early=early
+            plan, self.builder, step_factor=factor, agents=game.agents
         )
         self._absent.pop(behavior, None)
         return learner
@@ -242,14 +241,16 @@ class TrainerFactory:
         origin = find_origin(behavior, given.init_path, self._initial_run)
         if origin.kind == "fresh" and (run := self._initial_run):
             logger.warning("%s has no behavior %r, which starts afresh.", run, behavior)
-        if not (origin.kind == "model" and origin.path):
+        # A run that was still distilling has nothing better to give than the model it imported.
+        content = distilled_model(origin.state.arrays) if origin.state else None
+        if not ((origin.kind == "model" or content) and origin.path):
             return origin, None
-        model = ModelPolicy(origin.path)
+        model = ModelPolicy(origin.path, content=content)
         model.check_fits(behavior, spec)
         shape, arrays = read_network(model.content)
         shown = ", ".join(f"{key} {value}" for key, value in shape.items())
         logger.info("%s starts from %s, which sets %s.", behavior, origin.path, shown)
-        return origin._replace(shape=shape), ImportedModel(model.content, arrays)
+        return Origin("model", None, origin.path, shape), ImportedModel(model.content, arrays)
 
 
 def _listed(names: Collection[str]) -> str:

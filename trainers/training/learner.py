@@ -12,7 +12,7 @@ from trainers.events import Updated
 from trainers.networks.export.unity_model import unity_model
 from trainers.plugins import TrainerPlugin, resolve
 from trainers.policies.snapshot import Policy, SnapshotPolicy
-from trainers.policies.teacher import Teacher, is_distilling
+from trainers.policies.teacher import PHASE, TEACHER, Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.training.builder import TrainerBuilder, TrainerPlan
@@ -39,7 +39,7 @@ class Learner:
     the acting policy can be. Under `auto` its result is also held back until then, so that the
     lag is exactly one update and a seed repeats.
 
-    With `acts_early`, an imported model plays while the network is distilled from it.
+    While the network is distilled from an imported model, that model plays and is exported.
     """
 
     def __init__(
@@ -49,7 +49,6 @@ class Learner:
         *,
         step_factor: int = 1,
         agents: int = 1,
-        acts_early: bool = False,
     ) -> None:
         self.behavior, self.spec, self.settings = plan.behavior, plan.spec, plan.settings
         self.step_factor, self.choices, self.agents = step_factor, plan.choices, agents
@@ -58,7 +57,7 @@ class Learner:
         learning, acting = map(np.random.default_rng, plan.seeds.spawn(2))
         self._noise = None if settings.network_settings.deterministic else acting
         self._teacher, self._shape = None, plan.shape
-        if acts_early and plan.imported and not settings.self_play:
+        if plan.imported:
             content, deterministic = plan.imported.content, not self._noise
             seed = int(acting.integers(2**63))
             self._teacher = Teacher(
@@ -143,23 +142,31 @@ class Learner:
         return SnapshotPolicy(snapshot, self.spec, self._noise)
 
     def model(self, metadata: Mapping[str, str]) -> bytes:
-        """Export the latest snapshot for Unity."""
-        return unity_model(self.trainer_state.snapshot, self.spec.actions, self._labels(metadata))
+        """Export the latest policy for Unity."""
+        state = self.trainer_state
+        if self._teacher and is_distilling(state.arrays):
+            return self._teacher.original
+        return unity_model(state.snapshot, self.spec.actions, self._labels(metadata))
 
     def candidate(self, metadata: Mapping[str, str], curriculum: Json) -> Candidate:
         """Return the policy that is acting now, with the behavior's reward if that has weight."""
         acting, progress = self.trainer_state.acting, self.progress
+        arrays = acting.policy_arrays
+        export = partial(unity_model, acting.snapshot, self.spec.actions, self._labels(metadata))
+        if self._teacher and self.teacher_acts:
+            model = self._teacher.original
+            arrays |= {PHASE: acting.arrays[PHASE], TEACHER: np.frombuffer(model, np.uint8)}
+            export = partial(bytes, model)
         state = BehaviorState(
             self.step,
             self.spec,
-            acting.policy_arrays,
+            arrays,
             self._values(metadata),
             model=None,
             reward=None if progress.score is None else progress.reward,
             stage=progress.lesson_start,
             rated=self.settings.self_play is not None,
         )
-        export = partial(unity_model, acting.snapshot, self.spec.actions, self._labels(metadata))
         return Candidate(self.behavior, acting.snapshot.version, state, curriculum, export)
 
     def state(self, metadata: Mapping[str, str]) -> BehaviorState:

@@ -59,8 +59,9 @@ def cloning_loss(errors: Tensor, log_probs: Tensor, loss_mask: Tensor) -> Tensor
 class CloningOptimizer:
     """Fits a network's actor to an expert's sequences, with an optimizer of its own.
 
-    A sequence begins with the memory that its predecessor last ended with. So an LSTM meets the
-    states of a long episode, as it will in the game, and no pass is spent on finding them.
+    Each sequence starts from the memory that the previous sequence of its episode ended with, the
+    last time that one was trained on. So an LSTM sees the memories of a long episode, as it will
+    in the game, with no extra pass over the demonstrations.
     """
 
     def __init__(
@@ -153,7 +154,7 @@ class WithCloning:
 
     @property
     def update_interval(self) -> int:
-        """The wrapped trainer's."""
+        """The wrapped trainer's interval."""
         return self._trainer.update_interval
 
     def compile(self) -> None:

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 NO_CHOICE = -1  # stands for a recorded choice that its branch does not have
 
-# A behavior, known by its generator, holds one copy of a demo_path for cloning and GAIL.
+# Cloning and GAIL share one copy of a demo_path. The generator in the key stands for the behavior.
 _LOADED: WeakValueDictionary[tuple[np.random.Generator, str], RolloutBatch] = WeakValueDictionary()
 
 

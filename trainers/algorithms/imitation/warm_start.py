@@ -39,7 +39,8 @@ PROBES = 32
 
 TOLERANCE = 1e-3  # in actions, probabilities and memory, for weights to count as the model's
 ROUND_STEPS, ROUND_MINIBATCHES, ROUNDS_KEPT = 1024, 200, 16  # of distillation
-CLOSE_ENOUGH, FAR = 0.01, 0.2  # nats
+# The network takes over within this many nats of the model, or within `FAR` once it gets no closer.
+CLOSE_ENOUGH, FAR = 0.01, 0.2
 NO_LOSS_YET = 1e300  # finite, as all saved arrays must be
 WARM_UP_STEPS = 4096  # at least
 PATIENCE, PROGRESS = 4, 0.9  # a phase ends after so many updates leave its loss above this share
@@ -144,7 +145,7 @@ class WithWarmStart:
     """Has a trainer's network become a given model, and then trains its critic alone for a while.
 
     The network takes the model's weights if it then agrees with it. If not, it is distilled while
-    the model plays.
+    the model plays and is what gets exported.
     """
 
     def __init__(self, context: TrainerContext, trainer: Trainer, imported: ImportedModel) -> None:
@@ -161,18 +162,18 @@ class WithWarmStart:
 
     @property
     def stores(self) -> Sequence[Stateful]:
-        """The trainer's, and the model while a resume would need it."""
+        """The trainer's stores, and the imported model until the last phase, for a resume."""
         own = [_StoredModel(self._model)] if self._phase != Phase.DONE else []
         return [*self._trainer.stores, *own]
 
     @property
     def update_interval(self) -> int:
-        """A round of distillation, or else the trainer's."""
+        """The steps in a round of distillation, and afterwards the trainer's interval."""
         return ROUND_STEPS if self._phase == Phase.DISTILLING else self._trainer.update_interval
 
     @property
     def normalizes_first(self) -> bool:
-        """The trainer's, once it is the one that learns."""
+        """True while distilling, and afterwards as the trainer says."""
         return self._phase == Phase.DISTILLING or self._trainer.normalizes_first
 
     def compile(self) -> None:
@@ -206,7 +207,7 @@ class WithWarmStart:
         return report
 
     def state_dict(self) -> dict[str, Array]:
-        """Return the phase, and how it is going."""
+        """Return the phase, its first step, its best loss and the updates since that loss."""
         return {PHASE: np.array([self._phase, self._began, self._best, self._idle], float)}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
@@ -229,7 +230,7 @@ class WithWarmStart:
             logger.info("%s has another network, so it learns from the model first.", behavior)
 
     def _distil(self, trajectories: Sequence[Trajectory], step: int) -> float:
-        """Learn from the latest rounds. Return the loss on the new one, from before that."""
+        """Learn from the latest rounds. Return the loss on the new round before learning it."""
         length, behavior = self.network.settings.sequence_length, self._context.behavior
         new = RolloutBatch(trajectories, length)
         self._rounds.append((trajectories, self._distiller.label(new)))
@@ -238,13 +239,17 @@ class WithWarmStart:
         kept = RolloutBatch([each for played in rounds for each in played], length)
         joined = Labels(*map(np.concatenate, zip(*labels, strict=True)))
         self._distiller.learn(kept, joined, ROUND_MINIBATCHES)
-        stalled = self._has_stalled(loss) and (loss < FAR or self._idle >= 4 * PATIENCE)
-        if loss < CLOSE_ENOUGH or stalled or step >= self._context.settings.max_steps / 2:
-            level = logging.INFO if loss < FAR else logging.WARNING
-            message = "%s takes over from the model, %.3f nats from its actions. %s"
-            doubt = "It may play worse." if loss >= FAR else "Its critic learns first."
-            logger.log(level, message, behavior, loss, doubt)
+        ends = self._has_stalled(loss) or step >= self._context.settings.max_steps / 2
+        if loss < (FAR if ends else CLOSE_ENOUGH):
+            message = "%s takes over, %.3f nats from the model's actions. Its critic learns first."
+            logger.info(message, behavior, loss)
             self._begin(Phase.WARMING_UP if self._has_critic else Phase.DONE, step)
+        elif self._idle == 4 * PATIENCE:
+            logger.warning(
+                "%s stays %.2f nats from the model's actions, so the model goes on playing and is "
+                "what gets exported. Try a larger network, or train afresh.",
+                *(behavior, loss),
+            )
         return loss
 
     def _has_stalled(self, loss: float) -> bool:

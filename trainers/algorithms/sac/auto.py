@@ -323,7 +323,8 @@ class AutoSACTrainer(ReplayTrainer):
     def _observe(self, batch: RolloutBatch, rewards: Array, step: int) -> None:
         self._scale.update(batch, rewards)
         self._can_terminate |= "terminal" in batch.endings
-        # Longer returns spread a rare reward or a fall sooner, but are of older policies' actions.
+        # Returns over several steps pass a rare reward or a fall back sooner, but are biased by
+        # the older policy that played those steps. A dense task with no falls does without them.
         continuing = has_dense_rewards(batch.trajectories) and not self._can_terminate
         self._n_steps = 1 if continuing and not self.network.memory_size else N_STEPS
         if (stage := max(each.origin.stage for each in batch.trajectories)) > self._stage:

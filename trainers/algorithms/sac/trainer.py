@@ -24,9 +24,12 @@ from trainers.specs import Array
 logger = logging.getLogger(__name__)
 
 FEWEST_STEPS, MOST_STEPS = 32, 256  # gradient steps in an update
-WORK = 2**30  # weights times batch size times gradient steps, beside which publishing is cheap
-FRESH_SHARE = 0.1  # of the replay buffer, which one policy may fill
-REFILL_SHARE, LONGEST_REFILL = 0.1, 10_000  # of the steps that a resume has lost from the buffer
+# An update needs at most this many weights times batch size times gradient steps to make the cost
+# of publishing its policy negligible. So a large network takes fewer steps in each update.
+WORK = 2**30
+FRESH_SHARE = 0.1  # the most of the stored steps that are played between two updates
+# A resume without its replay buffer first plays this share of the lost steps, up to this many.
+REFILL_SHARE, LONGEST_REFILL = 0.1, 10_000
 
 
 class UpdateRatio:
@@ -53,7 +56,10 @@ class UpdateRatio:
 
 
 def steps_due(before: int, after: int, steps_per_update: float) -> int:
-    """Count the gradient steps that fall between two step counts. Those below 0 earn none."""
+    """Count the gradient steps that are due as the step count goes from `before` to `after`.
+
+    Both count from where learning starts, so they are negative while the buffer first fills.
+    """
     return math.floor(max(after, 0) / steps_per_update) - math.floor(
         max(before, 0) / steps_per_update
     )
