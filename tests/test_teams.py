@@ -91,6 +91,7 @@ def test_self_play_beats_its_early_self_and_ties_with_its_present_self(tennis, c
         return capsys.readouterr().out
 
     assert json.loads(against(early, "--json"))["low"] > 0.8
+    assert json.loads(against("random", "--json"))["low"] > 0.8
     tied = json.loads(against("tennis", "--json"))
     assert tied["wins"] + tied["draws"] + tied["losses"] == 300
     assert 0.4 < tied["rate"] < 0.6

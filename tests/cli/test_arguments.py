@@ -41,6 +41,7 @@ def test_env_args_takes_the_rest_of_the_line_or_its_one_value():
         ("balance -train", "The nearest is --train"),
         ("balance \N{EM DASH}force", "The nearest is --force"),
         ("export --record x", "no option '--record'"),
+        ("export --levels easy,hard", "strengths such as 40,70,100"),
         ("export --episodes 3", "does nothing without --levels"),
         ("train balance --record demos", "no option '--record'. --help lists them."),
         ("balance train", "Put the command 'train' first"),

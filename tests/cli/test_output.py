@@ -43,10 +43,23 @@ def test_init_writes_a_config_and_keeps_an_existing_one(brainyard):
 def test_scores_are_strict_json_or_a_table():
     scores = {"A": Score(4, 1.5, 1.0, 0.5, 2.5), "B\x1b": Score(1, 2.0, 0.0, -math.inf, math.nan)}
     figures = json.loads(as_json(scores))
-    assert figures["A"] == {"episodes": 4, "mean": 1.5, "std": 1.0, "low": 0.5, "high": 2.5}
+    assert figures["A"] == {
+        "episodes": 4,
+        "mean": 1.5,
+        "std": 1.0,
+        "low": 0.5,
+        "high": 2.5,
+        "statistics": {},
+    }
     assert (figures["B\x1b"]["low"], figures["B\x1b"]["high"]) == (None, None)
     assert as_text(scores).splitlines()[1] == "A                4  1.500  1.000  0.500 to 2.500"
     assert "\x1b" not in as_text(scores)
+
+
+def test_the_games_statistics_follow_the_scores():
+    scores = dict.fromkeys("AB", Score(4, 1.5, 1.0, 0.5, 2.5, {"Chaser/Caught": 0.69}))
+    assert as_text(scores).endswith("\n\nStatistic      Value\nChaser/Caught  0.690\n")
+    assert json.loads(as_json(scores))["B"]["statistics"] == {"Chaser/Caught": 0.69}
 
 
 def test_a_match_stopped_before_its_end_has_no_rate():

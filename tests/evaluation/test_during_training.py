@@ -107,6 +107,15 @@ def test_exported_levels_are_apart_on_a_new_seed(solved, tmp_path, capsys):
     assert scores[0]["high"] < scores[1]["low"] < scores[1]["high"] < scores[2]["low"]
 
 
+def test_levels_can_be_asked_for_by_strength(solved, tmp_path, capsys):
+    words = ["export", str(solved.run.path), "--episodes=12", f"--output={tmp_path}"]
+    main([*words, "--levels=100,60"])
+    _, weaker, best = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert 30 < int(weaker[-4]) < 90 and best[-4] == "100"
+    with pytest.raises(SystemExit, match="1"):
+        main([*words, "--levels=50,120"])
+
+
 def test_levels_need_enough_models_and_fall_back_on_training_without_a_game(solved, tmp_path):
     with pytest.raises(SystemExit, match="1"):
         main(["export", str(solved.run.path), "--levels=99"])

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.watchdogs import stopped_watchdog
 from trainers.confidence import student_quantile
+from trainers.envs.base import Statistic
 from trainers.evaluation.scoring import score_behaviors, summarize
 from trainers.events import Episode
 from trainers.rollout.results import CollectResult, EpisodeKey
@@ -17,7 +18,7 @@ def test_quantiles_match_the_tables(freedom, t):
 
 def test_a_score_has_a_t_interval():
     margin = 4.303 / math.sqrt(3)
-    assert summarize([1, 2, 3]) == pytest.approx((3, 2, 1, 2 - margin, 2 + margin), abs=1e-3)
+    assert summarize([1, 2, 3])[:5] == pytest.approx((3, 2, 1, 2 - margin, 2 + margin), abs=1e-3)
     assert math.isnan(summarize([1]).std)
 
 
@@ -45,6 +46,27 @@ def test_short_episodes_are_not_over_counted(abandon_at):
     steps = game([1, 100], abandon_at=abandon_at)
     score = score_behaviors(steps, ["A"], 10, 0, stopped_watchdog())["A"]
     assert (score.episodes, score.mean) == (10, 50.5)
+
+
+def test_statistics_are_those_of_the_episodes_that_count():
+    def reporting():
+        for clock, collected in enumerate(game([3, 100])):
+            for episode in collected.finished.values():
+                collected.statistics += [
+                    Statistic("Caught", episode.decisions == 3),
+                    Statistic("Coins", 2, "sum"),
+                    Statistic("Clock", clock, "most_recent"),
+                    Statistic("Broken", math.nan),
+                ]
+            if clock == 250:
+                collected.statistics.append(Statistic("Rare", 7))
+            yield collected
+
+    score = score_behaviors(reporting(), ["A"], 4, 0, stopped_watchdog())["A"]
+    assert score.statistics == {"Caught": 0.5, "Clock": 200, "Coins": 2}  # 97% of all were caught
+    assert (
+        score_behaviors(reporting(), ["A"], 6, 0, stopped_watchdog())["A"].statistics["Rare"] == 7
+    )
 
 
 @pytest.mark.parametrize(("lengths", "mean"), [([1, 100], 34), ([100, 1], 67)])

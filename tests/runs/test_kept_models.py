@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.saved_runs import brain_at, launch, model_at, settings_for, started, train
 from trainers import api
-from trainers.api.levels import spread_evenly
+from trainers.api.levels import pick_levels
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.retention import MAX_KEPT_MODELS
 from trainers.settings.parameters import ParameterRange
@@ -84,7 +84,10 @@ def test_evaluation_decides_while_it_is_on_and_its_parameters_are_the_same(tmp_p
         ([10, 0, 4], 3, [1, 2, 0]),
         ([0, 0, 0, 9], 4, [0, 1, 2, 3]),
         ([3, 7, 5], 1, [1]),
+        ([-10, -9, -6, -3, -1, 0], [100, 40, 70], [2, 3, 5]),
+        ([0, 4, 10], [50], [1]),
+        ([0, 1, 10], [90, 95], [1, 2]),
     ],
 )
 def test_levels_are_distinct_and_as_even_as_the_models_allow(skills, count, picked):
-    assert spread_evenly(skills, count) == picked
+    assert pick_levels(skills, count) == picked

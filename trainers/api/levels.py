@@ -19,6 +19,7 @@ from trainers.runs.checkpoints import StoredCheckpoint
 from trainers.runs.retention import Rank, behaviors_in, ranks, recorded_skills
 from trainers.runs.run import Run
 from trainers.settings.run import RunSettings
+from trainers.specs import Array
 from trainers.stop import StopRequest
 
 logger = logging.getLogger(__name__)
@@ -36,12 +37,13 @@ class Level(NamedTuple):
     step: int
     score: float
     measure: str  # what the score is
+    strength: float  # in percent of the way from the weakest kept model to the best
 
 
 @with_api_messages
 def export_levels(
     run: Run,
-    levels: int,
+    levels: int | Sequence[float],
     *,
     settings: RunSettings | None = None,
     episodes: int = EPISODES,
@@ -49,12 +51,16 @@ def export_levels(
     package: str | None = None,
     stop: StopRequest | None = None,
 ) -> dict[str, list[Level]]:
-    """Write `<Behavior>-level1.onnx` and up, evenly spread in skill from weak to best.
+    """Write `<Behavior>-level1.onnx` and up, from weak to strong.
 
+    `levels` is a count to spread evenly, or strengths from 0 (the weakest model) to 100 (the best).
     Every kept model plays the game of `settings`, which are the run's by default, in the run's
     latest lessons. With no game but the Editor, their scores from training are used.
     """
     check_package(package)
+    count = len(levels) if isinstance(levels, Sequence) else levels
+    if isinstance(levels, Sequence) and not all(0 <= each <= 100 for each in levels):
+        raise ModelError("A level's strength is from 0, the weakest model, to 100, the best.")
     stored = run.kept_models()
     settings = settings or run.settings
     kept = {name: _distinct(stored, name) for name in behaviors_in(stored)}
@@ -62,8 +68,8 @@ def export_levels(
         logger.info("With no build to play, the models' scores from training are used.")
         kept = {name: [each for each in own if each[1].has_reward] for name, own in kept.items()}
     for name, own in kept.items():
-        if not 1 <= levels <= len(own):
-            raise ModelError(f"Cannot make {levels} levels from the {len(own)} models of {name!r}.")
+        if not 1 <= count <= len(own):
+            raise ModelError(f"Cannot make {count} levels from the {len(own)} models of {name!r}.")
     sections = {name: settings.section_for(name) for name in kept}
     rated = {name: bool(section and section.self_play) for name, section in sections.items()}
     if not has_build:
@@ -77,10 +83,11 @@ def export_levels(
         skills = scores = _play(run, kept, settings, rated, episodes, stop or StopRequest())
     chosen: dict[str, list[Level]] = {}
     for name, own in kept.items():
-        for number, index in enumerate(spread_evenly(skills[name], levels), 1):
+        for number, index in enumerate(pick_levels(skills[name], levels), 1):
             state = own[index][0].behavior_state(name)
             path = write_export(run, name, state, f"-level{number}", output, package)
-            level = Level(path, state.step, scores[name][index], measures[name])
+            strength = float(_strengths(skills[name])[index])
+            level = Level(path, state.step, scores[name][index], measures[name], strength)
             chosen.setdefault(name, []).append(level)
     return chosen
 
@@ -144,12 +151,21 @@ def _mean_reward(session: Session, models: Models, behavior: str, episodes: int)
     return score.mean
 
 
-def spread_evenly(skills: Sequence[float], count: int) -> list[int]:
-    """Pick `count` indices, from the weakest to the best. Of equal skills the last is best."""
-    order = sorted(range(len(skills)), key=lambda index: skills[index])
-    ranked = np.array([skills[index] for index in order])
-    picked = [-1]
-    for level, target in enumerate(np.linspace(ranked[0], ranked[-1], count)[:-1]):
-        first, above = picked[-1] + 1, count - 1 - level  # each level above needs a model too
-        picked.append(first + int(np.abs(ranked[first:-above] - target).argmin()))
-    return [order[index] for index in (*picked[1:], -1)]
+def pick_levels(skills: Sequence[float], levels: int | Sequence[float]) -> list[int]:
+    """Pick a different index for each level, weakest first. Of equal skills the last is best."""
+    targets = sorted(levels if isinstance(levels, Sequence) else np.linspace(100, 0, levels))
+    order = np.argsort(skills, kind="stable")
+    ranked, picked = _strengths(skills)[order], [-1]
+    for level, target in enumerate(targets, 1):
+        first, last = (
+            picked[-1] + 1,
+            len(order) - 1 - (len(targets) - level),
+        )  # leave some for the rest
+        nearest = first + int(np.abs(ranked[first : last + 1] - target).argmin())
+        picked.append(last if target == 100 else nearest)
+    return [int(order[index]) for index in picked[1:]]
+
+
+def _strengths(skills: Sequence[float]) -> Array:
+    """Scale skills from 0 to 100. If all are equal, all are the best."""
+    return 100 - 100 * (max(skills) - np.array(skills)) / (max(skills) - min(skills) or 1)

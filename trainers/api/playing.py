@@ -5,7 +5,9 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
 
 from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
@@ -17,8 +19,8 @@ from trainers.evaluation.scoring import Score, WinRate
 from trainers.evaluation.session import Models, Session
 from trainers.evaluation.video import VideoRecorder
 from trainers.events import Finished
-from trainers.policies.model_files import load_models, load_opponent
-from trainers.policies.random import IdlePolicy
+from trainers.policies.model_files import behavior_seeds, load_models, load_opponent
+from trainers.policies.random import IdlePolicy, RandomPolicy
 from trainers.rollout.nan_guard import BadValuesError
 from trainers.rollout.results import NewBehavior
 from trainers.runs.names import is_readable, run_path
@@ -90,7 +92,7 @@ def evaluate(
 @with_api_messages
 def evaluate_against(
     settings: RunSettings,
-    rival: Path | Mapping[str, Path],
+    rival: Path | Mapping[str, Path] | Literal["random"],
     *,
     episodes: int = 100,
     checkpoint: Which = None,
@@ -100,12 +102,17 @@ def evaluate_against(
     stop: StopRequest | None = None,
     video: Path | None = None,
 ) -> WinRate:
-    """Play a run's saved models against `rival`: one `.onnx` file, or one for each behavior."""
+    """Play a run's saved models against one `.onnx` file, one for each behavior, or "random"."""
     with closing_game(env):
         settings = seeded(settings)
-        opponents = load_opponent(settings, rival)
+        opponents = None if rival == "random" else load_opponent(settings, rival)
         with _opened(settings, checkpoint, lesson, env, side_channels, stop, video) as opened:
-            return opened.session.match(opened.models, opponents, episodes)
+            rng = np.random.default_rng(behavior_seeds(settings, "random"))
+            at_random = {
+                name: RandomPolicy(own.actions, rng) for name, own in opened.models.items()
+            }
+            theirs = at_random if opponents is None else opponents
+            return opened.session.match(opened.models, theirs, episodes)
 
 
 @with_api_messages

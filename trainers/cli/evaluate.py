@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
@@ -29,7 +29,7 @@ EPISODES = 100
 
 USAGE = f"""\
 Play a run's saved models at full speed, and report each behavior's mean reward with a 95% interval.
-Group rewards count too. The run is not changed.
+Group rewards count too, and the game's statistics follow. The run is not changed.
 
 Usage:
   brainyard evaluate [<target>] [options] {flags.REPEATED}
@@ -40,8 +40,8 @@ another game, use --env, or give the game as the target and the run as --run-id.
 Scoring:
   --episodes=<n>              Episodes per behavior, or matches ({EPISODES}).
   --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
-  --against=<opponent>        Play matches against an .onnx file, another run, or a kept step of
-                              this run, and report the win rate.
+  --against=<opponent>        Play matches against an .onnx file, another run, a kept step of this
+                              run, or random, and report the win rate.
   --video=<file>              Write the first 600 decisions as a GIF.
   --json                      Print JSON.
 
@@ -84,7 +84,9 @@ def run(arguments: Arguments) -> None:
             if any(each and each.self_play for each in own):
                 logger.warning(
                     "This run used self-play, so its rewards do not measure its skill.%s",
-                    suggestion("To play it against a model, run or step", "--against=OPPONENT"),
+                    suggestion(
+                        "To play it against random, a model, run or step", "--against=OPPONENT"
+                    ),
                 )
     SafeStream(sys.stdout).write(text)
     if stop.reason:
@@ -133,8 +135,10 @@ def _run_for_game(arguments: Arguments) -> Path | None:
     return path if is_readable(path) else None
 
 
-def _find_opponent(arguments: Arguments, settings: RunSettings) -> Path | Mapping[str, Path]:
-    """Read `--against`. A run's id wins over a step of the same spelling."""
+def _find_opponent(
+    arguments: Arguments, settings: RunSettings
+) -> Path | Mapping[str, Path] | Literal["random"]:
+    """Read `--against`. A run's id wins over a step or a word of the same spelling."""
     from trainers.runs.run import load_run
 
     text, results = arguments["--against"], run_path(settings).parent
@@ -142,6 +146,8 @@ def _find_opponent(arguments: Arguments, settings: RunSettings) -> Path | Mappin
         return typed_path(text)
     if is_readable(by_id := results / file_name(text)):
         return load_run(by_id).models()
+    if text == "random":
+        return "random"
     if text.isdecimal() or text == "best":
         return load_run(run_path(settings)).models("best" if text == "best" else int(text))
     return load_run(named_run(text, results)).models()
@@ -164,19 +170,26 @@ def as_json(scores: Mapping[str, "Score"]) -> str:
 
 
 def as_text(scores: Mapping[str, "Score"]) -> str:
-    """Write scores as a table."""
-    from trainers.console.wording import columns
+    """Write scores as a table, and the game's statistics as another."""
+    from trainers.console.wording import columns, figure
 
     rows = [("Behavior", "Episodes", "Mean", "Std", "95% interval")]
     for behavior, score in scores.items():
         figures = (f"{score.mean:.3f}", f"{score.std:.3f}", f"{score.low:.3f} to {score.high:.3f}")
         rows.append((behavior, str(score.episodes), *figures))
-    return columns(rows, right=range(1, 5))
+    text = columns(rows, right=range(1, 5))
+    reported = {k: figure(v) for each in scores.values() for k, v in each.statistics.items()}
+    if reported:
+        text += "\n" + columns([("Statistic", "Value"), *reported.items()], right=[1])
+    return text
 
 
-def _finite_fields(figures: "Score | WinRate") -> dict[str, float | None]:
+def _finite_fields(figures: "Score | WinRate") -> dict[str, object]:
     """Return a record's fields, with None for any that too few episodes leave unknown."""
-    return {k: value if math.isfinite(value) else None for k, value in figures._asdict().items()}
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in figures._asdict().items()
+    }
 
 
 def _json(data: object) -> str:

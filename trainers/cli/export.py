@@ -28,6 +28,7 @@ Options:
 Levels:
   --levels=<n>                Write <Behavior>-level1.onnx (the weakest) to -level<n>.onnx (the
                               best), evenly spread in skill. Every kept model plays the game.
+                              Or give strengths from 0 to 100, such as 40,70,100 or 50%.
   --episodes=<n>              For each model, or matches against each of three others (50).
   --env=<game>                The game, if it has moved or was the Editor.
   --seed=<n>                  The game's seed (the run's).
@@ -41,7 +42,7 @@ _FOR_LEVELS = "--episodes", "--env", "--seed"
 def run(arguments: Arguments) -> None:
     """Export, and print the path of each file."""
     checkpoint = flags.chosen_checkpoint(arguments)
-    levels, episodes = (arguments.number(name, int) for name in ("--levels", "--episodes"))
+    levels, episodes = _levels(arguments), arguments.number("--episodes", int)
     if levels is None and (unused := next(filter(arguments.get, _FOR_LEVELS), None)):
         raise UsageError(f"{unused} does nothing without --levels.")
     if levels is not None and checkpoint is not None:
@@ -83,8 +84,29 @@ def run(arguments: Arguments) -> None:
         package=package,
     )
     rows = [
-        (str(level.path), f"{level.step:,}", figure(level.score), level.measure)
+        (
+            str(level.path),
+            f"{level.step:,}",
+            f"{level.strength:.0f}",
+            figure(level.score),
+            level.measure,
+        )
         for own in chosen.values()
         for level in own
     ]
-    SafeStream(sys.stdout).write(columns([("Model", "Step", "Score", ""), *rows], right=(1, 2)))
+    header = "Model", "Step", "Strength", "Score", ""
+    SafeStream(sys.stdout).write(columns([header, *rows], right=(1, 2, 3)))
+
+
+def _levels(arguments: Arguments) -> int | list[float] | None:
+    """Read `--levels`: a count, or strengths."""
+    if (text := arguments["--levels"]) is None:
+        return None
+    try:
+        if text.isdecimal():
+            return int(text)
+        return [float(word.removesuffix("%")) for word in text.replace(",", " ").split()]
+    except ValueError:
+        raise UsageError(
+            f"--levels needs a count, or strengths such as 40,70,100, not {text!r}."
+        ) from None

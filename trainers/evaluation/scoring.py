@@ -4,14 +4,16 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 from trainers.confidence import student_quantile, wilson_interval
+from trainers.envs.base import Statistic
 from trainers.errors import GameError, ModelError
 from trainers.evaluation.watchdog import UnscorableError, Watchdog
 from trainers.policies.model import ModelPolicy
+from trainers.policies.snapshot import Policy
 from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior
 
@@ -20,6 +22,9 @@ logger = logging.getLogger(__name__)
 MAX_SKIPPED = 20  # episodes per source, skipped while none is awaited, before all quotas rise by 1
 
 MAX_WITHOUT_RESULT = 1000  # episodes per group that may end before the first match does
+
+Watcher = Callable[[CollectResult, Collection[EpisodeKey]], None]
+"""Is shown each result, and the episodes in it that count towards the score."""
 
 
 class EpisodeSampler:
@@ -70,14 +75,55 @@ class EpisodeSampler:
                 self.values.append(value)
 
 
+class GameStatistics:
+    """The game's `StatsRecorder` values during the episodes that count towards a score.
+
+    A value names no agent. So it is weighted by the share that counts of the episodes which ended
+    with it, or else of those in play. Otherwise quick agents would add many more values than slow.
+    """
+
+    def __init__(self) -> None:
+        self._playing: set[EpisodeKey] = set()
+        self._latest: dict[str, Statistic] = {}
+        self._totals: dict[str, float] = {}
+        self._weights: dict[str, float] = {}
+
+    def add(self, collected: CollectResult, counted: Collection[EpisodeKey]) -> None:
+        """Take one result's values."""
+        self._playing.update(collected.begun)
+        if collected.statistics:
+            sources = collected.finished or self._playing
+            share = sum(key in counted for key in sources) / max(len(sources), 1)
+            weight = max(share, 1e-12)  # a name that only other episodes report still has a mean
+            for each in collected.statistics:
+                if math.isfinite(each.value):
+                    name, self._latest[each.name] = each.name, each
+                    self._totals[name] = self._totals.get(name, 0) + weight * each.value
+                    self._weights[name] = self._weights.get(name, 0) + weight
+        self._playing.difference_update(collected.finished, collected.abandoned)
+
+    def values(self, episodes: int) -> dict[str, float]:
+        """Return each mean, latest value or sum per episode, as its aggregation asks."""
+        values = {}
+        for name, latest, aggregation in sorted(self._latest.values()):
+            divisor = max(episodes, 1) if aggregation == "sum" else self._weights[name]
+            mean = round(self._totals[name] / divisor, 9)
+            values[name] = latest if aggregation == "most_recent" else mean
+        return values
+
+
 class Score(NamedTuple):
-    """A behavior's own plus group rewards. `low` and `high` bound the mean with 95% confidence."""
+    """A behavior's own plus group rewards. `low` and `high` bound the mean with 95% confidence.
+
+    `statistics` are the whole game's, and so the same for each behavior.
+    """
 
     episodes: int
     mean: float
     std: float
     low: float
     high: float
+    statistics: Mapping[str, float] = {}
 
 
 def summarize(rewards: Collection[float]) -> Score:
@@ -98,6 +144,7 @@ def score_behaviors(
     timeout: float,
     watchdog: Watchdog,
     optional: Collection[str] = (),
+    watch: Watcher = lambda _, __: None,
 ) -> dict[str, Score]:
     """Score each behavior. One that has no agent in the game gets `timeout` seconds to appear.
 
@@ -107,7 +154,7 @@ def score_behaviors(
     """
     samplers = {behavior: EpisodeSampler(episodes) for behavior in behaviors}
     seen: set[str] = set()
-    active_at, announced = math.inf, False
+    statistics, active_at, announced = GameStatistics(), math.inf, False
     for collected in steps:
         beginning = {key.behavior for key in collected.begun}
         seen |= beginning
@@ -119,6 +166,8 @@ def score_behaviors(
             for key in keys:
                 samplers[behavior].offer(key, key.agent)
         awaited = {key for sampler in samplers.values() for key in sampler.awaited}
+        statistics.add(collected, awaited)
+        watch(collected, awaited)
         ended = {key: each.total_reward for key, each in collected.finished.items()}
         try:
             lost = watchdog.vanished(collected, awaited)
@@ -150,7 +199,12 @@ def score_behaviors(
         if not sampler.complete:
             logger.warning("%r played %d of %d episodes.", behavior, len(sampler.values), episodes)
     rewards = {name: sampler.values for name, sampler in samplers.items()}
-    return {name: summarize(rewards.get(name, ())) for name in behaviors if name in seen}
+    reported = statistics.values(sum(map(len, rewards.values())))
+    return {
+        name: summarize(rewards.get(name, ()))._replace(statistics=reported)
+        for name in behaviors
+        if name in seen
+    }
 
 
 class WinRate(NamedTuple):
@@ -177,8 +231,8 @@ def win_rate(results: Iterable[float]) -> WinRate:
 def play_matches(
     steps: Iterator[CollectResult],
     collector: Collector,
-    ours: Mapping[str, ModelPolicy],
-    theirs: Mapping[str, ModelPolicy] | ModelPolicy,
+    ours: Mapping[str, Policy],
+    theirs: Mapping[str, Policy] | ModelPolicy,
     matches: int,
     watchdog: Watchdog,
 ) -> WinRate:
@@ -235,10 +289,10 @@ def _find_behaviors(steps: Iterator[CollectResult], watchdog: Watchdog) -> list[
 
 
 def _opponent_models(
-    theirs: Mapping[str, ModelPolicy] | ModelPolicy, behaviors: Iterable[NewBehavior]
-) -> dict[str, ModelPolicy]:
+    theirs: Mapping[str, Policy] | ModelPolicy, behaviors: Iterable[NewBehavior]
+) -> dict[str, Policy]:
     """Return the opponent's model for each behavior that has one. One given by name must fit."""
-    models, problems = {}, []
+    models, problems = dict[str, Policy](), []
     for behavior, spec, *_ in behaviors:
         if isinstance(theirs, ModelPolicy):
             try:
@@ -247,8 +301,9 @@ def _opponent_models(
             except ModelError as error:
                 problems.append(str(error))
         elif behavior in theirs:
-            theirs[behavior].check_fits(behavior, spec)
-            models[behavior] = theirs[behavior]
+            models[behavior] = model = theirs[behavior]
+            if isinstance(model, ModelPolicy):
+                model.check_fits(behavior, spec)
         else:
             problems.append(f"The opponent has no model for the behavior {behavior!r}.")
     if not models:

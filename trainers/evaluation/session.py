@@ -87,7 +87,9 @@ class Session:
         watchdog = Watchdog(self.collector, self._timeout)
         return score_behaviors(steps, behaviors, episodes, self._timeout, watchdog, optional)
 
-    def match(self, ours: Models, theirs: Models | ModelPolicy, matches: int) -> WinRate:
+    def match(
+        self, ours: Models, theirs: Mapping[str, Policy] | ModelPolicy, matches: int
+    ) -> WinRate:
         """Play our models against theirs."""
         steps = self.play(ours)
         watchdog = Watchdog(self.collector, self._timeout)
