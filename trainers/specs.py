@@ -1,10 +1,18 @@
 """What a behavior observes and how it acts."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+_STACKED = re.compile(r"StackingSensor_size([1-9]\d*)_")
+
+
+def unstacked(name: str) -> str:
+    """Return a sensor's name as in the Inspector, without the prefix that stacking adds."""
+    return _STACKED.sub("", name)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,12 @@ class ObservationSpec:
         if len(self.shape) == 1:
             return "vector"
         return "entities" if len(self.shape) == 2 else "image"
+
+    @property
+    def stack(self) -> int:
+        """How many readings lie along the last axis, oldest first. Unity puts that in the name."""
+        count = int(match[1]) if (match := _STACKED.match(self.name)) else 1
+        return 1 if self.shape[-1] % count else count
 
     @property
     def model_shape(self) -> tuple[int, ...]:

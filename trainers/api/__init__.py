@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from trainers.api.environments import gym_env, pettingzoo_env
     from trainers.api.levels import export_levels
     from trainers.api.models import export, load_policy
-    from trainers.api.playing import evaluate, evaluate_against, inspect_game, play
+    from trainers.api.playing import evaluate, evaluate_against, explain, inspect_game, play
     from trainers.api.training import train
     from trainers.evaluation.scoring import Score, WinRate
     from trainers.report.curves import load_curves, plot_curves
@@ -26,7 +26,7 @@ _ON_FIRST_USE = {
     "trainers.api.levels": ("export_levels",),
     "trainers.api.environments": ("gym_env", "pettingzoo_env"),
     "trainers.api.doctor": ("diagnose",),
-    "trainers.api.playing": ("evaluate", "evaluate_against", "inspect_game", "play"),
+    "trainers.api.playing": ("evaluate", "evaluate_against", "explain", "inspect_game", "play"),
     "trainers.api.training": ("train",),
     "trainers.api.callbacks": ("Control",),
     "trainers.report.curves": ("load_curves", "plot_curves"),
@@ -42,6 +42,7 @@ __all__ = [
     "diagnose",
     "evaluate",
     "evaluate_against",
+    "explain",
     "export",
     "export_levels",
     "gym_env",

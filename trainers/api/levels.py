@@ -168,4 +168,5 @@ def pick_levels(skills: Sequence[float], levels: int | Sequence[float]) -> list[
 
 def _strengths(skills: Sequence[float]) -> Array:
     """Scale skills from 0 to 100. If all are equal, all are the best."""
-    return 100 - 100 * (max(skills) - np.array(skills)) / (max(skills) - min(skills) or 1)
+    gaps = max(skills) - np.array(skills)
+    return np.asarray(100 - 100 * gaps / (gaps.max() or 1))

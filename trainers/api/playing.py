@@ -1,4 +1,4 @@
-"""Running a game without learning: to watch, to score, or to see what it holds."""
+"""Running a game without learning: to watch, to score, to explain, or to see what it holds."""
 
 import contextlib
 import math
@@ -19,13 +19,18 @@ from trainers.evaluation.scoring import Score, WinRate
 from trainers.evaluation.session import Models, Session
 from trainers.evaluation.video import VideoRecorder
 from trainers.events import Finished
+from trainers.explain.analysis import Explanation, analyze
+from trainers.explain.page import render_explanation
+from trainers.policies.model import ModelPolicy
 from trainers.policies.model_files import behavior_seeds, load_models, load_opponent
 from trainers.policies.random import IdlePolicy, RandomPolicy
+from trainers.report.html import check_output, write_page
 from trainers.rollout.nan_guard import BadValuesError
 from trainers.rollout.results import NewBehavior
 from trainers.runs.names import is_readable, run_path
 from trainers.runs.run import MLAgentsRun, load_run
 from trainers.runs.store import Which
+from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
 from trainers.stop import StopRequest
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
     from mlagents_envs.side_channel import SideChannel
 
 INSPECTION_SECONDS = 3.0  # how long to go on looking for behaviors after the latest new one
+EXPLAIN_EPISODES, EXPLAIN_SECONDS = 50, 120.0
 
 
 @with_api_messages
@@ -116,6 +122,37 @@ def evaluate_against(
 
 
 @with_api_messages
+def explain(
+    settings: RunSettings,
+    *,
+    episodes: int = EXPLAIN_EPISODES,
+    seconds: float = EXPLAIN_SECONDS,
+    output: Path | str | None = None,
+    checkpoint: Which = None,
+    lesson: int | None = None,
+    env: "Environment | BaseEnv | None" = None,
+    side_channels: Sequence["SideChannel"] = (),
+    stop: StopRequest | None = None,
+) -> dict[str, Explanation]:
+    """Find the inputs that a run's saved models rely on, in at most `seconds` of play.
+
+    With `output`, also write a page that shows them, with a few episodes step by step.
+    """
+    with closing_game(env):
+        if output:
+            check_output(typed_path(output))
+        with _opened(settings, checkpoint, lesson, env, side_channels, stop, None) as opened:
+            session, models, _ = opened
+            rated = [n for n in models if (own := settings.section_for(n)) and own.self_play]
+            former = _former_behaviors(settings, models)
+            analyses = analyze(session, models, episodes, seconds, rated, former)
+    if output:
+        page = render_explanation(settings.checkpoint_settings.run_id, analyses)
+        write_page(typed_path(output), page)
+    return {name: each.explanation for name, each in analyses.items()}
+
+
+@with_api_messages
 def inspect_game(
     settings: RunSettings, *, stop: StopRequest | None = None
 ) -> dict[str, BehaviorSpec]:
@@ -146,7 +183,7 @@ def find_behaviors(settings: RunSettings, stop: StopRequest | None = None) -> li
 
 class _Opened(NamedTuple):
     session: Session
-    models: Models
+    models: Mapping[str, ModelPolicy]
     video: VideoRecorder | None
 
 
@@ -181,7 +218,7 @@ def _opened(
 
 def _saved(
     settings: RunSettings, checkpoint: Which, lesson: int | None
-) -> tuple[Models, Curriculum]:
+) -> tuple[dict[str, ModelPolicy], Curriculum]:
     """Return the models to play, and the curriculum in `lesson` or else where the run left it."""
     curriculum, saved, path = open_curriculum(settings, lesson), {}, run_path(settings)
     if is_readable(path) or checkpoint is not None or not settings.checkpoint_settings.models:

@@ -58,7 +58,7 @@ def run(arguments: Arguments) -> None:
     checkpoint, episodes = flags.chosen_checkpoint(arguments), arguments.number("--episodes", int)
     if episodes is not None and episodes < 1:
         raise UsageError(f"--episodes needs at least 1, not {episodes}.")
-    _take_run(arguments)
+    take_run(arguments)
     settings = resolve(arguments, play=True).settings
 
     from trainers import api
@@ -93,7 +93,7 @@ def run(arguments: Arguments) -> None:
         raise KeyboardInterrupt  # a script must not take partial scores for whole ones
 
 
-def _take_run(arguments: Arguments) -> None:
+def take_run(arguments: Arguments) -> None:
     """If the target names a run and not a game, turn it into `--run-id` and `--results-dir`."""
     from trainers.envs.launch import is_unity
     from trainers.runs.record.machine import find_build
@@ -118,7 +118,7 @@ def _take_run(arguments: Arguments) -> None:
                 "%r is both a game and a run. It is taken as the game, for the run %s.%s",
                 word,
                 other,
-                suggestion(f"To evaluate {folder}", f"--run-id={word}", without=[TARGET]),
+                suggestion(f"To play {folder}", f"--run-id={word}", without=[TARGET]),
             )
         return
     named = {"<target>": None, "--run-id": folder.name, "--results-dir": str(folder.parent)}

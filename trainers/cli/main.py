@@ -19,6 +19,7 @@ COMMANDS = {
     "init": "Look at a game's behaviors and write a starting config.",
     "doctor": "Play a game at random, and say what will stop it from learning.",
     "evaluate": "Score a run's saved models.",
+    "explain": "Write one HTML page on what a run's models have learned.",
     "export": "Write the .onnx files of a kept checkpoint, or levels of skill.",
     "runs": "List runs, compare them, or trace a model to its commit.",
     "report": "Write one HTML page that compares runs.",

@@ -9,14 +9,12 @@ from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders
 from trainers.console.stream import SafeStream, printable
-from trainers.errors import OutputError
+from trainers.report.html import write_page
 from trainers.report.page import render_report
-from trainers.runs.storage import write_atomically, writing_output
 
 logger = logging.getLogger(__name__)
 
 OUTPUT = Path("report.html")
-_SIGNATURE = b'<meta name="generator" content="Brainyard">'
 
 USAGE = f"""\
 Write one self-contained HTML page with the runs' reward curves and the settings that differ.
@@ -47,12 +45,5 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     page, problems = render_report(folders)
     for problem in problems:
         logger.warning("Left out: %s.", problem)
-    with writing_output(output):
-        if output.exists() and not _is_replaceable(output):
-            raise OutputError(f"{output} exists and is not a report. Choose another --output.")
-        write_atomically(output, page.encode())
+    write_page(output, page)
     SafeStream(sys.stdout).write(f"{printable(output)}\n")
-
-
-def _is_replaceable(path: Path) -> bool:
-    return path.is_file() and (not path.stat().st_size or _SIGNATURE in path.read_bytes())

@@ -1,11 +1,14 @@
 """Playing a game without learning. Nothing here imports TensorFlow or writes to a run."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from time import monotonic
+from typing import Protocol
 
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError, ModelError
-from trainers.evaluation.scoring import Score, WinRate, play_matches, score_behaviors
+from trainers.evaluation.scoring import Score, Watcher, WinRate, play_matches, score_behaviors
 from trainers.evaluation.watchdog import Watchdog
 from trainers.events import BrainStarted, Observer, Played
 from trainers.policies.model import ModelPolicy
@@ -13,10 +16,23 @@ from trainers.policies.snapshot import Policy
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.results import CollectResult, NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
+from trainers.specs import BehaviorSpec
 from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 
-Models = Mapping[str, ModelPolicy]
+
+class Model(Policy, Protocol):
+    """A policy that was made for certain sensors and actions."""
+
+    def check_fits(self, behavior: str, spec: BehaviorSpec) -> None:
+        """Raise `ModelError` unless the behavior has them."""
+
+
+Models = Mapping[str, Model]
+
+
+class OutOfTimeError(GameError):
+    """A session has used up its `seconds_left`."""
 
 
 class MissingModelError(ModelError):
@@ -41,9 +57,15 @@ class Session:
         allow_partial: bool = False,
     ) -> None:
         self._game, self._curriculum, self._timeout, self._stop = game, curriculum, timeout, stop
-        self._allow_partial, self._has_played = allow_partial, False
+        self._allow_partial, self._has_played, self._has_begun = allow_partial, False, False
+        self.seconds_left = math.inf  # of play, which begins with the first agent
         self.collector = LocalCollector(game)  # of the latest call
         self.collector.set_parameters(curriculum.parameters(), curriculum.stage)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nothing more can be played, for a stop or for lack of time."""
+        return bool(self._stop.reason) or self.seconds_left <= 0
 
     def steps(
         self,
@@ -57,7 +79,12 @@ class Session:
         self._has_played = True
         return self._collect(policy_for, trajectories)
 
-    def play(self, models: Models, emit: Observer = lambda _: None) -> Iterator[CollectResult]:
+    def play(
+        self,
+        models: Models,
+        emit: Observer = lambda _: None,
+        trajectories: TrajectorySpec | None = None,
+    ) -> Iterator[CollectResult]:
         """Yield the steps of saved models, and tell `emit` of them, until a stop or a close."""
         decisions: Counter[str] = Counter()
 
@@ -73,7 +100,7 @@ class Session:
             emit(BrainStarted(name, new.spec, 0, None))
             return models[name]
 
-        return self._announce(self.steps(model_for), decisions, emit)
+        return self._announce(self.steps(model_for, trajectories), decisions, emit)
 
     def score(
         self,
@@ -81,11 +108,13 @@ class Session:
         behaviors: Collection[str],
         episodes: int,
         optional: Collection[str] = (),
+        watch: Watcher = lambda _, __: None,
+        trajectories: TrajectorySpec | None = None,
     ) -> dict[str, Score]:
         """Score these behaviors, while any others play along. `optional` ones may be absent."""
-        steps = self.play(models)
+        steps = self.play(models, trajectories=trajectories)
         watchdog = Watchdog(self.collector, self._timeout)
-        return score_behaviors(steps, behaviors, episodes, self._timeout, watchdog, optional)
+        return score_behaviors(steps, behaviors, episodes, self._timeout, watchdog, optional, watch)
 
     def match(
         self, ours: Models, theirs: Mapping[str, Policy] | ModelPolicy, matches: int
@@ -99,10 +128,16 @@ class Session:
         self, policy_for: Callable[[NewBehavior], Policy], trajectories: TrajectorySpec | None
     ) -> Iterator[CollectResult]:
         while not self._stop.reason:
+            if self.seconds_left <= 0:
+                raise OutOfTimeError("The time to play is used up.")
+            started = monotonic()
             collected = self.collector.collect()
             for new in collected.new_behaviors:
                 self.collector.add_behavior(new.behavior, new.spec, policy_for(new), trajectories)
             yield collected
+            if self._has_begun:
+                self.seconds_left -= monotonic() - started
+            self._has_begun |= bool(collected.new_behaviors)
 
     def _announce(
         self, steps: Iterator[CollectResult], decisions: Counter[str], emit: Observer

@@ -111,11 +111,16 @@ class VideoRecorder:
         return None
 
 
-def _frame(pixels: Array, size: tuple[int, int] | None) -> Image.Image:
-    """Turn [H, W, C] into a palette image. Of stacked frames, the newest is last."""
+def as_image(pixels: Array) -> Image.Image:
+    """Turn [H, W, C] into an image. Of stacked frames, the newest is last."""
     if pixels.dtype != np.uint8:
         pixels = (np.nan_to_num(pixels).clip(0, 1) * 255).astype(np.uint8)
-    image = Image.fromarray(pixels[..., -1] if pixels.shape[2] % 3 else pixels[..., -3:])
+    return Image.fromarray(pixels[..., -1] if pixels.shape[2] % 3 else pixels[..., -3:])
+
+
+def _frame(pixels: Array, size: tuple[int, int] | None) -> Image.Image:
+    """Turn [H, W, C] into a palette image of a GIF's size."""
+    image = as_image(pixels)
     scale = np.clip(max(image.size), *SIDES) / max(image.size)
     size = size or (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
     resample = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.BOX

@@ -6,11 +6,6 @@ from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 
-import jinja2
-from markupsafe import Markup
-
-from trainers.console import wording
-from trainers.console.stream import printable
 from trainers.console.wording import figure
 from trainers.envs.launch import is_unity
 from trainers.errors import ModelError
@@ -32,6 +27,7 @@ from trainers.report.estimates import (
     smoothed,
     welch_difference,
 )
+from trainers.report.html import render
 from trainers.report.listing import Overview, overview
 from trainers.runs.metrics import LessonRow, is_from_the_game
 from trainers.runs.record.run_json import SHORT_HASH, BehaviorRecord
@@ -73,7 +69,9 @@ def render_report(folders: Sequence[Path]) -> tuple[str, list[str]]:
         group.name: {name: overviews[run.path] for name, run in group.runs.items()}
         for group in groups
     }
-    page = _template().render(
+    page = render(
+        "page.html",
+        history=format_history,
         runs=runs,
         colors=colors,
         sections=[BehaviorSection(behavior, own) for behavior, own in entries.items()],
@@ -110,24 +108,6 @@ def _diagnoses(groups: Sequence[Group]) -> list[tuple[str, str, BehaviorRecord]]
         if own.verdict or own.findings
     }
     return [(*key, own) for key, own in latest.items()]
-
-
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("trainers.report", "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        figure=wording.figure,
-        short=wording.count,
-        duration=wording.duration,
-        history=format_history,
-    )
-    return environment.get_template("page.html")
 
 
 @dataclass(frozen=True)

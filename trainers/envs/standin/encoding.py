@@ -55,8 +55,8 @@ class Package:
         self.floats_are_channels_first = number >= (4, 0, 1)
 
     def shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Return the declared shape of a vector, or of an image (height, width, channels)."""
-        return (shape[-1], *shape[:-1]) if self._number >= (3,) else shape
+        """Return a sensor's declared shape. Only an image's (height, width, channels) moves."""
+        return (shape[-1], *shape[:-1]) if self._number >= (3,) and len(shape) == 3 else shape
 
     def dimension_properties(self, rank: int) -> tuple[int, ...]:
         """Return the dimension properties of a vector, a buffer sensor or a camera, by rank."""

@@ -1,0 +1,236 @@
+"""Measuring what a model relies on: first in its actions at recorded steps, then in its score."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from trainers.errors import GameError
+from trainers.evaluation.scoring import summarize
+from trainers.evaluation.session import Models, OutOfTimeError, Session
+from trainers.evaluation.watchdog import UnscorableError
+from trainers.explain.inputs import InputGroup, Shuffler, input_groups
+from trainers.explain.recording import HORIZON, Recording
+from trainers.policies.model import ModelPolicy
+from trainers.policies.snapshot import Decision
+from trainers.policies.teacher import Teacher
+from trainers.rollout.results import CollectResult, EpisodeKey
+from trainers.rollout.trajectory import TrajectorySpec
+from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
+
+logger = logging.getLogger(__name__)
+
+IGNORED = 0.03  # the effect below which an input counts as ignored
+LEAST_CHANGE = 0.01  # that effects are relative to, for a model that hardly reads any input
+MAX_SCORED = 8  # groups of one behavior that the game is played without
+REPLAYED_STEPS = 128, 4096  # the bounds for each group
+REPLAYED_VALUES = 2e8  # for all groups together
+
+
+@dataclass
+class Interval:
+    """A mean reward or a win rate, with its 95% bounds."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass
+class Input:
+    """A group of inputs. `effect` is how much the actions change without it, where 1 is as much as
+    without any input. `score` is the score without it, if that was measured.
+    """
+
+    sensor: str
+    indices: list[int]
+    label: str
+    effect: float
+    use: Literal["used", "ignored", "constant"]
+    score: Interval | None = None
+
+
+@dataclass
+class Explanation:
+    """What one behavior's model relies on. `inputs` are sorted by effect, largest first."""
+
+    inputs: list[Input]
+    never_taken: list[dict[str, int]]  # each a `branch` and a `choice`
+    measure: Literal["mean reward", "win rate"] = "mean reward"
+    score: Interval | None = None
+    score_without_ignored: Interval | None = None
+
+
+@dataclass
+class Analysis:
+    """An explanation, with the play that it came from. `groups` are in the order of its inputs."""
+
+    explanation: Explanation
+    groups: list[InputGroup]
+    recording: Recording
+    teacher: Teacher
+    sample: list[Array] = field(repr=False)
+
+
+def analyze(
+    session: Session,
+    models: Mapping[str, ModelPolicy],
+    episodes: int,
+    seconds: float,
+    self_play: Collection[str] = (),
+    optional: Collection[str] = (),
+) -> dict[str, Analysis]:
+    """Explain each behavior in `seconds` of play, of which recording takes at most half."""
+    session.seconds_left = seconds / 2
+    recordings = _record(session, models, episodes, optional)
+    if not recordings:
+        raise GameError("Too little was played to explain. Let it play for longer (--seconds).")
+    session.seconds_left += seconds / 2
+    logger.info("Replaying the recorded steps without each input.")
+    analyses = {name: _rank(own, models[name]) for name, own in recordings.items()}
+    teams = {name: own.teams for name, own in recordings.items()}
+
+    def play_without(name: str, groups: Sequence[InputGroup]) -> Interval | None:
+        shuffler = Shuffler(groups, analyses[name].sample, seed=0)
+        ours: Models = {**models, name: _Player(models[name], shuffler)}
+        if session.is_over:
+            return None
+        with contextlib.suppress(OutOfTimeError, UnscorableError):
+            if analyses[name].explanation.measure == "win rate":
+                rivals = {each: models[each] for each in teams if teams[each] - teams[name]}
+                won = session.match(ours, rivals or models, episodes)
+                return None if session.is_over else Interval(won.rate, won.low, won.high)
+            score = session.score(ours, [name], episodes).get(name)
+            if score and score.episodes == episodes:
+                return Interval(score.mean, score.low, score.high)
+        return None
+
+    logger.info("Playing without the inputs that matter most.")
+    for name, analysis in analyses.items():
+        if name in self_play and len(set().union(*teams.values())) > 1:
+            analysis.explanation.measure = "win rate"
+            analysis.explanation.score = play_without(name, ())
+        else:
+            analysis.explanation.score = _recorded_score(analysis.recording, episodes)
+    scored = {name: each for name, each in analyses.items() if each.explanation.score}
+    for name, each in scored.items():
+        pairs = zip(each.groups, each.explanation.inputs, strict=True)
+        if ignored := [group for group, own in pairs if own.use == "ignored"]:
+            each.explanation.score_without_ignored = play_without(name, ignored)
+    for rank, (name, each) in itertools.product(range(MAX_SCORED), scored.items()):
+        if rank < len(each.groups) and each.explanation.inputs[rank].use == "used":
+            each.explanation.inputs[rank].score = play_without(name, [each.groups[rank]])
+    if session.seconds_left <= 0 or len(scored) < len(analyses):
+        logger.warning("Some scores are missing. For all, raise --seconds or lower --episodes.")
+    return analyses
+
+
+class _Player:
+    """A model whose observations are changed first, and whose steps can be stored."""
+
+    version = 0
+
+    def __init__(
+        self, model: ModelPolicy, change: Callable[[Sequence[Array]], list[Array]] = list
+    ) -> None:
+        self._model, self._change, self.memory_size = model, change, model.memory_size
+
+    def check_fits(self, behavior: str, spec: BehaviorSpec) -> None:
+        self._model.check_fits(behavior, spec)
+
+    def decide(
+        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+    ) -> Decision:
+        decision = self._model.decide(self._change(observations), masks, memory)
+        return decision._replace(log_probs=np.zeros_like(np.hstack(decision.actions), np.float32))
+
+
+def _record(
+    session: Session, models: Mapping[str, ModelPolicy], episodes: int, optional: Collection[str]
+) -> dict[str, Recording]:
+    """Play until each behavior has its episodes. Steps are of use even if no episode ends."""
+    recordings: dict[str, Recording] = {}
+
+    def watch(collected: CollectResult, counted: Collection[EpisodeKey]) -> None:
+        for new in collected.new_behaviors:
+            recordings[new.behavior] = Recording(new.behavior, new.spec, episodes)
+        for recording in recordings.values():
+            recording.add(collected, counted)
+
+    players = {name: _Player(model) for name, model in models.items()}
+    with contextlib.suppress(OutOfTimeError, UnscorableError):
+        session.score(players, players, episodes, optional, watch, TrajectorySpec(HORIZON))
+    return {name: own for name, own in recordings.items() if own.episodes}
+
+
+def _recorded_score(recording: Recording, episodes: int) -> Interval | None:
+    """Score a recording only if it is whole, since the first episodes to end are the short ones."""
+    score = summarize(
+        [each.total for each in recording.episodes.values() if each.total is not None]
+    )
+    return Interval(score.mean, score.low, score.high) if score.episodes >= episodes else None
+
+
+def _rank(recording: Recording, model: ModelPolicy) -> Analysis:
+    """Order the inputs by how far the model's actions move without them, at the recorded steps."""
+    spec, teacher = recording.spec, Teacher(model.content, model.actions)
+    sample, masks, episodes = recording.joined()
+    groups = input_groups(spec, sample)
+    values = max(len(groups) * sum(each[0].size for each in sample), 1)
+    steps = int(np.clip(REPLAYED_VALUES / values, *REPLAYED_STEPS))
+    batches = list(_batches(episodes, steps, bool(model.memory_size)))
+
+    def replay(without: Iterable[InputGroup]) -> Array:
+        shuffler, outputs = Shuffler(without, sample, seed=0), []
+        memory = np.zeros((len(batches[0]), model.memory_size), np.float32)
+        for rows in batches:
+            seen = shuffler([each[rows] for each in sample])
+            mode, _, probabilities, memory = teacher.labels(seen, masks[rows], memory[: len(rows)])
+            outputs.append(np.hstack([mode, probabilities]))
+        return np.concatenate(outputs)
+
+    def change(without: Iterable[InputGroup]) -> float:
+        """Sum each branch's total variation and each continuous action's share of -1 to 1."""
+        return float(np.abs(replay(without) - usual).sum(1).mean() / 2)
+
+    def describe(group: InputGroup) -> Input:
+        name = spec.observations[group.sensor].name or f"obs_{group.sensor}"
+        place = name, group.indices.ravel().tolist(), group.label
+        if not varies[group.sensor][..., group.indices[-1]].any():  # stacks start as zeros
+            return Input(*place, 0.0, "constant")
+        effect = change([group]) / whole
+        return Input(*place, effect, "used" if effect >= IGNORED else "ignored")
+
+    usual, varies = replay(()), [np.ptp(each, axis=0) > 0 for each in sample]
+    whole = max(change(groups), LEAST_CHANGE)
+    inputs = list(map(describe, groups))
+    order = sorted(
+        range(len(groups)), key=lambda i: (-inputs[i].effect, inputs[i].use == "constant")
+    )
+    choices = [
+        {"branch": branch, "choice": choice}
+        for branch, size in enumerate(spec.actions.branches)
+        for choice in range(size)
+    ]
+    never_taken = list(itertools.compress(choices, recording.taken == 0))
+    explanation = Explanation([inputs[i] for i in order], never_taken)
+    return Analysis(explanation, [groups[i] for i in order], recording, teacher, sample)
+
+
+def _batches(episodes: Sequence[Array], steps: int, recurrent: bool) -> Iterator[Array]:
+    """Yield the rows of about `steps` steps, as each sequence's first step, its second, and so on.
+
+    With memory, sequences are episodes, so that an input counts wherever it is remembered. They
+    are longest first, which keeps each one in its row of the memory.
+    """
+    if not recurrent:
+        yield np.random.default_rng(0).permutation(np.concatenate(episodes))[:steps]
+        return
+    count = max(int(np.searchsorted(np.cumsum([*map(len, episodes)]), steps)), 4)
+    chosen = sorted(episodes[:count], key=len, reverse=True)
+    for time in range(len(chosen[0])):
+        yield np.array([rows[time] for rows in chosen if time < len(rows)])
