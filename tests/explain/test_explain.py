@@ -106,7 +106,7 @@ def test_the_command_explains_a_build_with_no_tensorflow_and_text_stays_text(tmp
     words = ["explain", f"--env={build}", f"--model=Reader={model}", f"--base-port={free_port()}"]
     words += ["--json", "--seed=1", "--episodes=16", "--seconds=1e6"]
     code = f"import sys, trainers.cli.main as m; m.main({words}); "
-        "sys.exit('tensorflow' in sys.modules)"
+    code += "sys.exit('tensorflow' in sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE)
     found = json.loads(printed.stdout)["Reader"]
     effects = [each["effect"] for each in found["inputs"]]
