@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from functools import partial
 from typing import NamedTuple
 
+from trainers.demos.reader import DemoError, check_demos
 from trainers.envs.launch import is_adapter
 from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
@@ -20,12 +21,16 @@ from trainers.rollout.results import NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.checkpoints import BehaviorState
 from trainers.settings.auto import Circumstances, choose_on_policy, choose_trainer
-from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.behavior import (
+    BehavioralCloningSettings,
+    BehaviorSettings,
+    EnsembleHyperparameters,
+    GAILSettings,
+)
 from trainers.settings.built_in import TRAINERS
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
 from trainers.training.builder import TrainerBuilder, TrainerPlan
-from trainers.training.demo_check import check_demonstrations
 from trainers.training.learner import Learner
 from trainers.training.origin import Origin, find_origin, initial_run
 from trainers.training.plan import plan_behavior
@@ -83,7 +88,7 @@ class TrainerFactory:
                     find_origin(behavior, own.init_path, self._initial_run)
             except BrainyardError as error:  # it blocks the run only if the behavior appears
                 logger.warning("%s", error)
-        check_demonstrations(settings, saved.keys(), self._models.keys())
+        _check_demonstrations(settings, saved.keys(), self._models.keys())
 
     def start(self, new_behaviors: Collection[NewBehavior]) -> list[StartedBehavior]:
         """Start each new behavior, or only the first few if a stop is requested."""
@@ -255,3 +260,43 @@ class TrainerFactory:
 
 def _listed(names: Collection[str]) -> str:
     return ", ".join(map(repr, sorted(names)))
+
+
+def _check_demonstrations(run: RunSettings, saved: Set[str], playing: Set[str]) -> None:
+    """Refuse a run whose saved behaviors, or all of whose sections, lack demonstrations.
+
+    A config may describe more behaviors than the game has, so any other lack only warns.
+    """
+    problems = []
+    sections = {name: own for name, own in run.behaviors.items() if name not in playing}
+    for behavior in sorted(saved - playing):
+        own = sections.get(behavior, run.default_settings)
+        if own and (problem := _missing_demonstrations(repr(behavior), own)):
+            raise DemoError(
+                f"{problem}\nA run keeps no copy of its recordings. To resume, put them back "
+                "or give their new place in the config or with --set."
+            )
+    labeled = {repr(name): own for name, own in sections.items()}
+    if run.default_settings:
+        labeled["default_settings"] = run.default_settings
+    for label, own in labeled.items():
+        if problem := _missing_demonstrations(label, own):
+            problems.append(problem)
+    if problems and len(problems) == len(labeled):
+        raise DemoError("\n".join(problems))
+    for problem in problems:
+        logger.warning("%s", problem)
+
+
+def _missing_demonstrations(label: str, settings: BehaviorSettings) -> str | None:
+    """Say why a section's demonstrations cannot be read, if it has any and they cannot."""
+    signals = {f"reward_signals.{name}": signal for name, signal in settings.signals.items()}
+    own = {key: getattr(settings, key) for key in ("behavioral_cloning", "hyperparameters")}
+    readers = BehavioralCloningSettings, GAILSettings, EnsembleHyperparameters
+    for key, section in (own | signals).items():
+        try:
+            if isinstance(section, readers) and section.demo_path:
+                check_demos(section.demo_path)
+        except DemoError as error:
+            return f"{label} cannot learn from its {key}.demo_path: {error}"
+    return None
