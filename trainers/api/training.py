@@ -73,6 +73,8 @@ def train(
             stack.enter_context(console_logging(settings.debug))
             callbacks = [stack.enter_context(ConsoleView(settings)), *callbacks]
         _check_workers(settings, env, side_channels)
+
+        # The run: its folder, and what it resumes from. All this can be refused with no game.
         folder = stack.enter_context(RunFolder(settings))
         saved = folder.restored.brains if folder.restored else {}
         factory = TrainerFactory(
@@ -96,9 +98,14 @@ def train(
         )
         stack.enter_context(record)
         summaries = stack.enter_context(Summaries(folder.path, settings))
-        collector = stack.enter_context(_collector(settings, env, side_channels, folder.log_dir))
-        factory.builder.load()  # while players start
 
+        # The game. TensorFlow loads while its players start.
+        collector = stack.enter_context(_collector(settings, env, side_channels, folder.log_dir))
+        factory.builder.load()
+        self_play = SelfPlayCollector(collector, settings, saved)
+        folder.restored, saved = None, {}  # or a replay buffer would be held twice
+
+        # Hooks work inside the loop. Observers and callbacks hear its events.
         keeper = ModelKeeper(factory.learners, curriculum.state, folder, record.model_metadata)
         stack.callback(keeper.close)
         hooks: list[Hook] = [keeper]
@@ -112,16 +119,13 @@ def train(
         control = Control(stop, summaries)
         emit = broadcast([record, summaries, monitor], callbacks, control)
         summaries.on_summary = broadcast([], callbacks, control)
-        self_play = SelfPlayCollector(collector, settings, saved)
-        folder.restored, saved = None, {}  # or a replay buffer would be held twice
 
         def checkpoint() -> Checkpoint:
             states = factory.states(record.model_metadata())
             return Checkpoint(self_play.add_to(states), curriculum.state())
 
-        Controller(settings, self_play, factory, curriculum, folder, emit, checkpoint, hooks).run(
-            stop
-        )
+        loop = Controller(settings, self_play, factory, curriculum, folder, emit, checkpoint, hooks)
+        loop.run(stop)
     return Run(folder.path)
 
 

@@ -1,11 +1,14 @@
 """Curriculum learning: each environment parameter's lesson, from the episodes' results.
 
 A gate is a lesson's `completion_criteria`. Its `reward` leaves out group rewards.
+
+A range (automatic domain randomization; Akkaya et al., 2019) is a curriculum of evenly spaced
+lessons, so resuming and ranking need nothing else for it.
 """
 
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -19,6 +22,7 @@ from trainers.settings.parameters import (
     CompletionCriteria,
     Constant,
     Lesson,
+    MultiRangeUniform,
     Parameter,
     ParameterRange,
     Sampler,
@@ -30,12 +34,18 @@ from trainers.training.gates import (
     episodes_needed,
     measure_name,
 )
-from trainers.training.ranges import has_collapsed, next_stride, with_easier_values
 
 logger = logging.getLogger(__name__)
 
 SMOOTHING = 0.75  # the weight of the newest reading
 STATE_VERSION = 1
+
+# How a range moves.
+MAX_STRIDE = 4  # lessons in one advance
+QUICK_WINDOWS = 2  # a lesson passed within this many windows of episodes doubles the stride
+PATIENT_WINDOWS = 6  # a new lesson gets this many before it can be given up
+COLLAPSED_SHARE = 1 / 3  # of episodes that reach the target; the easier values alone give 1/4
+NARROW_INTERVALS, NARROW_WIDTH = 150, 0.02  # together 3 times as long as the easier values
 
 
 class LessonAdvance(NamedTuple):
@@ -230,7 +240,7 @@ class Curriculum:
     def _mixed(self, name: str, group: _ParameterGroup) -> Sampler:
         easy, value = self._lessons[name][0].value, self._lessons[name][group.lesson].value
         if group.is_range and isinstance(easy, Constant) and isinstance(value, Constant):
-            return with_easier_values(easy.value, value)
+            return _with_easier_values(easy.value, value)
         return value
 
     def _passes(
@@ -260,7 +270,7 @@ class Curriculum:
         if not gate or not self._passes(group, gate, updated):
             return None
         if group.is_range:
-            group.stride = next_stride(group.stride, self._results.windows_played(gate))
+            group.stride = _next_stride(group.stride, self._results.windows_played(gate))
         what = self._results.describe(gate)
         if gate.confidence is not None:
             what = f"{gate.confidence * 100:g}% lower bound of the {what}"
@@ -282,7 +292,7 @@ class Curriculum:
         if mean >= limit:
             return None
         pooled = [value for values in windows for value in values]
-        if group.is_range and not has_collapsed(pooled, limit, self._results.windows_played(gate)):
+        if group.is_range and not _has_collapsed(pooled, limit, self._results.windows_played(gate)):
             return None
         group.stride = 1
         explanation = f"The {self._results.describe(gate)} is {mean:.4g}, below {limit:g}."
@@ -326,6 +336,30 @@ class Curriculum:
         value = self._results.measure(gate) if group.reading is None else group.reading
         counts = (self._results.count(gate), episodes_needed(gate))
         return Gate(*place, gate.behavior, measure_name(gate), value, gate.threshold, *counts)
+
+
+def _with_easier_values(easy: float, current: Constant) -> Sampler:
+    """Return a sampler that draws a quarter of its values from all easier ones.
+
+    The rest are within 2% of the way from `current` to `easy`. Unity picks an interval by its
+    length and has no weights, so the narrow one is repeated.
+    """
+    near = current.value + NARROW_WIDTH * (easy - current.value)
+    if near == current.value:
+        return current
+    wide, narrow = ((min(end, current.value), max(end, current.value)) for end in (easy, near))
+    return MultiRangeUniform(intervals=(wide, *[narrow] * NARROW_INTERVALS), seed=current.seed)
+
+
+def _next_stride(stride: int, windows: float) -> int:
+    """Return how many lessons to advance, given how many windows of episodes this one took."""
+    return min(2 * stride, MAX_STRIDE) if windows <= QUICK_WINDOWS else 1
+
+
+def _has_collapsed(values: Collection[float], target: float, windows: float) -> bool:
+    """Return whether to step back, by a rule that needs no unit of reward."""
+    reached = sum(value > target for value in values)
+    return windows >= PATIENT_WINDOWS and reached < COLLAPSED_SHARE * len(values)
 
 
 def _seeded(parameters: Mapping[str, Parameter], seed: int) -> dict[str, list[Lesson]]:

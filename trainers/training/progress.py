@@ -80,7 +80,8 @@ class Progress:
         if lesson_start == self.lesson_start:
             return
         self.lesson_start = lesson_start
-        self.has_learned |= not (trend := self.curve.trend()) or trend.improved
+        if self.step:  # a lesson that was passed too quickly for a trend counts as learned
+            self.has_learned |= not (trend := self.curve.trend()) or trend.improved
         self.recent.clear()
         self.curve.restart(self.step)
         self.best, self.best_step = -math.inf, self.step
