@@ -13,8 +13,7 @@ from trainers.policies.snapshot import Snapshot, SnapshotPolicy
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.checkpoints import BehaviorState
-from trainers.self_play import collector as self_play_collector
-from trainers.self_play.collector import SelfPlayCollector
+from trainers.self_play import UNRATED_EPISODES, SelfPlayCollector
 from trainers.settings.run import RunSettings
 
 SYMMETRIC, ASYMMETRIC = (("A", 0), ("A", 1)), (("A", 0), ("B", 1))
@@ -257,6 +256,6 @@ def test_the_pool_of_a_behavior_that_sits_out_a_run_is_kept():
 )
 def test_a_rating_that_cannot_move_is_explained_once(caplog, sides, interrupted, cause):
     game = Auction(*sides, interrupted=interrupted)
-    training = Training(game, plain="B").improve(1).play(self_play_collector.UNRATED_EPISODES + 5)
+    training = Training(game, plain="B").improve(1).play(UNRATED_EPISODES + 5)
     assert (training.ratings["A"] == 1200) == bool(cause)
     assert [cause in message for message in caplog.messages] == [True] * bool(cause)

@@ -10,12 +10,12 @@ from trainers.settings.overrides import parse_override
 from trainers.stop import StopRequest
 
 if TYPE_CHECKING:
-    from trainers.api.callbacks import Control
     from trainers.api.doctor import diagnose
     from trainers.api.environments import gym_env, pettingzoo_env
     from trainers.api.levels import export_levels
     from trainers.api.models import export, load_policy
     from trainers.api.playing import evaluate, evaluate_against, explain, inspect_game, play
+    from trainers.api.setup import Control
     from trainers.api.training import train
     from trainers.evaluation.scoring import Score, WinRate
     from trainers.report.curves import load_curves, plot_curves
@@ -28,7 +28,7 @@ _ON_FIRST_USE = {
     "trainers.api.doctor": ("diagnose",),
     "trainers.api.playing": ("evaluate", "evaluate_against", "explain", "inspect_game", "play"),
     "trainers.api.training": ("train",),
-    "trainers.api.callbacks": ("Control",),
+    "trainers.api.setup": ("Control",),
     "trainers.report.curves": ("load_curves", "plot_curves"),
     "trainers.evaluation.scoring": ("Score", "WinRate"),
 }

@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
-from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
+from trainers.api.setup import (
+    Callback,
+    Control,
+    broadcast,
+    closing_game,
+    open_curriculum,
+    open_game,
+    seeded,
+)
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import ModelError, OutputError
 from trainers.errors.advice import command_line

@@ -1,17 +1,19 @@
-"""What training and playing both begin with."""
+"""What training and playing both begin with: a seed, the lessons, the game and the callbacks."""
 
 import contextlib
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainers.api.callbacks import Callback, Control
 from trainers.envs.base import Environment
 from trainers.envs.launch import open_environment
+from trainers.errors import OutputError
 from trainers.events import Event, Observer
 from trainers.settings.run import RunSettings
+from trainers.stop import StopRequest
+from trainers.summaries import BrainLog, Summaries
 from trainers.training.curriculum import Curriculum
 
 if TYPE_CHECKING:
@@ -57,6 +59,26 @@ def open_game(
 
         env = BaseEnvAdapter(env)
     return contextlib.nullcontext(env)
+
+
+class Control:
+    """A callback's handle on its run."""
+
+    def __init__(self, stop: StopRequest, summaries: Summaries | None) -> None:
+        self._stop, self._summaries = stop, summaries
+
+    def stop(self, reason: str = "a callback asked to stop") -> None:
+        """End the run at its next safe point, saving it if it is training."""
+        self._stop.request(reason)
+
+    def log(self, behavior: str) -> BrainLog:
+        """Return the log through which to add to a behavior's TensorBoard summaries."""
+        if self._summaries is None:
+            raise OutputError("Playing writes nothing to a run, so it has no log.")
+        return self._summaries.log(behavior)
+
+
+Callback = Callable[[Event, Control], None]
 
 
 def broadcast(

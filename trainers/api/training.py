@@ -7,10 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainers.api.callbacks import Callback, Control
 from trainers.api.errors import with_api_messages
 from trainers.api.kept import with_first_start
-from trainers.api.setup import broadcast, closing_game, open_curriculum, open_game, seeded
+from trainers.api.setup import (
+    Callback,
+    Control,
+    broadcast,
+    closing_game,
+    open_curriculum,
+    open_game,
+    seeded,
+)
 from trainers.console import ConsoleView, console_logging
 from trainers.diagnosis.monitor import TrainingMonitor
 from trainers.distributed.cluster import ray_session
@@ -22,7 +29,7 @@ from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
 from trainers.runs.record.recorder import Recorder
 from trainers.runs.run import Run
-from trainers.self_play.collector import SelfPlayCollector
+from trainers.self_play import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import check_plugins
 from trainers.settings.run import RunSettings

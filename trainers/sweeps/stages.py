@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from trainers import api
-from trainers.api.callbacks import Control
+from trainers.api.setup import Control
 from trainers.errors import BrainyardError
 from trainers.events import BrainStarted, Event, Played
 from trainers.report.curves import Curve, run_curves

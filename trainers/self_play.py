@@ -1,10 +1,11 @@
-"""Self-play, as a wrapper around a collector: one team learns, and the others are its opponents."""
+"""Self-play: one team learns, against snapshots of earlier policies that have ELO ratings."""
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 
 import numpy as np
 
@@ -14,20 +15,86 @@ from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult
 from trainers.rollout.trajectory import Trajectory, TrajectorySpec
-from trainers.runs.checkpoints import BehaviorState
-from trainers.self_play.opponents import PREFIX, Opponent, OpponentPool, update_elo
+from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.settings.behavior import SelfPlaySettings
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import RunSettings
-from trainers.specs import BehaviorSpec
+from trainers.specs import Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
 OPPONENT = -1  # an opponent's snapshot version, by which its trajectories are known
+SMOOTHING = 0.02  # the weight of the newest match in an opponent's `loss_rate`
+PREFIX = "self_play/"
 UNRATED_EPISODES = 500  # a behavior that has had no rated match by then gets a warning
 MAX_SILENT_MESSAGES = 1000  # from each player; a team that is playing decides within these
 _NO_OPPONENT = "no other team has a behavior with self_play. Give each side its own Team Id"
 _NO_RESULT = "no match has ended but by a time limit. A group's match ends with its last agent"
+
+
+@dataclass
+class Opponent:
+    """A policy's weights and its rating."""
+
+    arrays: Mapping[str, Array]
+    rating: float
+    loss_rate: float = 0.5  # a moving average of the learner's results against it
+
+
+def update_elo(learner: Opponent, opponents: Sequence[Sequence[Opponent]], result: float) -> None:
+    """Update ELO ratings after a match, with K = 1. Against itself, a policy's rating stays.
+
+    `opponents` holds each opposing behavior's policies, one for each team. They share its change.
+    """
+    gap = fmean(fmean(each.rating for each in teams) for teams in opponents) - learner.rating
+    change = result - 1 / (1 + 10 ** (gap / 400))
+    learner.rating += change
+    for teams in opponents:
+        for opponent in teams:
+            opponent.rating -= change / len(teams)
+            opponent.loss_rate += SMOOTHING * (result - opponent.loss_rate)
+
+
+class OpponentPool:
+    """The latest policy, and a window of snapshots to sample opponents from."""
+
+    def __init__(self, settings: SelfPlaySettings, arrays: Mapping[str, Array]) -> None:
+        self.latest = Opponent(arrays, settings.initial_elo)
+        self.past = deque([Opponent(arrays, settings.initial_elo)], settings.window)
+        self._settings = settings
+
+    def save(self) -> None:
+        """Add the latest policy to the window."""
+        self.past.append(Opponent(self.latest.arrays, self.latest.rating))
+
+    def sample(self, rng: np.random.Generator) -> Opponent:
+        """Choose an opponent.
+
+        `hard_opponents` is the power of prioritized fictitious self-play (Vinyals et al., 2019).
+        """
+        if rng.random() < self._settings.play_against_latest_model_ratio:
+            return self.latest
+        win_rates = np.array([max(1 - each.loss_rate, 0.01) for each in self.past])
+        weights = win_rates**self._settings.hard_opponents
+        return self.past[rng.choice(len(weights), p=weights / weights.sum())]
+
+    def state_dict(self) -> tuple[dict[str, Array], Json]:
+        """Return the arrays and values for a checkpoint."""
+        arrays = {
+            f"{PREFIX}{index}/{name}": array
+            for index, each in enumerate(self.past)
+            for name, array in each.arrays.items()
+        }
+        past = [[each.rating, each.loss_rate] for each in self.past]
+        return arrays, {"rating": self.latest.rating, "past": past}
+
+    def load_state_dict(self, arrays: Mapping[str, Array], values: Json) -> None:
+        """Restore from a checkpoint. A window that has shrunk keeps the newest."""
+        self.latest.rating = values["rating"]
+        self.past.clear()
+        for index, record in enumerate(values["past"]):
+            own = {name: arrays[f"{PREFIX}{index}/{name}"] for name in self.latest.arrays}
+            self.past.append(Opponent(own, *record))
 
 
 @dataclass

@@ -1,1 +1,0 @@
-"""Self-play: training a behavior against snapshots of its own policy, with ELO ratings."""
