@@ -9,6 +9,7 @@ from trainers import api
 from trainers.api import doctor
 from trainers.cli.main import main
 from trainers.envs.scenes.catalog import SCENES
+from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.errors import GameError
 from trainers.settings.overrides import section
 from trainers.settings.run import RunSettings
@@ -107,6 +108,38 @@ def test_gamma_is_judged_against_the_rewards_delay():
 def test_no_false_alarm_on_a_shipped_game(game):
     overrides = section("env_settings", env_path=game, seed=1)
     assert faults(api.diagnose(api.load_settings(overrides=overrides), seconds=600)) == []
+
+
+def diagnose_gallery(**parameters):
+    settings = api.load_settings(
+        overrides={"environment_parameters": parameters, "env_settings.seed": 1}
+    )
+    return api.diagnose(
+        settings, seconds=600, env=SceneEnvironment("tests.support.planted:Gallery", 1)
+    )
+
+
+@pytest.mark.parametrize(
+    ("mistake", "checks", "words"),
+    [
+        ({}, [], ""),
+        ({"aim": 0}, ["ineffective-actions"], "on continuous action 1. Check"),
+        ({"gun": 0}, ["ineffective-actions"], "on discrete branch 1. Check"),
+        ({"tag": -2}, ["unseen-tag"], "hit tag 2 of"),
+        ({"tag": -1}, [], "hit tag 2 of"),  # which may only be far away
+    ],
+)
+def test_each_action_and_ray_tag_is_checked_on_its_own(mistake, checks, words):
+    found = diagnose_gallery(**mistake)
+    assert faults(found) == checks
+    assert words in " ".join(each.message for each in found)
+
+
+def test_a_misspelled_parameter_is_named_and_two_that_need_each_other_are_not():
+    span = {"easy": 0, "hard": 0.2, "target": 1}
+    [finding] = diagnose_gallery(wind=span, sail=span | {"hard": 1}, wnid=span)
+    assert finding.check == "ineffective-parameter"
+    assert "with wnid at 0 and at 0.2" in finding.message
 
 
 def test_the_command_prints_text_or_json_and_writes_nothing(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""A game with a sensor of every kind, and models whose use of them is known."""
+"""Games and models with planted cues and faults."""
 
 from typing import ClassVar
 
@@ -57,6 +57,34 @@ class Signals(Scene):
         return np.tile([True, True, False], (len(self.agents), 1))
 
     script = None
+
+
+class Gallery(Scene):
+    """Move, aim and walk on a line. A shot pays only at a rare target. Branch 2 has no choice."""
+
+    sensors = ObservationSpec((4,)), ObservationSpec((15,), "RayPerceptionSensor")
+    behaviors: ClassVar = {"Shooter": BehaviorSpec(sensors, ActionSpec(2, (3, 2, 2)))}
+    default_agents, time_limit, script = 64, 20, None
+    default_parameters: ClassVar = {"aim": 1, "gun": 1, "tag": 2, "wind": 0, "sail": 0}
+
+    def begin(self, agents, parameters):
+        self.given = {name: parameters.draw(name, 1).item() for name in self.default_parameters}
+        self.state = np.zeros((len(self.agents), 4), np.float32)
+
+    def advance(self, actions):
+        (moves, choices), given, count = actions["Shooter"], self.given, len(self.agents)
+        rewards = given["gun"] * choices[:, 1] * self.state[:, 3] + 0.0
+        self.state[:, :2] += moves * [1, given["aim"]]
+        self.state[:, 2] += choices[:, 0] - 1 + given["wind"] * given["sail"]
+        self.state[:, 3] = self.random.random(count) < 0.005
+        return Outcome(rewards + (self.state[:, 0] > 3), np.zeros(count, bool))
+
+    def observe(self, behavior):
+        hits = self.random.choice([-1, 0, 1, self.given["tag"]], (len(self.agents), 3))
+        return [self.state, rays(hits, self.random).reshape(-1, 15)]
+
+    def allowed(self, behavior):
+        return np.tile(np.arange(7) < 6, (len(self.agents), 1))
 
 
 def reading_model(path, spec, sensor, index, *, gain=20.0, bias=-10.0, remember=False):

@@ -1,8 +1,12 @@
 """Checking a game by playing it at random."""
 
 import contextlib
+import functools
+import itertools
 import math
+import sys
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,19 +14,22 @@ import numpy as np
 from trainers.api.errors import with_api_messages
 from trainers.api.playing import INSPECTION_SECONDS
 from trainers.api.setup import closing_game, open_curriculum, open_game, seeded
+from trainers.console.wording import parameter_value
 from trainers.diagnosis.checks import MIN_STEPS, NOTE, Finding, check_sample, group_advice
-from trainers.diagnosis.sample import PlaySample
+from trainers.diagnosis.random_play import RandomPlay, describe_episodes, play_differs
+from trainers.diagnosis.sample import ENOUGH_EPISODES
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError
-from trainers.evaluation.session import Session
+from trainers.evaluation.session import OutOfTimeError, Session
 from trainers.policies.model_files import behavior_seeds
 from trainers.policies.random import RandomPolicy
 from trainers.rollout.nan_guard import BadValuesError
 from trainers.rollout.results import NewBehavior
-from trainers.rollout.trajectory import TrajectorySpec
+from trainers.rollout.trajectory import Trajectory, TrajectorySpec
 from trainers.settings.auto import Circumstances
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings
+from trainers.specs import Array
 from trainers.stop import StopRequest
 from trainers.training.plan import plan_behavior
 
@@ -32,6 +39,7 @@ if TYPE_CHECKING:
 SECONDS = 30.0
 PATIENCE = 200_000  # steps for a reward, an ending or a sensor's change to show
 HORIZON = 64
+COMPARED_STEPS = 2000, 20_000  # at each end of a curriculum; the second if the first are alike
 
 
 @with_api_messages
@@ -44,12 +52,12 @@ def diagnose(
 ) -> list[Finding]:
     """Play the first lesson at random, and return what will stop each behavior from learning.
 
-    It ends once it has seen enough, or after `seconds`. A finding whose `check` is "note" is no
-    fault.
+    It ends once it has seen enough, or after `seconds`, and may take as long again to compare a
+    curriculum's ends. A finding whose `check` is "note" is no fault.
     """
     settings, stop = seeded(settings), stop or StopRequest()
     curriculum = open_curriculum(settings, settings.checkpoint_settings.lesson)
-    samples: dict[str, PlaySample] = {}
+    samples: dict[str, RandomPlay] = {}
     chosen: dict[str, BehaviorSettings] = {}
     findings: list[Finding] = []
     deadline = all_seen_at = math.inf
@@ -58,7 +66,7 @@ def diagnose(
         name, circumstances = new.behavior, Circumstances(new.spec, new.agents, new.grouped)
         given = settings.for_behavior(name, samples)
         chosen[name] = plan_behavior(name, given, circumstances).settings
-        samples[name] = PlaySample(new.spec)
+        samples[name] = RandomPlay(new.spec)
         if advice := group_advice(new, chosen[name]):
             findings.append(Finding(NOTE, name, advice))
         return RandomPolicy(new.spec.actions, np.random.default_rng(behavior_seeds(settings, name)))
@@ -79,7 +87,11 @@ def diagnose(
                 complete = all(each.is_complete(PATIENCE) for each in samples.values())
                 if now >= deadline or (now > all_seen_at and complete):
                     break
-    collector = session.collector
+        collector = session.collector
+        if any(each.steps >= MIN_STEPS for each in samples.values()):
+            session.seconds_left = seconds
+            with contextlib.suppress(GameClosed, BadValuesError):
+                findings.extend(_check_parameters(session, settings, samples))
     if not samples and not stop.reason:
         raise GameError("The game showed no behavior, so there is nothing to check.")
     most = max((sample.steps for sample in samples.values()), default=0)
@@ -97,4 +109,59 @@ def diagnose(
             )
             findings.append(Finding("not-finite", name, message))
         findings += check_sample(name, sample, chosen[name])
+        findings += (Finding(check, name, message) for check, message in sample.findings())
     return sorted(findings, key=lambda finding: finding.check == NOTE)
+
+
+def _check_parameters(
+    session: Session, settings: RunSettings, samples: dict[str, RandomPlay]
+) -> Iterator[Finding]:
+    """Find the parameters whose first and last lessons play alike.
+
+    Each is tried with the others at their first lesson, and then at their last: an enemy's speed
+    does nothing while there are no enemies.
+    """
+    curriculum, rng = (
+        open_curriculum(settings, None),
+        np.random.default_rng(behavior_seeds(settings, "")),
+    )
+    easy = curriculum.parameters()
+    curriculum.go_to(dict.fromkeys(easy, sys.maxsize))
+    hard = curriculum.parameters()
+    moving = frozenset(n for n in easy if parameter_value(easy[n]) != parameter_value(hard[n]))
+
+    def trajectories(steps: int) -> Iterator[Trajectory]:
+        for collected in session.steps(
+            lambda new: RandomPolicy(new.spec.actions, rng), TrajectorySpec(HORIZON)
+        ):
+            yield from collected.trajectories
+            if (steps := steps - sum(each.steps for each in collected.trajectories)) <= 0:
+                return
+        raise GameClosed
+
+    @functools.cache
+    def play(at_hard_end: frozenset[str], steps: int) -> dict[str, Array]:
+        session.collector.set_parameters(easy | {name: hard[name] for name in at_hard_end}, 0)
+        return describe_episodes(trajectories(steps))
+
+    alike, behavior = sorted(moving), next(iter(samples))
+    try:
+        for steps, others in itertools.product(COMPARED_STEPS, (frozenset[str](), moving)):
+            for name in list(alike):
+                if play_differs(play(others - {name}, steps), play(others | {name}, steps)):
+                    alike.remove(name)
+    except OutOfTimeError:
+        message = f"No effect of {' or '.join(alike)} has shown yet. To be sure, raise --seconds."
+        yield Finding(NOTE, behavior, message)
+        return
+    for name in alike:
+        episodes = sum(map(len, play(frozenset(), COMPARED_STEPS[-1]).values()))
+        is_sure = episodes >= ENOUGH_EPISODES and any(each.has_signal for each in samples.values())
+        yield Finding(
+            "ineffective-parameter" if is_sure else NOTE,
+            behavior,
+            f"Random play is alike with {name} at {parameter_value(easy[name])} and at "
+            f"{parameter_value(hard[name])}, over {COMPARED_STEPS[-1]:,} steps of each. Check that "
+            "the game reads that exact name with GetWithDefault as each episode begins, unless it "
+            "matters only where random play does not reach.",
+        )

@@ -20,7 +20,7 @@ Usage:
 The target is a game or a config file. Without a game, press Play in the Editor.
 
 Checking:
-  --seconds=<n>               The longest to play (30).
+  --seconds=<n>               The longest to play, and as long again for a curriculum (30).
   --json                      Print a list of findings, which is empty for a sound game.
 
 {flags.SETTINGS_OPTIONS}

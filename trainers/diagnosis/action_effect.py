@@ -1,6 +1,6 @@
 """A statistical test of whether actions change anything that the agent sees or earns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from trainers.specs import ActionSpec, Array
 
 LAGS = 1, 4, 16  # steps after which an action's effect is looked for
 SIGNIFICANCE = 0.001  # for all the correlations together
+MIN_CHOICES = 500  # steps in which a branch had a choice, to say that it has no effect
 MAX_RAW_INPUTS = 512  # of one sensor
 MAX_CONTEXT = 32  # features, of the observation and of the episode's first one each
 FAR = 7  # deviations, and widths of a column's usual range, beyond which a value is an outlier
@@ -25,6 +26,7 @@ class ActionOutcomes(NamedTuple):
     first_states: Array  # [N, F], of each step's episode
     actions: Array  # [N, A], with a mean of about 0 under random play
     outcomes: Array  # [N, O]
+    owners: Array  # [A], the action that each column describes: continuous ones, then branches
 
 
 def with_features(trajectory: Trajectory) -> Trajectory:
@@ -61,13 +63,28 @@ def action_outcomes(trajectories: Sequence[Trajectory], actions: ActionSpec) -> 
     episodes = [each.origin.episode for each in trajectories]
     _, first_pieces, episode_of = np.unique(episodes, return_index=True, return_inverse=True)
     first_rows = (last_rows - sizes)[first_pieces[episode_of]][owners]
-    return ActionOutcomes(
-        states[rows], states[first_rows], np.hstack(columns), np.column_stack([*changes, movement])
-    )
+    numbers = np.arange(actions.continuous + len(actions.branches))
+    described = np.r_[
+        np.tile(numbers[: actions.continuous], 2),
+        numbers[actions.continuous :].repeat(actions.branches),
+    ]
+    outcomes = np.column_stack([*changes, movement])
+    return ActionOutcomes(states[rows], states[first_rows], np.hstack(columns), outcomes, described)
 
 
 def actions_have_effect(steps: ActionOutcomes) -> bool:
-    """Test whether any outcome is correlated with an action, alone or times a state feature.
+    """Test whether any action has an effect."""
+    return next(_effective(steps), None) is not None
+
+
+def ineffective(steps: ActionOutcomes) -> list[int]:
+    """List the actions that show no effect. Masks may leave a branch too few steps to tell."""
+    tested = steps.owners[np.count_nonzero(steps.actions, axis=0) >= MIN_CHOICES]
+    return sorted(set(tested.tolist()) - set(_effective(steps)))
+
+
+def _effective(steps: ActionOutcomes) -> Iterator[int]:
+    """Yield each action with which, alone or times a state feature, some outcome is correlated.
 
     The products find an action that is right or wrong only for what the agent sees, or first saw.
     What the state predicts is removed from both sides first, and the threshold has Bonferroni's
@@ -78,9 +95,11 @@ def actions_have_effect(steps: ActionOutcomes) -> bool:
     )
     fit = np.linalg.pinv(context, rcond=1e-6)
     actions, outcomes = (
-        _standardized(each - context @ (fit @ each))
+        each - context @ (fit @ each)
         for each in map(_standardized, (steps.actions, steps.outcomes))
     )
+    owners = steps.owners[_varies(steps.actions)][_varies(actions)]
+    actions, outcomes = _standardized(actions), _standardized(outcomes)
     tests = max(context.shape[1] * actions.shape[1] * outcomes.shape[1], 1)
     threshold = -NormalDist().inv_cdf(SIGNIFICANCE / 2 / tests)
     squares = np.square(outcomes)
@@ -88,9 +107,12 @@ def actions_have_effect(steps: ActionOutcomes) -> bool:
         products = actions * feature[:, None]
         # With rare actions or outcomes, either estimate of the variance alone can be far too low.
         variances = np.maximum(np.square(products).T @ squares, np.square(feature) @ squares)
-        if (np.abs(products.T @ outcomes) > threshold * np.sqrt(variances)).any():
-            return True
-    return False
+        found = owners[(np.abs(products.T @ outcomes) > threshold * np.sqrt(variances)).any(1)]
+        yield from set(found.tolist())
+        left = ~np.isin(owners, found)
+        if not left.any():
+            return
+        actions, owners = actions[:, left], owners[left]
 
 
 def _features(values: Array) -> Array:
@@ -114,12 +136,16 @@ def _cosines(size: int, count: int) -> Array:
     return np.asarray(np.cos(angles), np.float32)
 
 
+def _varies(columns: Array) -> Array:
+    return np.asarray(np.ptp(columns, axis=0) > 0)
+
+
 def _standardized(columns: Array) -> Array:
     """Scale each column to a mean of 0 and a variance of 1, and drop the constant ones.
 
     Outliers are clipped first, or one would flatten the rest of its column.
     """
-    varying = columns[:, np.ptp(columns, axis=0) > 0]
+    varying = columns[:, _varies(columns)]
     for i in np.flatnonzero(np.abs(varying - varying.mean(0)).max(0) > FAR * varying.std(0)):
         low, high = np.quantile(varying[:, i], [0.02, 0.98])
         if reach := FAR * (high - low):

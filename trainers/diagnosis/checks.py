@@ -45,7 +45,7 @@ def constant_observations(sample: PlaySample, _: BehaviorSettings) -> Iterator[t
     sensors, constant = sample.spec.observations, sample.constant_sensors
     blind = len(constant) == sum(bool(low.size) for low in sample.lows)
     for index, (low, high) in enumerate(zip(sample.lows, sample.highs, strict=True)):
-        name, kind = _sensor(sample, index), sensors[index].kind
+        name, kind = name_sensor(sample, index), sensors[index].kind
         if index not in constant or (not blind and (low.size == 1 or sensors[index].is_goal)):
             if kind == "vector" and (fixed := np.flatnonzero(low == high)).size:
                 yield NOTE, f"{name} did not change at {_indices(fixed)}. That is often normal."
@@ -69,7 +69,7 @@ def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Iterato
     """Find inputs that are too large or too small for the network as it is configured."""
     least, most = RAW_INPUT_SIZES
     for index, sensor in enumerate(sample.spec.observations):
-        low, high, name = sample.lows[index], sample.highs[index], _sensor(sample, index)
+        low, high, name = sample.lows[index], sample.highs[index], name_sensor(sample, index)
         if sensor.dtype == "uint8" or not low.size:
             continue
         sizes = np.maximum(-low, high).ravel()
@@ -268,7 +268,8 @@ def _mean_return(episodes: Sequence[EpisodeRewards]) -> float:
     return fmean(each.rewards.sum() for each in episodes)
 
 
-def _sensor(sample: PlaySample, index: int) -> str:
+def name_sensor(sample: PlaySample, index: int) -> str:
+    """Name a sensor in a message."""
     sensor = sample.spec.observations[index]
     return f"Sensor {index} ({sensor.name}{', ' * bool(sensor.name)}{sensor})"
 

@@ -53,6 +53,7 @@ class PlaySample:
     def __init__(self, spec: BehaviorSpec) -> None:
         self.spec = spec
         self.steps = self.longest_episode = 0
+        self.detailed_steps = ENOUGH_STEPS  # how many `transitions` to keep
         self.episodes: list[EpisodeRewards] = []
         self.lows = [np.full(sensor.shape, np.inf, np.float32) for sensor in spec.observations]
         self.highs = [-low for low in self.lows]
@@ -66,7 +67,7 @@ class PlaySample:
     def add(self, trajectory: Trajectory) -> None:
         """Take a trajectory into account."""
         episode = self._open.setdefault(trajectory.origin.episode, _OpenEpisode())
-        if self.steps < ENOUGH_STEPS:
+        if self.steps < self.detailed_steps:
             self._first_steps.append(with_features(trajectory))
         self._unobserved.append(trajectory._replace(observations=[], groupmates=None))
         for low, high, values in zip(self.lows, self.highs, trajectory.observations, strict=True):
