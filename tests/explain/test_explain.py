@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -80,7 +81,7 @@ def test_a_trained_agents_cue_is_first_and_its_noise_last():
     assert [each.indices for each in found.inputs] == [[2], [0], [1]]
     assert [each.use for each in found.inputs] == ["used", "used", "ignored"]
     assert found.inputs[0].score.high < found.inputs[1].score.mean < found.score.low
-    assert found.score_without_ignored.high > found.score.low > 0.9
+    assert min(found.score_without_ignored.low, found.score.low) > 0.95
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,8 @@ def test_the_command_explains_a_build_with_no_tensorflow_and_text_stays_text(tmp
 
     page = Page(tmp_path / "explain.html")
     assert all(words in page.text for words in (NAME, "Best episode", "Typical", "Worst", "never"))
+    assert f"input 0 to {CUE - 1}, {CUE + 1} to {CONSTANT - 1}" in page.text
+    assert int(re.search(r"over ([\d,]+) decisions", page.text)[1].replace(",", "")) >= 1000
     assert not {"script", "link", "iframe"} & {tag for tag, _ in page.tags}
     frames = [attributes["src"] for tag, attributes in page.tags if tag == "img"]
     assert len(frames) == 3 * 4 and all(each.startswith("data:image/png") for each in frames)

@@ -77,7 +77,7 @@ class RandomPlay(PlaySample):
             readings = np.concatenate(kept) if kept else None
             sensor = self.spec.observations[index]
             if readings is not None and (rays := ray_layout(sensor, readings)) is not None:
-                seen = self.highs[index][rays[-1, :, :-2]].any(0)
+                seen = self.highs[index][rays[-1, :, :-2]].max(0) > 0
                 untagged = not readings[:, rays[-1, :, :-1]].any(2).all()
                 by_tags.setdefault(len(seen), []).append((index, seen, untagged))
         for sensors in by_tags.values():

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 IGNORED = 0.03  # the effect below which an input counts as ignored
 LEAST_CHANGE = 0.01  # that effects are relative to, for a model that hardly reads any input
+MIN_STEPS = 1000  # to record; where episodes are short, more of them are played
 MAX_SCORED = 8  # groups of one behavior that the game is played without
 REPLAYED_STEPS = 128, 4096  # the bounds for each group
 REPLAYED_VALUES = 2e8  # for all groups together
@@ -89,6 +91,11 @@ def analyze(
     recordings = _record(session, models, episodes, optional)
     if not recordings:
         raise GameError("Too little was played to explain. Let it play for longer (--seconds).")
+    fewest = min(sum(len(e.rewards) for e in own.episodes.values()) for own in recordings.values())
+    if fewest < MIN_STEPS and not session.is_over:
+        absent = models.keys() - recordings.keys()
+        longer = _record(session, models, math.ceil(episodes * MIN_STEPS / fewest), absent)
+        recordings |= {name: own for name, own in longer.items() if own.totals}
     session.seconds_left += seconds / 2
     logger.info("Replaying the recorded steps without each input.")
     analyses = {name: _rank(own, models[name]) for name, own in recordings.items()}
@@ -114,8 +121,9 @@ def analyze(
         if name in self_play and len(set().union(*teams.values())) > 1:
             analysis.explanation.measure = "win rate"
             analysis.explanation.score = play_without(name, ())
-        else:
-            analysis.explanation.score = _recorded_score(analysis.recording, episodes)
+        elif totals := analysis.recording.totals:
+            usual = summarize(totals)
+            analysis.explanation.score = Interval(usual.mean, usual.low, usual.high)
     scored = {name: each for name, each in analyses.items() if each.explanation.score}
     for name, each in scored.items():
         pairs = zip(each.groups, each.explanation.inputs, strict=True)
@@ -165,14 +173,6 @@ def _record(
     with contextlib.suppress(OutOfTimeError, UnscorableError):
         session.score(players, players, episodes, optional, watch, TrajectorySpec(HORIZON))
     return {name: own for name, own in recordings.items() if own.episodes}
-
-
-def _recorded_score(recording: Recording, episodes: int) -> Interval | None:
-    """Score a recording only if it is whole, since the first episodes to end are the short ones."""
-    score = summarize(
-        [each.total for each in recording.episodes.values() if each.total is not None]
-    )
-    return Interval(score.mean, score.low, score.high) if score.episodes >= episodes else None
 
 
 def _rank(recording: Recording, model: ModelPolicy) -> Analysis:

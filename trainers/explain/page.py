@@ -3,7 +3,8 @@
 import base64
 import io
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,22 @@ def render_explanation(run: str, analyses: Mapping[str, Analysis]) -> str:
         episodes=episodes,
         least=IGNORED,
         unstacked=unstacked,
+        in_ranges=in_ranges,
     )
+
+
+def in_ranges(labels: Iterable[str]) -> str:
+    """List one sensor's labels briefly, such as `input 0 to 3, 7`."""
+    words, numbers, noun = [], list[int](), ""
+    for label in labels:
+        if found := [*map(int, re.findall(r"\d+", label))]:
+            numbers += range(found[0], found[-1] + 1)
+            noun = label.split()[0]
+        else:
+            words.append(label)
+    runs = np.split(np.sort(numbers), np.flatnonzero(np.diff(np.sort(numbers)) > 1) + 1)
+    spans = (f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
+    return ", ".join([*words, f"{noun} {', '.join(spans)}"] if numbers else words)
 
 
 def _shown_episodes(analysis: Analysis) -> Iterator[ShownEpisode]:
@@ -63,7 +79,8 @@ def _shown_episodes(analysis: Analysis) -> Iterator[ShownEpisode]:
     titles = {len(ranked) - 1: "Best", len(ranked) // 2: "Typical", 0: "Worst"}
     images = [each for each in analysis.groups if sensors[each.sensor].kind == "image"]
     others = [each for each in analysis.groups if sensors[each.sensor].kind != "image"]
-    images, others = images[:SHOWN_IMAGES], others[:SHOWN_INPUTS]
+    used = sum(each.use == "used" for each in analysis.explanation.inputs)
+    images, others = images[:SHOWN_IMAGES], others[: np.clip(used, 3, SHOWN_INPUTS)]
     for index, title in titles.items():
         episode = ranked[index]
         totals = np.cumsum([0, *episode.rewards])

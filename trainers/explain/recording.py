@@ -34,7 +34,13 @@ class Recording:
         self.taken, self.allowed = np.zeros((2, sum(spec.actions.branches)), int)
         self.sums = np.zeros(spec.actions.continuous)
         self.lows, self.highs = self.sums + np.inf, self.sums - np.inf
-        self._budget = MAX_BYTES / episodes
+        self._wanted = episodes
+
+    @property
+    def totals(self) -> list[float]:
+        """The episodes' rewards, or none until all have ended, since short ones end first."""
+        ended = [each.total for each in self.episodes.values() if each.total is not None]
+        return ended if len(ended) >= self._wanted else []
 
     def add(self, collected: CollectResult, counted: Collection[EpisodeKey]) -> None:
         """Take this behavior's part of a result."""
@@ -72,5 +78,5 @@ class Recording:
         episode.pieces.append((len(episode.rewards), piece))
         episode.rewards += piece.total_rewards.tolist()
         size = HORIZON * sum(values[0].nbytes for values in piece.observations)
-        if len(episode.pieces) > np.clip(self._budget / max(size, 1), *PIECES):
+        if len(episode.pieces) > np.clip(MAX_BYTES / self._wanted / max(size, 1), *PIECES):
             del episode.pieces[(len(episode.pieces) - 1) // 2]
