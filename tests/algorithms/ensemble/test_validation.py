@@ -38,6 +38,14 @@ def test_a_vote_compares_with_the_best_policy_and_a_win_renews_patience():
     assert results == [False, True, False, False]
 
 
+@pytest.mark.parametrize(
+    ("best", "score", "passes"),
+    [(6.33, 6.34, False), (6.33, 6.36, True), (-6.34, -6.33, False), (-6.36, -6.33, True)],
+)
+def test_a_gain_as_small_as_the_models_errors_wins_no_vote(best, score, passes):
+    assert vote_on([best], [score]).passes() == passes
+
+
 def test_with_no_share_needed_nothing_is_scored():
     assert vote_on(share=0).passes()
 

@@ -26,6 +26,9 @@ LARGE_GAP = 0.25  # of the returns' size
 SUSPECT_ROUNDS = 3
 
 VALIDATION_EPISODES = 5
+# A model prefers a policy only if its return is higher by this share. Once a task is solved,
+# smaller gains are the models' errors, and following them lets the policy drift until it fails.
+LEAST_GAIN = 0.002
 
 
 def overestimates(predicted: Array, real: Array) -> bool:
@@ -127,7 +130,7 @@ class Vote:
         if self._best is None:
             return True
         scores = self._score()
-        if np.mean(scores > self._best) < self._share:
+        if np.mean(scores > self._best + LEAST_GAIN * np.abs(self._best)) < self._share:
             self._failures += 1
             return False
         self._best, self._failures = scores, 0
