@@ -21,7 +21,7 @@ from trainers.diagnosis.sample import ENOUGH_EPISODES
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError
 from trainers.evaluation.session import OutOfTimeError, Session
-from trainers.policies.model_files import behavior_seeds
+from trainers.policies.model import behavior_seeds
 from trainers.policies.random import RandomPolicy
 from trainers.rollout.nan_guard import BadValuesError
 from trainers.rollout.results import NewBehavior

@@ -14,7 +14,7 @@ from trainers.api.setup import open_curriculum, open_game, seeded
 from trainers.errors import ModelError
 from trainers.evaluation.session import Models, Session
 from trainers.evaluation.watchdog import UnscorableError
-from trainers.policies.model_files import load_models
+from trainers.policies.model import load_models
 from trainers.runs.checkpoints import StoredCheckpoint
 from trainers.runs.retention import Rank, behaviors_in, ranks, recorded_skills
 from trainers.runs.run import Run

@@ -28,8 +28,7 @@ from trainers.evaluation.video import VideoRecorder
 from trainers.events import Finished
 from trainers.explain.analysis import Explanation, analyze
 from trainers.explain.page import render_explanation
-from trainers.policies.model import ModelPolicy
-from trainers.policies.model_files import behavior_seeds, load_models, load_opponent
+from trainers.policies.model import ModelPolicy, behavior_seeds, load_models, load_opponent
 from trainers.policies.random import IdlePolicy, RandomPolicy
 from trainers.report.html import check_output, write_page
 from trainers.rollout.nan_guard import BadValuesError

@@ -12,8 +12,7 @@ from trainers.errors import BrainyardError
 from trainers.evaluation.scoring import Score
 from trainers.evaluation.session import MissingModelError, Session
 from trainers.events import Evaluated, Event
-from trainers.policies.model import ModelPolicy
-from trainers.policies.model_files import load_models
+from trainers.policies.model import ModelPolicy, load_models
 from trainers.rollout.results import CollectResult
 from trainers.settings.parameters import Lesson, ParameterSettings
 from trainers.settings.run import RunSettings

@@ -13,8 +13,7 @@ from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
 from trainers.networks.export.read_model import read_network
 from trainers.policies.entity_layout import PACKAGE_KEY
-from trainers.policies.model import ModelPolicy
-from trainers.policies.model_files import behavior_seeds, load_models
+from trainers.policies.model import ModelPolicy, behavior_seeds, load_models
 from trainers.policies.snapshot import Policy
 from trainers.policies.teacher import TEACHER, ImportedModel, distilled_model
 from trainers.rollout.results import NewBehavior
