@@ -8,7 +8,8 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.build import build_trainer
 from trainers.algorithms.optimize import variables_in
 from trainers.algorithms.rewards import rnd
-from trainers.algorithms.sac.optimizer import EntropyCoefficients, SACOptimizer
+from trainers.algorithms.sac.classic import ClassicOptimizer
+from trainers.algorithms.sac.optimizer import EntropyCoefficients
 from trainers.networks.transfer import transfer
 from trainers.policies.snapshot import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
@@ -48,9 +49,9 @@ def gradient_steps(state):
 
 
 def test_an_update_of_every_kind_of_network(monkeypatch):
-    traces, differentiate = [], SACOptimizer._differentiate
+    traces, differentiate = [], ClassicOptimizer._differentiate
     monkeypatch.setattr(
-        SACOptimizer, "_differentiate", lambda *given: traces.append(1) or differentiate(*given)
+        ClassicOptimizer, "_differentiate", lambda *given: traces.append(1) or differentiate(*given)
     )
     network = {"memory": {"sequence_length": 4, "memory_size": 8}, "vis_encode_type": "match3"}
     schedule = {"learning_rate": 0.01, "learning_rate_schedule": "linear"}
@@ -117,9 +118,9 @@ def test_gradient_steps_follow_the_settings_across_resumes_and_stops(caplog):
 
 def test_a_policy_plays_with_the_statistics_that_it_was_trained_with(monkeypatch):
     state, trained_with = make(network={"normalize": True}), []
-    minimize, normalizer = SACOptimizer.__call__, state.network.normalizer
+    minimize, normalizer = ClassicOptimizer.__call__, state.network.normalizer
     monkeypatch.setattr(
-        SACOptimizer,
+        ClassicOptimizer,
         "__call__",
         lambda *given: trained_with.append(normalizer.moments[0].copy()) or minimize(*given),
     )
