@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,3 +86,10 @@ Array = NDArray[Any]
 FloatArray = NDArray[np.float32]
 IntArray = NDArray[np.int32]
 BoolArray = NDArray[np.bool_]
+
+
+class RunPosition(NamedTuple):
+    """Where a run stands at the start of an update, for a trainer that adapts to it."""
+
+    remaining: float = 1.0  # falls from 1 to 0 while the run anneals into its end
+    task: int = 0  # changes at a new lesson, and when a resumed game is found to have changed

@@ -9,7 +9,7 @@ from trainers.events import Updated
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import BehaviorSettings, RewardSignalSettings
-from trainers.specs import Array, BehaviorSpec
+from trainers.specs import Array, BehaviorSpec, RunPosition
 
 
 class TrainerContext(NamedTuple):
@@ -25,6 +25,7 @@ class TrainerContext(NamedTuple):
     signal: RewardSignalSettings | None = None  # a reward signal's own settings, in its factory
     choices: Mapping[str, Any] = {}  # the part of `settings` that `auto` filled in
     termination_function: Callable[..., object] | None = None  # like `reward_function`
+    position: Callable[[], RunPosition] = RunPosition  # it stays the same during an update
 
 
 class Stateful(Protocol):

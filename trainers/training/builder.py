@@ -14,7 +14,7 @@ from trainers.networks.transfer import SENSOR, Transfer, transfer
 from trainers.policies.teacher import ImportedModel
 from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.settings.behavior import BehaviorSettings
-from trainers.specs import BehaviorSpec
+from trainers.specs import BehaviorSpec, RunPosition
 from trainers.training.origin import FRESH, Origin
 from trainers.training.plan import network_changes
 
@@ -37,6 +37,7 @@ class TrainerPlan(NamedTuple):
     origin: Origin = FRESH
     imported: ImportedModel | None = None  # to take over from, also in a resume that is still at it
     shape: Json = {}  # noqa: RUF012 (the network settings that an imported model gave)
+    position: Callable[[], RunPosition] = RunPosition
 
 
 class TrainerBuilder:
@@ -84,6 +85,7 @@ class TrainerBuilder:
             reward_function=plan.reward_function,
             termination_function=plan.termination_function,
             choices=plan.choices,
+            position=plan.position,
         )
         try:
             state = build_trainer(context, self._device, plan.imported)

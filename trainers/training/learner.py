@@ -64,7 +64,8 @@ class Learner:
                 content, plan.spec.actions, deterministic=deterministic, seed=seed
             )
         self._builder = builder
-        self.trainer_state = builder.build(plan, learning)
+        self._position = self.progress.position  # as it was when the latest update began
+        self.trainer_state = builder.build(plan._replace(position=lambda: self._position), learning)
         self._compiled: Future[bool] | None = None
         self._acting: tuple[int, bool] | None = None  # the version, and whether it explores
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
@@ -110,6 +111,7 @@ class Learner:
             self._compiled = None
             overlaps = self.settings.threaded and not (self.settings.auto and self.done)
             trajectories = self.trainer_state.take(fixed_lag=overlaps and self.settings.auto)
+            self._position = self.progress.position
             self._job = self._thread.submit(self.trainer_state.update, trajectories, self.step)
             if not overlaps:
                 reports += self.finish_update()

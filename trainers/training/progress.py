@@ -10,9 +10,12 @@ from trainers.events import WINDOW, Episode, Evaluated, RecentRewards
 from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.runs.retention import GAME_CHANGES, MIN_EPISODES, UNCHECKED_RESUMES
 from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import RunPosition
 from trainers.training.curve import RewardCurve
 
 logger = logging.getLogger(__name__)
+
+ANNEALED_SHARE = 0.2  # of `max_steps`, at its end
 
 
 class Progress:
@@ -61,6 +64,12 @@ class Progress:
     def done(self) -> bool:
         """Whether the behavior has reached `max_steps`."""
         return self.share >= 1
+
+    @property
+    def position(self) -> RunPosition:
+        """What the trainer is told of the run."""
+        remaining = min(max(1 - self.share, 0) / ANNEALED_SHARE, 1)
+        return RunPosition(remaining, self.lesson_start + self.game_changes)
 
     @property
     def reward(self) -> float | None:
