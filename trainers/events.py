@@ -32,6 +32,7 @@ class Episode(NamedTuple):
     result: float | None = None
     last_reward: float = 0.0  # own plus group
     version: int = 0  # of the policy that made its first decision
+    success: float | None = None  # its share of the values of the behavior's `success` statistic
 
     @property
     def total_reward(self) -> float:
@@ -52,20 +53,23 @@ class RecentRewards:
 
     def __init__(self) -> None:
         self.count = 0  # of all that were added, including those that have left the window
-        self._episodes = deque[Episode](maxlen=WINDOW)
+        self.successes = deque[float](maxlen=WINDOW)  # of the latest episodes that have one
+        self.episodes = deque[Episode](maxlen=WINDOW)
         self._totals = deque[float](maxlen=WINDOW)
 
     def add(self, episode: Episode) -> None:
         """Count an episode."""
         self.count += 1
-        self._episodes.append(episode)
+        self.episodes.append(episode)
         self._totals.append(episode.total_reward)
+        if episode.success is not None:
+            self.successes.append(episode.success)
 
     def clear(self) -> None:
         """Forget every episode."""
         self.count = 0
-        self._episodes.clear()
-        self._totals.clear()
+        for window in self.episodes, self._totals, self.successes:
+            window.clear()
 
     @property
     def totals(self) -> list[float]:
@@ -74,26 +78,31 @@ class RecentRewards:
 
     @property
     def mean(self) -> float:
-        """The mean of `totals`, which `stop_reward` and the best model go by."""
+        """The mean of `totals`."""
         return fmean(self._totals)
 
     @property
     def current(self) -> CurrentReward:
-        """The means of the episodes that still describe the policy.
-
-        With long episodes, the window spans much of the learning. So its older half is left out,
-        again and again, as long as that differs clearly from the newer half.
-        """
-        totals = self.totals
-        while (half := len(totals) // 2) >= MIN_SHOWN:
-            older, newer = RewardStats.of(totals[:half]), RewardStats.of(totals[half:])
-            if not (newer.exceeds(older) or older.exceeds(newer)):
-                break
-            totals = totals[half:]
-        episodes = list(self._episodes)[-len(totals) :]
+        """The means of the episodes that still describe the policy."""
+        total = current_stats(self.totals)
+        episodes = list(self.episodes)[-int(total.episodes) :]
         groups = [each.group_reward for each in episodes if each.group and each.result is not None]
         own, group = fmean(each.reward for each in episodes), fmean(groups) if any(groups) else None
-        return CurrentReward(RewardStats.of(totals), own, group)
+        return CurrentReward(total, own, group)
+
+
+def current_stats(values: Sequence[float]) -> RewardStats:
+    """Summarize those of a window's values that still describe the policy.
+
+    With long episodes, the window spans much of the learning. So its older half is left out,
+    again and again, as long as that differs clearly from the newer half.
+    """
+    while (half := len(values) // 2) >= MIN_SHOWN:
+        older, newer = RewardStats.of(values[:half]), RewardStats.of(values[half:])
+        if not (newer.exceeds(older) or older.exceeds(newer)):
+            break
+        values = values[half:]
+    return RewardStats.of(values)
 
 
 class Gate(NamedTuple):
@@ -187,6 +196,7 @@ class Evaluated:
     mean: float  # of own plus group rewards
     std: float
     solved: bool  # it met `stop_reward`, and again on fresh episodes, which these figures are of
+    success: float | None = None  # the value of the behavior's `success` statistic
 
 
 @dataclass(frozen=True)

@@ -136,3 +136,34 @@ def test_the_final_evaluation_scores_the_exported_model(build, train):
     scored, exported = run.policies("best").brains["Farm"], run.checkpoint().brains["Farm"]
     assert scored.values["score"] is not None
     assert scored.model == exported.model
+
+
+def test_success_warns_of_a_farmed_reward_and_keeps_a_model_that_wins(build, train, brainyard):
+    def best_catches():
+        words = "--checkpoint=best", "--episodes=200", "--json"
+        [scored] = json.loads(brainyard("evaluate", "run", game[1], *words).out).values()
+        return scored["statistics"]["Chaser/Caught"]
+
+    game = build("Chaser")
+    printed = train(game, 12_000, "--set=behaviors.*.success=Chaser/Caught")
+    warning = r"\[misleading-reward\]: The mean Chaser/Caught fell from .* the mean reward rose"
+    assert re.search(warning, printed)
+    assert re.search(r"Chaser: (not learning|collapsed)\. .*misleading-reward", printed)
+    assert best_catches() > 0.6  # random play catches 0.68
+
+    weak, strong = api.export_levels(api.load_run("results/run"), 2)["Chaser"]
+    assert (weak.measure, weak.score < 0.2, strong.score > 0.6) == ("Chaser/Caught", True, True)
+
+    assert "misleading-reward" not in train(game, 12_000, "--force")
+    assert best_catches() < 0.2
+
+
+def test_evaluation_meets_a_target_for_a_sum_that_should_fall(build, train):
+    words = [
+        "behaviors.*.success={statistic: Chaser/Escapes, better: lower}",
+        "behaviors.*.stop_reward=0.05",
+        "behaviors.*.reward_signals.extrinsic.gamma=0",  # so that following does not pay
+        "evaluation={interval: 2000}",
+    ]
+    printed = train(build("Chaser"), 100_000, *(f"--set={word}" for word in words))
+    assert re.search(r"confirmed it with a mean Chaser/Escapes of 0(\.0[0-4]\d*)? over", printed)

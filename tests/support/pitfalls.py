@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from trainers.envs.base import Statistic
 from trainers.envs.scenes.scene import Outcome, Scene, discrete_actions
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -70,6 +71,28 @@ class MendedFarm(Farm):
     def outcome(self, chosen):
         self.values = {"loophole": 0}
         return super().outcome(chosen)
+
+
+class Chaser(Signs):
+    """A pounce on the sign's side is a catch, which earns 1 and ends the episode.
+
+    The other two choices only follow the prey, which is out of reach after 4 steps. Following on
+    the sign's side is paid as shaping, and earns more in the long run.
+
+    Catches are reported as a mean, and escapes as a `Sum`.
+    """
+
+    behaviors: ClassVar = {"Chaser": spec(4)}
+    time_limit = 8
+
+    def outcome(self, chosen):
+        caught, follows = (chosen == self.sign) & (self.age <= 4), chosen == 2 + self.sign
+        over = caught | (self.age == self.time_limit)
+        statistics = [Statistic("Chaser/Caught", float(each)) for each in caught[over]]
+        statistics += [Statistic("Chaser/Escapes", 1.0, "sum")] * int(sum(over & ~caught))
+        statistics += [Statistic("Reward/Catch", float(caught.sum()), "sum")]
+        statistics += [Statistic("Reward/Follow", follows.sum() / 2, "sum")]
+        return Outcome(caught + follows / 2, over, statistics)
 
 
 class Duel(Signs):

@@ -222,6 +222,7 @@ def _task(behavior: BehaviorSettings, *, whole: bool) -> Data:
     """
     data = behavior.model_dump(mode="json")
     keys = ["trainer_type", "hyperparameters", "network_settings", "reward_signals", "self_play"]
+    keys += ["success"] if behavior.success else []
     if behavior.behavioral_cloning and not behavior.behavioral_cloning.steps:
         keys.append("behavioral_cloning")  # with `steps`, it was only a start
     if whole:

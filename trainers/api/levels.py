@@ -12,12 +12,14 @@ from trainers.api.errors import with_api_messages
 from trainers.api.models import check_package, write_export
 from trainers.api.setup import open_curriculum, open_game, seeded
 from trainers.errors import ModelError
+from trainers.evaluation.scoring import Score
 from trainers.evaluation.session import Models, Session
 from trainers.evaluation.watchdog import UnscorableError
 from trainers.policies.model import load_models
-from trainers.runs.checkpoints import StoredCheckpoint
-from trainers.runs.retention import Rank, behaviors_in, ranks, recorded_skills
+from trainers.runs.checkpoints import Json, StoredCheckpoint
+from trainers.runs.retention import SUCCESS, Rank, behaviors_in, ranks, recorded_skills
 from trainers.runs.run import Run
+from trainers.settings.behavior import Success
 from trainers.settings.run import RunSettings
 from trainers.specs import Array
 from trainers.stop import StopRequest
@@ -66,12 +68,16 @@ def export_levels(
     kept = {name: _distinct(stored, name) for name in behaviors_in(stored)}
     if not (has_build := settings.env_settings.env_path is not None):
         logger.info("With no build to play, the models' scores from training are used.")
-        kept = {name: [each for each in own if each[1].has_reward] for name, own in kept.items()}
+        kept = {
+            name: [each for each in own if each[1].has_reward and each[1].has_current_measure]
+            for name, own in kept.items()
+        }
     for name, own in kept.items():
         if not 1 <= count <= len(own):
             raise ModelError(f"Cannot make {count} levels from the {len(own)} models of {name!r}.")
     sections = {name: settings.section_for(name) for name in kept}
-    rated = {name: bool(section and section.self_play) for name, section in sections.items()}
+    aims = {n: own[-1][0].manifest.brains[n].values.get(SUCCESS, {}) for n, own in kept.items()}
+    rated = {n: bool(own and own.self_play and not aims[n]) for n, own in sections.items()}
     if not has_build:
         measures = {
             name: "ELO in training" if rated[name] else "reward in training" for name in kept
@@ -80,14 +86,18 @@ def export_levels(
         scores = {name: [rank.level for _, rank in own] for name, own in kept.items()}
     else:
         measures = {name: "win rate" if rated[name] else "mean reward" for name in kept}
-        skills = scores = _play(run, kept, settings, rated, episodes, stop or StopRequest())
+        skills = scores = _play(run, kept, settings, rated, aims, episodes, stop or StopRequest())
     chosen: dict[str, list[Level]] = {}
     for name, own in kept.items():
+        sign = 1
+        if aims[name]:
+            aim = Success(**aims[name]["aim"])
+            measures[name], sign = aim.statistic + " in training" * (not has_build), aim.sign
         for number, index in enumerate(pick_levels(skills[name], levels), 1):
             state = own[index][0].behavior_state(name)
             path = write_export(run, name, state, f"-level{number}", output, package)
             strength = float(_strengths(skills[name])[index])
-            level = Level(path, state.step, scores[name][index], measures[name], strength)
+            level = Level(path, state.step, sign * scores[name][index], measures[name], strength)
             chosen.setdefault(name, []).append(level)
     return chosen
 
@@ -103,6 +113,7 @@ def _play(
     kept: Mapping[str, _Ranked],
     settings: RunSettings,
     self_play: Mapping[str, bool],
+    aims: Mapping[str, Json],
     episodes: int,
     stop: StopRequest,
 ) -> dict[str, list[float]]:
@@ -117,16 +128,17 @@ def _play(
     logger.info("Playing %d models, to measure their skill.", sum(map(len, kept.values())))
     with open_game(settings, None, (), None) as game:
         session = Session(game, curriculum, settings.env_settings.timeout_wait, stop)
-        return measure_skills(session, candidates, self_play, episodes)
+        return measure_skills(session, candidates, self_play, aims, episodes)
 
 
 def measure_skills(
     session: Session,
     candidates: Mapping[str, Sequence[Models]],
     self_play: Mapping[str, bool],
+    aims: Mapping[str, Json],
     episodes: int,
 ) -> dict[str, list[float]]:
-    """Return the mean reward of each behavior's candidates, or their win rate in self-play.
+    """Score each behavior's candidates by its saved aim, its win rate in self-play or its reward.
 
     A candidate is a model for every behavior, of which only this behavior's differs. They are in
     order of age, and the opponents are the oldest, the middle and the newest of them.
@@ -140,15 +152,27 @@ def measure_skills(
                 for ours in sets
             ]
         else:
-            skills[name] = [_mean_reward(session, models, name, episodes) for models in sets]
+            scores = [_score(session, models, name, episodes) for models in sets]
+            skills[name] = _successes(name, scores, aims[name]) or [each.mean for each in scores]
     return skills
 
 
-def _mean_reward(session: Session, models: Models, behavior: str, episodes: int) -> float:
+def _successes(behavior: str, scores: Sequence[Score], saved: Json) -> list[float] | None:
+    """Return the scores of a saved aim. A model that never made the game report it is weakest."""
+    if not saved:
+        return None
+    aim = Success(**saved["aim"])
+    values = [each.statistic(aim.statistic, saved["is_sum"]) for each in scores]
+    if not (known := [aim.sign * value for value in values if value is not None]):
+        raise UnscorableError(behavior, f"the game never reported {aim.statistic!r}.")
+    return [min(known) if value is None else aim.sign * value for value in values]
+
+
+def _score(session: Session, models: Models, behavior: str, episodes: int) -> Score:
     score = session.score(models, [behavior], episodes).get(behavior)
     if score is None or not score.episodes:
         raise UnscorableError(behavior, "it finished no episode in this game.")
-    return score.mean
+    return score
 
 
 def pick_levels(skills: Sequence[float], levels: int | Sequence[float]) -> list[int]:

@@ -33,7 +33,8 @@ def seeded(settings: RunSettings) -> RunSettings:
 
 def open_curriculum(settings: RunSettings, lesson: int | None) -> Curriculum:
     """Start the curriculum in `lesson`, or else in the settings' `lessons`."""
-    curriculum = Curriculum(settings.environment_parameters, settings.env_settings.seed, lesson)
+    parameters, seed = settings.environment_parameters, settings.env_settings.seed
+    curriculum = Curriculum(parameters, seed, lesson, settings.success_for)
     if lesson is None:
         curriculum.go_to(settings.checkpoint_settings.lessons)
     return curriculum

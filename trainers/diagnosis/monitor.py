@@ -25,6 +25,7 @@ from trainers.events import (
     LessonChanged,
     Played,
     Updated,
+    current_stats,
 )
 from trainers.rollout.results import CollectResult
 from trainers.settings.behavior import BehaviorSettings
@@ -44,6 +45,7 @@ GATE_PROGRESS = 0.05  # the share of the way to a threshold that counts as getti
 # A trained policy's actions follow from the state, and its episodes are all alike.
 _NEED_RANDOM_PLAY = "ineffective-actions", "no-reward", "short-gamma", "endless-episodes"
 _SYMPTOMS = "no-better-than-random", "plateau", "collapse", "stalled-gate"
+MISLEADING = "misleading-reward"
 _ADVICE = "Run brainyard doctor on the game, and see 'My agent does not learn' in the manual."
 
 
@@ -131,12 +133,13 @@ class _BehaviorMonitor:
             self._ratings.append((step, progress.rating))
         if self.sample and self.sample.is_complete(SAMPLE_PATIENCE):
             yield from self._report_once(self._check_sample())
-        yield from self._report_once(
-            self._gates.check(self._own(gates()), step, progress.curve.best_episode)
-        )
+        best = progress.curve.best_episode if progress.measure == "reward" else -math.inf
+        yield from self._report_once(self._gates.check(self._own(gates()), step, best))
         contest = self._settings.self_play or "no-self-play" in self._findings
-        if self._seeks_reward and not contest and (trend := self._trend()):
-            yield from self._report_once(self._check_curve(trend))
+        if self._seeks_reward and (progress.aim or not contest) and (trend := self._trend()):
+            yield from self._report_once(self._check_aim(trend))
+            if MISLEADING not in self._findings:  # or else other advice would be beside the point
+                yield from self._report_once(self._check_curve(trend))
 
     def conclude(self, gates: Sequence[Gate]) -> Iterator[Event]:
         """Yield the verdict, after any finding that explains it."""
@@ -154,9 +157,13 @@ class _BehaviorMonitor:
         stuck = state in ("not learning", "cannot tell") and not (trend and trend.improved)
         if stuck and self.sample and self.sample.covers_episodes:
             yield from self._report_once(self._check_sample())
+        if trend:
+            yield from self._report_once(self._check_aim(trend))
         causes = [name for name in self._findings if name not in _SYMPTOMS]
-        if "no-self-play" in causes:
+        if "no-self-play" in causes and not self._progress.aim:
             state, figures = "cannot tell", "Without self_play, opposed teams have no measure."
+        elif state == "collapsed" and MISLEADING in causes:
+            figures += f" Likely cause: {MISLEADING} (see above)."
         elif stuck and causes and self._seeks_reward:
             state = "not learning"
             figures += f" Likely cause: {', '.join(causes)} (see above)."
@@ -169,7 +176,7 @@ class _BehaviorMonitor:
 
     def _verdict(self) -> Verdict:
         progress = self._progress
-        if progress.rating is not None:
+        if progress.rating is not None and not progress.aim:
             is_long = progress.step - self._launch_step >= self._patience
             ratings = [*self._ratings, (progress.step, progress.rating)]
             return rating_verdict(ratings, self._untrained, is_long)
@@ -183,19 +190,24 @@ class _BehaviorMonitor:
 
     def _trend(self) -> Trend | None:
         """Summarize the curve, once this launch has shown that it is still today's."""
-        return None if self._progress.score is None else self._progress.curve.trend()
+        progress = self._progress
+        return (
+            None if progress.score is None or progress.measure == "ELO" else progress.curve.trend()
+        )
 
     def _now(self) -> RewardStats:
-        return self._progress.recent.current.total
+        return current_stats(self._progress.scores)
 
     def _history(self) -> History:
         progress, first_step = self._progress, self._progress.curve.first_step
         has_groups = progress.recent.count and progress.recent.current.group is not None
+        name = "of own plus group reward" if has_groups and not progress.aim else progress.measure
         return History(
             random_start=not (self._taught or first_step),
             has_learned=progress.has_learned or (self._taught and not progress.game_changes),
             is_long=progress.step - first_step >= 2 * self._patience,
-            reward="The mean of own plus group reward" if has_groups else "The mean reward",
+            reward=f"The mean {name}",
+            sign=progress.sign,
         )
 
     def _own(self, gates: Sequence[Gate]) -> list[Gate]:
@@ -217,21 +229,39 @@ class _BehaviorMonitor:
                 found[check] = f"{found.get(check, '')} {message}".strip()
         return found
 
+    def _check_aim(self, trend: Trend) -> dict[str, str]:
+        """Look for a reward that has risen since the success was clearly better."""
+        if not (rewards := self._progress.reward_curve.trend()):
+            return {}
+        pairs = zip([trend.start, *trend.parts], [rewards.start, *rewards.parts], strict=True)
+        success, reward = max(pairs, key=lambda pair: pair[0].mean)
+        now, history = self._now(), self._history()
+        fell = success.exceeds(trend.recent, z=4) and success.exceeds(now, z=2)
+        if not (fell and rewards.recent.exceeds(reward, z=4)):
+            return {}
+        paid = history._replace(reward="the mean reward", sign=1)
+        return {
+            MISLEADING: f"{history.change(success, now)} while "
+            f"{paid.change(reward, self._progress.recent.current.total)}. Some part of the reward "
+            "pays for something other than success, so lower or remove it."
+        }
+
     def _check_curve(self, trend: Trend) -> dict[str, str]:
         steps = self._progress.step - self._progress.curve.first_step
         now, history = self._now(), self._history()
         if trend.has_collapsed_to(trend.recent) and trend.has_collapsed_to(now):  # so no mere dip
             other = "" if self._settings.auto else " or use hyperparameters: auto"
             return {
-                "collapse": f"{describe_fall(trend, now, history.reward)} The best model is kept: "
+                "collapse": f"{describe_fall(trend, now, history)} The best model is kept: "
                 f"use --checkpoint=best. To train on, set a lower learning_rate{other}."
             }
         if trend.rising or steps < self._patience:
             return {}
         if history.random_start and trend.conclusive and not trend.improved:
             found = {
-                "no-better-than-random": f"After {steps:,} steps the mean reward is "
-                f"{figure(now.mean)}, and random play earned {figure(trend.start.mean)}. {_ADVICE}"
+                "no-better-than-random": f"After {steps:,} steps the mean {self._progress.measure} "
+                f"is {history.show(now)}, and random play earned {history.show(trend.start)}. "
+                + _ADVICE
             }
             if self._entropy_vanished():
                 first, latest = self._entropies
@@ -242,8 +272,9 @@ class _BehaviorMonitor:
             return found
         if trend.improved and not trend.near_best_episode and history.is_long and trend.flat:
             return {
-                "plateau": f"The mean reward has stayed near {figure(trend.recent.mean)} for "
-                f"{steps // 2:,} steps, though an episode has earned {figure(trend.best_episode)}. "
+                "plateau": f"{history.reward} has stayed near {history.show(trend.recent)} for "
+                f"{steps // 2:,} steps, though an episode has earned "
+                f"{figure(history.sign * trend.best_episode + 0.0)}. "
                 "If that was more than luck, the agent may need more observations, memory or a "
                 "curriculum."
             }
@@ -290,7 +321,7 @@ class _GateWatch:
             reading = gate.value if full and gate.value is not None else gate.episodes
             now = _Approach((gate.lesson, full), reading, step)
             best = self._closest.setdefault(gate.parameter, now)
-            closer = reading > (1 - GATE_PROGRESS) * best.reading + GATE_PROGRESS * goal
+            closer = abs(goal - reading) < (1 - GATE_PROGRESS) * abs(goal - best.reading)
             if now.phase > best.phase or (now.phase == best.phase and closer):
                 self._closest[gate.parameter] = now
             elif step - best.step >= self._patience:

@@ -28,14 +28,24 @@ class History(NamedTuple):
     has_learned: bool  # before it began: in an earlier lesson, another run or from demonstrations
     is_long: bool  # it has lasted long enough for a slow gain to show
     reward: str = "The mean reward"  # what to call its values
+    sign: int = 1  # the factor from its scores to those values
+
+    def show(self, scores: RewardStats) -> str:
+        """Format a mean score as users know it."""
+        return figure(self.sign * scores.mean + 0.0)  # the sum has no negative zero
+
+    def change(self, old: RewardStats, new: RewardStats, when: str = "") -> str:
+        """Describe a change, as in `The mean reward rose from 1 to 2`."""
+        verb = "rose" if self.sign * (new.mean - old.mean) >= 0 else "fell"
+        return f"{self.reward} {verb} from {self.show(old)}{when} to {self.show(new)}"
 
 
 def reward_verdict(trend: Trend, now: RewardStats, history: History) -> Verdict:
     """Judge the latest lesson's curve. `now` is the latest episodes, which the console shows."""
-    reward, start, current = history.reward, figure(trend.start.mean), figure(now.mean)
+    reward, start, current = history.reward, history.show(trend.start), history.show(now)
     if trend.has_collapsed_to(now):
-        return Verdict("collapsed", f"{describe_fall(trend, now, reward)} Use --checkpoint=best.")
-    rose = f"{reward} rose from {start} to {current}"
+        return Verdict("collapsed", f"{describe_fall(trend, now, history)} Use --checkpoint=best.")
+    rose = history.change(trend.start, now)
     moved = abs(now.mean - trend.recent.mean) > 0.1 * trend.gain  # since the last quarter began
     taking_off = moved and now.exceeds(trend.recent) and now.exceeds(trend.peak, z=0)
     falling = moved and trend.recent.exceeds(now)
@@ -46,16 +56,16 @@ def reward_verdict(trend: Trend, now: RewardStats, history: History) -> Verdict:
         if (trend.at_best_episode or settled) and not falling:
             return Verdict("levelled off", f"{rose}, and stays there.")
         if trend.peak.exceeds(now) and trend.peak.mean - now.mean > 0.1 * trend.gain:
-            return Verdict("cannot tell", f"{describe_fall(trend, now, reward)} It may recover.")
+            return Verdict("cannot tell", f"{describe_fall(trend, now, history)} It may recover.")
         return Verdict("cannot tell", f"{rose}. {TOO_SOON}")
     if not trend.conclusive:
         return Verdict("cannot tell", f"{reward} is {current}, and too few episodes have ended.")
     if history.random_start:
         return Verdict("not learning", f"{reward} is {current}, and random play earned {start}.")
     if trend.start.exceeds(trend.recent):
-        return Verdict("not learning", f"{reward} fell from {start} to {current}.")
+        return Verdict("not learning", f"{history.change(trend.start, now)}.")
     if not (history.has_learned or trend.near_best_episode):
-        return Verdict("not learning", f"{reward} is {current}, and has not risen.")
+        return Verdict("not learning", f"{reward} is {current}, and has not improved.")
     if history.is_long:
         return Verdict("levelled off", f"{reward} stays near {current}.")
     return Verdict("cannot tell", f"{reward} stays near {current}. {TOO_SOON}")
@@ -81,9 +91,6 @@ def rating_verdict(ratings: Sequence[tuple[int, float]], untrained: bool, is_lon
     return Verdict("cannot tell", f"{figures} {TOO_SOON}")
 
 
-def describe_fall(trend: Trend, now: RewardStats, reward: str) -> str:
+def describe_fall(trend: Trend, now: RewardStats, history: History) -> str:
     """Give the figures of a fall from the curve's best part."""
-    return (
-        f"{reward} fell from {figure(trend.peak.mean)} near step {trend.peak_step:,} "
-        f"to {figure(now.mean)}."
-    )
+    return f"{history.change(trend.peak, now, f' near step {trend.peak_step:,}')}."

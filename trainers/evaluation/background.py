@@ -14,6 +14,7 @@ from trainers.evaluation.session import MissingModelError, Session
 from trainers.events import Evaluated, Event
 from trainers.policies.model import ModelPolicy, load_models
 from trainers.rollout.results import CollectResult
+from trainers.runs.retention import SUCCESS
 from trainers.settings.parameters import Lesson, ParameterSettings
 from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
@@ -29,8 +30,8 @@ CONFIRMING_EPISODES = 50  # at least
 
 class _Result(NamedTuple):
     candidate: Candidate
-    score: Score
-    solved: bool
+    event: Evaluated
+    score: float | None
 
 
 class BackgroundEvaluation:
@@ -108,10 +109,9 @@ class BackgroundEvaluation:
         due = [name for name in behaviors if not self._learners[name].settings.self_play]
         if due and not (self._job or self._closing.reason or self._stop.reason):
             candidates = {name: self._keeper.acting(name) for name in self._learners}
-            targets = {name: self._learners[name].settings.stop_reward for name in due}
             self._steps |= {name: candidates[name].state.step for name in due}
             self._versions |= {name: self._learners[name].version for name in due}
-            self._job = self._thread.submit(self._evaluate, candidates, targets)
+            self._job = self._thread.submit(self._evaluate, candidates, due)
 
     def _finish(self) -> Iterator[Event]:
         while self._job and not self._stop.reason:
@@ -135,39 +135,40 @@ class BackgroundEvaluation:
             self._closing.request("it failed")
             self._thread.submit(self._resources.close)
         else:
-            for candidate, score, solved in results:
-                self._keeper.keep(candidate, score.mean)
-                event = Evaluated(candidate.behavior, candidate.state.step, *score[:3], solved)
-                if solved:
+            for candidate, event, score in results:
+                self._keeper.keep(candidate, score)
+                if event.solved:
                     self._learners[event.behavior].progress.solved = event
                 yield event
 
-    def _evaluate(
-        self, candidates: Mapping[str, Candidate], targets: Mapping[str, float | None]
-    ) -> list[_Result]:
-        """Score the behaviors in `targets`. One that meets its target must do so again."""
+    def _evaluate(self, candidates: Mapping[str, Candidate], behaviors: list[str]) -> list[_Result]:
+        """Score the behaviors. One that meets its target must do so again."""
         session = self._session = self._session or self._open()
         models = load_models(self._settings, {}) | {
             name: ModelPolicy(Path(name), deterministic=True, content=each.export())
             for name, each in candidates.items()
         }
 
-        def meeting_target(scores: Mapping[str, Score]) -> list[str]:
-            return [
-                n for n in scores if (goal := targets[n]) is not None and scores[n].mean >= goal
-            ]
+        def play(names: list[str], episodes: int) -> dict[str, _Result]:
+            scores = session.score(models, names, episodes).items()
+            return {n: self._judge(candidates[n], score) for n, score in scores if score.episodes}
 
-        scores = session.score(models, targets, self._evaluation.episodes)
-        if solved := meeting_target(scores):
-            fresh = session.score(
-                models, solved, max(self._evaluation.episodes, CONFIRMING_EPISODES)
-            )
-            scores, solved = scores | fresh, meeting_target(fresh)
-        return [
-            _Result(candidates[name], score, name in solved)
-            for name, score in scores.items()
-            if score.episodes
-        ]
+        results = play(behaviors, self._evaluation.episodes)
+        if solved := [name for name in results if results[name].event.solved]:
+            results = {name: each for name, each in results.items() if name not in solved}
+            results |= play(solved, max(self._evaluation.episodes, CONFIRMING_EPISODES))
+        return list(results.values())
+
+    def _judge(self, candidate: Candidate, played: Score) -> _Result:
+        """Score by the behavior's success, if that was what the candidate was judged by."""
+        score: float | None = played.mean
+        progress, success = self._learners[candidate.behavior].progress, None
+        if saved := candidate.state.values.get(SUCCESS):
+            success = played.statistic(progress.measure, saved["is_sum"])
+            score = None if success is None else progress.sign * success
+        solved = bool(saved) == bool(progress.aim) and progress.meets_target(score)
+        event = Evaluated(candidate.behavior, candidate.state.step, *played[:3], solved, success)
+        return _Result(candidate, event, score)
 
     def _open(self) -> Session:
         env = self._settings.env_settings

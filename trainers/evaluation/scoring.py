@@ -125,6 +125,10 @@ class Score(NamedTuple):
     high: float
     statistics: Mapping[str, float] = {}
 
+    def statistic(self, name: str, is_sum: bool) -> float | None:
+        """Return one of the statistics. A `Sum` that the game never sent is 0."""
+        return self.statistics.get(name, 0.0 if is_sum else None)
+
 
 def summarize(rewards: Collection[float]) -> Score:
     """Return the mean with Student's t interval. A figure that needs more episodes is NaN."""

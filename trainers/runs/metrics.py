@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from trainers.errors import OutputError
 from trainers.runs.names import METRICS
 from trainers.runs.storage import AppendOnlyFile, write_atomically
+from trainers.settings.behavior import Success
 
 FORMAT_VERSION = 1
 PERCENTILES = (5, 25, 50, 75, 95)
@@ -51,6 +52,13 @@ class ScalarsRow(_Row):
     values: dict[str, float]
 
 
+class SuccessMean(Success):
+    """The mean of a behavior's `success` over those of a row's episodes that had a value."""
+
+    episodes: int
+    mean: float
+
+
 class RewardsRow(_Row):
     """The rewards of the episodes since the behavior's previous such row, by when they began."""
 
@@ -59,6 +67,7 @@ class RewardsRow(_Row):
     mean: float
     std: float
     percentiles: dict[int, float]  # at `PERCENTILES`
+    success: SuccessMean | None = None
 
 
 class LessonRow(_Row):
@@ -122,7 +131,7 @@ class MetricsWriter:
 
     def write(self, row: Row) -> None:
         """Add one line."""
-        self._file.append(row.model_dump_json().encode() + b"\n")
+        self._file.append(row.model_dump_json(exclude_none=True).encode() + b"\n")
 
     def rewind(self, behavior: str, step: int) -> float:
         """Drop torn lines and a behavior's rows after `step`. Return the seconds trained so far."""

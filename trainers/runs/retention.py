@@ -15,6 +15,7 @@ MAX_KEPT_MODELS = 24  # models of each behavior
 MIN_EPISODES = 20  # a mean reward of fewer is mostly luck
 # Among a saved behavior's values. `Progress` counts them.
 GAME_CHANGES, UNCHECKED_RESUMES = "game_changes", "unchecked_resumes"
+SUCCESS = "success"  # see `Progress.success_state`
 
 
 def behaviors_in(stored: Sequence[StoredCheckpoint]) -> list[str]:
@@ -74,20 +75,20 @@ class Rank(NamedTuple):
 
     game_changes: int  # resumes before it at which the same policy earned clearly less
     evaluation: float  # -inf if it was not evaluated as the behavior is now
-    has_reward: bool  # of enough episodes
+    has_reward: bool  # and any success, of enough episodes
     lesson: tuple[int, int]
     unchecked_resumes: int  # resumes before it at which a change could not have been noticed
-    has_current_measure: bool  # ELO if the behavior is in self-play now, and else reward
-    level: float  # its reward or, in self-play, its ELO
+    has_current_measure: bool  # the success, ELO or reward by which the behavior is judged now
+    level: float  # its score in that measure
 
 
 def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[StoredCheckpoint, Rank]]:
     """Pair each of a behavior's models with its rank.
 
     Rewards of different lessons cannot be compared, so the furthest lesson with a reward wins.
-    Nor can a reward be compared with an ELO, or scores under different parameters, so the measure
-    that the behavior has now wins. A score from before a resume competes with later ones only if
-    the resume showed that the game pays as it did.
+    Nor can a reward be compared with an ELO or a success, or scores under different parameters,
+    so the measure that the behavior has now wins. A score from before a resume competes with later
+    ones only if the resume showed that the game pays as it did.
     """
     candidates = with_model(stored, behavior)
     if not candidates:
@@ -97,26 +98,27 @@ def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[Store
     own = [name for name in gated if {behavior, EVERY_BEHAVIOR} & {*gated[name]["behaviors"]}]
     parameters = {name: gated[name]["lessons"] for name in own or gated}
     states = [each.manifest.brains[behavior] for each in candidates]
-    rated_now = _rating(states[0]) is not None
+    measure_now, _ = _level(states[0])
     evaluation = next((s.values["evaluation"] for s in states if "evaluation" in s.values), None)
     scored = (s for s in states if _has_reward(s) or s.values.get("score") is not None)
     latest = max((s.values.get(UNCHECKED_RESUMES, 0) for s in scored), default=0)
 
     def rank(each: StoredCheckpoint) -> Rank:
         saved = each.manifest.brains[behavior]
+        measure, level = _level(saved)
         comparable = evaluation is not None and saved.values.get("evaluation") == evaluation
+        comparable &= measure == measure_now
         unchecked = saved.values.get(UNCHECKED_RESUMES, 0)
         score = saved.values["score"] if comparable and unchecked == latest else None
         passed = _lessons_passed(each.manifest.curriculum, parameters)
-        rating = _rating(saved)
         return Rank(
             saved.values.get(GAME_CHANGES, 0),
             -math.inf if score is None else score,
-            _has_reward(saved),
+            _has_reward(saved) and level is not None,
             (-1, saved.stage) if passed is None else (passed, 0),
             unchecked,
-            (rating is not None) == rated_now,
-            (saved.reward or 0.0) if rating is None else rating,
+            measure == measure_now,
+            level or 0.0,
         )
 
     return [(each, rank(each)) for each in candidates]
@@ -161,8 +163,12 @@ def _has_reward(saved: SavedBehavior) -> bool:
     return saved.reward is not None and saved.values.get("episodes", MIN_EPISODES) >= MIN_EPISODES
 
 
-def _rating(saved: SavedBehavior) -> float | None:
-    return saved.values.get("self_play", {}).get("rating") if saved.rated else None
+def _level(saved: SavedBehavior) -> tuple[Json | str, float | None]:
+    """Return what a model was judged by in training, and its score."""
+    if success := saved.values.get(SUCCESS):
+        return success["aim"], success["score"]
+    rating = saved.values.get("self_play", {}).get("rating") if saved.rated else None
+    return ("reward", saved.reward) if rating is None else ("ELO", rating)
 
 
 def _lessons_passed(curriculum: Json, parameters: Mapping[str, Sequence[Json]]) -> int | None:

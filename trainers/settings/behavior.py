@@ -231,6 +231,23 @@ class BehavioralCloningSettings(Section):
     batch_size: Annotated[Integer | None, ValidRange(0), Field(le=MAX_BATCH)] = None
 
 
+class Success(Section):
+    """The statistic of the game that is a behavior's real aim. A bare name should rise."""
+
+    statistic: Annotated[Text, Field(min_length=1)]
+    better: Literal["higher", "lower"] = "higher"
+
+    @property
+    def sign(self) -> int:
+        """The factor that turns a value into a score, of which more is better, and back."""
+        return 1 if self.better == "higher" else -1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_name(cls, data: object) -> object:
+        return {"statistic": data} if isinstance(data, str) else data
+
+
 def expand_auto(hyperparameters: object) -> object:
     """Expand `hyperparameters: auto`, which is short for a section with only `auto: true`."""
     is_auto = isinstance(hyperparameters, str) and hyperparameters.strip().lower() == "auto"
@@ -259,6 +276,7 @@ class BehaviorSettings(Section):
     self_play: SelfPlaySettings | None = None
     behavioral_cloning: BehavioralCloningSettings | None = None
     step_unit: Annotated[Literal["decisions", "exchanges"], OURS] = "decisions"
+    success: Annotated[Success | None, OURS] = None
     stop_reward: Annotated[float | None, OURS] = None
     stop_plateau: Annotated[Integer | None, OURS, ValidRange(1)] = None
 

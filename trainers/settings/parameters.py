@@ -112,6 +112,11 @@ class CompletionCriteria(Section):
         """Whether the measure is one value for the behavior, not a mean over a window."""
         return self.measure in ("progress", "elo")
 
+    @property
+    def sign(self) -> int:
+        """1 if the measure must rise above the threshold, and -1 if it must fall below."""
+        return 1
+
     @field_validator("measure", mode="before")
     @classmethod
     def _any_case_of_elo(cls, measure: object) -> object:
@@ -187,7 +192,7 @@ class ParameterRange(Section):
 
     easy: Float32
     hard: Float32
-    target: float  # for the mean of `statistic`, or else of the episodes' rewards
+    target: float  # for the mean of `statistic`, or else of the behavior's success or reward
     behavior: Text = EVERY_BEHAVIOR
     statistic: Text | None = None
     min_lesson_length: Annotated[Int32, Field(ge=10)] = 40

@@ -18,8 +18,8 @@ from trainers.settings.base import (
     Section,
     Text,
 )
-from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.parameters import Parameter, ParameterValue
+from trainers.settings.behavior import BehaviorSettings, Success
+from trainers.settings.parameters import EVERY_BEHAVIOR, Parameter, ParameterValue
 from trainers.settings.validation import invalid_settings
 
 
@@ -138,6 +138,17 @@ class RunSettings(Section):
     def section_for(self, name: str) -> BehaviorSettings | None:
         """Return a behavior's own section, or else the default one."""
         return self.behaviors.get(name, self.default_settings)
+
+    def success_for(self, name: str) -> Success | None:
+        """Return a behavior's `success`, or for `EVERY_BEHAVIOR` the only one that any has."""
+        every = [*self.behaviors.values(), self.default_settings]
+        sections = every if name == EVERY_BEHAVIOR else [self.section_for(name)]
+        aims = {each.success for each in sections if each and each.success}
+        if len(aims) > 1:
+            raise SettingsError(
+                "The behaviors differ in success, so each range needs a behavior or a statistic."
+            )
+        return aims.pop() if aims else None
 
     def for_behavior(self, name: str, seen: Collection[str] = ()) -> BehaviorSettings:
         """Return the settings that a behavior trains with; `seen` names the game's others.

@@ -80,6 +80,8 @@ class Controller:
             self._save()
         for learner in self._learners.values():
             learner.trainer_state.release()  # so that the hooks see the policy that was exported
+            if reader := learner.progress.reader:
+                reader.warn_if_missing()
         for hook in self._hooks:
             self._emit_all(hook.before_end())
         self._emit(Finished(reason or stop.reason or "", complete=reason == COMPLETE))
@@ -121,6 +123,8 @@ class Controller:
             for key in [key for key, each in episodes.items() if each.version == Teacher.version]:
                 del episodes[key]  # it says nothing of the network's own skill
         for name, learner in self._learners.items():
+            if reader := learner.progress.reader:
+                reader.fill_in(collected)
             own = (each for each in collected.counted.values() if each.behavior == name)
             learner.progress.count(own, collected.ratings.get(name))
 

@@ -8,7 +8,7 @@ lessons, so resuming and ranking need nothing else for it.
 
 import itertools
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from trainers.envs.base import Statistic
 from trainers.errors import ModelError
 from trainers.events import Episode, Gate, LessonChanged
 from trainers.runs.checkpoints import Json
+from trainers.settings.behavior import Success
 from trainers.settings.parameters import (
     EVERY_BEHAVIOR,
     CompletionCriteria,
@@ -29,6 +30,7 @@ from trainers.settings.parameters import (
 )
 from trainers.training.gates import (
     LessonResults,
+    SuccessGate,
     UnseenNames,
     UpdatedMeasures,
     episodes_needed,
@@ -93,13 +95,17 @@ class Curriculum:
     """
 
     def __init__(
-        self, parameters: Mapping[str, Parameter], seed: int, lesson: int | None = None
+        self,
+        parameters: Mapping[str, Parameter],
+        seed: int,
+        lesson: int | None = None,
+        success_for: Callable[[str], Success | None] = lambda _: None,
     ) -> None:
         """Start every parameter at `lesson`, or at its last if it has fewer."""
         self.stage = 0
         self._first_lesson = lesson
         self._lessons = _seeded(parameters, seed)
-        self._groups = _group_by_gates(parameters, lesson or 0)
+        self._groups = _group_by_gates(parameters, lesson or 0, success_for)
         gates = [gate for group in self._groups for gate in group.gates]
         self._gated = {gate.behavior for gate in gates}
         self._results, self._unseen = LessonResults(gates, self.lesson_start), UnseenNames(gates)
@@ -263,7 +269,7 @@ class Curriculum:
         if gate.signal_smoothing and group.reading is not None:
             value = group.reading + SMOOTHING * (value - group.reading)
         group.reading = value
-        return value > gate.threshold
+        return gate.sign * value > gate.sign * gate.threshold
 
     def _forward(self, group: _ParameterGroup, updated: UpdatedMeasures) -> _Move | None:
         gate = group.gate
@@ -276,7 +282,8 @@ class Curriculum:
             what = f"{gate.confidence * 100:g}% lower bound of the {what}"
         if gate.signal_smoothing and not gate.reads_one_value:
             what = f"smoothed {what}"
-        explanation = f"The {what} is {group.reading:.4g}, above {gate.threshold:g}."
+        side = "above" if gate.sign > 0 else "below"
+        explanation = f"The {what} is {group.reading:.4g}, {side} {gate.threshold:g}."
         return _Move(group, gate, min(group.lesson + group.stride, len(group.gates)), explanation)
 
     def _back(self, group: _ParameterGroup, updated: UpdatedMeasures) -> _Move | None:
@@ -289,13 +296,13 @@ class Curriculum:
         terms = len(windows) if gate.measure == "reward" else 1  # as `measure` sums them
         mean = terms * fmean(map(fmean, windows))
         limit = gate.threshold if gate.step_back_threshold is None else gate.step_back_threshold
-        if mean >= limit:
+        if gate.sign * mean >= gate.sign * limit:
             return None
-        pooled = [value for values in windows for value in values]
-        if group.is_range and not _has_collapsed(pooled, limit, self._results.windows_played(gate)):
+        leads = [gate.sign * (value - limit) for values in windows for value in values]
+        if group.is_range and not _has_collapsed(leads, self._results.windows_played(gate)):
             return None
-        group.stride = 1
-        explanation = f"The {self._results.describe(gate)} is {mean:.4g}, below {limit:g}."
+        group.stride, side = 1, "below" if gate.sign > 0 else "above"
+        explanation = f"The {self._results.describe(gate)} is {mean:.4g}, {side} {limit:g}."
         return _Move(group, gate, group.lesson - 1, explanation)
 
     def _begin_lesson(self, behavior: str) -> None:
@@ -356,10 +363,10 @@ def _next_stride(stride: int, windows: float) -> int:
     return min(2 * stride, MAX_STRIDE) if windows <= QUICK_WINDOWS else 1
 
 
-def _has_collapsed(values: Collection[float], target: float, windows: float) -> bool:
-    """Return whether to step back, by a rule that needs no unit of reward."""
-    reached = sum(value > target for value in values)
-    return windows >= PATIENT_WINDOWS and reached < COLLAPSED_SHARE * len(values)
+def _has_collapsed(leads: Collection[float], windows: float) -> bool:
+    """Return whether to step back, from the values' leads over the target. It needs no unit."""
+    reached = sum(lead > 0 for lead in leads)
+    return windows >= PATIENT_WINDOWS and reached < COLLAPSED_SHARE * len(leads)
 
 
 def _seeded(parameters: Mapping[str, Parameter], seed: int) -> dict[str, list[Lesson]]:
@@ -375,12 +382,17 @@ def _seeded(parameters: Mapping[str, Parameter], seed: int) -> dict[str, list[Le
     return {name: list(map(with_seed, each.curriculum)) for name, each in parameters.items()}
 
 
-def _group_by_gates(parameters: Mapping[str, Parameter], lesson: int) -> list[_ParameterGroup]:
+def _group_by_gates(
+    parameters: Mapping[str, Parameter], lesson: int, success_for: Callable[[str], Success | None]
+) -> list[_ParameterGroup]:
     groups: dict[tuple[tuple[CompletionCriteria, ...], bool], list[str]] = {}
     for name, settings in parameters.items():
-        criteria = (each.completion_criteria for each in settings.curriculum[:-1])
-        key = tuple(filter(None, criteria)), isinstance(settings, ParameterRange)
-        groups.setdefault(key, []).append(name)
+        gates = [gate for each in settings.curriculum[:-1] if (gate := each.completion_criteria)]
+        is_range = isinstance(settings, ParameterRange)
+        if is_range and not dict(settings)["statistic"] and (aim := success_for(gates[0].behavior)):
+            own = dict(gates[0]) | {"statistic": aim.statistic, "success": aim}
+            gates = [SuccessGate.model_validate(own)] * len(gates)
+        groups.setdefault((tuple(gates), is_range), []).append(name)
     return [
         _ParameterGroup(gates, names, min(lesson, len(gates)), is_range)
         for (gates, is_range), names in groups.items()

@@ -1,6 +1,7 @@
 """Reading a learning curve: whether it rises, has levelled off, or has collapsed."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ PARTS = 8
 
 
 class RewardCurve:
-    """One behavior's episode rewards in one lesson, in bounded memory.
+    """One behavior's episode rewards, or other scores, in one lesson, in bounded memory.
 
     Later rewards are compared with its start, which is the first `start_episodes`.
     """
@@ -84,6 +85,7 @@ class RewardCurve:
             int(parts[peak][-1, 0]),
             max(means[: 3 * len(means) // 4]),
             self.best_episode,
+            by_part,
         )
 
 
@@ -97,6 +99,7 @@ class Trend(NamedTuple):
     peak_step: int
     early_peak: float  # the best mean before the last quarter
     best_episode: float
+    parts: Sequence[RewardStats] = ()  # of equally many episodes
 
     @property
     def gain(self) -> float:
@@ -105,8 +108,8 @@ class Trend(NamedTuple):
 
     @property
     def improved(self) -> bool:
-        """Whether the curve has ended above its start."""
-        return self.recent.exceeds(self.start)
+        """Whether the curve has ended above its start, or its first part, which is less noisy."""
+        return self.gain > 0 and any(map(self.recent.exceeds, [self.start, *self.parts[:1]]))
 
     @property
     def conclusive(self) -> bool:

@@ -12,6 +12,7 @@ from trainers.confidence import lower_bound
 from trainers.envs.base import Statistic
 from trainers.events import Episode
 from trainers.runs.checkpoints import Json
+from trainers.settings.behavior import Success
 from trainers.settings.parameters import (
     EVERY_BEHAVIOR,
     TOTAL_REWARD,
@@ -25,6 +26,17 @@ MIN_VALUES_FOR_BOUND = 10  # fewer values say too little about their spread
 
 UpdatedMeasures = Collection[tuple[str, str | None]]
 """Each behavior and statistic, or None for its reward, that has just gained a value."""
+
+
+class SuccessGate(CompletionCriteria):
+    """The gate of a range that follows its behavior's `success`, one value for each episode."""
+
+    success: Success
+
+    @property
+    def sign(self) -> int:
+        """That of the success."""
+        return self.success.sign
 
 
 @dataclass
@@ -50,6 +62,7 @@ class LessonResults:
     ) -> None:
         self.current: dict[str, Mapping[str, float]] = {"progress": {}, "elo": {}}  # by behavior
         self._gates, self._lesson_start = gates, lesson_start
+        self._successes = {g.success.statistic for g in gates if isinstance(g, SuccessGate)}
         self._windows: dict[str, Window] = {}
         for behavior in sorted({gate.behavior for gate in gates} - {EVERY_BEHAVIOR}):
             self.window(behavior)
@@ -83,16 +96,21 @@ class LessonResults:
                 window = self.window(episode.behavior)
                 window.rewards.append(float(episode.reward))
                 window.episodes += 1
-                if (totals := window.statistics.get(TOTAL_REWARD)) is not None:
-                    totals.append(float(episode.total_reward))
+                own = {TOTAL_REWARD: float(episode.total_reward)}
+                if episode.success is not None:
+                    own |= dict.fromkeys(
+                        self._successes & window.statistics.keys(), episode.success
+                    )
+                for name in own.keys() & window.statistics.keys():
+                    window.statistics[name].append(own[name])
                 behaviors = episode.behavior, EVERY_BEHAVIOR
-                updated.update(itertools.product(behaviors, (None, TOTAL_REWARD)))
+                updated.update(itertools.product(behaviors, (None, *own)))
         # A statistic names no episode, but most are reported as one ends.
         stale = {each.behavior for each in ended if each.stage < self._lesson_start(each.behavior)}
         for name, value, _ in statistics:
             for behavior in self._windows.keys() - stale:
                 values = self._windows[behavior].statistics.get(name)
-                if values is not None and math.isfinite(value):
+                if values is not None and math.isfinite(value) and name not in self._successes:
                     values.append(float(value))
                     updated.update([(behavior, name), (EVERY_BEHAVIOR, name)])
         return updated

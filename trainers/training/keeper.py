@@ -17,9 +17,9 @@ BEST_SECONDS = 10.0  # the longest that a new best model stays unwritten
 
 @dataclass
 class _Watch:
-    """The search for one behavior's best model in one lesson."""
+    """The search for one behavior's best model in one lesson, by one measure."""
 
-    lesson_start: int
+    task: tuple[int, str]  # the `lesson_start` and `measure` of its progress
     due_step: float = 0
     best: float = -math.inf
     waiting: Candidate | None = None  # for the episodes that began while it acted
@@ -49,10 +49,11 @@ class ModelKeeper:
         """Score the policies whose episodes are in, and write the models that are due."""
         for name, learner in self._learners.items():
             progress = learner.progress
-            watch = self._watches.get(name) or _Watch(progress.lesson_start)
-            if watch.lesson_start != progress.lesson_start:
+            task = progress.lesson_start, progress.measure
+            watch = self._watches.get(name) or _Watch(task)
+            if watch.task != task:
                 self._write(watch)
-                watch = _Watch(progress.lesson_start, watch.due_step)
+                watch = _Watch(task, watch.due_step)
             self._watches[name] = watch
             for version, score in progress.scores_before.items():
                 if (candidate := watch.waiting) and version > candidate.version:
@@ -95,7 +96,10 @@ class ModelKeeper:
         if score > watch.best or (due and not watch.unwritten):
             watch.best = max(score, watch.best)
             state = replace(candidate.state, reward=score)
-            if state.rated:
+            if progress.aim:
+                values = state.values | progress.success_state(score)
+                state = replace(state, values=values, reward=progress.reward)
+            elif state.rated:
                 values = state.values | {"self_play": {"rating": score}}
                 state = replace(state, values=values, reward=progress.reward)
             watch.unwritten = candidate._replace(state=state)

@@ -15,6 +15,7 @@ from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.policies.teacher import PHASE, TEACHER, Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.checkpoints import BehaviorState, Json
+from trainers.runs.retention import MIN_EPISODES
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.plan import SHAPE, describe_network
 from trainers.training.progress import Progress
@@ -163,9 +164,9 @@ class Learner:
             self.step,
             self.spec,
             arrays,
-            self._values(metadata),
+            self._values(metadata) | progress.success_state(progress.score),
             model=None,
-            reward=None if progress.score is None else progress.reward,
+            reward=progress.reward if progress.recent.count >= MIN_EPISODES else None,
             stage=progress.lesson_start,
             rated=self.settings.self_play is not None,
         )

@@ -3,15 +3,17 @@
 import logging
 import math
 from collections.abc import Iterable
+from statistics import fmean
 
 from trainers.confidence import RewardStats
 from trainers.console.wording import figure
 from trainers.events import WINDOW, Episode, Evaluated, RecentRewards
 from trainers.runs.checkpoints import BehaviorState, Json
-from trainers.runs.retention import GAME_CHANGES, MIN_EPISODES, UNCHECKED_RESUMES
-from trainers.settings.behavior import BehaviorSettings
+from trainers.runs.retention import GAME_CHANGES, MIN_EPISODES, SUCCESS, UNCHECKED_RESUMES
+from trainers.settings.behavior import BehaviorSettings, Success
 from trainers.specs import RunPosition
 from trainers.training.curve import RewardCurve
+from trainers.training.success import SuccessReader
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,9 @@ ANNEALED_SHARE = 0.2  # of `max_steps`, at its end
 
 class Progress:
     """One behavior's steps, and its results in the current lesson.
+
+    Its *score* is what it is judged by, and more is better: its `success` once the game has
+    reported that, or else its ELO in self-play, or else its reward.
 
     The game may have been edited since the last launch, so a resume starts `recent` afresh and
     compares its first episodes with the saved ones. If they earn clearly less, that counts in
@@ -36,7 +41,10 @@ class Progress:
         self.behavior, self.settings = behavior, settings
         self.step, self.lesson_start = (saved.step, saved.stage) if saved else (0, 0)
         self.recent = RecentRewards()
-        self.curve = RewardCurve(self.step, max(MIN_EPISODES, 2 * agents))
+        start_episodes = max(MIN_EPISODES, 2 * agents)
+        self.curve = RewardCurve(self.step, start_episodes)  # of the score
+        self.reward_curve = RewardCurve(self.step, start_episodes)  # only beside an `aim`
+        self.aim: Success | None = None  # `settings.success`, once an episode has had a value
         self.rating: float | None = None  # in self-play
         self.best, self.best_step = -math.inf, self.step  # of `score`, over full windows
         # For each policy version that `count` has just met for the first time, `score` until then.
@@ -50,7 +58,17 @@ class Progress:
         self.game_changes: int = values.get(GAME_CHANGES, 0)
         self.unchecked_resumes: int = values.get(UNCHECKED_RESUMES, 0)
         self._saved_rewards: list[float] = values.get("recent_rewards", [])
-        if "curve" in values:
+        aim, was = settings.success, values.get(SUCCESS, {})
+        if aim and was.get("aim") == dict(aim):
+            self.aim = aim
+            self.reward_curve.restore(values["reward_curve"])
+        is_sum = bool(self.aim and was["is_sum"])
+        self.reader = SuccessReader(behavior, aim.statistic, is_sum) if aim else None
+        if (
+            "curve" in values
+            and self.aim == aim
+            and values.get("measure", "reward") == self.measure
+        ):
             self.curve.restore(values["curve"])
         if saved and (settings.self_play or len(self._saved_rewards) < MIN_EPISODES):
             self._skip_check()
@@ -78,11 +96,40 @@ class Progress:
         return RewardStats.of(rewards).mean if rewards else None
 
     @property
+    def measure(self) -> str:
+        """The name of what the score is made from."""
+        return self.aim.statistic if self.aim else "ELO" if self.settings.self_play else "reward"
+
+    @property
+    def sign(self) -> int:
+        """The factor between the score and the figure that users see."""
+        return self.aim.sign if self.aim else 1
+
+    @property
+    def scores(self) -> list[float]:
+        """The recent episodes' scores, or their rewards if the ELO is the score."""
+        if self.aim:
+            return [self.aim.sign * value for value in self.recent.successes]
+        return self.recent.totals
+
+    @property
     def score(self) -> float | None:
-        """What models are compared by: the recent reward or the ELO, once it has some weight."""
-        if self.recent.count < MIN_EPISODES:
+        """What models are compared by, once it has some weight."""
+        if len(scores := self.scores) < MIN_EPISODES:
             return None
-        return self.recent.mean if self.rating is None else self.rating
+        return fmean(scores) if self.aim or self.rating is None else self.rating
+
+    @property
+    def has_full_window(self) -> bool:
+        """Whether the score is of `WINDOW` episodes."""
+        return (len(self.recent.successes) if self.aim else self.recent.count) >= WINDOW
+
+    def meets_target(self, score: float | None) -> bool:
+        """Return whether a score meets `stop_reward`. With a `success`, no reward does."""
+        target = self.settings.stop_reward
+        if target is None or score is None or self.aim != self.settings.success:
+            return False
+        return score >= self.sign * target
 
     def enter_lesson(self, lesson_start: int) -> None:
         """Start afresh if the current lesson, which began at this stage, is a new one."""
@@ -92,8 +139,7 @@ class Progress:
         if self.step:  # a lesson that was passed too quickly for a trend counts as learned
             self.has_learned |= not (trend := self.curve.trend()) or trend.improved
         self.recent.clear()
-        self.curve.restart(self.step)
-        self.best, self.best_step = -math.inf, self.step
+        self._restart_curves()
         if self._saved_rewards:
             self._skip_check()
 
@@ -103,14 +149,17 @@ class Progress:
         for episode in episodes:
             if episode.stage < self.lesson_start:
                 continue
+            if episode.success is not None and not self.aim:
+                self.aim = self.settings.success
+                self._restart_curves(self.curve.first_step)
             if episode.version > self._version:
                 self._version, self.scores_before[episode.version] = episode.version, self.score
             self.recent.add(episode)
             if not self.done:
-                self.curve.add(self.step, episode.total_reward)
+                self._add_to_curves(episode)
             if self._saved_rewards and self.recent.count == MIN_EPISODES:
                 self._check_saved_rewards()
-        score = self.score if self.recent.count > max(before, WINDOW - 1) else None
+        score = self.score if self.recent.count > before and self.has_full_window else None
         if score is not None and score > self.best:
             self.best, self.best_step = score, self.step
 
@@ -118,14 +167,36 @@ class Progress:
         """Return what a model that is saved now is ranked by, besides its score and lesson."""
         return {GAME_CHANGES: self.game_changes, UNCHECKED_RESUMES: self.unchecked_resumes}
 
+    def success_state(self, score: float | None) -> Json:
+        """Return what a model with this score is ranked by, if the score is of its success."""
+        if not (self.aim and self.reader):
+            return {}
+        return {SUCCESS: {"aim": dict(self.aim), "score": score, "is_sum": self.reader.is_sum}}
+
     def state(self) -> Json:
         """Return what a checkpoint needs, besides the step and `lesson_start`."""
-        return self.ranking() | {
+        return {
+            **self.ranking(),
+            **self.success_state(self.score),
+            "measure": self.measure,
+            "reward_curve": self.reward_curve.state(),
             "episodes": self.recent.count,
             "recent_rewards": self._saved_rewards or self.recent.totals,
             "curve": self.curve.state(),
             "has_learned": self.has_learned,
         }
+
+    def _restart_curves(self, first_step: int | None = None) -> None:
+        for curve in self.curve, self.reward_curve:
+            curve.restart(self.step if first_step is None else first_step)
+        self.best, self.best_step = -math.inf, self.step
+
+    def _add_to_curves(self, episode: Episode) -> None:
+        if not self.aim:
+            self.curve.add(self.step, episode.total_reward if self.rating is None else self.rating)
+        elif episode.success is not None:
+            self.curve.add(self.step, self.aim.sign * episode.success)
+            self.reward_curve.add(self.step, episode.total_reward)
 
     def _skip_check(self) -> None:
         self._saved_rewards = []
@@ -136,9 +207,9 @@ class Progress:
         self._saved_rewards = []
         if then.exceeds(now, z=2.5):
             self.game_changes, self.has_learned = self.game_changes + 1, False
-            self.curve.restart(self.step)
-            for reward in self.recent.totals:
-                self.curve.add(self.step, reward)
+            self._restart_curves()
+            for episode in self.recent.episodes:
+                self._add_to_curves(episode)
             logger.info(
                 "%s earns %s, and earned %s before this resume. The game may have changed, so "
                 "earlier scores no longer count towards the best model or the verdict.",

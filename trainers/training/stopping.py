@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
+from statistics import fmean
 
-from trainers.events import WINDOW, Gate
+from trainers.events import Gate
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 from trainers.training.progress import Progress
@@ -51,33 +52,35 @@ class Stopping:
     def _target(self, progress: Progress) -> str | None:
         """Check `stop_reward`. While a behavior is being evaluated, only that can meet it."""
         name, target = progress.behavior, progress.settings.stop_reward
+        what = f"a mean {progress.measure if progress.aim else 'reward'}"
         if solved := progress.solved:
+            mean = solved.mean if solved.success is None else solved.success
             return (
-                f"{name} met stop_reward in evaluation, and confirmed it with a mean reward of "
-                f"{solved.mean:.4g} over {solved.episodes} fresh episodes"
+                f"{name} met stop_reward in evaluation, and confirmed it with {what} of "
+                f"{mean:.4g} over {solved.episodes} fresh episodes"
             )
-        if target is None or progress.evaluation is not None or progress.recent.count < WINDOW:
+        if target is None or progress.evaluation is not None or not progress.has_full_window:
             return None
-        lesson = name, progress.lesson_start
-        if progress.recent.mean >= target and not self._measures_ahead(name):
-            self._reached[lesson] = progress.recent.mean
-        if (mean := self._reached.get(lesson)) is None:
+        lesson, score = (name, progress.lesson_start), fmean(progress.scores)
+        if progress.meets_target(score) and not self._measures_ahead(name):
+            self._reached[lesson] = progress.sign * score
+        if lesson not in self._reached:
             return None
-        return f"{name} reached a mean reward of {mean:.4g} (stop_reward is {target:g})"
+        return f"{name} reached {what} of {self._reached[lesson]:.4g} (stop_reward is {target:g})"
 
     def _plateau(self, progress: Progress) -> str | None:
         """Check `stop_plateau`. Waiting for a lesson that comes with time is no plateau."""
         name, patience = progress.behavior, progress.settings.stop_plateau
         if (
             patience is None
-            or progress.recent.count < WINDOW
+            or not progress.has_full_window
             or progress.step - progress.best_step < patience
             or "progress" in self._measures_ahead(name)
         ):
             return None
-        measure = "an ELO" if progress.settings.self_play else "a mean reward"
+        measure = "an ELO" if progress.measure == "ELO" else f"a mean {progress.measure}"
         return (
-            f"{name} has not beaten {measure} of {progress.best:.4g} "
+            f"{name} has not beaten {measure} of {progress.sign * progress.best:.4g} "
             f"in {patience:,} steps (stop_plateau)"
         )
 
