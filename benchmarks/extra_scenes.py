@@ -6,8 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from trainers.envs.base import Actions
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
+from trainers.envs.scenes.scene import Outcome, Parameters, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 ROWS = 6

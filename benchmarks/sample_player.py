@@ -13,9 +13,8 @@ from trainers.demos.recorder import DemoRecorder
 from trainers.envs.base import Actions, Decisions
 from trainers.envs.launch import open_environment
 from trainers.envs.scenes.catalog import SCENES
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Outcome, Scene, Script
-from trainers.envs.standin.options import parse_options
+from trainers.envs.scenes.scene import Outcome, Parameters, Scene, Script
+from trainers.envs.standin.executable import parse_options
 from trainers.envs.standin.player import play
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.run import RunSettings

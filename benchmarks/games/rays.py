@@ -11,8 +11,7 @@ import numpy as np
 
 from benchmarks.games import physics
 from trainers.envs.base import Actions
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
+from trainers.envs.scenes.scene import Outcome, Parameters, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 STACK = 3  # observations, oldest first

@@ -9,8 +9,7 @@ import numpy as np
 
 from trainers import api
 from trainers.envs.base import Actions, Decisions
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
+from trainers.envs.scenes.scene import Outcome, Parameters, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, ObservationSpec
 
 _CELLS = np.arange(9).reshape(3, 3)

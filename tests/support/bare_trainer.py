@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 
 from trainers.envs.standin import player
-from trainers.envs.standin.options import parse_options
+from trainers.envs.standin.executable import parse_options
 from trainers.envs.unity import messages
 from trainers.errors import GameError
 

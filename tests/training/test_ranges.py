@@ -5,7 +5,7 @@ import pytest
 
 from trainers import api
 from trainers.envs.base import Statistic
-from trainers.envs.scenes.parameters import Parameters
+from trainers.envs.scenes.scene import Parameters
 from trainers.errors import SettingsError
 from trainers.events import Episode
 from trainers.settings.dump import dump_settings

@@ -1,6 +1,7 @@
 """Any `mlagents_envs` `BaseEnv`, such as a `UnityEnvironment` or a wrapper around one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -65,23 +66,20 @@ class BaseEnvAdapter(LockstepEnvironment):
             queue_parameter(self._parameters, key, sampler)
 
     def _restart(self) -> PlayerStep:
-        try:
-            self._env.reset()
-        except UnityCommunicatorStoppedException as error:
-            raise GameClosed from error
-        return self._message(with_endings=False)
+        return self._play(self._env.reset, with_endings=False)
 
     def _advance(self, actions: Mapping[BehaviorId, Actions]) -> PlayerStep:
         for name, behavior in self._behaviors.items():
             if behavior.id in actions:
                 self._env.set_actions(name, mlagents.ActionTuple(*actions[behavior.id]))
+        return self._play(self._env.step, with_endings=True)
+
+    def _play(self, move: Callable[[], None], *, with_endings: bool) -> PlayerStep:
+        """Reset or step the game, and translate what it then shows."""
         try:
-            self._env.step()
+            move()
         except UnityCommunicatorStoppedException as error:
             raise GameClosed from error
-        return self._message(with_endings=True)
-
-    def _message(self, *, with_endings: bool) -> PlayerStep:
         steps = []
         for name, spec in self._env.behavior_specs.items():
             if name not in self._behaviors:
@@ -118,30 +116,22 @@ class _BehaviorAdapter:
         masks = np.ones((len(steps), sum(self.spec.actions.branches)), dtype=bool)
         if steps.action_mask:
             masks = np.logical_not(np.concatenate(steps.action_mask, axis=1))
-        return Decisions(
-            np.asarray(steps.agent_id).tolist(),
-            self._observations(steps.obs),
-            np.array(steps.reward, np.float32),
-            np.array(steps.group_reward, np.float32),
-            masks,
-            np.array(steps.group_id, np.int32) if np.any(steps.group_id) else None,
-        )
+        groups = np.array(steps.group_id, np.int32) if np.any(steps.group_id) else None
+        return Decisions(*self._entries(steps), masks, groups)
 
     def endings(self, steps: mlagents.TerminalSteps) -> Endings:
         """Translate agents whose episode is over."""
-        return Endings(
-            np.asarray(steps.agent_id).tolist(),
-            self._observations(steps.obs),
-            np.array(steps.reward, np.float32),
-            np.array(steps.group_reward, np.float32),
-            np.array(steps.interrupted, bool),
-        )
+        return Endings(*self._entries(steps), np.array(steps.interrupted, bool))
 
-    def _observations(self, arrays: list[Array]) -> list[Array]:
-        return [
+    def _entries(self, steps: Any) -> tuple[list[int], list[Array], Array, Array]:
+        """Return what both kinds of step hold: ids, observations, rewards and group rewards."""
+        observations = [
             np.array(np.moveaxis(array, 1, -1) if first else array, np.float32, order="C")
-            for array, first in zip(arrays, self._channels_first, strict=True)
+            for array, first in zip(steps.obs, self._channels_first, strict=True)
         ]
+        rewards = np.array(steps.reward, np.float32)
+        group_rewards = np.array(steps.group_reward, np.float32)
+        return np.asarray(steps.agent_id).tolist(), observations, rewards, group_rewards
 
 
 def _is_channels_first(sensor: mlagents.ObservationSpec) -> bool:

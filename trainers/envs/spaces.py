@@ -34,7 +34,7 @@ class SpaceCodec:
 
     def __init__(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]):
         layout = _ActionLayout()
-        self._decode = layout.add(action_space)
+        self.actions = layout.add(action_space)  # N agents' `Actions` to N members of the space
         self._mask_size = sum(layout.branches)
         leaves = dict(_leaves(observation_space, ()))
         masks = [path for path in leaves if path[:1] == (MASK_KEY,) and self._mask_size]
@@ -67,10 +67,6 @@ class SpaceCodec:
                 if (mask := source.get(MASK_KEY)) is not None:
                     masks[row] = self._flat_mask(mask)
         return masks
-
-    def actions(self, actions: Actions) -> Sequence[Any]:
-        """Turn N agents' actions into N members of the action space."""
-        return self._decode(actions)
 
     def _flat_mask(self, mask: Any) -> Array:
         flat = np.ravel(mask) if isinstance(mask, np.ndarray) else np.hstack(mask)

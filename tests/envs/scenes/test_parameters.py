@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trainers.envs.scenes.parameters import Parameters
+from trainers.envs.scenes.scene import Parameters
 from trainers.settings.parameters import Gaussian, MultiRangeUniform, Uniform
 
 

@@ -6,9 +6,8 @@ from trainers.envs.scenes.balance import Balance
 from trainers.envs.scenes.dungeon import STAND, TO_DOOR, TO_DRAGON, Dungeon
 from trainers.envs.scenes.gridworld import GridWorld
 from trainers.envs.scenes.hallway import FORWARD, LEFT, RIGHT, Hallway
-from trainers.envs.scenes.parameters import Parameters
 from trainers.envs.scenes.reacher import Reacher
-from trainers.envs.scenes.scene import continuous_actions, discrete_actions
+from trainers.envs.scenes.scene import Parameters, continuous_actions, discrete_actions
 from trainers.envs.scenes.tennis import Tennis
 from trainers.envs.scenes.wall_jump import BIG, SMALL, WallJump
 

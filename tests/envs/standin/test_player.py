@@ -14,8 +14,7 @@ from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scene import continuous_actions
 from trainers.envs.scenes.scores import random_script
 from trainers.envs.standin import player
-from trainers.envs.standin.executable import write_player
-from trainers.envs.standin.options import parse_options
+from trainers.envs.standin.executable import parse_options, write_player
 from trainers.envs.unity import messages
 from trainers.errors import SettingsError
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from trainers.envs.base import Actions, Decisions
 from trainers.envs.scenes.canvas import AGENT, Canvas
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Outcome, Scene, Script, continuous_actions
+from trainers.envs.scenes.scene import Outcome, Parameters, Scene, Script, continuous_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 SECONDS = 0.1  # between decisions
@@ -52,18 +51,10 @@ class Balance(Scene):
 
     def observe(self, behavior: str) -> Sequence[Array]:
         """Return the tilt (x, z), the ball's position (x, z, y) and its velocity (x, z, y)."""
-        observed = np.empty((len(self.agents), 8), np.float32)
         fall = -np.sin(self.tilt)
-        observed[:, :2], observed[:, 2:4], observed[:, 5:7] = (
-            self.tilt,
-            self.position,
-            self.velocity,
-        )
-        observed[:, 4], observed[:, 7] = (
-            np.vecdot(fall, self.position),
-            np.vecdot(fall, self.velocity),
-        )
-        return [observed]
+        height, climb = np.vecdot(fall, self.position), np.vecdot(fall, self.velocity)
+        columns = self.tilt, self.position, height[:, None], self.velocity, climb[:, None]
+        return [np.concatenate(columns, axis=1, dtype=np.float32)]
 
     def draw(self) -> Array:
         """Draw the platform from the front and from the side."""

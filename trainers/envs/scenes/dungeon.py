@@ -7,8 +7,7 @@ import numpy as np
 
 from trainers.envs.base import Actions, Decisions
 from trainers.envs.scenes.canvas import AGENT, GOAL, OTHER, SOLID, Canvas
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
+from trainers.envs.scenes.scene import Outcome, Parameters, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 STAND, TO_DOOR, TO_DRAGON = range(3)

@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,26 +13,17 @@ from trainers.envs.base import (
     Decisions,
     Endings,
     PlayerStep,
-    Statistic,
 )
 from trainers.envs.scenes.catalog import load_scene
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Scene
+from trainers.envs.scenes.scene import Parameters, Scene
 from trainers.settings.parameters import Sampler
 from trainers.specs import Array, BoolArray
 
 logger = logging.getLogger(__name__)
 
 
-class Frame(NamedTuple):
-    """A simulation's output for one step."""
-
-    behaviors: list[BehaviorStep]
-    statistics: list[Statistic]
-
-
 class IdCounters:
-    """One player's counters of agent ids and group ids."""
+    """Hands out one player's agent ids and group ids, however many simulations it runs."""
 
     def __init__(self) -> None:
         self.agents, self.groups = itertools.count(0), itertools.count(1)
@@ -47,10 +37,10 @@ class Simulation:
     """
 
     def __init__(
-        self, scene: Scene, parameters: Parameters, counters: IdCounters | None = None
+        self, scene: Scene, parameters: Parameters, counters: IdCounters, player: int = 0
     ) -> None:
-        self._scene, self._parameters = scene, parameters
-        self._counters = counters or IdCounters()
+        self.scene, self.parameters = scene, parameters
+        self._counters, self._player = counters, player
         count, self._arena_size = len(scene.agents), len(scene.teams)
         self._ids = _take(self._counters.agents, count)
         self._step_counts = np.zeros(count, int)
@@ -63,18 +53,18 @@ class Simulation:
             self._groups = _take(self._counters.groups, len(found))[ranks]
         self._deciding: dict[BehaviorId, Array] = {}
 
-    def reset(self) -> Frame:
+    def reset(self) -> PlayerStep:
         """Begin every agent's episode, and report no endings."""
-        self._begin(self._scene.agents)
-        return Frame(self._steps(np.zeros((2, len(self._ids)), np.float32), {}), [])
+        self._begin(self.scene.agents)
+        return PlayerStep(self._player, self._steps(np.zeros((2, len(self._ids)), np.float32), {}))
 
-    def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
-        """Play the actions that answer the last frame."""
-        outcome = self._scene.advance(self._by_name(actions))
+    def step(self, actions: Mapping[BehaviorId, Actions]) -> PlayerStep:
+        """Play the actions that answer the last step."""
+        outcome = self.scene.advance(self._by_name(actions))
         rewards = np.empty((2, len(self._ids)), np.float32)
         rewards[0], rewards[1] = outcome.rewards, outcome.group_rewards
         self._step_counts += 1
-        over = self._enabled & (outcome.ended | (self._step_counts >= self._scene.time_limit))
+        over = self._enabled & (outcome.ended | (self._step_counts >= self.scene.time_limit))
         endings = {}
         if over.any():
             endings = {
@@ -86,20 +76,20 @@ class Simulation:
             continuing = remaining.any(1).repeat(self._arena_size)
             self._enabled &= ~(over & continuing)
             self._begin(np.flatnonzero(~continuing))
-        return Frame(self._steps(rewards, endings), list(outcome.statistics))
+        return PlayerStep(self._player, self._steps(rewards, endings), outcome.statistics)
 
     def _by_name(self, actions: Mapping[BehaviorId, Actions]) -> dict[str, Actions]:
         """Join each behavior's teams. An agent that has left acts with zeros."""
         if self._arena_size == 1:
             return {behavior.name: chosen for behavior, chosen in actions.items()}
         named = {}
-        for name, spec in self._scene.behaviors.items():
+        for name, spec in self.scene.behaviors.items():
             continuous = np.zeros((len(self._ids), spec.actions.continuous), np.float32)
             discrete = np.zeros((len(self._ids), len(spec.actions.branches)), np.int32)
             for behavior, agents in self._deciding.items():
                 if behavior.name == name:
                     continuous[agents], discrete[agents] = actions[behavior]
-            own = self._scene.agents_of(name)
+            own = self.scene.agents_of(name)
             named[name] = Actions(continuous[own], discrete[own])
         return named
 
@@ -107,15 +97,15 @@ class Simulation:
         if len(returning := agents[~self._enabled[agents]]):
             self._ids[returning] = _take(self._counters.agents, len(returning))
         self._step_counts[agents], self._enabled[agents] = 0, True
-        self._scene.begin(agents, self._parameters)
+        self.scene.begin(agents, self.parameters)
 
     def _split(self, chosen: BoolArray) -> Iterator[tuple[BehaviorId, Array, Sequence[Array]]]:
         """Sort the chosen agents by behavior and team, each with that behavior's sensors."""
-        for name in self._scene.behaviors:
-            agents = self._scene.agents_of(name)
+        for name in self.scene.behaviors:
+            agents = self.scene.agents_of(name)
             if len(agents := agents[chosen[agents]]):
-                observations = self._scene.observe(name)
-                for team in dict.fromkeys(self._scene.teams):
+                observations = self.scene.observe(name)
+                for team in dict.fromkeys(self.scene.teams):
                     if len(own := agents[self._teams[agents] == team]):
                         yield BehaviorId(name, team), own, observations
 
@@ -125,15 +115,15 @@ class Simulation:
             self._deciding[behavior] = agents
             decisions[behavior] = Decisions(
                 *self._entries(agents, observations, rewards),
-                self._scene.allowed(behavior.name)[agents],
+                self.scene.allowed(behavior.name)[agents],
                 None if self._groups is None else self._groups[agents],
             )
-        specs = self._scene.behaviors
+        specs = self.scene.behaviors
         return [
             BehaviorStep(
                 behavior, specs[behavior.name], decisions.get(behavior), endings.get(behavior)
             )
-            for behavior in self._scene.behavior_ids()
+            for behavior in self.scene.behavior_ids()
             if behavior in decisions or behavior in endings
         ]
 
@@ -153,13 +143,15 @@ class SceneEnvironment:
 
     def __init__(self, name: str, seed: int, copies: int = 1, *, agents: int | None = None) -> None:
         scene = load_scene(name)
-        randoms = [np.random.default_rng((seed + player) % 2**32) for player in range(copies)]
         self._name = name
         self._known = scene.default_parameters
         self._unknown: set[str] = set()
-        self._parameters = [Parameters(scene.default_parameters, random) for random in randoms]
-        self._scenes = [scene(agents or scene.default_agents, random) for random in randoms]
-        self._simulations = list(map(Simulation, self._scenes, self._parameters))
+        self._simulations = []
+        for player in range(copies):
+            random = np.random.default_rng((seed + player) % 2**32)
+            game = scene(agents or scene.default_agents, random)
+            parameters = Parameters(scene.default_parameters, random)
+            self._simulations.append(Simulation(game, parameters, IdCounters(), player))
         self._ready: list[PlayerStep] | None = None  # None until the episodes begin
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
@@ -172,24 +164,22 @@ class SceneEnvironment:
                 name,
                 ", ".join(self._known) or "none",
             )
-        for player_parameters in self._parameters:
-            player_parameters.update(parameters)
+        for simulation in self._simulations:
+            simulation.parameters.update(parameters)
 
     def poll(self, timeout: float) -> Sequence[PlayerStep]:
         """Return the players that have been answered. A scene never has to be waited for."""
         ready, self._ready = self._ready, []
-        if ready is None:
-            return [PlayerStep(i, *game.reset()) for i, game in enumerate(self._simulations)]
-        return ready
+        return [simulation.reset() for simulation in self._simulations] if ready is None else ready
 
     def act(self, player: int, actions: Mapping[BehaviorId, Actions]) -> None:
         """Play one decision of one player."""
         if self._ready is not None:
-            self._ready.append(PlayerStep(player, *self._simulations[player].step(actions)))
+            self._ready.append(self._simulations[player].step(actions))
 
     def render(self) -> Array | None:
         """Draw the first player's first arena, unless an agent's camera shows it."""
-        return self._scenes[0].draw()
+        return self._simulations[0].scene.draw()
 
     def reset(self) -> None:
         """Begin every episode again at the next `poll`."""

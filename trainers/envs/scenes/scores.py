@@ -7,12 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.envs.base import (
-    Environment,
-    PlayerLost,
-    random_actions,
-    rewards_by_agent,
-)
+from trainers.envs.base import Environment, PlayerLost, random_actions, rewards_by_agent
 from trainers.envs.scenes.catalog import load_scene
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.scenes.scene import Script
@@ -61,7 +56,8 @@ def mean_rewards(
     Each group or lone agent counts for the same number of episodes, so short ones are not
     over-counted. An `opponent` plays every team but 0, and is not scored.
     """
-    units: dict[int, int] = {}  # by agent: minus its group's id, or with no group its own
+    # A unit plays an episode together: a group, under minus its id, or an agent that has none.
+    units: dict[int, int] = {}  # by agent
     running: defaultdict[int, dict[int, float]] = defaultdict(dict)  # by unit, then by agent
     played: Counter[int] = Counter()
     totals: defaultdict[str, list[float]] = defaultdict(list)
@@ -82,12 +78,10 @@ def mean_rewards(
                     group = 0 if decisions.groups is None else int(decisions.groups[row])
                     unit = units[agent] = -group or agent
                     running[unit][agent] = running[unit].get(agent, 0) + reward
-            actions = {
-                behavior: (opponent if opponent and behavior.team else script)(
-                    behavior.name, decisions
-                )
-                for behavior, _, decisions, _ in step.behaviors
-                if decisions
-            }
+            actions = {}
+            for behavior, _, decisions, _ in step.behaviors:
+                if decisions:
+                    play = opponent if opponent and behavior.team else script
+                    actions[behavior] = play(behavior.name, decisions)
             env.act(step.player, actions)
     return {name: fmean(rewards) for name, rewards in sorted(totals.items())}

@@ -7,8 +7,7 @@ import numpy as np
 
 from trainers.envs.base import Actions, Decisions, Statistic
 from trainers.envs.scenes.canvas import AGENT, OTHER, Canvas
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Outcome, Scene, Script, discrete_actions
+from trainers.envs.scenes.scene import Outcome, Parameters, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
 SMALL, BIG = "SmallWallJump", "BigWallJump"

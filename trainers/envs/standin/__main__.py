@@ -5,8 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from trainers.envs.standin.executable import write_player
-from trainers.envs.standin.options import parse_options
+from trainers.envs.standin.executable import parse_options, write_player
 from trainers.envs.standin.player import play
 from trainers.errors import BrainyardError, OutputError
 

@@ -5,46 +5,37 @@ Its agents go into each message as they would by Unity's Academy.
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar
 
 import numpy as np
 
-from trainers.envs.base import Actions, BehaviorId, BehaviorStep
+from trainers.envs.base import Actions, BehaviorId, BehaviorStep, PlayerStep, Statistic
 from trainers.envs.scenes.catalog import load_scene
-from trainers.envs.scenes.environment import Frame, IdCounters, Simulation
-from trainers.envs.scenes.parameters import Parameters
-from trainers.envs.scenes.scene import Scene
+from trainers.envs.scenes.environment import IdCounters, Simulation
+from trainers.envs.scenes.scene import Parameters, Scene
 from trainers.errors import require_package
 
 
 class GymSimulation:
-    """Copies of a Gymnasium task as agents with the ids from `first_id` on."""
+    """Copies of a Gymnasium task, played like a `Simulation`. Its agents count from `first_id`."""
 
     def __init__(self, env_id: str, agents: int, seed: int, first_id: int = 0) -> None:
         require_package("gymnasium", "gym")
         from trainers.envs.gym import GymEnvironment
 
-        self._env = GymEnvironment(env_id, seed, agents, first_id=first_id)
+        self.env = GymEnvironment(env_id, seed, agents, first_id=first_id)
 
-    def reset(self) -> Frame:
+    def reset(self) -> PlayerStep:
         """Begin every agent's episode, and report no endings."""
-        self._env.reset()
-        return self._frame()
+        self.env.reset()
+        return self.env.poll(0)[0]
 
-    def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
-        """Play the actions that answer the last frame."""
-        self._env.act(0, actions)
-        return self._frame()
-
-    def close(self) -> None:
-        """Close every copy of the task."""
-        self._env.close()
-
-    def _frame(self) -> Frame:
-        [step] = self._env.poll(0)
-        return Frame(list(step.behaviors), [])
+    def step(self, actions: Mapping[BehaviorId, Actions]) -> PlayerStep:
+        """Play the actions that answer the last step."""
+        self.env.act(0, actions)
+        return self.env.poll(0)[0]
 
 
 class GymTask:
@@ -56,8 +47,8 @@ class GymTask:
 
     def __init__(self, env_id: str) -> None:
         self.env_id = env_id
-        with closing(GymSimulation(env_id, agents=1, seed=0)) as simulation:
-            [step] = simulation.reset().behaviors
+        with closing(GymSimulation(env_id, agents=1, seed=0).env) as env:
+            [step] = env.poll(0)[0].behaviors
         self.behaviors = {step.behavior.name: step.spec}
 
     def behavior_ids(self) -> list[BehaviorId]:
@@ -79,7 +70,7 @@ class _DecisionRequester:
 
     simulation: Simulation | GymSimulation
     period: int
-    waiting: Sequence[BehaviorStep] = field(default_factory=list)
+    waiting: Sequence[BehaviorStep] = ()
 
 
 class Academy:
@@ -108,16 +99,17 @@ class Academy:
         ]
         self._step = 0
 
-    def reset(self) -> Frame:
+    def reset(self) -> PlayerStep:
         """Drop the waiting decisions, begin every episode, and run to the next message."""
         self._step = 0
         for requester in self._requesters:
             requester.waiting = requester.simulation.reset().behaviors
-        return self._run(Frame([], []))
+        return self._run([], [])
 
-    def step(self, actions: Mapping[BehaviorId, Actions]) -> Frame:
+    def step(self, actions: Mapping[BehaviorId, Actions]) -> PlayerStep:
         """Act on the last message's decisions, in their order, and run to the next message."""
-        frame = Frame([], [])
+        endings: list[BehaviorStep] = []
+        statistics: list[Statistic] = []
         taken = dict.fromkeys(actions, 0)
         for requester in self._deciding():
             own = {}
@@ -127,22 +119,19 @@ class Academy:
                     continuous, discrete = actions[behavior]
                     own[behavior] = Actions(continuous[rows], discrete[rows])
                     taken[behavior] = rows.stop
-            requester.waiting, statistics = requester.simulation.step(own)
-            frame.behaviors.extend(
-                s._replace(decisions=None) for s in requester.waiting if s.endings
-            )
-            frame.statistics.extend(statistics)
-        return self._run(frame)
+            _, requester.waiting, reported = requester.simulation.step(own)
+            endings += [s._replace(decisions=None) for s in requester.waiting if s.endings]
+            statistics += reported
+        return self._run(endings, statistics)
 
     def _deciding(self) -> list[_DecisionRequester]:
         return [requester for requester in self._requesters if self._step % requester.period == 0]
 
-    def _run(self, frame: Frame) -> Frame:
+    def _run(self, parts: list[BehaviorStep], statistics: list[Statistic]) -> PlayerStep:
+        """Step until there is something to send: the endings in `parts`, or some decisions."""
         while True:
             self._step += 1
             for requester in self._deciding():
-                frame.behaviors.extend(
-                    s._replace(endings=None) for s in requester.waiting if s.decisions
-                )
-            if frame.behaviors:
-                return frame
+                parts += [s._replace(endings=None) for s in requester.waiting if s.decisions]
+            if parts:
+                return PlayerStep(0, parts, statistics)

@@ -1,35 +1,38 @@
 """The stand-in's exchanges with a trainer, whose replies it reads as strictly as Unity does."""
 
+import json
 import logging
 import re
 import struct
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import count
+from pathlib import Path
 from typing import Any, NoReturn
 from uuid import UUID
 
 import grpc
 import numpy as np
 
-from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Statistic
+from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Statistic, rewards_by_agent
 from trainers.envs.standin.encoding import Encoder, Package, wire_name
+from trainers.envs.standin.executable import Options
 from trainers.envs.standin.games import Academy, load_game
-from trainers.envs.standin.options import Options
-from trainers.envs.standin.reward_log import RewardLog
 from trainers.envs.unity import messages
-from trainers.errors import GameError
+from trainers.errors import GameError, OutputError
 from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Sampler, Uniform
 from trainers.specs import ActionSpec
 
 logger = logging.getLogger(__name__)
 
 ODD_PERIODS = (2, 3, 5)
+TRACE_FORMAT = 1
 
 Exchange = Callable[[bytes], Any]
+"""Sends a serialized message, and returns the trainer's parsed reply."""
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7").bytes_le
 PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400").bytes_le
@@ -46,7 +49,53 @@ _ENGINE_SETTINGS = {
 }
 
 
-"""Sends a serialized message, and returns the trainer's parsed reply."""
+class RewardLog:
+    """The file of `--trace`: a line of JSON for each message that the trainer answered.
+
+    The player counts the episodes' rewards itself, so any two trainers can be compared by it.
+    Each line is written at once, in case the player is killed.
+    """
+
+    def __init__(self, path: Path) -> None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("w", encoding="utf-8", buffering=1)
+        except OSError as error:
+            raise OutputError(f"Cannot write the trace {path}: {error}") from error
+        self._write({"format_version": TRACE_FORMAT})
+        self._rewards: defaultdict[int, float] = defaultdict(float)
+
+    def record_step(self, steps: Sequence[BehaviorStep]) -> None:
+        """Note the time, a message's decisions, and the rewards of the episodes that it ended."""
+        counts: Counter[str] = Counter()
+        episodes = []
+        for (name, _), _, _, endings in steps:
+            if endings:
+                for agent, reward in rewards_by_agent(endings):
+                    episodes.append((name, self._rewards.pop(agent, 0.0) + reward))
+        for (name, _), _, decisions, _ in steps:
+            if decisions:
+                counts[name] += len(decisions.ids)
+                for agent, reward in rewards_by_agent(decisions):
+                    self._rewards[agent] += reward
+        self._write({"time": time.time(), "decisions": counts, "episodes": episodes})
+
+    def record_parameters(self, samplers: Mapping[str, Sampler]) -> None:
+        """Note new parameters. One that is drawn at random has the value null."""
+        values = {n: s.value if isinstance(s, Constant) else None for n, s in samplers.items()}
+        if values:
+            self._write({"time": time.time(), "parameters": values})
+
+    def reset(self) -> None:
+        """Forget the episodes under way."""
+        self._rewards.clear()
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+    def _write(self, line: Mapping[str, object]) -> None:
+        self._file.write(f"{json.dumps(line)}\n")
 
 
 def play(options: Options) -> None:
@@ -118,10 +167,10 @@ def _serve(
             log.record_parameters(samplers)
 
     apply(records)
-    frame = academy.reset()
+    step = academy.reset()
 
     for _ in count() if options.quit_after is None else range(options.quit_after):
-        reply = exchange(encoder.encode(frame.behaviors, write_statistics(frame.statistics)))
+        reply = exchange(encoder.encode(step.behaviors, write_statistics(step.statistics)))
         rl_input = reply.unity_input.rl_input
         if reply.header.status != messages.OK or rl_input.command == messages.QUIT:
             logger.info("Quitting: the trainer said so")
@@ -133,12 +182,12 @@ def _serve(
         if rl_input.command == messages.RESET:
             if log:
                 log.reset()
-            frame = academy.reset()
+            step = academy.reset()
         else:
             if log:
-                log.record_step(frame.behaviors)
+                log.record_step(step.behaviors)
             lists = rl_input.agent_actions
-            frame = academy.step(_read_actions(lists, frame.behaviors, encoder.announced, package))
+            step = academy.step(_read_actions(lists, step.behaviors, encoder.announced, package))
         if pause:
             time.sleep(pause)
     _quit(exchange)
