@@ -8,11 +8,10 @@ from tests.support.experts import acting, aim, marksman, record
 from tests.support.quizzes import AGENTS, Quiz
 from tests.support.wire import floats
 from trainers.demos import recorder as demo_recorder
-from trainers.demos.reader import read_demo
+from trainers.demos.reader import read_demo, recorded_spec, tabulate
 from trainers.demos.recorder import DemoRecorder
-from trainers.demos.table import recorded_spec, tabulate
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, PlayerLost, PlayerStep
-from trainers.envs.unity.sensor import ImageLayout, Sensor
+from trainers.envs.unity.decoder import ImageLayout, Sensor
 from trainers.errors import OutputError
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

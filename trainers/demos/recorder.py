@@ -8,7 +8,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -27,7 +26,7 @@ from trainers.envs.base import (
     PlayerLost,
     PlayerStep,
 )
-from trainers.envs.unity import messages, views
+from trainers.envs.unity import messages
 from trainers.envs.unity.messages import AgentActionProto, AgentInfoActionPairProto
 from trainers.errors import OutputError
 from trainers.settings.parameters import Sampler
@@ -43,10 +42,15 @@ _PROPERTIES = {"vector": [1], "entities": [4, 1], "image": [1, 2, 2]}
 
 
 class EpisodeBuffer:
-    """One agent's episode so far. Its latest record stays open, in case it must be the last."""
+    """One agent's episode so far, which moves to the file `overflow` as it grows.
 
-    def __init__(self, overflow: Path, first: Any) -> None:
+    The `latest` record is not serialized yet, so that it can still be marked as the last.
+    """
+
+    def __init__(self, actions: ActionSpec, overflow: Path, first: Any) -> None:
+        self.actions = actions
         self.latest, self.records, self.reward = first, 1, 0.0
+        self.answer: Any = None  # the action that followed `latest`, for the next record
         self._overflow, self._held = overflow, io.BytesIO()
         self._overflowed = False
 
@@ -128,15 +132,6 @@ class _Key(NamedTuple):
     agent: int
 
 
-@dataclass
-class _Agent:
-    """An agent within an episode, and the action that goes into its next record."""
-
-    spec: BehaviorSpec
-    episode: EpisodeBuffer
-    action: Any
-
-
 class DemoRecorder:
     """Wraps an `Environment` for the length of a `with` block, writing a new file per behavior.
 
@@ -147,7 +142,7 @@ class DemoRecorder:
     def __init__(self, game: Environment, folder: Path) -> None:
         self._game, self._folder = game, typed_path(folder)
         self._writers: dict[str, DemoWriter] = {}
-        self._agents: dict[_Key, _Agent] = {}
+        self._episodes: dict[_Key, EpisodeBuffer] = {}
         self._unanswered: dict[int, PlayerStep] = {}
         self._numbers = itertools.count()
 
@@ -162,9 +157,9 @@ class DemoRecorder:
         """Say what was recorded. The game is left to its owner."""
         with self._writing(), self._overflow:
             recorded = set(self._writers)
-            for key, agent in list(self._agents.items()):
-                if key.behavior.name not in recorded and agent.episode.records > 1:
-                    entry = agent.episode.latest.agent_info
+            for key, episode in list(self._episodes.items()):
+                if key.behavior.name not in recorded and episode.records > 1:
+                    entry = episode.latest.agent_info
                     entry.done = entry.max_step_reached = True
                     self._finish(key)
         for writer in self._writers.values():
@@ -208,11 +203,11 @@ class DemoRecorder:
 
     def _end(self, player: int, part: BehaviorStep, endings: Endings) -> None:
         for row, number in enumerate(endings.ids):
-            if agent := self._agents.get(key := _Key(player, part.behavior, number)):
-                record = _record(part.spec, endings, row, agent.action)
+            if episode := self._episodes.get(key := _Key(player, part.behavior, number)):
+                record = _record(part.spec, endings, row, episode.answer)
                 record.agent_info.done = True
                 record.agent_info.max_step_reached = bool(endings.interrupted[row])
-                agent.episode.add(record)
+                episode.add(record)
                 self._finish(key)
 
     def _decide(
@@ -222,30 +217,30 @@ class DemoRecorder:
         idle = _action([0.0] * spec.actions.continuous, [0] * len(spec.actions.branches))
         answers = map(_action, actions.continuous.tolist(), actions.discrete.tolist())
         for row, (number, answer) in enumerate(zip(decisions.ids, answers, strict=True)):
-            agent = self._agents.get(key := _Key(player, part.behavior, number))
-            record = _record(spec, decisions, row, agent.action if agent else idle)
+            episode = self._episodes.get(key := _Key(player, part.behavior, number))
+            record = _record(spec, decisions, row, episode.answer if episode else idle)
             if not decisions.masks[row].all():
                 record.agent_info.action_mask.extend((~decisions.masks[row]).tolist())
-            if agent:
-                agent.episode.add(record)
-                agent.action = answer
+            if episode:
+                episode.add(record)
             else:
                 overflow = Path(self._overflow.name, str(next(self._numbers)))
-                self._agents[key] = _Agent(spec, EpisodeBuffer(overflow, record), answer)
+                episode = self._episodes[key] = EpisodeBuffer(spec.actions, overflow, record)
+            episode.answer = answer
 
     def _finish(self, key: _Key) -> None:
-        agent, name = self._agents.pop(key), key.behavior.name
+        episode, name = self._episodes.pop(key), key.behavior.name
         if name not in self._writers:
-            self._writers[name] = DemoWriter(self._folder, key.behavior, agent.spec.actions)
-        self._writers[name].write(agent.episode)
-        agent.episode.discard()
+            self._writers[name] = DemoWriter(self._folder, key.behavior, episode.actions)
+        self._writers[name].write(episode)
+        episode.discard()
 
     def _forget(self, player: int | None) -> None:
         """Drop what is open of one player, or of all."""
         self._unanswered = {p: s for p, s in self._unanswered.items() if player not in (p, None)}
         with self._writing():
-            for key in [key for key in self._agents if player in (key.player, None)]:
-                self._agents.pop(key).episode.discard()
+            for key in [key for key in self._episodes if player in (key.player, None)]:
+                self._episodes.pop(key).discard()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -273,7 +268,7 @@ def _record(spec: BehaviorSpec, agents: Decisions | Endings, row: int, action: A
 
 def encode_observation(sensor: ObservationSpec, values: Array) -> Any:
     """Make an `ObservationProto`. Byte images become PNGs, and floats keep the game's order."""
-    view = views.Observation(
+    view = messages.ObservationView(
         shape=sensor.model_shape,
         properties=_PROPERTIES[sensor.kind],
         type=messages.GOAL_SIGNAL if sensor.is_goal else messages.DEFAULT,

@@ -6,8 +6,7 @@ import pytest
 
 from tests.support.wire import brain, entry, floats, png_file
 from trainers.algorithms.imitation.demonstrations import NO_CHOICE, recorded_episodes
-from trainers.demos.reader import Demo, DemoError, read_demo
-from trainers.demos.table import recorded_spec
+from trainers.demos.reader import Demo, DemoError, read_demo, recorded_spec
 from trainers.envs.unity import messages
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 

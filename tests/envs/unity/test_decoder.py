@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from tests.support import wire
 from tests.support.reference_decoder import assert_matches
 from tests.support.wire import entry, floats
-from trainers.envs.unity import messages, views
-from trainers.envs.unity.decoder import Decoder, action_spec, behavior_id
-from trainers.envs.unity.sensor import ImageLayout, Sensor
+from trainers.envs.unity import messages
+from trainers.envs.unity.decoder import Decoder, ImageLayout, Sensor, action_spec, behavior_id
 from trainers.errors import GameError
 from trainers.specs import ActionSpec
 
@@ -26,7 +25,7 @@ def new_decoder(package=(2, 0, 1), order="auto", branches=(2, 3)):
 
 
 def decode(entries, decoder=None):
-    request = views.Request.FromString(wire.step({NAME: entries}))
+    request = messages.RequestView.FromString(wire.step({NAME: entries}))
     [step] = (decoder or new_decoder()).decode(request.output.step.behaviors)
     return step
 
@@ -112,7 +111,9 @@ def test_damaged_bytes_decode_to_the_spec_or_are_refused(learned):
             decode(entries, decoder)
         refused += 1
         with contextlib.suppress(GameError, DecodeError):
-            for step in decoder.decode(views.Request.FromString(damaged).output.step.behaviors):
+            for step in decoder.decode(
+                messages.RequestView.FromString(damaged).output.step.behaviors
+            ):
                 for part in filter(None, [step.decisions, step.endings]):
                     shapes = [(len(part.ids), *spec.shape) for spec in step.spec.observations]
                     assert [batch.shape for batch in part.observations] == shapes
@@ -123,7 +124,7 @@ def test_damaged_bytes_decode_to_the_spec_or_are_refused(learned):
 def test_observations_that_share_a_layout_are_not_parsed_one_by_one(monkeypatch):
     sent = [floats([i, 0], name="Vector", dimension_properties=[1]) for i in range(256)]
     sensor = Sensor(sent[0].SerializeToString(), ImageLayout((3, 0, 0)))
-    monkeypatch.setattr(views, "Observation", None)
+    monkeypatch.setattr(messages, "ObservationView", None)
     batch = sensor.decode([each.SerializeToString() for each in sent])
     assert batch.tolist() == [[i, 0] for i in range(256)]
     assert batch.flags.aligned and batch.flags.writeable and batch.flags.c_contiguous

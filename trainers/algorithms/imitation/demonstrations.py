@@ -8,8 +8,7 @@ import numpy as np
 
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
-from trainers.demos.reader import Demo, DemoError, load_demos
-from trainers.demos.table import DemoTable, tabulate
+from trainers.demos.reader import Demo, DemoError, DemoTable, load_demos, tabulate
 from trainers.envs.base import BehaviorId
 from trainers.envs.unity.decoder import behavior_id
 from trainers.networks.policy_network import PolicyNetwork

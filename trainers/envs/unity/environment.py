@@ -18,11 +18,10 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from trainers.envs.base import Actions, BehaviorId, GameClosed, PlayerLost, PlayerStep, Statistic
-from trainers.envs.unity import messages, replies, views
+from trainers.envs.unity import messages, replies
 from trainers.envs.unity.channels import SideChannels, engine_records, parameter_records
-from trainers.envs.unity.decoder import Decoder
+from trainers.envs.unity.decoder import Decoder, ImageLayout
 from trainers.envs.unity.process import PlayerProcess, describe_exit, find_executable
-from trainers.envs.unity.sensor import ImageLayout
 from trainers.envs.unity.server import MAX_MESSAGE_BYTES, GrpcCall, GrpcServer, ThreadedServer
 from trainers.errors import GameError, SettingsError
 from trainers.settings.parameters import Sampler
@@ -157,9 +156,7 @@ class UnityPlayers:
         self._decoder = Decoder(ImageLayout(()))  # replaced once we know the package
         self._budgets = [RestartBudget(env) for _ in range(env.num_envs)]
         self._has_played = False
-        self._checks = deque(
-            [time.monotonic()], _GRACE_CHECKS + 1
-        )  # when `_check_players` last ran
+        self._checks = deque([time.monotonic()], _GRACE_CHECKS + 1)  # when `_check_players` ran
         self._players: list[Player] = []
         self._numbers: dict[int, int] = {}  # by port
 
@@ -277,7 +274,7 @@ class UnityPlayers:
             limit = f"{MAX_MESSAGE_BYTES >> 20} MiB"
             return self._replace(player, f"sent a message that broke off or was over {limit}.")
         try:
-            return self._read(player, call, views.Request.FromString(call.request))
+            return self._read(player, call, messages.RequestView.FromString(call.request))
         except DecodeError as error:
             if player.stage is Stage.LAUNCHED:  # not known to be our player
                 self._server.refuse(call, "This call is out of turn.")
