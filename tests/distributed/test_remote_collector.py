@@ -16,7 +16,6 @@ import ray
 
 from tests.support.ray_node import pull_the_plug, write_build
 from tests.support.workers import descendants, running, settings_for, wait_until
-from trainers.distributed import pool
 from trainers.distributed.cluster import ray_session
 from trainers.distributed.collector import LONGEST_LAG, RemoteCollector
 from trainers.envs.scenes.catalog import load_scene
@@ -87,9 +86,7 @@ def test_workers_apply_commands_and_wait_for_the_learner(tmp_path, policy):
         return any(pickle.loads(call.future.result()).collected.trajectories for call in calls)
 
     with collecting(tmp_path, "balance", workers=2, num_envs=2) as collector:
-        new_behaviors = gather(
-            collector, lambda _: all(k.latest for k in collector._pool.workers)
-        ).new_behaviors
+        new_behaviors = gather(collector, lambda _: len(collector._latest) == 2).new_behaviors
         assert [(each.behavior, each.agents) for each in new_behaviors] == [("Balance", 12)]
         on_policy = TrajectorySpec(4, buffer_size=256)
         collector.add_behavior("Balance", BALANCE, at_version(policy, 0), on_policy)
@@ -131,7 +128,7 @@ def test_a_missing_build_is_named_with_its_node(tmp_path):
 
 
 def test_a_worker_that_always_dies_ends_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "MAX_FAILED_STARTS", 2)
+    monkeypatch.setattr("trainers.distributed.collector.MAX_FAILED_STARTS", 2)
     with (
         collecting(tmp_path, script(tmp_path, "kill -9 $PPID")) as collector,
         pytest.raises(GameError, match=r"Worker 1 .*lost before it could play"),
@@ -144,7 +141,7 @@ def test_a_silent_worker_is_killed_with_all_that_its_players_started(tmp_path):
     with collecting(tmp_path, game, max_lifetime_restarts=0) as collector:
         players = wait_until(lambda: descendants("sleep 654"), collector.collect)
         (worker,) = collector._pool.workers
-        gather(collector, lambda _: worker.latest)
+        gather(collector, lambda _: collector._latest)
         worker.silent_seconds = 61
         with pytest.raises(GameError, match=r"restarts is 0\.\nIt sent nothing within 60 s"):
             collector._pool.replace_lost()
@@ -177,7 +174,7 @@ with ray_session(None, cpus=0):
 
 
 def test_another_node_gets_the_build_and_sends_back_its_logs(tmp_path, policy, caplog, monkeypatch):
-    monkeypatch.setattr(pool, "PENDING_SECONDS", 0.2)
+    monkeypatch.setattr("trainers.distributed.collector.PENDING_SECONDS", 0.2)
     game = write_build(tmp_path / "build", "balance", "--quit-after", "20")
     address = ray.get_runtime_context().gcs_address
     command = [sys.executable, "-m", "tests.support.ray_node", "1", address]

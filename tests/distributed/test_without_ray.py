@@ -17,9 +17,13 @@ from pydantic import ValidationError
 from tests.support.quizzes import echo, quiz_settings
 from trainers import api
 from trainers.distributed import builds, collector
-from trainers.distributed.cluster import ClusterError, ray_session
-from trainers.distributed.pool import Timestamp
-from trainers.distributed.ray_patches import detached_processes, loopback_only
+from trainers.distributed.cluster import (
+    ClusterError,
+    detached_processes,
+    loopback_only,
+    ray_session,
+)
+from trainers.distributed.collector import Timestamp
 from trainers.distributed.worker import WorkerResult, renumber, worker_settings
 from trainers.envs.base import Statistic
 from trainers.errors import MissingPackageError, SettingsError
@@ -146,10 +150,9 @@ def test_workers_share_no_seeds_ports_players_episodes_or_groups():
 def test_a_round_from_before_a_reset_tells_the_next_lesson_nothing(monkeypatch, reset, kept):
     key, episode = EpisodeKey("A", (0, 0), 0), Episode("A", (0, 0), 1.0, 0.0, 10, 0)
     played = CollectResult(finished={key: episode}, statistics=[Statistic("Won", 1)])
-    worker = SimpleNamespace(latest=None, open_episodes=set())
     pool = SimpleNamespace(
         send=lambda _: None,
-        rounds=lambda _: [(worker, WorkerResult("node", played), Timestamp({}, resets=0))],
+        rounds=lambda _: [(0, WorkerResult("node", played), Timestamp({}, resets=0))],
         replace_lost=list,
     )
     monkeypatch.setattr(collector, "WorkerPool", lambda *_: pool)

@@ -16,7 +16,7 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 import trainers
-from trainers.distributed.ray_patches import loopback_only
+from trainers.distributed.cluster import loopback_only
 from trainers.envs.standin.executable import shell_script
 
 

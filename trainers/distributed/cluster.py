@@ -1,6 +1,12 @@
-"""Starting a private Ray on this machine, or joining a cluster."""
+"""Starting a private Ray on this machine, or joining a cluster.
+
+Every use of `ray._private` is here, for the switches that `ray.init` lacks. Ray is pinned to one
+minor version for their sake, and `tests/distributed/test_without_ray.py` fails if a name moves. A
+missing name also raises here, so Ray never starts without the changes.
+"""
 
 import contextlib
+import functools
 import logging
 import os
 import signal
@@ -8,12 +14,11 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import trainers
-from trainers.distributed.ray_patches import detached_processes, environment, loopback_only
 from trainers.errors import BrainyardError, require_package
 
 logger = logging.getLogger(__name__)
@@ -53,22 +58,18 @@ def ray_session(address: str | None, *, cpus: int | None = None) -> Iterator[Non
             # Ray's sockets go in here, and their paths may have only about 100 characters.
             short = None if sys.platform == "win32" else "/tmp"
             folder = tempfile.TemporaryDirectory("", "ray-", short, ignore_cleanup_errors=True)
-            options = _local_options(stack.enter_context(folder), cpus)
+            options = {
+                "num_cpus": cpus,
+                "resources": {"TPU": 0},  # on finding one, Ray would call Google's metadata service
+                "include_dashboard": False,
+                "_temp_dir": stack.enter_context(folder),
+            }
         else:
             options = _cluster_options(address)
         stack.callback(_disconnect)
         _connect(address, options)
         _addresses.append(address)
         yield
-
-
-def _local_options(folder: str, cpus: int | None) -> dict[str, Any]:
-    return {
-        "num_cpus": cpus,
-        "resources": {"TPU": 0},  # on finding one, Ray would call Google's metadata service
-        "include_dashboard": False,
-        "_temp_dir": folder,
-    }
 
 
 def _cluster_options(address: str) -> dict[str, Any]:
@@ -89,7 +90,7 @@ def _connect(address: str, options: dict[str, Any]) -> None:
     # A local Ray's processes then import what this one can, such as the user's own games.
     search_path = {"PYTHONPATH": os.pathsep.join(str(Path(each).absolute()) for each in sys.path)}
     try:
-        with loopback_only(), detached_processes(), environment(search_path), _keeping_sigterm():
+        with loopback_only(), detached_processes(), _environment(search_path), _keeping_sigterm():
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:  # Ray's failures share no narrower base
         if address == LOCAL:
@@ -117,3 +118,65 @@ def _keeping_sigterm() -> Iterator[None]:
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Keep a Ray node that starts in this block on loopback, and away from all other hosts.
+
+    Ray finds its own address by way of a public DNS server, except in the single-machine mode that
+    it uses on Windows and macOS. Its API server asks three clouds' metadata services where it is,
+    even with the dashboard and usage reports off. Under `uv run`, it has every worker install the
+    project again.
+    """
+    from ray._private import node, ray_constants
+
+    variables = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_enable_metrics_collection": "0",
+    }
+    # The autoscaler and the log forwarder have nothing to do here, and take a second each.
+    unwanted = ("start_api_server", "start_monitor", "start_log_monitor")
+    with (
+        _environment(variables),
+        _replaced(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+        _replaced(node.Node, **dict.fromkeys(unwanted, lambda *_, **__: None)),
+    ):
+        yield
+
+
+def detached_processes() -> contextlib.AbstractContextManager[None]:
+    """Start Ray's processes where a closed terminal, or a signal to our group, misses them.
+
+    Ray ends this process at once, unsaved, if its node dies first. On Linux they still die with
+    us. On macOS, Ray needs them in our group for that.
+    """
+    from ray._private import services
+
+    if sys.platform != "linux":
+        return contextlib.nullcontext()
+    start = functools.partial(services.ConsolePopen, start_new_session=True)
+    return _replaced(services, ConsolePopen=start)
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for a block. Any that Ray sets meanwhile are undone too."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _replaced(owner: object, **attributes: object) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name, value in attributes.items():
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

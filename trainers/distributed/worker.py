@@ -68,7 +68,11 @@ class BehaviorConfig(NamedTuple):
 
 @dataclass
 class WorkerCommands:
-    """Calls on a collector, of which only the net effect is kept. They apply in this order."""
+    """The calls on a collector that wait for a worker's next round.
+
+    Only their net effect is kept, so of two policies for one team only the later is sent. The
+    fields are applied in this order.
+    """
 
     behaviors: dict[str, BehaviorConfig] = field(default_factory=dict)
     policies: dict[tuple[str, int | None], PolicyRef] = field(default_factory=dict)  # by team
@@ -180,9 +184,8 @@ class Worker:
             result.collected.extend(collected)
             for trajectory in collected.trajectories:
                 steps[trajectory.origin.behavior.name] += trajectory.steps
-            if collected.new_behaviors or any(
-                steps[name] >= self._round_steps[name] for name in steps
-            ):
+            full = any(steps[name] >= self._round_steps[name] for name in steps)
+            if full or collected.new_behaviors:
                 break
         result.collected = renumber(result.collected, self._config.settings, self._config.number)
         result.seconds, result.bad_entries = collector.seconds, collector.bad_entries
