@@ -25,7 +25,7 @@ from trainers.settings.behavior import RewardSignals
 from trainers.settings.run import RunSettings
 from trainers.summaries import Summaries, values
 from trainers.summaries.behavior import RunningStats
-from trainers.summaries.pictures import HeatMap, camera_grid
+from trainers.summaries.values import HeatMap, camera_grid
 
 REWARD = "Environment/Cumulative Reward"
 SETTINGS = RunSettings(env_settings={"seed": 7}, checkpoint_settings={"run_id": "trial"})

@@ -140,7 +140,7 @@ class RunStatus:
             behavior.gate = min(own, key=lambda gate: gate.measure is None, default=None)
 
     def wait(self, now: float) -> None:
-        """Move only the clock."""
+        """Move the clock on while no step is played, as during an update."""
         self.waited += now - self._start - self.elapsed
         self.elapsed = now - self._start
 
@@ -171,7 +171,6 @@ class RunStatus:
     def hint(self) -> str | None:
         """Advice for when training mostly waits for Unity: more players, or fewer steps."""
         env, cores = self._settings.env_settings, os.cpu_count() or 1
-        game = env.env_path or ""
         if (
             self._settings.checkpoint_settings.inference
             or not is_unity(env.env_path)
@@ -179,17 +178,15 @@ class RunStatus:
             or self.shares.get("game", 0.0) < _HINT_SHARE
         ):
             return None
-        advice = self._more_players(game, cores) if env.num_envs < cores else ""
+        advice = []
+        if env.num_envs < cores:
+            option = f"--num-envs={min(2 * env.num_envs, cores)}"
+            command = suggestion(
+                "After Ctrl-C", "--resume", option, without=["--force", "--initialize-from"]
+            )
+            advice.append(
+                f"Try {option}.{command}" if env.env_path else f"Try a build with {option}."
+            )
         if self._suits_sac:
-            advice += "\n" * bool(advice) + _FEWER_STEPS
-        return f"Training mostly waits for the game. {advice}" if advice else None
-
-    def _more_players(self, game: str, cores: int) -> str:
-        env = self._settings.env_settings
-        option = f"--num-envs={min(2 * env.num_envs, cores)}"
-        if not game:
-            return f"Try a build with {option}."
-        command = suggestion(
-            "After Ctrl-C", "--resume", option, without=["--force", "--initialize-from"]
-        )
-        return f"Try {option}.{command}"
+            advice.append(_FEWER_STEPS)
+        return "Training mostly waits for the game. " + "\n".join(advice) if advice else None

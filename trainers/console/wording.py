@@ -1,12 +1,11 @@
-"""Numbers as the console formats them, and the lines that it prints to a pipe."""
+"""Numbers, times and lessons as the console, findings and reports write them."""
 
 from collections.abc import Collection, Sequence
 
 from rich.cells import cell_len
 
-from trainers.console.status import BehaviorStatus, RunStatus
 from trainers.console.stream import printable
-from trainers.events import WINDOW, Evaluated, Gate
+from trainers.events import Gate
 from trainers.settings.parameters import Constant, Gaussian, Sampler, Uniform
 
 
@@ -74,14 +73,6 @@ def gate_progress(gate: Gate) -> str:
     return f"{measure}{reading} of {show(gate.threshold)}"
 
 
-def evaluation_line(event: Evaluated) -> str:
-    """Format the score of an evaluation during training."""
-    return (
-        f"{event.behavior} at step {event.step:,} scores {figure(event.mean)} in evaluation, "
-        f"over {episodes(event.episodes)}."
-    )
-
-
 def columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
     """Line up columns, without wrapping, so that each row can be searched and copied."""
     cells = [[printable(cell) for cell in row] for row in rows]
@@ -92,40 +83,3 @@ def columns(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
         return gap + cell if index in right else cell + gap
 
     return "".join("  ".join(map(pad, range(len(row)), row)).rstrip() + "\n" for row in cells)
-
-
-def time_left(status: RunStatus) -> str:
-    """Format the time left as the end of a list, or return nothing if it is unknown."""
-    left = status.seconds_left
-    return "" if left is None else f", {duration(left)} left"
-
-
-def shares(status: RunStatus) -> str:
-    """Format where the time goes."""
-    return ", ".join(f"{name} {share:.0%}" for name, share in status.shares.items())
-
-
-def status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
-    """Format one behavior's status as a line for a pipe."""
-    done = "" if behavior.progress is None else f" ({int(behavior.progress * 100)}%)"
-    counted = behavior.recent_episodes
-    if behavior.reward is None:
-        reward = f"{episodes(counted)} so far" if counted else "no episode counted yet"
-    else:
-        reward = f"mean reward {figure(behavior.reward)}"
-        reward += "" if counted >= WINDOW else f" over {episodes(counted)}"
-    parts = [f"step {behavior.step:,}{done}", reward]
-    if (group_reward := behavior.group_reward) is not None:
-        parts.append(f"group reward {figure(group_reward)}")
-    if behavior.rating is not None:
-        parts.append(f"ELO {behavior.rating:.0f}")
-    if gate := behavior.gate:
-        progress = gate_progress(gate)
-        place = f"lesson {lesson(gate.lesson, gate.lesson_count)}"
-        parts.append(f"{place} (gate: {progress})" if progress else place)
-    for tag, value in behavior.figures.items():
-        parts.append(f"{printable(tag)} {'-' if value is None else figure(value)}")
-    if behavior.rate is not None:
-        parts.append(f"{behavior.rate:,.0f} steps/s")
-    when = duration(status.elapsed)
-    return f"[{when:>7}] {printable(behavior.name)}: {', '.join(parts)}{time_left(status)}"

@@ -18,7 +18,7 @@ from trainers.runs.run import Run, load_run
 from trainers.specs import Array
 
 if TYPE_CHECKING:  # listing runs does not wait for TensorBoard
-    from trainers.summaries.pictures import HeatMap
+    from trainers.summaries.values import HeatMap
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,7 +65,7 @@ class Curve:
     @cached_property
     def heat_maps(self) -> dict[str, list["HeatMap"]]:
         """Each tag's heat maps, in order of step."""
-        from trainers.summaries.pictures import HeatMap
+        from trainers.summaries.values import HeatMap
 
         found: dict[str, list[HeatMap]] = {}
         for tag, heat_map in filter(None, itertools.starmap(HeatMap.read, self._summaries())):

@@ -1,28 +1,37 @@
-"""One training behavior's summaries: what is gathered, and when it is written."""
+"""One training behavior's summaries, ours and the user's: what is gathered, and when written."""
 
 import contextlib
+import logging
 import math
 import random
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from statistics import fmean
 from typing import Literal
 
 import numpy as np
 import yaml
+from numpy.typing import ArrayLike
 
-from trainers.events import BrainStarted, Episode, Gate, LessonChanged, Summarized, Updated
+from trainers.events import BrainStarted, Episode, LessonChanged, Played, Summarized, Updated
 from trainers.runs.event_file import EventFile
-from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow, ScalarsRow
+from trainers.runs.metrics import (
+    PERCENTILES,
+    LessonRow,
+    MetricsWriter,
+    RewardsRow,
+    ScalarsRow,
+    statistic_tag,
+)
 from trainers.settings.behavior import BehaviorSettings
-from trainers.specs import Array
 from trainers.summaries import values
-from trainers.summaries.pictures import HeatMap, camera_grid
-from trainers.summaries.values import graph_def
+
+logger = logging.getLogger(__name__)
 
 Aggregation = Literal["average", "most_recent", "sum", "histogram"]
 
-_CAPACITY = 4096
+_CAPACITY = 4096  # readings in a histogram's sample
 _LARGEST = 3.4e38  # TensorBoard stores 32-bit floats
 
 # Details wait this many seconds, and long enough to take no more than this share of the time.
@@ -31,10 +40,10 @@ _DETAILS_PAUSE, _DETAILS_SHARE = 10.0, 0.003
 # less, once it has this many episodes. Short and long runs alike get a few hundred rows.
 _ROW_SHARE_SO_FAR, _ROW_SHARE_OF_MAX, _ROW_EPISODES = 0.02, 0.005, 10
 
-_MOST_ACTIONS, _MOST_NUMBERS = 32, 20_000
+_QUIET_SECONDS = 10.0  # between two messages about one timed block
 
 
-def is_plottable(value: float) -> bool:
+def _is_plottable(value: float) -> bool:
     """Return whether a number is finite, and stays so as a 32-bit float."""
     return abs(value) <= _LARGEST
 
@@ -51,7 +60,7 @@ class RunningStats:
 
     def add(self, value: float) -> None:
         """Take a reading, unless it is NaN or infinite."""
-        if not is_plottable(value):
+        if not _is_plottable(value):
             return
         self._latest = value = float(value)
         self.count += 1
@@ -91,23 +100,22 @@ class BehaviorSummaries:
         events: EventFile,
         metrics: MetricsWriter,
         clock: Callable[[], float],
-        timings: Mapping[str, float],
+        played: Played,
         publish: Callable[[Summarized], None],
     ) -> None:
         self.step = started.step
-        self.closed = started.step >= settings.max_steps
         self.moving_averages: dict[str, deque[float]] = {}
         self._behavior = started.behavior
         self._settings = settings
+        self.closed = self._at_limit
+        self._played = played  # the latest, for its timings and lessons
         self._export: Callable[[], bytes] | None = started.export
         self._events, self._metrics, self._clock = events, metrics, clock
         self._publish, self._has_groups = publish, settings.trainer.needs_groupmates
-        extrinsic = settings.reward_signals.extrinsic
-        self._strength = extrinsic.strength if extrinsic else None
         self._written: dict[str, float] = {}  # the latest of each scalar
         self._stats: dict[str, RunningStats] = {}
         self._summary_step = self._rewards_step = started.step
-        self._previous = started.step, clock(), dict(timings)
+        self._previous = started.step, clock(), dict(played.seconds)  # at the last summary
         self._rewards = RunningStats("histogram")
         self._update: Updated | None = None
         self._details_due = 0.0
@@ -127,7 +135,7 @@ class BehaviorSummaries:
         if export := self._export:
             self._export = None
             with contextlib.suppress(Exception):  # a checkpoint reports a failed export
-                self._events.write_graph(self.step, graph_def(export()))
+                self._events.write_graph(self.step, values.graph_def(export()))
 
     def add(self, tag: str, value: float, aggregation: Aggregation = "average") -> None:
         """Count a reading toward the next summary."""
@@ -142,20 +150,6 @@ class BehaviorSummaries:
         gathered = self._stats.get(tag)
         return gathered.value if gathered and gathered.count else self._written.get(tag)
 
-    def add_episode(self, episode: Episode) -> None:
-        """Put an episode in the summary of the period in which it ended, as ML-Agents does."""
-        self.add("Environment/Cumulative Reward", episode.reward, "histogram")
-        self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
-        # Only the last agent to leave a group has seen all of its reward.
-        if episode.result is not None if episode.group else self._has_groups:
-            self.add("Environment/Group Cumulative Reward", episode.group_reward)
-        if self._strength is not None:
-            self.add("Policy/Extrinsic Reward", self._strength * episode.total_reward)
-
-    def count_episode(self, episode: Episode) -> None:
-        """Put an episode in the reward rows, which take them in the order in which they began."""
-        self._rewards.add(episode.total_reward)
-
     def add_update(self, update: Updated) -> None:
         """Count an update's scalars, and keep its arrays in case details fall due."""
         self.step = max(self.step, update.step)
@@ -164,34 +158,31 @@ class BehaviorSummaries:
         for tag, value in update.scalars.items():
             self.add(tag, value)
 
-    def advance(
-        self, step: int, timings: Mapping[str, float], gates: Callable[[], Sequence[Gate]]
-    ) -> None:
-        """Move to `step`, and write what is due."""
-        self.step = step = max(self.step, step)
-        if step >= self._settings.max_steps:
-            return  # `close` follows, once the last update has been reported
-        multiple = step - step % self._settings.summary_freq
-        if multiple > self._summary_step:
-            self._summarize(multiple, timings, gates())
-            if self._clock() >= self._details_due:
-                self._write_details(multiple)
-            self._write_rewards()
-        elif self._rewards.count >= _ROW_EPISODES and step - self._rewards_step >= min(
-            step * _ROW_SHARE_SO_FAR, self._settings.max_steps * _ROW_SHARE_OF_MAX
-        ):
-            self._write_rewards()
+    def play(self, event: Played) -> None:
+        """Count the event's episodes and statistics, and write what is due."""
+        self._played = event
+        for episode in event.episodes:  # TensorBoard takes them as they end, as ML-Agents does
+            if episode.behavior == self._behavior:
+                self._add_episode(episode)
+        for episode in event.counted:  # the reward rows, in the order in which they began
+            if episode.behavior == self._behavior:
+                self._rewards.add(episode.total_reward)
+        for name, value, aggregation in event.statistics:
+            self.add(statistic_tag(name), value, aggregation)
+        if self._behavior in event.ratings:
+            self.add("Self-play/ELO", event.ratings[self._behavior], "most_recent")
+        if self._at_limit:  # since an earlier event, so its last update has been reported
+            self.close()
+            return
+        self.step = max(self.step, event.steps.get(self._behavior, 0))
+        if not self._at_limit:
+            self._write_due()
 
-    @property
-    def at_limit(self) -> bool:
-        """Whether the behavior has reached `max_steps`."""
-        return self.step >= self._settings.max_steps
-
-    def close(self, timings: Mapping[str, float], gates: Sequence[Gate]) -> None:
+    def close(self) -> None:
         """Write the last summary."""
         self.closed = True
         if self.step > self._summary_step:
-            self._summarize(self.step, timings, gates)
+            self._summarize(self.step)
         self._write_details(self.step)
         self._write_rewards()
 
@@ -203,7 +194,7 @@ class BehaviorSummaries:
         self, step: int, scalars: Mapping[str, float], others: Iterable[values.Value] = ()
     ) -> None:
         """Write scalars to both files, and other summaries to TensorBoard with them."""
-        scalars = {tag: value for tag, value in scalars.items() if is_plottable(value)}
+        scalars = {tag: value for tag, value in scalars.items() if _is_plottable(value)}
         self._written |= scalars
         if scalars:
             self._events.write(step, [*map(values.scalar, scalars, scalars.values()), *others])
@@ -225,10 +216,35 @@ class BehaviorSummaries:
             )
         )
 
+    @property
+    def _at_limit(self) -> bool:
+        return self.step >= self._settings.max_steps
+
+    def _add_episode(self, episode: Episode) -> None:
+        self.add("Environment/Cumulative Reward", episode.reward, "histogram")
+        self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
+        # Only the last agent to leave a group has seen all of its reward.
+        if episode.result is not None if episode.group else self._has_groups:
+            self.add("Environment/Group Cumulative Reward", episode.group_reward)
+        if extrinsic := self._settings.reward_signals.extrinsic:
+            self.add("Policy/Extrinsic Reward", extrinsic.strength * episode.total_reward)
+
+    def _write_due(self) -> None:
+        multiple = self.step - self.step % self._settings.summary_freq
+        row_steps = min(self.step * _ROW_SHARE_SO_FAR, self._settings.max_steps * _ROW_SHARE_OF_MAX)
+        if multiple > self._summary_step:
+            self._summarize(multiple)
+            if self._clock() >= self._details_due:
+                self._write_details(multiple)
+            self._write_rewards()
+        elif self._rewards.count >= _ROW_EPISODES and self.step - self._rewards_step >= row_steps:
+            self._write_rewards()
+
     def _now(self) -> float:
         return round(self._clock(), 3)
 
-    def _summarize(self, step: int, timings: Mapping[str, float], gates: Sequence[Gate]) -> None:
+    def _summarize(self, step: int) -> None:
+        timings, gates = self._played.seconds, self._played.gates()
         gathered = {tag: stats for tag, stats in self._stats.items() if stats.count}
         scalars = {tag: stats.value for tag, stats in gathered.items()}
         scalars |= {tag: fmean(window) for tag, window in self.moving_averages.items() if window}
@@ -244,7 +260,7 @@ class BehaviorSummaries:
             if stats.sample
         )
         self.write_scalars(step, scalars, histograms)
-        finite = {tag: float(value) for tag, value in scalars.items() if is_plottable(value)}
+        finite = {tag: float(value) for tag, value in scalars.items() if _is_plottable(value)}
         self._publish(Summarized(self._behavior, step, finite))
         self._stats = {}
         self._summary_step, self._previous = step, (self.step, now, dict(timings))
@@ -252,7 +268,7 @@ class BehaviorSummaries:
     def _write_details(self, step: int) -> None:
         if self._update is not None:
             start = self._clock()
-            self._events.write(step, details(self._update))
+            self._events.write(step, values.update_details(self._update))
             self._update = None
             cost = self._clock() - start
             self._details_due = start + max(_DETAILS_PAUSE, cost / _DETAILS_SHARE)
@@ -277,27 +293,95 @@ class BehaviorSummaries:
         self._rewards, self._rewards_step = RunningStats("histogram"), self.step
 
 
-def details(update: Updated) -> Iterator[values.Value]:
-    """Describe an update's weights, gradients, actions, advantages, critic and cameras."""
-    for name, weights in update.weights.items():
-        yield values.histogram(f"Weights/{name}", _thinned(weights))
-    for name, gradients in update.gradients.items():
-        yield values.histogram(f"Gradients/{name}", _thinned(gradients))
-    for index, actions in enumerate(update.continuous_actions.T[:_MOST_ACTIONS]):
-        yield values.histogram(f"Actions/Continuous {index}", actions)
-    for index, actions in enumerate(update.discrete_actions.T[:_MOST_ACTIONS]):
-        yield values.histogram(f"Actions/Branch {index}", actions)
-    yield values.histogram("Policy/Advantages", update.advantages)
-    critic = HeatMap.of(update.step, update.returns, update.values, same_range=True)
-    labels = "return", "predicted"  # a perfect critic is the diagonal
-    yield from critic.summaries("Policy/Value Against Return", labels, diagonal=True)
-    for sensor, frames in update.images.items():
-        if frames.size:
-            yield values.image(f"Cameras/{sensor}", camera_grid(frames))
+class BrainLog:
+    """Adds your own figures to one behavior's summaries, at that behavior's current step.
 
+    A behavior that has not appeared yet, or only plays, has no summaries: what is logged for it is
+    dropped, with one warning. NaN and infinity are left out.
+    """
 
-def _thinned(array: Array) -> Array:
-    """Sample a large layer, whose histogram looks the same from a part of it."""
-    if array.size <= _MOST_NUMBERS:
-        return array
-    return array.ravel()[np.random.default_rng(0).integers(array.size, size=_MOST_NUMBERS)]
+    def __init__(self, behavior: str, by_behavior: Mapping[str, BehaviorSummaries]) -> None:
+        self._behavior, self._by_behavior = behavior, by_behavior
+        self._warned = False
+        self._quiet_until: dict[str, float] = {}
+
+    def scalar(self, tag: str, value: float) -> None:
+        """Write a number now, to TensorBoard and the metrics file."""
+        if summaries := self._summaries():
+            summaries.write_scalars(summaries.step, {tag: float(value)})
+
+    def moving_average(self, tag: str, value: float, window: int = 100) -> None:
+        """Add a reading. Every summary shows the mean of the latest `window` readings."""
+        if window < 1:
+            raise ValueError(f"The window of {tag!r} must be at least 1; found {window}")
+        if (summaries := self._summaries()) and _is_plottable(value):
+            readings = summaries.moving_averages.get(tag)
+            if readings is None or readings.maxlen != window:
+                readings = summaries.moving_averages[tag] = deque(readings or (), window)
+            readings.append(float(value))
+
+    def histogram(self, tag: str, numbers: ArrayLike) -> None:
+        """Write the distribution of an array of any shape."""
+        if summaries := self._summaries():
+            summaries.write(values.histogram(tag, numbers))
+
+    def heat_map(
+        self, tag: str, x: ArrayLike, y: ArrayLike, labels: tuple[str, str] = ("x", "y")
+    ) -> None:
+        """Write the joint distribution of pairs, given as two arrays of one size."""
+        if summaries := self._summaries():
+            summaries.write(*values.HeatMap.of(summaries.step, x, y).summaries(tag, labels))
+
+    def image(self, tag: str, pixels: ArrayLike) -> None:
+        """Write [H, W] or [H, W, 1, 3 or 4]: integers from 0 to 255, or floats from 0 to 1."""
+        if summaries := self._summaries():
+            summaries.write(values.image(tag, values.to_picture(pixels)))
+
+    def audio(self, tag: str, samples: ArrayLike, sample_rate: int = 44_100) -> None:
+        """Write a sound, [frames] or [frames, 1 or 2], with samples from -1 to 1."""
+        if summaries := self._summaries():
+            summaries.write(values.audio(tag, samples, sample_rate))
+
+    def text(self, tag: str, text: str) -> None:
+        """Write text, which TensorBoard renders as Markdown."""
+        if summaries := self._summaries():
+            summaries.write(values.markdown(tag, text))
+
+    @contextlib.contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        """Time a block. `Time/<name>` shows the seconds spent in it between two summaries.
+
+        The console shows each failure, and a success unless it has just shown one of that name.
+        """
+        start, failure = time.perf_counter(), None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+            raise
+        finally:
+            seconds = time.perf_counter() - start
+            if failure:
+                message = "%s: %s failed after %.3g s: %r"
+                logger.warning(message, self._behavior, name, seconds, failure)
+            elif start >= self._quiet_until.get(name, 0):
+                self._quiet_until[name] = start + _QUIET_SECONDS
+                logger.info("%s: %s done in %.3g s.", self._behavior, name, seconds)
+            if summaries := self._summaries():
+                summaries.add(f"Time/{name}", seconds, "sum")
+
+    def latest(self, tag: str) -> float | None:
+        """Return the current value of any statistic or logged figure, or None if it has none."""
+        summaries = self._by_behavior.get(self._behavior)
+        return summaries.latest(tag) if summaries else None
+
+    def _summaries(self) -> BehaviorSummaries | None:
+        summaries = self._by_behavior.get(self._behavior)
+        if summaries is None and not self._warned:
+            self._warned = True
+            logger.warning(
+                "Nothing is logged for %r while it is not training. Behaviors in training: %s.",
+                self._behavior,
+                ", ".join(map(repr, self._by_behavior)) or "none",
+            )
+        return summaries

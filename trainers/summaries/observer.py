@@ -1,7 +1,7 @@
 """The observer that turns a run's events into summaries."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +10,6 @@ from trainers.events import (
     Evaluated,
     Event,
     Finished,
-    Gate,
     LessonChanged,
     Observer,
     Played,
@@ -19,13 +18,12 @@ from trainers.events import (
     Updated,
 )
 from trainers.runs.event_file import EventFile
-from trainers.runs.metrics import MetricsWriter, statistic_tag
+from trainers.runs.metrics import MetricsWriter
 from trainers.runs.names import behavior_folder
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
-from trainers.summaries.behavior import BehaviorSummaries
-from trainers.summaries.log import BrainLog
+from trainers.summaries.behavior import BehaviorSummaries, BrainLog
 from trainers.summaries.trackers import GuardedWriter
 
 
@@ -45,8 +43,7 @@ class Summaries:
         self._by_behavior: dict[str, BehaviorSummaries] = {}
         self._logs: dict[str, BrainLog] = {}
         self._origin = 0.0  # when training would have begun, had it run without a break
-        self._timings: Mapping[str, float] = {}
-        self._gates: Callable[[], Sequence[Gate]] = tuple
+        self._played = Played({}, (), (), {}, gates=tuple)  # the latest
         self._writers: list[GuardedWriter] = []
         self._unannounced: list[Summarized] = []
         self.on_summary: Observer = lambda _: None
@@ -63,15 +60,16 @@ class Summaries:
         """Take in an event, and write whatever it makes due."""
         match event:
             case Played():
-                self._play(event)
+                self._played = event
+                for summaries in self._open().values():
+                    summaries.play(event)
             case BrainStarted(settings=BehaviorSettings() as settings):
                 self._start(event, settings)
-            case Updated():
-                if (summaries := self._by_behavior.get(event.behavior)) and not summaries.closed:
-                    summaries.add_update(event)
+            case Updated() if event.behavior in self._open():
+                self._by_behavior[event.behavior].add_update(event)
             case LessonChanged():
-                for behavior, summaries in self._by_behavior.items():
-                    if event.behavior in (behavior, EVERY_BEHAVIOR) and not summaries.closed:
+                for behavior, summaries in self._open().items():
+                    if event.behavior in (behavior, EVERY_BEHAVIOR):
                         summaries.write_lesson(event)
             case Evaluated():
                 scores = {"Evaluation/Mean Reward": event.mean, "Evaluation/Std": event.std}
@@ -109,33 +107,16 @@ class Summaries:
             ]
         events = EventFile(behavior_folder(self._path, event.behavior), event.step)
         summaries = self._by_behavior[event.behavior] = BehaviorSummaries(
-            event, settings, events, self._metrics, self._seconds, self._timings, self._publish
+            event, settings, events, self._metrics, self._seconds, self._played, self._publish
         )
         summaries.write_settings(
             self._settings.checkpoint_settings.run_id, self._settings.env_settings.seed
         )
 
-    def _play(self, event: Played) -> None:
-        self._timings, self._gates = event.seconds, event.gates
-        for behavior, summaries in self._by_behavior.items():
-            if summaries.closed:
-                continue
-            for episode in event.episodes:
-                if episode.behavior == behavior:
-                    summaries.add_episode(episode)
-            for episode in event.counted:
-                if episode.behavior == behavior:
-                    summaries.count_episode(episode)
-            for name, value, aggregation in event.statistics:
-                summaries.add(statistic_tag(name), value, aggregation)
-            if behavior in event.ratings:
-                summaries.add("Self-play/ELO", event.ratings[behavior], "most_recent")
-            if summaries.at_limit:
-                summaries.close(event.seconds, event.gates())
-            else:
-                summaries.advance(event.steps.get(behavior, 0), event.seconds, event.gates)
+    def _open(self) -> dict[str, BehaviorSummaries]:
+        """Return the summaries of the behaviors that are still training."""
+        return {name: each for name, each in self._by_behavior.items() if not each.closed}
 
     def _close(self) -> None:
-        for summaries in self._by_behavior.values():
-            if not summaries.closed:
-                summaries.close(self._timings, self._gates())
+        for summaries in self._open().values():
+            summaries.close()
