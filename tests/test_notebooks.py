@@ -1,6 +1,8 @@
 """The API as a notebook uses it: plain overrides, its own messages, and logged figures."""
 
+import logging
 import re
+from importlib import import_module
 from pathlib import Path
 
 import nbformat
@@ -12,6 +14,7 @@ from tests.support.wire import ROOT
 from trainers import api
 from trainers.errors import OutputError
 from trainers.events import Updated
+from trainers.settings.options import reword_options
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +46,12 @@ def test_the_apis_warnings_name_settings_too(tmp_path, caplog):
     unused = {"env_settings": {"ray_address": "127.0.0.1:6379", "seed": 1}}
     api.train(quiz_settings(tmp_path, max_steps=20, top=unused), env=echo())
     assert "is not used without env_settings.workers." in caplog.text
+
+
+def test_the_api_filters_loggers_that_exist_and_leaves_other_logging_alone():
+    for module in api._NAMING_OPTIONS:
+        assert import_module(f"trainers.{module}").logger.filters == [reword_options]
+    assert "trainers" not in logging.getLogRecordFactory().__module__
 
 
 def test_logged_figures_reach_the_console_the_curves_and_the_record(tmp_path, capsys):

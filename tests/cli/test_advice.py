@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from trainers.cli import evaluate, learn
 from trainers.cli.arguments import parse
 from trainers.errors import OutputError, advice
 
@@ -16,7 +15,7 @@ def pasted(text):
 
 def test_a_suggestion_keeps_the_setup_but_hides_the_games_arguments():
     line = "'My Game' --conf 'a b.yaml' --curriculum c --run-id r --force --set a=1 --env-args -x y"
-    with advice.running(parse(learn.USAGE, shlex.split(line)).command):
+    with advice.running(parse(shlex.split(line)).command):
         text = advice.suggestion("Go on", "--run-id=s", "--set=b=2", without=["--force"])
     assert text.startswith("\nGo on:\n")
     assert pasted(text) == [
@@ -27,12 +26,12 @@ def test_a_suggestion_keeps_the_setup_but_hides_the_games_arguments():
 
 
 def test_the_target_can_be_left_out_but_not_the_commands_name():
-    command = parse(evaluate.USAGE, ["evaluate", "Game", "--json"]).command
+    command = parse(["evaluate", "Game", "--json"]).command
     assert command.words(without=[advice.TARGET]) == ["evaluate", "--json"]
 
 
 def test_an_errors_own_text_holds_no_arguments():
-    with advice.running(parse(learn.USAGE, ["--env-args", "--token", "X"]).command):
+    with advice.running(parse(["--env-args", "--token", "X"]).command):
         error = OutputError("Taken.").suggest("Go on", "--resume")
     assert str(error) == "Taken."
     assert pasted(error.__notes__[0]) == ["--resume", "--env-args", "<saved>"]
@@ -62,4 +61,4 @@ def test_quoting_for_windows(word, quoted):
 
 def test_arguments_that_came_with_set_are_hidden_too():
     words = ["--config=env_args.yaml", "--set", "env_settings.env_args=[x]"]
-    assert parse(learn.USAGE, words).command.words() == [words[0], "--env-args", "<hidden>"]
+    assert parse(words).command.words() == [words[0], "--env-args", "<hidden>"]

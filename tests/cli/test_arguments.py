@@ -4,15 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from trainers.cli import learn
 from trainers.cli.arguments import parse
-from trainers.cli.main import COMMANDS
+from trainers.cli.usage import COMMANDS
 
 ROOT = Path(__file__).parents[2]
 
 
 def parsed(*words):
-    return parse(learn.USAGE, words)
+    return parse(words)
 
 
 def test_an_option_may_be_abbreviated_and_its_last_use_counts():
@@ -29,9 +28,9 @@ def test_set_and_model_repeat_in_order():
 def test_env_args_takes_the_rest_of_the_line_or_its_one_value():
     arguments = parsed("--seed", "-1", "--env-args", "--seed", "5", "--help", "two words")
     assert arguments["--env-args"] == ["--seed", "5", "--help", "two words"]
-    assert arguments["--seed"] == "-1"
+    assert arguments["--seed"] == -1
     arguments = parsed("--env-args=-level", "--seed", "5")
-    assert (arguments["--env-args"], arguments["--seed"]) == (["-level"], "5")
+    assert (arguments["--env-args"], arguments["--seed"]) == (["-level"], 5)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +64,9 @@ def test_env_args_takes_the_rest_of_the_line_or_its_one_value():
         ("train balance --inference", "plays and does not train"),
         ("trian", "Did you mean train?"),
         ("evaluate --episodes 0", "at least 1"),
+        ("export --seed 0", "--seed does nothing without --levels"),
+        ("doctor --seconds nan", "more than 0"),
+        ("balance --train --checkpoint 0", "is for playing"),
         ("export a --run-id b", "Two runs"),
         ("init mine.yaml", "--output"),
     ],
@@ -95,7 +97,8 @@ def test_every_command_is_listed_and_has_help(brainyard, command):
 def test_help_bad_options_and_check_import_nothing_heavy():
     script = """
 import contextlib, sys
-from trainers.cli.main import COMMANDS, main
+from trainers.cli.main import main
+from trainers.cli.usage import COMMANDS
 for words in [["--help"], ["--nope"], ["check", "wall-jump"], *([c, "-h"] for c in COMMANDS)]:
     with contextlib.suppress(SystemExit):
         main(words)

@@ -11,7 +11,6 @@ import yaml
 from trainers import api
 from trainers.cli.arguments import parse
 from trainers.cli.launch import play_command, resume_command
-from trainers.cli.learn import USAGE
 from trainers.errors import ChangedNetworkError
 from trainers.errors.advice import program
 from trainers.runs.record.recorder import Recorder
@@ -338,7 +337,7 @@ def test_a_runs_configuration_repeats_it_under_a_new_id(launch):
 )
 def test_the_closing_commands_can_be_pasted(launch, game):
     line = f"{game} --run-id=\"-it's; here\" --results-dir 'my runs' --seed 4 --force"
-    settings, typed = keep(launch(line)), parse(USAGE, shlex.split(line)).command
+    settings, typed = keep(launch(line)), parse(shlex.split(line)).command
 
     def paste(command):
         return launch(shlex.join(shlex.split(command)[len(program()) :]))
@@ -510,7 +509,7 @@ def test_in_a_checkout_a_build_does_not_get_a_scenes_config(launch, monkeypatch)
 )
 def test_the_command_after_max_steps_doubles_each_limit(launch, config, limits):
     write("a.yaml", **config)
-    command = resume_command(parse(USAGE, ["a.yaml"]).command, longer=keep(launch("a.yaml")))
+    command = resume_command(parse(["a.yaml"]).command, longer=keep(launch("a.yaml")))
     resumed = launch(shlex.join(shlex.split(command)[len(program()) :])).settings
     assert [resumed.for_behavior(name).max_steps for name in ("A", "B.2")] == limits
 

@@ -1,11 +1,13 @@
 """The Python API, which the command line uses too. Only `train` imports TensorFlow."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 import trainers.envs.unity.messages  # noqa: F401 (lets users import mlagents_envs)
 from trainers.api.launch import load_settings
 from trainers.runs.run import Run, load_run
+from trainers.settings.options import reword_options
 from trainers.settings.overrides import parse_override
 from trainers.stop import StopRequest
 
@@ -57,6 +59,15 @@ __all__ = [
     "plot_curves",
     "train",
 ]
+
+# These modules log messages that name options. A filter on `trainers` would not see their records.
+_NAMING_OPTIONS = (
+    *("api.kept", "api.training", "diagnosis.monitor", "distributed.pool", "training.factory"),
+    *("envs.unity.environment", "evaluation.background", "evaluation.scoring"),
+    "evaluation.watchdog",
+)
+for _module in _NAMING_OPTIONS:
+    logging.getLogger(f"trainers.{_module}").addFilter(reword_options)
 
 
 def __getattr__(name: str) -> object:

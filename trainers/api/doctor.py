@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainers.api.errors import with_api_messages
 from trainers.api.playing import INSPECTION_SECONDS
 from trainers.api.setup import closing_game, open_curriculum, open_game, seeded
 from trainers.console.wording import parameter_value
@@ -28,6 +27,7 @@ from trainers.rollout.results import NewBehavior
 from trainers.rollout.trajectory import Trajectory, TrajectorySpec
 from trainers.settings.auto import Circumstances
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.options import with_api_messages
 from trainers.settings.run import RunSettings
 from trainers.specs import Array
 from trainers.stop import StopRequest

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainers.api.errors import with_api_messages
 from trainers.api.setup import open_curriculum, seeded
 from trainers.envs.base import Environment
 from trainers.envs.launch import is_adapter, open_environment
 from trainers.errors import SettingsError, require_package
 from trainers.settings.load import load_config
+from trainers.settings.options import with_api_messages
 from trainers.settings.overrides import Overrides, as_overrides, section
 
 if TYPE_CHECKING:

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trainers.api import kept
-from trainers.api.errors import with_api_messages
 from trainers.envs.launch import is_adapter
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import SettingsError
@@ -24,6 +23,7 @@ from trainers.errors.advice import SAVED
 from trainers.runs import names
 from trainers.runs.run import Run
 from trainers.settings.load import Config, build_settings, read_config
+from trainers.settings.options import with_api_messages
 from trainers.settings.overrides import Override, Overrides, as_overrides, section
 from trainers.settings.paths import is_shipped, shipped_path
 from trainers.settings.run import RunSettings

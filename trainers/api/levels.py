@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.api.errors import with_api_messages
 from trainers.api.models import check_package, write_export
 from trainers.api.setup import open_curriculum, open_game, seeded
 from trainers.errors import ModelError
@@ -20,6 +19,7 @@ from trainers.runs.checkpoints import Json, StoredCheckpoint
 from trainers.runs.retention import SUCCESS, Rank, behaviors_in, ranks, recorded_skills
 from trainers.runs.run import Run
 from trainers.settings.behavior import Success
+from trainers.settings.options import with_api_messages
 from trainers.settings.run import RunSettings
 from trainers.specs import Array
 from trainers.stop import StopRequest

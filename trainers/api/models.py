@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from trainers.api.errors import with_api_messages
 from trainers.errors import ModelError
 from trainers.networks.export.unity_model import unity_model
 from trainers.policies.entity_layout import PACKAGE_KEY, lay_out_entities, major_version
@@ -18,6 +17,7 @@ from trainers.runs.record.run_json import DamagedRecordError
 from trainers.runs.run import Run
 from trainers.runs.storage import write_atomically, writing_output
 from trainers.runs.store import Which
+from trainers.settings.options import with_api_messages
 from trainers.training.plan import described_policy
 
 

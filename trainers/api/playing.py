@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from trainers.api.errors import with_api_messages
 from trainers.api.setup import (
     Callback,
     Control,
@@ -36,6 +35,7 @@ from trainers.rollout.results import NewBehavior
 from trainers.runs.names import is_readable, run_path
 from trainers.runs.run import MLAgentsRun, load_run
 from trainers.runs.store import Which
+from trainers.settings.options import with_api_messages
 from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trainers.api.errors import with_api_messages
 from trainers.api.kept import with_first_start
 from trainers.api.setup import (
     Callback,
@@ -32,6 +31,7 @@ from trainers.runs.run import Run
 from trainers.self_play import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import check_plugins
+from trainers.settings.options import with_api_messages
 from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
 from trainers.summaries import Summaries

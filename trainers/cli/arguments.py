@@ -2,21 +2,18 @@
 
 import difflib
 import re
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from docopt import DocoptExit, docopt
 
+from trainers.cli.usage import COMMANDS, LEARN
 from trainers.errors import BrainyardError
 from trainers.errors.advice import Command
 from trainers.settings.paths import typed_path
 
-Number = TypeVar("Number", int, float)
-
-_OPTION = re.compile(r"^  (?:-h, )?(--[a-z-]+)(=\S+)?", re.MULTILINE)
+_OPTION = re.compile(r"^  (?:-h, )?(--[a-z-]+)=?(\S*)", re.MULTILINE)
 _DASHES = ("-", "\N{EN DASH}", "\N{EM DASH}")  # web pages and word processors swap them in
-_NO_COMMAND = Command((), (), (), None)
 
 
 class UsageError(BrainyardError):
@@ -24,75 +21,81 @@ class UsageError(BrainyardError):
 
 
 class Arguments(dict[str, Any]):
-    """What docopt found, by name. An option that was not typed is None, False or empty."""
+    """The options and words that were typed, by name. Any other reads as None."""
 
-    def __init__(
-        self, found: Mapping[str, Any], words: Sequence[str], command: Command = _NO_COMMAND
-    ) -> None:
-        super().__init__(found)
-        self.words = words
-        self.command = command
+    def __init__(self, typed: dict[str, Any], words: Sequence[str], command: Command) -> None:
+        super().__init__(typed)
+        self.words, self.command = words, command
 
     def __missing__(self, option: str) -> None:
-        """Treat an option that this command lacks as not typed."""
+        return None
 
-    def path(self, option: str) -> Path | None:
-        """Read an option's value as a path. Shells leave the `~` of `--option=~/file` alone."""
-        return typed_path(self[option]) if self[option] else None
+    def changed(self, values: dict[str, Any]) -> "Arguments":
+        """Return a copy with other values. None removes an option."""
+        typed = {name: value for name, value in (self | values).items() if value is not None}
+        return Arguments(typed, self.words, self.command)
 
-    def number(self, option: str, kind: type[Number]) -> Number | None:
-        """Read an option's value as an `int` or a `float`."""
-        text = self[option]
-        try:
-            return None if text is None else kind(text)
-        except ValueError:
-            wanted = "a whole number" if kind is int else "a number"
-            raise UsageError(f"{option} needs {wanted}, not {text!r}.") from None
+    def keywords(self, *options: str) -> dict[str, Any]:
+        """Return these options as keyword arguments, leaving the untyped to the API's defaults."""
+        return {name.removeprefix("--"): self[name] for name in options if name in self}
+
+    def check_range(self, option: str, least: int, most: int | None = None) -> None:
+        """Refuse a number that is typed and outside these bounds."""
+        number = self.get(option, least)
+        if number < least or (most is not None and number > most):
+            wanted = f"at least {least}" if most is None else f"a number from {least} to {most}"
+            raise UsageError(f"{option} needs {wanted}, not {number}.")
 
 
-def parse(usage: str, words: Sequence[str], commands: Collection[str] = ()) -> Arguments:
-    """Match a command line to a usage text, or print that text and exit if asked for help.
+def parse(words: Sequence[str]) -> Arguments:
+    """Match a command line to its command's usage, or print that and exit if asked for help.
 
     As with `mlagents-learn`, an option may be abbreviated, its last use counts, and `--env-args`
     takes the rest of the line. docopt alone refuses a repeated option, and does not say what is
-    wrong with an unknown or ambiguous one. `commands` are the words that belong first.
+    wrong with an unknown or ambiguous one.
     """
+    name = [word for word in words[:1] if word in COMMANDS]
+    usage = (COMMANDS[name[0]] if name else LEARN).usage
     placeholders = dict(_OPTION.findall(usage))
-    positionals: list[str] = []
-    options: dict[str | int, str] = {}
+    targets: list[str] = []
+    options: dict[str | int, str] = {}  # by name, or by position if they may be repeated
     env_args = None
-    rest = iter(words)
+    rest = iter(words[len(name) :])
     for index, word in enumerate(rest):
         if not word.startswith(_DASHES):
-            positionals.append(word)
+            targets.append(word)
             continue
-        typed, equals, value = word.partition("=")
-        name = _full_name(typed, list(placeholders))
-        if name == "--env-args":
+        written, equals, value = word.partition("=")
+        option = _full_name(written, list(placeholders))
+        if option == "--env-args":
             env_args = [value] if equals else list(rest)
-        elif placeholders[name]:
-            repeats = f"[{name}{placeholders[name]}]..." in usage
+        elif placeholders[option]:
+            repeats = f"[{option}={placeholders[option]}]..." in usage
             value = value if equals else next(rest, "--")
-            if (value.startswith("--") and not equals) or not (value or name == "--comment"):
-                raise UsageError(f"{name} needs a value.")
-            options[index if repeats else name] = f"{name}={value}"
+            if (value.startswith("--") and not equals) or not (value or option == "--comment"):
+                raise UsageError(f"{option} needs a value.")
+            options[index if repeats else option] = f"{option}={value}"
         elif equals:
-            raise UsageError(f"{name} takes no value.")
+            raise UsageError(f"{option} takes no value.")
         else:
-            options[name] = name
+            options[option] = option
     try:
-        found = docopt(usage, [*positionals, *options.values()])
+        found = docopt(usage, [*name, *targets, *options.values()])
     except DocoptExit as error:
-        if late := [word for word in positionals[1:] if word in commands]:
+        if not name and (late := [word for word in targets[1:] if word in COMMANDS]):
             raise UsageError(f"Put the command {late[0]!r} first.") from None
-        given = ", ".join(map(repr, positionals))
+        given = ", ".join(map(repr, [*name, *targets]))
         raise UsageError(
             f"These words do not fit the command: {given}. A path with spaces needs quotes.\n"
             f"{error.usage.rstrip()}"
         ) from None
-    named = sum(found.get(word) is True for word in positionals[:1])
-    command = Command(positionals[:named], positionals[named:], [*options.values()], env_args)
-    return Arguments({**found, "--env-args": env_args}, words, command)
+    typed = {
+        key: _read(key, placeholders.get(key, ""), value)
+        for key, value in found.items()
+        if value not in (None, False, []) and key not in name
+    }
+    command = Command(name, targets, list(options.values()), env_args)
+    return Arguments(typed, words, command).changed({"--env-args": env_args})
 
 
 def _full_name(typed: str, known: Sequence[str]) -> str:
@@ -108,3 +111,44 @@ def _full_name(typed: str, known: Sequence[str]) -> str:
     near = difflib.get_close_matches(typed.lower(), known, n=1)
     hint = f"The nearest is {near[0]}; --help lists all." if near else "--help lists them."
     raise UsageError(f"This command has no option {typed!r}. {hint}")
+
+
+def _read(option: str, placeholder: str, text: Any) -> object:
+    """Convert an option's text to the type that its placeholder stands for."""
+    if placeholder not in _READERS:
+        return text
+    read, wanted = _READERS[placeholder]
+    try:
+        return read(text)
+    except ValueError:
+        raise UsageError(f"{option} needs {wanted}, not {text!r}.") from None
+
+
+def _seconds(text: str) -> float:
+    if not float(text) > 0:  # NaN too
+        raise ValueError
+    return float(text)
+
+
+def _step(text: str) -> int | str:
+    if text != "best" and not text.isdecimal():
+        raise ValueError
+    return text if text == "best" else int(text)
+
+
+def _levels(text: str) -> int | list[float]:
+    if text.isdecimal():
+        return int(text)
+    return [float(word.removesuffix("%")) for word in text.replace(",", " ").split()]
+
+
+_READERS: dict[str, tuple[Callable[[str], object], str]] = {
+    **dict.fromkeys(["<n>", "<steps>", "<port>", "<pixels>"], (int, "a whole number")),
+    # Shells leave the `~` of `--option=~/file` alone.
+    **dict.fromkeys(["<file>", "<folder>", "<path>"], (typed_path, "a path")),
+    "<x>": (float, "a number"),
+    "<seconds>": (_seconds, "more than 0 seconds"),
+    "<step>": (_step, "a step or the word best"),
+    "<levels>": (_levels, "a count, or strengths such as 40,70,100"),
+    "<tags>": (lambda text: [tag.strip() for tag in text.split(",")], "tags"),
+}

@@ -9,36 +9,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from trainers.cli import flags
-from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
+from trainers.cli.arguments import Arguments
+from trainers.cli.named_runs import named_folders, results_folder
 from trainers.console.stream import SafeStream
 from trainers.errors import OutputError
-
-USAGE = f"""\
-Start TensorBoard on these runs, or on all of them, until Ctrl-C. Only this machine can reach it.
-
-Usage:
-  brainyard board [<run>...] [options]
-
-{RUN_HELP}
-
-Options:
-  --port=<n>                  The port (the first free one from 6006).
-{RESULTS_OPTION}
-
-{flags.GENERAL_OPTIONS}
-"""
 
 LOOPBACK = "127.0.0.1"
 _NO_TENSORFLOW = "tensorboard.compat.notf"
 
 
-def run(arguments: Arguments) -> None:
+def board(arguments: Arguments) -> None:
     """Serve until asked to stop."""
-    port = arguments.number("--port", int)
-    if port is not None and not 0 <= port <= 65535:
-        raise UsageError(f"--port needs a number from 0 to 65535, not {port}.")
+    arguments.check_range("--port", 0, 65535)
     folders, results = named_folders(arguments), results_folder(arguments)
     if not folders and not results.is_dir():
         raise OutputError(f"There is no folder {results}. --results-dir names another.")
@@ -46,7 +28,7 @@ def run(arguments: Arguments) -> None:
     chosen = linked(folders) if folders else contextlib.nullcontext(results.resolve())
     with chosen as logdir, contextlib.suppress(KeyboardInterrupt):
         stdout = SafeStream(sys.stdout)
-        stdout.write(f"TensorBoard is at {serve(logdir, port)} until Ctrl-C.\n")
+        stdout.write(f"TensorBoard is at {serve(logdir, arguments['--port'])} until Ctrl-C.\n")
         stdout.flush()
         while True:
             time.sleep(1)
@@ -79,11 +61,11 @@ def serve(logdir: Path, port: int | None) -> str:
     sys.modules.setdefault(_NO_TENSORFLOW, ModuleType(_NO_TENSORFLOW))
     from tensorboard import program
 
-    board = program.TensorBoard()
-    board.configure(
+    server = program.TensorBoard()
+    server.configure(
         logdir=str(logdir), host=LOOPBACK, port=port, extra_data_server_flags=f"--host={LOOPBACK}"
     )
     try:
-        return str(board.launch())
+        return str(server.launch())
     except program.TensorBoardServerException as error:
         raise OutputError(f"{error.msg}. --port names another.") from error

@@ -3,39 +3,20 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import yaml
 
-from trainers.cli import flags
+from trainers.api.launch import game_config
+from trainers.api.playing import find_behaviors
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.launch import game_and_config
+from trainers.cli.launch import game_and_config, typed_overrides
 from trainers.errors import GameError, OutputError
 from trainers.errors.advice import command_line
+from trainers.rollout.results import NewBehavior
 from trainers.runs.storage import writing_output
 from trainers.settings.load import load_config
 
-if TYPE_CHECKING:
-    from trainers.rollout.results import NewBehavior
-
 logger = logging.getLogger(__name__)
-
-USAGE = f"""\
-Connect to a game, look at its behaviors, and write a commented config to start from.
-
-Usage:
-  brainyard init [<target>] [options]
-
-The target is a game. Without one, press Play in the Editor.
-
-Options:
-  --output=<file>             Where to write the config (config/<game>.yaml).
-  --force                     Replace that file if it exists.
-
-{flags.GAME_OPTIONS}
-
-{flags.GENERAL_OPTIONS}
-"""
 
 _OPENING = """\
 # `auto` chooses the hyperparameters and the network, and adapts them as it learns.
@@ -59,22 +40,17 @@ _GROUPS = "    trainer_type: poca  # its agents are in groups\n"
 _TEAMS = "    self_play: {{}}  # the game has {teams} teams; delete this if they do not compete\n"
 
 
-def run(arguments: Arguments) -> None:
+def init(arguments: Arguments) -> None:
     """Write the config, and say how to train with it."""
-    from trainers.api.launch import game_config
-
     game, config = game_and_config(arguments)
     if config:
         raise UsageError(f"init takes a game. To write {str(config)!r}, name it with --output.")
-    output = arguments.path("--output") or game_config(game)
+    output = arguments["--output"] or game_config(game)
     if output.exists() and not arguments["--force"]:
         raise OutputError(f"{output} exists. Choose another with --output.").suggest(
             "To replace it", "--force"
         )
-    settings = load_config(overrides=flags.typed_overrides(arguments, game))
-
-    from trainers.api.playing import find_behaviors
-
+    settings = load_config(overrides=typed_overrides(arguments))
     behaviors = find_behaviors(settings)
     if not behaviors:
         raise GameError("The game showed no behavior, so there is nothing to configure.")
@@ -91,13 +67,13 @@ def run(arguments: Arguments) -> None:
     logger.info("  %s", command_line(words))
 
 
-def starting_config(behaviors: Sequence["NewBehavior"]) -> str:
+def starting_config(behaviors: Sequence[NewBehavior]) -> str:
     """Write a config with a commented section for each behavior."""
     teams = len({team for each in behaviors for team in each.teams})
     return _OPENING + "\n".join(_section(each, teams) for each in behaviors)
 
 
-def _section(new: "NewBehavior", teams: int) -> str:
+def _section(new: NewBehavior, teams: int) -> str:
     name, spec = new.behavior, new.spec
     slow = spec.actions.continuous > 8 or any(each.kind == "image" for each in spec.observations)
     key = yaml.safe_dump(name, default_style='"', allow_unicode=True, width=math.inf).strip()

@@ -3,51 +3,75 @@
 import difflib
 import logging
 import re
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from trainers.api.kept import lessons_reached, recorded_files
+from trainers.api.launch import ResolvedLaunch, resolve_launch
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.flags import typed_overrides
-from trainers.cli.main import COMMANDS
+from trainers.cli.usage import COMMANDS
 from trainers.envs.scenes.catalog import SCENES
 from trainers.errors.advice import SAVED, Command, command_line
 from trainers.runs.names import CONFIGURATION, is_ml_agents_run, run_path, unused_id_option
+from trainers.runs.run import load_run
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.overrides import section
+from trainers.settings.dump import dump_settings
+from trainers.settings.options import SETTING_OF
+from trainers.settings.overrides import Override, auto_overrides, parse_override, section
 from trainers.settings.paths import typed_path
 from trainers.settings.run import CheckpointSettings, RunSettings
-
-if TYPE_CHECKING:
-    from trainers.api.launch import ResolvedLaunch
 
 logger = logging.getLogger(__name__)
 
 
-def resolve(arguments: Arguments, *, play: bool = False, watch: bool = False) -> "ResolvedLaunch":
+def check(arguments: Arguments) -> None:
+    """Write the settings to standard output, in UTF-8 whatever the console's encoding."""
+    sys.stdout.buffer.write(dump_settings(resolve(arguments).settings).encode())
+    sys.stdout.buffer.flush()
+
+
+def resolve(arguments: Arguments, *, play: bool = False, watch: bool = False) -> ResolvedLaunch:
     """Load the settings. `play` rules out training, and `watch` also slows the game down."""
-    game, config = game_and_config(arguments)
-    overrides, worker = typed_overrides(arguments, game), arguments.number("--worker-id", int)
-    if play or watch or arguments["--inference"] or arguments["--train"]:
-        inference = bool(play or watch or arguments["--inference"])
+    overrides = typed_overrides(arguments)
+    inference = play or watch or "--inference" in arguments
+    if inference or arguments["--train"]:
         overrides += section("checkpoint_settings", inference=inference)
-
-    from trainers.api.launch import resolve_launch  # which --help need not wait for
-
     settings, sources, _ = launch = resolve_launch(
-        config,
-        arguments.path("--curriculum"),
-        arguments.path("--sampler"),
+        game_and_config(arguments)[1],
+        arguments["--curriculum"],
+        arguments["--sampler"],
         overrides,
-        slow=bool(watch or arguments["--slow"]),
-        worker_id=worker,
-        keep_game=bool(play or arguments["--config"]),
+        slow=watch or "--slow" in arguments,
+        worker_id=arguments["--worker-id"],
+        keep_game=play or "--config" in arguments,
     )
-    if settings.env_settings.env_path is None and (worker or arguments["--base-port"]):
+    if not settings.env_settings.env_path and (
+        arguments["--worker-id"] or "--base-port" in arguments
+    ):
         logger.warning("The Editor always uses port %d.", settings.env_settings.editor_port)
     if settings.debug:
         logging.getLogger("trainers").setLevel(logging.DEBUG)
     logger.info("Settings: %s", ", ".join(str(_shortened(path)) for path in sources))
     return launch
+
+
+def typed_overrides(arguments: Arguments) -> list[Override]:
+    """Turn the game and the options into overrides, with `--set` last so that it wins."""
+    game, _ = game_and_config(arguments)
+    overrides = section("env_settings", env_path=game) if game else []
+    for option, path in SETTING_OF.items():
+        if option in arguments:
+            overrides.append(Override(tuple(path.split(".")), arguments[option]))
+    if arguments["--auto"]:
+        overrides += auto_overrides()
+    if "--save-freq" in arguments:
+        overrides.append(Override(("behaviors", "*", "even_checkpoints"), False))
+    for text in arguments.get("--model", ()):
+        behavior, _, file = text.partition("=")
+        if not (behavior and file):
+            raise UsageError(f"--model needs BEHAVIOR=FILE.onnx, not {text!r}.")
+        overrides.append(Override(("checkpoint_settings", "models", behavior), file))
+    return [*overrides, *map(parse_override, arguments.get("--set", ()))]
 
 
 def is_config(word: str) -> bool:
@@ -57,7 +81,7 @@ def is_config(word: str) -> bool:
 
 def game_and_config(arguments: Arguments) -> tuple[str | None, Path | None]:
     """Return the game and the config that the first word, `--env` and `--config` name."""
-    word, game, config = arguments["<target>"], arguments["--env"], arguments.path("--config")
+    word, game, config = arguments["<target>"], arguments["--env"], arguments["--config"]
     if word is None:
         return game, config
     if word in COMMANDS:
@@ -114,10 +138,11 @@ def resume_command(command: Command, longer: RunSettings | None = None) -> str:
     return command_line(words)
 
 
-def explicit_command(arguments: Arguments, launch: "ResolvedLaunch") -> Command | None:
-    """Return a resume's command as one that trains the same setup with no run to remember it."""
-    from trainers.api.kept import recorded_files
+def explicit_command(arguments: Arguments, launch: ResolvedLaunch) -> Command | None:
+    """Spell out what a resume takes from its run: the config, curriculum, sampler and game.
 
+    Advice to start a new run builds on this command, since a new run would not remember them.
+    """
     settings, (config, *_), kept = launch
     if not settings.checkpoint_settings.resume:
         return None
@@ -140,9 +165,6 @@ def explicit_command(arguments: Arguments, launch: "ResolvedLaunch") -> Command 
 
 def initializing_options(arguments: Arguments, settings: RunSettings) -> list[str]:
     """Return the options that start a new run where one that cannot be resumed left off."""
-    from trainers.api import load_run
-    from trainers.api.kept import lessons_reached
-
     start, folder = settings.checkpoint_settings, run_path(settings)
     options = [f"--initialize-from={start.run_id}", unused_id_option(folder)]
     if game_and_config(arguments)[1] or not is_ml_agents_run(folder):  # a config will be named

@@ -1,10 +1,12 @@
-"""The command without a name: train, or play a run's models."""
+"""Training, once or on several seeds, and watching a run's models play."""
 
+import json
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from trainers.cli import flags
+from trainers import api
+from trainers.api.kept import warn_of_edits
+from trainers.api.launch import ResolvedLaunch
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.launch import (
     explicit_command,
@@ -14,159 +16,51 @@ from trainers.cli.launch import (
     resolve,
     resume_command,
 )
-from trainers.cli.main import COMMANDS
-from trainers.envs.scenes.catalog import SCENES
+from trainers.console import ConsoleView
 from trainers.errors import ChangedNetworkError, ModelError, OutputError
 from trainers.errors.advice import program, running, suggestion
-from trainers.runs.names import (
-    CONFIGURATION,
-    is_ml_agents_run,
-    is_readable,
-    is_run,
-    run_path,
-)
-
-if TYPE_CHECKING:
-    from trainers.api.launch import ResolvedLaunch
+from trainers.runs import names
+from trainers.runs.annotate import annotate_config
+from trainers.runs.record.machine import find_build
+from trainers.settings.run import RunSettings
+from trainers.stop import StopRequest, stop_on_signals
 
 logger = logging.getLogger(__name__)
 
-_COMMAND_LINES = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
-GAME_HELP = f"""\
-A game is a Unity build, gym:ID, pettingzoo:MODULE or a built-in scene:
-{", ".join(SCENES)}."""
-ANNOTATE_OPTION = (
-    "  --annotate                  Note the results in a comment at the top of the config."
-)
-
-USAGE = f"""\
-Train every behavior of a Unity ML-Agents game, and get .onnx files that Unity loads.
-
-  brainyard train GAME        Train. So does: brainyard GAME --train
-  brainyard GAME              Watch the run's saved models play.
-  brainyard [CONFIG.yaml]     As mlagents-learn: train, in the Editor unless --env names a game.
-  brainyard COMMAND --help    Learn about one of the commands below.
-
-{GAME_HELP}
-
-Commands:
-{_COMMAND_LINES}
-
-Usage:
-  brainyard [<target>] [options] {flags.REPEATED}
-
-{flags.SETTINGS_OPTIONS}
-
-{flags.TRAINING_OPTIONS}
-{ANNOTATE_OPTION}
-
-Playing:
-  --checkpoint=<step>         A kept checkpoint's step, or best (the latest).
-  --record=<folder>           Write each behavior's episodes to a .demo file there.
-  --video=<file>              Write the first 600 decisions as a GIF, and stop.
-
-{flags.GAME_OPTIONS}
-
-{flags.GENERAL_OPTIONS}
-"""
-
+MAX_SEEDS = 1000
 _ONLY_FOR_PLAYING = ("--inference", "--checkpoint", "--record", "--video")
 _ONLY_FOR_TRAINING = (
-    "--force",
-    "--comment",
-    "--require-clean",
-    "--seeds",
-    "--columns",
-    "--annotate",
-    "--save-freq",
-    "--keep-checkpoints",
-    "--workers",
-    "--ray-address",
+    *("--force", "--comment", "--require-clean", "--seeds", "--columns", "--annotate"),
+    *("--save-freq", "--keep-checkpoints", "--workers", "--ray-address"),
 )
 
 
-def run(arguments: Arguments) -> None:
+def train(arguments: Arguments) -> None:
+    """Train, whatever the config says about `inference`."""
+    if arguments["--inference"]:
+        raise UsageError("--inference plays and does not train. Leave out either it or train.")
+    if not (arguments["<target>"] or arguments["--env"]) and find_build("train"):
+        if not arguments["--train"]:
+            raise UsageError(
+                "'train' is both a command and a build in this folder. For the build, write "
+                "./train. For the Editor, leave the word out."
+            )
+        arguments["<target>"] = "./train"
+    learn(arguments.changed({"--train": True}))
+
+
+def learn(arguments: Arguments) -> None:
     """Train or play, as the arguments and the config say."""
     launch = resolve(arguments, watch=_only_names_a_game(arguments))
-    if arguments["--seeds"] is None or launch.settings.checkpoint_settings.inference:
-        _run_once(arguments, launch)
-        return
-    from trainers.cli.seeds import train_seeds
-
-    train_seeds(arguments, launch.settings, lambda own: _run_once(own, resolve(own)))
-
-
-def _run_once(arguments: Arguments, launch: "ResolvedLaunch") -> bool:
-    """Train or play one run. Return whether it came to its end, with no signal to stop it."""
-    checkpoint, (settings, sources, _) = flags.chosen_checkpoint(arguments), launch
-    playing = settings.checkpoint_settings.inference
     for option in ("--torch", "--tensorflow"):
         if arguments[option]:
             logger.warning("%s was removed from ML-Agents, and does nothing.", option)
-    if playing:
-        train = suggestion("To train", "--train", without=_ONLY_FOR_PLAYING)
-        if unused := list(filter(arguments.get, _ONLY_FOR_TRAINING)):
-            verb = "does" if len(unused) == 1 else "do"
-            logger.warning("%s %s nothing while playing.%s", ", ".join(unused), verb, train)
-    elif checkpoint is not None:
-        raise UsageError("--checkpoint is for playing. Training resumes from the latest one.")
-    elif recording := next(filter(arguments.get, ("--record", "--video")), None):
-        raise UsageError(f"{recording} is for playing.").suggest(
-            "To play and record", "--inference", without=["--train"]
-        )
-    elif arguments["--annotate"] and not _is_user_config(sources[0], arguments):
-        raise UsageError("--annotate writes in a config file of yours. Name one with --config.")
-
-    from trainers import api
-    from trainers.api.kept import warn_of_edits
-    from trainers.console import ConsoleView
-    from trainers.runs.annotate import annotate_config
-    from trainers.stop import StopRequest, stop_on_signals
-
-    if not playing and sources[0] == run_path(settings) / CONFIGURATION:
-        warn_of_edits(run_path(settings))
-    stop = StopRequest()
-    view = ConsoleView(
-        settings,
-        play_command=play_command(settings),
-        resume_command=resume_command(arguments.command),
-        longer_command=resume_command(arguments.command, longer=settings),
-    )
-    with stop_on_signals(stop), view:
-        if playing:
-            try:
-                api.play(
-                    settings,
-                    checkpoint=checkpoint,
-                    lesson=settings.checkpoint_settings.lesson,
-                    callbacks=[view],
-                    stop=stop,
-                    record=arguments.path("--record"),
-                    video=arguments.path("--video"),
-                )
-            except ModelError as error:
-                if not (is_readable(run_path(settings)) or settings.checkpoint_settings.models):
-                    error.suggest("To train it first", "--train", without=_ONLY_FOR_PLAYING)
-                raise
-            return True
-        command = [*program(), *arguments.words]
-        explicit = explicit_command(arguments, launch)
-        with running(arguments.command._replace(explicit=explicit)):
-            try:
-                trained = api.train(
-                    settings, callbacks=[view], stop=stop, command=command, sources=sources
-                )
-            except ChangedNetworkError as error:
-                options = initializing_options(arguments, settings)
-                raise error.suggest("To do so", *options, without=["--resume"]) from None
-            except OutputError as error:
-                if explicit and is_ml_agents_run(run_path(settings)):
-                    options = initializing_options(arguments, settings)
-                    error.suggest("To train on from its models", *options, without=["--resume"])
-                raise
-    if arguments["--annotate"]:
-        annotate_config(sources[0], trained)
-    return not stop.by_signal
+    if launch.settings.checkpoint_settings.inference:
+        _play(arguments, launch.settings)
+    elif "--seeds" in arguments:
+        _train_seeds(arguments, launch.settings)
+    else:
+        _train(arguments, launch)
 
 
 def _only_names_a_game(arguments: Arguments) -> bool:
@@ -177,8 +71,120 @@ def _only_names_a_game(arguments: Arguments) -> bool:
     return bool(arguments["--inference"] or not (arguments["--train"] or arguments["--resume"]))
 
 
+def _play(arguments: Arguments, settings: RunSettings) -> None:
+    if unused := [option for option in _ONLY_FOR_TRAINING if option in arguments]:
+        verb = "does" if len(unused) == 1 else "do"
+        advice = suggestion("To train", "--train", without=_ONLY_FOR_PLAYING)
+        logger.warning("%s %s nothing while playing.%s", ", ".join(unused), verb, advice)
+    start, options = (
+        settings.checkpoint_settings,
+        arguments.keywords("--checkpoint", "--record", "--video"),
+    )
+    with stop_on_signals(stop := StopRequest()), _view(arguments, settings) as view:
+        try:
+            api.play(settings, lesson=start.lesson, callbacks=[view], stop=stop, **options)
+        except ModelError as error:
+            if not (names.is_readable(names.run_path(settings)) or start.models):
+                error.suggest("To train it first", "--train", without=_ONLY_FOR_PLAYING)
+            raise
+
+
+def _train(arguments: Arguments, launch: ResolvedLaunch) -> StopRequest:
+    """Train one run, and return the request that may have stopped it."""
+    settings, sources, _ = launch
+    folder = names.run_path(settings)
+    if "--checkpoint" in arguments:
+        raise UsageError("--checkpoint is for playing. Training resumes from the latest one.")
+    if recording := next(filter(arguments.get, ("--record", "--video")), None):
+        raise UsageError(f"{recording} is for playing.").suggest(
+            "To play and record", "--inference", without=["--train"]
+        )
+    if arguments["--annotate"] and not _is_user_config(sources[0], arguments):
+        raise UsageError("--annotate writes in a config file of yours. Name one with --config.")
+    if sources[0] == folder / names.CONFIGURATION:
+        warn_of_edits(folder)
+
+    command, explicit = [*program(), *arguments.words], explicit_command(arguments, launch)
+    with (
+        stop_on_signals(stop := StopRequest()),
+        _view(arguments, settings) as view,
+        running(arguments.command._replace(explicit=explicit)),
+    ):
+        try:
+            run = api.train(settings, callbacks=[view], stop=stop, command=command, sources=sources)
+        except ChangedNetworkError as error:
+            options = initializing_options(arguments, settings)
+            raise error.suggest("To do so", *options, without=["--resume"]) from None
+        except OutputError as error:
+            if explicit and names.is_ml_agents_run(folder):
+                options = initializing_options(arguments, settings)
+                error.suggest("To train on from its models", *options, without=["--resume"])
+            raise
+    if arguments["--annotate"]:
+        annotate_config(sources[0], run)
+    return stop
+
+
+def _view(arguments: Arguments, settings: RunSettings) -> ConsoleView:
+    return ConsoleView(
+        settings,
+        play_command=play_command(settings),
+        resume_command=resume_command(arguments.command),
+        longer_command=resume_command(arguments.command, longer=settings),
+    )
+
+
 def _is_user_config(config: Path, arguments: Arguments) -> bool:
     """Tell a named or local config from one that lies in the installed package or in a run."""
     _, named = game_and_config(arguments)
     is_local = config.resolve().is_relative_to(Path("config").resolve())
-    return (named is not None or is_local) and not is_run(config.parent)
+    return (named is not None or is_local) and not names.is_run(config.parent)
+
+
+def _train_seeds(arguments: Arguments, settings: RunSettings) -> None:
+    """Train `<run-id>-seed<n>` for each seed in turn, and then report on them all."""
+    from trainers.cli.runs import write_report  # a single run need not wait for these
+    from trainers.distributed.worker import SEEDS_PER_WORKER
+
+    arguments.check_range("--seeds", 1, MAX_SEEDS)
+    start, game, group = (
+        settings.checkpoint_settings,
+        settings.env_settings,
+        names.run_path(settings),
+    )
+    first = game.seed if game.seed >= 0 else 1
+    # Each player and each sampler adds its number to the run's seed, so near seeds share games.
+    spacing = SEEDS_PER_WORKER * max(game.workers, 1)
+    folders: list[Path] = []
+    for index in range(arguments["--seeds"]):
+        run_id = f"{start.run_id}-seed{first + index}"
+        folders.append(group.with_name(names.file_name(run_id)))
+        own = arguments.changed({"--train": True, "--resume": None, "--load": None})
+        if start.resume:
+            own = _resumed_seed(own, folders[0], folders[-1])
+        seed = -1 if own["--resume"] else (first + index * spacing) % 2**31  # a resume has its own
+        last = f"env_settings.seed={seed}", f"checkpoint_settings.run_id={json.dumps(run_id)}"
+        own["--set"] = [*arguments.get("--set", ()), *last]
+        if _train(own, resolve(own)).by_signal:
+            break
+    if trained := [folder for folder in folders if names.is_run(folder)]:
+        write_report(trained, group.with_name(f"{group.name}-report.html"))
+
+
+def _resumed_seed(arguments: Arguments, first: Path, folder: Path) -> Arguments:
+    """Resume a seed that has begun. Start any other as the `first` seed was started.
+
+    If that was with `--force`, a folder that is older than it is left from an earlier experiment.
+    """
+    if not names.is_run(first):
+        return arguments.changed({"--resume": True})  # which reports the missing run
+    launch = api.Run(first).record.launches[0]
+    forced = launch.settings["checkpoint_settings"]["force"]
+    if names.is_run(folder) and not (
+        forced and api.Run(folder).record.launches[0].started < launch.started
+    ):
+        return arguments.changed({"--resume": True})
+    as_first = {"--env": game_and_config(arguments)[0], "--config": first / names.CONFIGURATION}
+    return arguments.changed(
+        as_first | {"--force": forced or None, "<target>": None, "--annotate": None}
+    )

@@ -3,37 +3,21 @@
 import logging
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from pkgutil import resolve_name
 
 from trainers.cli.arguments import UsageError, parse
+from trainers.cli.usage import COMMANDS, LEARN
 from trainers.errors import BrainyardError
 from trainers.errors.advice import running
 from trainers.stop import discard_output
 
 logger = logging.getLogger(__name__)
 
-# Each is a module of this package, with a docopt `USAGE` and a `run(arguments)`.
-COMMANDS = {
-    "train": "Train on a game, or in the Editor.",
-    "check": "Print the resolved settings as YAML, and start nothing.",
-    "init": "Look at a game's behaviors and write a starting config.",
-    "doctor": "Play a game at random, and say what will stop it from learning.",
-    "evaluate": "Score a run's saved models.",
-    "explain": "Write one HTML page on what a run's models have learned.",
-    "export": "Write the .onnx files of a kept checkpoint, or levels of skill.",
-    "runs": "List runs, compare them, or trace a model to its commit.",
-    "report": "Write one HTML page that compares runs.",
-    "board": "Start TensorBoard on runs.",
-    "sweep": "Search for good settings, and write the best config.",
-}
-
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run a command line. Exits with 1 on failure, 2 on bad arguments and 130 if cut short."""
-    words = list(sys.argv[1:] if argv is None else argv)
-    name = words[0] if words and words[0] in COMMANDS else "learn"
     try:
-        status = _run(name, words)
+        status = _run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:  # as in `brainyard --help | head`
@@ -43,21 +27,21 @@ def main(argv: Sequence[str] | None = None) -> None:
         raise SystemExit(status)
 
 
-def _run(name: str, words: Sequence[str]) -> int:
-    command = import_module(f"trainers.cli.{name}")
+def _run(words: Sequence[str]) -> int:
     try:
-        arguments = parse(command.USAGE, words, COMMANDS if name == "learn" else ())
+        arguments = parse(words)
     except UsageError as error:
         sys.stderr.write(f"Error: {error}\n")
         return 2
     except OSError as error:  # from printing the help. Windows reports a closed pipe as EINVAL.
         raise BrokenPipeError from error
 
-    from trainers.console import console_logging
+    from trainers.console import console_logging  # which --help need not wait for
 
+    command = COMMANDS[words[0]] if arguments.command.name else LEARN
     with console_logging(bool(arguments["--debug"])), running(arguments.command):
         try:
-            command.run(arguments)
+            resolve_name(f"trainers.cli.{command.function}")(arguments)
         except BrainyardError as error:
             commands = "".join(getattr(error, "__notes__", ()))
             logger.error("%s%s", error, commands, exc_info=logger.isEnabledFor(logging.DEBUG))

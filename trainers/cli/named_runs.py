@@ -13,20 +13,17 @@ from trainers.runs.run import load_run, missing_run
 from trainers.settings.paths import typed_path
 from trainers.settings.run import CheckpointSettings
 
-RUN_HELP = 'A run is a run id, a pattern of ids such as "wide-*", or a run\'s folder.'
-RESULTS_OPTION = "  --results-dir=<folder>      Where runs are kept (results)."
-
 
 def results_folder(arguments: Arguments) -> Path:
     """Return the folder in which run ids are looked up."""
-    return arguments.path("--results-dir") or Path(CheckpointSettings().results_dir)
+    return typed_path(arguments.get("--results-dir", CheckpointSettings().results_dir))
 
 
 def named_folders(arguments: Arguments) -> list[Path]:
     """Find the folders that the `<run>` words name, each one once."""
-    results = results_folder(arguments)
+    words, results = arguments.get("<run>", ()), results_folder(arguments)
     with _plain_errors():
-        folders = [folder for word in arguments["<run>"] for folder in _folders(word, results)]
+        folders = [folder for word in words for folder in _folders(word, results)]
     return list({folder.resolve(): folder for folder in folders}.values())
 
 

@@ -1,4 +1,4 @@
-"""`runs`: list runs, compare them, or trace a model to its source."""
+"""`runs` and `report`: list runs, compare them, or trace a model to its source."""
 
 import json
 import logging
@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.named_runs import RESULTS_OPTION, RUN_HELP, named_folders, results_folder
+from trainers.cli.named_runs import named_folders, results_folder
 from trainers.console.stream import SafeStream, printable
 from trainers.console.wording import columns, figure
 from trainers.errors.advice import command_line
 from trainers.report.comparison import compare_runs, format_history, name_runs
+from trainers.report.html import write_page
 from trainers.report.listing import Overview, Source, overview, run_folders, trace_model
+from trainers.report.page import render_report
 from trainers.runs import names
 from trainers.runs.record.run_json import SHORT_HASH
 from trainers.runs.run import load_run
@@ -23,28 +24,12 @@ from trainers.sweeps.record import FILE_NAME as SWEEP_RECORD
 
 logger = logging.getLogger(__name__)
 
-USAGE = f"""\
-List the runs. Given two or more, show the settings and commits that differ. Given a .onnx file,
-show the run, commit and diff that it came from.
-
-Usage:
-  brainyard runs [<run>...] [options]
-
-{RUN_HELP}
-
-Options:
-  --json                      Print JSON.
-{RESULTS_OPTION}
-
-{flags.GENERAL_OPTIONS}
-"""
-
 Answer = tuple[object, str]  # as JSON, and as text
 
 
-def run(arguments: Arguments) -> None:
+def runs(arguments: Arguments) -> None:
     """Print the list, the comparison or the trace."""
-    words, results = arguments["<run>"], results_folder(arguments)
+    words, results = arguments.get("<run>", ()), results_folder(arguments)
     models = [word for word in words if word.lower().endswith(".onnx")]
     if models and len(words) > 1:
         raise UsageError("A model is traced on its own: name one .onnx file and nothing else.")
@@ -63,6 +48,22 @@ def run(arguments: Arguments) -> None:
     SafeStream(sys.stdout).write(text)
 
 
+def report(arguments: Arguments) -> None:
+    """Report on the named runs."""
+    if not arguments["<run>"]:
+        raise UsageError("Name the runs to report on, or their results folder for all of them.")
+    write_report(named_folders(arguments), arguments.get("--output", Path("report.html")))
+
+
+def write_report(folders: Sequence[Path], output: Path) -> None:
+    """Write the page on these runs, and print its path."""
+    page, problems = render_report(folders)
+    for problem in problems:
+        logger.warning("Left out: %s.", problem)
+    write_page(output, page)
+    SafeStream(sys.stdout).write(f"{printable(output)}\n")
+
+
 def _without_files(paths: Sequence[Path]) -> list[Path]:
     """Leave out the reports and databases that a shell's `results/*` takes in."""
     for file in filter(Path.is_file, paths):
@@ -71,15 +72,15 @@ def _without_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def _listing(folders: Sequence[Path], results: Path) -> Answer:
-    runs = sorted(map(overview, folders), key=lambda x: x.started.timestamp() if x.started else 0)
-    for each in runs:
+    listed = sorted(map(overview, folders), key=lambda x: x.started.timestamp() if x.started else 0)
+    for each in listed:
         if each.status == "unreadable":
             logger.warning("%s", each.problem)
-    data = [each.model_dump() for each in runs]
-    if not runs:
+    data = [each.model_dump() for each in listed]
+    if not listed:
         return data, f"There are no runs in {printable(results)}.\n"
     headings = ("Run", "Status", "Started", "Commit", "Behavior", "Steps", "Reward", "Comment")
-    return data, columns([headings, *(row for each in runs for row in _rows(each))], right=(5, 6))
+    return data, columns([headings, *(row for each in listed for row in _rows(each))], right=(5, 6))
 
 
 def _rows(run: Overview) -> list[tuple[str, ...]]:
@@ -96,15 +97,15 @@ def _rows(run: Overview) -> list[tuple[str, ...]]:
 
 
 def _comparison(folders: Sequence[Path]) -> Answer:
-    runs = name_runs(map(load_run, folders))
-    table = compare_runs(list(runs.values()))
-    data = {key: dict(zip(runs, row, strict=True)) for key, row in table.items()}
+    named = name_runs(map(load_run, folders))
+    table = compare_runs(list(named.values()))
+    data = {key: dict(zip(named, row, strict=True)) for key, row in table.items()}
     if not table:
-        if all(run.record.latest.git.commit for run in runs.values()):
+        if all(run.record.latest.git.commit for run in named.values()):
             return data, "These runs have the same settings and commit.\n"
         return data, "These runs have the same settings. Their commits are unknown.\n"
     rows = [(key, *map(format_history, row)) for key, row in table.items()]
-    return data, columns([("", *runs), *rows])
+    return data, columns([("", *named), *rows])
 
 
 def _trace(model: Path, results: Path) -> Answer:

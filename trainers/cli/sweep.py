@@ -5,21 +5,21 @@ import secrets
 import sys
 from pathlib import Path
 
-from trainers.cli import flags
 from trainers.cli.arguments import Arguments, UsageError
-from trainers.cli.launch import game_and_config, resolve
-from trainers.cli.named_runs import RESULTS_OPTION, results_folder
+from trainers.cli.launch import resolve, typed_overrides
+from trainers.cli.named_runs import results_folder
 from trainers.console.stream import open_console, printable
 from trainers.console.wording import columns
 from trainers.errors import BrainyardError, SettingsError, require_package
 from trainers.errors.advice import SAVED, command_line, program
+from trainers.policies.model import ModelPolicy
 from trainers.runs.names import file_name, unused_id_option
 from trainers.runs.storage import locked
 from trainers.settings.dump import differences
 from trainers.settings.load import load_config
 from trainers.settings.overrides import section
 from trainers.settings.paths import typed_path
-from trainers.settings.run import RunSettings
+from trainers.settings.run import CheckpointSettings, RunSettings
 from trainers.sweeps.check import check_search_space
 from trainers.sweeps.folder import LOGS, SweepFolder
 from trainers.sweeps.formatting import format_best, table_rows
@@ -30,48 +30,14 @@ from trainers.training.origin import initial_run
 
 logger = logging.getLogger(__name__)
 
-USAGE = f"""\
-Try many settings on several seeds each, retrain the best few on fresh seeds, and write the best
-config. The target is a game, or a config that names one. A search space looks like this:
-
-  search: optuna
-  trials: 20
-  space:
-    behaviors.*.hyperparameters.learning_rate: {{min: 1e-5, max: 1e-2, log: true}}
-    behaviors.*.network_settings.hidden_units: [64, 128, 256]
-
-Usage:
-  brainyard sweep [<target>] [options] {flags.REPEATED}
-
-The sweep:
-  --space=<file>              The search space.
-  --run-id=<id>               The sweep's name, and so its folder (sweep).
-{RESULTS_OPTION}
-  --resume                    Continue the sweep, and try any failed trial again.
-  --force                     Move an existing sweep of this name aside.
-  --parallel=<n>              Trials at a time (as many as there are cores for).
-  --ray-address=<host:port>   The Ray cluster to use, in place of a Ray on this machine.
-
-The settings that every trial starts from:
-{flags.describe("--config", "--curriculum", "--sampler", "--lesson", "--set", "--model")}
-  --initialize-from=<id>      Start from another run's weights.
-  --torch-device=<device>     Where updates run. With cuda, trials share the GPUs.
-
-{flags.GAME_OPTIONS}
-
-{flags.GENERAL_OPTIONS}
-"""
-
 _NAME = "sweep"
 # These say where and how a sweep is launched, and have no bearing on what it trains.
 _LAUNCH = ("--run-id", "--resume", "--force", "--parallel", "--ray-address", "--debug")
 
 
-def run(arguments: Arguments) -> None:
+def sweep(arguments: Arguments) -> None:
     """Start or resume a sweep, and print its ranking."""
-    parallel = arguments.number("--parallel", int)
-    if parallel is not None and not 1 <= parallel <= MAX_TRIALS:
-        raise UsageError(f"--parallel needs a number from 1 to {MAX_TRIALS}, not {parallel}.")
+    arguments.check_range("--parallel", 1, MAX_TRIALS)
     if arguments["--resume"] and arguments["--force"]:
         raise UsageError("--resume continues a sweep and --force replaces it. Choose one.")
     if odd := [word for word in arguments.words if word != word.encode(errors="replace").decode()]:
@@ -79,7 +45,7 @@ def run(arguments: Arguments) -> None:
     typed_address = section("env_settings", ray_address=arguments["--ray-address"])
     address = load_config(overrides=typed_address).env_settings.ray_address
     setup, results = None, results_folder(arguments)
-    if arguments["--space"] or not arguments["--resume"] or _describes_runs(arguments):
+    if not arguments["--resume"] or arguments.keys() - {*_LAUNCH, "--results-dir"}:
         setup, results = _read_setup(arguments)
     for package in "ray", "optuna", "pandas", "pyarrow":
         require_package(package, "ray")
@@ -88,39 +54,33 @@ def run(arguments: Arguments) -> None:
     resume = _resume_command(arguments, folder.path)
     with locked(folder.path, "sweep"):
         if setup and not arguments["--resume"]:
-            record = folder.create(setup, force=arguments["--force"])
+            record = folder.create(setup, force="--force" in arguments)
         else:
             record = folder.read()
             if setup:
                 _refuse_changes(setup, record.setup, folder.path, resume)
-        if run_sweep(record, folder, address, parallel):
+        if run_sweep(record, folder, address, arguments["--parallel"]):
             _print_ranking(record, folder, resume)
         else:
             logger.info("The sweep is saved. To continue it:")
             logger.info("  %s", resume)
 
 
-def _describes_runs(arguments: Arguments) -> bool:
-    launch = {*_LAUNCH, "--results-dir", "sweep"}
-    return any(value for option, value in arguments.items() if option not in launch)
-
-
 def _read_setup(arguments: Arguments) -> tuple[Setup, Path]:
     """Read and check all that the command line names. Return it with the results folder."""
-    space = arguments.path("--space")
+    space = arguments["--space"]
     if space is None and arguments["--resume"]:
         raise UsageError("A sweep resumes on its own settings. Give only --resume and --run-id.")
     if space is None:
         raise UsageError("Name the search space with --space. `sweep --help` shows one.")
     search_space = read_search_space(space)
-    described = {option: value for option, value in arguments.items() if option not in _LAUNCH}
     base_config, settings = _read_base_config(
-        Arguments(described | {"--train": True}, arguments.words)
+        arguments.changed(dict.fromkeys(_LAUNCH) | {"--train": True})
     )
     checked = check_search_space(search_space, base_config, str(space))
     if search_space.rival:
         search_space = search_space.model_copy(
-            update={"rival": str(_checked_model(typed_path(search_space.rival)))}
+            update={"rival": str(ModelPolicy(typed_path(search_space.rival)).path)}
         )
     seed = settings.env_settings.seed
     setup = Setup(
@@ -142,8 +102,8 @@ def _read_base_config(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
         raise SettingsError("A sweep spreads its trials over Ray itself, so workers must be 0.")
     find_game(settings)
     for model in settings.checkpoint_settings.models.values():
-        _checked_model(Path(model))
-    sampler = arguments.path("--sampler")
+        ModelPolicy(Path(model))  # so that a bad file is reported at once
+    sampler = arguments["--sampler"]
     curriculum = next((path for path in others if path != sampler), None)
     origin = initial_run(settings.checkpoint_settings)  # trials have another results folder
     start = section(
@@ -157,16 +117,9 @@ def _read_base_config(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
         config=str(config),
         curriculum=str(curriculum) if curriculum else None,
         sampler=str(sampler) if sampler else None,
-        overrides=[*kept, *flags.typed_overrides(arguments, game_and_config(arguments)[0]), *start],
+        overrides=[*kept, *typed_overrides(arguments), *start],
     )
     return base_config, settings
-
-
-def _checked_model(path: Path) -> Path:
-    """Open a model, so that a bad file is reported at once, and return its path."""
-    from trainers.policies.model import ModelPolicy  # which --help need not wait for
-
-    return ModelPolicy(path).path
 
 
 def _refuse_changes(typed: Setup, stored: Setup, folder: Path, resume: str) -> None:
@@ -211,7 +164,7 @@ def _print_ranking(record: SweepRecord, folder: SweepFolder, resume: str) -> Non
 
 def _resume_command(arguments: Arguments, folder: Path) -> str:
     words = ["sweep", "--resume", f"--run-id={folder.name}"]
-    if folder.parent != results_folder(Arguments({}, ())):
+    if folder.parent != Path(CheckpointSettings().results_dir):
         words.append(f"--results-dir={folder.parent}")
     words += [
         f"{name}={arguments[name]}" for name in ("--parallel", "--ray-address") if arguments[name]

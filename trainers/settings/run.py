@@ -150,6 +150,11 @@ class RunSettings(Section):
             )
         return aims.pop() if aims else None
 
+    def uses_self_play(self, name: str) -> bool:
+        """Return whether a behavior has `self_play`, so that its reward does not show its skill."""
+        behavior = self.section_for(name)
+        return bool(behavior and behavior.self_play)
+
     def for_behavior(self, name: str, seen: Collection[str] = ()) -> BehaviorSettings:
         """Return the settings that a behavior trains with; `seen` names the game's others.
 
