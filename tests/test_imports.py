@@ -6,8 +6,8 @@ import grimp
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    """Imports inside functions count too. A `CycleError` lists the circle."""
-    graph = grimp.build_graph("trainers", exclude_type_checking_imports=True, cache_dir=None)
+    """Imports inside functions and for type checking count too. A `CycleError` lists the circle."""
+    graph = grimp.build_graph("trainers", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     order = list(TopologicalSorter(imports).static_order())
     assert order.index("trainers.specs") < order.index("trainers.cli.learn")

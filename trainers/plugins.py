@@ -16,20 +16,14 @@ from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from trainers.errors import BrainyardError, SettingsError
 from trainers.errors.advice import nearest
 
-if TYPE_CHECKING:
-    from trainers.settings.base import Section
-    from trainers.settings.behavior import BehaviorSettings
-    from trainers.settings.validation import InvalidSetting
-
 Factory = str | Callable[..., Any]
 """A class or function, or its `module:Name`."""
 
-_SECTION = "trainers.settings.base:Section"
 _IMPORTS_ALLOWED = ContextVar("imports_allowed", default=False)
 
 
@@ -60,17 +54,17 @@ class Plugin:
     """What every kind of plug-in declares."""
 
     factory: Factory
-    # The model that checks its section of the config. It is, or extends, `settings_base`.
-    settings: "type[Section]" = field(default_factory=lambda: resolve_name(_SECTION))
+    # The model that checks its section of the config. It extends `settings_base`, the default.
+    settings: Any = None
 
     kind: ClassVar[str]
     group: ClassVar[str]  # of entry points
-    built_in: ClassVar[str | None] = None  # where Brainyard's own records are, as a dict by name
-    settings_base: ClassVar[str] = _SECTION
+    built_in: ClassVar[str]  # where Brainyard's own records are, as a dict by name
+    settings_base: ClassVar[str] = "trainers.settings.base:Section"
 
     def __post_init__(self) -> None:
         base = resolve_name(self.settings_base)
-        if self.settings is resolve_name(_SECTION):
+        if self.settings in (None, resolve_name(Plugin.settings_base)):
             object.__setattr__(self, "settings", base)
         elif not issubclass(self.settings, base):
             raise TypeError(f"settings should be a subclass of {self.settings_base}")
@@ -78,7 +72,8 @@ class Plugin:
     @classmethod
     def built_ins(cls) -> Mapping[str, Self]:
         """Return Brainyard's own records of this kind, by name."""
-        return resolve_name(cls.built_in) if cls.built_in else {}
+        records: Mapping[str, Self] = resolve_name(cls.built_in)
+        return records
 
     @classmethod
     def names(cls) -> list[str]:
@@ -135,7 +130,7 @@ class Plugin:
     def _entry_point(cls, name: str) -> str:
         references = sorted({each.value for each in entry_points(group=cls.group, name=name)})
         if not references:
-            hint = nearest(name, names) if (names := cls.names()) else "none is installed"
+            hint = nearest(name, cls.names())
             if not hint.endswith("?"):  # no name is close
                 hint += f" (a plug-in {cls.kind} must be installed, or named as module:Name)"
             raise PluginError(f"unknown choice, found {name[:80]!r}; {hint}")
@@ -162,13 +157,21 @@ class TrainerPlugin(Plugin):
     choose: Callable[..., dict[str, Any]] | None = None
     # Reasons, by a setting's dotted path. "reward_signals" means every signal but extrinsic.
     cannot_use: Mapping[str, str] = field(default_factory=dict)
-    # For any other rule.
-    check: "Callable[[BehaviorSettings], Iterable[InvalidSetting]] | None" = None
+    # `check(settings)` yields an `InvalidSetting` for each breach of any other rule.
+    check: Callable[..., Iterable[Any]] | None = None
 
     kind = "trainer"
     group = "brainyard.trainers"
     built_in = "trainers.settings.built_in:TRAINERS"
     settings_base = "trainers.settings.behavior:Hyperparameters"
+
+    @classmethod
+    def find_if_valid(cls, name: str) -> Self | None:
+        """Return what `find_if_allowed` does, but None for a wrong name that is reported later."""
+        try:
+            return cls.find_if_allowed(name)
+        except PluginError:
+            return None
 
 
 @dataclass(frozen=True, kw_only=True)

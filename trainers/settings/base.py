@@ -148,7 +148,8 @@ def plugin_section(kind: type[Plugin], name: str, data: object, context: object)
     if (record := kind.find_if_allowed(name)) is None:
         return data if isinstance(data, Section) else UncheckedSection.model_validate(data)
     with kind.wrap_errors(name, "cannot check its settings", reraise=ValueError):
-        return record.settings.model_validate(data, context=context)
+        checked: Section = record.settings.model_validate(data, context=context)
+    return checked
 
 
 @dataclass(frozen=True)

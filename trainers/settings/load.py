@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from trainers.errors.advice import nearest
-from trainers.plugins import PluginError, TrainerPlugin, allow_imports
+from trainers.plugins import TrainerPlugin, allow_imports
 from trainers.settings import legacy
 from trainers.settings.base import Section, UncheckedSection
 from trainers.settings.behavior import SWITCHED_OFF, BehaviorSettings, RewardSignals, expand_auto
@@ -181,15 +181,11 @@ def _build(data: Data, config: Config, diagnostics: Diagnostics) -> RunSettings 
     for name in ("behaviors", "environment_parameters"):  # an override can replace either whole
         data[name] = _take(data, name, diagnostics)
     default, behaviors = _build_behaviors(data, config, diagnostics)
-    parameters = _build_parameters(data, diagnostics)
+    parameters = _build_parameters(data["environment_parameters"], data["behaviors"], diagnostics)
     if isinstance(checkpoints := data.get("checkpoint_settings"), dict):
         data["checkpoint_settings"] = diagnostics.without(checkpoints, "load_model", "train_model")
-    resolved = {
-        "default_settings": default,
-        "behaviors": behaviors,
-        "environment_parameters": parameters,
-    }
-    return diagnostics.build(RunSettings, "settings", data | resolved)
+    data.update(default_settings=default, behaviors=behaviors, environment_parameters=parameters)
+    return diagnostics.build(RunSettings, "settings", data)
 
 
 def _settle_start(
@@ -202,13 +198,9 @@ def _settle_start(
     typed = {path[-1] for path, _ in overrides if path[0] == "checkpoint_settings"}
     if "initialize_from" in typed and "resume" not in typed:
         diagnostics.warn("resume", f"ignored; this run starts from {start.initialize_from!r}")
-        start = start.model_copy(update={"resume": False})
-    else:
-        diagnostics.warn(
-            "initialize_from", f"{start.initialize_from!r} is ignored; this run resumes"
-        )
-        start = start.model_copy(update={"initialize_from": None})
-    return settings.model_copy(update={"checkpoint_settings": start})
+        return settings.changed("checkpoint_settings", resume=False)
+    diagnostics.warn("initialize_from", f"{start.initialize_from!r} is ignored; this run resumes")
+    return settings.changed("checkpoint_settings", initialize_from=None)
 
 
 def _build_behaviors(
@@ -249,7 +241,11 @@ def _build_behaviors(
 
 
 def _without_implied_reward(default: Data, section: Data) -> Data:
-    """Keep defaults that only overrides made from adding the game's reward to a list without it."""
+    """Switch off `extrinsic` in a behavior whose own list of reward signals leaves it out.
+
+    This is for a file with no `default_settings`. There, `--set default_settings.max_steps=9`
+    makes such a section, from which the behavior would otherwise inherit the game's reward.
+    """
     signals = section.get("reward_signals")
     if not isinstance(signals, dict) or (default.get("reward_signals") or {}).get("extrinsic"):
         return section
@@ -263,39 +259,39 @@ def _over_defaults(default: BehaviorSettings, section: Data, *, given_only: bool
     `given_only` they pass on only those written, so that `--set default_settings.max_steps=9`
     changes nothing else in a file that has no such section.
     """
-    name = str(section.get("trainer_type") or default.trainer_type)
-    try:
-        trainer = TrainerPlugin.find_if_allowed(name)
-    except PluginError:  # building the behavior reports it
-        trainer = None
-    kind = trainer.settings if trainer else UncheckedSection
     if "hyperparameters" in section:
         key = written(section, "hyperparameters")
         section = section | {key: expand_auto(section[key])}
-    if name != default.trainer_type:
-        given = default.hyperparameters.model_dump(
-            include=set(kind.model_fields), exclude_unset=True
-        )
-        if default.trainer_type == "auto":
-            given["auto"] = True
-        if not (trainer and trainer.choose) and default.auto:  # its inputs stay normalized
-            given.pop("auto", None)
-            network = {"normalize": True} | default.network_settings.given()
-            normalized = default.network_settings.model_copy(update=network)
-            default = default.model_copy(update={"network_settings": normalized})
-        elif name == "auto":
-            given = {}
-        try:
-            inherited = kind.model_validate(given)
-        except ValidationError:  # the behavior may yet supply what a plug-in requires
-            inherited = UncheckedSection(**given)
+    if (name := str(section.get("trainer_type") or default.trainer_type)) != default.trainer_type:
+        default = _for_other_trainer(default, name)
+        if default.hyperparameters.is_unchecked:  # so that the merged ones are checked
             section = section | {"hyperparameters": section.get("hyperparameters") or {}}
-        default = default.model_copy(update={"hyperparameters": inherited})
     own, auto = section.get("hyperparameters"), default.auto
     if isinstance(own, dict):
         with suppress(ValidationError):  # building the behavior reports it
             auto = TypeAdapter(bool).validate_python(own.get("auto"))
     return _merge(default, section, given_only or auto)
+
+
+def _for_other_trainer(default: BehaviorSettings, name: str) -> BehaviorSettings:
+    """Return the defaults with only those hyperparameters that the trainer `name` has too."""
+    trainer = TrainerPlugin.find_if_valid(name)
+    kind = trainer.settings if trainer else UncheckedSection
+    given = default.hyperparameters.model_dump(include=set(kind.model_fields), exclude_unset=True)
+    if default.trainer_type == "auto":
+        given["auto"] = True
+    if default.auto and not (trainer and trainer.choose):  # it has no auto; inputs stay normalized
+        given.pop("auto", None)
+        network = default.network_settings
+        network = network.model_copy(update={"normalize": True} | network.given())
+        default = default.model_copy(update={"network_settings": network})
+    elif name == "auto":
+        given = {}
+    try:
+        inherited = kind.model_validate(given)
+    except ValidationError:  # the behavior may yet supply what a plug-in requires
+        inherited = UncheckedSection(**given)
+    return default.model_copy(update={"hyperparameters": inherited})
 
 
 def _merge(parent: Section, data: Data, given_only: bool) -> Data:
@@ -321,51 +317,44 @@ def _merge(parent: Section, data: Data, given_only: bool) -> Data:
     return merged
 
 
-def _build_parameters(data: Data, diagnostics: Diagnostics) -> dict[str, Parameter]:
+def _build_parameters(
+    entries: Data, behaviors: Collection[str], diagnostics: Diagnostics
+) -> dict[str, Parameter]:
     """Build each environment parameter, and warn of gates that will never open."""
     parameters: dict[str, Parameter] = {}
-    for name, entry in data["environment_parameters"].items():
+    for name, entry in entries.items():
         if entry is None:
             diagnostics.warn(name, "has no value, so the game keeps its own")
             continue
-        if isinstance(entry, dict) and entry.keys() & {"easy", "hard"}:
-            if span := diagnostics.build(ParameterRange, name, entry):
-                parameters[str(name)] = span
-                _check_behavior(span.behavior, trace(entry, ("behavior",), name), data, diagnostics)
-            continue
-        if not isinstance(entry, dict) or (
-            "curriculum" not in entry and entry.keys() & WrittenSampler.model_fields
-        ):
+        keys = entry.keys() if isinstance(entry, dict) else None
+        if keys is None or ("curriculum" not in keys and keys & WrittenSampler.model_fields):
             entry = {"curriculum": [{"name": str(name), renamed(name, "value"): entry}]}
-        if parameter := diagnostics.build(ParameterSettings, name, entry):
+        kind = ParameterRange if entry.keys() & {"easy", "hard"} else ParameterSettings
+        if parameter := diagnostics.build(kind, name, entry):
             parameters[str(name)] = parameter
-            _check_gates(name, entry, parameter, data, diagnostics)
+            _check_gates(name, entry, parameter, behaviors, diagnostics)
     return parameters
 
 
 def _check_gates(
-    name: str, entry: Data, parameter: ParameterSettings, data: Data, diagnostics: Diagnostics
+    name: str,
+    entry: Data,
+    parameter: Parameter,
+    behaviors: Collection[str],
+    diagnostics: Diagnostics,
 ) -> None:
-    checked: set[str] = set()
+    known = {*behaviors, EVERY_BEHAVIOR}
     for index, lesson in enumerate(parameter.curriculum):
         if (gate := lesson.completion_criteria) is None:
             continue
-        path = ("curriculum", index, "completion_criteria")
+        path = ("curriculum", index, "completion_criteria") if "curriculum" in entry else ()
         if index == len(parameter.curriculum) - 1:
+            message = "the last lesson never ends, so this is ignored"
+            diagnostics.warn(trace(entry, path, name), message)
+        if behaviors and gate.behavior not in known:
+            known.add(gate.behavior)  # to warn only once
             diagnostics.warn(
-                trace(entry, path, name), "the last lesson never ends, so this is ignored"
+                trace(entry, (*path, "behavior"), name),
+                f"the config has no such behavior, {found(gate.behavior)}, and the lesson ends "
+                f"only if the game has; {nearest(gate.behavior, behaviors)}",
             )
-        if gate.behavior not in checked:
-            checked.add(gate.behavior)
-            _check_behavior(
-                gate.behavior, trace(entry, (*path, "behavior"), name), data, diagnostics
-            )
-
-
-def _check_behavior(behavior: str, key: str, data: Data, diagnostics: Diagnostics) -> None:
-    if (behaviors := data["behaviors"]) and behavior not in {*behaviors, EVERY_BEHAVIOR}:
-        diagnostics.warn(
-            key,
-            f"the config has no such behavior, {found(behavior)}, and the lesson ends "
-            f"only if the game has; {nearest(behavior, behaviors)}",
-        )

@@ -2,13 +2,12 @@
 
 import csv
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from trainers.errors import SettingsError
 from trainers.errors.advice import nearest
-from trainers.plugins import PluginError, TrainerPlugin
+from trainers.plugins import TrainerPlugin
 from trainers.settings.behavior import CHOSEN_NETWORK, expand_auto
 from trainers.settings.diagnostics import COMMAND_LINE, Data, Diagnostics, Key, mark_keys, written
 from trainers.settings.files import MAX_DEPTH, parse_yaml
@@ -90,7 +89,11 @@ def apply_override(data: Data, override: Override, diagnostics: Diagnostics) -> 
 
 
 def _with_default_signal(data: Data, target: Sequence[str], diagnostics: Diagnostics) -> Data:
-    """Keep the game's reward where an override begins a behavior's list of reward signals."""
+    """Write out the default `extrinsic` signal, if an override is the first to list a signal.
+
+    A list of signals replaces the default one. So `--set ...reward_signals.curiosity.strength=0.1`
+    would otherwise switch off the game's own reward.
+    """
     depth = {"default_settings": 1, "behaviors": 2}.get(target[0], len(target))
     if "reward_signals" not in target[depth:-1][:1]:
         return data
@@ -106,13 +109,14 @@ def _lists_signals(behavior: object) -> bool:
 
 
 def _for_trainer(behavior: Data, name: str) -> Data:
-    """Turn off a file's `auto` for a trainer that has none. Its inputs stay normalized."""
+    """Prepare a behavior for an override that sets its `trainer_type` to `name`.
+
+    If that trainer has no `auto`, the file's is turned off, and inputs stay normalized.
+    """
     if behavior.get("trainer_type") == "auto" and not behavior.get("hyperparameters"):
         behavior = behavior | {"hyperparameters": "auto"}  # which the old type implied
     own = expand_auto(behavior.get("hyperparameters"))
-    trainer = None
-    with suppress(PluginError):  # building the behavior reports it
-        trainer = TrainerPlugin.find_if_allowed(name)
+    trainer = TrainerPlugin.find_if_valid(name)
     if not isinstance(own, dict) or not own.get("auto") or (trainer and trainer.choose):
         return behavior
     if getattr(written(behavior, "hyperparameters"), "source", None) == COMMAND_LINE:

@@ -42,58 +42,44 @@ def _out_of_range(behavior: BehaviorSettings) -> Iterator[InvalidSetting]:
 
 
 def _conflicts(behavior: BehaviorSettings) -> Iterator[InvalidSetting]:
-    batch, buffer = behavior.hyperparameters.batch_size, behavior.hyperparameters.buffer_size
+    own, network = behavior.hyperparameters, behavior.network_settings
+    batch, buffer = own.batch_size, own.buffer_size
     if behavior.auto:  # it fits its own choices to what is given
-        given = behavior.hyperparameters.given()
-        buffer = given.get("buffer_size", MAX_BATCH)
-        batch = given.get("batch_size", buffer)
+        buffer = own.given().get("buffer_size", MAX_BATCH)
+        batch = own.given().get("batch_size", buffer)
     if behavior.auto and not behavior.trainer.choose:
         reason = f"auto is for trainer_type ppo, poca or sac, found {behavior.trainer_type}"
         yield InvalidSetting(("hyperparameters",), reason)
     if batch > buffer:
-        yield InvalidSetting(
-            ("hyperparameters", "batch_size"),
-            f"should be at most buffer_size ({buffer}), found {batch}",
-        )
-    memory = behavior.network_settings.memory
-    if memory is not None and memory.sequence_length > batch:
-        yield InvalidSetting(
-            ("network_settings", "memory", "sequence_length"),
-            f"should be at most batch_size ({batch}), found {memory.sequence_length}",
-        )
-    if behavior.network_settings.critic_only and getattr(
-        behavior.hyperparameters, "shared_critic", False
-    ):
-        yield InvalidSetting(
-            ("network_settings", "critic_only"),
-            "needs a critic with a network of its own. Set shared_critic to false",
-        )
+        reason = f"should be at most buffer_size ({buffer}), found {batch}"
+        yield InvalidSetting(("hyperparameters", "batch_size"), reason)
+    if network.memory and network.sequence_length > batch:
+        reason = f"should be at most batch_size ({batch}), found {network.sequence_length}"
+        yield InvalidSetting(("network_settings", "memory", "sequence_length"), reason)
+    if network.critic_only and getattr(own, "shared_critic", False):
+        reason = "needs a critic with a network of its own. Set shared_critic to false"
+        yield InvalidSetting(("network_settings", "critic_only"), reason)
     for name, signal in behavior.signals.items():
         if signal.network_settings.critic_only:
+            reason = "belongs in the behavior's own network_settings"
             yield InvalidSetting(
-                ("reward_signals", name, "network_settings", "critic_only"),
-                "belongs in the behavior's own network_settings",
+                ("reward_signals", name, "network_settings", "critic_only"), reason
             )
     cloning = behavior.behavioral_cloning
     if not (behavior.signals or (cloning and cloning.strength)):
-        yield InvalidSetting(
-            ("reward_signals",), "no signal has any strength, so nothing can be learned"
-        )
+        reason = "no signal has any strength, so nothing can be learned"
+        yield InvalidSetting(("reward_signals",), reason)
     if behavior.even_checkpoints and behavior.keep_checkpoints < 1:
-        yield InvalidSetting(
-            ("keep_checkpoints",),
-            f"should be at least 1 with even_checkpoints, found {behavior.keep_checkpoints}",
-        )
+        reason = f"should be at least 1 with even_checkpoints, found {behavior.keep_checkpoints}"
+        yield InvalidSetting(("keep_checkpoints",), reason)
 
 
 def _unusable(behavior: BehaviorSettings) -> Iterator[InvalidSetting]:
     """Yield the settings that are on, although the trainer declares that it cannot use them."""
-    for dotted, reason in behavior.trainer.cannot_use.items():
+    for dotted, why in behavior.trainer.cannot_use.items():
+        reason = f"not with trainer_type {behavior.trainer_type}, {why}"
         if dotted == "reward_signals":
-            paths = [[dotted, name] for name in behavior.signals if name != "extrinsic"]
-        else:
-            paths = [dotted.split(".")] if attrgetter(dotted)(behavior) else []
-        for path in paths:
-            yield InvalidSetting(
-                tuple(path), f"not with trainer_type {behavior.trainer_type}, {reason}"
-            )
+            others = (name for name in behavior.signals if name != "extrinsic")
+            yield from (InvalidSetting((dotted, name), reason) for name in others)
+        elif attrgetter(dotted)(behavior):
+            yield InvalidSetting(tuple(dotted.split(".")), reason)
