@@ -36,17 +36,16 @@ from trainers.training.plan import plan_behavior
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
 
-SECONDS = 30.0
 PATIENCE = 200_000  # steps for a reward, an ending or a sensor's change to show
-HORIZON = 64
-COMPARED_STEPS = 2000, 20_000  # at each end of a curriculum; the second if the first are alike
+CUTS = TrajectorySpec(horizon=64)
+COMPARED_STEPS = 2000, 20_000  # at each end of a curriculum: few first, and more if alike
 
 
 @with_api_messages
 def diagnose(
     settings: RunSettings,
     *,
-    seconds: float = SECONDS,
+    seconds: float = 30.0,
     env: "Environment | BaseEnv | None" = None,
     stop: StopRequest | None = None,
 ) -> list[Finding]:
@@ -74,7 +73,7 @@ def diagnose(
     with closing_game(env), open_game(settings, env, (), None) as game:
         session = Session(game, curriculum, settings.env_settings.timeout_wait, stop)
         with contextlib.suppress(GameClosed, BadValuesError):
-            for collected in session.steps(random_policy, TrajectorySpec(HORIZON)):
+            for collected in session.steps(random_policy, CUTS):
                 for trajectory in collected.trajectories:
                     sample = samples[trajectory.origin.behavior.name]
                     if not sample.is_complete(PATIENCE):
@@ -121,19 +120,15 @@ def _check_parameters(
     Each is tried with the others at their first lesson, and then at their last: an enemy's speed
     does nothing while there are no enemies.
     """
-    curriculum, rng = (
-        open_curriculum(settings, None),
-        np.random.default_rng(behavior_seeds(settings, "")),
-    )
+    curriculum = open_curriculum(settings, None)
+    rng = np.random.default_rng(behavior_seeds(settings, ""))
     easy = curriculum.parameters()
     curriculum.go_to(dict.fromkeys(easy, sys.maxsize))
     hard = curriculum.parameters()
     moving = frozenset(n for n in easy if parameter_value(easy[n]) != parameter_value(hard[n]))
 
     def trajectories(steps: int) -> Iterator[Trajectory]:
-        for collected in session.steps(
-            lambda new: RandomPolicy(new.spec.actions, rng), TrajectorySpec(HORIZON)
-        ):
+        for collected in session.steps(lambda new: RandomPolicy(new.spec.actions, rng), CUTS):
             yield from collected.trajectories
             if (steps := steps - sum(each.steps for each in collected.trajectories)) <= 0:
                 return

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
     from mlagents_envs.side_channel import SideChannel
 
 INSPECTION_SECONDS = 3.0  # how long to go on looking for behaviors after the latest new one
-EXPLAIN_EPISODES, EXPLAIN_SECONDS = 50, 120.0
 
 
 @with_api_messages
@@ -70,12 +69,10 @@ def play(
     """
     stop = stop or StopRequest()
     emit = broadcast([], callbacks, Control(stop, None))
-    with (
-        closing_game(env),
-        _opened(settings, checkpoint, lesson, env, side_channels, stop, video, record) as opened,
-    ):
-        for _collected in opened.session.play(opened.models, emit):
-            if opened.video and opened.video.full:
+    opened = _opened(settings, checkpoint, lesson, env, side_channels, stop, video, record)
+    with closing_game(env), opened as (session, models, recorder):
+        for _collected in session.play(models, emit):
+            if recorder and recorder.full:
                 stop.request("the video is complete")
     emit(Finished(stop.reason or "", complete=True))
 
@@ -93,12 +90,9 @@ def evaluate(
     video: Path | None = None,
 ) -> dict[str, Score]:
     """Score a run's saved models over a number of episodes of each behavior."""
-    with (
-        closing_game(env),
-        _opened(settings, checkpoint, lesson, env, side_channels, stop, video) as opened,
-    ):
-        former = _former_behaviors(settings, opened.models)
-        return opened.session.score(opened.models, opened.models, episodes, former)
+    opened = _opened(settings, checkpoint, lesson, env, side_channels, stop, video)
+    with closing_game(env), opened as (session, models, _):
+        return session.score(models, models, episodes, _former_behaviors(settings, models))
 
 
 @with_api_messages
@@ -117,22 +111,20 @@ def evaluate_against(
     """Play a run's saved models against one `.onnx` file, one for each behavior, or "random"."""
     with closing_game(env):
         settings = seeded(settings)
-        opponents = None if rival == "random" else load_opponent(settings, rival)
-        with _opened(settings, checkpoint, lesson, env, side_channels, stop, video) as opened:
+        theirs = None if rival == "random" else load_opponent(settings, rival)
+        opened = _opened(settings, checkpoint, lesson, env, side_channels, stop, video)
+        with opened as (session, ours, _):
             rng = np.random.default_rng(behavior_seeds(settings, "random"))
-            at_random = {
-                name: RandomPolicy(own.actions, rng) for name, own in opened.models.items()
-            }
-            theirs = at_random if opponents is None else opponents
-            return opened.session.match(opened.models, theirs, episodes)
+            at_random = {name: RandomPolicy(own.actions, rng) for name, own in ours.items()}
+            return session.match(ours, at_random if theirs is None else theirs, episodes)
 
 
 @with_api_messages
 def explain(
     settings: RunSettings,
     *,
-    episodes: int = EXPLAIN_EPISODES,
-    seconds: float = EXPLAIN_SECONDS,
+    episodes: int = 50,
+    seconds: float = 120.0,
     output: Path | str | None = None,
     checkpoint: Which = None,
     lesson: int | None = None,
@@ -147,9 +139,12 @@ def explain(
     with closing_game(env):
         if output:
             check_output(typed_path(output))
-        with _opened(settings, checkpoint, lesson, env, side_channels, stop, None) as opened:
-            session, models, _ = opened
-            rated = [n for n in models if (own := settings.section_for(n)) and own.self_play]
+        with _opened(settings, checkpoint, lesson, env, side_channels, stop) as (
+            session,
+            models,
+            _,
+        ):
+            rated = list(filter(settings.uses_self_play, models))
             former = _former_behaviors(settings, models)
             analyses = analyze(session, models, episodes, seconds, rated, former)
     if output:
@@ -187,12 +182,6 @@ def find_behaviors(settings: RunSettings, stop: StopRequest | None = None) -> li
     return list(found.values())
 
 
-class _Opened(NamedTuple):
-    session: Session
-    models: Mapping[str, ModelPolicy]
-    video: VideoRecorder | None
-
-
 @contextlib.contextmanager
 def _opened(
     settings: RunSettings,
@@ -201,9 +190,9 @@ def _opened(
     env: "Environment | BaseEnv | None",
     side_channels: Sequence["SideChannel"],
     stop: StopRequest | None,
-    video: Path | None,
+    video: Path | None = None,
     record: Path | None = None,
-) -> Iterator[_Opened]:
+) -> Iterator[tuple[Session, dict[str, ModelPolicy], VideoRecorder | None]]:
     """Load a run's models, and start the game in the run's lessons. The caller closes `env`."""
     settings = seeded(settings).changed("checkpoint_settings", inference=True)
     models, curriculum = _saved(settings, checkpoint, lesson)
@@ -219,7 +208,7 @@ def _opened(
             game = stack.enter_context(DemoRecorder(game, record))
         timeout = settings.env_settings.timeout_wait
         session = Session(game, curriculum, timeout, stop or StopRequest(), allow_partial=True)
-        yield _Opened(session, models, recorder)
+        yield session, models, recorder
 
 
 def _saved(
@@ -243,7 +232,10 @@ def _saved(
 
 
 def _former_behaviors(settings: RunSettings, models: Models) -> set[str]:
-    """Return the behaviors whose models are left from before the run's latest launch."""
+    """Return the behaviors that the run's latest launch did not have, such as one since renamed.
+
+    Their models are still in the run, but a score does not wait for their agents to appear.
+    """
     path = run_path(settings)
     latest = load_run(path).latest_behaviors if is_readable(path) else set()
     if latest.isdisjoint(models):

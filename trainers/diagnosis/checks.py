@@ -1,6 +1,6 @@
 """Checks of a game and its config, from a sample of play."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -29,7 +29,8 @@ class Finding(NamedTuple):
     message: str
 
 
-Check = Callable[[PlaySample, BehaviorSettings], Iterator[tuple[str, str]]]
+Messages = Iterator[tuple[str, str]]
+"""What a check yields: the name of each fault, or `NOTE`, with its message."""
 
 
 def check_sample(behavior: str, sample: PlaySample, settings: BehaviorSettings) -> list[Finding]:
@@ -40,7 +41,7 @@ def check_sample(behavior: str, sample: PlaySample, settings: BehaviorSettings) 
     return [Finding(name, behavior, message) for name, message in found]
 
 
-def constant_observations(sample: PlaySample, _: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def constant_observations(sample: PlaySample, _: BehaviorSettings) -> Messages:
     """Find sensors that never change."""
     sensors, constant = sample.spec.observations, sample.constant_sensors
     blind = len(constant) == sum(bool(low.size) for low in sample.lows)
@@ -65,7 +66,7 @@ def constant_observations(sample: PlaySample, _: BehaviorSettings) -> Iterator[t
             )
 
 
-def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Messages:
     """Find inputs that are too large or too small for the network as it is configured."""
     least, most = RAW_INPUT_SIZES
     for index, sensor in enumerate(sample.spec.observations):
@@ -93,16 +94,15 @@ def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Iterato
             )
 
 
-def missing_reward(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def missing_reward(sample: PlaySample, settings: BehaviorSettings) -> Messages:
     """Find a game whose rewards tell no episode from another."""
     if sample.has_signal or not (sample.episodes or sample.covers_episodes):
         return
     reward = float(sample.rewards[0])
     seen = f"Every reward was the same, {reward:g}," if reward else "No reward was given"
     if np.ptp(sample.rewards):
-        seen = (
-            f"Every episode ran as long and earned the same, {_mean_return(sample.episodes):.3g},"
-        )
+        earned = _mean_return(sample.episodes)
+        seen = f"Every episode ran as long and earned the same, {earned:.3g},"
     seen += f" in {sample.steps:,} steps and {len(sample.episodes):,} episodes."
     if settings.behavioral_cloning or settings.signals.keys() - {"extrinsic"}:
         yield NOTE, f"{seen} Learning rests on the config's other signals or demonstrations."
@@ -114,7 +114,7 @@ def missing_reward(sample: PlaySample, settings: BehaviorSettings) -> Iterator[t
         )
 
 
-def reward_scale(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def reward_scale(sample: PlaySample, settings: BehaviorSettings) -> Messages:
     """Find an outlier, or returns of a size that a critic cannot learn without normalizing."""
     signal, hyperparameters = settings.signals.get("extrinsic"), settings.hyperparameters
     if signal and (outlier := sample.reward_outlier):
@@ -134,7 +134,7 @@ def reward_scale(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tup
         )
 
 
-def endless_episodes(sample: PlaySample, _: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def endless_episodes(sample: PlaySample, _: BehaviorSettings) -> Messages:
     """Find a game in which no episode ends."""
     if sample.episodes:
         return
@@ -149,7 +149,7 @@ def endless_episodes(sample: PlaySample, _: BehaviorSettings) -> Iterator[tuple[
         yield NOTE, f"{seen} It takes {ENDLESS:,} to call episodes endless."
 
 
-def ineffective_actions(sample: PlaySample, _: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def ineffective_actions(sample: PlaySample, _: BehaviorSettings) -> Messages:
     """Find a game that ignores its actions."""
     steps = sample.transitions
     if not actions_have_effect(steps):
@@ -162,7 +162,7 @@ def ineffective_actions(sample: PlaySample, _: BehaviorSettings) -> Iterator[tup
         )
 
 
-def short_discount(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def short_discount(sample: PlaySample, settings: BehaviorSettings) -> Messages:
     """Find a reward that always comes so late that gamma leaves the first actions none of it."""
     if not (signal := settings.signals.get("extrinsic")):
         return
@@ -174,8 +174,8 @@ def short_discount(sample: PlaySample, settings: BehaviorSettings) -> Iterator[t
     # A penalty that ends every episode alike is nothing to learn from, at any gamma.
     returns = np.sort([each.rewards.sum() for each in sample.episodes])
     differing = ~np.isclose(returns, returns[len(returns) // 2], atol=3 * abs(usual))
-    if differing.sum() >= MIN_ENDINGS and signal.gamma ** min(delays) < FAINT_DISCOUNT:
-        delay = min(delays)
+    delay = min(delays)
+    if differing.sum() >= MIN_ENDINGS and signal.gamma**delay < FAINT_DISCOUNT:
         yield (
             "short-gamma",
             f"No episode had a reward to learn from in its first {delay:,} decisions, and a gamma "
@@ -185,12 +185,10 @@ def short_discount(sample: PlaySample, settings: BehaviorSettings) -> Iterator[t
         )
 
 
-def perverse_rewards(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def perverse_rewards(sample: PlaySample, settings: BehaviorSettings) -> Messages:
     """Find a step cost that makes failing at once pay, or a step reward that makes stalling pay."""
-    signal, before_end = (
-        settings.signals.get("extrinsic"),
-        [e.rewards[:-1] for e in sample.episodes],
-    )
+    signal = settings.signals.get("extrinsic")
+    before_end = [each.rewards[:-1] for each in sample.episodes]
     if not signal or not sum(map(len, before_end)):
         return
     low, high = np.percentile(np.concatenate(before_end), [10, 90])
@@ -203,9 +201,8 @@ def perverse_rewards(sample: PlaySample, settings: BehaviorSettings) -> Iterator
         limit = high + margin / 4 if wins else low - margin / 4
         failures = [each for each in ended if each.rewards[-1] < limit]
         quick = sorted(failures, key=lambda each: len(each.rewards))[: len(failures) // 4]
-        if len(quick) >= MIN_ENDINGS and (earned := _mean_return(quick)) > max(
-            high * steps, _mean_return(wins) if wins else -np.inf
-        ):
+        otherwise = max(high * steps, _mean_return(wins) if wins else -np.inf)
+        if len(quick) >= MIN_ENDINGS and (earned := _mean_return(quick)) > otherwise:
             yield (
                 "dying-pays",
                 f"Failing within {len(quick[-1].rewards):,} decisions earns {earned:.3g}, which "
@@ -225,7 +222,7 @@ def perverse_rewards(sample: PlaySample, settings: BehaviorSettings) -> Iterator
             )
 
 
-def missing_self_play(sample: PlaySample, settings: BehaviorSettings) -> Iterator[tuple[str, str]]:
+def missing_self_play(sample: PlaySample, settings: BehaviorSettings) -> Messages:
     """Find teams that play against each other without `self_play`."""
     if sample.has_opposed_teams and not settings.self_play:
         yield (
@@ -246,7 +243,7 @@ def group_advice(new: NewBehavior, settings: BehaviorSettings) -> str | None:
     )
 
 
-CHECKS: Sequence[Check] = (
+CHECKS = (
     constant_observations,
     ineffective_actions,
     missing_reward,

@@ -1,6 +1,6 @@
 """The checks that only the doctor makes, since they need long play at random."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from statistics import NormalDist
 
 import numpy as np
@@ -11,13 +11,13 @@ from trainers.diagnosis.action_effect import (
     ineffective,
     with_features,
 )
-from trainers.diagnosis.checks import MIN_STEPS, NOTE, name_sensor
+from trainers.diagnosis.checks import MIN_STEPS, NOTE, Messages, name_sensor
 from trainers.diagnosis.sample import ENOUGH_STEPS, PlaySample
 from trainers.envs.rays import ray_layout
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array, BehaviorSpec
 
-MAX_STEPS, MAX_FEATURES = 40_000, 2_000_000  # that are kept for an action's rare effect to show
+MAX_STEPS, MAX_FEATURES = 40_000, 2_000_000  # the most to keep while an action shows no effect
 MAX_EPISODES = 4000  # of a behavior, at each end of a curriculum
 
 
@@ -26,7 +26,10 @@ class RandomPlay(PlaySample):
 
     def __init__(self, spec: BehaviorSpec) -> None:
         super().__init__(spec)
-        self._readings: list[list[Array]] = [[] for _ in spec.observations]  # some, of vectors
+        self._readings: list[list[Array]] = [
+            [] for _ in spec.observations
+        ]  # every 8th, if a vector
+        # Doubts are an action with no effect or an unseen tag. They are tested at `_look_at` steps.
         self._look_at, self._has_doubts = ENOUGH_STEPS, True
 
     def add(self, trajectory: Trajectory) -> None:
@@ -49,13 +52,13 @@ class RandomPlay(PlaySample):
         """Return whether to stop sampling."""
         return not self._has_doubts and super().is_complete(patience)
 
-    def findings(self) -> Iterator[tuple[str, str]]:
+    def findings(self) -> Messages:
         """Yield the check and message of each finding or note."""
         if self.steps >= MIN_STEPS:
             yield from self._ineffective_actions()
             yield from self._unseen_tags()
 
-    def _ineffective_actions(self) -> Iterator[tuple[str, str]]:
+    def _ineffective_actions(self) -> Messages:
         steps, actions = self.transitions, self.spec.actions
         names = [f"continuous action {index}" for index in range(actions.continuous)]
         names += [f"discrete branch {index}" for index in range(len(actions.branches))]
@@ -67,7 +70,7 @@ class RandomPlay(PlaySample):
                 "reads that index, unless it matters only where random play does not reach.",
             )
 
-    def _unseen_tags(self) -> Iterator[tuple[str, str]]:
+    def _unseen_tags(self) -> Messages:
         """Name the tags that no ray hit. Sensors with as many tags are taken to share their list.
 
         The object may just be far away. So it is a fault only if rays hit things of no known tag.
@@ -97,8 +100,10 @@ class RandomPlay(PlaySample):
 
 
 def describe_episodes(trajectories: Iterable[Trajectory]) -> dict[str, Array]:
-    """Give each behavior a row for each episode: its length and reward, and its features' first
-    values, mean, mean square and mean change.
+    """Return a table for each behavior, with a row for each episode.
+
+    A row has the episode's length and reward, and each feature's first value, mean, mean square
+    and mean change.
     """
     episodes: dict[str, dict[int, list[Trajectory]]] = {}
     for piece in map(with_features, trajectories):

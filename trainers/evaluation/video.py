@@ -93,18 +93,12 @@ class VideoRecorder:
     def _camera(self, step: PlayerStep) -> Array | None:
         """Follow one agent, and take up another when its episode has ended."""
         for behavior, spec, decisions, endings in step.behaviors:
-            if (
-                self._agent
-                and self._agent[0] == behavior
-                and endings
-                and self._agent[1] in endings.ids
-            ):
+            if endings and self._agent in ((behavior, agent) for agent in endings.ids):
                 self._agent = None
             kinds = [sensor.kind for sensor in spec.observations]
             if decisions and "image" in kinds:
-                for agent, pixels in zip(
-                    decisions.ids, decisions.observations[kinds.index("image")], strict=True
-                ):
+                images = decisions.observations[kinds.index("image")]
+                for agent, pixels in zip(decisions.ids, images, strict=True):
                     if self._agent in (None, (behavior, agent)):
                         self._agent = behavior, agent
                         return np.asarray(pixels)
