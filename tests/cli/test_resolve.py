@@ -571,6 +571,11 @@ def test_what_the_user_gives_beats_the_origins_task(launch, theirs):
     assert "A trained with sac" in call.err
 
 
+def test_a_misplaced_trainer_type_is_named_when_initializing_too(brainyard, theirs):
+    status, _, err = brainyard("train Build --initialize-from old --set trainer_type=sac")
+    assert (status, "it belongs under behaviors.NAME" in err) == (1, True)
+
+
 def test_an_origins_trainer_that_has_no_auto_keeps_its_hyperparameters(launch, theirs):
     cloning = "A: {trainer: offline_bc, demo_path: a.demo, batch_size: 16}"
     (theirs / "configuration.yaml").write_text(cloning)

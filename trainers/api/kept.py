@@ -66,7 +66,10 @@ def with_first_start(settings: RunSettings) -> RunSettings:
 def on_resume(
     run: Run, config: Config, typed: Sequence[Override], *, keep_game: bool, keep_lessons: bool
 ) -> list[Override]:
-    """Return overrides that restore what of the run's setup a named config does not replace."""
+    """Return overrides that keep the run's game, engine options and parameters.
+
+    `config` is a named one. What it or a `typed` option sets anew is not kept.
+    """
     try:
         stored = run.settings
     except SettingsError as error:  # naming a config is how such a run is recovered
@@ -234,15 +237,19 @@ def _task(behavior: BehaviorSettings, *, whole: bool) -> Data:
 
 
 def _given_keys(written: Data, typed: Sequence[Override], behavior: str) -> set[str]:
-    """List the keys of a behavior on which the user has decided, so that no origin may."""
+    """List the keys of a behavior that the config or an option sets. The origin's are not used.
+
+    A trainer and its hyperparameters go together, so setting one of them counts as both.
+    """
     sections = written.get("default_settings"), written.get("behaviors", {}).get(behavior)
     own = {key: each[key] for each in sections if isinstance(each, dict) for key in each}
     given = {key for key in own if (key, own[key]) != ("hyperparameters", "auto")}
     changes_trainer = "hyperparameters" in given or "trainer_type" in given
+    its_sections = ("default_settings",), ("behaviors", "*"), ("behaviors", behavior)
     for path, _ in typed:
         if path[0] == "default_settings":  # which a behavior's own key would beat
             given.update(path[1:2])
-        changes_trainer |= path[-1] == "trainer_type" and path[1] in ("trainer_type", "*", behavior)
+        changes_trainer |= path[-1] == "trainer_type" and path[:-1] in its_sections
     return given | ({"trainer_type", "hyperparameters"} if changes_trainer else set())
 
 
@@ -283,8 +290,9 @@ def replaced_init_paths(
 ) -> list[Override]:
     """Return overrides that unset each `init_path` that a typed `--initialize-from` beats.
 
-    One stays if that run lacks its behavior, or if it picks one of that run's models. A bare file
-    name does so, unless the config `is_saved`: there it names a model of the run before.
+    An `init_path` stays if that run lacks its behavior, or if it points into that run. A bare name
+    such as `Ball-500.pt` counts as pointing there, as in ML-Agents. It does not if the config
+    `is_saved` as a run's own, where the name was meant for the run that that one started from.
     """
     if (origin := _origin_path(start)) is None:
         return []
