@@ -223,12 +223,11 @@ def _read_actions(
     for behavior, spec, decisions, _ in steps:
         if decisions:
             waiting[behavior, spec.actions] += len(decisions.ids)
-    return {
-        behavior: _read_list(
-            behavior.name, lists[wire_name(behavior)].value[:count], count, spec, package
-        )
-        for (behavior, spec), count in waiting.items()
-    }
+    actions = {}
+    for (behavior, action_spec), agents in waiting.items():
+        given = lists[wire_name(behavior)].value[:agents]
+        actions[behavior] = _read_list(behavior.name, given, agents, action_spec, package)
+    return actions
 
 
 def _read_list(

@@ -8,7 +8,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from trainers.envs.base import Actions, first_actions
-from trainers.envs.wrappers.synchronized import BehaviorSpaces, SynchronizedGame
+from trainers.envs.spaces import BehaviorSpaces
+from trainers.envs.wrappers.synchronized import SynchronizedGame
 from trainers.errors import GameError
 from trainers.specs import Array
 
@@ -87,7 +88,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Array]):
     def _infos(self) -> Info:
         infos: Info = {}
         for index, agent in enumerate(self._game.agents):
-            info = self._spaces.flat_info(agent)
+            info = self._spaces.flat_info(agent.mask)
             if agent.final is not None and not self._next_step:
                 info |= {"final_obs": self._spaces.observation(agent.final), "final_info": {}}
             infos = self._add_info(infos, info, index)
@@ -112,7 +113,7 @@ class UnityEnv(gymnasium.Env[Any, Any]):
             _reset(self._game, seed)
         (agent,) = self._game.agents
         agent.final = None
-        return self._spaces.observation(agent.observations), self._spaces.info(agent)
+        return self._spaces.observation(agent.observations), self._spaces.info(agent.mask)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
         """Play one action."""
@@ -120,7 +121,7 @@ class UnityEnv(gymnasium.Env[Any, Any]):
         (agent,) = self._game.agents
         seen = self._spaces.observation(agent.final or agent.observations)
         terminated = agent.final is not None and not agent.truncated
-        return seen, agent.reward, terminated, agent.truncated, self._spaces.info(agent)
+        return seen, agent.reward, terminated, agent.truncated, self._spaces.info(agent.mask)
 
     def close(self) -> None:
         """End the game."""

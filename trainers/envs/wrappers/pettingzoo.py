@@ -8,7 +8,8 @@ from gymnasium import Space
 from pettingzoo import ParallelEnv
 
 from trainers.envs.base import BehaviorId
-from trainers.envs.wrappers.synchronized import AgentSlot, BehaviorSpaces, SynchronizedGame
+from trainers.envs.spaces import BehaviorSpaces
+from trainers.envs.wrappers.synchronized import AgentSlot, SynchronizedGame
 from trainers.errors import GameError
 
 ByAgent = dict[str, Any]
@@ -49,16 +50,10 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         acted = {name: self._game.agents[index] for index, name in live.items()}
         self.agents = [name for name, agent in acted.items() if agent.final is None]
         observations, infos = self._seen(acted)
-        return (
-            observations,
-            {name: agent.reward for name, agent in acted.items()},
-            {
-                name: name not in self.agents and not agent.truncated
-                for name, agent in acted.items()
-            },
-            {name: agent.truncated for name, agent in acted.items()},
-            infos,
-        )
+        rewards = {name: agent.reward for name, agent in acted.items()}
+        truncated = {name: agent.truncated for name, agent in acted.items()}
+        terminated = {name: name not in self.agents and not truncated[name] for name in acted}
+        return observations, rewards, terminated, truncated, infos
 
     def close(self) -> None:
         """End the game."""
@@ -76,5 +71,5 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         spaces = self._spaces
         return (
             {n: spaces[n].observation(a.final or a.observations) for n, a in agents.items()},
-            {name: spaces[name].info(agent) for name, agent in agents.items()},
+            {name: spaces[name].info(agent.mask) for name, agent in agents.items()},
         )

@@ -1,11 +1,9 @@
-"""A game as other libraries expect: all agents act, then all observe, in Gymnasium's spaces."""
+"""A game as other libraries expect: all agents act, then all observe."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from trainers.envs.base import (
     Actions,
@@ -15,7 +13,6 @@ from trainers.envs.base import (
     PlayerStep,
     idle_actions,
 )
-from trainers.envs.spaces import MASK_KEY
 from trainers.errors import GameError
 from trainers.specs import Array, BehaviorSpec, BoolArray
 
@@ -67,7 +64,7 @@ class SynchronizedGame:
             raise
 
     def reset(self, seed: int | None = None) -> None:
-        """Begin every agent's episode. A game takes a seed only as it starts, so one relaunches."""
+        """Begin every agent's episode. With a `seed`, launch the game again, to give it that."""
         self.check_open()
         if seed is not None and self._can_reseed:
             self.close()
@@ -139,14 +136,12 @@ class SynchronizedGame:
         raise GameError(f"The game begins with {shown}, and not with {self._behavior!r}.")
 
     def _take(self, step: PlayerStep, agents: Sequence[AgentSlot]) -> bool:
-        """Note a message's endings and decisions. Return whether it completes the step."""
-        playing = {(agent.behavior, agent.id): agent for agent in agents if agent.final is None}
-        for behavior, _, _, ends in step.behaviors:
-            for row, agent_id in enumerate(ends.ids) if ends else ():
-                if ends and (agent := playing.pop((behavior, agent_id), None)):
-                    agent.final = [np.array(sensor[row]) for sensor in ends.observations]
-                    agent.reward = float(ends.total_rewards[row])
-                    agent.truncated = bool(ends.interrupted[row])
+        """Fill in the agents that acted from a message. Return whether it completes their step.
+
+        It does when all that are `due` another decision are `asking` for one. If only some are,
+        the game cannot be played in step.
+        """
+        _note_endings(step, agents)
         due = {(a.behavior, a.id): a for a in agents if self._restarts or a.final is None}
         asking = {
             (part.behavior, agent_id): (part, row)
@@ -185,6 +180,16 @@ class SynchronizedGame:
         return True
 
 
+def _note_endings(step: PlayerStep, agents: Sequence[AgentSlot]) -> None:
+    playing = {(agent.behavior, agent.id): agent for agent in agents if agent.final is None}
+    for behavior, _, _, ends in step.behaviors:
+        for row, agent_id in enumerate(ends.ids) if ends else ():
+            if ends and (agent := playing.pop((behavior, agent_id), None)):
+                agent.final = [np.array(sensor[row]) for sensor in ends.observations]
+                agent.reward = float(ends.total_rewards[row])
+                agent.truncated = bool(ends.interrupted[row])
+
+
 def _deciding(step: PlayerStep) -> Iterator[tuple[BehaviorStep, int, int]]:
     for part in step.behaviors:
         for row, agent_id in enumerate(part.decisions.ids) if part.decisions else ():
@@ -195,62 +200,3 @@ def _seen(part: BehaviorStep, row: int) -> tuple[list[Array], BoolArray]:
     assert part.decisions
     observations = [np.array(sensor[row]) for sensor in part.decisions.observations]
     return observations, part.decisions.masks[row].copy()
-
-
-class BehaviorSpaces:
-    """One sensor is a `Box` and several are a `Dict`. So are one and both kinds of action."""
-
-    def __init__(self, spec: BehaviorSpec) -> None:
-        self._actions = actions = spec.actions
-        names = [sensor.name for sensor in spec.observations]
-        self._names = [n if n and names.count(n) == 1 else f"obs_{i}" for i, n in enumerate(names)]
-        boxes = [
-            spaces.Box(0, 255, sensor.shape, np.uint8)
-            if sensor.dtype == "uint8"
-            else spaces.Box(-np.inf, np.inf, sensor.shape)
-            for sensor in spec.observations
-        ]
-        self.observation_space = _alone_or_dict(dict(zip(self._names, boxes, strict=True)))
-        parts: dict[str, spaces.Space[Any]] = {}
-        if actions.continuous:
-            parts["continuous"] = spaces.Box(-1, 1, (actions.continuous,))
-        if len(actions.branches) == 1:
-            parts["discrete"] = spaces.Discrete(actions.branches[0])
-        elif actions.branches:
-            parts["discrete"] = spaces.MultiDiscrete(list(actions.branches))
-        self.action_space, self._kinds = _alone_or_dict(parts), list(parts)
-
-    def observation(self, sensors: Sequence[Array]) -> Any:
-        """Return one agent's sensors as a member of `observation_space`."""
-        return sensors[0] if len(sensors) == 1 else dict(zip(self._names, sensors, strict=True))
-
-    def info(self, agent: AgentSlot) -> dict[str, Any]:
-        """Return an agent's action mask as `action_space.sample` takes it. 1 means allowed."""
-        if not (sizes := self._actions.branches):
-            return {}
-        branches = tuple(np.split(agent.mask.astype(np.int8), np.cumsum(sizes)[:-1]))
-        mask = branches if len(branches) > 1 else branches[0]
-        return {MASK_KEY: {"continuous": None, "discrete": mask} if len(self._kinds) > 1 else mask}
-
-    def flat_info(self, agent: AgentSlot) -> dict[str, Any]:
-        """Return the mask with its branches end to end, so that agents' masks can be stacked."""
-        return {MASK_KEY: agent.mask.astype(np.int8)} if self._actions.branches else {}
-
-    def action(self, action: Any) -> Actions:
-        """Read a member of `action_space`. A NaN, an infinity or a fractional choice is refused."""
-        parts = action if len(self._kinds) != 1 else {self._kinds[0]: action}
-        continuous = np.ravel(parts.get("continuous", ())).astype(np.float32)
-        choices, sizes = np.ravel(parts.get("discrete", ())), self._actions.branches
-        fits = (len(continuous), len(choices)) == (self._actions.continuous, len(sizes))
-        valid = all(
-            choice in range(size) for choice, size in zip(choices.tolist(), sizes, strict=False)
-        )
-        if not (fits and valid and np.isfinite(continuous).all()):
-            raise ValueError(f"The action {action!r} is not in {self.action_space}")
-        discrete = choices.astype(np.int32)
-        return Actions(continuous, discrete)
-
-
-def _alone_or_dict(parts: dict[str, Any]) -> spaces.Space[Any]:
-    space: spaces.Space[Any] = next(iter(parts.values())) if len(parts) == 1 else spaces.Dict(parts)
-    return space
