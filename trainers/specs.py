@@ -93,3 +93,33 @@ class RunPosition(NamedTuple):
 
     remaining: float = 1.0  # falls from 1 to 0 while the run anneals into its end
     task: int = 0  # changes at a new lesson, and when a resumed game is found to have changed
+
+
+def ray_layout(sensor: ObservationSpec, readings: Array) -> Array | None:
+    """Return a ray sensor's indices [stack, rays, tags + 2], or None if it is not one.
+
+    The game does not send this layout, so it is found from readings [N, size], in which some ray
+    must have hit. A sensor has an odd number of rays. Each is a flag for each detectable tag, a
+    flag for a miss, and the distance as a share of the ray's length. The number of tags is the
+    least that fits.
+    """
+    if sensor.kind != "vector" or "VectorSensor" in sensor.name:
+        return None
+    size = sensor.shape[0] // sensor.stack
+    for count in reversed(range(1, size // 2 + 1, 2)):
+        if size % count:
+            continue
+        layout = np.arange(sensor.shape[0]).reshape(sensor.stack, count, -1)
+        rays = readings[:, layout[-1]]
+        flags, missed, distances = rays[..., :-1], rays[..., -2] == 1, rays[..., -1]
+        if (
+            ("ray" in sensor.name.lower() or (count > 1 and missed.any()))  # it can be renamed
+            and np.isin(flags, (0, 1)).all()
+            and (flags.sum(-1) <= 1).all()
+            and (distances[missed] == 1).all()
+            and ((distances >= 0) & (distances <= 1)).all()
+            and distances.any(0).all()
+            and (distances % 1).any()
+        ):
+            return layout
+    return None

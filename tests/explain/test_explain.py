@@ -13,12 +13,11 @@ from tests.support.planted import CONSTANT, CUE, NAME, RAYS, Signals, rays, read
 from tests.support.wire import free_port
 from trainers import api
 from trainers.cli.main import main
-from trainers.envs.rays import ray_layout
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.standin.executable import write_player
 from trainers.explain import recording
 from trainers.settings.run import RunSettings
-from trainers.specs import ObservationSpec
+from trainers.specs import ObservationSpec, ray_layout
 
 READER = Signals.behaviors["Reader"]
 

@@ -13,9 +13,8 @@ from trainers.diagnosis.action_effect import (
 )
 from trainers.diagnosis.checks import MIN_STEPS, NOTE, Messages, name_sensor
 from trainers.diagnosis.sample import ENOUGH_STEPS, PlaySample
-from trainers.envs.rays import ray_layout
 from trainers.rollout.trajectory import Trajectory
-from trainers.specs import Array, BehaviorSpec
+from trainers.specs import Array, BehaviorSpec, ray_layout
 
 MAX_STEPS, MAX_FEATURES = 40_000, 2_000_000  # the most to keep while an action shows no effect
 MAX_EPISODES = 4000  # of a behavior, at each end of a curriculum

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.envs.rays import ray_layout
-from trainers.specs import Array, BehaviorSpec, ObservationSpec
+from trainers.specs import Array, BehaviorSpec, ObservationSpec, ray_layout
 
 MAX_GROUPS = 512  # of one sensor; beyond that, neighbors share a group
 
