@@ -87,6 +87,11 @@ def test_a_bad_value_is_blamed_on_the_command_line_once(refusal):
     )
 
 
+def test_defaults_that_are_no_section_are_refused_beside_a_list_of_signals(refusal):
+    config = "behaviors: {A: {reward_signals: {rnd: {}}}}"
+    assert "default_settings: should be a section" in refusal(config, "default_settings=[1]")
+
+
 def test_a_mistyped_key_is_an_error_even_where_a_file_may_have_one(refusal):
     assert "mean 'normalize'" in refusal(CONFIG, "behaviors.A.network_settings.normalise=true")
 

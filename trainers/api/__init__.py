@@ -60,9 +60,14 @@ __all__ = [
 
 # These modules log messages that name options. A filter on `trainers` would not see their records.
 _NAMING_OPTIONS = (
-    *("api.kept", "api.training", "diagnosis.monitor", "distributed.pool", "training.factory"),
-    *("envs.unity.environment", "evaluation.background", "evaluation.scoring"),
-    "evaluation.watchdog",
+    "api.kept",
+    "api.training",
+    "diagnosis.monitor",
+    "distributed.collector",
+    "envs.unity.environment",
+    "evaluation.background",
+    "evaluation.scoring",
+    "training.factory",
 )
 for _module in _NAMING_OPTIONS:
     logging.getLogger(f"trainers.{_module}").addFilter(reword_options)

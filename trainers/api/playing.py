@@ -21,7 +21,7 @@ from trainers.api.setup import (
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import ModelError, OutputError
 from trainers.errors.advice import command_line
-from trainers.evaluation.scoring import Score, WinRate
+from trainers.evaluation.scoring import Score, WinRate, note_behaviors
 from trainers.evaluation.session import Models, Session
 from trainers.evaluation.video import VideoRecorder
 from trainers.events import Finished
@@ -171,12 +171,9 @@ def find_behaviors(settings: RunSettings, stop: StopRequest | None = None) -> li
     ):
         session = Session(game, Curriculum({}, 0), timeout, stop or StopRequest())
         for collected in session.steps(lambda new: IdlePolicy(new.spec.actions)):
+            note_behaviors(found, collected)
             if collected.new_behaviors:
-                found |= {new.behavior: new for new in collected.new_behaviors}
                 deadline = time.monotonic() + INSPECTION_SECONDS
-            for key in collected.begun:  # in a game of turns, the second team comes later
-                if key.team not in (known := found[key.behavior]).teams:
-                    found[key.behavior] = known._replace(teams=(*known.teams, key.team))
             if time.monotonic() >= deadline:
                 break
     return list(found.values())

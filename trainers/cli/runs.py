@@ -1,16 +1,22 @@
-"""`runs` and `report`: list runs, compare them, or trace a model to its source."""
+"""The commands that show stored runs: as text, as a report, or in TensorBoard."""
 
+import contextlib
 import json
 import logging
+import signal
 import sys
-from collections.abc import Sequence
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from types import ModuleType
 
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.named_runs import named_folders, results_folder
 from trainers.console.stream import SafeStream, printable
 from trainers.console.wording import columns, figure
+from trainers.errors import OutputError
 from trainers.errors.advice import command_line
 from trainers.report.comparison import compare_runs, format_history, name_runs
 from trainers.report.html import write_page
@@ -23,6 +29,9 @@ from trainers.settings.paths import typed_path
 from trainers.sweeps.record import FILE_NAME as SWEEP_RECORD
 
 logger = logging.getLogger(__name__)
+
+LOOPBACK = "127.0.0.1"
+_NO_TENSORFLOW = "tensorboard.compat.notf"
 
 Answer = tuple[object, str]  # as JSON, and as text
 
@@ -46,22 +55,6 @@ def runs(arguments: Arguments) -> None:
     if arguments["--json"]:
         text = json.dumps(data, indent=2, default=datetime.isoformat) + "\n"
     SafeStream(sys.stdout).write(text)
-
-
-def report(arguments: Arguments) -> None:
-    """Report on the named runs."""
-    if not arguments["<run>"]:
-        raise UsageError("Name the runs to report on, or their results folder for all of them.")
-    write_report(named_folders(arguments), arguments.get("--output", Path("report.html")))
-
-
-def write_report(folders: Sequence[Path], output: Path) -> None:
-    """Write the page on these runs, and print its path."""
-    page, problems = render_report(folders)
-    for problem in problems:
-        logger.warning("Left out: %s.", problem)
-    write_page(output, page)
-    SafeStream(sys.stdout).write(f"{printable(output)}\n")
 
 
 def _without_files(paths: Sequence[Path]) -> list[Path]:
@@ -146,3 +139,72 @@ def _source_facts(source: Source) -> dict[str, object]:
 
 def _format_commit(commit: str | None, dirty: bool) -> str:
     return (commit or "none") + " with uncommitted changes" * dirty
+
+
+def report(arguments: Arguments) -> None:
+    """Report on the named runs."""
+    if not arguments["<run>"]:
+        raise UsageError("Name the runs to report on, or their results folder for all of them.")
+    write_report(named_folders(arguments), arguments.get("--output", Path("report.html")))
+
+
+def write_report(folders: Sequence[Path], output: Path) -> None:
+    """Write the page on these runs, and print its path."""
+    page, problems = render_report(folders)
+    for problem in problems:
+        logger.warning("Left out: %s.", problem)
+    write_page(output, page)
+    SafeStream(sys.stdout).write(f"{printable(output)}\n")
+
+
+def board(arguments: Arguments) -> None:
+    """Serve TensorBoard, to this machine only, until Ctrl-C."""
+    arguments.check_range("--port", 0, 65535)
+    folders, results = named_folders(arguments), results_folder(arguments)
+    if not folders and not results.is_dir():
+        raise OutputError(f"There is no folder {results}. --results-dir names another.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    chosen = _linked(folders) if folders else contextlib.nullcontext(results.resolve())
+    with chosen as logdir, contextlib.suppress(KeyboardInterrupt):
+        stdout = SafeStream(sys.stdout)
+        stdout.write(f"TensorBoard is at {_serve(logdir, arguments['--port'])} until Ctrl-C.\n")
+        stdout.flush()
+        while True:
+            time.sleep(1)
+
+
+@contextlib.contextmanager
+def _linked(folders: Sequence[Path]) -> Iterator[Path]:
+    """Gather runs in a temporary folder of links.
+
+    TensorBoard's own list of folders splits names at commas and colons, and loads slowly.
+    """
+    with tempfile.TemporaryDirectory(prefix="brainyard-board-") as scratch:
+        for folder in folders:
+            link, copies = Path(scratch, folder.name), 1
+            while link.exists():
+                copies += 1
+                link = Path(scratch, f"{folder.name} ({copies})")
+            if sys.platform == "win32":  # where a symbolic link needs an administrator
+                import _winapi
+
+                _winapi.CreateJunction(str(folder.resolve()), str(link))
+            else:
+                link.symlink_to(folder.resolve())
+        yield Path(scratch)
+
+
+def _serve(logdir: Path, port: int | None) -> str:
+    """Start TensorBoard on a thread, and return its address."""
+    # TensorBoard imports TensorFlow, which it does not need, unless this module exists.
+    sys.modules.setdefault(_NO_TENSORFLOW, ModuleType(_NO_TENSORFLOW))
+    from tensorboard import program
+
+    server = program.TensorBoard()
+    server.configure(
+        logdir=str(logdir), host=LOOPBACK, port=port, extra_data_server_flags=f"--host={LOOPBACK}"
+    )
+    try:
+        return str(server.launch())
+    except program.TensorBoardServerException as error:
+        raise OutputError(f"{error.msg}. --port names another.") from error

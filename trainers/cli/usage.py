@@ -298,7 +298,7 @@ COMMANDS = {
         "runs:runs", "List runs, compare them, or trace a model to its commit.", (_LIST,)
     ),
     "report": Subcommand("runs:report", "Write one HTML page that compares runs.", (_REPORT,)),
-    "board": Subcommand("board:board", "Start TensorBoard on runs.", (_BOARD,)),
+    "board": Subcommand("runs:board", "Start TensorBoard on runs.", (_BOARD,)),
     "sweep": Subcommand(
         "sweep:sweep", "Search for good settings, and write the best config.", (_SWEEP, _GAME)
     ),

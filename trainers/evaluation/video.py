@@ -93,7 +93,7 @@ class VideoRecorder:
     def _camera(self, step: PlayerStep) -> Array | None:
         """Follow one agent, and take up another when its episode has ended."""
         for behavior, spec, decisions, endings in step.behaviors:
-            if endings and self._agent in ((behavior, agent) for agent in endings.ids):
+            if endings and self._agent in [(behavior, agent) for agent in endings.ids]:
                 self._agent = None
             kinds = [sensor.kind for sensor in spec.observations]
             if decisions and "image" in kinds:

@@ -11,9 +11,8 @@ from typing import Literal
 import numpy as np
 
 from trainers.errors import GameError
-from trainers.evaluation.scoring import summarize
+from trainers.evaluation.scoring import UnscorableError, summarize
 from trainers.evaluation.session import Models, OutOfTimeError, Session
-from trainers.evaluation.watchdog import UnscorableError
 from trainers.explain.inputs import InputGroup, Shuffler, input_groups
 from trainers.explain.recording import HORIZON, Recording
 from trainers.policies.model import ModelPolicy

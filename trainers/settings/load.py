@@ -207,7 +207,7 @@ def _build_behaviors(
     data: Data, config: Config, diagnostics: Diagnostics
 ) -> tuple[BehaviorSettings | None, dict[str, BehaviorSettings]]:
     """Build the defaults, and each behavior over them."""
-    default, has_default = None, data.get("default_settings") is not None
+    default, written_default = None, None
     users: dict[InvalidSetting, list[str]] = {}
 
     def build(name: str, section: Data, *, partial: bool = False) -> BehaviorSettings | None:
@@ -217,21 +217,21 @@ def _build_behaviors(
             users.setdefault(invalid, []).append(trace(section, invalid.path, name))
         return behavior
 
-    if has_default:
+    if data.get("default_settings") is not None:
         key = written(data, "default_settings")
-        default = build(key, diagnostics.section(key, data[key]))
+        written_default = diagnostics.section(key, data[key])
+        default = build(key, written_default)
+    only_typed = config.data.get("default_settings") is None  # the file has no such section
     behaviors = {}
     for name, value in data["behaviors"].items():
         section = diagnostics.section(name, value)
-        inherits = has_default and name not in config.flat
-        if inherits and default is not None:
-            from_file = config.data.get("default_settings") is not None
-            if not from_file:
-                section = _without_implied_reward(data["default_settings"], section)
-            section = _over_defaults(default, section, given_only=not from_file)
-        elif inherits and isinstance(broken := data["default_settings"], dict):
-            section = {key: broken[key] for key in broken if key == "trainer_type"} | section
-        if behavior := build(name, section, partial=inherits and default is None):
+        inherited = None if name in config.flat else written_default
+        if inherited is not None and default:
+            section = _without_implied_reward(inherited, section) if only_typed else section
+            section = _over_defaults(default, section, given_only=only_typed)
+        elif inherited:  # the defaults are wrong, but still say which trainer's keys to expect
+            section = {key: inherited[key] for key in inherited if key == "trainer_type"} | section
+        if behavior := build(name, section, partial=bool(inherited and not default)):
             behaviors[str(name)] = behavior
     for (path, reason), (first, *others) in users.items():
         subject = "" if first == path[-1] else f"{'.'.join(path)}: "
@@ -329,7 +329,8 @@ def _build_parameters(
         keys = entry.keys() if isinstance(entry, dict) else None
         if keys is None or ("curriculum" not in keys and keys & WrittenSampler.model_fields):
             entry = {"curriculum": [{"name": str(name), renamed(name, "value"): entry}]}
-        kind = ParameterRange if entry.keys() & {"easy", "hard"} else ParameterSettings
+        is_range = entry.keys() & {"easy", "hard"}
+        kind: type[Parameter] = ParameterRange if is_range else ParameterSettings
         if parameter := diagnostics.build(kind, name, entry):
             parameters[str(name)] = parameter
             _check_gates(name, entry, parameter, behaviors, diagnostics)

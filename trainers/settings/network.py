@@ -116,7 +116,8 @@ class NetworkSettings(Section):
         if not given.is_unchecked:
             return given
         with EncoderPlugin.wrap_errors(name, "refuses its encoder_settings"):
-            return EncoderPlugin.find(name).settings.model_validate(given.model_dump())
+            checked: Section = EncoderPlugin.find(name).settings.model_validate(given.model_dump())
+        return checked
 
     def convolves(self, spec: "BehaviorSpec") -> bool:
         """Return whether a network for this behavior has convolutions."""
