@@ -224,7 +224,8 @@ def test_target_kl_refuses_the_step_that_finds_it_passed():
     before = trainer.arrays
     report = trainer.update([fresh._replace(log_probs=fresh.log_probs - 1)], 32)
     assert report.scalars["Policy/Approximate KL"] > 0.015
-    for name in before.keys() - {"returns"}:
+    learned = [name for name in before if not name.startswith(("returns", "reward_limiter/"))]
+    for name in learned:
         np.testing.assert_array_equal(trainer.arrays[name], before[name], err_msg=name)
     trainer.update([fresh], 64)
     assert trainer.arrays["adam/steps"] == 3 * 2

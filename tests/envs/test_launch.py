@@ -126,12 +126,13 @@ def test_an_argument_without_a_key_is_refused(word):
         ("gym:Acrobot-v1", "gymnasium"),
         ("gym:Pendulum-v1", "gymnasium"),
         ("gym:LunarLander-v3", "Box2D"),
-        ("gym:Hopper-v5", "mujoco"),
+        ("gym:Hopper-v5", "mujoco imageio"),
         ("pettingzoo:mpe2.simple_speaker_listener_v4", "mpe2"),
     ],
 )
 def test_shipped_configs_name_their_games_behaviors(game, needs, caplog):
-    pytest.importorskip(needs)
+    for package in needs.split():
+        pytest.importorskip(package)
     name = game.partition(":")[2].removeprefix("mpe2.")
     settings = load_config(ROOT / "config" / "gym" / f"{name}.yaml")
     assert not caplog.records

@@ -125,7 +125,7 @@ def test_it_survives_resume_and_a_rebuilt_export_and_cannot_change(tmp_path, mon
     saved = run.checkpoint()
     assert saved.brains["Quiz"].step >= 128
     saved.brains["Quiz"] = dataclasses.replace(saved.brains["Quiz"], model=None)
-    monkeypatch.setattr(Run, "checkpoint", lambda *_: saved)
+    monkeypatch.setattr(Run, "policies", lambda *_: saved)
     rebuilt, trained = api.export(run, output=tmp_path)["Quiz"], run.path / "Quiz.onnx"
     seen = random_observations(SPEC, 200, np.random.default_rng(0))
     inputs = seen, np.ones((200, 2), bool), np.zeros((200, 0), np.float32)

@@ -56,7 +56,7 @@ def run(tmp_path_factory):
 def drop_the_model(run, monkeypatch):
     saved = run.checkpoint()
     saved.brains["Quiz"] = dataclasses.replace(saved.brains["Quiz"], model=None)
-    monkeypatch.setattr(Run, "checkpoint", lambda *_: saved)
+    monkeypatch.setattr(Run, "policies", lambda *_: saved)
 
 
 def test_the_example_learns_from_the_image_with_its_own_settings(run):

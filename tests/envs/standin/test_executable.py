@@ -1,8 +1,10 @@
+import os
 import subprocess
 import sys
 
 import pytest
 
+from tests.support.wire import ROOT
 from trainers.envs.standin.executable import batch_file, write_player
 from trainers.errors import OutputError, SettingsError
 
@@ -50,7 +52,10 @@ def test_the_command_writes_the_same_launcher_without_tensorflow(tmp_path):
     expected = write_player(tmp_path / "expected", "hallway", "--agents", "2")
     arguments = ["--write", "hallway", "hallway", "--agents", "2"]
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    env = os.environ | {"PYTHONPATH": str(ROOT)}  # another checkout may be the installed one
+    done = subprocess.run(
+        command, cwd=tmp_path, env=env, capture_output=True, text=True, check=True
+    )
     assert (tmp_path / done.stdout.strip()).read_bytes() == expected.read_bytes()
     assert "grpc" in done.stderr
     assert "tensorflow" not in done.stderr
