@@ -1,11 +1,12 @@
 """What a run tells its observers: the summaries, the console and users' callbacks."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from trainers.confidence import RewardStats
 from trainers.envs.base import Statistic
@@ -14,6 +15,39 @@ from trainers.specs import Array, BehaviorSpec, FloatArray
 
 WINDOW = 100  # the episodes in a recent mean reward
 MIN_SHOWN = 10  # the mean of fewer is mostly luck, and is not shown in training
+ANNEALED_SHARE = 0.2  # of a behavior's steps, at their end
+
+
+class Span(NamedTuple):
+    """The steps at which a behavior begins to anneal, and ends.
+
+    Under `max_steps: auto` both are infinite until it has stopped improving.
+    """
+
+    anneal_from: float = math.inf
+    end: float = math.inf
+
+    @classmethod
+    def of(cls, settings: BehaviorSettings) -> "Span":
+        """Return the span that the settings give."""
+        end = settings.max_steps
+        return cls() if end == "auto" else cls((1 - ANNEALED_SHARE) * end, end)
+
+    def is_done(self, step: int) -> bool:
+        """Return whether a behavior at this step has no training left."""
+        return step >= self.end
+
+    def phase(self, step: int) -> Literal["learning", "annealing", "done"]:
+        """Name the phase at this step."""
+        if self.is_done(step):
+            return "done"
+        return "learning" if step < self.anneal_from else "annealing"
+
+    def remaining(self, step: int) -> float:
+        """Return 1 while learning, and then the share of the annealing that is left."""
+        if self.phase(step) == "annealing":
+            return (self.end - step) / (self.end - self.anneal_from)
+        return float(not self.is_done(step))
 
 
 class Episode(NamedTuple):
@@ -148,6 +182,7 @@ class Played:
     # The same episodes in the order in which they began, so sometimes later. Means are of these.
     counted: Sequence[Episode] = ()
     recent: Mapping[str, RecentRewards] = field(default_factory=dict)  # of training behaviors
+    spans: Mapping[str, Span] = field(default_factory=dict)  # likewise
 
 
 @dataclass(frozen=True)

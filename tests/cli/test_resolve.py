@@ -505,6 +505,10 @@ def test_in_a_checkout_a_build_does_not_get_a_scenes_config(launch, monkeypatch)
         ({"behaviors": {"A": {"max_steps": 7}, "B.2": {"max_steps": 9}}}, [14, 18]),
         ({"default_settings": {"max_steps": 9}}, [14, 18]),
         ({"behaviors": {}}, [1_000_000] * 2),
+        (
+            {"default_settings": {"max_steps": "auto"}, "behaviors": {"A": {"max_steps": 7}}},
+            [14, "auto"],
+        ),
     ],
 )
 def test_the_command_after_max_steps_doubles_each_limit(launch, config, limits):

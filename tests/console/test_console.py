@@ -17,7 +17,7 @@ from tests.support.events import Clock, episode, gate, played, started
 from tests.training.test_curriculum import lessons
 from trainers.console import ConsoleView, console_logging, wording
 from trainers.console.status import BehaviorStatus
-from trainers.events import Finished, LessonChanged, Saved
+from trainers.events import Finished, LessonChanged, Saved, Span
 from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Uniform
 from trainers.settings.run import RunSettings
 
@@ -113,6 +113,28 @@ def test_one_lucky_episode_is_not_shown_as_the_mean_reward(watch, terminal):
         assert terminal or "1 episode so far" in screen.text
         send(played(200, [-1.0] * 9), after=1)
         assert ("-0.801" if terminal else "mean reward -0.801 over 10 episodes") in screen.text
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_auto_shows_its_phase_and_a_time_left_only_once_it_anneals(watch, terminal):
+    with watch(terminal=terminal) as (screen, send):
+        send(started(max_steps="auto"), played(0))
+        send(played(4000), after=5)
+        assert "Ball  trains until it stops improving" in screen.text
+        assert re.search("Ball.*learning", screen.text)
+        assert not re.search("%|left", screen.text)
+        send(replace(played(8000), spans={"Ball": Span(8000, 10_000)}), after=5)
+        assert re.search(r"Ball.*80%.*annealing(.|\n)*2s left", screen.text)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_success_comes_before_the_reward(watch, terminal):
+    with watch(terminal=terminal) as (screen, send):
+        send(started(success="Ball/Caught"), played(0))
+        send(played(100, [episode(3.0)._replace(success=0.25)] * 10), after=5)
+    assert re.search(
+        r"0\.250 +3\.000" if terminal else "Ball/Caught 0.250, mean reward 3", screen.text
+    )
 
 
 def test_a_behavior_that_resumes_past_max_steps_says_so(watch):

@@ -9,7 +9,6 @@ from trainers.diagnosis.verdict import History, reward_verdict
 from trainers.events import BrainStarted, Concluded, LessonChanged
 from trainers.rollout.results import CollectResult
 from trainers.settings.behavior import BehaviorSettings
-from trainers.settings.run import RunSettings
 from trainers.training.curve import MAX_ROWS, RewardCurve, Trend
 from trainers.training.progress import Progress
 
@@ -21,8 +20,14 @@ class Monitored:
 
     def __init__(self, progress=None, *, first=0, max_steps=STEPS + 1, **settings):
         own = BehaviorSettings(max_steps=max_steps, **settings)
-        self.progress, self.events = progress or advance(Progress("Ball", own), first), []
-        self.monitor = TrainingMonitor(RunSettings(), lambda _: self.progress)
+        self.progress, self.events = (
+            progress
+            or advance(
+                Progress("Ball", own, taught=bool(own.init_path or own.behavioral_cloning)), first
+            ),
+            [],
+        )
+        self.monitor = TrainingMonitor(lambda _: self.progress)
         self.monitor(BrainStarted("Ball", SPEC, self.progress.step, self.progress.settings))
 
     def play(self, step, rewards, gates=(), **keywords):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -153,6 +154,11 @@ def test_success_warns_of_a_farmed_reward_and_keeps_a_model_that_wins(build, tra
 
     weak, strong = api.export_levels(api.load_run("results/run"), 2)["Chaser"]
     assert (weak.measure, weak.score < 0.2, strong.score > 0.6) == ("Chaser/Caught", True, True)
+
+    assert brainyard("report", "run", "--output=run.html").status == 0
+    page = Path("run.html").read_text(encoding="utf-8")
+    assert page.index("Chaser/Caught against steps") < page.index("Reward against steps")
+    assert "Shares of the return" in page
 
     assert "misleading-reward" not in train(game, 12_000, "--force")
     assert best_catches() < 0.2

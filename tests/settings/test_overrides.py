@@ -83,7 +83,7 @@ def test_a_lesson_is_reached_by_its_position(load, refusal):
 
 def test_a_bad_value_is_blamed_on_the_command_line_once(refusal):
     assert refusal(CONFIG, "behaviors.*.max_steps=many") == (
-        "command line: behaviors.*.max_steps: should be a whole number, found 'many'"
+        "command line: behaviors.*.max_steps: should be a whole number or auto, found 'many'"
     )
 
 

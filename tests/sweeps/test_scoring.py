@@ -7,6 +7,7 @@ from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, signs
 from tests.support.sweeps import RATE, make_setup
 from trainers import api
 from trainers.envs.base import BehaviorId, BehaviorStep
+from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.evaluation.scoring import win_rate
 from trainers.report.curves import run_curves
 from trainers.report.listing import overview
@@ -15,19 +16,24 @@ from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, Rewards
 from trainers.runs.run import Run
 from trainers.settings.paths import shipped_path
 from trainers.stop import StopRequest
+from trainers.sweeps.formatting import format_results
 from trainers.sweeps.record import Result, Trial
 from trainers.sweeps.stages import (
     MATCHES,
     PAUSED,
     Job,
     NoScoreError,
-    mean_reward,
+    mean_score,
     recent_reward,
     train_stages,
 )
 
 AT = {"behavior": "A", "seconds": 0}
 RANKS = dict.fromkeys(PERCENTILES, 0)
+
+
+def mean_reward(run, percent, judged):
+    return mean_score(run, percent, judged)[0]
 
 
 def rising_curve(folder, *more):
@@ -66,6 +72,20 @@ class Shared(Quiz):
 def test_group_reward_counts_once(tmp_path):
     run = api.train(quiz_settings(tmp_path, trainer_type="poca", max_steps=200), env=Shared())
     assert mean_reward(run, 100, []) == overview(run.path).brains["Quiz"].reward == 3
+
+
+def test_a_success_ranks_trials_and_one_that_never_arrives_gives_no_score(tmp_path):
+    def trained(name):
+        aim = {"statistic": name, "better": "lower"}
+        settings = quiz_settings(tmp_path / name[-1], success=aim, max_steps=400)
+        return api.train(settings, env=SceneEnvironment("tests.support.pitfalls:Chaser", 1))
+
+    score, aim = mean_score(trained("Chaser/Caught"), 100, [])
+    result = Result(lessons=0, reward=score, success=aim)
+    assert -1 <= score < 0
+    assert format_results([result], make_setup({}).search_space) == f"Chaser/Caught {-score:.3f}"
+    with pytest.raises(NoScoreError, match="success of 'Chaser' never arrived"):
+        mean_score(trained("Chaser/Cauhgx"), 100, [])
 
 
 def test_an_off_policy_trial_keeps_its_replay_buffer_over_pauses(tmp_path):

@@ -27,6 +27,14 @@ class TrainerContext(NamedTuple):
     termination_function: Callable[..., object] | None = None  # like `reward_function`
     position: Callable[[], RunPosition] = RunPosition  # it stays the same during an update
 
+    def schedule(self, step: int) -> float:
+        """Return how far a linear schedule has come at this step, from 0 to 1 at the end.
+
+        Under `max_steps: auto` it stays at 0 until the run anneals.
+        """
+        limit = self.settings.max_steps
+        return 1 - self.position().remaining if limit == "auto" else min(step / limit, 1)
+
 
 class Stateful(Protocol):
     """Something whose state is named arrays. No two parts of a trainer share a name."""
@@ -76,7 +84,7 @@ class Trainer(Protocol):
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Learn from new trajectories. `step` counts all so far, these included.
 
-        The last update, at `max_steps`, gets what is left, which may be a single step.
+        The last update gets what is left, which may be a single step.
         """
 
 

@@ -121,7 +121,7 @@ def train(
                 settings, factory.learners, keeper, folder.log_dir, stop
             )
             hooks.append(stack.enter_context(contextlib.closing(evaluation)))
-        monitor = TrainingMonitor(settings, lambda name: factory.learners[name].progress)
+        monitor = TrainingMonitor(lambda name: factory.learners[name].progress)
         hooks.append(monitor)
         control = Control(stop, summaries)
         emit = broadcast([record, summaries, monitor], callbacks, control)

@@ -123,16 +123,19 @@ def play_command(settings: RunSettings) -> str:
 def resume_command(command: Command, longer: RunSettings | None = None) -> str:
     """Return the command that continues the run which `command` trains.
 
-    With `longer`, it doubles each `max_steps` of those settings.
+    With `longer`, it doubles each `max_steps` of those settings. One that is `auto` stays so.
     """
     limits = []
     if longer:
         steps = {_in_path(name): own.max_steps for name, own in longer.behaviors.items()}
         default = longer.default_settings or (None if steps else BehaviorSettings())
-        every = default.max_steps if default else min(steps.values())
+        shortest = default or min(longer.behaviors.values(), key=lambda own: own.planned_steps)
+        every = shortest.max_steps
         steps = {"*": every} | {name: steps[name] for name in steps if steps[name] != every}
-        limits = [f"--set=behaviors.{name}.max_steps={2 * steps[name]}" for name in steps]
+        doubled = {name: each if each == "auto" else 2 * each for name, each in steps.items()}
         others = [each for each in command.options if not re.match(r"--set=[^=]*max_steps", each)]
+        if doubled != steps or others != command.options:
+            limits = [f"--set=behaviors.{name}.max_steps={doubled[name]}" for name in steps]
         command = command._replace(options=others)
     words = command.words("--resume", *limits, without=["--force", "--initialize-from"])
     return command_line(words)

@@ -155,20 +155,29 @@ def _train_seeds(arguments: Arguments, settings: RunSettings) -> None:
     first = game.seed if game.seed >= 0 else 1
     # Each player and each sampler adds its number to the run's seed, so near seeds share games.
     spacing = SEEDS_PER_WORKER * max(game.workers, 1)
-    folders: list[Path] = []
-    for index in range(arguments["--seeds"]):
-        run_id = f"{start.run_id}-seed{first + index}"
-        folders.append(group.with_name(names.file_name(run_id)))
+    run_ids = [f"{start.run_id}-seed{first + index}" for index in range(arguments["--seeds"])]
+    folders = [group.with_name(names.file_name(run_id)) for run_id in run_ids]
+    # A resume extends a run that ended by itself, so those are left until all seeds have.
+    ended = [start.resume and names.is_run(f) and api.Run(f).status == "finished" for f in folders]
+    for index, run_id in enumerate(run_ids):
         own = arguments.changed({"--train": True, "--resume": None, "--load": None})
         if start.resume:
-            own = _resumed_seed(own, folders[0], folders[-1])
+            own = _resumed_seed(own, folders[0], folders[index])
         seed = -1 if own["--resume"] else (first + index * spacing) % 2**31  # a resume has its own
         last = f"env_settings.seed={seed}", f"checkpoint_settings.run_id={json.dumps(run_id)}"
         own["--set"] = [*arguments.get("--set", ()), *last]
-        if _train(own, resolve(own)).by_signal:
+        launch = resolve(own)
+        if own["--resume"] and ended[index] and not all(ended) and _has_auto_steps(launch.settings):
+            continue
+        if _train(own, launch).by_signal:
             break
     if trained := [folder for folder in folders if names.is_run(folder)]:
         write_report(trained, group.with_name(f"{group.name}-report.html"))
+
+
+def _has_auto_steps(settings: RunSettings) -> bool:
+    sections = [*settings.behaviors.values(), settings.default_settings]
+    return any(each and each.max_steps == "auto" for each in sections)
 
 
 def _resumed_seed(arguments: Arguments, first: Path, folder: Path) -> Arguments:

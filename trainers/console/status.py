@@ -3,11 +3,21 @@
 import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from math import isfinite
+from math import inf, isfinite
+from statistics import fmean
 
 from trainers.envs.launch import is_unity
 from trainers.errors.advice import suggestion
-from trainers.events import MIN_SHOWN, BrainStarted, Episode, Gate, Played, RecentRewards
+from trainers.events import (
+    MIN_SHOWN,
+    BrainStarted,
+    Episode,
+    Gate,
+    Played,
+    RecentRewards,
+    Span,
+    current_stats,
+)
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 
@@ -23,7 +33,11 @@ class BehaviorStatus:
     def __init__(self, started: BrainStarted, now: float) -> None:
         self.name = started.behavior
         self.step = started.step
-        self.max_steps = started.settings.max_steps if started.settings else None
+        settings = started.settings
+        self.span = Span.of(settings) if settings else None  # None if it only plays
+        self.anneals = bool(settings and (settings.auto or settings.max_steps == "auto"))
+        self.aim = settings.success if settings else None
+        self.success: float | None = None  # the recent mean, once there are enough values
         self.gate: Gate | None = None
         self.rating: float | None = None
         self.figures: dict[str, float | None] = {}  # of the columns that the user chose
@@ -32,7 +46,9 @@ class BehaviorStatus:
         self.recent_episodes = 0  # those in `reward`, or else all of this lesson
         self.episodes = self.group_episodes = 0  # since the launch, as are their sums
         self.reward_sum = self.group_reward_sum = 0.0
-        self.trend: list[float] = []  # the ELO or the rewards, evenly spread over the episodes
+        self.trend: list[
+            float
+        ] = []  # of the success, ELO or reward, evenly spread over the episodes
         self._trend_stride = 10
         self._played = RecentRewards()  # for a behavior that does not train, and so has no progress
         self._updated = False
@@ -48,7 +64,9 @@ class BehaviorStatus:
             self.group_episodes += 1
             self.group_reward_sum += episode.group_reward
         if self.episodes % self._trend_stride == 0 and recent.count:
-            self.trend.append(recent.mean if self.rating is None else self.rating)
+            level = recent.mean if self.rating is None else self.rating
+            if recent.successes or not self.aim:
+                self.trend.append(fmean(recent.successes) if self.aim else level)
             if len(self.trend) == 2 * TREND_POINTS:
                 self.trend, self._trend_stride = self.trend[1::2], 2 * self._trend_stride
 
@@ -56,7 +74,9 @@ class BehaviorStatus:
         """Copy the recent means, since another thread may draw them while they change."""
         recent = recent or self._played
         self.recent_episodes, self.reward, self.group_reward = recent.count, None, None
-        if recent.count >= (1 if self.max_steps is None else MIN_SHOWN):
+        enough = len(successes := list(recent.successes)) >= MIN_SHOWN
+        self.success = current_stats(successes).mean if enough else None
+        if recent.count >= (1 if self.span is None else MIN_SHOWN):
             total, self.reward, self.group_reward = recent.current
             self.recent_episodes = int(total.episodes)
 
@@ -73,10 +93,15 @@ class BehaviorStatus:
 
     @property
     def progress(self) -> float | None:
-        """The fraction of `max_steps` that is done, or None for a behavior that only plays."""
-        if self.max_steps is None:
+        """The fraction of its steps that is done, if it trains and its end is known."""
+        if self.span is None or self.span.end == inf:
             return None
-        return self.step / self.max_steps if self.step < self.max_steps else 1.0
+        return 1.0 if self.span.is_done(self.step) else self.step / self.span.end
+
+    @property
+    def phase(self) -> str | None:
+        """The phase of a behavior that anneals into its end."""
+        return self.span.phase(self.step) if self.span and self.anneals else None
 
     @property
     def rate(self) -> float | None:
@@ -131,6 +156,7 @@ class RunStatus:
         gates = [gate for gate in self._latest.gates() if gate.lesson_count > 1]
         for name, behavior in self.behaviors.items():
             behavior.step = max(behavior.step, self._latest.steps.get(name, 0))
+            behavior.span = self._latest.spans.get(name, behavior.span)
             behavior.rating = self._latest.ratings.get(name)
             behavior.read_rewards(self._latest.recent.get(name))
             behavior.sample_step(now)
@@ -146,11 +172,11 @@ class RunStatus:
 
     @property
     def seconds_left(self) -> float | None:
-        """The estimated time until the slowest behavior's `max_steps`, or until `max_seconds`."""
+        """The estimated time until the slowest behavior's end, or until `max_seconds`."""
         waits = [
-            (behavior.max_steps - behavior.step) / behavior.rate if behavior.rate else float("inf")
+            (behavior.span.end - behavior.step) / behavior.rate if behavior.rate else inf
             for behavior in self.behaviors.values()
-            if behavior.max_steps is not None and behavior.step < behavior.max_steps
+            if behavior.span and not behavior.span.is_done(behavior.step)
         ]
         if not waits or not self.running:
             return None

@@ -32,6 +32,7 @@ from trainers.events import (
     LessonChanged,
     Played,
     Saved,
+    Span,
     Updated,
 )
 from trainers.settings.auto import describe_choices
@@ -52,8 +53,10 @@ _HEADINGS = {
     "name": "Behavior",
     "bar": "",
     "percent": "Done",
+    "phase": "Phase",
     "steps": "Steps",
     "rate": "Steps/s",
+    "success": "Success",
     "reward": "Reward",
     "group": "Group",
     "elo": "ELO",
@@ -64,8 +67,27 @@ _HEADINGS = {
 }
 _CHOSEN = "chosen/"  # before the tag of a column that the user chose
 # Figures are right-aligned in at least this width, so that columns hold still as they change.
-_FIGURE_WIDTHS = {"percent": 4, "steps": 5, "rate": 7, "reward": 6, "group": 6, "elo": 5}
-_DROP_ORDER = ("title", "trend", "bar", "rate", "gate", "percent", "lesson", "steps", "group")
+_FIGURE_WIDTHS = {
+    "percent": 4,
+    "steps": 5,
+    "rate": 7,
+    "success": 7,
+    "reward": 6,
+    "group": 6,
+    "elo": 5,
+}
+_DROP_ORDER = (
+    "title",
+    "trend",
+    "bar",
+    "rate",
+    "gate",
+    "percent",
+    "lesson",
+    "phase",
+    "steps",
+    "group",
+)
 
 
 class _Logs(Protocol):
@@ -148,11 +170,7 @@ class ConsoleView:
             case LessonChanged():
                 self._announce(event)
             case Evaluated():
-                self._print(
-                    f"{printable(event.behavior)} at step {event.step:,} scores "
-                    f"{figure(event.mean)} in evaluation, over {episodes(event.episodes)}.",
-                    prose=True,
-                )
+                self._print(_evaluation_line(event), prose=True)
             case Concluded():
                 self._verdicts.append(event)
             case Saved():
@@ -182,6 +200,9 @@ class ConsoleView:
         self._print(("  actions       ", "dim"), str(event.spec.actions), prose=True)
         if chosen := describe_choices(dict(event.choices)):
             self._print(("  auto chose    ", "dim"), chosen, prose=True)
+        if aim := event.settings and event.settings.success:
+            wanted = f"{aim.better} {printable(aim.statistic)}"
+            self._print(("  success       ", "dim"), wanted, prose=True)
         self._announced = None
         if self._live:
             self._live.start(refresh=True)
@@ -274,7 +295,9 @@ def _describe_training(event: BrainStarted) -> str:
     if event.settings is None:
         return "plays without learning"
     max_steps = event.settings.max_steps
-    if event.step >= max_steps:
+    if max_steps == "auto":
+        return f"trains{f' from step {event.step:,}' * bool(event.step)} until it stops improving"
+    if Span.of(event.settings).is_done(event.step):
         text = f"has already reached max_steps ({max_steps:,}); raise it to train further"
     elif event.step:
         text = f"trains from step {event.step:,} to {max_steps:,}"
@@ -283,6 +306,16 @@ def _describe_training(event: BrainStarted) -> str:
     if event.step_factor > 1:
         text += f" ({event.step_factor} for each step in the config)"
     return text
+
+
+def _evaluation_line(event: Evaluated) -> str:
+    score = figure(event.mean)
+    if event.success is not None:
+        score = f"a success of {figure(event.success)} and a reward of {score}"
+    return (
+        f"{printable(event.behavior)} at step {event.step:,} scores {score} in evaluation, "
+        f"over {episodes(event.episodes)}."
+    )
 
 
 def _figure_or_dash(value: float | None) -> str:
@@ -310,6 +343,8 @@ def _status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
         reward = f"mean reward {figure(behavior.reward)}"
         reward += "" if counted >= WINDOW else f" over {episodes(counted)}"
     parts = [f"step {behavior.step:,}{done}", reward]
+    if behavior.aim:
+        parts.insert(1, f"{printable(behavior.aim.statistic)} {_figure_or_dash(behavior.success)}")
     if (group_reward := behavior.group_reward) is not None:
         parts.append(f"group reward {figure(group_reward)}")
     if behavior.rating is not None:
@@ -320,6 +355,8 @@ def _status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
         parts.append(f"{place} (gate: {progress})" if progress else place)
     for tag, value in behavior.figures.items():
         parts.append(f"{printable(tag)} {_figure_or_dash(value)}")
+    if behavior.phase:
+        parts.append(behavior.phase)
     if behavior.rate is not None:
         parts.append(f"{behavior.rate:,.0f} steps/s")
     when = duration(status.elapsed)
@@ -364,6 +401,10 @@ def _cells(behavior: BehaviorStatus, plain: bool) -> dict[str, Text]:
         "rate": Text("-" if behavior.rate is None else count(round(behavior.rate))),
         "reward": Text(_figure_or_dash(behavior.reward), "bold"),
     }
+    if behavior.aim:
+        cells["success"] = Text(_figure_or_dash(behavior.success), "bold")
+    if behavior.phase:
+        cells["phase"] = Text(behavior.phase, "dim")
     if (group_reward := behavior.group_reward) is not None:
         cells["group"] = Text(figure(group_reward), "bold")
     if behavior.rating is not None:
@@ -375,8 +416,8 @@ def _cells(behavior: BehaviorStatus, plain: bool) -> dict[str, Text]:
             (done * filled, "green" if progress == 1 else _ACCENT), (to_do * (_BAR - filled), "dim")
         )
         cells["percent"] = Text(f"{int(progress * 100)}%")
-        if not plain:
-            cells["trend"] = Text(_sparkline(behavior.recent_trend), _ACCENT)
+    if behavior.span and not plain:
+        cells["trend"] = Text(_sparkline(behavior.recent_trend), _ACCENT)
     if gate := behavior.gate:
         cells["lesson"] = Text(lesson(gate.lesson, gate.lesson_count))
         cells["title"] = Text(printable(gate.lesson_name), "dim")

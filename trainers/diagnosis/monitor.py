@@ -30,7 +30,6 @@ from trainers.events import (
 from trainers.rollout.results import CollectResult
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import EVERY_BEHAVIOR, TOTAL_REWARD
-from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
 from trainers.training.curve import Trend
 from trainers.training.progress import Progress
@@ -52,8 +51,8 @@ _ADVICE = "Run brainyard doctor on the game, and see 'My agent does not learn' i
 class TrainingMonitor:
     """Says each finding once. It is an observer, and a hook of the training loop."""
 
-    def __init__(self, settings: RunSettings, progress_of: Callable[[str], Progress]) -> None:
-        self._start, self._progress_of = settings.checkpoint_settings, progress_of
+    def __init__(self, progress_of: Callable[[str], Progress]) -> None:
+        self._progress_of = progress_of
         self._behaviors: dict[str, _BehaviorMonitor] = {}
         self._gates: Callable[[], Sequence[Gate]] = tuple
 
@@ -67,12 +66,9 @@ class TrainingMonitor:
                     monitor.change_lesson(event)
             case Updated() if "Policy/Entropy" in event.scalars:
                 self._behaviors[event.behavior].entropy(event.scalars["Policy/Entropy"])
-            case BrainStarted(settings=BehaviorSettings() as own):
-                taught = self._start.initialize_from or own.init_path or own.behavioral_cloning
+            case BrainStarted(settings=BehaviorSettings()):
                 progress = self._progress_of(event.behavior)
-                self._behaviors[event.behavior] = _BehaviorMonitor(
-                    progress, event.spec, bool(taught)
-                )
+                self._behaviors[event.behavior] = _BehaviorMonitor(progress, event.spec)
 
     def after_step(self, collected: CollectResult) -> Iterator[Event]:
         """Sample what was played, and yield any new findings."""
@@ -97,14 +93,14 @@ class TrainingMonitor:
 
 
 class _BehaviorMonitor:
-    def __init__(self, progress: Progress, spec: BehaviorSpec, taught: bool) -> None:
+    def __init__(self, progress: Progress, spec: BehaviorSpec) -> None:
         self.sample: PlaySample | None = PlaySample(spec)
-        self._progress, self._actions, self._taught = progress, spec.actions, taught
+        self._progress, self._actions = progress, spec.actions
         self._behavior, self._settings = progress.behavior, progress.settings
         self._check_at = self._launch_step = progress.step
-        self._patience = min(max(self._settings.max_steps // 3, PATIENCE[0]), PATIENCE[1])
+        self._patience = min(max(self._settings.planned_steps // 3, PATIENCE[0]), PATIENCE[1])
         self._seeks_reward = "extrinsic" in self._settings.signals
-        self._untrained = not (taught or progress.step)
+        self._untrained = not (progress.taught or progress.step)
         self._entropies: list[float] = []  # the first and the latest
         self._ratings: list[tuple[int, float]] = []
         self._gates = _GateWatch(self._patience)
@@ -179,7 +175,7 @@ class _BehaviorMonitor:
         if progress.rating is not None and not progress.aim:
             is_long = progress.step - self._launch_step >= self._patience
             ratings = [*self._ratings, (progress.step, progress.rating)]
-            return rating_verdict(ratings, self._untrained, is_long)
+            return rating_verdict(ratings, self._untrained, is_long, bool(progress.why_annealed))
         if trend := self._trend():
             return reward_verdict(trend, self._now(), self._history())
         if self._stepped_back:
@@ -203,11 +199,12 @@ class _BehaviorMonitor:
         has_groups = progress.recent.count and progress.recent.current.group is not None
         name = "of own plus group reward" if has_groups and not progress.aim else progress.measure
         return History(
-            random_start=not (self._taught or first_step),
-            has_learned=progress.has_learned or (self._taught and not progress.game_changes),
+            random_start=progress.from_random,
+            has_learned=progress.has_learned or (progress.taught and not progress.game_changes),
             is_long=progress.step - first_step >= 2 * self._patience,
             reward=f"The mean {name}",
             sign=progress.sign,
+            has_stalled=bool(progress.why_annealed),
         )
 
     def _own(self, gates: Sequence[Gate]) -> list[Gate]:

@@ -29,6 +29,7 @@ class History(NamedTuple):
     is_long: bool  # it has lasted long enough for a slow gain to show
     reward: str = "The mean reward"  # what to call its values
     sign: int = 1  # the factor from its scores to those values
+    has_stalled: bool = False  # `max_steps: auto` found so. A later rise comes from annealing.
 
     def show(self, scores: RewardStats) -> str:
         """Format a mean score as users know it."""
@@ -46,6 +47,8 @@ def reward_verdict(trend: Trend, now: RewardStats, history: History) -> Verdict:
     if trend.has_collapsed_to(now):
         return Verdict("collapsed", f"{describe_fall(trend, now, history)} Use --checkpoint=best.")
     rose = history.change(trend.start, now)
+    if history.has_stalled and trend.improved:
+        return Verdict("levelled off", f"{rose}.")
     moved = abs(now.mean - trend.recent.mean) > 0.1 * trend.gain  # since the last quarter began
     taking_off = moved and now.exceeds(trend.recent) and now.exceeds(trend.peak, z=0)
     falling = moved and trend.recent.exceeds(now)
@@ -66,12 +69,14 @@ def reward_verdict(trend: Trend, now: RewardStats, history: History) -> Verdict:
         return Verdict("not learning", f"{history.change(trend.start, now)}.")
     if not (history.has_learned or trend.near_best_episode):
         return Verdict("not learning", f"{reward} is {current}, and has not improved.")
-    if history.is_long:
+    if history.is_long or history.has_stalled:
         return Verdict("levelled off", f"{reward} stays near {current}.")
     return Verdict("cannot tell", f"{reward} stays near {current}. {TOO_SOON}")
 
 
-def rating_verdict(ratings: Sequence[tuple[int, float]], untrained: bool, is_long: bool) -> Verdict:
+def rating_verdict(
+    ratings: Sequence[tuple[int, float]], untrained: bool, is_long: bool, has_stalled: bool
+) -> Verdict:
     """Judge a self-play behavior's ELO, given by step."""
     if len(ratings) < 8:
         return Verdict("cannot tell", "Too few matches have been played.")
@@ -82,11 +87,12 @@ def rating_verdict(ratings: Sequence[tuple[int, float]], untrained: bool, is_lon
         now - start,
         now - earlier,
     )
-    if late_gain > ELO_GAIN or (gain > ELO_GAIN and late_gain > 0.1 * gain):
+    rising = late_gain > ELO_GAIN or (gain > ELO_GAIN and late_gain > 0.1 * gain)
+    if rising and not has_stalled:
         return Verdict("still improving", figures)
     if gain <= (ELO_GAIN if untrained else -ELO_FALL):
         return Verdict("not learning", figures)
-    if is_long:
+    if is_long or has_stalled:
         return Verdict("levelled off", figures)
     return Verdict("cannot tell", f"{figures} {TOO_SOON}")
 

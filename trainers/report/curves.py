@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +15,7 @@ from trainers.report.estimates import Line, across_seeds, bin_numbers, smoothed
 from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point
 from trainers.runs.names import behavior_folder
 from trainers.runs.run import Run, load_run
+from trainers.settings.behavior import Success
 from trainers.specs import Array
 
 if TYPE_CHECKING:  # listing runs does not wait for TensorBoard
@@ -51,6 +52,8 @@ class Curve:
     lessons: Sequence[LessonRow] = field(repr=False)
     scalars: Mapping[str, Sequence[Point]] = field(repr=False)  # by TensorBoard tag
     folder: Path | None = field(default=None, repr=False)  # of its TensorBoard files
+    success: "Curve | None" = field(default=None, repr=False)  # whose `reward` is that statistic
+    aim: Success | None = None  # of such a curve
 
     @cached_property
     def histograms(self) -> dict[str, list[Histogram]]:
@@ -148,7 +151,7 @@ def _curve(run: Run, name: str, group: str, behavior: str, metrics: BehaviorMetr
     ]
     table = np.array(rows, float).reshape(-1, 4 + len(PERCENTILES))
     steps, seconds, episodes, reward, *ranks = table[np.isfinite(table).all(axis=1)].T
-    return Curve(
+    curve = Curve(
         run=name,
         group=group,
         behavior=behavior,
@@ -160,6 +163,26 @@ def _curve(run: Run, name: str, group: str, behavior: str, metrics: BehaviorMetr
         lessons=metrics.lessons,
         scalars=metrics.scalars,
         folder=behavior_folder(run.path, behavior),
+    )
+    return replace(curve, success=_success_curve(curve, metrics))
+
+
+def _success_curve(curve: Curve, metrics: BehaviorMetrics) -> Curve | None:
+    """Make the curve of the `success` that the behavior had last."""
+    rows = [(row, row.success) for row in metrics.rewards if row.success and row.step > 0]
+    if not rows:
+        return None
+    aim = rows[-1][1].aim
+    table = [(row.step, row.seconds, own.episodes, own.mean) for row, own in rows if own.aim == aim]
+    steps, seconds, episodes, means = np.transpose(table)
+    return replace(
+        curve,
+        steps=steps,
+        seconds=seconds,
+        episodes=episodes,
+        reward=means,
+        percentiles={},
+        aim=aim,
     )
 
 

@@ -1,10 +1,12 @@
 """The report: one HTML page that has no script and loads nothing, with a section per behavior."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
+
+import numpy as np
 
 from trainers.console.wording import figure
 from trainers.envs.launch import is_unity
@@ -37,7 +39,9 @@ _COLORS = 8  # in `page.css`
 
 _PLUS_MINUS = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
 _ELO = "Self-play/ELO"
+_REWARD_PART = "Reward/"  # begins the name of a statistic that is one part of the reward
 _DETAILS = {
+    "Evaluation/Success": "Evaluation success",
     "Evaluation/Mean Reward": "Evaluation score",
     "Policy/Entropy": "Entropy",
     "Environment/Episode Length": "Episode length",
@@ -110,6 +114,19 @@ def _diagnoses(groups: Sequence[Group]) -> list[tuple[str, str, BehaviorRecord]]
     return [(*key, own) for key, own in latest.items()]
 
 
+def _shares(curve: Curve) -> dict[str, Line]:
+    """Return each part's signed share of the reward. One that a summary lacks paid nothing."""
+    parts = {
+        tag: {point.step: point.value for point in points}
+        for tag, points in curve.scalars.items()
+        if tag.startswith(_REWARD_PART)
+    }
+    steps = np.array(sorted({step for own in parts.values() for step in own}))
+    values = {tag: np.array([own.get(step, 0) for step in steps]) for tag, own in parts.items()}
+    whole = np.maximum(sum(map(np.abs, values.values())), np.finfo(float).tiny)
+    return {tag: Line(steps, 100 * own / whole) for tag, own in values.items()}
+
+
 @dataclass(frozen=True)
 class GroupCurves:
     """One group's curves of one behavior."""
@@ -145,6 +162,21 @@ class BehaviorSection:
 
     behavior: str
     entries: Sequence[GroupCurves]
+    measure: str = "Reward"  # what the curves are of
+    sign: int = 1  # -1 if less of that is better
+
+    @property
+    def success(self) -> "BehaviorSection | None":
+        """The same for the runs that have a `success`, if they all have the same one."""
+        aims = {each.success.aim for each in self.curves if each.success}
+        if len(aims) != 1 or not (aim := aims.pop()):
+            return None
+        entries = [
+            replace(entry, curves=curves)
+            for entry in self.entries
+            if (curves := [each.success for each in entry.curves if each.success])
+        ]
+        return BehaviorSection(self.behavior, entries, aim.statistic, aim.sign)
 
     @property
     def curves(self) -> list[Curve]:
@@ -190,10 +222,14 @@ class BehaviorSection:
         steps = step_axis(max(curve.steps[-1] for curve in curves))
         time = time_axis(max(curve.seconds.max() for curve in curves))
         charts = [
-            self._draw(Chart("Reward against steps", steps, y), by_step, attrgetter("step")),
-            self._draw(Chart("Reward against wall time", time, y), by_time, attrgetter("seconds")),
+            self._draw(
+                Chart(f"{self.measure} against steps", steps, y), by_step, attrgetter("step")
+            ),
+            self._draw(
+                Chart(f"{self.measure} against wall time", time, y), by_time, attrgetter("seconds")
+            ),
         ]
-        if ratings := {each: each.scalar(_ELO) for each in curves if _ELO in each.scalars}:
+        if ratings := {e: e.scalar(_ELO) for e in curves if _ELO in e.scalars and not e.aim}:
             chart = Chart("ELO against steps", steps, value_axis([*ratings.values()]))
             charts.append(self._draw(chart, ratings, attrgetter("step")))
         return charts
@@ -201,12 +237,29 @@ class BehaviorSection:
     def detail_charts(self) -> list[Chart]:
         """Chart evaluation scores, entropy, episode length and the game's own statistics."""
         tags = {tag for curve in self.curves for tag in curve.scalars}
-        shown = [tag for tag in _DETAILS if tag in tags] + sorted(filter(is_from_the_game, tags))
+        own = (tag for tag in tags if is_from_the_game(tag) and not tag.startswith(_REWARD_PART))
+        shown = [tag for tag in _DETAILS if tag in tags] + sorted(own)
         steps, charts = step_axis(max(curve.steps[-1] for curve in self.curves)), []
         for tag in shown[:_MAX_DETAILS]:
             lines = {each: each.scalar(tag) for each in self.curves if tag in each.scalars}
             chart = Chart(_DETAILS.get(tag, tag), steps, value_axis([*lines.values()]))
             charts.append(self._draw(chart, lines, attrgetter("step")))
+        return charts
+
+    @property
+    def reward_parts(self) -> dict[str, int]:
+        """The statistics that are named as parts of the reward, with their colors."""
+        tags = {tag for each in self.curves for tag in each.scalars if tag.startswith(_REWARD_PART)}
+        return {tag: index % _COLORS for index, tag in enumerate(sorted(tags))}
+
+    def share_charts(self) -> list[Chart]:
+        """Chart each group's parts of the reward, in percent of their sizes added up."""
+        steps, charts = step_axis(max(curve.steps[-1] for curve in self.curves)), []
+        for entry in self.entries:
+            if lines := [item for curve in entry.curves for item in _shares(curve).items()]:
+                charts.append(Chart(entry.name, steps, value_axis([line for _, line in lines])))
+                for tag, line in lines:
+                    charts[-1].add_line(line, "mean", self.reward_parts[tag], tag)
         return charts
 
     def percentile_charts(self) -> list[Chart]:
@@ -225,7 +278,7 @@ class BehaviorSection:
         return charts
 
     def _compare(self, when: str, score: Callable[[Curve], float]) -> str:
-        scores = {entry.name: list(map(score, entry.curves)) for entry in self.entries}
+        scores = {e.name: [self.sign * score(each) for each in e.curves] for e in self.entries}
         best, second, *_ = sorted(scores, key=lambda name: -fmean(scores[name]))
         if figure(fmean(scores[best])) == figure(fmean(scores[second])):
             return f"{when}, {best} and {second} are level."

@@ -29,7 +29,7 @@ _OURS = re.compile(
     "|Curiosity (Forward|Inverse)) Loss"
     "|Time/(Game|Acting|Learning|Saving|Steps Per Second)"
     "|Self-play/ELO|Hyperparameters|Actions/(Continuous|Branch) [0-9]+"
-    "|Evaluation/(Mean Reward|Std)|Ensemble/.*)(_hist)?"
+    "|Evaluation/(Mean Reward|Std|Success)|Ensemble/.*)(_hist)?"
 )
 
 
@@ -52,9 +52,10 @@ class ScalarsRow(_Row):
     values: dict[str, float]
 
 
-class SuccessMean(Success):
+class SuccessMean(BaseModel):
     """The mean of a behavior's `success` over those of a row's episodes that had a value."""
 
+    aim: Success
     episodes: int
     mean: float
 

@@ -7,7 +7,9 @@ from pydantic import (
     SerializationInfo,
     SerializeAsAny,
     SerializerFunctionWrapHandler,
+    ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_serializer,
     model_validator,
@@ -48,6 +50,8 @@ CHOSEN_NETWORK = {
     *("vis_encode_type", "encoder_settings", "initial_log_sigma", "scale_actions"),
 }
 """The network settings that `auto` may choose, or take from saved weights."""
+DEFAULT_STEPS = 500_000
+"""ML-Agents' default `max_steps`."""
 SWITCHED_OFF = {"strength": 0}
 """How a behavior drops a reward signal that it inherits, in words that ML-Agents accepts."""
 IN_FULL = "in full"
@@ -266,7 +270,7 @@ class BehaviorSettings(Section):
     network_settings: NetworkSettings = NetworkSettings()
     reward_signals: RewardSignals = RewardSignals(extrinsic=RewardSignalSettings())
     init_path: PathText | None = None
-    max_steps: Count = 500_000
+    max_steps: Annotated[Integer | Literal["auto"], ValidRange(1)] = DEFAULT_STEPS
     time_horizon: Count = 64
     summary_freq: Count = Field(default_factory=lambda s: _summary_freq(s.get("trainer_type")))
     keep_checkpoints: Integer = 5
@@ -289,6 +293,11 @@ class BehaviorSettings(Section):
     def auto(self) -> bool:
         """Whether the trainer chooses the hyperparameters that are left out."""
         return bool(getattr(self.hyperparameters, "auto", False))  # a plug-in's may be unchecked
+
+    @property
+    def planned_steps(self) -> int:
+        """The length that shares of a run refer to, such as a lesson's `progress`."""
+        return DEFAULT_STEPS if self.max_steps == "auto" else self.max_steps
 
     @property
     def signals(self) -> dict[str, RewardSignalSettings]:
@@ -319,10 +328,10 @@ class BehaviorSettings(Section):
         """Count steps in decisions, given how many agents decide in one exchange."""
         if self.step_unit == "decisions":
             return self
-        scaled = {
+        scaled: dict[str, object] = {
             key: steps * factor
             for key in ("max_steps", "summary_freq", "checkpoint_interval", "stop_plateau")
-            if (steps := getattr(self, key)) is not None
+            if isinstance(steps := getattr(self, key), int)
         }
         if cloning := self.behavioral_cloning:
             scaled["behavioral_cloning"] = dict(cloning) | {"steps": cloning.steps * factor}
@@ -359,9 +368,19 @@ class BehaviorSettings(Section):
             TrainerPlugin, info.data["trainer_type"], expand_auto(value), info.context
         )
 
+    @field_validator("max_steps", mode="wrap")
+    @classmethod
+    def _number_or_auto(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        """Give one error, where the union would give one for each of its types."""
+        try:
+            return "auto" if str(value).strip().lower() == "auto" else validate(value)
+        except ValidationError:
+            raise ValueError("should be a whole number or auto") from None
+
     @field_validator("checkpoint_interval")
     @classmethod
     def _space_evenly(cls, interval: int, info: ValidationInfo) -> int:
         kept: int = info.data.get("keep_checkpoints", 0)
-        steps: int = info.data.get("max_steps", 0)
+        limit = info.data.get("max_steps", 0)
+        steps: int = DEFAULT_STEPS if limit == "auto" else limit
         return max(steps // kept, 1) if info.data.get("even_checkpoints") and kept > 0 else interval

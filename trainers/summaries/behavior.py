@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 from numpy.typing import ArrayLike
 
-from trainers.events import BrainStarted, Episode, LessonChanged, Played, Summarized, Updated
+from trainers.events import BrainStarted, Episode, LessonChanged, Played, Span, Summarized, Updated
 from trainers.runs.event_file import EventFile
 from trainers.runs.metrics import (
     PERCENTILES,
@@ -22,6 +22,7 @@ from trainers.runs.metrics import (
     MetricsWriter,
     RewardsRow,
     ScalarsRow,
+    SuccessMean,
     statistic_tag,
 )
 from trainers.settings.behavior import BehaviorSettings
@@ -107,7 +108,8 @@ class BehaviorSummaries:
         self.moving_averages: dict[str, deque[float]] = {}
         self._behavior = started.behavior
         self._settings = settings
-        self.closed = self._at_limit
+        self._span = Span.of(settings)
+        self.closed = self._span.is_done(self.step)
         self._played = played  # the latest, for its timings and lessons
         self._export: Callable[[], bytes] | None = started.export
         self._events, self._metrics, self._clock = events, metrics, clock
@@ -116,7 +118,7 @@ class BehaviorSummaries:
         self._stats: dict[str, RunningStats] = {}
         self._summary_step = self._rewards_step = started.step
         self._previous = started.step, clock(), dict(played.seconds)  # at the last summary
-        self._rewards = RunningStats("histogram")
+        self._rewards, self._successes = RunningStats("histogram"), RunningStats()
         self._update: Updated | None = None
         self._details_due = 0.0
 
@@ -160,22 +162,24 @@ class BehaviorSummaries:
 
     def play(self, event: Played) -> None:
         """Count the event's episodes and statistics, and write what is due."""
-        self._played = event
+        self._played, self._span = event, event.spans.get(self._behavior, self._span)
         for episode in event.episodes:  # TensorBoard takes them as they end, as ML-Agents does
             if episode.behavior == self._behavior:
                 self._add_episode(episode)
         for episode in event.counted:  # the reward rows, in the order in which they began
             if episode.behavior == self._behavior:
                 self._rewards.add(episode.total_reward)
+                if episode.success is not None:
+                    self._successes.add(episode.success)
         for name, value, aggregation in event.statistics:
             self.add(statistic_tag(name), value, aggregation)
         if self._behavior in event.ratings:
             self.add("Self-play/ELO", event.ratings[self._behavior], "most_recent")
-        if self._at_limit:  # since an earlier event, so its last update has been reported
+        if self._span.is_done(self.step):  # since an earlier event, so its last update is in
             self.close()
             return
         self.step = max(self.step, event.steps.get(self._behavior, 0))
-        if not self._at_limit:
+        if not self._span.is_done(self.step):
             self._write_due()
 
     def close(self) -> None:
@@ -216,10 +220,6 @@ class BehaviorSummaries:
             )
         )
 
-    @property
-    def _at_limit(self) -> bool:
-        return self.step >= self._settings.max_steps
-
     def _add_episode(self, episode: Episode) -> None:
         self.add("Environment/Cumulative Reward", episode.reward, "histogram")
         self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
@@ -231,7 +231,10 @@ class BehaviorSummaries:
 
     def _write_due(self) -> None:
         multiple = self.step - self.step % self._settings.summary_freq
-        row_steps = min(self.step * _ROW_SHARE_SO_FAR, self._settings.max_steps * _ROW_SHARE_OF_MAX)
+        row_steps = min(
+            self.step * _ROW_SHARE_SO_FAR,
+            max(self._settings.planned_steps, self.step) * _ROW_SHARE_OF_MAX,
+        )
         if multiple > self._summary_step:
             self._summarize(multiple)
             if self._clock() >= self._details_due:
@@ -279,6 +282,9 @@ class BehaviorSummaries:
             return
         ranks = np.linspace(0, 100, len(rewards.sample))
         percentiles = np.interp(PERCENTILES, ranks, sorted(rewards.sample)).tolist()
+        aim, successes, success = self._settings.success, self._successes, None
+        if aim and successes.count:
+            success = SuccessMean(aim=aim, episodes=successes.count, mean=successes.value)
         self._metrics.write(
             RewardsRow(
                 behavior=self._behavior,
@@ -288,9 +294,11 @@ class BehaviorSummaries:
                 mean=rewards.value,
                 std=rewards.std,
                 percentiles=dict(zip(PERCENTILES, percentiles, strict=True)),
+                success=success,
             )
         )
-        self._rewards, self._rewards_step = RunningStats("histogram"), self.step
+        self._rewards, self._successes = RunningStats("histogram"), RunningStats()
+        self._rewards_step = self.step
 
 
 class BrainLog:

@@ -73,6 +73,7 @@ class Summaries:
                         summaries.write_lesson(event)
             case Evaluated():
                 scores = {"Evaluation/Mean Reward": event.mean, "Evaluation/Std": event.std}
+                scores |= {} if event.success is None else {"Evaluation/Success": event.success}
                 self._by_behavior[event.behavior].write_scalars(event.step, scores)
             case Saved():
                 for behavior, summaries in self._by_behavior.items():

@@ -40,14 +40,15 @@ def format_values(values: Values) -> str:
 
 def format_results(results: Sequence[Result], search_space: SearchSpace) -> str:
     """Format the results of some seeds for a line of progress."""
-    mean = figure(fmean(result.reward for result in results))
-    seeds = f" (seeds: {', '.join(figure(r.reward) for r in results)})" * (len(results) > 1)
-    return f"{_lessons(results)}{_metric(search_space)} {mean}{seeds}"
+    mean = figure(fmean(result.figure for result in results))
+    seeds = f" (seeds: {', '.join(figure(r.figure) for r in results)})" * (len(results) > 1)
+    return f"{_lessons(results)}{_metric(search_space, results)} {mean}{seeds}"
 
 
 def table_rows(table: Sequence[RankedTrial], search_space: SearchSpace) -> list[list[str]]:
     """Lay out the ranking, with its headings as the first row."""
-    metric, keys = _metric(search_space), short_keys(search_space.space)
+    metric = _metric(search_space, [result for row in table for result in row.trial.latest])
+    keys = short_keys(search_space.space)
     rows = [["Rank", "Trial", "Status", f"Fresh {metric}", f"Search {metric}", *keys.values()]]
     for rank, row in enumerate(table, 1):
         trial, values = row.trial, _shown(row.trial.values, search_space)
@@ -83,7 +84,9 @@ def _shown(values: Values, search_space: SearchSpace) -> Values:
     }
 
 
-def _metric(search_space: SearchSpace) -> str:
+def _metric(search_space: SearchSpace, results: Sequence[Result]) -> str:
+    if results and (aim := results[0].success):
+        return aim.statistic
     return "win rate" if search_space.rival else "reward"
 
 
@@ -95,4 +98,4 @@ def _lessons(results: Sequence[Result]) -> str:
 def _cell(results: Sequence[Result]) -> str:
     if not results:
         return "-"
-    return _lessons(results) + " ± ".join(estimate([each.reward for each in results]).formatted())
+    return _lessons(results) + " ± ".join(estimate([each.figure for each in results]).formatted())

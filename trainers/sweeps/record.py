@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from trainers.errors import OutputError
 from trainers.runs.record.masking import masked_record, store_secrets
 from trainers.runs.storage import read_versioned, write_atomically
+from trainers.settings.behavior import Success
 from trainers.settings.load import load_config
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings
@@ -27,7 +28,13 @@ class Result(BaseModel, frozen=True):
     """How one run did."""
 
     lessons: int  # passed, over all parameters
-    reward: float  # or the win rate, if the search space has `rival`
+    reward: float  # or the win rate, if the search space has `rival`, or a score of `success`
+    success: Success | None = None  # if all behaviors that count have this one
+
+    @property
+    def figure(self) -> float:
+        """The result as users know it. Where lower is better, `reward` is its negative."""
+        return self.reward * (self.success.sign if self.success else 1)
 
 
 class Trial(BaseModel):

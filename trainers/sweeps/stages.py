@@ -15,6 +15,7 @@ from trainers.events import BrainStarted, Event, Played
 from trainers.report.curves import Curve, run_curves
 from trainers.runs.names import RECORD, is_run
 from trainers.runs.run import Run
+from trainers.settings.behavior import DEFAULT_STEPS, Success
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
@@ -91,7 +92,7 @@ class _Pause:
         if self._stop.reason:
             control.stop(INTERRUPTED)
         elif isinstance(event, BrainStarted) and event.settings and self._percent < COMPLETE:
-            self._targets[event.behavior] = event.settings.max_steps * self._percent / 100
+            self._targets[event.behavior] = event.settings.planned_steps * self._percent / 100
         elif isinstance(event, Played):
             reached = [event.steps.get(name, 0) >= goal for name, goal in self._targets.items()]
             if reached and all(reached):
@@ -117,7 +118,7 @@ def _has_reached(run: Run, percent: int) -> bool:
     launch = run.record.latest
     if launch.status in ("finished", "stopped") and launch.reason not in (PAUSED, INTERRUPTED):
         return True
-    return launch.reason == PAUSED and not _behind(run, percent)
+    return percent < COMPLETE and launch.reason == PAUSED and not _behind(run, percent)
 
 
 def _behind(run: Run, percent: int) -> list[str]:
@@ -127,14 +128,15 @@ def _behind(run: Run, percent: int) -> list[str]:
     return [
         name
         for name, each in behaviors.items()
-        if each.settings and each.saved_step * 100 < each.settings["max_steps"] * percent
+        if (limit := each.settings and each.settings["max_steps"])
+        and each.saved_step * 100 < (DEFAULT_STEPS if limit == "auto" else limit) * percent
     ]
 
 
 def _score(job: Job, run: Run, percent: int, stop: StopRequest) -> Result:
-    search_space = job.setup.search_space
+    search_space, success = job.setup.search_space, None
     if search_space.rival is None:
-        reward = mean_reward(run, percent, search_space.judge)
+        reward, success = mean_score(run, percent, search_space.judge)
     else:
         opponent = job.folder / search_space.rival
         reward = api.evaluate_against(run.settings, opponent, episodes=MATCHES, stop=stop).rate
@@ -142,7 +144,8 @@ def _score(job: Job, run: Run, percent: int, stop: StopRequest) -> Result:
             raise NoScoreError(
                 f"The game closed before {run.id} finished a match against {search_space.rival}"
             )
-    return Result(lessons=sum(run.checkpoint().curriculum["lessons"].values()), reward=reward)
+    lessons = sum(run.checkpoint().curriculum["lessons"].values())
+    return Result(lessons=lessons, reward=reward, success=success)
 
 
 def _save_replay_buffers(settings: RunSettings) -> list[Override]:
@@ -162,8 +165,11 @@ class NoScoreError(BrainyardError):
     """A run has nothing to be scored on so far."""
 
 
-def mean_reward(run: Run, percent: int, judged: Collection[str]) -> float:
-    """Average the recent reward of the `judged` behaviors or, by default, of all that trained."""
+def mean_score(run: Run, percent: int, judged: Collection[str]) -> tuple[float, Success | None]:
+    """Average the recent success or reward of the `judged` behaviors, by default all that trained.
+
+    Also return their `success`, if they share one.
+    """
     curves = {curve.behavior: curve for curve in run_curves(run, run.id, run.id)}
     launches = run.record.launches
     trained = {name for each in launches for name, own in each.brains.items() if own.settings}
@@ -175,7 +181,12 @@ def mean_reward(run: Run, percent: int, judged: Collection[str]) -> float:
         )
     if not behaviors:
         raise NoScoreError(f"No behavior trained in {run.id}, so it has no score")
-    return fmean(recent_reward(curves[name], percent) for name in behaviors)
+    aims, scores = {name: run.settings.success_for(name) for name in behaviors}, []
+    for name, aim in aims.items():
+        if not (curve := curves[name].success if aim else curves[name]):
+            raise NoScoreError(f"The success of {name!r} never arrived, so {run.id} has no score")
+        scores.append(recent_reward(curve, percent) * (aim.sign if aim else 1))
+    return fmean(scores), aims[behaviors[0]] if len(set(aims.values())) == 1 else None
 
 
 def recent_reward(curve: Curve, percent: int) -> float:

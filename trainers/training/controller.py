@@ -19,7 +19,7 @@ from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 from trainers.training.factory import TrainerFactory
-from trainers.training.stopping import COMPLETE, Stopping
+from trainers.training.stopping import Stopping
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class Controller:
                 reader.warn_if_missing()
         for hook in self._hooks:
             self._emit_all(hook.before_end())
-        self._emit(Finished(reason or stop.reason or "", complete=reason == COMPLETE))
+        self._emit(Finished(reason or stop.reason or "", complete=stopping.complete))
 
     def _step(self) -> None:
         collected = self._collector.collect()
@@ -138,6 +138,7 @@ class Controller:
             ratings=collected.ratings,
             counted=list(collected.counted.values()),
             recent={name: each.progress.recent for name, each in self._learners.items()},
+            spans={name: each.progress.span for name, each in self._learners.items()},
         )
         self._emit(played)
 

@@ -14,6 +14,11 @@ MAX_ROWS = 512
 PLATEAU_EPISODES = 100  # in a quarter of a curve; with fewer, a steady climb can look flat
 PARTS = 8
 
+# For `max_steps: auto`: the steps that a curve gets to gain `LEAST_GAIN` of what it has so far.
+PATIENCE, LONG_PATIENCE = 500_000, 1_000_000
+LEAST_GAIN = 0.02
+USUAL_HEADROOM = 0.2  # from the best mean to the best episode, in gains, for which it is `PATIENCE`
+
 
 class RewardCurve:
     """One behavior's episode rewards, or other scores, in one lesson, in bounded memory.
@@ -60,6 +65,33 @@ class RewardCurve:
             self._row_size *= 2
         self._rows.append([step, *sums])
 
+    def patience(self, from_random: bool, scores_repeat: bool) -> float | None:
+        """Return the steps to wait for a gain, or None if nothing has been learned.
+
+        That is longer if the best episode shows much to be left. It is shorter only if that is
+        likely the top score: it is positive, and scores repeat exactly, as when a ball never falls.
+        A robot whose episodes are merely alike may yet find a better gait, and an agent that has
+        only learned to avoid costs may yet find the goal.
+        """
+        trend = self.trend()
+        if not trend or not (gain := trend.best_gain(from_random)):
+            return None
+        factor = ((self.best_episode - trend.peak.mean) / gain / USUAL_HEADROOM) ** 2
+        has_top = scores_repeat and self.best_episode > 0
+        return min(PATIENCE * max(factor, 0 if has_top else 1), LONG_PATIENCE)
+
+    def has_gained(self, first: float, last: float, from_random: bool) -> bool:
+        """Return whether any quarter of these steps has a clearly better mean than all before."""
+        rows, trend = np.reshape(self._rows, (-1, 4)), self.trend()
+        if not trend or not (gain := trend.best_gain(from_random)):
+            return False
+        quarters = np.ceil(4 * (rows[:, 0] - first) / (last - first))  # these steps' are 1 to 4
+        parts = {each: _reward_stats(rows[quarters == each, 1:].sum(0)) for each in set(quarters)}
+        # A part of few episodes must not win by luck.
+        means = {key: p.mean - trend.recent.std / math.sqrt(p.episodes) for key, p in parts.items()}
+        before = max((means[key] for key in means if key <= 0), default=trend.start.mean)
+        return max(means.values()) > before + LEAST_GAIN * gain
+
     def trend(self) -> "Trend | None":
         """Summarize the curve, once it has enough episodes beyond its start."""
         rows = np.reshape(self._rows, (-1, 4))
@@ -105,6 +137,16 @@ class Trend(NamedTuple):
     def gain(self) -> float:
         """How far the last quarter is above the start, or 0."""
         return max(self.recent.mean - self.start.mean, 0)
+
+    def best_gain(self, from_random: bool) -> float:
+        """Return how far the best part is above unskilled play, or 0 if that is not clear.
+
+        A curve that began with some skill, as in a later lesson, is also measured from 0.
+        """
+        rose = any(self.peak.exceeds(each, z=4) for each in (self.start, self.parts[0]))
+        return max(
+            rose * (self.peak.mean - self.start.mean), 0 if from_random else self.peak.mean, 0
+        )
 
     @property
     def improved(self) -> bool:

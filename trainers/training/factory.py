@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Collection, Mapping, Set
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.learner import Learner
 from trainers.training.origin import Origin, find_origin, initial_run
 from trainers.training.plan import plan_behavior
+from trainers.training.progress import FINISHED, Progress
 
 logger = logging.getLogger(__name__)
 
@@ -120,7 +122,7 @@ class TrainerFactory:
             for behavior, state in self._absent.items()
             if behavior not in self._models
             and (own := settings.section_for(behavior))
-            and state.step < own.in_decisions(state.values["step_factor"]).max_steps
+            and not Progress(behavior, own.in_decisions(state.values["step_factor"]), 1, state).done
         ]
 
     def states(self, metadata: Mapping[str, str]) -> dict[str, BehaviorState]:
@@ -129,7 +131,10 @@ class TrainerFactory:
             name: each.state({**self._packages.get(name, {}), **metadata})
             for name, each in self.learners.items()
         }
-        return self._absent | present
+        finished = {FINISHED: all(each.done for each in self.learners.values())}
+        return self._absent | {
+            n: replace(s, values=s.values | finished) for n, s in present.items()
+        }
 
     def close(self) -> None:
         """End the learners' threads, and point out sections and models that were given in vain."""
@@ -172,7 +177,7 @@ class TrainerFactory:
         trajectory_spec = TrajectorySpec(
             own.horizon,
             own.trainer.needs_groupmates,
-            own.max_steps - learner.step,
+            None if own.max_steps == "auto" else own.max_steps - learner.step,
             own.hyperparameters.buffer_size if own.trainer.on_policy else None,
         )
         return StartedBehavior(event, learner.policy(), trajectory_spec)
@@ -228,8 +233,11 @@ class TrainerFactory:
         plan = TrainerPlan(
             behavior, spec, settings, seeds, choices, *known, origin, imported, shape
         )
+        taught = (
+            run.checkpoint_settings.initialize_from or given.init_path or given.behavioral_cloning
+        )
         learner = self.learners[behavior] = Learner(
-            plan, self.builder, step_factor=factor, agents=game.agents
+            plan, self.builder, step_factor=factor, agents=game.agents, taught=bool(taught)
         )
         self._absent.pop(behavior, None)
         return learner

@@ -50,11 +50,12 @@ class Learner:
         *,
         step_factor: int = 1,
         agents: int = 1,
+        taught: bool = False,
     ) -> None:
         self.behavior, self.spec, self.settings = plan.behavior, plan.spec, plan.settings
         self.step_factor, self.choices, self.agents = step_factor, plan.choices, agents
         settings = plan.settings
-        self.progress = Progress(plan.behavior, settings, agents, plan.origin.resumed)
+        self.progress = Progress(plan.behavior, settings, agents, plan.origin.resumed, taught)
         learning, acting = map(np.random.default_rng, plan.seeds.spawn(2))
         self._noise = None if settings.network_settings.deterministic else acting
         self._teacher, self._shape = None, plan.shape
@@ -100,7 +101,7 @@ class Learner:
         self.progress.step += trajectory.steps
 
     def learn(self) -> list[Updated]:
-        """Start an update on a full buffer, or on what is left at `max_steps`.
+        """Start an update on a full buffer, or on what is left at the end.
 
         Return the reports of updates that have ended.
         """

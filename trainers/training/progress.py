@@ -7,7 +7,7 @@ from statistics import fmean
 
 from trainers.confidence import RewardStats
 from trainers.console.wording import figure
-from trainers.events import WINDOW, Episode, Evaluated, RecentRewards
+from trainers.events import WINDOW, Episode, Evaluated, RecentRewards, Span
 from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.runs.retention import GAME_CHANGES, MIN_EPISODES, SUCCESS, UNCHECKED_RESUMES
 from trainers.settings.behavior import BehaviorSettings, Success
@@ -17,7 +17,7 @@ from trainers.training.success import SuccessReader
 
 logger = logging.getLogger(__name__)
 
-ANNEALED_SHARE = 0.2  # of `max_steps`, at its end
+ENDING, FINISHED = "ending", "finished"  # among a saved behavior's values
 
 
 class Progress:
@@ -37,8 +37,10 @@ class Progress:
         settings: BehaviorSettings,
         agents: int = 1,
         saved: BehaviorState | None = None,
+        taught: bool = False,
     ) -> None:
-        self.behavior, self.settings = behavior, settings
+        """A behavior is `taught` if it began with another's weights or with demonstrations."""
+        self.behavior, self.settings, self.agents, self.taught = behavior, settings, agents, taught
         self.step, self.lesson_start = (saved.step, saved.stage) if saved else (0, 0)
         self.recent = RecentRewards()
         start_episodes = max(MIN_EPISODES, 2 * agents)
@@ -51,7 +53,10 @@ class Progress:
         self.scores_before: dict[int, float | None] = {}
         self.evaluation: Json | None = None  # the parameters under which it is being evaluated
         self.solved: Evaluated | None = None  # the evaluation that met `stop_reward`
-        self._version = -1
+        # Under `max_steps: auto`, `Stopping` sets these. Resuming a finished run resets them.
+        self.span, self.why_annealed = Span.of(settings), ""
+        self.furthest_lesson, self.patient_since = 0, self.step  # the sum over the parameters
+        self._version, self._launch_step = -1, self.step
 
         values = saved.values if saved else {}
         self.has_learned: bool = values.get("has_learned", bool(self.step))  # in an earlier lesson
@@ -70,24 +75,31 @@ class Progress:
             and values.get("measure", "reward") == self.measure
         ):
             self.curve.restore(values["curve"])
+            if settings.max_steps == "auto" and ENDING in values and not values.get(FINISHED):
+                span, self.why_annealed, self.furthest_lesson, self.patient_since = values[ENDING]
+                self.span = Span(*span)
         if saved and (settings.self_play or len(self._saved_rewards) < MIN_EPISODES):
             self._skip_check()
 
     @property
     def share(self) -> float:
-        """The share of `max_steps` that has been taken."""
-        return self.step / self.settings.max_steps
+        """The share of the planned steps that has been taken."""
+        return self.step / self.settings.planned_steps
 
     @property
     def done(self) -> bool:
-        """Whether the behavior has reached `max_steps`."""
-        return self.share >= 1
+        """Whether the behavior has no training left."""
+        return self.span.is_done(self.step)
 
     @property
     def position(self) -> RunPosition:
         """What the trainer is told of the run."""
-        remaining = min(max(1 - self.share, 0) / ANNEALED_SHARE, 1)
-        return RunPosition(remaining, self.lesson_start + self.game_changes)
+        return RunPosition(self.span.remaining(self.step), self.lesson_start + self.game_changes)
+
+    @property
+    def from_random(self) -> bool:
+        """Whether the curve began with random play."""
+        return not (self.taught or self.curve.first_step)
 
     @property
     def reward(self) -> float | None:
@@ -131,11 +143,19 @@ class Progress:
             return False
         return score >= self.sign * target
 
+    def learn_on(self) -> None:
+        """Under `max_steps: auto`, call off any annealing and start the patience afresh."""
+        if self.settings.max_steps == "auto" and not self.done:
+            self.span, self.why_annealed, self.patient_since = Span(), "", self.step
+
     def enter_lesson(self, lesson_start: int) -> None:
         """Start afresh if the current lesson, which began at this stage, is a new one."""
         if lesson_start == self.lesson_start:
             return
         self.lesson_start = lesson_start
+        if self.step == self._launch_step:  # a resume was given other lessons
+            self.furthest_lesson = 0
+            self.learn_on()
         if self.step:  # a lesson that was passed too quickly for a trend counts as learned
             self.has_learned |= not (trend := self.curve.trend()) or trend.improved
         self.recent.clear()
@@ -152,6 +172,7 @@ class Progress:
             if episode.success is not None and not self.aim:
                 self.aim = self.settings.success
                 self._restart_curves(self.curve.first_step)
+                self.learn_on()
             if episode.version > self._version:
                 self._version, self.scores_before[episode.version] = episode.version, self.score
             self.recent.add(episode)
@@ -175,7 +196,10 @@ class Progress:
 
     def state(self) -> Json:
         """Return what a checkpoint needs, besides the step and `lesson_start`."""
+        span = [each for each in self.span if math.isfinite(each)]  # JSON has no infinity
+        ending = [span, self.why_annealed, self.furthest_lesson, self.patient_since]
         return {
+            **({ENDING: ending} if self.settings.max_steps == "auto" else {}),
             **self.ranking(),
             **self.success_state(self.score),
             "measure": self.measure,
@@ -207,6 +231,7 @@ class Progress:
         self._saved_rewards = []
         if then.exceeds(now, z=2.5):
             self.game_changes, self.has_learned = self.game_changes + 1, False
+            self.learn_on()
             self._restart_curves()
             for episode in self.recent.episodes:
                 self._add_to_curves(episode)

@@ -1,16 +1,54 @@
-"""When a run ends by itself: at `max_steps`, a reward target, a plateau or a time limit."""
+"""When a run ends by itself: at `max_steps`, a reward target, a plateau or a time limit.
 
+Under `max_steps: auto`, behaviors learn until none of them improves any more, since one's progress
+may change another's task. Then they all anneal. This counts steps and training episodes, and no
+seconds or evaluations, so that a seed repeats.
+"""
+
+import logging
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
-from trainers.events import Gate
+from trainers.events import ANNEALED_SHARE, WINDOW, Gate, Span
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
+from trainers.training.curve import LONG_PATIENCE, PATIENCE
 from trainers.training.progress import Progress
 
+logger = logging.getLogger(__name__)
+
 COMPLETE = "every behavior reached max_steps"
+CHECK_GROWTH = 1.02  # of the steps, between looks at the curves
+PATIENT_SHARE = 1 / 3  # of a behavior's steps, the least that it waits for a gain
+EPISODES_PER_AGENT = 4  # likewise, or `WINDOW` / 2 in all
+REPEATS = 5  # of the recent scores. So many that equal another show a game that counts its points.
+ENDLESS_EPISODE = 5000  # the decisions that stand for an episode until one has ended
+
+
+def why_stalled(progress: Progress, lessons_ahead: bool) -> str | None:
+    """Say that a behavior has stopped improving, if it has."""
+    name, measure = progress.behavior, progress.measure
+    curve, step, episodes = progress.curve, progress.step, progress.recent.episodes
+    repeats = len(progress.scores) - len(set(progress.scores))
+    earned = curve.patience(progress.from_random, repeats >= REPEATS and measure != "ELO")
+    steps = LONG_PATIENCE if earned is None or lessons_ahead else earned
+    if not progress.settings.trainer.on_policy:  # it learns far more from each step
+        steps /= 4
+    length = fmean(each.decisions for each in episodes) if episodes else ENDLESS_EPISODE
+    fewest = length * max(WINDOW / 2, EPISODES_PER_AGENT * progress.agents)
+    steps = round(max(steps, fewest, PATIENT_SHARE * step))
+    first = step - steps
+    if first < progress.patient_since or curve.has_gained(first, step, progress.from_random):
+        return None
+    if lessons_ahead:
+        return f"{name} is stuck: no new lesson and no better {measure} in {steps:,} steps"
+    if not episodes and curve.best_episode == -math.inf:
+        return f"{name} cannot be measured: no episode ended in {steps:,} steps"
+    if earned is None and progress.from_random:
+        return f"{name} did not learn: no better {measure} than random play's in {steps:,} steps"
+    return f"{name} stopped improving: no better {measure} in {steps:,} steps"
 
 
 class Stopping:
@@ -28,19 +66,27 @@ class Stopping:
         self._timeout = settings.env_settings.timeout_wait
         self._gates, self._awaited, self._clock = gates, awaited, clock
         self._started = self._idle_since = math.inf
+        self.complete = False  # whether it has ended with no training left
+        self._check_at = 0.0
+        self._moved: dict[str, tuple[int, int]] = {}  # a step, and the run's total at that time
         self._reached: dict[tuple[str, int], float] = {}  # by behavior and lesson
 
     def reason(self, behaviors: Collection[Progress]) -> str | None:
         """Say why to end now, if there is a reason. The first call starts the time limit."""
         now = self._clock()
         self._started = min(self._started, now)
+        if (total := sum(each.step for each in behaviors)) >= self._check_at:
+            self._check_at = total * CHECK_GROWTH
+            self._plan_ending([e for e in behaviors if e.settings.max_steps == "auto"], total)
         if training := [each for each in behaviors if not each.done]:
             self._idle_since = math.inf
             reasons = [self._target(each) or self._plateau(each) for each in training]
             if all(reasons):
                 return "; ".join(map(str, reasons))
         elif behaviors and not self._awaited():
-            return COMPLETE
+            self.complete = True
+            stalled = [each.why_annealed for each in behaviors if each.why_annealed]
+            return "; ".join(stalled) or COMPLETE
         else:  # a behavior that may yet appear gets `timeout_wait` to do so
             self._idle_since = min(self._idle_since, now)
             if now - self._idle_since > self._timeout:
@@ -48,6 +94,36 @@ class Stopping:
         if self._limit is not None and now - self._started >= self._limit:
             return f"the time limit of {self._limit:g} seconds has passed"
         return None
+
+    def _plan_ending(self, behaviors: Sequence[Progress], total: int) -> None:
+        """Start annealing once all have stalled, and call that off at a new furthest lesson."""
+        gates, reasons, gone = self._gates(), {}, []
+        lessons, ahead = sum(gate.lesson for gate in gates), any(gate.measure for gate in gates)
+        for each in behaviors:
+            if lessons > each.furthest_lesson:
+                each.furthest_lesson = lessons
+                each.learn_on()
+            if not each.done and self._has_left(each, total):
+                gone.append(each)
+            elif each.span.phase(each.step) == "learning":
+                waits = "progress" in self._measures_ahead(each.behavior)
+                reasons[each] = None if waits else why_stalled(each, ahead)
+        if not all(reasons.values()):
+            return
+        for each in gone:
+            each.span, each.why_annealed = Span(0, each.step), f"{each.behavior} left the game"
+        for each, reason in reasons.items():
+            end = math.ceil(each.step / (1 - ANNEALED_SHARE))
+            each.span, each.why_annealed = Span(each.step, end), str(reason)
+            logger.info("%s. It now anneals until step %s.", reason, f"{end:,}")
+
+    def _has_left(self, progress: Progress, total: int) -> bool:
+        """Return whether a behavior has stood still for long, even if it were a waiting team."""
+        step, then = self._moved.get(progress.behavior, (None, total))
+        if step != progress.step:
+            self._moved[progress.behavior] = progress.step, (then := total)
+        turn = progress.settings.self_play.team_change if progress.settings.self_play else 0
+        return total - then > PATIENCE + 2 * turn
 
     def _target(self, progress: Progress) -> str | None:
         """Check `stop_reward`. While a behavior is being evaluated, only that can meet it."""

@@ -113,15 +113,17 @@ class EnsembleTrainer:
         dataset.add(current)
         metrics["Stored Steps"] = len(dataset)
         split = 0 < dataset.steps.held_out.sum() < len(dataset)
-        max_steps = self._context.settings.max_steps
-        enough = split and (len(dataset) >= self._settings.steps_per_round or step >= max_steps)
+        is_last = self._context.schedule(step) == 1
+        enough = split and (len(dataset) >= self._settings.steps_per_round or is_last)
         judged = self._settings.stopping_rule != "real" or self._real_validation.evaluate(current)
-        if self._settings.stopping_rule == "real" and step >= max_steps:
+        if self._settings.stopping_rule == "real" and is_last:
             self._real_validation.restore_best()  # no episode is left to judge another
             judged = False
         if current and enough and judged and not stopping():
             metrics |= self._fit()
-            rates = scheduled_values(self._settings, first_step(trajectories, step) / max_steps)
+            rates = scheduled_values(
+                self._settings, self._context.schedule(first_step(trajectories, step))
+            )
             with self._with_next_normalizer(trajectories):
                 counts, scalars = self._improve(rates)
             metrics |= counts

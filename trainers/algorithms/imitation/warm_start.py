@@ -201,7 +201,7 @@ class WithWarmStart:
             self._began = step
             return report
         stalled = self._has_stalled(error) and step - self._began >= WARM_UP_STEPS
-        if stalled or step - self._began >= self._context.settings.max_steps / 4:
+        if stalled or step - self._began >= self._context.settings.planned_steps / 4:
             logger.info("%s: the critic's warm-up is over.", self._context.behavior)
             self._begin(Phase.DONE, step)
         return report
@@ -239,7 +239,7 @@ class WithWarmStart:
         kept = RolloutBatch([each for played in rounds for each in played], length)
         joined = Labels(*map(np.concatenate, zip(*labels, strict=True)))
         self._distiller.learn(kept, joined, ROUND_MINIBATCHES)
-        ends = self._has_stalled(loss) or step >= self._context.settings.max_steps / 2
+        ends = self._has_stalled(loss) or step >= self._context.settings.planned_steps / 2
         if loss < (FAR if ends else CLOSE_ENOUGH):
             message = "%s takes over, %.3f nats from the model's actions. Its critic learns first."
             logger.info(message, behavior, loss)

@@ -164,7 +164,7 @@ class AutoSACOptimizer(SACOptimizer):
     ) -> tuple[Tensor, Tensor]:
         """Return each step's loss [N] for the policy, and for the entropy coefficients."""
         sample, logs = sample_policy(distribution, noise.normal), self.coefficients.logs.value
-        alphas = tf.stop_gradient(tf.exp(logs))
+        alphas = tf.stop_gradient(tf.exp(logs)) * parameters.exploration
         weights = tf.math.divide_no_nan(parameters.units, tf.reduce_sum(parameters.units))
         outputs = self._network.critics(features, sample.continuous)
         chosen, losses = self._one_hot(distribution.sample(*noise)[1]), []
@@ -367,7 +367,10 @@ class AutoSACTrainer(ReplayTrainer):
         pessimism = choose_pessimism(self._context.spec.actions, self._can_terminate)
         units *= self._scale.largest > 0  # the actor ignores a signal that has paid nothing
         # Until rewards vary there is nothing to exploit, so the policy stays as random as it can.
-        parameters = UpdateParameters(learning_rate, self._scale.varied, units, pessimism)
+        # Annealing freezes the coefficients too, or they would rise to make up for it.
+        remaining = self._context.position().remaining
+        tunes_entropy = self._scale.varied and remaining == 1
+        parameters = UpdateParameters(learning_rate, tunes_entropy, units, pessimism, remaining)
         return self._optimizer(stack, count, parameters)
 
     def _scalars(self, means: Array) -> dict[str, float]:

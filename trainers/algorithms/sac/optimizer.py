@@ -60,12 +60,13 @@ class EntropyCoefficients:
 
 
 class UpdateParameters(NamedTuple):
-    """What may change between updates, with no new compilation. Only `auto` reads the last two."""
+    """What may change between updates without compiling again. Only `auto` reads the last three."""
 
     learning_rate: Tensor
     tunes_entropy: Tensor = True  # false freezes the entropy coefficients
     units: Tensor = 1.0  # [S], each signal's return that its critics call 1
     pessimism: Tensor = 1.0  # the lower critic's weight: 1 for the minimum, 0.5 for the mean
+    exploration: Tensor = 1.0  # a factor on the entropy coefficients
 
 
 class LastStepDetails(NamedTuple):

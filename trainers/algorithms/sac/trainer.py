@@ -84,7 +84,7 @@ class ReplayTrainer(ABC):
     ) -> None:
         settings, sac = context.settings, context.settings.hyperparameters
         assert isinstance(sac, SACHyperparameters)
-        if sac.buffer_init_steps >= settings.max_steps:
+        if settings.max_steps != "auto" and sac.buffer_init_steps >= settings.max_steps:
             logger.warning(
                 "%s: buffer_init_steps is not below max_steps, so it won't learn.", context.behavior
             )
@@ -157,10 +157,11 @@ class ReplayTrainer(ABC):
         """Label the means of the metrics that `_step` returns."""
 
     def _learning_rate(self, step: int) -> float:
-        if self._sac.learning_rate_schedule == "constant":
-            return self._sac.learning_rate
-        ends = self._sac.learning_rate, FLOORS.learning_rate
-        return float(np.interp(step, (0, self._context.settings.max_steps), ends))
+        sac, ends = self._sac, (self._sac.learning_rate, FLOORS.learning_rate)
+        if sac.learning_rate_schedule == "linear":
+            return float(np.interp(self._context.schedule(step), (0, 1), ends))
+        anneals = sac.auto and "learning_rate_schedule" not in sac.given()
+        return sac.learning_rate * (self._context.position().remaining if anneals else 1)
 
     def _stack_sizes(self, steps: int) -> Iterator[int]:
         """Divide gradient steps into stacks, until the run is asked to stop."""
