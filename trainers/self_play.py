@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from trainers.envs.base import BehaviorId
-from trainers.policies.snapshot import Policy, SnapshotPolicy
+from trainers.policies.snapshot import Policy, Snapshot, SnapshotPolicy
 from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult
@@ -28,6 +28,8 @@ SMOOTHING = 0.02  # the weight of the newest match in an opponent's `loss_rate`
 PREFIX = "self_play/"
 UNRATED_EPISODES = 500  # a behavior that has had no rated match by then gets a warning
 MAX_SILENT_MESSAGES = 1000  # from each player; a team that is playing decides within these
+AUTO_TURN_MATCHES = 500  # end a team's turn under `auto`, unless `team_change` is given
+RATED_TURN = 3  # of such short turns, every third is against opponents that make no random moves
 _NO_OPPONENT = "no other team has a behavior with self_play. Give each side its own Team Id"
 _NO_RESULT = "no match has ended but by a time limit. A group's match ends with its last agent"
 
@@ -136,6 +138,8 @@ class SelfPlayCollector:
         self._taught: dict[str, BehaviorSpec] = {}  # those for which an imported model still plays
         self._first_teams: dict[str, tuple[int, ...]] = {}
         self._team: int | None = None
+        self._begun = self._finished = 0  # the learning team's episodes in this turn
+        self._short_turns, self._random_share = 0, 0.0
         # The opponents' decisions and requests since the learning team last decided.
         self._decisions, self._requests = Counter[BehaviorId](), Counter[BehaviorId]()
         steps = sum(state.step for state in saved.values())
@@ -226,6 +230,7 @@ class SelfPlayCollector:
             for key in collected.begun:
                 if state := self._behaviors.get(key.behavior):
                     state.teams.add(key.team)
+                    self._begun += key.team == self._team
             self._update_ratings(collected)  # before any swap, so that the right opponent is rated
             self._count_team_steps(collected)
             self._count_silence(collected)
@@ -296,6 +301,9 @@ class SelfPlayCollector:
         for key, episode in collected.finished.items():
             if not (state := self._behaviors.get(key.behavior)):
                 continue
+            self._finished += 1
+            if self._random_share:
+                continue  # a win over a handicapped opponent says nothing of ratings
             opponents = self._opponents(state)
             if opponents and episode.result is not None and not episode.interrupted:
                 update_elo(state.pool.latest, opponents, episode.result)
@@ -327,8 +335,22 @@ class SelfPlayCollector:
         longest = min(turn, MAX_SILENT_MESSAGES) * env.num_envs * max(env.workers, 1)
         return self._decisions.total() > turn and max(self._requests.values()) > longest
 
+    def _short_turn_is_over(self) -> bool:
+        """Return whether `auto` ends this turn early, as it does where matches are short.
+
+        In a board game the sides differ, and a long turn on one would undo what the other learned.
+        A change of teams abandons the matches in play, so those must be few.
+        """
+        if self._finished < max(AUTO_TURN_MATCHES, 0.9 * self._begun):
+            return False
+        sections = map(self._settings.for_behavior, self._behaviors)
+        return all(
+            each.auto and each.self_play and "team_change" not in each.self_play.given()
+            for each in sections
+        )
+
     def _turn_is_over(self) -> bool:
-        if self._team_is_gone():
+        if self._team_is_gone() or self._short_turn_is_over():
             return True
         learners = [each for each in self._behaviors.values() if self._team in each.teams]
         return bool(learners) and (
@@ -340,6 +362,14 @@ class SelfPlayCollector:
         behaviors, current = self._behaviors.values(), self._team or 0
         self._decisions.clear()
         self._requests.clear()
+        self._random_share = 0
+        if self._short_turn_is_over():
+            # Copies of one policy play the same few games. One random move in each finds the rest.
+            self._short_turns += 1
+            if self._short_turns % RATED_TURN:
+                steps = sum(each.since_change for each in behaviors)
+                self._random_share = min(self._finished / max(steps, 1), 0.5)
+        self._begun = self._finished = 0
         for state in behaviors:
             state.since_change = 0
         learners = {team for each in behaviors if each.learning for team in each.teams}
@@ -358,9 +388,10 @@ class SelfPlayCollector:
         state.opponents = {team: state.pool.sample(self._rng) for team in sampled_teams}
         state.since_swap = 0
         noisy = not self._settings.for_behavior(behavior).network_settings.deterministic
+        graph = state.policy.snapshot.graph
         policies = {
             team: SnapshotPolicy(
-                state.policy.snapshot._replace(version=OPPONENT, arrays=opponent.arrays),
+                Snapshot(OPPONENT, graph, opponent.arrays, random_share=self._random_share),
                 state.spec,
                 self._rng if noisy else None,
             )

@@ -19,7 +19,6 @@ from tests.support.quizzes import (
 )
 from trainers import api
 from trainers.algorithms.ppo.auto import AutoPPOTrainer
-from trainers.algorithms.ppo.losses import SPO_DAMPING, spo_surrogate
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.events import BrainStarted, Updated
 from trainers.networks.actor_critic import ValueHeads
@@ -133,7 +132,7 @@ def test_small_advantages_make_small_steps_once_large_costs_are_gone(tmp_path, m
         return np.mean([update.scalars["Policy/Approximate KL"] for update in updates[-5:]])
 
     faded = late_movement(tmp_path / "a")
-    monkeypatch.setattr("trainers.algorithms.ppo.auto.SHRINKAGE_SHARE", 0)
+    monkeypatch.setattr("trainers.algorithms.ppo.rules.SHRINKAGE_SHARE", 0)
     assert faded < late_movement(tmp_path / "b") / 5
 
 
@@ -158,10 +157,3 @@ def test_popart_keeps_the_critics_values_when_its_moments_change():
     popart.update(rng.normal([50, 1], [9, 1], (100, 2)))
     np.testing.assert_allclose(popart.denormalize(heads(features).numpy()), before, atol=1e-4)
     np.testing.assert_allclose(popart.normalize(popart.denormalize(before)), before, atol=1e-9)
-
-
-@pytest.mark.parametrize("advantage", [-3.0, -0.01, 0.01, 3.0])
-def test_the_objective_peaks_inside_the_trust_region_and_nearer_for_small_advantages(advantage):
-    ratios = np.linspace(0, 2, 20_001)
-    best = ratios[np.argmax(spo_surrogate(tf.constant(ratios), np.float64(advantage), 0.5))]
-    assert best - 1 == pytest.approx(0.5 * advantage / (abs(advantage) + SPO_DAMPING), abs=1e-4)

@@ -200,5 +200,6 @@ class TrainerState:
         self._normalizer_is_blank = self.network.normalizer.is_blank
         variables = self.network.policy_variables
         policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
-        snapshot = Snapshot(self.snapshot.version + 1, self.snapshot.graph, policy)
+        version, graph = self.snapshot.version + 1, self.snapshot.graph
+        snapshot = Snapshot(version, graph, policy, self.network.noise_persistence)
         self._latest = PolicyVersion(snapshot, arrays)

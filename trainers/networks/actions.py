@@ -51,6 +51,10 @@ class ActionDistribution(NamedTuple):
 
     def entropy(self) -> Tensor:
         """Return the entropy [N] as in ML-Agents: the Gaussians' mean plus the branches' sum."""
+        return tf.reduce_sum(self.entropies(), 1)
+
+    def entropies(self) -> Tensor:
+        """Return each branch's entropy, and then the Gaussians' mean if there are any: [N, G]."""
         parts = [
             -tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), 1)
             for logits in self.branches
@@ -58,7 +62,7 @@ class ActionDistribution(NamedTuple):
         if self.mean is not None:
             gaussian = tf.reduce_mean(self.log_sigma, -1) + LOG_SQRT_2PI + 0.5
             parts.append(gaussian + tf.zeros_like(self.mean[:, 0]))
-        return tf.add_n(parts)
+        return tf.stack(parts, 1)
 
 
 class ActionHead:

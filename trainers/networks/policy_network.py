@@ -43,6 +43,7 @@ class PolicyNetwork:
         )
         self.policy_variables = dict(self.layers.variables)
         self.memory_size = self.body.memory_size
+        self.noise_persistence = 0.0  # for its next `Snapshot`; a trainer may set it
 
     @property
     def trainable(self) -> dict[str, keras.Variable]:

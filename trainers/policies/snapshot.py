@@ -1,6 +1,6 @@
 """Acting with ONNX Runtime, from a trainer's snapshot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,8 @@ from trainers.envs.base import Actions
 from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
 
 onnxruntime.disable_telemetry_events()  # for builds that ignore ORT_DISABLE_TELEMETRY
+
+OUTWEIGHS_LOGITS = 1e4  # but not a mask
 
 
 class Decision(NamedTuple):
@@ -47,6 +49,8 @@ class Snapshot(NamedTuple):
     version: int
     graph: bytes
     arrays: Mapping[str, Array]
+    noise_persistence: float = 0.0  # the most chance that an agent samples with its last noise
+    random_share: float = 0.0  # of decisions, in which discrete actions are chosen uniformly
 
     def bind(self) -> onnx.ModelProto:
         """Return the graph with the arrays as its constants."""
@@ -100,27 +104,28 @@ class SnapshotPolicy:
         self.memory_size: int = shapes.get("recurrent_in", [0])[-1]
         self._continuous, self._choices = spec.actions.continuous, sum(spec.actions.branches)
         self._rng = rng
+        self._last_noise: dict[int, FloatArray] = {}  # by agent
         self._outputs = ["log_probs"]
         self._outputs += ["continuous_actions", "sampled"] if self._continuous else []
         self._outputs += ["chosen"] if self._choices else []
         self._outputs += ["recurrent_out"] if self.memory_size else []
 
     def decide(
-        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+        self,
+        observations: Sequence[Array],
+        masks: BoolArray,
+        memory: FloatArray,
+        agents: Iterable[int] = (),
     ) -> Decision:
-        """Choose an action for each of N agents."""
-        agents, rng = len(masks), self._rng
+        """Choose an action for each of N agents. Their noise can persist if they have numbers."""
         feed = model_inputs(observations, masks, memory)
+        noise = self._noise(len(masks), agents)
         if self._continuous:
-            shape = (agents, self._continuous)
-            noise = rng.standard_normal(shape) if rng else np.zeros(shape)
-            feed["normal_noise"] = noise.astype(np.float32)
+            feed["normal_noise"] = noise[:, : self._continuous]
         if self._choices:
-            shape = (agents, self._choices)
-            noise = rng.gumbel(size=shape) if rng else np.zeros(shape)
-            feed["gumbel_noise"] = noise.astype(np.float32)
+            feed["gumbel_noise"] = noise[:, self._continuous :]
         found = dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
-        absent = np.empty((agents, 0), np.float32)
+        absent = np.empty((len(masks), 0), np.float32)
         return Decision(
             Actions(
                 found.get("continuous_actions", absent), found.get("chosen", absent.view(np.int32))
@@ -134,6 +139,24 @@ class SnapshotPolicy:
         """Turn the policy into plain data, with a seed drawn from its generator."""
         seed = int(self._rng.integers(2**63)) if self._rng else None
         return _PackedSnapshot(self.snapshot, self._spec, seed)
+
+    def _noise(self, count: int, agents: Iterable[int]) -> FloatArray:
+        """Return normal noise for the continuous actions, then Gumbel noise for each choice."""
+        noise, rng = np.zeros((count, self._continuous + self._choices), np.float32), self._rng
+        if not rng:
+            return noise
+        noise[:, : self._continuous] = rng.standard_normal((count, self._continuous))
+        noise[:, self._continuous :] = rng.gumbel(size=(count, self._choices))
+        if share := self.snapshot.random_share:
+            noise[rng.random(count) < share, self._continuous :] *= OUTWEIGHS_LOGITS
+        if persistence := self.snapshot.noise_persistence:
+            # Each action is still a sample of the policy, but an agent keeps going the same way.
+            # Games differ in how long that helps, so agents do too.
+            for row, agent in enumerate(agents):
+                if agent in self._last_noise and rng.random() < persistence * (1 - agent % 4 / 3):
+                    noise[row] = self._last_noise[agent]
+                self._last_noise[agent] = noise[row]
+        return noise
 
 
 class _PackedSnapshot(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.events import Episode
-from trainers.policies.snapshot import Decision, Policy
+from trainers.policies.snapshot import Decision, Policy, SnapshotPolicy
 from trainers.rollout.agent_table import AgentTable, Entries, select
 from trainers.rollout.buffer import AgentBuffer
 from trainers.rollout.episodes import EpisodeOrder
@@ -175,7 +175,10 @@ class Actor:
             decisions.masks.copy(),
         )
         memory = states["memory"][slots, : policy.memory_size]
-        decision = policy.decide(decisions.observations, decisions.masks, memory)
+        if isinstance(policy, SnapshotPolicy):
+            decision = policy.decide(decisions.observations, decisions.masks, memory, slots)
+        else:
+            decision = policy.decide(decisions.observations, decisions.masks, memory)
         return PendingDecisions(slots, decisions, bad, memory, decision, policy.version)
 
     def _begin(self, slots: Array, version: int) -> None:

@@ -67,15 +67,18 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
     small = inputs <= 32 and not (needs_encoder or network.memory)
     width = 256 if large else 64 if small else 128
     # Adam moves every weight by about the rate, so a wider layer's output moves further.
-    slowdown = (64 / max(network.widths if "hidden_units" in network.given() else [width])) ** 0.5
-    rate = 5e-4 if spec.actions.branches else 1e-3  # a branch would lose its entropy too soon
+    slowdown = (
+        min(128 / max(network.widths if "hidden_units" in network.given() else [width]), 1) ** 0.5
+    )
 
     # Each agent's trajectory is cut a few times a buffer, so no step waits through many updates.
     length, share = network.sequence_length, given.get("buffer_size", MIN_BUFFER) // (4 * agents)
     horizon = min(max(share, MIN_HORIZON), MAX_HORIZON)
     horizon = settings.given().get("time_horizon", math.ceil(horizon / length) * length)
-    batch = given.get("batch_size", max(256 if large else 128, 4 * length))
-    buffer = given.get("buffer_size", max(MIN_BUFFER, 4 * batch, agents * min(horizon, 64)))
+    batch = given.get("batch_size", max(128 if small else 256, 4 * length))
+    buffer = given.get(
+        "buffer_size", max(MIN_BUFFER, (4 if large else 2) * batch, agents * min(horizon, 64))
+    )
     batch = min(max(batch, 2 ** int(math.log2(max(buffer // 8, 1)))), buffer)
 
     choices: Choices = {
@@ -83,10 +86,12 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
             "batch_size": batch,
             "buffer_size": buffer,
             "num_epoch": 2 if needs_encoder else 5,
-            "learning_rate": round(rate * slowdown, 6),
-            "critic_learning_rate": round((1e-3 if needs_encoder else 3e-3) * slowdown, 6),
-            "beta": 0.01 if spec.actions.continuous else 0.005,
-            "epsilon": 0.6,
+            "learning_rate": round(1e-3 * slowdown, 6),
+            "critic_learning_rate": round(
+                (1e-3 if needs_encoder else 3e-3 if small else 2e-3) * slowdown, 6
+            ),
+            "beta": 0.015,
+            "epsilon": 0.2,
             "lambd": 0.97,
             "learning_rate_schedule": "constant",
             "beta_schedule": "constant",

@@ -1,4 +1,4 @@
-"""PPO under `hyperparameters: auto`. `docs/guides/auto.md` gives the evidence for each part."""
+"""PPO under `hyperparameters: auto`. What it adapts is decided in `rules.py`."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -8,8 +8,10 @@ from functools import partial
 import numpy as np
 
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.batch import RolloutBatch, has_dense_rewards
+from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.evaluator import ValueEstimates
+from trainers.algorithms.ppo import rules
+from trainers.algorithms.ppo.exploration import Novelty, RewardEvents, entropy_shares
 from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.algorithms.ppo.scaling import PopArt
@@ -22,27 +24,14 @@ from trainers.specs import Array
 
 BUFFERS_REUSED = 3  # beside the new one
 SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.3
-# For a dense-reward task that no action can end. The gradient's noise grows with the discount's
-# horizon and the number of actions, so their product is fixed at first, and grows with the buffer.
-CONTINUING_SHORT_WEIGHT, HORIZON_TIMES_ACTIONS, FIRST_HORIZONS = 0.7, 300, (10, 100)
-ADVANTAGE_DECAY = 0.92  # the most that the advantages' scale falls by in an epoch
-NOISE_SHARE = 0.005  # of the returns' size. Smaller advantages are mostly the critic's error.
-# Where the best return is near 0, that error is a share of what the returns have shrunk by.
-SHRINKAGE_SHARE, PEAK_DECAY = 0.03, 0.9995
-TARGET_KL = 0.04  # of an update
-RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
-MIN_RATE_SCALE = 0.02
-GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer is √2 as large
-MAX_GROWTH = 8
-MAX_LOG_SIGMA_RISE = 0.3
+NOISE_PERSISTENCE = 0.85  # while no reward has been seen
 MODEL_EPOCHS = 3  # of the reward signals' models, as in ML-Agents
 
 
 class AutoPPOTrainer(PPOTrainer):
-    """Learns from the last few buffers, with advantages that are estimated anew in each epoch.
+    """Learns from the last few buffers, and explores for as long as rewards are rare.
 
-    It adapts what `auto` chose and never what the user gave. Nothing depends on the clock or on
-    `max_steps`.
+    It adapts what `auto` chose and never what the user gave. Nothing depends on the clock.
     """
 
     normalizes_first = True  # the proximal policy is computed afresh, with the new statistics
@@ -50,116 +39,135 @@ class AutoPPOTrainer(PPOTrainer):
 
     def __init__(self, context: TrainerContext, network: OnPolicyNetwork) -> None:
         super().__init__(context, network)
+        settings, names = context.settings, self._signals.names
         self._chosen = context.choices.get("hyperparameters", {}).keys()
-        self._popart = PopArt(network.value_heads, len(self._signals.names))
-        self._chose_gamma = bool(context.choices.get("reward_signals", {}).get("extrinsic"))
-        actions = context.spec.actions.continuous + len(context.spec.actions.branches)
-        self._first_horizon = np.clip(HORIZON_TIMES_ACTIONS / actions, *FIRST_HORIZONS)
-        self._rate_scale, self._advantage_scale, self._peak_size = 1.0, 0.0, 0.0
-        self._can_terminate = self._continuing = False
-        self._epochs = self._ppo.num_epoch
-        self._model_epochs = min(self._epochs, MODEL_EPOCHS)
+        self._popart, self._events = PopArt(network.value_heads, len(names)), RewardEvents()
+        self._state, self._step = rules.State(), 0
+        self._kl: float | None = None
+        self._model_epochs = min(self._ppo.num_epoch, MODEL_EPOCHS)
         self._recent: deque[tuple[Sequence[Trajectory], Array]] = deque(maxlen=BUFFERS_REUSED + 1)
         self._shapes: list[tuple[int, ...]] = []
-        self.parts += [self._popart, self]
+        self.parts += [self._popart, self._events, self]
+
+        # Demonstrations say what is better at every step, so they leave nothing to search for.
+        self._is_guided = bool(
+            settings.behavioral_cloning or "gail" in names or "extrinsic" not in names
+        )
+        self._novelty = None
+        if names == ["extrinsic"] and not self._is_guided:
+            self._novelty = Novelty(context, network)
+            self.parts.append(self._novelty.model)
 
     def update(self, trajectories: Sequence[Trajectory], step: int) -> Updated:
         """Learn from a buffer, and size the next one."""
-        # Later gains are smaller, so they need more data to stand out from the noise.
-        growth = min((1 + step / self._ppo.buffer_size / GROWTH_BUFFERS) ** 0.5, MAX_GROWTH)
-        self._can_terminate |= any(each.ending == "terminal" for each in trajectories)
-        self._continuing = has_dense_rewards(trajectories) and not self._can_terminate
-        if self._chose_gamma and (own := self._context.settings.signals.get("extrinsic")):
-            gamma = 1 - 1 / (self._first_horizon * growth**2) if self._continuing else 1
-            self._signals.gammas[self._signals.names.index("extrinsic")] = min(gamma, own.gamma)
-        if "num_epoch" in self._chosen:
-            self._epochs = max(round(self._ppo.num_epoch / growth), 1)
-        if "buffer_size" in self._chosen:
-            self.update_interval = round(self._ppo.buffer_size * growth)
+        self._step = step
+        if chosen := self._context.choices.get("reward_signals", {}).get("extrinsic"):
+            own = np.equal(self._signals.names, "extrinsic")
+            self._signals.gammas[own] = min(chosen["gamma"], rules.discount(step))
         report = super().update(trajectories, step)
-        adapted = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas)
-        adapted |= {"Policy/Buffer Size": self.update_interval, "Policy/Epochs": self._epochs}
+        adapted = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas) | {
+            "Policy/Buffer Size": self.update_interval,
+            "Policy/Epochs": self._epochs,
+            "Policy/Exploration": self._state.exploration,
+        }
         return replace(report, scalars={**report.scalars, **adapted})
 
     def state_dict(self) -> dict[str, Array]:
-        """Return the scales that it adapts, and whether episodes can terminate."""
-        state = self._rate_scale, self._advantage_scale, self._peak_size, self._can_terminate
-        return {"auto/steering": np.array(state)}
+        """Return the rules' state."""
+        return {
+            "auto/steering": np.array(self._state[:4]),
+            "auto/events": np.array(self._state[4:]),
+        }
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Restore those, and forget the recent buffers, which may have spoiled an update."""
-        *scales, can_terminate = arrays["auto/steering"].tolist()
-        self._rate_scale, self._advantage_scale, self._peak_size = scales
-        self._can_terminate = bool(can_terminate)
+        """Restore it, and forget the recent buffers, which may have spoiled an update."""
+        self._enter(rules.State(*arrays["auto/steering"].tolist(), *arrays["auto/events"].tolist()))
         self._recent.clear()
+        self._kl = None
 
-    def _schedule(self, batch: RolloutBatch, step: int) -> ScheduledValues:
-        scheduled = super()._schedule(batch, step)
-        if "learning_rate" in self._chosen:
-            scheduled = scheduled._replace(learning_rate=scheduled.learning_rate * self._rate_scale)
-        if "beta" in self._chosen and self._explores_enough():
-            scheduled = scheduled._replace(beta=0)
-        return scheduled
+    def _enter(self, state: rules.State) -> None:
+        self._state = state
+        self.network.noise_persistence = NOISE_PERSISTENCE * state.exploration
+        if "buffer_size" in self._chosen:
+            self.update_interval = round(self._ppo.buffer_size * max(state.growth, 1))
 
-    def _explores_enough(self) -> bool:
-        """Return whether Gaussian actions can do without the entropy bonus.
-
-        In a continuing task every step tells what is better. With no reward at all, the bonus
-        would raise the deviation for ever.
-        """
-        network = self.network
-        if not network.spec.actions.continuous:
-            return False
-        log_sigma = network.trainable["actor/head/log_sigma"].numpy().mean()
-        wide = log_sigma > network.settings.initial_log_sigma + MAX_LOG_SIGMA_RISE
-        return bool(wide or (self._continuing and not network.spec.actions.branches))
+    @property
+    def _epochs(self) -> int:
+        """Fewer passes over a larger buffer keep an update's gradient steps about the same."""
+        growth = self._state.growth if "num_epoch" in self._chosen else 1
+        return max(round(self._ppo.num_epoch / growth), 1)
 
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
     ) -> OptimizeResult:
-        new = slice(-len(rewards), None)
-        batch, rewards, expiring = self._with_recent(batch, rewards)
+        new, new_steps = batch, slice(-len(rewards), None)
+        batch, rewards, expiring = self._with_recent(new, rewards)
+        critic = self._estimate(batch, carry=expiring)
+        returns = self._returns(batch, rewards, critic, self._ppo.lambd)
+        events = self._events.count(new.trajectories)
+        advantages = self._advantages(batch, rewards, critic, returns) @ self._signal_weights
+        seen = rules.Measurements(
+            position=self._context.position(),
+            step=self._step,
+            first_buffer=self._ppo.buffer_size,
+            events=len(new.rewards) if self._is_guided else events,
+            steps=len(new.rewards),
+            mean_reward=float(new.rewards.mean()),
+            entropies=entropy_shares(self.network, new),
+            advantage_std=float(advantages.std()),
+            returns=returns @ self._signal_weights,
+            kl=self._kl,
+        )
+        state, factors = rules.adapt(self._state, seen)
+        self._enter(state)
+
+        advantages /= deviations(np.square(state.advantage_scale))
+        if self._novelty and state.exploration:
+            advantages += state.exploration * self._novelty.advantages(batch)
+            advantages /= max(advantages.std(), 1)
+            self._novelty.learn(new, self._shuffled(seen.steps, self._ppo.batch_size, epochs=1))
+
         old_log_probs, weights = self._proximal_policy(batch, stale=True)
         weights /= weights.mean(0)
-        losses = []
-        for epoch in range(self._epochs):
-            # The critic's memory moves on only once, past the trajectories that will not be back.
-            critic = self._estimate(batch, carry=expiring if epoch == self._epochs - 1 else 0)
-            returns = self._returns(batch, rewards, critic, self._ppo.lambd)
-            advantages = self._advantages(batch, rewards, critic, returns)[:, None]
-            advantages = (advantages - (advantages * weights).mean(0)) * weights
-            if epoch == 0:
-                before = critic.estimates[new], returns[new]
-                applied, critic_factor = self._scaled_by_advantages(
-                    scheduled, float(advantages.std())
-                )
-            if self._ppo.normalize_rewards:
-                if epoch == 0:
-                    self._popart.update(returns)
-                returns = self._popart.normalize(returns)
-            targets = PPOTargets(old_log_probs, np.float32(advantages), np.float32(returns), None)
-            order = self._shuffled(len(batch.steps), self._optimizer.sequences, epochs=1)
-            gather = partial(gather_minibatches, batch, targets, critic.memory)
-            losses.append(self._optimizer.run_epochs(order, gather, applied, critic_factor))
-        self._adapt_learning_rate(losses[-1].approximate_kl)
-        return OptimizeResult(*before, PPOLosses(*np.mean(losses, 0).tolist()), applied)
+        advantages = (advantages[:, None] - (advantages[:, None] * weights).mean(0)) * weights
+        value_targets = returns
+        if self._ppo.normalize_rewards:
+            self._popart.update(returns)
+            value_targets = self._popart.normalize(returns)
+        targets = PPOTargets(old_log_probs, np.float32(advantages), np.float32(value_targets), None)
 
-    def _scaled_by_advantages(
-        self, scheduled: ScheduledValues, advantage_std: float
-    ) -> tuple[ScheduledValues, float]:
-        """Shrink the policy's rate and entropy bonus along with the scaled advantages' deviation.
+        losses, applied = self._minimize(batch, targets, critic.memory, scheduled, factors)
+        self._kl = losses.approximate_kl
+        return OptimizeResult(critic.estimates[new_steps], returns[new_steps], losses, applied)
 
-        Adam's steps would otherwise keep their size, and carry a solved task's policy away. Also
-        return the factor that leaves the critic's rate unshrunk, and unadapted if it was given.
+    def _minimize(
+        self,
+        batch: RolloutBatch,
+        targets: PPOTargets,
+        critic_memory: Array,
+        scheduled: ScheduledValues,
+        factors: rules.Factors,
+    ) -> tuple[PPOLosses, ScheduledValues]:
+        """Take the gradient steps, with the factors applied to the values that `auto` chose."""
+        rate = factors.learning_rate if "learning_rate" in self._chosen else 1
+        adapts_critic = {"learning_rate", "critic_learning_rate"} <= self._chosen
+        critic_rate = factors.critic_learning_rate if adapts_critic else 1
+        betas = factors.betas if "beta" in self._chosen else 1.0
+        scheduled = scheduled._replace(learning_rate=scheduled.learning_rate * rate)
+        order = self._shuffled(len(batch.steps), self._optimizer.sequences, self._epochs)
+        gather = partial(gather_minibatches, batch, targets, critic_memory)
+        losses = self._optimizer.run_epochs(order, gather, scheduled, critic_rate / rate, betas)
+        return losses, scheduled._replace(beta=scheduled.beta * float(np.mean(betas)))
+
+    @property
+    def _signal_weights(self) -> Array:
+        """What each signal's advantages are multiplied by [S].
+
+        Other signals' strengths are relative to the game's largest reward, so its unit does not
+        matter. Before the first reward event, the game's advantages are only the critic's error.
         """
-        share = min(max(advantage_std, MIN_RATE_SCALE), 1)
-        if "beta" in self._chosen:
-            scheduled = scheduled._replace(beta=scheduled.beta * share)
-        if "learning_rate" not in self._chosen:
-            return scheduled, 1
-        rate_scale = 1 if "critic_learning_rate" in self._chosen else self._rate_scale
-        applied = scheduled._replace(learning_rate=scheduled.learning_rate * share)
-        return applied, 1 / (share * rate_scale)
+        is_own, unit = np.equal(self._signals.names, "extrinsic"), self._events.largest
+        return np.where(is_own, 1.0, unit) if unit and is_own.any() else np.where(is_own, 0, 1.0)
 
     def _with_recent(self, batch: RolloutBatch, rewards: Array) -> tuple[RolloutBatch, Array, int]:
         """Join a buffer to the recent ones, and count the trajectories in their last update."""
@@ -169,11 +177,14 @@ class AutoPPOTrainer(PPOTrainer):
         self._recent.append((batch.trajectories, rewards))
         buffers, all_rewards = zip(*self._recent, strict=True)
         joined = RolloutBatch([each for buffer in buffers for each in buffer], self._length)
-        expiring = len(buffers[0]) if len(buffers) > BUFFERS_REUSED else 0
+        expiring = len(buffers[0]) if len(buffers) == self._recent.maxlen else 0
         return joined, np.concatenate(all_rewards), expiring
 
     def _estimate(self, batch: RolloutBatch, carry: int) -> ValueEstimates:
-        """Return the current critic's estimates, in the rewards' own unit."""
+        """Return the current critic's estimates, in the rewards' own unit.
+
+        Its memory moves on only past the first `carry` trajectories, which will not be back.
+        """
         critic = self._evaluator.evaluate_rollout(batch, self._signals.ignore_done, carry)
         if not self._ppo.normalize_rewards:
             return critic
@@ -185,29 +196,15 @@ class AutoPPOTrainer(PPOTrainer):
     def _advantages(
         self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, returns: Array
     ) -> Array:
-        """Return scaled advantages [N] that mix GAE at a long and a short λ.
+        """Return advantages [N, signals] that mix GAE at a long and a short λ.
 
         The short one has less noise and the long one less bias, and games differ in which they
-        need. The scale falls slowly and has a floor, so a solved task's advantages, which are
-        noise, make small steps.
+        need.
         """
         baselines = critic.estimates[:, -1]
-        advantages: Array = (returns - baselines).mean(1)
+        advantages: Array = returns - baselines
         if "lambd" in self._chosen:
-            short = (self._returns(batch, rewards, critic, SHORT_LAMBDA) - baselines).mean(1)
-            short *= advantages.std() / deviations(short.var())
-            weight = CONTINUING_SHORT_WEIGHT if self._continuing else SHORT_WEIGHT
-            advantages += weight * (short - advantages)
-        size = float(np.abs(returns).mean())
-        self._peak_size = max(PEAK_DECAY * self._peak_size, size)
-        noise = max(NOISE_SHARE * size, SHRINKAGE_SHARE * (self._peak_size - size))
-        self._advantage_scale = max(
-            advantages.std(), ADVANTAGE_DECAY * self._advantage_scale, noise
-        )
-        advantages /= deviations(np.square(self._advantage_scale))
+            short = self._returns(batch, rewards, critic, SHORT_LAMBDA) - baselines
+            short *= advantages.std(0) / deviations(short.var(0))
+            advantages += SHORT_WEIGHT * (short - advantages)
         return advantages
-
-    def _adapt_learning_rate(self, kl: float) -> None:
-        """Lower the learning rate while updates move the policy too far, and raise it again."""
-        factor = np.clip((TARGET_KL / max(kl, 1e-9)) ** 0.25, *RATE_FACTORS)
-        self._rate_scale = float(np.clip(self._rate_scale * factor, MIN_RATE_SCALE, 1))

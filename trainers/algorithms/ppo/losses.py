@@ -1,6 +1,5 @@
 """The PPO loss, as pure functions of tensors. N counts steps, padding included."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -10,11 +9,6 @@ from trainers.networks.layers import Tensor
 
 VALUE_WEIGHT = 0.5
 BASELINE_WEIGHT = 0.25
-SPO_DAMPING = 0.2
-MAX_SPO_RATIO = 20.0  # beyond it, one step's penalty would outweigh its whole minibatch
-
-Surrogate = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""Maps probability ratios, advantages and epsilon to the objective that the policy maximizes."""
 
 
 class PPOTargets(NamedTuple):
@@ -36,39 +30,16 @@ class PPOLosses(NamedTuple):
     clip_fraction: Tensor
     baseline: Tensor
 
-    def total(self, beta: Tensor) -> Tensor:
-        """Weigh the parts as ML-Agents does."""
+    def total(self, entropy_bonus: Tensor) -> Tensor:
+        """Weigh the parts as ML-Agents does. The bonus is the entropy times beta."""
         critic = VALUE_WEIGHT * self.value + BASELINE_WEIGHT * self.baseline
-        return self.policy + critic - beta * self.entropy
-
-
-def clipped_surrogate(ratio: Tensor, advantages: Tensor, epsilon: Tensor) -> Tensor:
-    """Return PPO's clipped surrogate objective (Schulman et al., 2017)."""
-    clipped = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)
-    return tf.minimum(ratio * advantages, clipped * advantages)
-
-
-def spo_surrogate(ratio: Tensor, advantages: Tensor, epsilon: Tensor) -> Tensor:
-    """Return the objective of Simple Policy Optimization (Xie et al., 2025).
-
-    For a large advantage it peaks near a ratio of 1 ± epsilon. Past that, the clip only withdraws
-    its gradient, whereas this pulls the ratio back. `SPO_DAMPING` is our addition: it makes the
-    step for a small advantage small too.
-    """
-    ratio = tf.minimum(ratio, MAX_SPO_RATIO)
-    stiffness = tf.abs(advantages) + SPO_DAMPING
-    return ratio * advantages - stiffness / (2 * epsilon) * tf.square(ratio - 1)
+        return self.policy + critic - entropy_bonus
 
 
 def ppo_losses(
-    log_probs: Tensor,
-    entropy: Tensor,
-    estimates: Tensor,
-    targets: PPOTargets,
-    epsilon: Tensor,
-    surrogate: Surrogate = clipped_surrogate,
+    log_probs: Tensor, entropy: Tensor, estimates: Tensor, targets: PPOTargets, epsilon: Tensor
 ) -> PPOLosses:
-    """Compute the policy loss and the value loss.
+    """Compute the clipped policy loss (Schulman et al., 2017) and the value loss.
 
     Each component of `log_probs` [N, components] has a ratio of its own.
     `estimates` [N, 1 or 2, signals] holds the values and, for POCA, then the baselines.
@@ -77,7 +48,8 @@ def ppo_losses(
     # Zeroing the padding here keeps an overflow in it from reaching the sum as inf * 0.
     log_ratio = (log_probs - targets.old_log_probs) * mask[:, None]
     ratio = tf.exp(log_ratio)
-    objective = surrogate(ratio, targets.advantages, epsilon)
+    clipped = tf.clip_by_value(ratio, 1 - epsilon, 1 + epsilon)
+    objective = tf.minimum(ratio * targets.advantages, clipped * targets.advantages)
     outside = tf.cast((ratio < 1 - epsilon) | (ratio > 1 + epsilon), tf.float32)
     errors = tf.reduce_mean(tf.square(estimates - targets.returns[:, None]), 2)
     return PPOLosses(

@@ -1,6 +1,7 @@
 """The compiled part of a PPO update: Adam steps over a stack of minibatches."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +11,12 @@ from trainers.algorithms.optimize import (
     Adam,
     LoopResult,
     StepResult,
+    masked_mean,
     minibatch_loop,
     run_stacks,
     stack_capacity,
 )
-from trainers.algorithms.ppo.losses import (
-    PPOLosses,
-    PPOTargets,
-    clipped_surrogate,
-    ppo_losses,
-    rollback_loss,
-    spo_surrogate,
-)
+from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets, ppo_losses, rollback_loss
 from trainers.networks.actor_critic import OnPolicyNetwork, Sequences
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import PPOHyperparameters
@@ -71,8 +66,11 @@ class PPOOptimizer:
         rollback: bool = False,
     ) -> None:
         self._network, self._settings, self._signals = network, settings, signals
-        self._surrogate = spo_surrogate if settings.auto else clipped_surrogate
-        self._rollback = rollback and not settings.auto  # SPO's objective pushes back by itself
+        self._rollback = rollback
+        actions = network.spec.actions
+        self._entropy_weights = np.ones(
+            len(actions.branches) + bool(actions.continuous), np.float32
+        )
         self._length = network.settings.sequence_length
         self._variables = list(network.trainable.values())
         self.adam = Adam(network.trainable)
@@ -89,15 +87,16 @@ class PPOOptimizer:
         gather: Callable[[Array], PPOMinibatch],
         values: ScheduledValues,
         critic_factor: float = 1,
+        entropy_weights: Array | float = 1,
     ) -> PPOLosses:
         """Step on minibatches [K, B] of sequence numbers, and return the mean losses.
 
-        `gather` makes a stack of some of them. `critic_factor` scales `critic_learning_rate`.
+        `gather` makes a stack of some of them. `critic_factor` scales `critic_learning_rate`, and
+        `entropy_weights` [G] scale beta for each column of `ActionDistribution.entropies`.
         """
         scheduled = with_critic_rate(values, self._settings, critic_factor)
-        means, self._gradients = run_stacks(
-            lambda stack, count: self._loop(stack, count, scheduled), gather, order, self._capacity
-        )
+        loop = partial(self._loop, scheduled, np.float32(self._entropy_weights * entropy_weights))
+        means, self._gradients = run_stacks(loop, gather, order, self._capacity)
         return PPOLosses(*means)
 
     def compile(self) -> None:
@@ -117,14 +116,16 @@ class PPOOptimizer:
             blank(steps, len(actions.branches), dtype="int32"),
             PPOTargets(per_ratio, per_ratio, blank(steps, self._signals), blank(steps)),
         )
-        self._loop(stack, np.array(0, np.int32), np.zeros(4, np.float32))
+        self._loop(np.zeros(4, np.float32), self._entropy_weights, stack, np.array(0, np.int32))
 
     def gradients(self) -> dict[str, Array]:
         """Return the gradients of the latest step, before any clipping, by variable name."""
         named = zip(self._network.trainable, self._gradients, strict=True)
         return {name: gradient.numpy() for name, gradient in named}
 
-    def _minimize(self, stack: PPOMinibatch, count: Tensor, scheduled: Tensor) -> LoopResult:
+    def _minimize(
+        self, scheduled: Tensor, entropy_weights: Tensor, stack: PPOMinibatch, count: Tensor
+    ) -> LoopResult:
         learning_rate, beta, epsilon, critic_rate = tf.unstack(scheduled)
         rates = [
             critic_rate if name.startswith("critic/") else learning_rate
@@ -133,7 +134,7 @@ class PPOOptimizer:
         target_kl, limit = self._settings.target_kl, self._settings.max_grad_norm
 
         def step(minibatch: PPOMinibatch) -> StepResult:
-            losses, gradients = self._differentiate(minibatch, beta, epsilon)
+            losses, gradients = self._differentiate(minibatch, beta * entropy_weights, epsilon)
             clipped = tf.clip_by_global_norm(gradients, limit)[0] if limit else gradients
             if not target_kl:
                 self.adam.apply(clipped, rates)
@@ -146,7 +147,7 @@ class PPOOptimizer:
         return minibatch_loop(step, stack, count, len(PPOLosses._fields), zeros)
 
     def _differentiate(
-        self, minibatch: PPOMinibatch, beta: Tensor, epsilon: Tensor
+        self, minibatch: PPOMinibatch, betas: Tensor, epsilon: Tensor
     ) -> tuple[PPOLosses, list[Tensor]]:
         targets = minibatch.targets
         with tf.GradientTape() as tape:
@@ -154,9 +155,9 @@ class PPOOptimizer:
             log_probs = distribution.log_probs(minibatch.continuous, minibatch.discrete)
             if self._settings.joint_ratio:
                 log_probs = tf.reduce_sum(log_probs, 1, keepdims=True)
-            entropy = distribution.entropy()
-            losses = ppo_losses(log_probs, entropy, estimates, targets, epsilon, self._surrogate)
-            total = losses.total(beta)
+            entropies = distribution.entropies()
+            losses = ppo_losses(log_probs, tf.reduce_sum(entropies, 1), estimates, targets, epsilon)
+            total = losses.total(tf.reduce_sum(betas * masked_mean(entropies, targets.loss_mask)))
             if self._rollback:
                 total += rollback_loss(log_probs, targets, epsilon)
         return losses, tape.gradient(total, self._variables)

@@ -1,0 +1,119 @@
+"""What `auto` measures of exploration: reward events, entropy, and the novelty of observations."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.batch import OpenEpisodes, RolloutBatch, Transitions
+from trainers.algorithms.returns import discounted_sums
+from trainers.algorithms.rewards.rnd import RND
+from trainers.networks.normalizer import deviations
+from trainers.networks.policy_network import PolicyNetwork
+from trainers.rollout.trajectory import Trajectory
+from trainers.settings.behavior import RewardSignals
+from trainers.specs import Array
+
+NOVELTY_DISCOUNT = 0.95
+NOVELTY_RATE = 1e-3
+
+
+class RewardEvents:
+    """Counts the rewards that tell one way of playing from another.
+
+    One is a reward that differs from the step before. Another is an episode whose return differs
+    from the last episode's by more than one step's reward. So a constant step cost is no event
+    while every episode runs out of time, and becomes one when an episode ends early.
+    """
+
+    def __init__(self) -> None:
+        self.largest = 0.0  # the size of any reward, from the first event on
+        self._open = OpenEpisodes[tuple[float, Array]]()  # the return so far, and the last reward
+        self._last_return: float | None = None
+
+    def count(self, trajectories: Sequence[Trajectory]) -> int:
+        """Count the events in new trajectories."""
+        events = sum(map(self._count, trajectories))
+        if events:
+            sizes = (float(np.abs(each.total_rewards).max()) for each in trajectories)
+            self.largest = max(self.largest, *sizes)
+        return events
+
+    def state_dict(self) -> dict[str, Array]:
+        """Return the largest reward."""
+        return {"auto/largest_reward": np.array(self.largest)}
+
+    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
+        """Restore what `state_dict` returned."""
+        self.largest = float(arrays["auto/largest_reward"])
+
+    def _count(self, trajectory: Trajectory) -> int:
+        episode, rewards = trajectory.origin.episode, trajectory.total_rewards
+        total, before = self._open.pop(episode, (0.0, rewards[:0]))
+        total += float(rewards.sum(dtype=np.float64))
+        rewards = np.append(before, rewards)
+        if trajectory.ending == "horizon":
+            self._open[episode] = total, rewards[-1:]
+            return int(np.count_nonzero(np.diff(rewards)))
+        # An episode's last step may be shorter than the others, and cost less.
+        usual = 1.01 * abs(rewards[-2]) if len(rewards) > 1 else 0
+        last, self._last_return = self._last_return, total
+        has_outcome = trajectory.ending == "terminal" or abs(rewards[-1]) > usual
+        differs = last is not None and abs(total - last) > usual + 1e-6 * abs(total)
+        return int(np.count_nonzero(np.diff(rewards[:-1]))) + bool(has_outcome and differs)
+
+
+def entropy_shares(network: PolicyNetwork, batch: RolloutBatch) -> Array:
+    """Return how random each branch's actions were, and then the Gaussians' [G].
+
+    A branch's entropy is a share of that of its allowed choices, if they were all as likely.
+    The Gaussians' deviation is a share of their first.
+    """
+    actions, shares = network.spec.actions, np.empty(0)
+    if actions.branches:
+        allowed = np.add.reduceat(batch.masks, np.cumsum([0, *actions.branches[:-1]]), 1)
+        most = np.log(np.maximum(allowed, 1)).mean(0)
+        entropies = -batch.log_probs[:, actions.continuous :].mean(0)
+        shares = np.divide(entropies, most, out=np.ones(len(most)), where=most > 0)
+    if actions.continuous:
+        log_sigma = network.trainable["actor/head/log_sigma"].numpy().mean()
+        shares = np.append(shares, np.exp(log_sigma - network.settings.initial_log_sigma))
+    return shares
+
+
+class Novelty:
+    """Favors actions that lead to observations which an RND model has seen less of.
+
+    It needs no critic: the baseline for what follows a step is the novelty of that step itself.
+    """
+
+    def __init__(self, context: TrainerContext, network: PolicyNetwork) -> None:
+        encoder = context.settings.network_settings.vis_encode_type
+        small = {"normalize": True, "hidden_units": 64, "vis_encode_type": encoder}
+        signals = RewardSignals.model_validate(
+            {"rnd": {"learning_rate": NOVELTY_RATE, "network_settings": small}}
+        )
+        settings = context.settings.model_copy(update={"reward_signals": signals})
+        self.model = RND(context._replace(settings=settings, use_xla=False), network)
+        self._sensors = len(context.spec.observations)
+
+    def advantages(self, batch: RolloutBatch) -> Array:
+        """Return standardized advantages [N]."""
+        steps = batch.transitions(self._sensors)
+        novelty = self.model.rewards(_of_every_observation(steps))
+        # An episode's last observation is rare in any case, which is no reason to end it.
+        gains = np.where(steps.ended, 0, novelty[steps.next_rows] - novelty[steps.rows])
+        order, last = batch.by_episode
+        advantages = np.empty(len(gains))
+        advantages[order] = discounted_sums(gains[order], NOVELTY_DISCOUNT, last)
+        advantages /= deviations(advantages.var())
+        return advantages
+
+    def learn(self, batch: RolloutBatch, minibatches: Array) -> None:
+        """Take a step on each row of step numbers [K, B]."""
+        self.model.learn(batch.transitions(self._sensors), minibatches)
+
+
+def _of_every_observation(steps: Transitions) -> Transitions:
+    rows = np.arange(len(steps.observations[0]))
+    return steps._replace(rows=rows, next_rows=rows)
