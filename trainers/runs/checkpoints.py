@@ -15,7 +15,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from io import BufferedReader
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -52,6 +52,10 @@ class BehaviorState:
     rated: bool = True  # false once self-play is off, when a rating in `values` no longer moves
 
 
+# The arrays and the model have files of their own. `SavedBehavior` has all the other fields.
+_IN_MANIFEST = [each.name for each in fields(BehaviorState) if each.name not in ("arrays", "model")]
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """One consistent state of every behavior and the curriculum."""
@@ -65,6 +69,12 @@ class DamagedCheckpointError(ModelError):
 
     def __init__(self, folder: Path, cause: object) -> None:
         super().__init__(f"The checkpoint {folder} is damaged ({cause})")
+        self._folder = folder
+
+    def warn_skipped(self) -> None:
+        """Tell the user that it is passed over, unless a live run has just pruned it."""
+        if self._folder.exists():
+            logger.warning("%s. It is kept, and skipped.", self)
 
 
 class SavedBehavior(BaseModel):
@@ -109,18 +119,8 @@ class StoredCheckpoint:
             arrays = {
                 name: np.lib.format.read_array(file, allow_pickle=False) for name in saved.arrays
             }
-        model = self.model(behavior)
-        return BehaviorState(
-            saved.step,
-            saved.spec,
-            arrays,
-            saved.values,
-            model,
-            saved.reward,
-            saved.stage,
-            saved.requested,
-            saved.rated,
-        )
+        shared = {name: getattr(saved, name) for name in _IN_MANIFEST}
+        return BehaviorState(**shared, arrays=arrays, model=self.model(behavior))
 
     def model(self, behavior: str) -> bytes | None:
         """Read one behavior's model, if it was exported."""
@@ -167,14 +167,8 @@ def read_checkpoints(run: Path, store: str = CHECKPOINTS) -> list[StoredCheckpoi
         try:
             stored.append(StoredCheckpoint(folder, _read_manifest(folder)))
         except DamagedCheckpointError as error:
-            if folder.exists():  # or else a live run has just pruned it
-                warn_skipped(error)
+            error.warn_skipped()
     return stored
-
-
-def warn_skipped(error: DamagedCheckpointError) -> None:
-    """Tell the user that a checkpoint is passed over."""
-    logger.warning("%s. It is kept, and skipped.", error)
 
 
 def write_checkpoint(
@@ -238,15 +232,11 @@ def _write_behavior(stem: Path, state: BehaviorState) -> SavedBehavior:
         records = _HashingWriter(file)
         for array in state.arrays.values():
             np.save(records, array, allow_pickle=False)
+    if state.reward is not None and not math.isfinite(state.reward):
+        state = replace(state, reward=None)
     model = state.model
     return SavedBehavior(
-        step=state.step,
-        reward=state.reward if state.reward is not None and math.isfinite(state.reward) else None,
-        stage=state.stage,
-        requested=state.requested,
-        rated=state.rated,
-        spec=state.spec,
-        values=state.values,
+        **{name: getattr(state, name) for name in _IN_MANIFEST},
         arrays=list(state.arrays),
         arrays_sha256=records.digest.hexdigest(),
         model_sha256=None if model is None else _write(stem.with_suffix(".onnx"), model),

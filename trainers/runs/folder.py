@@ -1,13 +1,10 @@
 """The folder of a run in training: locking, resuming or replacing it, and saving into it."""
 
 import contextlib
-import itertools
 import logging
 import re
 from collections.abc import Mapping
-from datetime import datetime
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 from trainers.errors import GameError, ModelError, OutputError
@@ -25,7 +22,14 @@ from trainers.runs.names import (
 )
 from trainers.runs.record.run_json import DamagedRecordError, read_record
 from trainers.runs.run import missing_run
-from trainers.runs.storage import locked, private_path, rename, suggest_another_id
+from trainers.runs.storage import (
+    already_taken,
+    locked,
+    move_aside,
+    private_path,
+    rename,
+    suggest_another_id,
+)
 from trainers.runs.store import ModelStore, NothingIntactError
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import SECRETS, SECRETS_FILE
@@ -34,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 _ONLY_AT_THE_START = ("--force", "--initialize-from")
 
+# All that a start writes before its first checkpoint. Any other file is the user's.
 _OURS = re.compile(
     "|".join(map(re.escape, (RECORD, CONFIGURATION, SECRETS_FILE, f"{SECRETS}/.gitignore")))
     + rf"|({SOURCES}|{SECRETS})/\d+/({re.escape(CONFIGURATION)}|changes\.diff|(files|untracked)/.+)"
@@ -60,7 +65,7 @@ class RunFolder:
         self._store = ModelStore(self.path)
         self._keeping_failed = False
         self._replaced: Path | None = None
-        self._launches = 0
+        self._launches = 0  # before this one, if it is a resume
 
     def __enter__(self) -> Self:
         self._refuse_foreign()
@@ -81,17 +86,15 @@ class RunFolder:
             raise OutputError(f"Cannot use {self.path} for the run: {error}") from error
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if self._replaced and not _has_begun(self.path):
                 self._restore_replaced(self._replaced)
             elif self._launches and self._launches == _count_launches(self.path):
-                self._drop_logs(error)
+                # A resume that never began leaves no trace, but for logs of a game's fault.
+                explains = isinstance(error, GameError) and any(self.log_dir.iterdir())
+                if not explains:
+                    _delete_own_files(self.path, self.log_dir)
         except OSError as failure:
             logger.warning("Could not clean up %s: %s", self.path, failure)
         finally:
@@ -181,49 +184,28 @@ class RunFolder:
         if not self.path.exists():
             return
         if not _has_begun(self.path):
-            self._set_aside_failed_start()
+            _set_aside_failed_start(self.path)
         elif self._settings.force:
-            self._replaced = self._move_aside("replaced")
+            self._moving.touch()
+            self._replaced = move_aside(self.path, "replaced")
             logger.info("Moved the earlier run to %s", self._replaced)
         else:
-            taken = OutputError(
-                f"{self.path} already holds a run. Continue it with --resume, choose another "
-                "--run-id, or pass --force to move it aside and start again"
-            )
-            taken.suggest("To continue it", "--resume", without=_ONLY_AT_THE_START)
-            raise suggest_another_id(taken, self.path).suggest("To move it aside", "--force")
+            raise already_taken(self.path, "run", _ONLY_AT_THE_START)
 
     def _restore_replaced(self, replaced: Path) -> None:
-        failed_start = self._set_aside_failed_start()
+        failed_start = _set_aside_failed_start(self.path)
         self._moving.touch()
         with contextlib.suppress(OSError):  # it holds a user's files
             (self.path / CHECKPOINTS).rmdir()
             self.path.rmdir()
         if self.path.exists():
-            logger.warning("The files added meanwhile have moved to %s", self._move_aside("failed"))
+            aside = move_aside(self.path, "failed")
+            logger.warning("The files added meanwhile have moved to %s", aside)
         rename(replaced, self.path)
         self._moving.unlink()
         logger.warning("Training never began, so the earlier run is back in %s", self.path)
         if any(failed_start.glob(f"{LOGS}/*")):
             logger.warning("This attempt's logs have moved to %s", failed_start / LOGS)
-
-    def _set_aside_failed_start(self) -> Path:
-        aside = private_path(self.path, "failed-start")
-        move_own_files(self.path, aside)
-        return aside
-
-    def _move_aside(self, why: str) -> Path:
-        stem = f"{self.path.name}.{why}-{datetime.now():%Y%m%d-%H%M%S}"
-        names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-        aside = next(path for path in map(self.path.with_name, names) if not path.exists())
-        self._moving.touch()
-        rename(self.path, aside)
-        return aside
-
-    def _drop_logs(self, error: BaseException | None) -> None:
-        """Leave no trace of a resume that never began, but for logs that explain a game's fault."""
-        if not isinstance(error, GameError) or not any(self.log_dir.iterdir()):
-            delete_own_files(self.path, self.log_dir)
 
 
 def _count_launches(run: Path) -> int:
@@ -249,9 +231,10 @@ def _has_begun(run: Path) -> bool:
         return True
 
 
-def move_own_files(folder: Path, target: Path) -> None:
-    """Move what a failed start wrote, in place of what the one before it wrote."""
-    delete_own_files(target, target)
+def _set_aside_failed_start(folder: Path) -> Path:
+    """Move out what a failed start wrote, and return where to. Only the latest one's is kept."""
+    target = private_path(folder, "failed-start")
+    _delete_own_files(target, target)
     for file in _own_files(folder):
         moved = target / file.relative_to(folder)
         moved.parent.mkdir(parents=True, exist_ok=True)
@@ -260,9 +243,10 @@ def move_own_files(folder: Path, target: Path) -> None:
             _remove_if_empty(file.parent)
     for name in (SOURCES, LOGS, SECRETS):
         _remove_if_empty(folder / name)
+    return target
 
 
-def delete_own_files(folder: Path, part: Path) -> None:
+def _delete_own_files(folder: Path, part: Path) -> None:
     """Delete what a failed start wrote in one part of a run's folder."""
     for file in _own_files(folder):
         if file.is_relative_to(part):

@@ -14,7 +14,7 @@ RECORD = "run.json"
 METRICS = "metrics.jsonl"
 CONFIGURATION = "configuration.yaml"
 CHECKPOINTS = "run_checkpoints"
-MODELS = "run_models"  # checkpoints that hold one model each, and no arrays
+MODELS = "run_models"  # checkpoints that hold one behavior each, with only its policy
 LOGS = "run_logs"
 SOURCES = "run_sources"
 

@@ -1,13 +1,15 @@
 """Safe access to the files of runs and sweeps: whole writes, locks and format versions."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -128,6 +130,28 @@ def suggest_another_id(error: BrainyardError, taken: Path) -> BrainyardError:
     return error.suggest("To start another run", option, without=["--resume", "--force"])
 
 
+def already_taken(folder: Path, kind: str, without: Sequence[str] = ()) -> BrainyardError:
+    """Make the error for a folder that holds a "run" or "sweep", with a command for each way on.
+
+    The command that resumes leaves out the flags in `without`.
+    """
+    error = OutputError(
+        f"{folder} already holds a {kind}. Continue it with --resume, choose another "
+        "--run-id, or pass --force to move it aside and start again"
+    )
+    error.suggest("To continue it", "--resume", without=without)
+    return suggest_another_id(error, folder).suggest("To move it aside", "--force")
+
+
+def move_aside(folder: Path, why: str) -> Path:
+    """Rename a folder to an unused `<name>.<why>-<date>-<time>`, and return that."""
+    stem = f"{folder.name}.{why}-{datetime.now():%Y%m%d-%H%M%S}"
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    aside = next(path for path in map(folder.with_name, names) if not path.exists())
+    rename(folder, aside)
+    return aside
+
+
 @contextlib.contextmanager
 def locked(folder: Path, holder: str) -> Iterator[None]:
     """Keep other trainers and sweeps out of a folder. `holder` is "trainer" or "sweep"."""
@@ -152,16 +176,15 @@ def read_versioned(
     newest_format: int,
     parse: Callable[[Any], T],
     damaged: Callable[[str], BrainyardError] = OutputError,
-    too_new: Callable[[str], BrainyardError] = ModelError,
 ) -> T:
     """Read a JSON object that has a `format` number, and return what `parse` makes of it.
 
-    Raises `damaged` if the file is unreadable or invalid, and `too_new` for a later format.
+    Raises `damaged` if the file is unreadable or invalid, and `ModelError` for a later format.
     """
     try:
         content = json.loads(path.read_bytes())
         if content["format"] > newest_format:
-            raise too_new(
+            raise ModelError(
                 f"{path} has format {content['format']}, and this version of Brainyard reads "
                 f"formats up to {newest_format}. Upgrade Brainyard to use it."
             )

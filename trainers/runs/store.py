@@ -125,8 +125,7 @@ class ModelStore:
             try:
                 return read(candidate)
             except DamagedCheckpointError as error:
-                if candidate.folder.exists():  # or else a live run has just pruned it
-                    checkpoints.warn_skipped(error)
+                error.warn_skipped()
                 self.checkpoints = [each for each in self.checkpoints if each is not candidate]
                 self.between = [each for each in self.between if each is not candidate]
         raise NothingIntactError(

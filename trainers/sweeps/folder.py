@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from datetime import datetime
 from pathlib import Path
 
 from trainers.console.stream import printable
@@ -10,6 +9,8 @@ from trainers.errors import OutputError
 from trainers.runs.record.masking import masked_settings, private_folder, store_secrets
 from trainers.runs.run import list_runs
 from trainers.runs.storage import (
+    already_taken,
+    move_aside,
     private_path,
     rename,
     suggest_another_id,
@@ -93,17 +94,9 @@ class SweepFolder:
                 raise suggest_another_id(OutputError(foreign), self.path)
             self.path.rmdir()
         elif force or not (list_runs(self.path) or read_record(self.path).trials):
-            stamp = f"{datetime.now():%Y%m%d-%H%M%S-%f}"
-            aside = self.path.with_name(f"{self.path.name}.replaced-{stamp}")
-            rename(self.path, aside)
-            logger.info("Moved the earlier sweep to %s", aside)
+            logger.info("Moved the earlier sweep to %s", move_aside(self.path, "replaced"))
         else:
-            taken = OutputError(
-                f"{self.path} already holds a sweep. Continue it with --resume, choose another "
-                "--run-id, or pass --force to move it aside and start again."
-            )
-            taken.suggest("To continue it", "--resume")
-            raise suggest_another_id(taken, self.path).suggest("To move it aside", "--force")
+            raise already_taken(self.path, "sweep")
 
 
 def _with_copies(setup: Setup, folder: Path) -> Setup:

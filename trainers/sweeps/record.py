@@ -9,9 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from trainers.errors import OutputError
-from trainers.runs.record.masking import masked_record, store_secrets
-from trainers.runs.storage import read_versioned, write_atomically
+from trainers.runs.record.masking import write_masked
+from trainers.runs.storage import read_versioned
 from trainers.settings.behavior import Success
 from trainers.settings.load import load_config
 from trainers.settings.overrides import Override
@@ -123,15 +122,12 @@ def read_record(folder: Path) -> SweepRecord:
     def parse(content: object) -> SweepRecord:
         return SweepRecord.model_validate(Secrets.read(folder).reveal(content))
 
-    return read_versioned(folder / FILE_NAME, FORMAT, parse, too_new=OutputError)
+    return read_versioned(folder / FILE_NAME, FORMAT, parse)
 
 
 def write_record(folder: Path, record: SweepRecord) -> None:
     """Replace a sweep's record."""
-    secrets = Secrets.read(folder)
-    content = masked_record(json.loads(record.model_dump_json()), secrets)
-    store_secrets(folder, secrets)
-    write_atomically(folder / FILE_NAME, json.dumps(content, indent=2).encode() + b"\n")
+    write_masked(folder / FILE_NAME, json.loads(record.model_dump_json()), Secrets.read(folder))
 
 
 class RankedTrial(NamedTuple):

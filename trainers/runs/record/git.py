@@ -78,16 +78,19 @@ def untracked_sources(git: Git, results: Path) -> dict[str, bytes]:
         return found
     root, room = Path(git.folder), MAX_SOURCES_BYTES
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        others = "ls-files", "-z", "--others", "--exclude-standard"
-        listed = os.fsdecode(_git(root, *others, *_scope(root, results.resolve())) or b"")
-        sources = (name for name in listed.split("\0") if _SOURCE_FILE.search(f"/{name}"))
-        wanted = itertools.filterfalse(_is_secret, sources)
-        for name in itertools.islice(sorted(wanted, key=lambda n: n.count("/")), _MAX_UNTRACKED):
+        listed = _untracked(root, *_scope(root, results.resolve()))
+        wanted = [x for x in listed if _SOURCE_FILE.search(f"/{x}") and not _is_secret(x)]
+        for name in sorted(wanted, key=lambda name: name.count("/"))[:_MAX_UNTRACKED]:
             path = root / name
             if not path.is_symlink() and path.stat().st_size <= min(MAX_SOURCE_BYTES, room):
                 found[name] = path.read_bytes()
                 room -= len(found[name])
     return found
+
+
+def _untracked(root: Path, *options: str) -> list[str]:
+    listed = _git(root, "ls-files", "-z", "--others", "--exclude-standard", *options)
+    return os.fsdecode(listed or b"").split("\0")[:-1]
 
 
 def _is_secret(name: str) -> bool:
@@ -107,9 +110,7 @@ def _describe(root: Path, results: Path) -> tuple[Git, bytes]:
         return git, b""
     scope = _scope(root, results)
     git.branch = _line(root, "branch", "--show-current")
-    others = ("ls-files", "-z", "--others", "--exclude-standard", "--directory")
-    untracked = os.fsdecode(_git(root, *others, "--no-empty-directory", *scope) or b"")
-    git.untracked = untracked.split("\0")[:-1][:_MAX_UNTRACKED]
+    git.untracked = _untracked(root, "--directory", "--no-empty-directory", *scope)[:_MAX_UNTRACKED]
     diff = _git(root, *_DIFF, *scope)
     if diff is None:
         git.note = "git diff failed"

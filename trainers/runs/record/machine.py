@@ -27,10 +27,15 @@ from trainers.runs.checkpoints import Json
 from trainers.runs.record.run_json import Process
 from trainers.settings.run import RunSettings
 
+logger = logging.getLogger(__name__)
+
 _PACKAGES = (
     *("brainyard", "tensorflow", "keras", "numpy", "onnx", "onnxruntime", "tf2onnx"),
     *("mlagents-envs", "grpcio", "protobuf", "gymnasium", "pettingzoo"),
 )
+_LEARNING = "trainers.algorithms.", "trainers.networks.", "trainers.settings.auto"
+_CHUNK_BYTES = 2**20
+_WAIT_SECONDS = 2  # for a build's hash, at the end of a run
 
 
 def versions() -> dict[str, str]:
@@ -68,9 +73,6 @@ def _values(path: Path, key: str) -> list[str]:
     except OSError:
         return []
     return [line.partition(":")[2].strip() for line in lines if line.startswith(key)]
-
-
-_LEARNING = "trainers.algorithms.", "trainers.networks.", "trainers.settings.auto"
 
 
 def constants() -> Json:
@@ -113,12 +115,6 @@ def _origin(kind: type[Plugin], name: str) -> str:
 
 def _is_numeric(value: object) -> bool:
     return all(isinstance(x, int | float) for x in (value if isinstance(value, tuple) else [value]))
-
-
-logger = logging.getLogger(__name__)
-
-_CHUNK_BYTES = 2**20
-_WAIT_SECONDS = 2
 
 
 def find_build(env_path: str | None) -> Path | None:

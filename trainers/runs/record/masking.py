@@ -35,9 +35,11 @@ def masked_settings(settings: RunSettings, secrets: Secrets) -> RunSettings:
     return settings.changed("env_settings", env_args=hidden)
 
 
-def masked_record(data: Any, secrets: Secrets) -> Any:
-    """Return a record's JSON without the arguments in its settings, commands and failures."""
-    return _in_text(secrets.hide(data), secrets)
+def write_masked(path: Path, record: Any, secrets: Secrets) -> None:
+    """Write a record as JSON, without the arguments in its settings, commands and failures."""
+    masked = _in_text(secrets.hide(record), secrets)
+    store_secrets(path.parent, secrets)
+    write_atomically(path, json.dumps(masked, indent=2).encode() + b"\n")
 
 
 def mask_log(log: Path, secrets: Secrets) -> None:

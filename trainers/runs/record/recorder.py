@@ -7,7 +7,6 @@ import logging
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 from trainers.errors import BrainyardError, OutputError, SettingsError
@@ -16,13 +15,7 @@ from trainers.policies.entity_layout import PACKAGE_KEY
 from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
 from trainers.runs.record import machine
 from trainers.runs.record.git import describe_project, require_clean, untracked_sources
-from trainers.runs.record.machine import BuildHash, find_build
-from trainers.runs.record.masking import (
-    mask_log,
-    masked_settings,
-    private_folder,
-    store_secrets,
-)
+from trainers.runs.record.masking import mask_log, masked_settings, private_folder, store_secrets
 from trainers.runs.record.run_json import (
     SHORT_HASH,
     BehaviorRecord,
@@ -71,8 +64,8 @@ class Recorder:
         self._deferred = settings.checkpoint_settings.resume
         self._number = str(len(self._earlier) + 1)
         self._run_id = settings.checkpoint_settings.run_id
-        self._build = find_build(settings.env_settings.env_path)
-        self._hash: BuildHash | None = None
+        self._build = machine.find_build(settings.env_settings.env_path)
+        self._hash: machine.BuildHash | None = None
         self._learned = False
 
         self._secrets = Secrets.read(path)
@@ -102,7 +95,7 @@ class Recorder:
             hardware=machine.hardware(),
             process=machine.this_process(),
         )
-        self._copies: dict[str, bytes] = {}
+        self._copies: dict[str, bytes] = {}  # by path within this launch's folder in `run_secrets`
         if diff:
             git.diff = f"{SECRETS}/{self._number}/{_DIFF}"
             self._copies[_DIFF] = diff
@@ -116,15 +109,10 @@ class Recorder:
         if not self._deferred:
             self._begin()
         if self._build:
-            self._hash = BuildHash(self._build)
+            self._hash = machine.BuildHash(self._build)
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._hash:
             self._hash.close()
         launch = self._launch
@@ -147,34 +135,33 @@ class Recorder:
         launch = self._launch
         if isinstance(event, Updated | Saved) and not self._learned:
             self._learned, launch.constants = True, machine.constants()
-        if isinstance(event, BrainStarted):
-            launch.game.package_version = self._game_version()
-            launch.brains[event.behavior] = BehaviorRecord(
-                observations=event.spec.observations,
-                actions=event.spec.actions,
-                settings=event.settings.model_dump(mode="json", context=IN_FULL)
-                if event.settings
-                else None,
-                first_step=event.step,
-                saved_step=event.step,
-            )
-            if self._deferred:
-                self._begin()
-                return
-        elif isinstance(event, Saved):
-            for behavior in launch.brains.keys() & event.steps.keys():
-                launch.brains[behavior].saved_step = event.steps[behavior]
-        elif isinstance(event, Diagnosed):
-            found = FindingRecord(step=event.step, check=event.check, message=event.message)
-            launch.brains[event.behavior].findings.append(found)
-        elif isinstance(event, Concluded):
-            launch.brains[event.behavior].verdict = f"{event.verdict}. {event.explanation}"
-            return  # `Finished` follows
-        elif isinstance(event, Finished):
-            launch.status = "finished" if event.complete else "stopped"
-            launch.reason = event.reason
-        elif self._hash is None or self._hash.value == launch.game.build_sha256:
-            return
+        match event:
+            case BrainStarted(settings=own):
+                launch.game.package_version = self._game_version()
+                launch.brains[event.behavior] = BehaviorRecord(
+                    observations=event.spec.observations,
+                    actions=event.spec.actions,
+                    settings=own.model_dump(mode="json", context=IN_FULL) if own else None,
+                    first_step=event.step,
+                    saved_step=event.step,
+                )
+                if self._deferred:
+                    self._begin()
+                    return
+            case Saved():
+                for behavior in launch.brains.keys() & event.steps.keys():
+                    launch.brains[behavior].saved_step = event.steps[behavior]
+            case Diagnosed():
+                found = FindingRecord(step=event.step, check=event.check, message=event.message)
+                launch.brains[event.behavior].findings.append(found)
+            case Concluded():
+                launch.brains[event.behavior].verdict = f"{event.verdict}. {event.explanation}"
+                return  # `Finished` follows
+            case Finished():
+                launch.status = "finished" if event.complete else "stopped"
+                launch.reason = event.reason
+            case _ if self._hash is None or self._hash.value == launch.game.build_sha256:
+                return  # only a build's hash that has just become known would be news
         self._update()
 
     def model_metadata(self) -> dict[str, str]:

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from trainers.errors import OutputError
 from trainers.runs.checkpoints import Json
 from trainers.runs.names import RECORD
-from trainers.runs.record.masking import masked_record, store_secrets
-from trainers.runs.storage import read_versioned, write_atomically
+from trainers.runs.record.masking import write_masked
+from trainers.runs.storage import read_versioned
 from trainers.settings.secrets import Secrets
 from trainers.specs import ActionSpec, ObservationSpec
 
@@ -33,10 +33,10 @@ class Git(BaseModel):
     commit: str | None = None
     branch: str | None = None
     dirty: bool | None = None  # whether tracked files differ from the commit
-    untracked: list[str] = Field(default_factory=list)
+    untracked: list[str] = []
     diff: str | None = None  # a path within the run folder
-    kept: list[str] = Field(default_factory=list)  # untracked files of which the run has copies
-    left_out: list[str] = Field(default_factory=list)  # changed files that the diff only names
+    kept: list[str] = []  # untracked files of which the run has copies
+    left_out: list[str] = []  # changed files that the diff only names
     note: str | None = None  # why something above is missing
 
 
@@ -72,7 +72,7 @@ class BehaviorRecord(BaseModel):
     settings: Json | None  # with steps in decisions; None if the behavior only played
     first_step: int
     saved_step: int
-    findings: list[FindingRecord] = Field(default_factory=list)
+    findings: list[FindingRecord] = []
     verdict: str | None = None  # with its explanation
 
 
@@ -87,14 +87,14 @@ class Launch(BaseModel):
     comment: str | None
     seed: int
     settings: Json  # laid out as in `configuration.yaml`
-    changes: dict[str, tuple[Any, Any]] = Field(default_factory=dict)  # since the launch before
-    sources: dict[str, str] = Field(default_factory=dict)  # each file read, and its copy
+    changes: dict[str, tuple[Any, Any]] = {}  # since the launch before
+    sources: dict[str, str] = {}  # each file read, and its copy
     git: Git
     game: Game
-    brains: dict[str, BehaviorRecord] = Field(default_factory=dict)
-    constants: Json = Field(default_factory=dict)  # of the learning code, from the first update on
-    callbacks: list[str] = Field(default_factory=list)  # and other functions of the user's
-    plugins: dict[str, str] = Field(default_factory=dict)
+    brains: dict[str, BehaviorRecord] = {}
+    constants: Json = {}  # of the learning code, from the first update on
+    callbacks: list[str] = []  # and other functions of the user's
+    plugins: dict[str, str] = {}
     versions: dict[str, str]
     hardware: Json
     process: Process
@@ -131,9 +131,7 @@ def read_record(run: Path) -> RunRecord:
 def write_record(run: Path, record: RunRecord, secrets: Secrets) -> None:
     """Replace a run's record, as strict JSON: an infinite setting is written as a string."""
     lenient = json.dumps(record.model_dump(), default=_plain)
-    strict = masked_record(json.loads(lenient, parse_constant=str), secrets)
-    store_secrets(run, secrets)
-    write_atomically(run / RECORD, json.dumps(strict, indent=2).encode() + b"\n")
+    write_masked(run / RECORD, json.loads(lenient, parse_constant=str), secrets)
 
 
 def _plain(value: object) -> str:
