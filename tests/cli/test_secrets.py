@@ -17,8 +17,7 @@ from trainers.errors.advice import program
 from trainers.report.comparison import group_runs
 from trainers.settings.load import load_config
 from trainers.settings.secrets import Secrets
-from trainers.sweeps.folder import SweepFolder
-from trainers.sweeps.record import Trial, read_record
+from trainers.sweeps.record import SweepFolder, Trial, read_record
 
 STORED = Path(__file__).parents[1] / "end_to_end" / "stored_runs"
 SECRET = "made-up-value"

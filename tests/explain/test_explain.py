@@ -15,7 +15,6 @@ from trainers import api
 from trainers.cli.main import main
 from trainers.envs.scenes.environment import SceneEnvironment
 from trainers.envs.standin.executable import write_player
-from trainers.explain import recording
 from trainers.settings.run import RunSettings
 from trainers.specs import ObservationSpec, ray_layout
 
@@ -155,7 +154,7 @@ class Endless(Signals):
 def test_play_is_bounded_in_time_and_memory_if_no_episode_ends(tmp_path, monkeypatch, caplog):
     ticks = iter(range(10**9))
     monkeypatch.setattr("trainers.evaluation.session.monotonic", lambda: next(ticks))
-    monkeypatch.setattr(recording, "MAX_BYTES", 0)
+    monkeypatch.setattr("trainers.explain.analysis.MAX_BYTES", 0)
     models = {"Reader": reading_model("m.onnx", READER, 0, CUE)}
     found = explain(Endless, models, seconds=40, output="page.html")["Reader"]
     assert (found.inputs[0].indices, found.score) == ([CUE], None)

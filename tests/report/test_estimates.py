@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from tests.support.experiments import make_run
-from trainers.report.chart import time_axis, value_axis
 from trainers.report.curves import load_curves, pooled_percentiles
 from trainers.report.estimates import (
     Estimate,
@@ -12,6 +11,7 @@ from trainers.report.estimates import (
     smoothed,
     welch_difference,
 )
+from trainers.report.html import time_axis, value_axis
 
 
 def test_the_interval_is_students_over_seeds():

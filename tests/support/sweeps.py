@@ -1,8 +1,8 @@
 """Sweep records made by hand."""
 
 from trainers.settings.paths import shipped_path
-from trainers.sweeps.record import BaseConfig, Result, Setup, Trial
-from trainers.sweeps.space import SearchSpace
+from trainers.sweeps.record import Result, Setup, Trial
+from trainers.sweeps.space import BaseConfig, SearchSpace
 
 RATE = "behaviors.*.hyperparameters.learning_rate"
 

@@ -153,7 +153,7 @@ def test_a_sweep_in_which_all_failed_has_no_best(brainyard, finished, monkeypatc
 
 
 def test_results_of_earlier_launches_set_the_bar_for_early_stopping(finished):
-    from trainers.sweeps.record import objective
+    from trainers.sweeps.ranking import objective
     from trainers.sweeps.tuning import successive_halving
 
     class NewTrial:

@@ -16,7 +16,7 @@ from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, Rewards
 from trainers.runs.run import Run
 from trainers.settings.paths import shipped_path
 from trainers.stop import StopRequest
-from trainers.sweeps.formatting import format_results
+from trainers.sweeps.ranking import format_results
 from trainers.sweeps.record import Result, Trial
 from trainers.sweeps.stages import (
     MATCHES,

@@ -6,10 +6,10 @@ from statistics import median
 import pytest
 
 from tests.support.sweeps import RATE, make_setup, make_trial, results
-from trainers.sweeps.formatting import format_best, short_keys, table_rows
 from trainers.sweeps.launch import missing_here, share_resources
 from trainers.sweeps.queue import LOST, TrialQueue, propose
-from trainers.sweeps.record import SweepRecord, objective, rank_trials, ranked
+from trainers.sweeps.ranking import format_best, objective, rank_trials, ranked, table_rows
+from trainers.sweeps.record import SweepRecord, short_keys
 from trainers.sweeps.space import Range
 
 RATES = {RATE: Range(min=1e-6, max=1, log=True)}

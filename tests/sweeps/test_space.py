@@ -6,8 +6,7 @@ import pytest
 
 from tests.support.sweeps import RATE, make_setup
 from trainers.errors import SettingsError
-from trainers.sweeps.check import check_search_space
-from trainers.sweeps.space import Range, read_search_space
+from trainers.sweeps.space import Range, check_search_space, read_search_space
 
 BATCH = "behaviors.*.hyperparameters.batch_size"
 BUFFER = "behaviors.*.hyperparameters.buffer_size"

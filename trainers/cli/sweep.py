@@ -20,12 +20,10 @@ from trainers.settings.load import load_config
 from trainers.settings.overrides import section
 from trainers.settings.paths import typed_path
 from trainers.settings.run import CheckpointSettings, RunSettings
-from trainers.sweeps.check import check_search_space
-from trainers.sweeps.folder import LOGS, SweepFolder
-from trainers.sweeps.formatting import format_best, table_rows
 from trainers.sweeps.launch import find_game, run_sweep
-from trainers.sweeps.record import BaseConfig, Setup, SweepRecord, rank_trials
-from trainers.sweeps.space import MAX_TRIALS, read_search_space
+from trainers.sweeps.ranking import format_best, rank_trials, table_rows
+from trainers.sweeps.record import LOGS, Setup, SweepFolder, SweepRecord
+from trainers.sweeps.space import MAX_TRIALS, BaseConfig, check_search_space, read_search_space
 from trainers.training.origin import initial_run
 
 logger = logging.getLogger(__name__)

@@ -6,21 +6,19 @@ import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from trainers.errors import GameError
 from trainers.evaluation.scoring import UnscorableError, summarize
 from trainers.evaluation.session import Models, OutOfTimeError, Session
-from trainers.explain.inputs import InputGroup, Shuffler, input_groups
-from trainers.explain.recording import HORIZON, Recording
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Decision
 from trainers.policies.teacher import Teacher
 from trainers.rollout.results import CollectResult, EpisodeKey
-from trainers.rollout.trajectory import TrajectorySpec
-from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
+from trainers.rollout.trajectory import Trajectory, TrajectorySpec
+from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray, ObservationSpec, ray_layout
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +28,10 @@ MIN_STEPS = 1000  # to record; where episodes are short, more of them are played
 MAX_SCORED = 8  # groups of one behavior that the game is played without
 REPLAYED_STEPS = 128, 4096  # the bounds for each group
 REPLAYED_VALUES = 2e8  # for all groups together
+MAX_GROUPS = 512  # of one sensor; beyond that, neighbors share a group
+HORIZON = 32  # steps in a piece of a recorded episode
+PIECES = 2, 10  # the bounds on how many are kept of an episode
+MAX_BYTES = 2**27  # of observations, unless the fewest pieces take more
 
 
 @dataclass
@@ -64,6 +66,83 @@ class Explanation:
     measure: Literal["mean reward", "win rate"] = "mean reward"
     score: Interval | None = None
     score_without_ignored: Interval | None = None
+
+
+class InputGroup(NamedTuple):
+    """Places on a sensor's last axis: a vector's inputs, entities' features or image channels."""
+
+    sensor: int
+    label: str
+    indices: Array  # [stack, count], oldest first
+    distances: Array | None = None  # for a ray tag, the index of each ray's newest distance
+
+
+@dataclass
+class RecordedEpisode:
+    """All of an episode's rewards, and its first and last steps in full."""
+
+    rewards: list[float] = field(default_factory=list)
+    pieces: list[tuple[int, Trajectory]] = field(default_factory=list)  # each with its first step
+    total: float | None = None  # once it has ended
+
+
+class Recording:
+    """The episodes that count towards a score, and a tally of the actions in all episodes."""
+
+    def __init__(self, behavior: str, spec: BehaviorSpec, episodes: int) -> None:
+        self.behavior, self.spec = behavior, spec
+        self.episodes: dict[int, RecordedEpisode] = {}
+        self.teams: set[int] = set()
+        self.steps = 0
+        self.taken, self.allowed = np.zeros((2, sum(spec.actions.branches)), int)
+        self.sums = np.zeros(spec.actions.continuous)
+        self.lows, self.highs = self.sums + np.inf, self.sums - np.inf
+        self._wanted = episodes
+
+    @property
+    def totals(self) -> list[float]:
+        """The episodes' rewards, or none until all have ended, since short ones end first."""
+        ended = [each.total for each in self.episodes.values() if each.total is not None]
+        return ended if len(ended) >= self._wanted else []
+
+    def add(self, collected: CollectResult, counted: Collection[EpisodeKey]) -> None:
+        """Take this behavior's part of a result."""
+        numbers = {key.episode for key in counted if key.behavior == self.behavior}
+        for piece in collected.trajectories:
+            if piece.origin.behavior.name == self.behavior:
+                self._tally(piece)
+                if piece.origin.episode in numbers:
+                    self._keep(piece)
+        for key, ended in collected.finished.items():
+            if key.behavior == self.behavior and key.episode in self.episodes:
+                self.episodes[key.episode].total = ended.total_reward
+
+    def joined(self) -> tuple[list[Array], Array, list[Array]]:
+        """Return the kept steps' observations and masks, and each episode's rows in them."""
+        pieces = [piece for each in self.episodes.values() for _, piece in each.pieces]
+        sensors = zip(*(piece.observations for piece in pieces), strict=True)
+        observations = [np.concatenate([part[:-1] for part in parts]) for parts in sensors]
+        masks = np.concatenate([piece.masks for piece in pieces])
+        lengths = [sum(piece.steps for _, piece in each.pieces) for each in self.episodes.values()]
+        return observations, masks, np.split(np.arange(len(masks)), np.cumsum(lengths)[:-1])
+
+    def _tally(self, piece: Trajectory) -> None:
+        starts = np.cumsum((0, *self.spec.actions.branches))[:-1]
+        np.add.at(self.taken, piece.discrete + starts, 1)
+        self.allowed += piece.masks.sum(0)
+        self.sums += piece.continuous.sum(0)
+        self.lows = np.minimum(self.lows, piece.continuous.min(0))
+        self.highs = np.maximum(self.highs, piece.continuous.max(0))
+        self.steps += piece.steps
+        self.teams.add(piece.origin.behavior.team)
+
+    def _keep(self, piece: Trajectory) -> None:
+        episode = self.episodes.setdefault(piece.origin.episode, RecordedEpisode())
+        episode.pieces.append((len(episode.rewards), piece))
+        episode.rewards += piece.total_rewards.tolist()
+        size = HORIZON * sum(values[0].nbytes for values in piece.observations)
+        if len(episode.pieces) > np.clip(MAX_BYTES / self._wanted / max(size, 1), *PIECES):
+            del episode.pieces[(len(episode.pieces) - 1) // 2]
 
 
 @dataclass
@@ -101,7 +180,7 @@ def analyze(
     teams = {name: own.teams for name, own in recordings.items()}
 
     def play_without(name: str, groups: Sequence[InputGroup]) -> Interval | None:
-        shuffler = Shuffler(groups, analyses[name].sample, seed=0)
+        shuffler = _Shuffler(groups, analyses[name].sample)
         ours: Models = {**models, name: _Player(models[name], shuffler)}
         if session.is_over:
             return None
@@ -178,13 +257,13 @@ def _rank(recording: Recording, model: ModelPolicy) -> Analysis:
     """Order the inputs by how far the model's actions move without them, at the recorded steps."""
     spec, teacher = recording.spec, Teacher(model.content, model.actions)
     sample, masks, episodes = recording.joined()
-    groups = input_groups(spec, sample)
+    groups = _input_groups(spec, sample)
     values = max(len(groups) * sum(each[0].size for each in sample), 1)
     steps = int(np.clip(REPLAYED_VALUES / values, *REPLAYED_STEPS))
     batches = list(_batches(episodes, steps, bool(model.memory_size)))
 
     def replay(without: Iterable[InputGroup]) -> Array:
-        shuffler, outputs = Shuffler(without, sample, seed=0), []
+        shuffler, outputs = _Shuffler(without, sample), []
         memory = np.zeros((len(batches[0]), model.memory_size), np.float32)
         for rows in batches:
             seen = shuffler([each[rows] for each in sample])
@@ -233,3 +312,58 @@ def _batches(episodes: Sequence[Array], steps: int, recurrent: bool) -> Iterator
     chosen = sorted(episodes[:count], key=len, reverse=True)
     for time in range(len(chosen[0])):
         yield np.array([rows[time] for rows in chosen if time < len(rows)])
+
+
+def _input_groups(spec: BehaviorSpec, observations: Sequence[Array]) -> list[InputGroup]:
+    """Split each sensor into groups. `observations` are a sample, from which rays are told."""
+    return [
+        group
+        for index, sensor in enumerate(spec.observations)
+        if all(sensor.shape)
+        for group in _sensor_groups(index, sensor, observations[index])
+    ]
+
+
+def _sensor_groups(index: int, sensor: ObservationSpec, readings: Array) -> Iterator[InputGroup]:
+    if (rays := ray_layout(sensor, readings)) is not None:
+        for tag in range(rays.shape[2] - 2):
+            yield InputGroup(index, f"tag {tag}", rays[..., tag], rays[-1, :, -1])
+        yield InputGroup(index, "distances", rays[..., -2:].reshape(sensor.stack, -1))
+        return
+    places = np.arange(sensor.shape[-1]).reshape(sensor.stack, -1)
+    size = places.shape[1]
+    if sensor.kind == "image" and size in (1, 3):
+        yield InputGroup(index, "image", places)
+        return
+    noun = {"vector": "input", "entities": "feature", "image": "channel"}[sensor.kind]
+    if sensor.kind == "entities" and size > 1:  # which alone covers how many there are
+        yield InputGroup(index, "all entities", places)
+    for part in np.array_split(places, min(size, MAX_GROUPS), axis=1):
+        first, last = part[0, [0, -1]]
+        label = f"{noun} {first}" if first == last else f"{noun}s {first} to {last}"
+        yield InputGroup(index, label, part)
+
+
+class _Shuffler:
+    """Takes inputs away by giving them the values of other steps, drawn at random from a sample.
+
+    This is permutation importance. Zeros would not do, since they mean something in most games.
+    """
+
+    def __init__(self, groups: Iterable[InputGroup], sample: Sequence[Array]) -> None:
+        self._sample, self._rng = sample, np.random.default_rng(0)
+        self._chosen = [np.zeros(values.shape[-1], bool) for values in sample]
+        for group in groups:
+            self._chosen[group.sensor][group.indices] = True
+
+    def __call__(self, observations: Sequence[Array]) -> list[Array]:
+        """Return the observations [N, *shape] with the chosen inputs replaced."""
+        shuffled = list(observations)
+        for index, chosen in enumerate(self._chosen):
+            if chosen.any():
+                own, sample = observations[index], self._sample[index]
+                other = sample[self._rng.integers(len(sample), size=len(own))]
+                if own.ndim == 3 and not chosen.all():  # rows of zeros stand for no entity
+                    chosen = chosen & own.any(2, keepdims=True) & other.any(2, keepdims=True)
+                shuffled[index] = np.where(chosen, other, own)
+        return shuffled

@@ -11,12 +11,9 @@ import numpy as np
 
 from trainers.console.wording import figure
 from trainers.evaluation.video import as_image
-from trainers.explain.analysis import IGNORED, Analysis
-from trainers.explain.inputs import InputGroup
-from trainers.explain.recording import RecordedEpisode
-from trainers.report.chart import Chart, step_axis, value_axis
+from trainers.explain.analysis import IGNORED, Analysis, InputGroup, RecordedEpisode
 from trainers.report.estimates import Line
-from trainers.report.html import render
+from trainers.report.html import Chart, render, step_axis, value_axis
 from trainers.specs import Array, unstacked
 
 SHOWN_INPUTS, SHOWN_IMAGES, SHOWN_VALUES = 6, 2, 4  # columns of each kind; numbers in a cell

@@ -15,7 +15,7 @@ from trainers.runs.annotate import MARK
 from trainers.runs.names import RECORD
 from trainers.runs.record.run_json import SHORT_HASH, DamagedRecordError, Launch
 from trainers.runs.run import Run
-from trainers.settings.dump import differences
+from trainers.settings.dump import flatten
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import PLACEHOLDER, Secrets
 
@@ -52,39 +52,26 @@ class Group:
 
 def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
     """Map each setting, commit, diff, build or shape that differs to its history in each run."""
-    launches = [[(run, launch) for launch in run.record.launches] for run in runs]
-    if not launches:
+    if not runs:
         return {}
-    reference = read_settings(*launches[0][0])
-    changed = [[differences(reference, read_settings(*one)) for one in own] for own in launches]
-    usual = {key: old for own in changed for one in own for key, (old, _) in one.items()}
-    facts = [
-        [
-            _versions(*launch)
-            | usual
-            | {key: new for key, (_, new) in changes.items()}
-            | {ENV_ARGS: _arguments(*launch)}
-            for launch, changes in zip(own, own_changes, strict=True)
-        ]
-        for own, own_changes in zip(launches, changed, strict=True)
-    ]
+    facts = [[_facts(run, launch) for launch in run.record.launches] for run in runs]
+    keys = dict.fromkeys(key for own in facts for launch in own for key in launch)
     table = {
-        key: [_history(launch[key] for launch in own) for own in facts]
-        for key in facts[0][0]
+        key: [_history(launch.get(key) for launch in own) for own in facts]
+        for key in keys
         if key not in _IGNORED_KEYS
     }
     for key, noun in (ENV_ARGS, "set"), (_UNCOMMITTED, "diff"):
         table[key] = _numbered(table[key], noun)
-    table = {key: row for key, row in table.items() if any(cell != row[0] for cell in row)}
-    seeds = [_history(launch.seed for _, launch in own) for own in launches]
-    if len(runs) > 1 and (RANDOM_SEED,) in seeds:
-        table[SEED] = [() if cell == (RANDOM_SEED,) else cell for cell in seeds]
-    return table | _different_shapes(launches)
+    different = {key: row for key, row in table.items() if any(cell != row[0] for cell in row)}
+    if len(runs) > 1 and (RANDOM_SEED,) in table[SEED]:
+        different[SEED] = [() if cell == (RANDOM_SEED,) else cell for cell in table[SEED]]
+    return different | _different_shapes(runs)
 
 
-def _different_shapes(launches: Sequence[Sequence[tuple[Run, Launch]]]) -> dict[str, list[History]]:
+def _different_shapes(runs: Sequence[Run]) -> dict[str, list[History]]:
     """Compare the shapes that are known. A behavior may just not have appeared in some run."""
-    shapes = [[run.shapes(launch) for run, launch in own] for own in launches]
+    shapes = [[run.shapes(launch) for launch in run.record.launches] for run in runs]
     table = {
         key: [_history(each[key] for each in own if key in each) for own in shapes]
         for key in sorted({key for own in shapes for each in own for key in each})
@@ -135,20 +122,25 @@ def _history(values: Iterable[object]) -> History:
     return tuple(value for value, _ in itertools.groupby(values))
 
 
-def _versions(run: Run, launch: Launch) -> dict[str, object]:
+def _facts(run: Run, launch: Launch) -> dict[str, object]:
+    """List what a launch's result may depend on: the code, the build and each dotted setting."""
+    settings = read_settings(run, launch)
     commit, build = launch.git.commit, launch.game.build_sha256
+    arguments = settings.env_settings.env_args or ()
     return {
         "trainer": "mlagents-learn" if "mlagents" in launch.versions else "Brainyard",
         "commit": commit and commit[:SHORT_HASH],
         _UNCOMMITTED: _uncommitted(run, launch),
         "build": build and build[:SHORT_HASH],
+        **dict(flatten(settings.model_dump(mode="json"))),
+        ENV_ARGS: run.path if PLACEHOLDER.search(" ".join(arguments)) else arguments,
     }
 
 
 def _numbered(row: Sequence[History], noun: str) -> list[History]:
-    """Tell apart values from `run_secrets` by number, as not even a hash of them may be shown.
+    """Replace values from `run_secrets` with labels such as `set 1`, as not even a hash may show.
 
-    A run's path stands for a value that it was shared without, which so equals no other run's.
+    A run that was shared without that folder has its path as the value, so it matches no other.
     """
     seen = list(dict.fromkeys(value for cell in row for value in cell if value))
 
@@ -158,11 +150,6 @@ def _numbered(row: Sequence[History], noun: str) -> list[History]:
         )
 
     return [tuple(label(value) if value else None for value in cell) for cell in row]
-
-
-def _arguments(run: Run, launch: Launch) -> tuple[str, ...] | Path | None:
-    words = read_settings(run, launch).env_settings.env_args
-    return run.path if PLACEHOLDER.search(" ".join(words or ())) else words or None
 
 
 def _uncommitted(run: Run, launch: Launch) -> bytes | Path | None:

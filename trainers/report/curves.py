@@ -18,11 +18,10 @@ from trainers.runs.run import Run, load_run
 from trainers.settings.behavior import Success
 from trainers.specs import Array
 
-if TYPE_CHECKING:  # listing runs does not wait for TensorBoard
-    from trainers.summaries.values import HeatMap
-
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # listing runs waits for neither Matplotlib nor TensorBoard
     from matplotlib.figure import Figure
+
+    from trainers.summaries.values import HeatMap
 
 _FINAL_SHARE = 0.1
 _BAND_BINS = 30
@@ -51,7 +50,7 @@ class Curve:
     percentiles: Mapping[int, Array] = field(repr=False)
     lessons: Sequence[LessonRow] = field(repr=False)
     scalars: Mapping[str, Sequence[Point]] = field(repr=False)  # by TensorBoard tag
-    folder: Path | None = field(default=None, repr=False)  # of its TensorBoard files
+    folder: Path = field(repr=False)  # of its TensorBoard files
     success: "Curve | None" = field(default=None, repr=False)  # whose `reward` is that statistic
     aim: Success | None = None  # of such a curve
 
@@ -83,7 +82,7 @@ class Curve:
     def _summaries(self) -> Iterator[tuple[int, Any]]:
         from trainers.runs.event_file import read_events
 
-        for file in sorted(self.folder.glob("events.out.tfevents.*")) if self.folder else ():
+        for file in sorted(self.folder.glob("events.out.tfevents.*")):
             for event, _ in read_events(file):
                 yield from ((event.step, value) for value in event.summary.value)
 
@@ -112,8 +111,8 @@ def group_curves(group: Group) -> list[Curve]:
     ]
 
 
-def run_curves(run: Run, name: str, group: str) -> list[Curve]:
-    """Read one run's curves, which needs nothing but its metrics file."""
+def run_curves(run: Run, name: str = "", group: str = "") -> list[Curve]:
+    """Read one run's curves from its metrics alone. The name and the group only label them."""
     behaviors = run.metrics.items()
     curves = (_curve(run, name, group, behavior, metrics) for behavior, metrics in behaviors)
     return [curve for curve in curves if curve.steps.size]

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from trainers.errors import BrainyardError, ModelError
 from trainers.report.comparison import RANDOM_SEED, read_settings
@@ -37,7 +37,7 @@ class Overview(BaseModel):
     dirty: bool | None = None
     seed: int | None = None
     comment: str | None = None
-    brains: dict[str, BehaviorOverview] = Field(default_factory=dict)
+    brains: dict[str, BehaviorOverview] = {}
     problem: str | None = None
 
 
@@ -74,12 +74,12 @@ def _read(run: Run, found: Overview) -> None:
     found.started = record.launches[0].started
     found.seed = None if latest.seed == RANDOM_SEED else latest.seed
     found.commit, found.dirty, found.comment = latest.git.commit, latest.git.dirty, record.comment
-    if found.comment:  # earlier sweeps listed a trial's arguments in its runs' comments
+    if found.comment:  # an older sweep's runs may have the game's arguments in their comments
         found.comment = re.sub(r"(?<=env_args=)\[.*\]", "(not shown)", found.comment)
     for launch in record.launches:
         read_settings(run, launch)  # a run is unreadable if these are
     found.brains = {name: BehaviorOverview(steps=n) for name, n in run.steps_reached.items()}
-    for curve in run_curves(run, run.id, run.id):
+    for curve in run_curves(run):
         saved = found.brains.get(curve.behavior, BehaviorOverview(steps=0))
         steps = max(saved.steps, int(curve.steps[-1]))
         found.brains[curve.behavior] = BehaviorOverview(steps=steps, reward=curve.final)

@@ -11,14 +11,7 @@ import numpy as np
 from trainers.console.wording import figure
 from trainers.envs.launch import is_unity
 from trainers.errors import ModelError
-from trainers.report.chart import Chart, step_axis, time_axis, value_axis
-from trainers.report.comparison import (
-    SEED,
-    Group,
-    compare_runs,
-    format_history,
-    group_runs,
-)
+from trainers.report.comparison import SEED, Group, compare_runs, format_history, group_runs
 from trainers.report.curves import Curve, group_curves, pooled_percentiles
 from trainers.report.estimates import (
     Band,
@@ -29,7 +22,7 @@ from trainers.report.estimates import (
     smoothed,
     welch_difference,
 )
-from trainers.report.html import render
+from trainers.report.html import Axis, Chart, render, step_axis, time_axis, value_axis
 from trainers.report.listing import Overview, overview
 from trainers.runs.metrics import LessonRow, is_from_the_game
 from trainers.runs.record.run_json import SHORT_HASH, BehaviorRecord
@@ -38,6 +31,7 @@ from trainers.runs.run import load_run
 _COLORS = 8  # in `page.css`
 
 _PLUS_MINUS = "\N{NO-BREAK SPACE}±\N{NO-BREAK SPACE}"
+_STEP = attrgetter("step")
 _ELO = "Self-play/ELO"
 _REWARD_PART = "Reward/"  # begins the name of a statistic that is one part of the reward
 _DETAILS = {
@@ -206,7 +200,7 @@ class BehaviorSection:
             warnings.append(
                 "These runs ended in different lessons, and an easier one may give more reward."
             )
-        if any(_ELO in curve.scalars for curve in self.curves):
+        if _ELO in self._tags():
             warnings.append(
                 "In self-play, reward and ELO are measured against a run's own snapshots, so "
                 "neither ranks two runs. Play one against the other with evaluate --against."
@@ -219,42 +213,31 @@ class BehaviorSection:
         by_step = {each: smoothed(each.steps, each.reward, each.episodes) for each in curves}
         by_time = {each: smoothed(each.seconds, each.reward, each.episodes) for each in curves}
         y = value_axis([*by_step.values(), *by_time.values()])
-        steps = step_axis(max(curve.steps[-1] for curve in curves))
         time = time_axis(max(curve.seconds.max() for curve in curves))
+        title = f"{self.measure} against"
         charts = [
-            self._draw(
-                Chart(f"{self.measure} against steps", steps, y), by_step, attrgetter("step")
-            ),
-            self._draw(
-                Chart(f"{self.measure} against wall time", time, y), by_time, attrgetter("seconds")
-            ),
+            self._draw(Chart(f"{title} steps", self._step_axis(), y), by_step),
+            self._draw(Chart(f"{title} wall time", time, y), by_time, attrgetter("seconds")),
         ]
-        if ratings := {e: e.scalar(_ELO) for e in curves if _ELO in e.scalars and not e.aim}:
-            chart = Chart("ELO against steps", steps, value_axis([*ratings.values()]))
-            charts.append(self._draw(chart, ratings, attrgetter("step")))
+        if _ELO in self._tags() and not curves[0].aim:  # beside the reward, and not the success
+            charts.append(self._scalar_chart(_ELO, "ELO against steps"))
         return charts
 
     def detail_charts(self) -> list[Chart]:
         """Chart evaluation scores, entropy, episode length and the game's own statistics."""
-        tags = {tag for curve in self.curves for tag in curve.scalars}
-        own = (tag for tag in tags if is_from_the_game(tag) and not tag.startswith(_REWARD_PART))
-        shown = [tag for tag in _DETAILS if tag in tags] + sorted(own)
-        steps, charts = step_axis(max(curve.steps[-1] for curve in self.curves)), []
-        for tag in shown[:_MAX_DETAILS]:
-            lines = {each: each.scalar(tag) for each in self.curves if tag in each.scalars}
-            chart = Chart(_DETAILS.get(tag, tag), steps, value_axis([*lines.values()]))
-            charts.append(self._draw(chart, lines, attrgetter("step")))
-        return charts
+        tags = self._tags() - self.reward_parts.keys()
+        shown = [tag for tag in _DETAILS if tag in tags] + sorted(filter(is_from_the_game, tags))
+        return [self._scalar_chart(tag, _DETAILS.get(tag, tag)) for tag in shown[:_MAX_DETAILS]]
 
     @property
     def reward_parts(self) -> dict[str, int]:
         """The statistics that are named as parts of the reward, with their colors."""
-        tags = {tag for each in self.curves for tag in each.scalars if tag.startswith(_REWARD_PART)}
-        return {tag: index % _COLORS for index, tag in enumerate(sorted(tags))}
+        tags = sorted(tag for tag in self._tags() if tag.startswith(_REWARD_PART))
+        return {tag: index % _COLORS for index, tag in enumerate(tags)}
 
     def share_charts(self) -> list[Chart]:
         """Chart each group's parts of the reward, in percent of their sizes added up."""
-        steps, charts = step_axis(max(curve.steps[-1] for curve in self.curves)), []
+        steps, charts = self._step_axis(), []
         for entry in self.entries:
             if lines := [item for curve in entry.curves for item in _shares(curve).items()]:
                 charts.append(Chart(entry.name, steps, value_axis([line for _, line in lines])))
@@ -265,17 +248,26 @@ class BehaviorSection:
     def percentile_charts(self) -> list[Chart]:
         """Chart each group's percentiles of episode reward, on shared axes."""
         percentiles = [pooled_percentiles(entry.curves) for entry in self.entries]
-        x = step_axis(max(curve.steps[-1] for curve in self.curves))
         y = value_axis([line for lines in percentiles for line in lines.values()])
         charts = []
         for entry, lines in zip(self.entries, percentiles, strict=True):
-            chart = Chart(entry.name, x, y)
+            chart = Chart(entry.name, self._step_axis(), y)
             for low, high in ((5, 95), (25, 75)):
                 band = Band(lines[low].x, lines[low].y, lines[high].y)
                 chart.add_band(band, entry.color, f"Percentiles {low} to {high}")
             chart.add_line(lines[50], "mean", entry.color, "Median")
             charts.append(chart)
         return charts
+
+    def _tags(self) -> set[str]:
+        return {tag for curve in self.curves for tag in curve.scalars}
+
+    def _step_axis(self) -> Axis:
+        return step_axis(max(curve.steps[-1] for curve in self.curves))
+
+    def _scalar_chart(self, tag: str, title: str) -> Chart:
+        lines = {each: each.scalar(tag) for each in self.curves if tag in each.scalars}
+        return self._draw(Chart(title, self._step_axis(), value_axis([*lines.values()])), lines)
 
     def _compare(self, when: str, score: Callable[[Curve], float]) -> str:
         scores = {e.name: [self.sign * score(each) for each in e.curves] for e in self.entries}
@@ -289,7 +281,7 @@ class BehaviorSection:
         return f"{ahead}, which {'is unlikely to' if gap.mean > gap.margin else 'could'} be chance."
 
     def _draw(
-        self, chart: Chart, lines: Mapping[Curve, Line], when: Callable[[LessonRow], float]
+        self, chart: Chart, lines: Mapping[Curve, Line], when: Callable[[LessonRow], float] = _STEP
     ) -> Chart:
         for entry in self.entries:
             drawn = [curve for curve in entry.curves if curve in lines]

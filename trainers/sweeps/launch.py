@@ -13,8 +13,7 @@ from trainers.envs.unity.process import find_executable
 from trainers.errors import GameError, OutputError
 from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest, stop_on_signals
-from trainers.sweeps.folder import SweepFolder
-from trainers.sweeps.record import SweepRecord
+from trainers.sweeps.record import SweepFolder, SweepRecord
 
 logger = logging.getLogger(__name__)
 

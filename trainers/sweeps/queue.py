@@ -11,8 +11,8 @@ from typing import Any
 
 import optuna
 
-from trainers.sweeps.formatting import format_results, format_values
-from trainers.sweeps.record import COMPLETE, Result, Setup, SweepRecord, Trial, finalists, objective
+from trainers.sweeps.ranking import finalists, format_results, objective
+from trainers.sweeps.record import COMPLETE, Result, Setup, SweepRecord, Trial, format_values
 from trainers.sweeps.space import Range, Values
 
 logger = logging.getLogger(__name__)

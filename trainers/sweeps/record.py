@@ -1,26 +1,47 @@
-"""The format of `sweep.json`: what a sweep was asked to do, and how its trials rank so far."""
+"""A sweep's folder: its setup and trials in `sweep.json`, copies of its files, and `best.yaml`."""
 
 import json
-import math
-from collections.abc import Sequence
+import logging
+import shutil
+from collections.abc import Collection
 from pathlib import Path
-from statistics import fmean
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from trainers.runs.record.masking import write_masked
-from trainers.runs.storage import read_versioned
+from trainers.console.stream import printable
+from trainers.errors import OutputError
+from trainers.runs.record.masking import (
+    masked_settings,
+    private_folder,
+    store_secrets,
+    write_masked,
+)
+from trainers.runs.run import list_runs
+from trainers.runs.storage import (
+    already_taken,
+    move_aside,
+    private_path,
+    read_versioned,
+    rename,
+    suggest_another_id,
+    write_atomically,
+    writing_output,
+)
 from trainers.settings.behavior import Success
-from trainers.settings.load import load_config
-from trainers.settings.overrides import Override
-from trainers.settings.run import RunSettings
-from trainers.settings.secrets import Secrets
-from trainers.sweeps.space import SearchSpace, Values, setting_path
+from trainers.settings.dump import dump_settings
+from trainers.settings.secrets import SECRETS, Secrets
+from trainers.sweeps.space import BaseConfig, SearchSpace, Values
+
+logger = logging.getLogger(__name__)
 
 FILE_NAME = "sweep.json"
+BEST = "best.yaml"
+LOGS = "logs"
+_SOURCES = f"{SECRETS}/sources"  # copies of the user's files, which may hold anything
 FORMAT = 1
 COMPLETE = 100  # percent of `max_steps`
+ARGUMENTS = "env_args"  # a value that mentions these may be secret, and is never shown
 
 
 class Result(BaseModel, frozen=True):
@@ -72,30 +93,6 @@ class Trial(BaseModel):
         return f"{self.name}-s{seed}"
 
 
-class BaseConfig(BaseModel, frozen=True):
-    """The files and overrides from which every run of a sweep gets its settings.
-
-    Resolved settings would not do: in them, a value that follows another, as `beta_schedule`
-    follows `learning_rate_schedule`, has become fixed.
-    """
-
-    config: str
-    curriculum: str | None = None
-    sampler: str | None = None
-    overrides: list[tuple[tuple[str, ...], Any]] = []
-
-    def sources(self, root: Path) -> dict[str, Path]:
-        """Locate the files by their role. Their paths are relative to `root`."""
-        paths = {"config": self.config, "curriculum": self.curriculum, "sampler": self.sampler}
-        return {role: root / path for role, path in paths.items() if path}
-
-    def settings(self, root: Path, values: Values, *last: Override) -> RunSettings:
-        """Resolve the settings as if `values` had been given with `--set`."""
-        overrides = [Override(*each) for each in self.overrides]
-        overrides += [Override(setting_path(key), value) for key, value in values.items()]
-        return load_config(**self.sources(root), overrides=[*overrides, *last], quiet=True)
-
-
 class Setup(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """All that is fixed when a sweep starts. Its files' paths are relative to its folder."""
 
@@ -130,54 +127,118 @@ def write_record(folder: Path, record: SweepRecord) -> None:
     write_masked(folder / FILE_NAME, json.loads(record.model_dump_json()), Secrets.read(folder))
 
 
-class RankedTrial(NamedTuple):
-    """A trial, with its runs on fresh seeds if it is a finalist."""
+class SweepFolder:
+    """The folder of one sweep, in the results folder."""
 
-    trial: Trial
-    finals: list[Trial]
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
-    @property
-    def fresh(self) -> list[Result]:
-        """The results on the fresh seeds."""
-        return [result for final in self.finals for result in final.latest]
+    def read(self) -> SweepRecord:
+        """Read the record of a sweep that is to be resumed."""
+        if (self.path / FILE_NAME).exists():
+            return read_record(self.path)
+        others = sorted(file.parent.name for file in self.path.parent.glob(f"*/{FILE_NAME}"))
+        beside = f" Sweeps beside it, for --run-id: {', '.join(others)}" * bool(others)
+        raise OutputError(f"Cannot resume: there is no sweep in {self.path}.{beside}")
 
-    @property
-    def confirmed(self) -> bool:
-        """Whether it has trained to the end on every fresh seed."""
-        return bool(self.finals) and all(final.status == "finished" for final in self.finals)
+    def create(self, setup: Setup, *, force: bool) -> SweepRecord:
+        """Start a sweep on copies of its files, so that editing the originals changes nothing."""
+        draft = private_path(self.path, "new")
+        try:
+            shutil.rmtree(draft, ignore_errors=True)
+            record = SweepRecord(setup=_with_copies(setup, draft))
+            write_record(draft, record)
+            self._move_existing(force)
+            rename(draft, self.path)
+        except OSError as error:
+            raise OutputError(f"Cannot use {self.path} for the sweep: {error}") from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return record
+
+    def save(self, record: SweepRecord) -> None:
+        """Bring the record up to date. The runs matter more, so a failure is only a warning."""
+        try:
+            write_record(self.path, record)
+        except OSError as error:
+            logger.warning("Could not update %s: %s", self.path / FILE_NAME, error)
+
+    def write_best(self, setup: Setup, best: Trial) -> Path:
+        """Write the best trial's settings as a config that trains a run of its own."""
+        run_id = {"checkpoint_settings.run_id": f"{self.path.name}-best"}
+        settings = setup.base_config.settings(self.path, best.values | run_id)
+        heading = printable(f"# The best of its sweep, {best.name}: {format_values(best.values)}")
+        path = self.path / BEST
+        secrets = Secrets.read(self.path)
+        config = dump_settings(masked_settings(settings, secrets))
+        with writing_output(path):
+            store_secrets(self.path, secrets)
+            write_atomically(path, f"{heading}\n{config}".encode())
+        return path
+
+    def _move_existing(self, force: bool) -> None:
+        if not self.path.exists():
+            return
+        if not (self.path / FILE_NAME).exists():
+            if self.path.is_file() or any(self.path.iterdir()):
+                foreign = f"{self.path} exists and is not a sweep. Choose another --run-id."
+                raise suggest_another_id(OutputError(foreign), self.path)
+            self.path.rmdir()
+        elif force or not (list_runs(self.path) or read_record(self.path).trials):
+            logger.info("Moved the earlier sweep to %s", move_aside(self.path, "replaced"))
+        else:
+            raise already_taken(self.path, "sweep")
 
 
-def objective(results: Sequence[Result]) -> float:
-    """Return one number that orders equally many seeds by lessons passed, and then by reward.
+def _with_copies(setup: Setup, folder: Path) -> Setup:
+    def copy(role: str, source: Path) -> str:
+        relative = Path(_SOURCES, role, source.resolve().name if source.is_dir() else source.name)
+        target = folder / relative
+        if source.is_dir():  # of curricula
+            target.mkdir(parents=True)
+            for file in source.glob("*.[jJ][sS][oO][nN]"):
+                shutil.copyfile(file, target / file.name)
+        else:
+            target.parent.mkdir(parents=True)
+            shutil.copyfile(source, target)
+        return relative.as_posix()
 
-    Tune and Optuna take a single number, so the mean reward is squeezed into less than a lesson.
-    """
-    reward = fmean(result.reward for result in results)
-    return sum(result.lessons for result in results) + math.atan(reward) / math.pi
+    folder.mkdir(parents=True)
+    private_folder(folder)
+    search_space, base_config = setup.search_space, setup.base_config
+    copies = {role: copy(role, source) for role, source in base_config.sources(Path()).items()}
+    secrets = Secrets()  # so that the config's own arguments are hidden in the trials' failures
+    masked_settings(base_config.settings(Path(), {}), secrets)
+    store_secrets(folder, secrets)
+    if search_space.rival:
+        search_space = search_space.model_copy(
+            update={"rival": copy("rival", Path(search_space.rival))}
+        )
+    return setup.model_copy(
+        update={"search_space": search_space, "base_config": base_config.model_copy(update=copies)}
+    )
 
 
-def ranked(trials: Sequence[Trial]) -> list[Trial]:
-    """Order trials by how far they trained and then by objective, with the failed ones last."""
+def short_keys(keys: Collection[str]) -> dict[str, str]:
+    """Shorten each dotted key to the shortest ending that no other key has."""
 
-    def key(trial: Trial) -> tuple[bool, int, float]:
-        score = objective(trial.latest) if trial.latest else 0
-        return trial.status != "failed", trial.percent, score
+    def shorten(key: str) -> str:
+        parts, others = key.split("."), [f".{other}" for other in keys if other != key]
+        endings = (".".join(parts[start:]) for start in reversed(range(len(parts))))
+        return next((e for e in endings if not any(o.endswith(f".{e}") for o in others)), key)
 
-    return sorted(trials, key=key, reverse=True)
-
-
-def finalists(record: SweepRecord) -> list[Trial]:
-    """Return the best trials, which are trained again on fresh seeds."""
-    finished = [trial for trial in ranked(record.trials) if trial.status == "finished"]
-    return finished[: record.setup.search_space.finalists]
+    return {key: shorten(key) for key in keys}
 
 
-def rank_trials(record: SweepRecord) -> list[RankedTrial]:
-    """Rank all trials. Finalists go by fresh seeds alone, which are free of selection bias."""
-    numbers = {trial.number for trial in finalists(record)}
-    finals = [final for final in record.finals if final.number in numbers]
-    table = [
-        RankedTrial(trial, [final for final in finals if final.number == trial.number])
-        for trial in ranked(record.trials)
-    ]
-    return sorted(table, key=lambda row: -objective(row.fresh) if row.confirmed else math.inf)
+def format_value(value: object) -> str:
+    """Format a value as a config would."""
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def format_values(values: Values) -> str:
+    """Format a trial's values on one line."""
+    values = values | {key: "(not shown)" for key in values if ARGUMENTS in f"{key} {values[key]}"}
+    pairs = (f"{short}={format_value(values[key])}" for key, short in short_keys(values).items())
+    return ", ".join(pairs) or "the config as it stands"

@@ -19,8 +19,7 @@ from trainers.settings.behavior import DEFAULT_STEPS, Success
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
-from trainers.sweeps.formatting import format_values
-from trainers.sweeps.record import COMPLETE, Result, Setup, Trial
+from trainers.sweeps.record import COMPLETE, Result, Setup, Trial, format_values
 
 STAGES = (25, 50, COMPLETE)  # percent of `max_steps`
 MATCHES = 200
@@ -170,10 +169,8 @@ def mean_score(run: Run, percent: int, judged: Collection[str]) -> tuple[float, 
 
     Also return their `success`, if they share one.
     """
-    curves = {curve.behavior: curve for curve in run_curves(run, run.id, run.id)}
-    launches = run.record.launches
-    trained = {name for each in launches for name, own in each.brains.items() if own.settings}
-    behaviors = sorted(judged or trained)
+    curves = {curve.behavior: curve for curve in run_curves(run)}
+    behaviors = sorted(judged or run.steps_reached)
     if silent := [name for name in behaviors if name not in curves]:
         raise NoScoreError(
             f"{silent[0]!r} finished no episode, so {run.id} has no score. Train for longer, "

@@ -21,9 +21,9 @@ from trainers.errors import BrainyardError
 from trainers.runs.record.masking import mask_log
 from trainers.settings.secrets import Secrets
 from trainers.stop import StopRequest
-from trainers.sweeps.folder import LOGS
 from trainers.sweeps.queue import TrialQueue
-from trainers.sweeps.record import COMPLETE, Result, SweepRecord, objective
+from trainers.sweeps.ranking import objective
+from trainers.sweeps.record import COMPLETE, LOGS, Result, SweepRecord
 from trainers.sweeps.stages import STAGES, Job, train_stages
 
 logger = logging.getLogger(__name__)

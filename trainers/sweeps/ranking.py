@@ -1,41 +1,75 @@
-"""Formatting a sweep's values and results for the console."""
+"""How a sweep's trials rank, and the table and lines that say so."""
 
-import json
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from trainers.console.wording import figure
 from trainers.report.estimates import estimate, welch_difference
-from trainers.sweeps.record import RankedTrial, Result
+from trainers.sweeps.record import (
+    ARGUMENTS,
+    Result,
+    SweepRecord,
+    Trial,
+    format_value,
+    format_values,
+    short_keys,
+)
 from trainers.sweeps.space import SearchSpace, Values
 
-UNCHANGED = "the config as it stands"
-_ARGUMENTS = "env_args"
+
+class RankedTrial(NamedTuple):
+    """A trial, with its runs on fresh seeds if it is a finalist."""
+
+    trial: Trial
+    finals: list[Trial]
+
+    @property
+    def fresh(self) -> list[Result]:
+        """The results on the fresh seeds."""
+        return [result for final in self.finals for result in final.latest]
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether it has trained to the end on every fresh seed."""
+        return bool(self.finals) and all(final.status == "finished" for final in self.finals)
 
 
-def short_keys(keys: Collection[str]) -> dict[str, str]:
-    """Shorten each dotted key to the shortest ending that no other key has."""
+def objective(results: Sequence[Result]) -> float:
+    """Return one number that orders equally many seeds by lessons passed, and then by reward.
 
-    def shorten(key: str) -> str:
-        parts, others = key.split("."), [f".{other}" for other in keys if other != key]
-        endings = (".".join(parts[start:]) for start in reversed(range(len(parts))))
-        return next((e for e in endings if not any(o.endswith(f".{e}") for o in others)), key)
-
-    return {key: shorten(key) for key in keys}
+    Tune and Optuna take a single number, so the mean reward is squeezed into less than a lesson.
+    """
+    reward = fmean(result.reward for result in results)
+    return sum(result.lessons for result in results) + math.atan(reward) / math.pi
 
 
-def format_value(value: object) -> str:
-    """Format a value as a config would."""
-    if isinstance(value, float):
-        return f"{value:.10g}"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def ranked(trials: Sequence[Trial]) -> list[Trial]:
+    """Order trials by how far they trained and then by objective, with the failed ones last."""
+
+    def key(trial: Trial) -> tuple[bool, int, float]:
+        score = objective(trial.latest) if trial.latest else 0
+        return trial.status != "failed", trial.percent, score
+
+    return sorted(trials, key=key, reverse=True)
 
 
-def format_values(values: Values) -> str:
-    """Format a trial's values on one line."""
-    values = values | {key: "(not shown)" for key in values if _ARGUMENTS in f"{key} {values[key]}"}
-    pairs = (f"{short}={format_value(values[key])}" for key, short in short_keys(values).items())
-    return ", ".join(pairs) or UNCHANGED
+def finalists(record: SweepRecord) -> list[Trial]:
+    """Return the best trials, which are trained again on fresh seeds."""
+    finished = [trial for trial in ranked(record.trials) if trial.status == "finished"]
+    return finished[: record.setup.search_space.finalists]
+
+
+def rank_trials(record: SweepRecord) -> list[RankedTrial]:
+    """Rank all trials. Finalists go by fresh seeds alone, which are free of selection bias."""
+    numbers = {trial.number for trial in finalists(record)}
+    finals = [final for final in record.finals if final.number in numbers]
+    table = [
+        RankedTrial(trial, [final for final in finals if final.number == trial.number])
+        for trial in ranked(record.trials)
+    ]
+    return sorted(table, key=lambda row: -objective(row.fresh) if row.confirmed else math.inf)
 
 
 def format_results(results: Sequence[Result], search_space: SearchSpace) -> str:
@@ -80,7 +114,7 @@ def _shown(values: Values, search_space: SearchSpace) -> Values:
     return values | {
         key: f"choice {choices.index(values[key]) + 1}"
         for key, choices in search_space.space.items()
-        if _ARGUMENTS in f"{key} {choices}" and isinstance(choices, list) and key in values
+        if ARGUMENTS in f"{key} {choices}" and isinstance(choices, list) and key in values
     }
 
 
