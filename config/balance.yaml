@@ -2,5 +2,5 @@
 behaviors:
   Balance:
     hyperparameters: auto
-    max_steps: 60000
+    max_steps: auto
     summary_freq: 5000

@@ -3,7 +3,7 @@
 
 default_settings:
   hyperparameters: auto # see docs/guides/auto.md
-  max_steps: 500000 # decisions, summed over all agents
+  max_steps: auto # until it stops improving; or decisions, summed over all agents
   summary_freq: 10000
 
 # A section under the name in Unity's Behavior Parameters changes the defaults for that behavior:

@@ -2,7 +2,7 @@
 behaviors:
   Hopper-v5:
     hyperparameters: auto
-    max_steps: 300000
+    max_steps: auto
     summary_freq: 10000
 env_settings:
   num_envs: 8

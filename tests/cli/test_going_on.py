@@ -138,7 +138,7 @@ def test_train_and_doctor_use_the_config_that_init_wrote(brainyard, monkeypatch)
     write_player(Path("Builds/Game"), "balance")
     assert brainyard("init Builds/Game").status == 0
     config = Path("config/Game.yaml")
-    config.write_text(config.read_text().replace("max_steps: 500000", "max_steps: 100"))
+    config.write_text(config.read_text().replace("max_steps: auto", "max_steps: 100"))
     assert "Settings: config/Game.yaml" in brainyard("doctor Builds/Game --seconds 0.1").err
     status, out, err = brainyard("train Builds/Game --seed 1")
     assert (status, "trains for 100 steps" in out) == (0, True), err

@@ -23,7 +23,7 @@ def test_a_starting_config_fits_each_behavior_whatever_its_name(caplog):
     settings = load_config(Path("a.yaml"))
     assert not caplog.text
     assert settings.behaviors[odd].auto
-    assert settings.for_behavior(odd).max_steps > settings.for_behavior("Late").max_steps
+    assert settings.for_behavior(odd).max_steps == settings.for_behavior("Late").max_steps == "auto"
     assert settings.for_behavior("123").network_settings.memory
     assert settings.for_behavior("Late").trainer_type == "ppo"
 

@@ -6,6 +6,7 @@ import pytest
 
 from trainers import api
 from trainers.cli.main import main
+from trainers.runs.run import list_runs
 
 
 def test_seeds_train_in_turn_end_with_a_report_and_resume(capsys):
@@ -20,6 +21,17 @@ def test_seeds_train_in_turn_end_with_a_report_and_resume(capsys):
     assert [run.brains["Balance"].step for run in runs] == [60, 60]
     assert capsys.readouterr().out.strip().endswith("balance-report.html")
     assert "2 runs" in Path("results/balance-report.html").read_text("utf-8")
+
+
+def test_a_seed_that_ended_by_itself_is_extended_only_once_all_have(monkeypatch):
+    def launches(*words):
+        main(["train", "balance", "--seed=7", "--set=behaviors.*.max_steps=auto", *words])
+        return [len(run.record.launches) for run in list_runs("results")]
+
+    monkeypatch.setattr("trainers.training.stopping.why_stalled", lambda *_: "it is short")
+    assert launches("--seeds=1") == [1]
+    assert launches("--seeds=2", "--resume") == [1, 1]
+    assert launches("--seeds=2", "--resume") == [2, 2]
 
 
 @pytest.mark.parametrize("broken", ["configuration.yaml", "run.json"])

@@ -173,3 +173,23 @@ def test_evaluation_meets_a_target_for_a_sum_that_should_fall(build, train):
     ]
     printed = train(build("Chaser"), 100_000, *(f"--set={word}" for word in words))
     assert re.search(r"confirmed it with a mean Chaser/Escapes of 0(\.0[0-4]\d*)? over", printed)
+
+
+def test_with_no_config_a_run_anneals_ends_repeats_and_can_be_resumed(build, brainyard):
+    def train(run_id, *words):
+        outcome = brainyard("train", *game, f"--run-id={run_id}", "--seed=1", *words)
+        assert outcome.status == 0, outcome.err
+        return outcome.out + outcome.err, api.load_run(f"results/{run_id}")
+
+    game = build("Farm")
+    printed, run = train("first")
+    end = int(re.search(r"anneals until step ([\d,]+)", printed)[1].replace(",", ""))
+    assert re.search(r"Finished: Farm stopped improving.*\n  Farm: levelled off", printed)
+    assert "max_steps" not in printed  # nor in the command that resumes it
+    assert (run.status, end <= run.brains["Farm"].step < min(end + 200, 50_000)) == (
+        "finished",
+        True,
+    )
+    assert run.brains["Farm"].reward > 0.98
+    assert train("second")[1].brains["Farm"].arrays_sha256 == run.brains["Farm"].arrays_sha256
+    assert train("first", "--resume")[1].brains["Farm"].step > 1.5 * end

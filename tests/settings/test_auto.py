@@ -150,3 +150,11 @@ def test_a_gpu_raises_the_replay_ratio_only_if_it_would_run_the_updates(tmp_path
     text = f"behaviors: {{A: {{trainer_type: auto, network_settings: {network}}}}}"
     own, _ = with_choices(load(tmp_path, text).for_behavior("A"), Circumstances(SMALL, gpu=True))
     assert own.hyperparameters.replay_ratio == ratio
+
+
+@pytest.mark.parametrize("section", ["default_settings: {%s}", "behaviors: {A: {%s}}"])
+@pytest.mark.parametrize("given", ["save_steps: 9", "team_change: 45"])
+def test_a_saved_config_gives_team_change_only_if_the_user_did(tmp_path, section, given):
+    settings = load(tmp_path, section % f"hyperparameters: auto, self_play: {{{given}}}")
+    again = load(tmp_path, dump_settings(settings)).for_behavior("A").self_play
+    assert (again.team_change, "team_change" in again.given()) == (45, "team_change" in given)

@@ -98,7 +98,7 @@ class POCATrainer:
         )
         ppo = PPOHyperparameters.model_validate(dict(own) | (PPO_ONLY if own.auto else {}))
         settings = settings.model_copy(update={"hyperparameters": ppo})
-        gradient_steps = settings.max_steps * ppo.num_epoch / ppo.batch_size
+        gradient_steps = settings.planned_steps * ppo.num_epoch / ppo.batch_size
         use_xla = context.use_xla and (own.auto or gradient_steps > STEPS_WORTH_COMPILING)
         self._ppo = build_ppo(context._replace(settings=settings, use_xla=use_xla), self.network)
         self.parts, self.stores = self._ppo.parts, self._ppo.stores

@@ -25,6 +25,7 @@ _OPENING = """\
 default_settings:  # also for a behavior that appears later in the game
   trainer_type: ppo  # auto would choose between ppo, poca and sac
   hyperparameters: auto
+  max_steps: auto  # it trains until it stops improving
   summary_freq: 10000  # steps between points in TensorBoard
 
 behaviors:
@@ -32,7 +33,9 @@ behaviors:
 _SECTION = """\
   # {spec}
   {key}:
-    max_steps: {max_steps}  # decisions, of all agents; raise it and resume to learn on
+    max_steps: auto  # or a number of decisions, of all its agents
+    # If the game reports its real aim with StatsRecorder:
+    # success: Agent/Won
     # If agents must remember what they no longer see:
     # network_settings: {{memory: {{sequence_length: 32, memory_size: 128}}}}
 """
@@ -75,7 +78,6 @@ def starting_config(behaviors: Sequence[NewBehavior]) -> str:
 
 def _section(new: NewBehavior, teams: int) -> str:
     name, spec = new.behavior, new.spec
-    slow = spec.actions.continuous > 8 or any(each.kind == "image" for each in spec.observations)
     key = yaml.safe_dump(name, default_style='"', allow_unicode=True, width=math.inf).strip()
-    section = _SECTION.format(spec=spec, key=key, max_steps=5_000_000 if slow else 500_000)
+    section = _SECTION.format(spec=spec, key=key)
     return section + _GROUPS * new.grouped + _TEAMS.format(teams=teams) * (teams > 1)

@@ -345,6 +345,8 @@ class BehaviorSettings(Section):
             data[name] = {key: value for key, value in data[name].items() if key not in unset}
         if (own := self.reward_signals.extrinsic) and "gamma" not in own.model_fields_set:
             data.get("reward_signals", {}).get("extrinsic", {}).pop("gamma", None)
+        if self.self_play and "team_change" not in self.self_play.model_fields_set:
+            data.get("self_play", {}).pop("team_change", None)
         unset = {"time_horizon", "threaded"} - self.model_fields_set
         return {key: value for key, value in data.items() if key not in unset}
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
-from trainers.events import ANNEALED_SHARE, WINDOW, Gate, Span
+from trainers.events import ANNEALED_SHARE, Gate, Span
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
 from trainers.training.curve import LONG_PATIENCE, PATIENCE
@@ -22,29 +22,31 @@ logger = logging.getLogger(__name__)
 COMPLETE = "every behavior reached max_steps"
 CHECK_GROWTH = 1.02  # of the steps, between looks at the curves
 PATIENT_SHARE = 1 / 3  # of a behavior's steps, the least that it waits for a gain
-EPISODES_PER_AGENT = 4  # likewise, or `WINDOW` / 2 in all
-REPEATS = 5  # of the recent scores. So many that equal another show a game that counts its points.
-ENDLESS_EPISODE = 5000  # the decisions that stand for an episode until one has ended
+# It also waits for so many episodes, and for ten times as many with `LONG_PATIENCE`.
+FEWEST_EPISODES, EPISODES_PER_AGENT = 30, 2
+FIRST_LENGTH = 1000  # the decisions that stand for an episode until one has ended
+REPEATS = 5  # recent scores that equal another, which show a game that counts its points
 
 
 def why_stalled(progress: Progress, lessons_ahead: bool) -> str | None:
     """Say that a behavior has stopped improving, if it has."""
-    name, measure = progress.behavior, progress.measure
-    curve, step, episodes = progress.curve, progress.step, progress.recent.episodes
+    name, measure, curve, step = progress.behavior, progress.measure, progress.curve, progress.step
     repeats = len(progress.scores) - len(set(progress.scores))
     earned = curve.patience(progress.from_random, repeats >= REPEATS and measure != "ELO")
     steps = LONG_PATIENCE if earned is None or lessons_ahead else earned
     if not progress.settings.trainer.on_policy:  # it learns far more from each step
         steps /= 4
-    length = fmean(each.decisions for each in episodes) if episodes else ENDLESS_EPISODE
-    fewest = length * max(WINDOW / 2, EPISODES_PER_AGENT * progress.agents)
-    steps = round(max(steps, fewest, PATIENT_SHARE * step))
+    lengths = [each.decisions for each in progress.recent.episodes]
+    length = fmean(lengths, weights=lengths) if lengths else FIRST_LENGTH  # of a step's episode
+    episodes = max(FEWEST_EPISODES, EPISODES_PER_AGENT * progress.agents)
+    episodes_steps = length * episodes * max(10 * steps / LONG_PATIENCE, 1)
+    steps = round(max(steps, episodes_steps, PATIENT_SHARE * step))
     first = step - steps
     if first < progress.patient_since or curve.has_gained(first, step, progress.from_random):
         return None
     if lessons_ahead:
         return f"{name} is stuck: no new lesson and no better {measure} in {steps:,} steps"
-    if not episodes and curve.best_episode == -math.inf:
+    if not lengths and curve.best_episode == -math.inf:
         return f"{name} cannot be measured: no episode ended in {steps:,} steps"
     if earned is None and progress.from_random:
         return f"{name} did not learn: no better {measure} than random play's in {steps:,} steps"

@@ -107,7 +107,7 @@ class PPOTrainer:
 
     def _schedule(self, batch: RolloutBatch, step: int) -> ScheduledValues:
         """Return the values for an update on a batch that began at `step`."""
-        scheduled = scheduled_values(self._ppo, step / self._context.settings.max_steps)
+        scheduled = scheduled_values(self._ppo, self._context.schedule(step))
         # The last few steps of a run must not move the policy as far as a whole minibatch would.
         filled = min(len(batch.steps) / self._optimizer.sequences, 1)
         return scheduled._replace(learning_rate=scheduled.learning_rate * filled)
