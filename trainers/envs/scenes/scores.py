@@ -79,9 +79,9 @@ def mean_rewards(
                     unit = units[agent] = -group or agent
                     running[unit][agent] = running[unit].get(agent, 0) + reward
             actions = {}
-            for behavior, _, decisions, _ in step.behaviors:
-                if decisions:
-                    play = opponent if opponent and behavior.team else script
-                    actions[behavior] = play(behavior.name, decisions)
+            for part in step.behaviors:
+                if part.decisions:
+                    play = opponent if opponent and part.behavior.team else script
+                    actions[part.behavior] = play(part.behavior.name, part.decisions)
             env.act(step.player, actions)
     return {name: fmean(rewards) for name, rewards in sorted(totals.items())}
