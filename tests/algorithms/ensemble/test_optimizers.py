@@ -4,14 +4,12 @@ import tensorflow as tf
 
 from tests.support.imagining import HYBRID, LINE, context_for, simulator_for
 from trainers.algorithms.ensemble.dataset import RealSteps
-from trainers.algorithms.ensemble.gradients import (
-    GradientAscent,
-    lbfgs_minimize,
-)
 from trainers.algorithms.ensemble.optimizers import (
     OPTIMIZERS,
+    GradientAscent,
     conjugate_gradient,
     fisher_vector_product,
+    lbfgs_minimize,
     mean_kl,
     resample,
     trust_region_step,

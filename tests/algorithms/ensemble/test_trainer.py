@@ -4,7 +4,7 @@ import pytest
 from tests.support.imagining import LINE, context_for, trajectory_of
 from tests.support.quizzes import echo, quiz_settings
 from trainers import api
-from trainers.algorithms.ensemble.gradients import PolicyUpdate
+from trainers.algorithms.ensemble.optimizers import PolicyUpdate
 from trainers.algorithms.ensemble.trainer import EnsembleTrainer
 from trainers.envs.base import PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment

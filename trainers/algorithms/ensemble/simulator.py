@@ -164,10 +164,8 @@ class ModelSimulator:
         visited = flatten_steps(tf.concat([noise.starts[None], rollouts.next_states], 0))
         values = tf.reshape(self.values(visited), [length + 1, count])
         returns = self._returns(rollouts, values[1:], self._settings.lambd)
-        states, taken = (
-            visited[:-count],
-            (flatten_steps(rollouts.continuous), flatten_steps(rollouts.discrete)),
-        )
+        states = visited[:-count]
+        taken = flatten_steps(rollouts.continuous), flatten_steps(rollouts.discrete)
         log_probs = self.policy(states).log_probs(*taken)
         return ImaginedSteps(
             states, *taken, log_probs, *map(flatten_steps, (values[:-1], returns, rollouts.reached))

@@ -9,9 +9,8 @@ import numpy as np
 from trainers.algorithms.base import Stateful, TrainerContext, first_step
 from trainers.algorithms.batch import RolloutBatch, update_normalizer
 from trainers.algorithms.ensemble.dataset import TransitionDataset
-from trainers.algorithms.ensemble.gradients import PolicyUpdate
 from trainers.algorithms.ensemble.models import DynamicsEnsemble, DynamicsOptimizer
-from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, PolicyOptimizer
+from trainers.algorithms.ensemble.optimizers import OPTIMIZERS, PolicyUpdate
 from trainers.algorithms.ensemble.simulator import ModelSimulator
 from trainers.algorithms.ensemble.validation import (
     STARTS,
@@ -63,8 +62,7 @@ class EnsembleTrainer:
         self._model_optimizer = DynamicsOptimizer(self._models, settings, rng)
         self._simulator = ModelSimulator(context, self.network, self._models)
         self._validation = ModelValidation(context, self._models, self._simulator)
-        optimizer = OPTIMIZERS[settings.policy_optimizer]
-        self._optimizer: PolicyOptimizer = optimizer(context, self._simulator)
+        self._optimizer = OPTIMIZERS[settings.policy_optimizer](context, self._simulator)
         self.parts: Sequence[Stateful] = [
             self._models,
             self._model_optimizer.adam,
@@ -161,12 +159,10 @@ class EnsembleTrainer:
         updates: list[PolicyUpdate] = []
         while len(updates) < settings.max_updates and vote.has_patience and not stopping():
             updates.append(self._optimizer.update(starts, rates))
-            due = (
-                len(updates) % settings.updates_per_vote == 0
-                or len(updates) == settings.max_updates
-            )
+            tried = len(updates)
+            due = tried % settings.updates_per_vote == 0 or tried == settings.max_updates
             if due and vote.passes():
-                best, accepted = [variable.numpy() for variable in actor], len(updates)
+                best, accepted = [variable.numpy() for variable in actor], tried
         for variable, weights in zip(actor, best, strict=True):
             variable.assign(weights)
 
