@@ -1,5 +1,7 @@
 """The entry point: pick the command, run it, and turn failures into one plain message."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -16,6 +18,11 @@ logger = logging.getLogger(__name__)
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run a command line. Exits with 1 on failure, 2 on bad arguments and 130 if cut short."""
+    if argv is None:  # the process is ours
+        # TensorFlow makes millions of lasting objects. With Python's defaults, searching them for
+        # garbage takes a second during its import, and again at exit.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         status = _run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
