@@ -13,26 +13,45 @@ SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 os.environ["BRAINYARD_CACHE"] = str(Path(__file__).resolve().parents[1] / ".pytest_cache")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of them would compile the package anew
 
-# These train with compiled updates, as users do. The rest take too few to repay the compiling.
-WITH_XLA = (
-    *("algorithms/test_auto.py", "algorithms/test_ppo.py", "training/test_imported.py"),
-    *("algorithms/ensemble/", "algorithms/sac/", "distributed/"),
-)
+# A test takes few updates of a tiny network, so preparing an update costs more than running it.
+# These make the preparation cheap. A test can undo them with `with_xla` or `as_users_launch`.
+device.XLA = False
+QUICK_START = {
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
+    # Each of pytest's workers has one core.
+    "TF_NUM_INTEROP_THREADS": "1",
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+os.environ.update(QUICK_START)
+gc.set_threshold(50_000)
+
+# Their files are all short, so the workers finish together if they come last.
+LAST = "console", "demos", "envs", "report", "rollout", "runs", "self_play", "settings"
 _graphs = {}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _compile_only_where_it_pays(request):
-    with pytest.MonkeyPatch.context() as patch:
-        if not request.path.relative_to(Path(__file__).parent).as_posix().startswith(WITH_XLA):
-            patch.setattr(device, "XLA", False)
-        yield
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.nodeid.removeprefix("tests/").startswith(LAST))
+
+
+@pytest.fixture
+def with_xla(monkeypatch):
+    """Compile the updates of trainers that are built from now on, as users' runs do."""
+    monkeypatch.setattr(device, "XLA", True)
 
 
 @pytest.fixture
 def without_xla(monkeypatch):
-    """For a test with few updates, in a module that compiles them."""
     monkeypatch.setattr(device, "XLA", False)
+
+
+@pytest.fixture
+def as_users_launch(monkeypatch):
+    """Leave TensorFlow's defaults alone in the processes that a test starts."""
+    for name in QUICK_START:
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -40,14 +59,15 @@ def _skip_older_objects_in_garbage_collection():
     """TensorFlow keeps millions of objects, and each full collection would visit them all."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup():
-    """Convert each shape of network to ONNX once, as soon as some test has imported TensorFlow.
+    """Once some test has imported TensorFlow, skip its graph optimizer and share ONNX graphs.
 
     A policy's graph takes its weights as inputs, so trainers of the same shape can share it.
     """
+    if tf := sys.modules.get("tensorflow"):
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     state = sys.modules.get("trainers.algorithms.state")
     if hasattr(state, "convert_policy"):
         state.convert_policy = _convert_once

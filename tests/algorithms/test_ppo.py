@@ -70,7 +70,6 @@ def test_attention_goals_and_reward_models_learn_the_same_compiled_or_not(monkey
     assert losses(True) == pytest.approx(losses(False), rel=1e-3)
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_the_ratio_is_one_until_the_weights_move():
     trainer = make(network=MEMORY | {"normalize": True}, learning_rate=1e-12)
     report = trainer.update(collect(trainer, 9, 30, 1), 0)
@@ -112,6 +111,7 @@ def test_padding_counts_towards_a_full_buffer():
     assert not trainer.ready
 
 
+@pytest.mark.usefixtures("with_xla")
 def test_any_amount_of_data_uses_one_compiled_update(monkeypatch):
     traces = []
     differentiate = PPOOptimizer._differentiate
@@ -128,7 +128,6 @@ def test_any_amount_of_data_uses_one_compiled_update(monkeypatch):
     assert trainer.arrays["adam/steps"] == 3 * (2 + 3 + 12)
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_the_normalizer_changes_only_with_a_snapshot():
     trainer, seen = make(network={"normalize": True}), {}
     for trajectory in collect(trainer, *[10] * 8):
@@ -141,6 +140,7 @@ def test_the_normalizer_changes_only_with_a_snapshot():
     assert len({mean.tobytes() for mean in seen.values()}) == len(seen) > 2
 
 
+@pytest.mark.usefixtures("with_xla")
 def test_an_update_that_gives_nan_is_rolled_back_and_five_stop_the_run(caplog):
     trainer = make(network={"normalize": True})
     (good,) = collect(trainer, 40)
@@ -159,7 +159,6 @@ def test_an_update_that_gives_nan_is_rolled_back_and_five_stop_the_run(caplog):
         trainer.update([bad], 0)
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_loaded_arrays_learn_on_exactly_as_the_original_does():
     first, second = (make(batch_size=40, buffer_size=40, normalize_rewards=True) for _ in "ab")
     first.update(collect(first, 40), 0)
@@ -177,7 +176,6 @@ def updated(**hyperparameters):
     return trainer, trainer.update([trajectory._replace(rewards=100 * trajectory.rewards)], 0)
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_each_extra_option_does_what_it_says():
     def momentum(trainer):
         return np.sqrt(sum(np.square(a).sum() for n, a in trainer.arrays.items() if "adam/m/" in n))
@@ -206,7 +204,6 @@ def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_polic
     np.testing.assert_allclose(weights[:, 0], [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_only_a_threaded_update_keeps_momentum_from_carrying_an_action_far_past_the_clip():
     def deepest_fall(threaded):
         trainer = make(threaded=threaded, learning_rate=3e-2, num_epoch=10)
@@ -218,6 +215,7 @@ def test_only_a_threaded_update_keeps_momentum_from_carrying_an_action_far_past_
     assert deepest_fall(threaded=True) < deepest_fall(threaded=False) / 1.5
 
 
+@pytest.mark.usefixtures("with_xla")
 def test_target_kl_refuses_the_step_that_finds_it_passed():
     trainer = make(target_kl=0.01, learning_rate=1e-9)
     (fresh,) = collect(trainer, 32)
@@ -231,7 +229,6 @@ def test_target_kl_refuses_the_step_that_finds_it_passed():
     assert trainer.arrays["adam/steps"] == 3 * 2
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_schedules_are_read_where_the_buffer_began_and_a_part_of_a_minibatch_counts_for_less():
     trainer = make(learning_rate=1e-3, beta=1e-2, epsilon=0.3)
     halfway = BehaviorSettings().max_steps // 2

@@ -29,6 +29,7 @@ pytestmark = [
 
 BEHAVIORS = {"small_wall_height": "SmallWallJump", "big_wall_height": "BigWallJump"}
 STEPS = 8000
+TINY_MODELS = {"num_models": 2, "model_hidden_units": 8, "model_max_steps": 50, "rollout_length": 2}
 
 
 @pytest.fixture(scope="module")
@@ -170,10 +171,10 @@ def test_self_play_on_workers_changes_sides_and_learns_from_no_opponent(tmp_path
         ("balance", "ppo", {"buffer_size": 10_240}),  # more than the run has
         ("dungeon", "poca", {"batch_size": 64, "buffer_size": 512}),
         ("balance", "sac", {"steps_per_update": 20}),
-        ("balance", "ensemble", {"steps_per_round": 1000, "max_updates": 1}),
+        ("balance", "ensemble", {"steps_per_round": 1000, "max_updates": 1} | TINY_MODELS),
     ],
 )
-def test_every_trainer_takes_what_workers_send(tmp_path, game, trainer, hyper, without_xla):
+def test_every_trainer_takes_what_workers_send(tmp_path, game, trainer, hyper):
     seen = train_on_workers(tmp_path, game, trainer_type=trainer, hyperparameters=hyper)
     assert np.isfinite(list(events(seen, Updated)[-1].scalars.values())).all()
 

@@ -61,6 +61,7 @@ def assert_stopped_well(trainer, project, reached, reason):
         assert "Quitting: the trainer said so" in (run.path / "run_logs" / log).read_text()
 
 
+@pytest.mark.usefixtures("as_users_launch")
 def test_sigterm_saves_a_run_that_no_second_trainer_could_take(project, training, brainyard):
     with TrainerProcess(project, *training) as trainer:
         reached = await_learning(trainer, project)

@@ -107,12 +107,12 @@ ODD = [None, True, 0, -1, 2.5, 1e30, float("inf"), "", "A", "1e3", [], [[]], [1]
 )
 @given(text=st.sampled_from([RICH, OLD]), slot=st.integers(0, 200), value=st.sampled_from(ODD))
 def test_any_value_anywhere_is_read_back_or_refused_by_file_name(load, text, slot, value):
-    data = yaml.safe_load(text)
+    data = yaml.load(text, yaml.CSafeLoader)
     places = list(slots(data))
     container, key = places[slot % len(places)]
     container[key] = value
     try:
-        loaded = load(yaml.safe_dump(data))
+        loaded = load(yaml.dump(data, Dumper=yaml.CSafeDumper))
     except SettingsError as error:
         assert "c.yaml" in str(error)
     else:

@@ -30,9 +30,33 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def started_together(tmp_path_factory):
+    """The results folder of two runs that began at the same moment, and their stderr."""
+    folder = tmp_path_factory.mktemp("results")
+    script = (
+        "import sys, pathlib, mlflow; from tests.summaries.test_trackers import track;"
+        "print(flush=True); input();"
+        "track(pathlib.Path(sys.argv[1]), run_id=sys.argv[2], mlflow={})"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    env = os.environ | {"PYTHONPATH": str(ROOT), "MLFLOW_DISABLE_TELEMETRY": "true"}
+    env.pop("MLFLOW_TRACKING_URI", None)
+    runs = [
+        subprocess.Popen([sys.executable, "-c", script, folder, name], cwd=folder, env=env, **pipes)
+        for name in "ab"
+    ]
+    for run in runs:
+        run.stdout.readline()
+    for run in runs:
+        run.stdin.write(b"\n")
+        run.stdin.flush()
+    return folder, [run.communicate()[1] for run in runs]
+
+
+@pytest.fixture
+def results(started_together):
     """Making MLflow's tables takes seconds, so tests share a database."""
-    return tmp_path_factory.mktemp("results")
+    return started_together[0]
 
 
 def track(results, crash=False, statistics=(), run_id="trial", **writers):
@@ -53,12 +77,12 @@ def track(results, crash=False, statistics=(), run_id="trial", **writers):
     return folder
 
 
-def runs_in(results, name=None):
+def runs_in(results, name):
     import mlflow
 
     client = mlflow.MlflowClient(f"sqlite:///{(results / 'mlflow.db').as_posix()}")
     runs = client.search_runs([client.get_experiment_by_name("brainyard").experiment_id])
-    return [run for run in runs if name in (None, run.info.run_name)]
+    return [run for run in runs if run.info.run_name == name]
 
 
 def test_mlflow_gets_curves_and_settings_in_a_local_store(results, caplog):
@@ -93,25 +117,10 @@ def test_every_statistic_reaches_mlflow_under_a_key_of_its_own(results, caplog):
     assert own["Ball/Goals"] == 1 and "failed" not in caplog.text
 
 
-def test_runs_that_start_together_share_a_new_database(tmp_path):
-    script = (
-        "import sys, pathlib, mlflow; from tests.summaries.test_trackers import track;"
-        "print(flush=True); input();"
-        "track(pathlib.Path(sys.argv[1]), run_id=sys.argv[2], mlflow={})"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    env = os.environ | {"PYTHONPATH": str(ROOT), "MLFLOW_DISABLE_TELEMETRY": "true"}
-    runs = [
-        subprocess.Popen([sys.executable, "-c", script, tmp_path, name], env=env, **pipes)
-        for name in "ab"
-    ]
-    for run in runs:
-        run.stdout.readline()
-    for run in runs:
-        run.stdin.write(b"\n")
-        run.stdin.flush()
-    assert [b"failed" in run.communicate()[1] for run in runs] == [False, False]
-    assert [run.info.status for run in runs_in(tmp_path)] == ["FINISHED"] * 2
+def test_runs_that_start_together_share_a_new_database(started_together):
+    folder, errors = started_together
+    assert [b"failed" in each for each in errors] == [False, False]
+    assert [run.info.status for name in "ab" for run in runs_in(folder, name)] == ["FINISHED"] * 2
 
 
 def test_a_run_that_crashes_is_marked_as_failed(results):

@@ -68,6 +68,16 @@ def echo(*, inputs=1, choices=2, blind=False, **options):
     return Quiz(spec, pose, **options)
 
 
+def cue(*, delay=3, seed=0):
+    """Name the sign that was shown `delay` steps ago."""
+
+    def pose(rng):
+        seen = signs(rng, 1)
+        return [[seen]] + [[0 * seen]] * delay, lambda actions: says(actions, seen[:, 0])
+
+    return Quiz(echo().spec, pose, seed=seed)
+
+
 class Quizzes(LockstepEnvironment):
     def __init__(self, count):
         super().__init__("quizzes")
@@ -109,6 +119,26 @@ def auto_settings(folder, *, run=None, top=None, **behavior):
             "checkpoint_settings": {"results_dir": str(folder)} | (run or {}),
         }
     )
+
+
+def sac_settings(folder, *, run=None, hyper=None, network=None, **behavior):
+    """Small, quick settings for classic SAC."""
+    sac = {"batch_size": 64, "learning_rate": 0.01, "steps_per_update": 10, "init_entcoef": 0.02}
+    own = {"trainer_type": "sac", "max_steps": 3000}
+    own["hyperparameters"] = sac | {"tau": 0.1} | (hyper or {})
+    return quiz_settings(
+        folder, run=run, network={"num_layers": 1} | (network or {}), **own | behavior
+    )
+
+
+def auto_sac_settings(folder, *, hyper=None, network=None, **behavior):
+    """SAC under `auto`, with a smaller network and fewer gradient steps."""
+    own = {
+        "trainer_type": "sac",
+        "hyperparameters": {"auto": True, "replay_ratio": 16} | (hyper or {}),
+        "network_settings": {"hidden_units": 32} | (network or {}),
+    }
+    return auto_settings(folder, **own | behavior)
 
 
 def learned_score(settings, game):

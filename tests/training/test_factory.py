@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 from tests.support.quizzes import Quizzes, auto_settings, echo, quiz_settings
 from trainers import api
-from trainers.algorithms.build import _limit_cpu_threads
+from trainers.algorithms.base import TrainerContext
+from trainers.algorithms.build import build_trainer
 from trainers.events import BrainStarted
 from trainers.networks.transfer import Transfer
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -87,11 +89,14 @@ def test_auto_sizes_sac_for_a_gpu_only_if_the_named_one_exists(
 
 
 @pytest.mark.parametrize(("variable", "limits"), [("0", 1), ("2", 0)])
-def test_a_limit_on_threads_that_was_set_from_outside_stands(monkeypatch, variable, limits):
+def test_a_limit_on_threads_that_was_set_from_outside_stands(
+    tmp_path, monkeypatch, variable, limits
+):
     calls = []
     monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", variable)
     monkeypatch.setattr(
         "tensorflow.config.threading.set_intra_op_parallelism_threads", calls.append
     )
-    _limit_cpu_threads()
+    settings = quiz_settings(tmp_path, threaded=True).for_behavior("Quiz")
+    build_trainer(TrainerContext("Quiz", echo().spec, settings, np.random.default_rng(0)))
     assert len(calls) == limits

@@ -163,7 +163,6 @@ def test_another_network_is_distilled_through_a_resume_without_the_file(model, t
     assert api.evaluate(run.settings, env=recall(2), episodes=320)["Quiz"].mean > 0.9
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_a_copy_that_stays_far_from_the_model_never_takes_over(
     model, tmp_path, monkeypatch, caplog
 ):
@@ -183,6 +182,7 @@ def test_workers_get_the_model_as_a_teacher(model):
     np.testing.assert_equal(remote.decide(*inputs), teacher.decide(*inputs))
 
 
+@pytest.mark.usefixtures("with_xla")
 def test_a_build_in_self_play_is_played_by_the_model_until_its_copy_is_close(tmp_path, monkeypatch):
     spec, rng = Recall.behaviors["Recall"], np.random.default_rng(0)
     network = PolicyNetwork(spec, NetworkSettings(hidden_units=4), rng)

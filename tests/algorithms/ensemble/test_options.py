@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.imagining import LINE, context_for, network_for, trajectory_of
 from trainers import api
+from trainers.algorithms.ensemble.dataset import TransitionDataset
+from trainers.algorithms.ensemble.models import DynamicsEnsemble, DynamicsOptimizer
 from trainers.algorithms.ensemble.trainer import EnsembleTrainer
 from trainers.algorithms.ensemble.validation import RealValidation, make_vote
 from trainers.demos.recorder import DemoRecorder
@@ -48,12 +50,13 @@ def test_real_episodes_take_back_a_policy_that_plays_worse():
 def test_a_weight_penalty_shrinks_the_models():
     def size(decay):
         sizes = {"num_models": 1, "model_hidden_units": 8, "model_num_layers": 1}
-        trainer = EnsembleTrainer(context_for(LINE, model_weight_decay=decay, **sizes))
-        trainer._dataset.add([trajectory_of(np.arange(9) * k, episode=k) for k in range(9)])
-        steps, optimizer = trainer._dataset.steps, trainer._model_optimizer
-        trainer._models.rescale(steps)
-        optimizer._run(steps.at(np.zeros(optimizer._shape, int)), np.array(50, np.int32), steps)
-        return np.linalg.norm(trainer._models.weights["ensemble/models/change/dense_0/kernel"])
+        context = context_for(LINE, model_weight_decay=decay, model_max_steps=50, **sizes)
+        settings, rng = context.settings.ensemble, context.rng
+        dataset = TransitionDataset(network_for(context), 1000, 0.2, rng)
+        dataset.add([trajectory_of(np.arange(9) * k, episode=k) for k in range(9)])
+        models = DynamicsEnsemble(dataset.state_size, dataset.action_size, 0, settings, rng)
+        DynamicsOptimizer(models, settings, rng).fit(dataset.steps, stopping=lambda: False)
+        return np.linalg.norm(models.weights["ensemble/models/change/dense_0/kernel"])
 
     assert size(1.0) < 0.9 * size(0.0)
 
@@ -65,7 +68,8 @@ def test_recordings_fill_the_dataset_before_any_play(tmp_path):
             (step,) = game.poll(0)
             game.act(0, {step.behaviors[0].behavior: push})
     context = context_for(Balance.behaviors["Balance"], demo_path=str(tmp_path))
-    steps = EnsembleTrainer(context)._dataset.steps
+    [dataset] = EnsembleTrainer(context).stores
+    steps = dataset.steps
     assert len(steps.rewards) > 120
     np.testing.assert_allclose(steps.actions, 0.5, atol=1e-6)
     np.testing.assert_allclose(steps.rewards, np.where(steps.ended, -1, 0.1), atol=1e-6)

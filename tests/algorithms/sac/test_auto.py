@@ -7,10 +7,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.algorithms.sac.test_learning import CHANCE, SENSORS, SOLVED, MaskedQuiz
 from tests.algorithms.sac.test_replay_buffer import SPEC, contents, counting, filled
 from tests.support.imagining import trajectory_of
-from tests.support.quizzes import AGENTS, Quiz, auto_settings, echo, learned_score, says, signs
+from tests.support.quizzes import (
+    AGENTS,
+    Quiz,
+    auto_sac_settings,
+    auto_settings,
+    echo,
+    learned_score,
+    says,
+    signs,
+)
 from trainers import api
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.sac import auto
@@ -26,15 +34,8 @@ from trainers.errors import BrainyardError
 from trainers.events import BrainStarted, Updated
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
-
-def sac_settings(folder, *, hyper=None, network=None, **behavior):
-    """`auto`, with a smaller network and fewer gradient steps."""
-    own = {
-        "trainer_type": "sac",
-        "hyperparameters": {"auto": True, "replay_ratio": 16} | (hyper or {}),
-        "network_settings": {"hidden_units": 32} | (network or {}),
-    }
-    return auto_settings(folder, **own | behavior)
+SOLVED = 0.9
+SENSORS = (ObservationSpec((1,)),)
 
 
 def train(settings, game):
@@ -146,36 +147,6 @@ def test_a_checkpoint_holds_the_newest_steps_that_fit():
     assert contents(restored) == contents(filled(12, counting(5, 3)))
 
 
-@pytest.mark.parametrize(("shown", "unit"), [(1, 1e-5), (0, 1e5)])
-def test_hybrid_actions_are_learned_under_masks_in_any_unit(tmp_path, shown, unit):
-    def pose(rng):
-        sign = signs(rng)
-
-        def mark(actions):
-            assert 2 not in actions.discrete[:, 0]
-            others = actions.continuous[:, 0] * sign > 0, actions.discrete[:, 1] == (sign < 0)
-            return unit * np.mean([says(actions, sign), *others], 0)
-
-        return [[np.float32(shown / unit * sign[:, None])]], mark
-
-    game = partial(MaskedQuiz, BehaviorSpec(SENSORS, ActionSpec(1, (3, 2))), pose)
-    score = learned_score(sac_settings(tmp_path, max_steps=6000), game) / unit
-    assert score > 0.85 if shown else score < CHANCE
-
-
-@pytest.mark.usefixtures("without_xla")
-def test_a_cue_is_remembered_only_with_memory(tmp_path):
-    def pose(rng):
-        cue = signs(rng, 1)
-        return [[cue], [0 * cue], [0 * cue]], lambda actions: says(actions, cue[:, 0])
-
-    game = partial(Quiz, BehaviorSpec(SENSORS, ActionSpec(0, (2,))), pose)
-    memory = {"memory": {"sequence_length": 4, "memory_size": 16}}
-    assert learned_score(sac_settings(tmp_path / "a", network=memory, max_steps=6000), game) > 0.85
-    assert learned_score(sac_settings(tmp_path / "b"), game) < CHANCE
-
-
-@pytest.mark.usefixtures("without_xla")
 @pytest.mark.parametrize("shape", [(6, 6, 1), (3, 2)], ids=["camera", "entities"])
 def test_a_sensor_that_needs_an_encoder_is_learned_from(tmp_path, shape):
     def pose(rng):
@@ -185,42 +156,39 @@ def test_a_sensor_that_needs_an_encoder_is_learned_from(tmp_path, shape):
 
     sensor = ObservationSpec(shape)
     game = partial(Quiz, BehaviorSpec((sensor,), ActionSpec(0, (2,))), pose)
-    assert learned_score(sac_settings(tmp_path), game) > 0.85
+    assert learned_score(auto_sac_settings(tmp_path), game) > 0.85
 
 
-@pytest.mark.usefixtures("without_xla")
 @pytest.mark.parametrize(("interrupted", "value"), [(True, 2.0), (False, 1.0)])
 def test_values_are_in_the_rewards_unit_with_no_entropy_bonus(tmp_path, interrupted, value):
     def pose(rng):
         return [[signs(rng, 1)]], lambda _: rng.normal(1000, 100, AGENTS)
 
     signals = {"extrinsic": {"gamma": 0.5}}
-    settings = sac_settings(tmp_path, hyper={"tau": 0.1}, reward_signals=signals)
+    settings = auto_sac_settings(tmp_path, hyper={"tau": 0.1}, reward_signals=signals)
     game = Quiz(BehaviorSpec(SENSORS, ActionSpec(1)), pose, interrupted=interrupted)
     _, updates, _ = train(settings, game)
     assert updates[-1].scalars["Policy/Extrinsic Value"] == pytest.approx(1000 * value, rel=0.05)
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_a_seed_repeats_and_a_resume_learns_at_once_from_the_saved_steps(tmp_path, caplog):
-    *_, first = train(sac_settings(tmp_path / "a", max_steps=1600), echo())
-    *_, second = train(sac_settings(tmp_path / "b", max_steps=1600), echo())
+    *_, first = train(auto_sac_settings(tmp_path / "a", max_steps=1600), echo())
+    *_, second = train(auto_sac_settings(tmp_path / "b", max_steps=1600), echo())
     np.testing.assert_equal(second, first)
     assert first["adam/steps"] == (1600 - 1000) * 16 // 128
 
     # The ratio holds with a new batch size, and a new signal costs no weights.
     changes = {"hyper": {"batch_size": 64}, "reward_signals": {"extrinsic": {}, "rnd": {}}}
-    again = sac_settings(tmp_path / "a", max_steps=1920, run={"resume": True}, **changes)
+    again = auto_sac_settings(tmp_path / "a", max_steps=1920, run={"resume": True}, **changes)
     *_, resumed = train(again, echo())
     assert resumed["adam/steps"] == first["adam/steps"] + (1920 - 1600) * 16 // 64
     assert "starts afresh" not in caplog.text
 
     classic = {"hyperparameters": {}, "run": {"resume": True}}
     with pytest.raises(BrainyardError, match="critic"):
-        api.train(sac_settings(tmp_path / "a", **classic), env=echo())
+        api.train(auto_sac_settings(tmp_path / "a", **classic), env=echo())
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_trainer_type_auto_trains_with_its_choice_and_records_why(tmp_path):
     def pose(rng):
         sign = signs(rng, 1)

@@ -15,8 +15,6 @@ from trainers.policies.snapshot import SnapshotPolicy
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
-pytestmark = pytest.mark.usefixtures("without_xla")
-
 PLAIN = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1))
 SHAPES = [((3,), "float32"), ((0,), "float32"), ((5, 5, 1), "uint8")]
 MIXED = BehaviorSpec(
