@@ -11,14 +11,15 @@ from shutil import which
 import numpy as np
 import pytest
 
-from tests.support.quizzes import echo, quiz_settings
+from tests.support.quizzes import Quiz, echo, learned_score, quiz_settings, says, signs
 from tests.support.wine import needs_console_script
 from tests.support.wire import ROOT
 from trainers import api
 from trainers.cli.main import main
 from trainers.events import Finished, LessonChanged, Summarized, Updated
-from trainers.plugins import PluginError
+from trainers.plugins import PluginError, allow_imports
 from trainers.settings.paths import shipped_path
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 MARKED = """
 from pathlib import Path
@@ -61,6 +62,9 @@ class Crashes(Idle):
     def update(self, trajectories, step):
         return 1 / 0
 
+class Twins(Idle):
+    parts = property(lambda self: [self.network])
+
 class Misshapen:
     def __init__(self, context, network): ...
     def rewards(self, transitions):
@@ -75,6 +79,7 @@ class Offline:
         Path("closed").touch()
 
 IDLE, CRASHES = TrainerPlugin(factory=Idle), TrainerPlugin(factory=Crashes)
+TWINS = TrainerPlugin(factory=Twins)
 EMPTY = TrainerPlugin(factory=lambda context: object())
 SQUASHED = TrainerPlugin(factory=Idle, squashes_actions=True)
 MISSHAPEN = RewardSignalPlugin(factory=Misshapen)
@@ -107,6 +112,43 @@ def test_a2c_learns_balance_with_its_defaults_and_not_without_a_learning_rate(in
     assert score() > 10  # random play scores 1.66
     frozen = "default_settings.hyperparameters.learning_rate=0"
     assert score(frozen, "checkpoint_settings.run_id=control") < 3
+
+
+class Detour(Quiz):
+    """The first answer is paid only after the second step. Choice 2 is always masked."""
+
+    def __init__(self, seed=0):
+        def pose(rng):
+            sign = signs(rng, 1)
+            return [[sign], [0 * sign]], lambda _: says(self.first, sign[:, 0])
+
+        spec = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(0, (3,)))
+        super().__init__(spec, pose, seed=seed)
+
+    def _advance(self, actions):
+        if len(self.shown) == 2:  # the second step shows whether the first answer was right
+            self.first = actions[self.behavior]
+            self.shown[1] = [np.float32(3 + self.mark(None))[:, None]]
+        return super()._advance(actions)
+
+    def _show(self, endings):
+        step = super()._show(endings)
+        step.behaviors[0].decisions.masks[:, 2] = False
+        return step
+
+
+def test_dqn_learns_from_the_next_states_value_and_resumes_with_its_steps(installed, tmp_path):
+    def settings(name, gamma, **more):
+        own = {"trainer_type": "deep_q", "hyperparameters": {}, "max_steps": 2048} | more
+        own["reward_signals"] = {"extrinsic": {"gamma": gamma}}
+        with allow_imports():
+            return quiz_settings(tmp_path / name, time_horizon=1, **own)
+
+    assert learned_score(settings("a", 0.9), Detour) > 0.9
+    assert learned_score(settings("control", 0), Detour) < 0.7
+    run = api.train(settings("a", 0.9, max_steps=2304, run={"resume": True}), env=Detour())
+    masks = run.checkpoint().brains["Quiz"].arrays["replay/next_mask"]
+    assert masks.sum(0).tolist() == [2304, 2304, 0]
 
 
 def test_the_examples_train_together_through_their_entry_points(installed, project):
@@ -224,6 +266,7 @@ def test_a_minimal_trainer_is_summarized_although_every_writer_fails(project, ca
     [
         ({"trainer_type": "faulty:CRASHES"}, r"'faulty:CRASHES' failed: ZeroDiv.*faulty.py, line"),
         ({"trainer_type": "faulty:EMPTY"}, r"'faulty:EMPTY' cannot be built.*'network'"),
+        ({"trainer_type": "faulty:TWINS"}, "two of its parts save an array named 'actor/"),
         ({"trainer_type": "faulty:SQUASHED"}, "squashes_actions differs"),
         (
             {"trainer_type": "a2c", "reward_signals": {"faulty:MISSHAPEN": {}}},

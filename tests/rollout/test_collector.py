@@ -123,6 +123,17 @@ def test_memory_crosses_a_horizon_and_is_zeroed_by_an_ending_in_the_same_message
     assert first == second != third
 
 
+def test_a_trajectory_carries_the_mask_that_followed_each_action():
+    left, right, both = [True, False], [False, True], [True, True]
+    steps = [message({0: step}) for step in range(4)]
+    for step, mask in zip(steps, (both, left, right, left), strict=True):
+        step.behaviors[0].decisions.masks[:] = mask
+    first, second = ScriptedRollout(horizon=2).send(*steps, message(end={0: 4})).trajectories
+    assert (first.masks.tolist(), first.next_masks.tolist()) == ([both, left], [left, right])
+    assert second.next_masks.tolist() == [left, left]  # an ending has none of its own
+    assert [each.next_masks.tolist() for each in first.split(1)] == [[left], [right]]
+
+
 def test_an_ending_with_no_decision_before_it_is_ignored():
     rollout = ScriptedRollout().send(
         message(end={9: 1}), message({0: 1}), message(end={9: 1, 0: 2})

@@ -38,8 +38,12 @@ class _PluginTrainer:
             self.parts: Sequence[Stateful] = list(getattr(trainer, "parts", ()))
             self.stores: Sequence[Stateful] = list(getattr(trainer, "stores", ()))
             self.normalizes_first = getattr(trainer, "normalizes_first", not declared.on_policy)
+            names: set[str] = set()
             for part in (self.network, *self.parts, *self.stores):
-                part.load_state_dict(part.state_dict())  # fail now, and not at a checkpoint
+                part.load_state_dict(arrays := part.state_dict())  # fail now, not at a checkpoint
+                if shared := names & arrays.keys():
+                    raise ValueError(f"two of its parts save an array named {min(shared)!r}")
+                names |= arrays.keys()
             if self.network.squashed != declared.squashes_actions:
                 raise ValueError("squashes_actions differs from its network's squashed")
 

@@ -105,10 +105,7 @@ class Actor:
         for slot in self._observe(slots, pending.decisions, pending.bad).tolist():
             self._cut(slot, "horizon")
         if self._buffer:
-            masks = pending.decisions.masks
-            self._buffer.record_actions(
-                slots, masks, pending.memory, pending.decision, pending.version
-            )
+            self._buffer.record_actions(slots, pending.memory, pending.decision, pending.version)
             if pending.bad is not None:
                 self._buffer.discard(slots[pending.bad])
             self._cut_at_limit(self._buffer.open_steps)

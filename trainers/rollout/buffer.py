@@ -69,11 +69,15 @@ class AgentBuffer:
             rows[name][slots, times] = values
         rows["reward"][slots, times] = entries.rewards
         rows["group_reward"][slots, times] = entries.group_rewards
+        if rows["mask"].size:  # an ending has no mask, so the one before it stays
+            rows["mask"][slots, times] = (
+                entries.masks if isinstance(entries, Decisions) else rows["mask"][slots, times - 1]
+            )
         self._lengths[slots] = times + 1
         return slots[times == self._horizon] if latest == self._horizon else slots[:0]
 
     def record_actions(
-        self, slots: Array, masks: Array, memory: FloatArray, decision: Decision, version: int
+        self, slots: Array, memory: FloatArray, decision: Decision, version: int
     ) -> None:
         """Complete the rows that `observe` opened. `memory` is from before the decision."""
         rows, where = self._rows, (slots, self._lengths[slots] - 1)
@@ -83,8 +87,7 @@ class AgentBuffer:
             rows["memory"][where] = memory
         if decision.sampled.size:
             rows["continuous"][where] = decision.sampled
-        if masks.size:
-            rows["mask"][where] = masks
+        if decision.actions.discrete.size:
             rows["discrete"][where] = decision.actions.discrete
 
     def cut(self, slot: int, origin: EpisodeInfo, ending: Ending) -> Trajectory | None:
@@ -110,6 +113,7 @@ class AgentBuffer:
             rewards=outcomes["reward"].copy(),
             group_rewards=outcomes["group_reward"].copy(),
             groupmates=_groupmate_steps(rows) if self._max_groupmates else None,
+            last_mask=rows[-1]["mask"].copy(),
         )
         self._lengths[slot] = ending == "horizon"
         if ending == "horizon":

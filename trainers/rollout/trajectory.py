@@ -58,6 +58,7 @@ class Trajectory(NamedTuple):
     rewards: FloatArray  # [T], earned by each action
     group_rewards: FloatArray  # [T]
     groupmates: GroupmateSteps | None = None  # if they were asked for
+    last_mask: BoolArray | None = None  # of the last observation, if the game asked to act on it
 
     @property
     def steps(self) -> int:
@@ -69,6 +70,15 @@ class Trajectory(NamedTuple):
         """Own plus group rewards [T]."""
         return self.rewards + self.group_rewards
 
+    @property
+    def next_masks(self) -> BoolArray:
+        """The masks of the observations that followed each action [T, sum of branch sizes].
+
+        An episode's final observation has no mask of its own. As in Unity, the one before stays.
+        """
+        last = self.masks[-1] if self.last_mask is None else self.last_mask
+        return np.vstack([self.masks[1:], last])
+
     def padded_steps(self, length: int) -> int:
         """Count the steps as a buffer does, which pads them to whole sequences of `length`."""
         return self.steps + -self.steps % length
@@ -77,9 +87,11 @@ class Trajectory(NamedTuple):
         """Cut it into pieces of at most `length` steps, as a horizon would, without groupmates."""
         fields = self._asdict().items()
         by_step: dict[str, Any] = {n: each for n, each in fields if isinstance(each, np.ndarray)}
+        by_step["last_mask"] = self.next_masks
         for start in range(0, self.steps, length):
             stop = start + length
             ending = "horizon" if stop < self.steps else self.ending
             observations = [each[start : stop + 1] for each in self.observations]
             pieces: dict[str, Any] = {name: each[start:stop] for name, each in by_step.items()}
+            pieces["last_mask"] = pieces["last_mask"][-1]
             yield Trajectory(self.origin, ending, observations, **pieces)

@@ -1,4 +1,4 @@
-"""One plug-in of each kind. The trainer is declared here, so that it loads without TensorFlow."""
+"""Plug-ins of each kind. The trainers are declared here, so that they load without TensorFlow."""
 
 from trainers.plugins import TrainerPlugin
 from trainers.settings.base import Count, Fraction, Weight
@@ -19,4 +19,24 @@ A2C = TrainerPlugin(
     factory="brainyard_example.a2c:A2CTrainer",
     settings=A2CHyperparameters,
     cannot_use={"network_settings.memory": "which learns from single steps"},
+)
+
+
+class DQNHyperparameters(Hyperparameters):
+    """The replay buffer keeps `buffer_size` steps."""
+
+    batch_size: Count = 64
+    buffer_size: Count = 50_000
+    learning_rate: Weight = 2e-3
+    temperature: Weight = 0.05  # an action that is worth this much less is chosen 1/e as often
+
+
+DQN = TrainerPlugin(
+    factory="brainyard_example.dqn:DQNTrainer",
+    settings=DQNHyperparameters,
+    on_policy=False,
+    cannot_use={
+        "network_settings.memory": "which learns from single steps",
+        "reward_signals": "which values only the game's own reward",
+    },
 )
