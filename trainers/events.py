@@ -167,6 +167,7 @@ class BrainStarted:
     choices: Mapping[str, Any] = field(default_factory=dict)  # the settings that `auto` filled in
     suits_sac: bool = False  # it has the default trainer, where `trainer_type: auto` would pick SAC
     agents: int = 1  # in training, at its start, in all players
+    device: str | None = None  # where its updates run, as TensorFlow names it: "/CPU:0" or "/GPU:0"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from trainers.envs.base import BehaviorId
+from trainers.networks.transfer import transfer
 from trainers.policies.snapshot import Policy, Snapshot, SnapshotPolicy
 from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
@@ -90,13 +91,24 @@ class OpponentPool:
         past = [[each.rating, each.loss_rate] for each in self.past]
         return arrays, {"rating": self.latest.rating, "past": past}
 
-    def load_state_dict(self, arrays: Mapping[str, Array], values: Json) -> None:
-        """Restore from a checkpoint. A window that has shrunk keeps the newest."""
+    def load_state_dict(
+        self,
+        arrays: Mapping[str, Array],
+        values: Json,
+        grown: tuple[BehaviorSpec, BehaviorSpec] | None = None,
+    ) -> None:
+        """Restore from a checkpoint. A window that has shrunk keeps the newest.
+
+        If the game has `grown`, from one spec to the other, the opponents grow with it.
+        """
         self.latest.rating = values["rating"]
         self.past.clear()
         for index, record in enumerate(values["past"]):
-            own = {name: arrays[f"{PREFIX}{index}/{name}"] for name in self.latest.arrays}
-            self.past.append(Opponent(own, *record))
+            prefix = f"{PREFIX}{index}/"
+            own = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+            if grown:
+                own = transfer(own, grown[0], self.latest.arrays, grown[1]).arrays
+            self.past.append(Opponent({name: own[name] for name in self.latest.arrays}, *record))
 
 
 @dataclass
@@ -134,6 +146,7 @@ class SelfPlayCollector:
             for name, state in saved.items()
             if "self_play" in state.values
         }
+        self._saved_specs = {name: saved[name].spec for name in self._saved}
         self._behaviors: dict[str, SelfPlayBehavior] = {}
         self._taught: dict[str, BehaviorSpec] = {}  # those for which an imported model still plays
         self._first_teams: dict[str, tuple[int, ...]] = {}
@@ -165,6 +178,8 @@ class SelfPlayCollector:
         if own and own.self_play and isinstance(policy, Teacher):
             self._taught[behavior] = spec
         if not (own and own.self_play and isinstance(policy, SnapshotPolicy)):
+            if not self._saved_specs.get(behavior, spec).matches(spec):
+                del self._saved[behavior]  # its opponents cannot grow while self-play is off
             self._collector.add_behavior(behavior, spec, policy, trajectory_spec)
             return
         # A behavior that has finished is still an opponent, whose trajectories time its swaps.
@@ -186,7 +201,8 @@ class SelfPlayCollector:
         first = min(teams)
         if behavior in self._saved:
             arrays, values = self._saved.pop(behavior)
-            state.pool.load_state_dict(arrays, values)
+            was = self._saved_specs[behavior]
+            state.pool.load_state_dict(arrays, values, None if was.matches(spec) else (was, spec))
             state.since_save, state.since_change = values["since_save"], values["since_change"]
             first = values["learning_team"]
         self._behaviors[behavior] = state

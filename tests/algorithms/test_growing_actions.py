@@ -68,3 +68,15 @@ def test_poca_reads_a_groupmates_old_actions_as_before():
 
     before, after = map(estimates, carried_over(GroupActorCritic, ActionSpec(2, (4, 2))))
     np.testing.assert_allclose(after, before, atol=1e-5)
+
+
+def test_new_actions_start_out_rare_or_centered_but_are_tried():
+    old, new = carried_over(SoftActorCritic, ActionSpec(2, (5, 2, 3)))
+    (was, _), (now, _) = (
+        each.policy([SEEN], np.ones((1, sum(each.spec.actions.branches)), "f"), SEEN[:, :0])
+        for each in (old, new)
+    )
+    np.testing.assert_allclose(now.mean[0], [was.mean[0, 0], 0], atol=1e-6)
+    wider, _, added = (np.exp(each[0]) / np.exp(each[0]).sum() for each in now.branches)
+    assert 0.02 < wider[3:].sum() < 0.05
+    assert 0.85 < added[0] < 0.9

@@ -70,7 +70,7 @@ def test_a_refused_resume_writes_nothing(brainyard, project):
     wider = "--set=behaviors.*.network_settings.hidden_units=9"
     for words, game, difference in [
         ([wider], Signs("Runner"), "hidden_units was [8] and is now [9]"),
-        ([], Signs("Runner", inputs=3), "vector 3"),
+        ([], Signs("Runner", inputs=1), "vector 1"),
     ]:
         status, _, err = brainyard("config.yaml", "--resume", *words, editor=game)
         assert (status, difference in err, "--initialize-from" in err) == (1, True, True), err

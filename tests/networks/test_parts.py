@@ -127,11 +127,11 @@ def test_the_lstms_written_out_gradient_equals_that_of_its_steps():
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("layers", [1, 2])
-def test_an_added_goal_and_image_channel_leave_the_old_outputs_unchanged(layers):
-    old = make([Sensor((20, 20, 2))], num_layers=layers)
+@pytest.mark.parametrize(("layers", "encoder"), [(1, "simple"), (2, "fully_connected")])
+def test_an_added_goal_and_image_channel_leave_the_old_outputs_unchanged(layers, encoder):
+    old = make([Sensor((20, 20, 2))], num_layers=layers, vis_encode_type=encoder)
     sensors = [Sensor((20, 20, 3)), Sensor((2,), is_goal=True)]
-    new = make(sensors, seed=1, num_layers=layers)
+    new = make(sensors, seed=1, num_layers=layers, vis_encode_type=encoder)
     new.load_state_dict(transfer(old.state_dict(), old.spec, new.state_dict(), new.spec).arrays)
     seen = random_observations(new.spec, 5, np.random.default_rng(0))
     for found, expected in zip(outputs(new, seen), outputs(old, [seen[0][..., :2]]), strict=True):

@@ -12,6 +12,7 @@ from trainers.training.plan import SHAPE, describe_network, plan_behavior
 
 SPEC = BehaviorSpec((ObservationSpec((8,)),), ActionSpec(2))
 WIDER = BehaviorSpec((ObservationSpec((600,)),), ActionSpec(2))
+NARROWER = BehaviorSpec((ObservationSpec((7,)),), ActionSpec(2))
 
 
 def plan(origin=FRESH, spec=SPEC, agents=8, **given):
@@ -62,7 +63,7 @@ def test_an_imported_shape_beats_the_config_until_a_new_run_starts_from_it(kind,
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"spec": WIDER}, "the game now has"), ({"trainer_type": "sac"}, "trainer_type was ppo")],
+    [({"spec": NARROWER}, "the game now has"), ({"trainer_type": "sac"}, "trainer_type was ppo")],
 )
 def test_a_resume_that_needs_another_network_is_refused(change, message):
     with pytest.raises(ChangedNetworkError, match=message):

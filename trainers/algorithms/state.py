@@ -52,7 +52,7 @@ class TrainerState:
 
     def __init__(self, behavior: str, trainer: Trainer, device: str) -> None:
         self.trainer, self.network = trainer, trainer.network
-        self._behavior, self._device = behavior, device
+        self._behavior, self.device = behavior, device
         self._limit_rewards = RewardLimiter()
         self._parts = [trainer.network, *trainer.parts, self._limit_rewards]
         self._length = self.network.settings.sequence_length
@@ -140,7 +140,7 @@ class TrainerState:
 
     def compile(self) -> None:
         """Compile the update ahead of time. It changes nothing."""
-        with tf.device(self._device):
+        with tf.device(self.device):
             self.trainer.compile()
         save_entries()
 
@@ -152,7 +152,7 @@ class TrainerState:
         trajectories, outlier = self._limit_rewards(trajectories)
         if outlier:
             self._warn_once("reward", outlier)
-        with tf.device(self._device), np.errstate(all="ignore"):
+        with tf.device(self.device), np.errstate(all="ignore"):
             if self.trainer.normalizes_first:
                 self._update_normalizer(trajectories)
             report = self.trainer.update(trajectories, step)

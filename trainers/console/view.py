@@ -198,6 +198,10 @@ class ConsoleView:
         observations = ", ".join(map(str, event.spec.observations)) or "none"
         self._print(("  observations  ", "dim"), observations, prose=True)
         self._print(("  actions       ", "dim"), str(event.spec.actions), prose=True)
+        if event.device:
+            self._print(
+                ("  updates on    ", "dim"), event.device.strip("/").replace("CPU:0", "CPU")
+            )
         if chosen := describe_choices(dict(event.choices)):
             self._print(("  auto chose    ", "dim"), chosen, prose=True)
         if aim := event.settings and event.settings.success:

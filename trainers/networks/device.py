@@ -1,7 +1,10 @@
 """Choosing where a behavior's updates run."""
 
 import logging
+import os
 import re
+import subprocess
+import sys
 
 from trainers.errors import SettingsError
 from trainers.settings.network import WIDE, NetworkSettings
@@ -33,6 +36,22 @@ def choose_device(
         logger.warning("TensorFlow finds no GPU for %r, so updates run on the CPU.", requested)
         return CPU
     return f"/GPU:{index}"
+
+
+def name_unseen_gpu() -> None:
+    """Say how to use an NVIDIA GPU, if there is one. Call it when TensorFlow finds none."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # the user has hidden it
+        return
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return
+    if gpu := re.search(r"GPU \d+: (.+) \(UUID", listed.stdout.decode(errors="replace")):
+        logger.warning(
+            "TensorFlow does not see this machine's %s, so updates run on the CPU. To use it for "
+            'cameras and large networks, install the gpu extra%s: pip install ".[gpu]"',
+            *(gpu[1], " in WSL2" * (sys.platform == "win32")),
+        )
 
 
 def uses_xla(device: str, spec: BehaviorSpec, network: NetworkSettings) -> bool:

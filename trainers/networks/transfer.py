@@ -1,17 +1,19 @@
 """Starting a network from another's weights, after sensors or actions may have been added."""
 
+import math
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
+from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec, unstacked
 
 SENSOR = re.compile(r"sensor_(\d+)")
-STACKED = re.compile(r"StackingSensor_size(\d+)_")
 READS_ENTITIES = re.compile(r"/attention/from_(sensor_\d+)/kernel$")
 FROZEN_COUNT = 1e30  # moments with this count no longer move
+NEW_CHOICE_LOGIT = -2.0  # of a branch's new choices together, beside the mean of its old ones
 
 
 class Transfer(NamedTuple):
@@ -29,7 +31,10 @@ def transfer(
     new: Mapping[str, Array],
     new_spec: BehaviorSpec,
 ) -> Transfer:
-    """Keep every weight that still fits. New inputs start at zero, so they change no action."""
+    """Keep every weight that still fits.
+
+    New inputs start at zero, so they change no action, and new actions start out rare or small.
+    """
     old_sensors, new_sensors = old_spec.observations, new_spec.observations
     origins = match_sensors(old_sensors, new_sensors)
     old, result = _with_goal_conditioning(with_entity_moments(old), new), Transfer({}, [], [], [])
@@ -42,7 +47,10 @@ def transfer(
         )
         blank = np.zeros_like(array) if is_input else array.copy()
 
-        if source is None:
+        if (head := _grown_head(name, source, array)) is not None:
+            result.arrays[name] = head
+            (result.fresh if source is None else result.widened).append(name)
+        elif source is None:
             # A whole new critic or hypernetwork must not be zero: it would never start to learn.
             joins_old_layer = name.rsplit("/from_", 1)[0] + "/bias" in old
             result.arrays[name] = blank if joins_old_layer else array
@@ -55,22 +63,35 @@ def transfer(
         elif source.shape == array.shape:
             result.arrays[name] = source
             result.kept.append(name)
-        elif _is_first_convolution(name) and source[:, :, 0].shape == array[:, :, 0].shape:
-            result.arrays[name] = _overlay(np.zeros_like(array), source, 2, (1, 1))
-            result.widened.append(name)
-        elif name.startswith("actor/head/") and source.shape[:-1] == array.shape[:-1]:
-            result.arrays[name] = _overlay(blank, source, -1, (1, 1))
-            result.widened.append(name)
-        elif sensor is not None and origin is not None and _reads_sensor(name, source, array):
-            frames = _stack_size(new_sensors[sensor]), _stack_size(old_sensors[origin])
-            axis = 1 if name.endswith("moments") else 0
-            zeros = blank if axis else np.zeros_like(array)
+        elif (
+            sensor is not None
+            and origin is not None
+            and (axis := _input_axis(name, source, array, old_sensors[origin], new_sensors[sensor]))
+            is not None
+        ):
+            frames = new_sensors[sensor].stack, old_sensors[origin].stack
+            zeros = blank if name.startswith("normalizer/") else np.zeros_like(array)
             result.arrays[name] = _overlay(zeros, source, axis, frames)
             result.widened.append(name)
         else:
             result.arrays[name] = array
             result.fresh.append(name)
     return result
+
+
+def has_grown(old: BehaviorSpec, new: BehaviorSpec) -> bool:
+    """Return whether a behavior has gained sensors, inputs or actions, and has lost none."""
+
+    def holds(was: ObservationSpec, now: ObservationSpec) -> bool:
+        same_size = was.kind != "image" or was.shape[:2] == now.shape[:2]
+        fits = was.shape[-1] // was.stack <= now.shape[-1] // now.stack and was.stack <= now.stack
+        return (was.kind, was.is_goal) == (now.kind, now.is_goal) and same_size and fits
+
+    origins = match_sensors(old.observations, new.observations)
+    kept = [holds(old.observations[was], new.observations[now]) for now, was in origins.items()]
+    was, now = ((spec.actions.continuous, *spec.actions.branches) for spec in (old, new))
+    kept += map(operator.le, was, now)
+    return len(kept) == len(old.observations) + len(was) and all(kept) and not old.matches(new)
 
 
 def with_entity_moments(arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -94,7 +115,7 @@ def match_sensors(old: Sequence[ObservationSpec], new: Sequence[ObservationSpec]
     """
     keys: list[Callable[[ObservationSpec], object]] = [
         lambda sensor: (sensor.name, sensor.shape),
-        lambda sensor: (re.sub(r"_size\d+", "", STACKED.sub("", sensor.name)), sensor.kind),
+        lambda sensor: (re.sub(r"_size\d+", "", unstacked(sensor.name)), sensor.kind),
         lambda sensor: sensor.shape,
         lambda sensor: sensor.kind,
     ]
@@ -129,6 +150,26 @@ def _with_goal_conditioning(old: Mapping[str, Array], new: Mapping[str, Array]) 
                 for part in (each for each in old if each.startswith(layer)):
                     arrays[part] = np.tile(old[part], copies) / np.float32(copies**0.5)
     return arrays
+
+
+def _grown_head(name: str, source: Array | None, array: Array) -> Array | None:
+    """Fit an array of the action head to another number of actions. Return None for any other.
+
+    A new continuous action is centered on 0, and as noisy as the others. A new choice is rare. In
+    a new branch the first choice is the usual one, since games make that one do nothing.
+    """
+    is_branch = name.startswith("actor/head/branch_")
+    if source is None and is_branch:
+        source = np.zeros_like(array[..., :1])
+    if source is None or not name.startswith("actor/head/"):
+        return None
+    added = array.shape[-1] - source.shape[-1]
+    if source.shape[:-1] != array.shape[:-1] or not added:
+        return None
+    filling = source.mean(-1, keepdims=True) * (is_branch or name.endswith("log_sigma"))
+    if is_branch and name.endswith("bias"):
+        filling += NEW_CHOICE_LOGIT - np.log(abs(added))
+    return _overlay(np.zeros_like(array) + filling, source, -1, (1, 1))
 
 
 def _action_axis(name: str, actions: ActionSpec) -> tuple[int, tuple[int, ...]] | None:
@@ -171,20 +212,18 @@ def _realigned(
     return np.moveaxis(new, 0, axis)
 
 
-def _is_first_convolution(name: str) -> bool:
-    return name.endswith(("/conv_0/kernel", "/stage_0/conv/kernel"))
-
-
-def _reads_sensor(name: str, source: Array, array: Array) -> bool:
-    """Return whether the array has a row per input of a sensor, and differs in nothing else."""
-    if name.endswith("moments"):
-        return True
-    return "/from_sensor" in name and source.ndim == 2 and source.shape[1] == array.shape[1]
-
-
-def _stack_size(sensor: ObservationSpec) -> int:
-    stacked = STACKED.match(sensor.name)
-    return int(stacked[1]) if stacked and sensor.kind == "vector" else 1
+def _input_axis(
+    name: str, source: Array, array: Array, was: ObservationSpec, now: ObservationSpec
+) -> int | None:
+    """Return the axis that runs over a sensor's inputs or channels, if only its length differs."""
+    if name.startswith("normalizer/"):
+        return -1
+    if name.endswith(("/conv_0/kernel", "/stage_0/conv/kernel")):
+        return 2 if source[:, :, 0].shape == array[:, :, 0].shape else None
+    # With no convolution, an image is flattened one channel after another.
+    is_flat = was.shape[:2] == now.shape[:2] and len(array) == math.prod(now.shape)
+    reads = name.endswith("/dense/kernel") and is_flat if now.kind == "image" else "/from_" in name
+    return 0 if reads and source.shape[1:] == array.shape[1:] else None
 
 
 def _overlay(target: Array, source: Array, axis: int, frames: tuple[int, int]) -> Array:

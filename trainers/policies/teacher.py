@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Decision, PackedPolicy
-from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
+from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
 _NOISE = "epsilon"  # Unity's name for such an input
 PHASE, TEACHER = "warm_start/phase", "warm_start/model"  # among a behavior's arrays
@@ -30,6 +30,7 @@ class ImportedModel(NamedTuple):
 
     content: bytes
     arrays: Mapping[str, Array] | None  # its weights, as far as they can be read; None on a resume
+    spec: BehaviorSpec | None = None  # of the game that it was made for, if that may have grown
 
 
 def is_distilling(arrays: Mapping[str, Array]) -> bool:

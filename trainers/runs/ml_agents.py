@@ -92,6 +92,15 @@ def model_files(run: Path, which: Which) -> dict[str, Path]:
     return models
 
 
+def model_reward(model: Path) -> float | None:
+    """Return the reward that was recorded with a model, if the file lies in its run."""
+    if step := re.fullmatch(rf"{re.escape(model.parent.name)}-(\d+)", model.stem):
+        kept = _checkpoints(model.parent.parent).get(model.parent.name, [])
+        return next((each.reward for each in kept if each.steps == int(step[1])), None)
+    kept = _checkpoints(model.parent).get(model.stem, [])
+    return kept[-1].reward if kept else None
+
+
 def steps_reached(run: Path) -> dict[str, int]:
     """Return each behavior's last saved step: from `training_status.json`, or else its models."""
     by_model = {name: max(files) for name, files in _numbered(run).items()}

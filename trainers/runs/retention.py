@@ -83,7 +83,7 @@ class Rank(NamedTuple):
 
 
 def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[StoredCheckpoint, Rank]]:
-    """Pair each of a behavior's models with its rank.
+    """Pair each of a behavior's models with its rank, but for those of a game that has grown.
 
     Rewards of different lessons cannot be compared, so the furthest lesson with a reward wins.
     Nor can a reward be compared with an ELO or a success, or scores under different parameters,
@@ -93,6 +93,8 @@ def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[Store
     candidates = with_model(stored, behavior)
     if not candidates:
         return []
+    game = candidates[0].manifest.brains[behavior].spec
+    candidates = [each for each in candidates if each.manifest.brains[behavior].spec.matches(game)]
     saved_parameters = stored[0].manifest.curriculum.get("parameters", {})
     gated = {name: each for name, each in saved_parameters.items() if each.get("behaviors")}
     own = [name for name in gated if {behavior, EVERY_BEHAVIOR} & {*gated[name]["behaviors"]}]

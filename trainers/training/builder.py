@@ -1,4 +1,4 @@
-"""Loading TensorFlow, then building and compiling trainers, on a thread beside the game's."""
+"""Building trainers. TensorFlow loads and their updates compile on a thread beside the game's."""
 
 import importlib
 import logging
@@ -10,6 +10,7 @@ import numpy as np
 
 from trainers.demos.reader import DemoError
 from trainers.errors import SettingsError
+from trainers.networks.device import gpu_index, name_unseen_gpu
 from trainers.networks.transfer import SENSOR, Transfer, transfer
 from trainers.policies.teacher import ImportedModel
 from trainers.runs.checkpoints import BehaviorState, Json
@@ -41,38 +42,38 @@ class TrainerPlan(NamedTuple):
 
 
 class TrainerBuilder:
-    """Does its jobs one at a time, in the order in which they were given.
+    """Builds trainers. Its thread imports TensorFlow, and then compiles their updates in turn.
 
     TensorFlow numbers functions as it traces them, and XLA's cache goes by those numbers. So a
     launch finds the last one's code only if it does the same things in the same order.
     """
 
     def __init__(self, device: str | None = None, stopping: Callable[[], bool] = bool) -> None:
-        self._device, self._stopping = device, stopping
+        self._device, self.stopping = device, stopping
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="builder")
+        self._loading: Future[Any] | None = None
 
     def load(self) -> Future[Any]:
         """Import TensorFlow."""
-        return self._thread.submit(importlib.import_module, "trainers.algorithms.build")
+        if self._loading is None:
+            self._loading = self._thread.submit(self._load)
+        return self._loading
 
-    def build(self, plan: TrainerPlan, rng: np.random.Generator) -> "TrainerState":
-        """Build a trainer, and wait for it."""
-        return self._thread.submit(self._build, plan, rng).result()
+    def compile(self, state: "TrainerState") -> Callable[[], None]:
+        """Queue a trainer's update for compiling, and return a function that waits for it.
 
-    def compile(self, state: "TrainerState") -> Future[bool]:
-        """Compile a trainer's update. The result is false if a stop came first."""
-        return self._thread.submit(self._compile, state)
-
-    def finish(self, compiling: Future[bool]) -> bool:
-        """Wait until every behavior's update has compiled, and return this one's result."""
-        self._thread.submit(bool).result()
-        return compiling.result()
+        If its turn has not come by then, that function compiles it, and so waits for no other.
+        """
+        job = self._thread.submit(lambda: None if self.stopping() else state.compile())
+        return lambda: state.compile() if job.cancel() else job.result()
 
     def close(self) -> None:
         """End the thread, after the job that it is doing."""
         self._thread.shutdown(cancel_futures=True)
 
-    def _build(self, plan: TrainerPlan, rng: np.random.Generator) -> "TrainerState":
+    def build(self, plan: TrainerPlan, rng: np.random.Generator) -> "TrainerState":
+        """Build a trainer, with the weights of its origin."""
+        self.load().result()
         from trainers.algorithms.base import TrainerContext  # these need TensorFlow
         from trainers.algorithms.build import build_trainer
 
@@ -81,7 +82,7 @@ class TrainerBuilder:
             plan.spec,
             plan.settings,
             rng,
-            stopping=self._stopping,
+            stopping=self.stopping,
             reward_function=plan.reward_function,
             termination_function=plan.termination_function,
             choices=plan.choices,
@@ -91,17 +92,35 @@ class TrainerBuilder:
             state = build_trainer(context, self._device, plan.imported)
         except (SettingsError, DemoError) as error:
             raise type(error)(f"{plan.behavior!r} cannot train: {error}") from error
-        if plan.origin.resumed:
-            state.load(plan.origin.resumed.arrays)
+        if (saved := plan.origin.resumed) and saved.spec.matches(plan.spec):
+            state.load(saved.arrays)
+        elif saved:
+            _grow(state, plan, saved)
         elif plan.origin.state:
             _initialize(state, plan, plan.origin.state)
         return state
 
-    def _compile(self, state: "TrainerState") -> bool:
-        if self._stopping():
-            return False
-        state.compile()
-        return True
+    def _load(self) -> Any:
+        build = importlib.import_module("trainers.algorithms.build")
+        if not build.count_gpus() and (self._device is None or gpu_index(self._device) is not None):
+            name_unseen_gpu()
+        return build
+
+
+def _grow(state: "TrainerState", plan: TrainerPlan, saved: BehaviorState) -> None:
+    """Resume in a game that has gained observations or actions.
+
+    Stored steps lack them, so those are dropped. Optimizers and reward models, which have arrays
+    for each sensor, start afresh.
+    """
+    result = transfer(saved.arrays, saved.spec, state.network.state_dict(), plan.spec)
+    parts = [each for each in state.trainer.parts if any(map(SENSOR.search, each.state_dict()))]
+    dropped = {name for each in (*parts, *state.trainer.stores) for name in each.state_dict()}
+    state.load({n: a for n, a in saved.arrays.items() if n not in dropped} | result.arrays)
+    logger.info(
+        "%s has gained observations or actions, and goes on from step %s: %s.",
+        *(plan.behavior, f"{saved.step:,}", describe_transfer(result, plan.spec)),
+    )
 
 
 def _initialize(state: "TrainerState", plan: TrainerPlan, source: BehaviorState) -> None:

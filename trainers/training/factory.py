@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from trainers.demos.reader import DemoError, check_demos
@@ -13,6 +14,7 @@ from trainers.errors import BrainyardError, SettingsError
 from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
 from trainers.networks.export.read_model import read_network
+from trainers.networks.transfer import has_grown
 from trainers.policies.entity_layout import PACKAGE_KEY
 from trainers.policies.model import ModelPolicy, behavior_seeds, load_models
 from trainers.policies.snapshot import Policy
@@ -32,7 +34,7 @@ from trainers.settings.run import RunSettings
 from trainers.specs import BehaviorSpec
 from trainers.training.builder import TrainerBuilder, TrainerPlan
 from trainers.training.learner import Learner
-from trainers.training.origin import Origin, find_origin, initial_run
+from trainers.training.origin import Origin, find_origin, initial_run, spec_of_model
 from trainers.training.plan import plan_behavior
 from trainers.training.progress import FINISHED, Progress
 
@@ -170,6 +172,7 @@ class TrainerFactory:
             learner.choices,
             self._suits_sac(new_behavior),
             learner.agents,
+            device=learner.trainer_state.device,
         )
         if learner.done:
             return StartedBehavior(event, learner.policy(), None)
@@ -247,8 +250,10 @@ class TrainerFactory:
     ) -> tuple[Origin, ImportedModel | None]:
         """Return what a behavior starts from, and any model that it has yet to take over from."""
         if saved := self._absent.get(behavior):
-            teacher = saved.arrays.get(TEACHER)
-            imported = None if teacher is None else ImportedModel(teacher.tobytes(), None)
+            imported = None
+            if TEACHER in saved.arrays:
+                model = ModelPolicy(Path(), content=saved.arrays[TEACHER].tobytes())
+                imported = ImportedModel(model.content, None, spec_of_model(model, spec))
             return Origin("resumed", saved), imported
         origin = find_origin(behavior, given.init_path, self._initial_run)
         if origin.kind == "fresh" and (run := self._initial_run):
@@ -258,11 +263,14 @@ class TrainerFactory:
         if not ((origin.kind == "model" or content) and origin.path):
             return origin, None
         model = ModelPolicy(origin.path, content=content)
-        model.check_fits(behavior, spec)
+        if not has_grown(made_for := spec_of_model(model, spec), spec):
+            model.check_fits(behavior, spec)
+            made_for = spec
         shape, arrays = read_network(model.content)
         shown = ", ".join(f"{key} {value}" for key, value in shape.items())
         logger.info("%s starts from %s, which sets %s.", behavior, origin.path, shown)
-        return Origin("model", None, origin.path, shape), ImportedModel(model.content, arrays)
+        imported = ImportedModel(model.content, arrays, made_for)
+        return Origin("model", None, origin.path, shape, made_for), imported
 
 
 def _listed(names: Collection[str]) -> str:

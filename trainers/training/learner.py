@@ -55,20 +55,22 @@ class Learner:
         self.behavior, self.spec, self.settings = plan.behavior, plan.spec, plan.settings
         self.step_factor, self.choices, self.agents = step_factor, plan.choices, agents
         settings = plan.settings
-        self.progress = Progress(plan.behavior, settings, agents, plan.origin.resumed, taught)
+        earned = plan.origin.reward_before_growth(plan.spec)
+        self.progress = Progress(
+            plan.behavior, settings, agents, plan.origin.resumed, taught, earned
+        )
         learning, acting = map(np.random.default_rng, plan.seeds.spawn(2))
         self._noise = None if settings.network_settings.deterministic else acting
         self._teacher, self._shape = None, plan.shape
         if plan.imported:
             content, deterministic = plan.imported.content, not self._noise
             seed = int(acting.integers(2**63))
-            self._teacher = Teacher(
-                content, plan.spec.actions, deterministic=deterministic, seed=seed
-            )
+            actions = (plan.imported.spec or plan.spec).actions
+            self._teacher = Teacher(content, actions, deterministic=deterministic, seed=seed)
         self._builder = builder
         self._position = self.progress.position  # as it was when the latest update began
         self.trainer_state = builder.build(plan._replace(position=lambda: self._position), learning)
-        self._compiled: Future[bool] | None = None
+        self._await_compile: Callable[[], None] | None = None  # until the first update
         self._acting: tuple[int, bool] | None = None  # the version, and whether it explores
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="learner")
         self._job: Future[Updated | None] | None = None
@@ -93,7 +95,7 @@ class Learner:
 
     def compile_ahead(self) -> None:
         """Compile the update while the first buffer fills."""
-        self._compiled = self._builder.compile(self.trainer_state)
+        self._await_compile = self._builder.compile(self.trainer_state)
 
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory. As in ML-Agents, steps are counted here and not as they are taken."""
@@ -108,13 +110,12 @@ class Learner:
         reports: list[Updated] = []
         if self.trainer_state.ready or (self.done and not self.trainer_state.is_empty):
             reports += self.finish_update()
-            if self._compiled and not self._builder.finish(self._compiled) and not self.done:
-                return reports  # a stop came before the update was compiled
-            self._compiled = None
+            if self._await_compile and self._builder.stopping() and not self.done:
+                return reports  # a stop does not wait for compiling
             overlaps = self.settings.threaded and not (self.settings.auto and self.done)
             trajectories = self.trainer_state.take(fixed_lag=overlaps and self.settings.auto)
             self._position = self.progress.position
-            self._job = self._thread.submit(self.trainer_state.update, trajectories, self.step)
+            self._job = self._thread.submit(self._update, trajectories, self.step)
             if not overlaps:
                 reports += self.finish_update()
         elif self._job and self._job.done():
@@ -196,6 +197,12 @@ class Learner:
     @property
     def _explores(self) -> bool:
         return self._exploration is not None and not self.done
+
+    def _update(self, trajectories: list[Trajectory], step: int) -> Updated | None:
+        if await_compile := self._await_compile:
+            self._await_compile = None
+            await_compile()
+        return self.trainer_state.update(trajectories, step)
 
     def _values(self, metadata: Mapping[str, str]) -> Json:
         return {

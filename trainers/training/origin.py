@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from trainers.errors import ModelError
+from trainers.networks.transfer import has_grown, match_sensors
+from trainers.policies.model import ModelPolicy
 from trainers.runs.checkpoints import BehaviorState, Json, read_checkpoints
+from trainers.runs.ml_agents import model_reward
 from trainers.runs.names import MODELS, behavior_folder, file_name, is_ml_agents_run, is_run
 from trainers.runs.run import load_run
 from trainers.settings.run import CheckpointSettings
+from trainers.specs import BehaviorSpec, ObservationSpec, unstacked
 
 
 class Origin(NamedTuple):
@@ -18,11 +22,21 @@ class Origin(NamedTuple):
     state: BehaviorState | None = None  # if it is resumed, or starts from another run
     path: Path | None = None  # of that other run, or of the model file
     shape: Json = {}  # noqa: RUF012 (the network settings that the file shows, once it is read)
+    model_spec: BehaviorSpec | None = None  # of the game that the file was made for, likewise
 
     @property
     def resumed(self) -> BehaviorState | None:
         """The behavior's own checkpoint, if it goes on from there."""
         return self.state if self.kind == "resumed" else None
+
+    def reward_before_growth(self, spec: BehaviorSpec) -> float | None:
+        """Return what the weights earned, if that is known and the game has since grown."""
+        was = self.state.spec if self.state else self.model_spec
+        if was is None or not has_grown(was, spec):
+            return None
+        if self.state:
+            return self.state.reward
+        return model_reward(self.path) if self.path else None
 
 
 FRESH = Origin()
@@ -65,6 +79,19 @@ def find_origin(behavior: str, init_path: str | None, run: Path | None) -> Origi
     if not path.exists():
         raise ModelError(f"The init_path of {behavior!r}, {path}, does not exist.")
     return _origin_at(behavior, path)
+
+
+def spec_of_model(model: ModelPolicy, game: BehaviorSpec) -> BehaviorSpec:
+    """Describe the game that a model was made for, with the names of this game's sensors."""
+    shapes = {int(name[4:]): shape for name, shape in model.observation_shapes.items()}
+    ordered = (shapes.get(index, (0,)) for index in range(max(shapes, default=-1) + 1))
+    sensors = [ObservationSpec((*s[1:], s[0]) if len(s) == 3 else s) for s in ordered]
+    for now, was in match_sensors(sensors, game.observations).items():
+        sensor, shape = game.observations[now], sensors[was].shape
+        is_one_frame = shape[-1] * sensor.stack == sensor.shape[-1]  # stacking has been turned on
+        name = unstacked(sensor.name) if is_one_frame else sensor.name
+        sensors[was] = ObservationSpec(shape, name, is_goal=sensor.is_goal)
+    return BehaviorSpec(tuple(sensors), model.actions)
 
 
 def _origin_at(behavior: str, path: Path) -> Origin:

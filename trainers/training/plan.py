@@ -14,7 +14,9 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from trainers.errors import ChangedNetworkError, ModelError
+from trainers.networks.transfer import has_grown, match_sensors
 from trainers.plugins import TrainerPlugin
+from trainers.policies.teacher import is_distilling
 from trainers.runs.checkpoints import BehaviorState, Json
 from trainers.settings.auto import Choices, Circumstances, apply_choices, choose_trainer
 from trainers.settings.behavior import BehaviorSettings
@@ -169,6 +171,9 @@ def network_changes(
 ) -> list[str]:
     """Describe each setting in which a saved network differs from the one that would be built."""
     was, now = _saved_network(saved), describe_network(spec, settings)
+    if not saved.spec.matches(spec):  # a sensor that was added may have moved the others
+        origins = match_sensors(saved.spec.observations, spec.observations)
+        now["critic_only"] = sorted(origins[i] for i in now["critic_only"] if i in origins)
     changed = [key for key in was if key in now and was[key] != now[key]]
     return [f"{key} was {was[key]} and is now {now[key]}" for key in changed]
 
@@ -181,10 +186,13 @@ def _check_resumable(
     behavior: str, saved: BehaviorState, spec: BehaviorSpec, settings: BehaviorSettings
 ) -> None:
     """Raise `ModelError`, naming the difference, unless the saved behavior can resume."""
-    if not saved.spec.matches(spec):
-        lines = [f"saved with {saved.spec}", f"the game now has {spec}"]
-    else:
+    # While an imported model still plays for the network, the game has to fit that model.
+    if saved.spec.matches(spec) or (
+        has_grown(saved.spec, spec) and not is_distilling(saved.arrays)
+    ):
         lines = network_changes(saved, spec, settings)
+    else:
+        lines = [f"saved with {saved.spec}", f"the game now has {spec}"]
     if lines:
         listed = "".join(f"\n  {line}" for line in lines)
         raise ChangedNetworkError(

@@ -38,11 +38,13 @@ class Progress:
         agents: int = 1,
         saved: BehaviorState | None = None,
         taught: bool = False,
+        before_growth: float | None = None,  # the reward before the game gained inputs or actions
     ) -> None:
         """A behavior is `taught` if it began with another's weights or with demonstrations."""
         self.behavior, self.settings, self.agents, self.taught = behavior, settings, agents, taught
         self.step, self.lesson_start = (saved.step, saved.stage) if saved else (0, 0)
         self.recent = RecentRewards()
+        self._before_growth = None if settings.self_play else before_growth
         start_episodes = max(MIN_EPISODES, 2 * agents)
         self.curve = RewardCurve(self.step, start_episodes)  # of the score
         self.reward_curve = RewardCurve(self.step, start_episodes)  # only beside an `aim`
@@ -80,6 +82,8 @@ class Progress:
                 self.span = Span(*span)
         if saved and (settings.self_play or len(self._saved_rewards) < MIN_EPISODES):
             self._skip_check()
+        if saved and before_growth is not None:
+            self.learn_on()
 
     @property
     def share(self) -> float:
@@ -159,6 +163,7 @@ class Progress:
         if self.step:  # a lesson that was passed too quickly for a trend counts as learned
             self.has_learned |= not (trend := self.curve.trend()) or trend.improved
         self.recent.clear()
+        self._before_growth = None
         self._restart_curves()
         if self._saved_rewards:
             self._skip_check()
@@ -180,6 +185,8 @@ class Progress:
                 self._add_to_curves(episode)
             if self._saved_rewards and self.recent.count == MIN_EPISODES:
                 self._check_saved_rewards()
+            if self._before_growth is not None and self.recent.count == MIN_EPISODES:
+                self._check_growth(self._before_growth)
         score = self.score if self.recent.count > before and self.has_full_window else None
         if score is not None and score > self.best:
             self.best, self.best_step = score, self.step
@@ -225,6 +232,17 @@ class Progress:
     def _skip_check(self) -> None:
         self._saved_rewards = []
         self.unchecked_resumes += 1
+
+    def _check_growth(self, earned: float) -> None:
+        """Warn if the skill is lost. Trying out new actions may cost a little."""
+        now = RewardStats.of(self.recent.totals)
+        if now._replace(episodes=WINDOW, mean=earned - 0.1 * abs(earned)).exceeds(now, z=2):
+            logger.warning(
+                "%s earns %s, and earned %s before the game gained observations or actions. Check "
+                "that each was added at the end of its sensor or branch: one that comes earlier "
+                "moves the others, which then have to be learned again.",
+                *(self.behavior, figure(now.mean), figure(earned)),
+            )
 
     def _check_saved_rewards(self) -> None:
         then, now = RewardStats.of(self._saved_rewards), RewardStats.of(self.recent.totals)

@@ -22,13 +22,15 @@ from trainers.algorithms.optimize import (
     stack_capacity,
     variables_in,
 )
+from trainers.errors import ModelError
 from trainers.events import Updated
 from trainers.networks.actions import gaussian_kl
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.networks.transfer import transfer
 from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Labels, Phase, Teacher
 from trainers.rollout.trajectory import Trajectory
-from trainers.specs import Array
+from trainers.specs import Array, BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
@@ -151,14 +153,15 @@ class WithWarmStart:
     def __init__(self, context: TrainerContext, trainer: Trainer, imported: ImportedModel) -> None:
         self._context, self._trainer, self._model = context, trainer, imported.content
         self.network = trainer.network
-        teacher = Teacher(imported.content, context.spec.actions)
+        spec = imported.spec or context.spec
+        teacher = Teacher(imported.content, spec.actions)
         self._distiller = Distiller(context, self.network, teacher)
         self._has_critic = len(variables_in(self.network, "actor")) < len(self.network.trainable)
         self._rounds = deque[tuple[Sequence[Trajectory], Labels]](maxlen=ROUNDS_KEPT)
         self.parts: Sequence[Stateful] = [*trainer.parts, self._distiller.adam, self]
         self._phase, self._began, self._best, self._idle = Phase.DISTILLING, 0.0, NO_LOSS_YET, 0.0
         if imported.arrays is not None:  # or else a checkpoint is about to be loaded
-            self._take_weights(imported.arrays)
+            self._take_weights(imported.arrays, spec, teacher)
 
     @property
     def stores(self) -> Sequence[Stateful]:
@@ -219,13 +222,30 @@ class WithWarmStart:
         self._phase, self._began, self._best, self._idle = phase, step, NO_LOSS_YET, 0
         self._rounds.clear()
 
-    def _take_weights(self, arrays: Mapping[str, Array]) -> None:
-        own, behavior = self.network.state_dict(), self._context.behavior
+    def _take_weights(
+        self, arrays: Mapping[str, Array], spec: BehaviorSpec, teacher: Teacher
+    ) -> None:
+        network, distiller, behavior = self.network, self._distiller, self._context.behavior
+        if grown := not spec.matches(network.spec):  # the weights are tried in their old shape
+            settings = network.settings.model_copy(update={"critic_only": ()})
+            network = PolicyNetwork(spec, settings, self._context.rng, squashed=network.squashed)
+            distiller = Distiller(self._context, network, teacher)
+        own = network.state_dict()
         fitting = {n: a for n, a in arrays.items() if n in own and own[n].shape == a.shape}
-        self.network.load_state_dict(own | fitting)
-        if self._distiller.disagreement() <= TOLERANCE:
+        network.load_state_dict(own | fitting)
+        if distiller.disagreement() <= TOLERANCE:
+            if grown:
+                new = self.network.state_dict(), self.network.spec
+                self.network.load_state_dict(transfer(network.state_dict(), spec, *new).arrays)
+                logger.info("%s has grown since the model, which had %s.", behavior, spec)
             logger.info("%s has the model's weights. Its critic learns first.", behavior)
             self._begin(Phase.WARMING_UP if self._has_critic else Phase.DONE, 0)
+        elif grown:
+            raise ModelError(
+                f"{behavior!r} has more observations or actions than its model, which has another "
+                "kind of network and so has to play while it is copied. Train on the game that it "
+                "was made for first, and then --resume with this one."
+            )
         else:
             logger.info("%s has another network, so it learns from the model first.", behavior)
 
