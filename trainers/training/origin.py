@@ -8,9 +8,8 @@ from trainers.errors import ModelError
 from trainers.networks.transfer import has_grown, match_sensors
 from trainers.policies.model import ModelPolicy
 from trainers.runs.checkpoints import BehaviorState, Json, read_checkpoints
-from trainers.runs.ml_agents import model_reward
 from trainers.runs.names import MODELS, behavior_folder, file_name, is_ml_agents_run, is_run
-from trainers.runs.run import load_run
+from trainers.runs.run import load_run, ml_agents_reward
 from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec, ObservationSpec, unstacked
 
@@ -36,7 +35,7 @@ class Origin(NamedTuple):
             return None
         if self.state:
             return self.state.reward
-        return model_reward(self.path) if self.path else None
+        return ml_agents_reward(self.path) if self.path else None
 
 
 FRESH = Origin()
