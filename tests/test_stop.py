@@ -120,3 +120,11 @@ def test_another_thread_leaves_the_handlers_alone():
 
     with ThreadPoolExecutor() as pool:
         assert pool.submit(handler_inside).result() is signal.getsignal(signal.SIGINT)
+
+
+def test_ctrl_c_counts_while_a_run_is_already_stopping():
+    request = StopRequest()
+    request.request("the game was closed")
+    assert not request.by_signal
+    request.request("interrupted")
+    assert (request.reason, request.by_signal) == ("the game was closed", True)

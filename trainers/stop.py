@@ -37,7 +37,7 @@ class StopRequest:
 
     def request(self, reason: str = "a stop was requested") -> None:
         """Ask the run to stop. The first reason given is the one reported."""
-        if not self._reasons:
+        if reason not in self._reasons:
             self._reasons.append(reason)
 
     @property
@@ -47,8 +47,8 @@ class StopRequest:
 
     @property
     def by_signal(self) -> bool:
-        """Whether a signal asked for the stop, as Ctrl-C does."""
-        return self.reason in _REASONS.values()
+        """Whether a signal has asked for a stop, as Ctrl-C does, even if it was not the first."""
+        return any(reason in _REASONS.values() for reason in self._reasons)
 
 
 @contextlib.contextmanager

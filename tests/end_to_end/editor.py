@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tests.support import wire
+from tests.support.driving import wait_until
 from trainers.envs.standin.encoding import Package
-from trainers.envs.standin.player import read_records
+from trainers.envs.standin.executable import parse_options
+from trainers.envs.standin.player import play, read_records
 from trainers.envs.unity.messages import CLOSING
 
 AGENTS = 16
@@ -20,7 +22,7 @@ def pressing_play(game, package="3.0.0"):
     """Run `game(client, opening_records)` once a trainer listens on the port that this yields."""
     port, over = wire.free_port(), threading.Event()
 
-    def play():
+    def press():
         while not _listens(port):
             if over.wait(0.02):
                 return
@@ -30,11 +32,27 @@ def pressing_play(game, package="3.0.0"):
             game(client, opening)
 
     with ThreadPoolExecutor() as pool:
-        playing = pool.submit(play)
+        playing = pool.submit(press)
         try:
             yield port
         finally:
             over.set()
+    playing.result()
+
+
+@contextlib.contextmanager
+def playing_stand_ins(*command_lines):
+    """Run each stand-in player in turn, with no pause, as if Play and Stop were pressed."""
+    port = wire.free_port()
+
+    def play_all():
+        wait_until(lambda: _listens(port))
+        for words in command_lines:
+            play(parse_options([*words, "--mlagents-port", str(port)])[0])
+
+    with ThreadPoolExecutor() as pool:
+        playing = pool.submit(play_all)
+        yield port
     playing.result()
 
 

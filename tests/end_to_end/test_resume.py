@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.end_to_end.editor import AGENTS, Signs
+from tests.end_to_end.editor import AGENTS, Signs, playing_stand_ins
 from tests.support.saved_runs import contents, settings_for
 from trainers.api import load_run
 from trainers.runs.checkpoints import Checkpoint
@@ -62,6 +62,18 @@ def test_stop_in_the_editor_saves_and_a_resume_goes_on_from_there(brainyard, pro
     for curve in (board, read_metrics(run.path)["Runner"].scalars[tag]):
         assert curve[0].step <= 20 * AGENTS
         assert curve[-1].step == step
+
+
+def test_train_waits_for_the_next_play_whose_game_may_have_grown(brainyard):
+    first, second = (f"tests.training.test_growth:{name}" for name in ("Sign", "Grown"))
+    plays = [first, "--quit-after=0"], [first, "--quit-after=11"], [second]
+    with playing_stand_ins(*plays) as port:
+        options = f"--set=env_settings.editor_port={port}", "--set=behaviors.*.max_steps=640"
+        status, _, err = brainyard("train", "--force", *options)
+    assert (status, err.count("Press Play in the Unity Editor to go on")) == (0, 2), err
+    launches = load_run("results/ppo").record.launches
+    steps = [(each.status, each.brains["Quiz"].first_step) for each in launches]
+    assert steps == [("stopped", 0), ("finished", 320)]
 
 
 def test_a_refused_resume_writes_nothing(brainyard, project):

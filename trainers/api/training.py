@@ -44,8 +44,31 @@ if TYPE_CHECKING:
     from mlagents_envs.side_channel import SideChannel
 
     from trainers.distributed.collector import RemoteCollector
+    from trainers.envs.unity.environment import UnityPlayers
 
 logger = logging.getLogger(__name__)
+
+
+class Editor:
+    """Keeps the Unity Editor's port open from one launch to the next, so that no Play is missed."""
+
+    def __init__(self) -> None:
+        self._game: UnityPlayers | None = None
+
+    def open(self, settings: RunSettings) -> Environment:
+        """Listen for a launch's Play."""
+        from trainers.envs.unity.environment import UnityPlayers  # other games need no gRPC
+
+        if self._game:
+            self._game.await_next_play()
+        else:
+            self._game = UnityPlayers(settings.env_settings, settings.engine_settings, log_dir=None)
+        return self._game
+
+    def close(self) -> None:
+        """Free the port."""
+        if self._game:
+            self._game.close()
 
 
 @with_api_messages
@@ -61,6 +84,7 @@ def train(
     reward_functions: Mapping[str, Callable[..., object]] | None = None,
     termination_functions: Mapping[str, Callable[..., object]] | None = None,
     progress: bool | None = None,
+    editor: Editor | None = None,
 ) -> Run:
     """Train every behavior of a game, and return the saved run.
 
@@ -68,6 +92,7 @@ def train(
     `command` and `sources` (the config and curriculum files) go into the run's record.
     `reward_functions` and `termination_functions` tell ensemble behaviors, by name, the outcome of
     an imagined step. `progress` shows the run as the command line does, by default in a notebook.
+    With an `editor`, that is the game, and it stays open for a resume.
     """
     with closing_game(env), contextlib.ExitStack() as stack:
         settings = check_plugins(with_first_start(settings))
@@ -107,7 +132,8 @@ def train(
         summaries = stack.enter_context(Summaries(folder.path, settings))
 
         # The game. TensorFlow loads while its players start.
-        collector = stack.enter_context(_collector(settings, env, side_channels, folder.log_dir))
+        game = editor.open(settings) if editor else env
+        collector = stack.enter_context(_collector(settings, game, side_channels, folder.log_dir))
         factory.builder.load()
         self_play = SelfPlayCollector(collector, settings, saved)
         folder.restored, saved = None, {}  # or a replay buffer would be held twice

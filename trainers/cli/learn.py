@@ -1,5 +1,6 @@
 """Training, once or on several seeds, and watching a run's models play."""
 
+import contextlib
 import json
 import logging
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from trainers import api
 from trainers.api.kept import warn_of_edits
 from trainers.api.launch import ResolvedLaunch
+from trainers.api.training import Editor
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.launch import (
     explicit_command,
@@ -17,6 +19,7 @@ from trainers.cli.launch import (
     resume_command,
 )
 from trainers.console import ConsoleView
+from trainers.envs.base import EDITOR_STOPPED
 from trainers.errors import ChangedNetworkError, ModelError, OutputError
 from trainers.errors.advice import program, running, suggestion
 from trainers.runs import names
@@ -90,7 +93,10 @@ def _play(arguments: Arguments, settings: RunSettings) -> None:
 
 
 def _train(arguments: Arguments, launch: ResolvedLaunch) -> StopRequest:
-    """Train one run, and return the request that may have stopped it."""
+    """Train one run, and return the request that may have stopped it.
+
+    Under `brainyard train`, Stop in the Editor ends only a launch, and the next Play resumes.
+    """
     settings, sources, _ = launch
     folder = names.run_path(settings)
     if "--checkpoint" in arguments:
@@ -104,6 +110,25 @@ def _train(arguments: Arguments, launch: ResolvedLaunch) -> StopRequest:
     if sources[0] == folder / names.CONFIGURATION:
         warn_of_edits(folder)
 
+    waits = bool(arguments.command.name) and settings.env_settings.env_path is None
+    with contextlib.closing(Editor()) as editor:
+        while True:
+            stop, saved = _train_once(arguments, launch, editor if waits else None)
+            if not waits or stop.reason != EDITOR_STOPPED or stop.by_signal:
+                break
+            if saved:
+                resumed = settings.changed("checkpoint_settings", resume=True, force=False)
+                launch = launch._replace(settings=resumed)
+    if arguments["--annotate"]:
+        annotate_config(sources[0], api.Run(folder))
+    return stop
+
+
+def _train_once(
+    arguments: Arguments, launch: ResolvedLaunch, editor: Editor | None
+) -> tuple[StopRequest, bool]:
+    """Launch a run. Return its request to stop, and whether it saved anything."""
+    settings, sources, _ = launch
     command, explicit = [*program(), *arguments.words], explicit_command(arguments, launch)
     with (
         stop_on_signals(stop := StopRequest()),
@@ -111,18 +136,23 @@ def _train(arguments: Arguments, launch: ResolvedLaunch) -> StopRequest:
         running(arguments.command._replace(explicit=explicit)),
     ):
         try:
-            run = api.train(settings, callbacks=[view], stop=stop, command=command, sources=sources)
+            api.train(
+                settings,
+                callbacks=[view],
+                stop=stop,
+                command=command,
+                sources=sources,
+                editor=editor,
+            )
         except ChangedNetworkError as error:
             options = initializing_options(arguments, settings)
             raise error.suggest("To do so", *options, without=["--resume"]) from None
         except OutputError as error:
-            if explicit and names.is_ml_agents_run(folder):
+            if explicit and names.is_ml_agents_run(names.run_path(settings)):
                 options = initializing_options(arguments, settings)
                 error.suggest("To train on from its models", *options, without=["--resume"])
             raise
-    if arguments["--annotate"]:
-        annotate_config(sources[0], run)
-    return stop
+    return stop, view.saved
 
 
 def _view(arguments: Arguments, settings: RunSettings) -> ConsoleView:

@@ -127,7 +127,7 @@ class ConsoleView:
         self._reward_shown: set[str] = set()
         self._hinted = False
         self._models: dict[str, Path] = {}
-        self._saved = False
+        self.saved = False
         self._verdicts: list[Concluded] = []
         self._announced: tuple[int, str] | None = None  # the lesson change last printed, and why
 
@@ -174,7 +174,7 @@ class ConsoleView:
             case Concluded():
                 self._verdicts.append(event)
             case Saved():
-                self._saved = True
+                self.saved = True
                 self._models |= event.models
             case Finished():
                 self._end(event)
@@ -271,7 +271,7 @@ class ConsoleView:
             self._print("  ", verdict, printable(each.explanation), prose=True)
         if self._settings.checkpoint_settings.inference:
             self._report_rewards()
-        elif self._saved:
+        elif self.saved:
             self._report_models(complete=finished is not None and finished.complete)
 
     def _report_rewards(self) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 from trainers.settings.parameters import Sampler
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray, IntArray
 
+EDITOR_STOPPED = "Play mode was stopped in the Unity Editor."  # as a `GameClosed` says it
+
 
 class BehaviorId(NamedTuple):
     """One team of one behavior. Teams that share a name share a policy."""

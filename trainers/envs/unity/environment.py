@@ -17,7 +17,15 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from trainers.envs.base import Actions, BehaviorId, GameClosed, PlayerLost, PlayerStep, Statistic
+from trainers.envs.base import (
+    EDITOR_STOPPED,
+    Actions,
+    BehaviorId,
+    GameClosed,
+    PlayerLost,
+    PlayerStep,
+    Statistic,
+)
 from trainers.envs.unity import messages, replies
 from trainers.envs.unity.channels import SideChannels, engine_records, parameter_records
 from trainers.envs.unity.decoder import Decoder, ImageLayout
@@ -216,6 +224,13 @@ class UnityPlayers:
             elif player.stage in (Stage.CONFIGURED, Stage.PLAYING):
                 player.reset_due = True
 
+    def await_next_play(self) -> None:
+        """After Stop in the Editor, forget its game, which may be edited before the next Play."""
+        port = self._players[0].port
+        self.package_version, self._parameters = None, {}
+        self._players = [self._launch(0, port)]
+        logger.info("\nPress Play in the Unity Editor to go on, or Ctrl-C here to end.")
+
     def close(self) -> None:
         """Ask the players to quit, kill those that do not, and free the ports."""
         self._cleanup.close()
@@ -292,7 +307,7 @@ class UnityPlayers:
         if request.header.status == messages.CLOSING:
             self._reply(player, call, replies.CLOSING)
             if player.process is None:
-                raise GameClosed("Play mode was stopped in the Unity Editor.")
+                raise GameClosed(EDITOR_STOPPED)
             return None  # the build is about to exit, and `_check_players` will see how
         if player.stage is Stage.INITIALIZED:
             player.stage = Stage.CONFIGURED
