@@ -167,7 +167,8 @@ def short_discount(sample: PlaySample, settings: BehaviorSettings) -> Messages:
     if not (signal := settings.signals.get("extrinsic")):
         return
     usual = np.median(sample.rewards)
-    unusual = (np.flatnonzero(~np.isclose(each.rewards, usual, atol=0)) for each in sample.episodes)
+    tolerance = 1e-5 * abs(usual)  # as np.isclose, which is slow over thousands of episodes
+    unusual = (np.flatnonzero(abs(each.rewards - usual) > tolerance) for each in sample.episodes)
     delays = [int(steps[0]) for steps in unusual if steps.size]
     if len(delays) < ENOUGH_EPISODES // 2:
         return
