@@ -48,6 +48,13 @@ def without_xla(monkeypatch):
 
 
 @pytest.fixture
+def without_updates(monkeypatch):
+    """Let runs play, count and save, but not learn, whose tracing is most of a short run."""
+    monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", lambda _: None)
+    monkeypatch.setattr("trainers.algorithms.state.TrainerState.update", lambda *_: None)
+
+
+@pytest.fixture
 def as_users_launch(monkeypatch):
     """Leave TensorFlow's defaults alone in the processes that a test starts."""
     for name in QUICK_START:

@@ -216,6 +216,7 @@ def test_a_mistyped_init_path_is_refused(trained, tmp_path):
         api.train(quiz_settings(tmp_path, init_path=f"{trained.path}/Quiz/typo.onnx"), env=echo())
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_playing_takes_the_saved_lesson_unless_given_one(tmp_path):
     gate = {"behavior": "Quiz", "measure": "progress", "threshold": 0.1}
     lessons = [{"name": str(n), "value": n, "completion_criteria": gate} for n in range(3)]

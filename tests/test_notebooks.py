@@ -42,6 +42,7 @@ def test_the_api_names_settings_and_not_options(tmp_path):
     assert "--" not in str(error.value).replace(str(tmp_path), "")
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_the_apis_warnings_name_settings_too(tmp_path, caplog):
     unused = {"env_settings": {"ray_address": "127.0.0.1:6379", "seed": 1}}
     api.train(quiz_settings(tmp_path, max_steps=20, top=unused), env=echo())

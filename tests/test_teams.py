@@ -178,9 +178,10 @@ SURE, CHANCE = 0.8, 0.6  # a side that is always right scores 0.875 against one 
 
 @pytest.mark.parametrize("memory", [{"sequence_length": 3, "memory_size": 16}, None])
 def test_poca_in_self_play_learns_from_group_rewards_what_only_memory_holds(
-    contest, memory, monkeypatch
+    contest, memory, monkeypatch, request
 ):
     if memory:  # a long run's path, which no other test takes
+        request.getfixturevalue("with_xla")
         monkeypatch.setattr("trainers.algorithms.poca.STEPS_WORTH_COMPILING", 0)
     network = BEHAVIOR["network_settings"] | {"memory": memory}
     behavior = BEHAVIOR | {"trainer_type": "poca", "network_settings": network, "max_steps": 10_000}

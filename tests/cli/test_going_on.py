@@ -94,6 +94,7 @@ def test_resuming_a_run_of_ml_agents_offers_to_go_on_from_it(brainyard, old, lin
     assert_has_the_old_task("old-2")
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_a_saved_config_goes_on_from_the_run_that_is_named(brainyard, old):
     shutil.copytree(old, "results/parent")
     saved = old / "configuration.yaml"
@@ -117,6 +118,7 @@ def test_a_model_that_was_copied_into_a_run_is_the_one_that_is_loaded(brainyard,
     np.testing.assert_array_equal(started[kernel], first[kernel])
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_the_closing_command_trains_on_and_shows_no_argument(brainyard, project):
     player = write_player(Path("Game"), "balance")
     player.write_text(player.read_text().replace("exec ", 'echo "$@" >> started.txt\nexec '))
@@ -133,6 +135,7 @@ def test_the_closing_command_trains_on_and_shows_no_argument(brainyard, project)
     assert holding == ["run_secrets/env_args.json"]
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_train_and_doctor_use_the_config_that_init_wrote(brainyard, monkeypatch):
     monkeypatch.setattr("trainers.api.playing.INSPECTION_SECONDS", 0)
     write_player(Path("Builds/Game"), "balance")
@@ -144,6 +147,7 @@ def test_train_and_doctor_use_the_config_that_init_wrote(brainyard, monkeypatch)
     assert (status, "trains for 100 steps" in out) == (0, True), err
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_no_two_players_of_several_seeds_share_one(brainyard, monkeypatch):
     seeds, initialization = [], replies.initialization
 

@@ -9,6 +9,7 @@ from trainers.cli.main import main
 from trainers.runs.run import list_runs
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_seeds_train_in_turn_end_with_a_report_and_resume(capsys):
     Path("c.yaml").write_text("default_settings: {max_steps: 60, time_horizon: 5}")
     words = ["train", "balance", "--config=c.yaml", "--seed=7"]
@@ -35,6 +36,7 @@ def test_a_seed_that_ended_by_itself_is_extended_only_once_all_have(monkeypatch)
 
 
 @pytest.mark.parametrize("broken", ["configuration.yaml", "run.json"])
+@pytest.mark.usefixtures("without_updates")
 def test_a_named_config_resumes_a_run_with_a_broken_file_on_its_own_seed(broken):
     Path("c.yaml").write_text("default_settings: {max_steps: 60, time_horizon: 5}")
     main(["train", "balance", "--config=c.yaml", "--seed=7"])

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import onnxruntime
 import psutil
+import pytest
 
 from tests.end_to_end.editor import Signs, parameters_in
 from tests.support.scripted_player import journal, write_scripted_player
@@ -43,6 +44,7 @@ def test_a_crashed_and_a_hung_player_are_replaced_and_training_finishes(brainyar
         assert not psutil.pid_exists(life["pid"])
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_running_out_of_restarts_saves_and_fails(brainyard, project):
     failures, limit = ["crash", "crash"], "--max-lifetime-restarts=1"
     status, out, err = train_on_scripted(brainyard, project, failures, limit)
@@ -101,6 +103,7 @@ def test_a_failed_export_keeps_the_checkpoint_and_export_rebuilds_the_model(brai
     assert (likeliest(earlier) != likeliest(unwritten[last])).any()
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_training_outlasts_a_full_disk_and_fails_only_if_the_last_save_does(brainyard, monkeypatch):
     write = checkpoints.write_checkpoint
 
@@ -116,6 +119,7 @@ def test_training_outlasts_a_full_disk_and_fails_only_if_the_last_save_does(brai
     assert 400 <= step < 600
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_hostile_names_stay_inside_the_run_and_print_as_text(brainyard, project):
     names = ["../../../x", "CON", "[red]a/b\x1b[2J"]
     run_id, words = "--run-id=../[bold]run", []

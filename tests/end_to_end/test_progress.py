@@ -114,6 +114,7 @@ def test_the_doctors_advice_fits(build, brainyard, monkeypatch, scene, checks):
     assert [each["check"] for each in found] == checks
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_groups_are_told_of_poca(build, train):
     assert "trainer_type: poca" in train(build("dungeon"), 100)
 

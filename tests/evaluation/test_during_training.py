@@ -171,6 +171,7 @@ def test_a_second_player_gets_its_own_parameters_and_changes_no_weight(tmp_path)
 
 
 @pytest.mark.parametrize("failure", [GameError, ModelError, MemoryError])
+@pytest.mark.usefixtures("without_updates")
 def test_a_lucky_score_is_not_solved_and_a_failure_leaves_training_alone(
     tmp_path, monkeypatch, caplog, failure
 ):

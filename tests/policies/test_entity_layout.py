@@ -113,6 +113,7 @@ def test_the_command_line_names_a_package(run, tmp_path):
     assert layout_metadata(tmp_path / "Quiz.onnx") == ("4.0.0", "plain")
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_a_resume_with_a_game_that_reports_no_package_keeps_the_saved_one(run, tmp_path):
     shutil.copytree(run.path, tmp_path / "ppo")
     settings = quiz_settings(tmp_path, max_steps=3050, run={"resume": True})

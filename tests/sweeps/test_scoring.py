@@ -69,6 +69,7 @@ class Shared(Quiz):
         return super()._show(endings and endings._replace(group_rewards=2 * endings.rewards))
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_group_reward_counts_once(tmp_path):
     run = api.train(quiz_settings(tmp_path, trainer_type="poca", max_steps=200), env=Shared())
     assert mean_reward(run, 100, []) == overview(run.path).brains["Quiz"].reward == 3
@@ -97,6 +98,7 @@ def test_an_off_policy_trial_keeps_its_replay_buffer_over_pauses(tmp_path):
         assert settings.behaviors["Balance"].hyperparameters.save_replay_buffer is pauses
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_two_behaviors_pause_together_and_are_scored_with_their_lessons(tmp_path):
     sets = {"behaviors.*.max_steps": 6000, "behaviors.*.network_settings.hidden_units": 8}
     setup = make_setup({}, scene="wall-jump", sets=sets | {"checkpoint_settings.lesson": 2})
@@ -145,6 +147,7 @@ class LateBehavior(Quiz):
         return step._replace(behaviors=[own, BehaviorStep(BehaviorId("Late"), self.spec, *few)])
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_a_later_stage_waits_for_a_behavior_that_is_slow_to_return(tmp_path, monkeypatch):
     train = api.train
     monkeypatch.setattr(
@@ -159,6 +162,7 @@ def test_a_later_stage_waits_for_a_behavior_that_is_slow_to_return(tmp_path, mon
     assert steps == [(25, 200), (50, 400)]
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_a_game_that_closes_before_any_match_gives_no_score(tmp_path, monkeypatch):
     monkeypatch.setattr(api, "evaluate_against", lambda *_, **__: win_rate([]))
     setup = make_setup({}, sets={"behaviors.*.max_steps": 9}, rival="a.onnx", early_stopping=False)
@@ -168,6 +172,7 @@ def test_a_game_that_closes_before_any_match_gives_no_score(tmp_path, monkeypatc
         next(train_stages(job, StopRequest()))
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_self_play_is_scored_by_its_win_rate_against_the_rival(tmp_path):
     sets = {"behaviors.*.max_steps": 300, "behaviors.*.network_settings.hidden_units": 8}
     rival = "trial-00-s1/Tennis.onnx"  # its own model, which spares training another

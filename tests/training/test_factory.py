@@ -43,6 +43,7 @@ def test_a_stop_waits_only_for_the_compilation_that_has_begun(tmp_path, monkeypa
     assert set(updates) <= set(compiled)
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_each_section_that_matches_no_behavior_is_named(tmp_path, caplog):
     sections = {"B0?team=0": {}, "Bo": {}, "B1": {}}
     at_start = []

@@ -30,6 +30,7 @@ def test_a_resume_plays_its_saved_policy_from_the_first_step(tmp_path):
     assert np.mean(rewards) > 0.9  # an untrained policy earns 0.5
 
 
+@pytest.mark.usefixtures("without_updates")
 def test_a_refused_trainer_leaves_the_run_id_free(tmp_path):
     refused = {"behaviors": {"B1": {"network_settings": {"critic_only": [0]}}}}
     with pytest.raises(SettingsError, match="'B1' cannot train: critic_only leaves"):
