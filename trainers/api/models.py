@@ -14,8 +14,13 @@ from trainers.errors import ModelError
 from trainers.evaluation.scoring import UnscorableError
 from trainers.evaluation.session import Models, Session
 from trainers.networks.export.unity_model import unity_model
-from trainers.policies.entity_layout import PACKAGE_KEY, lay_out_entities, major_version
-from trainers.policies.model import ModelPolicy, load_models
+from trainers.policies.model import (
+    PACKAGE_KEY,
+    ModelPolicy,
+    lay_out_entities,
+    load_models,
+    major_version,
+)
 from trainers.policies.snapshot import Snapshot
 from trainers.policies.teacher import distilled_model
 from trainers.runs.checkpoints import BehaviorState, Json, StoredCheckpoint

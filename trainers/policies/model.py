@@ -1,22 +1,31 @@
-"""Acting with a finished `.onnx` file, ours or Unity's, the way that Unity does."""
+"""Acting with a finished `.onnx` file, ours or Unity's, the way that Unity does.
 
+That includes how buffer sensors are laid out, which depends on the Unity package. For entities `e`
+[E, F], package 2.x feeds `e.reshape(F, E).T`, and later packages feed `e`.
+"""
+
+import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
+from onnx import helper
 
 from trainers.envs.base import Actions
 from trainers.errors import ModelError
-from trainers.policies.entity_layout import transpose_entities, transposed_inputs
 from trainers.policies.onnx_file import read_onnx
 from trainers.policies.snapshot import Decision, PackedPolicy, Policy, model_inputs, open_session
 from trainers.settings.run import RunSettings
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
 MODEL_VERSION = 3
+PACKAGE_KEY = "package_version"  # in a model's metadata, as is the next
+LAYOUT_KEY = "entity_layout"
+_SWAP = [0, 2, 1]
 
 
 class ModelPolicy:
@@ -38,9 +47,12 @@ class ModelPolicy:
     ) -> None:
         self.path = path
         self.content = read_onnx(path) if content is None else content
+        self._reopen: Callable[..., Policy] = partial(
+            ModelPolicy, path, deterministic=deterministic, content=self.content
+        )
         model = onnx.load_from_string(self.content)
         self._rng, self._deterministic = np.random.default_rng(seed), deterministic
-        self._transposed = transposed_inputs(model)
+        self._transposed = _transposed_inputs(model)
         _seed_sampling(model, self._rng)
         if deterministic:
             _remove_sampling(model)
@@ -103,8 +115,7 @@ class ModelPolicy:
 
     def pack(self) -> PackedPolicy:
         """Turn the policy into plain data, with a seed drawn from its generator."""
-        seed = int(self._rng.integers(2**63))
-        return _PackedModel(self.path, self.content, self._deterministic, seed)
+        return _PackedModel(self._reopen, int(self._rng.integers(2**63)))
 
     def _run(
         self,
@@ -115,22 +126,17 @@ class ModelPolicy:
         noise: FloatArray,
     ) -> dict[str, Array]:
         feed = model_inputs(observations, masks, memory) | {"epsilon": noise}
-        feed |= {name: transpose_entities(feed[name]) for name in self._transposed}
+        feed |= {name: _transpose_entities(feed[name]) for name in self._transposed}
         results = self._session.run(outputs, {name: feed[name] for name in self._inputs})
         return dict(zip(outputs, results, strict=True))
 
 
 class _PackedModel(NamedTuple):
-    path: Path
-    content: bytes
-    deterministic: bool
+    open: Callable[..., Policy]  # takes a `seed`
     seed: int
 
     def unpack(self, stream: int) -> Policy:
-        seed = self.seed, stream
-        return ModelPolicy(
-            self.path, deterministic=self.deterministic, seed=seed, content=self.content
-        )
+        return self.open(seed=(self.seed, stream))
 
 
 def _listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
@@ -142,16 +148,16 @@ def _seed_sampling(model: onnx.ModelProto, rng: np.random.Generator) -> None:
         seeded = any(attribute.name == "seed" for attribute in node.attribute)
         if node.op_type in ("RandomNormalLike", "Multinomial") and not seeded:
             seed = float(rng.integers(2**24))  # the attribute is a float32
-            node.attribute.append(onnx.helper.make_attribute("seed", seed))
+            node.attribute.append(helper.make_attribute("seed", seed))
 
 
 def _remove_sampling(model: onnx.ModelProto) -> None:
     """Take the likeliest action, even from older models that have no deterministic outputs."""
     for node in model.graph.node:
         if node.op_type == "Multinomial":
-            node.CopyFrom(onnx.helper.make_node("ArgMax", node.input, node.output, axis=1))
+            node.CopyFrom(helper.make_node("ArgMax", node.input, node.output, axis=1))
         elif node.op_type == "RandomNormalLike":
-            node.CopyFrom(onnx.helper.make_node("Sub", [node.input[0]] * 2, node.output))
+            node.CopyFrom(helper.make_node("Sub", [node.input[0]] * 2, node.output))
 
 
 def behavior_seeds(settings: RunSettings, behavior: str, step: int = 0) -> np.random.SeedSequence:
@@ -179,3 +185,65 @@ def _open(settings: RunSettings, behavior: str, path: Path, stream: int = 0) -> 
     deterministic = own is not None and own.network_settings.deterministic
     seed = int(behavior_seeds(settings, behavior).generate_state(stream + 1)[stream])
     return ModelPolicy(Path(path), deterministic=deterministic, seed=seed)
+
+
+def major_version(package: str) -> int | None:
+    """Read `2`, `2.x` or `2.3.0-exp.3` as 2, and anything that is not a version as None."""
+    match = re.fullmatch(r"(\d{1,9})(\.[\w.+-]+)?", package, re.ASCII)
+    return int(match[1]) if match else None
+
+
+def lay_out_entities(model: onnx.ModelProto, package: str | None) -> None:
+    """Make one of our models, in either layout, read buffer sensors as `package` feeds them."""
+    graph, shapes = model.graph, _entity_shapes(model)
+    if not shapes:
+        return
+    transposed = major_version(package or "") == 2
+    nodes, constants = list(graph.node), list(graph.initializer)
+    for name, shape in shapes.items():
+        swapped, target, entities = f"{name}_swapped", f"{name}_target", f"{name}_entities"
+        nodes = [node for node in nodes if node.output[0] not in (swapped, entities)]
+        constants = [constant for constant in constants if constant.name != target]
+        old, new = (name, entities) if transposed else (entities, name)
+        for node in nodes:
+            node.input[:] = [new if source == old else source for source in node.input]
+        if transposed:
+            nodes[:0] = [
+                helper.make_node("Transpose", [name], [swapped], perm=_SWAP),
+                helper.make_node("Reshape", [swapped, target], [entities]),
+            ]
+            size = onnx.numpy_helper.from_array(np.array([-1, *shape], np.int64), target)
+            constants.append(size)
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    metadata[LAYOUT_KEY] = "transposed" if transposed else "plain"
+    helper.set_model_props(model, metadata | ({PACKAGE_KEY: package} if package else {}))
+
+
+def _transposed_inputs(model: onnx.ModelProto) -> set[str]:
+    """Return the inputs that expect package 2.x's layout.
+
+    This reads the graph, since the files of `mlagents-learn` do not state their layout.
+    """
+    return _entity_shapes(model).keys() & {
+        name
+        for node in model.graph.node
+        if node.op_type == "Transpose" and any(each.ints == _SWAP for each in node.attribute)
+        for name in node.input
+    }
+
+
+def _transpose_entities(entities: Array) -> Array:
+    """Return entities [N, E, F] as package 2.x feeds them, in the same shape."""
+    agents, count, features = entities.shape
+    return entities.reshape(agents, features, count).transpose(_SWAP)
+
+
+def _entity_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
+    """Return the shapes of the buffer sensors that the graph reads."""
+    read = {name for node in model.graph.node for name in node.input if name.startswith("obs_")}
+    return {
+        value.name: [size.dim_value for size in sizes[1:]]
+        for value in model.graph.input
+        if value.name in read and len(sizes := value.type.tensor_type.shape.dim) == 3
+    }

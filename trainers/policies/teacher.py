@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from trainers.policies.model import ModelPolicy
-from trainers.policies.snapshot import Decision, PackedPolicy
+from trainers.policies.snapshot import Decision
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
 _NOISE = "epsilon"  # Unity's name for such an input
@@ -77,6 +78,7 @@ class Teacher(ModelPolicy):
             graph.input.append(helper.make_tensor_value_info(_NOISE, TensorProto.FLOAT, shape))
         opened = model.SerializeToString()
         super().__init__(Path(), deterministic=deterministic, seed=seed, content=opened)
+        self._reopen = partial(Teacher, content, actions, deterministic=deterministic)
 
     def decide(
         self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
@@ -84,11 +86,6 @@ class Teacher(ModelPolicy):
         """Choose actions. Their log-probabilities are blank, and nothing learns from them."""
         decision = super().decide(observations, masks, memory)
         return decision._replace(log_probs=np.zeros_like(np.hstack(decision.actions), np.float32))
-
-    def pack(self) -> PackedPolicy:
-        """Turn the policy into plain data, with a seed drawn from its generator."""
-        seed = int(self._rng.integers(2**63))
-        return _PackedTeacher(self.original, self.actions, self._deterministic, seed)
 
     def labels(self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray) -> Labels:
         """Return the distributions. A model that does not sample is sure of its choice."""
@@ -108,14 +105,3 @@ class Teacher(ModelPolicy):
         shares = np.hstack([zeros[:, :0], *(each / each.sum(1, keepdims=True) for each in weights)])
         memory = found["recurrent_out"][:, 0] if self.memory_size else zeros[:, :0]
         return Labels(mode, one_sigma, shares.astype(np.float32), memory)
-
-
-class _PackedTeacher(NamedTuple):
-    content: bytes
-    actions: ActionSpec
-    deterministic: bool
-    seed: int
-
-    def unpack(self, stream: int) -> Teacher:
-        seed = self.seed, stream
-        return Teacher(self.content, self.actions, deterministic=self.deterministic, seed=seed)
