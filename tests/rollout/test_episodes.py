@@ -1,8 +1,7 @@
 import pytest
 
 from trainers.events import Episode
-from trainers.rollout.episodes import EpisodeOrder, judge_matches
-from trainers.rollout.results import EpisodeKey
+from trainers.rollout.results import EpisodeKey, EpisodeOrder, judge_matches
 
 
 def key(number, team=0):

@@ -11,11 +11,9 @@ from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Sta
 from trainers.events import Episode
 from trainers.policies.snapshot import Decision, Policy, SnapshotPolicy
 from trainers.rollout.agent_table import AgentTable, Entries, select
-from trainers.rollout.buffer import AgentBuffer
-from trainers.rollout.episodes import EpisodeOrder
-from trainers.rollout.groups import GroupTracker
+from trainers.rollout.buffer import AgentBuffer, GroupTracker
 from trainers.rollout.nan_guard import NanGuard
-from trainers.rollout.results import CollectResult, EpisodeKey
+from trainers.rollout.results import CollectResult, EpisodeKey, EpisodeOrder
 from trainers.rollout.trajectory import Ending, EpisodeInfo, TrajectorySpec
 from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
 
@@ -77,7 +75,10 @@ class Actor:
         self._buffer = self._groups = None
 
     def act(self, player: int, step: BehaviorStep, stage: int) -> PendingDecisions | None:
-        """Close episodes and choose actions. `stage` is the curriculum's as the player knows it."""
+        """Close the episodes that ended, and choose actions for the agents that ask.
+
+        `stage` is the curriculum's stage as far as its parameters have reached this player.
+        """
         team, decisions, bad = step.behavior.team, step.decisions, None
         if decisions and len(decisions.ids):
             decisions, bad = self.nan_guard.clean(player, decisions)
@@ -219,7 +220,7 @@ class Actor:
                 self.nan_guard.count(kept=trajectory.steps + (ending != "horizon"))
 
     def _cut_at_limit(self, open_steps: Array) -> None:
-        """Cut all open trajectories once they complete the steps that the behavior has left.
+        """Cut all open trajectories once `steps_left` are played, so a run ends at `max_steps`.
 
         The count then starts again, since some of those steps may have been an opponent's.
         """

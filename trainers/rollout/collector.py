@@ -11,8 +11,7 @@ from trainers.envs.base import Environment, PlayerLost, PlayerStep
 from trainers.errors import GameError
 from trainers.policies.snapshot import Policy
 from trainers.rollout.actor import Actor
-from trainers.rollout.episodes import judge_matches
-from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior
+from trainers.rollout.results import CollectResult, EpisodeKey, NewBehavior, judge_matches
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.settings.parameters import Sampler
 from trainers.specs import BehaviorSpec
