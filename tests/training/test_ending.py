@@ -53,11 +53,11 @@ def slow(step, rng):
     return min(step / 1500, 1000) + rng.normal(0, 100)
 
 
-def test_a_game_at_its_top_score_ends_soon_after_annealing_for_a_fifth_of_its_steps():
+def test_a_game_at_its_top_score_ends_soon_after_annealing_for_some_episodes():
     ball = auto()
     assert "Ball stopped improving" in play({ball: balance}, length=300)
     assert 20_000 < ball.step <= 45_000
-    assert ball.span.anneal_from == pytest.approx(0.8 * ball.span.end, abs=1)
+    assert ball.span.end - ball.span.anneal_from == 45 * 300
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -101,7 +101,7 @@ def test_behaviors_anneal_together_and_do_not_wait_for_one_that_has_left():
     curves = {quick: balance, late: slow, gone: lambda step, _: 0.0 if step < 9000 else None}
     assert "Gone left the game" in play(curves)
     assert quick.span == late.span
-    assert late.span.anneal_from > 1_400_000
+    assert 1_400_000 < late.span.anneal_from == pytest.approx(0.8 * late.span.end)
 
 
 def test_a_top_score_in_an_early_lesson_ends_nothing():

@@ -24,8 +24,16 @@ CHECK_GROWTH = 1.02  # of the steps, between looks at the curves
 PATIENT_SHARE = 1 / 3  # of a behavior's steps, the least that it waits for a gain
 # It also waits for so many episodes, and for ten times as many with `LONG_PATIENCE`.
 FEWEST_EPISODES, EPISODES_PER_AGENT = 30, 2
+ANNEALED_EPISODES = 1.5  # times as many, at least
 FIRST_LENGTH = 1000  # the decisions that stand for an episode until one has ended
 REPEATS = 5  # recent scores that equal another, which show a game that counts its points
+
+
+def _steps_for_episodes(progress: Progress) -> float:
+    """Return the steps of the fewest episodes that show anything. Long ones weigh more."""
+    lengths = [each.decisions for each in progress.recent.episodes]
+    length = fmean(lengths, weights=lengths) if lengths else FIRST_LENGTH
+    return length * max(FEWEST_EPISODES, EPISODES_PER_AGENT * progress.agents)
 
 
 def why_stalled(progress: Progress, lessons_ahead: bool) -> str | None:
@@ -36,17 +44,14 @@ def why_stalled(progress: Progress, lessons_ahead: bool) -> str | None:
     steps = LONG_PATIENCE if earned is None or lessons_ahead else earned
     if not progress.settings.trainer.on_policy:  # it learns far more from each step
         steps /= 4
-    lengths = [each.decisions for each in progress.recent.episodes]
-    length = fmean(lengths, weights=lengths) if lengths else FIRST_LENGTH  # of a step's episode
-    episodes = max(FEWEST_EPISODES, EPISODES_PER_AGENT * progress.agents)
-    episodes_steps = length * episodes * max(10 * steps / LONG_PATIENCE, 1)
-    steps = round(max(steps, episodes_steps, PATIENT_SHARE * step))
+    for_episodes = _steps_for_episodes(progress) * max(10 * steps / LONG_PATIENCE, 1)
+    steps = round(max(steps, for_episodes, PATIENT_SHARE * step))
     first = step - steps
     if first < progress.patient_since or curve.has_gained(first, step, progress.from_random):
         return None
     if lessons_ahead:
         return f"{name} is stuck: no new lesson and no better {measure} in {steps:,} steps"
-    if not lengths and curve.best_episode == -math.inf:
+    if not progress.recent.count and curve.best_episode == -math.inf:
         return f"{name} cannot be measured: no episode ended in {steps:,} steps"
     if earned is None and progress.from_random:
         return f"{name} did not learn: no better {measure} than random play's in {steps:,} steps"
@@ -115,7 +120,9 @@ class Stopping:
         for each in gone:
             each.span, each.why_annealed = Span(0, each.step), f"{each.behavior} left the game"
         for each, reason in reasons.items():
-            end = math.ceil(each.step / (1 - ANNEALED_SHARE))
+            # A mistake shows only as an episode ends, and there must be time to unlearn it.
+            shortest = ANNEALED_EPISODES * _steps_for_episodes(each)
+            end = math.ceil(max(each.step / (1 - ANNEALED_SHARE), each.step + shortest))
             each.span, each.why_annealed = Span(each.step, end), str(reason)
             logger.info("%s. It now anneals until step %s.", reason, f"{end:,}")
 
