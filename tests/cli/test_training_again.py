@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.events import stall_at
 from trainers import api
 from trainers.cli.main import main
 from trainers.runs.run import list_runs
@@ -29,7 +30,7 @@ def test_a_seed_that_ended_by_itself_is_extended_only_once_all_have(monkeypatch)
         main(["train", "balance", "--seed=7", "--set=behaviors.*.max_steps=auto", *words])
         return [len(run.record.launches) for run in list_runs("results")]
 
-    monkeypatch.setattr("trainers.training.stopping.why_stalled", lambda *_: "it is short")
+    stall_at(monkeypatch, 0)
     assert launches("--seeds=1") == [1]
     assert launches("--seeds=2", "--resume") == [1, 1]
     assert launches("--seeds=2", "--resume") == [2, 2]

@@ -63,6 +63,15 @@ def resumed(progress, **settings):
     return Progress(progress.behavior, progress.settings.model_copy(update=settings), saved=saved)
 
 
+def stall_at(monkeypatch, step):
+    """Have `max_steps: auto` anneal from this step, for a quarter as long again."""
+    monkeypatch.setattr("trainers.training.stopping.ANNEALED_EPISODES", 0)
+    monkeypatch.setattr(
+        "trainers.training.stopping.why_stalled",
+        lambda progress, _: "it is short" if progress.step >= step else None,
+    )
+
+
 def played(steps, rewards=(), *, statistics=(), seconds=None, gates=()):
     """A bare step count, or a bare reward, belongs to `Ball`."""
     episodes = [reward if isinstance(reward, Episode) else episode(reward) for reward in rewards]

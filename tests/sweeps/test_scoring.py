@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.events import stall_at
 from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, signs
 from tests.support.sweeps import RATE, make_setup
 from trainers import api
@@ -87,6 +88,15 @@ def test_a_success_ranks_trials_and_one_that_never_arrives_gives_no_score(tmp_pa
     assert format_results([result], make_setup({}).search_space) == f"Chaser/Caught {-score:.3f}"
     with pytest.raises(NoScoreError, match="success of 'Chaser' never arrived"):
         mean_score(trained("Chaser/Cauhgx"), 100, [])
+
+
+def test_a_trial_that_ends_by_itself_passes_every_stage_and_is_not_extended(tmp_path, monkeypatch):
+    stall_at(monkeypatch, 400)
+    setup = make_setup({}, sets={"behaviors.*.max_steps": "auto"})
+    trial = Trial(number=0, values={}, seeds=[1])
+    job = Job(folder=tmp_path, directory=tmp_path, setup=setup, trial=trial)
+    assert [percent for percent, _ in train_stages(job, StopRequest())] == [25, 50, 100]
+    assert [each.status for each in Run(tmp_path / "trial-00-s1").record.launches] == ["finished"]
 
 
 def test_an_off_policy_trial_keeps_its_replay_buffer_over_pauses(tmp_path):

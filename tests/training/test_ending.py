@@ -5,10 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from tests.support.events import SPEC, advance, episode, gate, resumed
+from tests.support.events import SPEC, advance, episode, gate, resumed, stall_at
+from tests.support.quizzes import auto_settings, echo
+from trainers import api
 from trainers.algorithms.base import TrainerContext
 from trainers.errors import SettingsError
-from trainers.events import Span
+from trainers.events import Span, Updated
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import load_config
 from trainers.settings.overrides import parse_override
@@ -157,6 +159,28 @@ def test_a_linear_schedule_under_auto_follows_the_annealing(max_steps, share):
     settings = BehaviorSettings(max_steps=max_steps)
     context = TrainerContext("Ball", SPEC, settings, RNG(0), position=lambda: RunPosition(0.25))
     assert context.schedule(100) == share
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hyperparameters": {"batch_size": 32, "buffer_size": 64, "num_epoch": 1}},
+        {"trainer_type": "sac", "hyperparameters": {"auto": True, "buffer_init_steps": 9999}},
+    ],
+    ids=["linear schedule", "SAC's auto"],
+)
+def test_the_learning_rate_holds_and_then_falls_to_nothing(tmp_path, monkeypatch, settings):
+    def watch(event, _):
+        if isinstance(event, Updated):
+            rates[event.step] = event.scalars["Policy/Learning Rate"]
+
+    rates = {}
+    stall_at(monkeypatch, 1200)
+    api.train(auto_settings(tmp_path, max_steps="auto", **settings), env=echo(), callbacks=[watch])
+    [held] = {rate for step, rate in rates.items() if step < 1200}
+    assert 1500 <= max(rates) < 1650
+    assert rates[max(rates)] < held / 1000
+    assert any(held / 10 < rate < held for rate in rates.values())
 
 
 def test_max_steps_is_a_number_or_auto():
