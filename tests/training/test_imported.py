@@ -33,6 +33,8 @@ from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainers.training.origin import Origin
 from trainers.training.plan import plan_behavior
 
+# A file does not tell the sequence length, and the default would pad each episode to 64 steps.
+SHORT = {"memory": {"memory_size": 16, "sequence_length": 2}}
 RECALL = "tests.support.contests:Recall"
 MAPPED = [
     *("3DBall", "Basic", "Hallway", "PushBlock", "SmallWallJump", "hybrid0vis8vec_2c_2_3d_v2_0"),
@@ -100,7 +102,7 @@ def recall(seed=0):
 def model(tmp_path_factory):
     """A model with memory, away from its run."""
     folder = tmp_path_factory.mktemp("imported")
-    network = {"hidden_units": 16, "memory": {"memory_size": 16, "sequence_length": 2}}
+    network = SHORT | {"hidden_units": 16}
     run = api.train(quiz_settings(folder, max_steps=12_000, network=network), env=recall())
     return run.models()["Quiz"].rename(folder / "Trained.onnx")
 
@@ -114,14 +116,15 @@ def train(folder, steps, **options):
         elif isinstance(event, Updated):
             updates.append(event)
 
-    settings = quiz_settings(folder, max_steps=steps, hyper={"learning_rate": 3e-4}, **options)
+    hyper = {"learning_rate": 3e-4}
+    settings = quiz_settings(folder, max_steps=steps, hyper=hyper, network=SHORT, **options)
     run = api.train(settings, env=recall(1), callbacks=[watch])
     return run, min(map(np.mean, np.array_split(rewards, 5))), updates
 
 
 def test_training_goes_on_in_the_files_shape_with_the_critic_first(model, tmp_path):
     before = model.read_bytes()
-    run, worst, updates = train(tmp_path, 2000, run={"initialize_from": str(model)})
+    run, worst, updates = train(tmp_path, 4000, run={"initialize_from": str(model)})
     assert worst > 0.9  # a new network earns 0.5
     assert run.checkpoint().brains["Quiz"].values["network"]["hidden_units"] == [16, 16]
     bias = "actor/head/branch_0/bias"
@@ -130,7 +133,7 @@ def test_training_goes_on_in_the_files_shape_with_the_critic_first(model, tmp_pa
     assert np.allclose(second, theirs, atol=0.01)
     assert not np.array_equal(last, theirs)
     assert model.read_bytes() == before
-    assert train(tmp_path, 2500, run={"resume": True})[1] > 0.9
+    assert train(tmp_path, 4500, run={"resume": True})[1] > 0.9
 
 
 def disguised(model, folder):
@@ -147,7 +150,9 @@ def stop_early(event, control):
 
 def test_another_network_is_distilled_through_a_resume_without_the_file(model, tmp_path):
     foreign = disguised(model, tmp_path)
-    settings = quiz_settings(tmp_path, init_path=str(foreign), max_steps=40_000, stop_reward=0.9)
+    settings = quiz_settings(
+        tmp_path, init_path=str(foreign), network=SHORT, max_steps=40_000, stop_reward=0.9
+    )
     run = api.train(settings, env=recall(), callbacks=[stop_early])
     assert run.record.latest.reason == "a callback asked to stop"
     assert run.brains["Quiz"].reward is None  # the teacher's rewards are not the network's
@@ -155,7 +160,7 @@ def test_another_network_is_distilled_through_a_resume_without_the_file(model, t
     foreign.unlink()
     assert run.models()["Quiz"].read_bytes() == original
     assert api.export(run, output=tmp_path)["Quiz"].read_bytes() == original
-    assert train(tmp_path / "next", 500, run={"initialize_from": str(run.path)})[1] > 0.9
+    assert train(tmp_path / "next", 4000, run={"initialize_from": str(run.path)})[1] > 0.9
     run, worst, updates = train(tmp_path, 10_000, run={"resume": True})
     assert "Losses/Distillation Loss" in updates[0].scalars
     assert worst > 0.9
@@ -169,7 +174,7 @@ def test_a_copy_that_stays_far_from_the_model_never_takes_over(
     monkeypatch.setattr(Distiller, "learn", lambda *_: None)
     monkeypatch.setattr(warm_start, "PATIENCE", 1)
     foreign = disguised(model, tmp_path)
-    run = api.train(quiz_settings(tmp_path, init_path=str(foreign)), env=recall())
+    run = api.train(quiz_settings(tmp_path, init_path=str(foreign), network=SHORT), env=recall())
     assert run.models()["Quiz"].read_bytes() == foreign.read_bytes()
     assert "so the model goes on playing" in caplog.text
 

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -99,11 +101,12 @@ class Scripted:
         return PolicyUpdate(1, 0, 0)
 
 
-def learner_for(stopping=lambda: False, saved=None):
+def learner_for(stopping=lambda: False, saved=None, **changes):
     options = SMALL | {"updates_per_vote": 2, "vote_patience": 2, "model_restart_rounds": 2}
     context = context_for(LINE, network={"normalize": True}, **options)
     origin = Origin("resumed", saved) if saved else Origin()
-    plan = TrainerPlan("A", LINE, context.settings, np.random.SeedSequence(0), origin=origin)
+    settings = context.settings.model_copy(update=changes)
+    plan = TrainerPlan("A", LINE, settings, np.random.SeedSequence(0), origin=origin)
     return Learner(plan, TrainerBuilder(stopping=stopping))
 
 
@@ -249,12 +252,9 @@ def test_other_sensors_are_refused_with_the_reason(shape, reason):
         EnsembleTrainer(context_for(spec))
 
 
-def test_a_run_shorter_than_a_round_still_learns(fresh, monkeypatch):
-    learner, _, _ = fresh
-    short = learner.settings.model_copy(update={"max_steps": 40})
-    trainer = learner.trainer_state.trainer
-    monkeypatch.setattr(learner.progress, "settings", short)
-    monkeypatch.setattr(trainer, "_context", trainer._context._replace(settings=short))
-    metrics = play_round(learner, *[0] * 4)
+def test_a_run_shorter_than_a_round_still_learns():
+    with contextlib.closing(learner_for(max_steps=40)) as learner:
+        Scripted(learner.trainer_state.trainer)
+        metrics = play_round(learner, *[0] * 4)
     assert metrics["Updates Tried"]
-    assert metrics["Policy/Learning Rate"] == pytest.approx(short.ensemble.learning_rate)
+    assert metrics["Policy/Learning Rate"] == pytest.approx(learner.settings.ensemble.learning_rate)
