@@ -20,6 +20,7 @@ from tests.support.quizzes import (
     signs,
 )
 from trainers import api
+from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.sac import auto
 from trainers.algorithms.sac.distributional import (
@@ -32,7 +33,10 @@ from trainers.algorithms.sac.distributional import (
 from trainers.algorithms.sac.replay_buffer import PREFIX, ReplayBuffer
 from trainers.errors import BrainyardError
 from trainers.events import BrainStarted, Updated
-from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
+from trainers.settings.auto import Circumstances
+from trainers.settings.behavior import BehaviorSettings
+from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec, RunPosition
+from trainers.training.plan import plan_behavior
 
 SOLVED = 0.9
 SENSORS = (ObservationSpec((1,)),)
@@ -108,6 +112,19 @@ def test_critics_are_pessimistic_only_where_continuous_actions_can_end_an_episod
     first, second = np.float32([1, 6]), np.float32([3, 2])
     weight = auto.first_critics_weight(first, second, auto.choose_pessimism(actions, can_terminate))
     assert (weight * first + (1 - weight) * second).numpy().tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("rewards", "remaining", "share"), [([0, 0, 0, 1], 1, 1), ([0] * 4, 0.5, 0.5), (range(4), 1, 0)]
+)
+def test_noise_persists_where_rewards_are_sparse_until_the_run_anneals(rewards, remaining, share):
+    settings = BehaviorSettings.model_validate({"trainer_type": "sac", "hyperparameters": "auto"})
+    spec = BehaviorSpec(SENSORS, ActionSpec(1))
+    settings, rng = plan_behavior("A", settings, Circumstances(spec))[0], np.random.default_rng(0)
+    context = TrainerContext("A", spec, settings, rng, position=lambda: RunPosition(remaining))
+    trainer = auto.AutoSACTrainer(context)
+    trainer.update([trajectory_of(range(5), spec=spec, rewards=np.float32(rewards))], 4)
+    assert trainer.network.noise_persistence == share * auto.NOISE_PERSISTENCE
 
 
 def test_projection_keeps_the_mean_until_it_leaves_the_atoms():

@@ -39,6 +39,8 @@ from trainers.specs import ActionSpec, Array
 
 # Factors on ML-Agents' target entropies, which are low for exploring.
 CONTINUOUS_TARGET, BRANCH_TARGET = 0.5, 1.5
+CONTINUOUS_SPEED = 4.0  # of the entropy coefficient, if all actions are continuous
+NOISE_PERSISTENCE = 0.95  # where rewards are sparse
 HYBRID_BRANCH_WEIGHT = 0.02  # beside the continuous loss, which is in scaled returns, not nats
 TAGS = "Losses/Policy Loss", "Losses/Q1 Loss", "Losses/Q2 Loss", "Policy/Entropy"
 
@@ -91,6 +93,9 @@ class AutoSACOptimizer(SACOptimizer):
     ) -> None:
         super().__init__(network, settings, len(TAGS), use_xla)
         self._network, self._sizes = network, network.spec.actions.branches
+        # One lucky episode sets the returns' unit. Where it is the only one, the usual values are
+        # thousands of times smaller, and the policy stays random until its coefficient is too.
+        self.coefficient_speed = 1.0 if self._sizes else CONTINUOUS_SPEED
 
     def _differentiate(self, minibatch: NStepMinibatch, parameters: UpdateParameters) -> StepResult:
         network, length, loss_mask = self._network, self._length, minibatch.loss_mask
@@ -325,8 +330,14 @@ class AutoSACTrainer(ReplayTrainer):
         self._can_terminate |= "terminal" in batch.endings
         # Returns over several steps pass a rare reward or a fall back sooner, but are biased by
         # the older policy that played those steps. A dense task with no falls does without them.
-        continuing = has_dense_rewards(batch.trajectories) and not self._can_terminate
+        is_dense = has_dense_rewards(batch.trajectories)
+        continuing = is_dense and not self._can_terminate
         self._n_steps = 1 if continuing and not self.network.memory_size else N_STEPS
+        # Fresh noise at every step averages out, and never carries an agent to a distant reward.
+        searches = bool(self._context.spec.actions.continuous) and not is_dense
+        self.network.noise_persistence = (
+            searches * NOISE_PERSISTENCE * self._context.position().remaining
+        )
         if (stage := max(each.origin.stage for each in batch.trajectories)) > self._stage:
             self._stage, self._lesson_began = stage, step
         if self._stage:  # the agent cannot see the lesson, so an old one's steps would mislead it

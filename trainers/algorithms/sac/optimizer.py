@@ -85,6 +85,7 @@ class SACOptimizer(ABC):
     """
 
     weight_decay = 0.0  # of the kernels, as in AdamW
+    coefficient_speed = 1.0  # a factor on the entropy coefficients' learning rate
 
     def __init__(
         self,
@@ -115,7 +116,8 @@ class SACOptimizer(ABC):
 
     def _minimize(self, stack: Nest, count: Tensor, parameters: UpdateParameters) -> LoopResult:
         variables, rate = self._variables, parameters.learning_rate
-        rates = [rate * parameters.tunes_entropy if n in self._logs else rate for n in variables]
+        coefficient_rate = rate * self.coefficient_speed * parameters.tunes_entropy
+        rates = [coefficient_rate if name in self._logs else rate for name in variables]
 
         def step(minibatch: Nest) -> StepResult:
             result = self._differentiate(minibatch, parameters)
