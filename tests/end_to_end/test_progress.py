@@ -62,6 +62,14 @@ def test_a_crowds_early_wins_meet_no_target_and_are_no_collapse(build, train, be
     assert best_score(game) > 0.75
 
 
+@pytest.mark.usefixtures("without_updates")
+def test_tensorboard_shows_no_early_wins_of_an_untrained_policy(build, train):
+    words = "--set=behaviors.*.summary_freq=5000", "--set=behaviors.*.time_horizon=8"
+    train(build("Goal", "--agents=400"), 30_000, *words)
+    points = api.load_run("results/run").metrics["Goal"].scalars["Environment/Cumulative Reward"]
+    assert 0.1 < max(point.value for point in points) < 0.4  # random play earns 0.225
+
+
 def test_a_pipe_gets_lines_on_the_way_and_one_figure_at_the_end(build, train, monkeypatch):
     for name in "_REFRESH_SECONDS", "_SHORTEST_PAUSE":
         monkeypatch.setattr(view, name, 0)

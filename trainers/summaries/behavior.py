@@ -163,14 +163,9 @@ class BehaviorSummaries:
     def play(self, event: Played) -> None:
         """Count the event's episodes and statistics, and write what is due."""
         self._played, self._span = event, event.spans.get(self._behavior, self._span)
-        for episode in event.episodes:  # TensorBoard takes them as they end, as ML-Agents does
+        for episode in event.counted:
             if episode.behavior == self._behavior:
                 self._add_episode(episode)
-        for episode in event.counted:  # the reward rows, in the order in which they began
-            if episode.behavior == self._behavior:
-                self._rewards.add(episode.total_reward)
-                if episode.success is not None:
-                    self._successes.add(episode.success)
         for name, value, aggregation in event.statistics:
             self.add(statistic_tag(name), value, aggregation)
         if self._behavior in event.ratings:
@@ -221,6 +216,9 @@ class BehaviorSummaries:
         )
 
     def _add_episode(self, episode: Episode) -> None:
+        self._rewards.add(episode.total_reward)
+        if episode.success is not None:
+            self._successes.add(episode.success)
         self.add("Environment/Cumulative Reward", episode.reward, "histogram")
         self.add("Environment/Episode Length", episode.decisions - 1)  # as ML-Agents counts it
         # Only the last agent to leave a group has seen all of its reward.
