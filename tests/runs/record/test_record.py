@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -229,6 +230,21 @@ def test_copies_of_the_project_are_only_where_git_ignores_them(project):
     run_git(project, "add", "results")
     added = run_git(project, "diff", "--cached")
     assert "run.json" in added and "made-up" not in added
+
+
+def test_an_unreadable_file_costs_no_other_copy(project, monkeypatch):
+    read = Path.read_bytes
+
+    def read_unless_locked(path):
+        if path.name == "b.py":
+            raise PermissionError
+        return read(path)
+
+    for name in "abc":
+        (project / f"{name}.py").touch()
+    monkeypatch.setattr(Path, "read_bytes", read_unless_locked)
+    path = train(project / "results", sources=[project / "walker.yaml"])
+    assert load_run(path).record.latest.git.kept == ["a.py", "c.py"]
 
 
 def test_results_never_make_the_project_dirty(project):

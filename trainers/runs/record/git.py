@@ -77,11 +77,14 @@ def untracked_sources(git: Git, results: Path) -> dict[str, bytes]:
     if not (git.folder and git.untracked):
         return found
     root, room = Path(git.folder), MAX_SOURCES_BYTES
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+    try:
         listed = _untracked(root, *_scope(root, results.resolve()))
-        wanted = [x for x in listed if _SOURCE_FILE.search(f"/{x}") and not _is_secret(x)]
-        for name in sorted(wanted, key=lambda name: name.count("/"))[:_MAX_UNTRACKED]:
-            path = root / name
+    except (OSError, subprocess.TimeoutExpired):
+        return found
+    wanted = [x for x in listed if _SOURCE_FILE.search(f"/{x}") and not _is_secret(x)]
+    for name in sorted(wanted, key=lambda name: name.count("/"))[:_MAX_UNTRACKED]:
+        path = root / name
+        with contextlib.suppress(OSError):  # it is locked, or has just been deleted
             if not path.is_symlink() and path.stat().st_size <= min(MAX_SOURCE_BYTES, room):
                 found[name] = path.read_bytes()
                 room -= len(found[name])
