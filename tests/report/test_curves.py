@@ -27,7 +27,7 @@ def test_only_runs_that_differ_in_nothing_but_seed_are_grouped():
         make_run("base-seed9", seed=9, comment="hello"),
         make_run("base-seed10", seed=10, sets=["env_settings.base_port=7000"]),
         make_run("x", sets=LONGER),
-        make_run("y", sets=LONGER, seed=2),
+        make_run("y", sets=[*LONGER, "stats_writers.wandb={}"], seed=2),
     ]
     assert list(groups(*runs, runs[0]).values()) == ["base", "base", "x and 1 more", "x and 1 more"]
 

@@ -29,6 +29,7 @@ _IGNORED_KEYS = {
     "checkpoint_settings.comment",
     "checkpoint_settings.require_clean",
     "console_columns",
+    "stats_writers",
     "checkpoint_settings.checkpoint_seconds",
     *(f"env_settings.{key}" for key in ("base_port", "editor_port", "ray_address", "timeout_wait")),
     "env_settings.max_lifetime_restarts",
@@ -59,7 +60,7 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
     table = {
         key: [_history(launch.get(key) for launch in own) for own in facts]
         for key in keys
-        if key not in _IGNORED_KEYS
+        if not {key, key.partition(".")[0]} & _IGNORED_KEYS
     }
     for key, noun in (ENV_ARGS, "set"), (_UNCOMMITTED, "diff"):
         table[key] = _numbered(table[key], noun)
