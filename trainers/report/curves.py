@@ -89,7 +89,16 @@ class Curve:
     @property
     def final(self) -> float:
         """The mean reward of the episodes in the last tenth of the steps."""
-        late = self.steps > self.steps[-1] * (1 - _FINAL_SHARE)
+        return self.recent()
+
+    def recent(self, share_trained: float = 1, since: int = 0) -> float:
+        """Return `final` for a curve that covers only a share of its training so far.
+
+        The window is a tenth of the whole training. It leaves out the steps up to `since`, but
+        always holds the latest point.
+        """
+        start = max(self.steps[-1] * (1 - _FINAL_SHARE / share_trained), since)
+        late = self.steps > min(start, self.steps[-1] - 1)
         return float(np.average(self.reward[late], weights=self.episodes[late]))
 
     @property

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
 from pydantic import BaseModel
 
 from trainers import api
@@ -27,8 +26,6 @@ PAUSED = "paused by its sweep"
 INTERRUPTED = "interrupted"
 # Each copy of a game and each sampler adds its number to the seed, so near seeds share streams.
 _SEED_SPACING = 10_000
-
-_WINDOW_PERCENT = 10  # of a whole run's steps, as in `runs` and `report`
 
 
 class Job(BaseModel):
@@ -187,12 +184,5 @@ def mean_score(run: Run, percent: int, judged: Collection[str]) -> tuple[float, 
 
 
 def recent_reward(curve: Curve, percent: int) -> float:
-    """Return a behavior's recent own plus group reward, `percent` through its training.
-
-    The window is a tenth of the whole training, and leaves out any earlier lesson. A behavior that
-    has no point in it yet gets its latest.
-    """
-    window = curve.steps[-1] * (1 - _WINDOW_PERCENT / percent)
-    start = max([window, *(lesson.step for lesson in curve.lessons)])
-    recent = curve.steps > min(start, curve.steps[-1] - 1)
-    return float(np.average(curve.reward[recent], weights=curve.episodes[recent]))
+    """Return a behavior's recent reward in its latest lesson, `percent` through its training."""
+    return curve.recent(percent / 100, max((lesson.step for lesson in curve.lessons), default=0))
