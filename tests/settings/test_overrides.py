@@ -85,6 +85,9 @@ def test_a_bad_value_is_blamed_on_the_command_line_once(refusal):
     assert refusal(CONFIG, "behaviors.*.max_steps=many") == (
         "command line: behaviors.*.max_steps: should be a whole number or auto, found 'many'"
     )
+    assert refusal(CONFIG, "behaviors.*=1") == (
+        "command line: behaviors.*: should be a section of keys and values, found '1'"
+    )
 
 
 def test_defaults_that_are_no_section_are_refused_beside_a_list_of_signals(refusal):

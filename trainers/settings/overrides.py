@@ -9,7 +9,15 @@ from trainers.errors import SettingsError
 from trainers.errors.advice import nearest
 from trainers.plugins import TrainerPlugin
 from trainers.settings.behavior import CHOSEN_NETWORK, expand_auto
-from trainers.settings.diagnostics import COMMAND_LINE, Data, Diagnostics, Key, mark_keys, written
+from trainers.settings.diagnostics import (
+    COMMAND_LINE,
+    Data,
+    Diagnostics,
+    Key,
+    mark_keys,
+    renamed,
+    written,
+)
 from trainers.settings.files import MAX_DEPTH, parse_yaml
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
@@ -74,9 +82,14 @@ def apply_override(data: Data, override: Override, diagnostics: Diagnostics) -> 
         if not behaviors and data.get("default_settings") is None:
             data = data | {"default_settings": {}}
         if path[1] == EVERY_BEHAVIOR:
-            targets = [["behaviors", name, *keys[2:]] for name in behaviors]
+            sections = [["behaviors", name] for name in behaviors]
             if data.get("default_settings") is not None:
-                targets.append([written(data, "default_settings"), *keys[2:]])
+                sections.append([written(data, "default_settings")])
+            # The last key is the one that a message about the value names.
+            targets = [
+                [*above, name, *keys[2:]] if keys[2:] else [*above, renamed(keys[1], name)]
+                for *above, name in sections
+            ]
         elif behaviors and path[1] not in behaviors and len(path) > 2:
             hint = nearest(path[1], behaviors)
             diagnostics.warn(keys[1], f"the config has no such behavior, so it is added; {hint}")
