@@ -1,6 +1,8 @@
 """`--env-args` reach the game, and no file that is shared."""
 
 import json
+import logging
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -9,9 +11,12 @@ import pytest
 
 from tests.support.experiments import make_run
 from tests.support.saved_runs import contents
+from tests.support.wire import free_port
+from trainers import api
 from trainers.api import load_run
 from trainers.distributed.cluster import ClusterError
 from trainers.envs import launch
+from trainers.envs.standin.executable import write_player
 from trainers.errors import GameError
 from trainers.errors.advice import program
 from trainers.report.comparison import group_runs
@@ -60,6 +65,30 @@ def test_a_secret_is_stored_in_one_folder_and_a_resume_gets_it(brainyard, launch
     brainyard("results/moved/run_sources/1/configuration.yaml --run-id again")
     assert launches == [("--token", SECRET)] * 3
     assert {Path(name).parts[1] for name in holding(SECRET)} == {"run_secrets"}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="edits the player's shell script")
+@pytest.mark.usefixtures("without_updates")
+def test_a_players_log_shares_no_argument_even_while_it_runs():
+    player = write_player(Path("Game"), "balance")
+    quoting = 'mkdir -p "${4%/*}"; echo "$@" > "${4%.log}-prev.log"\nexec '  # 4 follows -logFile
+    player.write_text(player.read_text().replace("exec ", quoting))
+    game = {"env_path": "Game", "env_args": ["-token", SECRET], "base_port": free_port()}
+    during = set()
+    api.train(
+        api.load_settings(overrides={"env_settings": game, "behaviors.*.max_steps": 20}),
+        callbacks=[lambda *_: during.update(holding(SECRET))],
+    )
+    assert during == {"ppo/run_secrets/env_args.json", "ppo/run_secrets/logs/Player-0-prev.log"}
+    assert holding(SECRET) == ["ppo/run_secrets/env_args.json"]
+    assert "<hidden> <hidden>" in Path("results/ppo/run_logs/Player-0-prev.log").read_text()
+
+
+def test_a_trials_log_is_masked_as_it_is_written():
+    tuning = pytest.importorskip("trainers.sweeps.tuning")
+    with tuning._logging_to(log := Path("trial.log"), Secrets([SECRET])):
+        logging.getLogger("trainers.game").warning("Cannot use %s", SECRET)
+        assert log.read_text() == "Cannot use <hidden>\n"
 
 
 def test_a_run_without_its_secrets_never_starts_the_game_on_a_placeholder(brainyard, launches):

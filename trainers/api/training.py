@@ -26,6 +26,7 @@ from trainers.evaluation.background import BackgroundEvaluation
 from trainers.rollout.collector import LocalCollector
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
+from trainers.runs.record.masking import player_logs
 from trainers.runs.record.recorder import Recorder
 from trainers.runs.run import Run
 from trainers.self_play import SelfPlayCollector
@@ -132,8 +133,10 @@ def train(
         summaries = stack.enter_context(Summaries(folder.path, settings))
 
         # The game. TensorFlow loads while its players start.
+        arguments = settings.env_settings.env_args
+        log_dir = stack.enter_context(player_logs(folder.path, folder.log_dir, arguments))
         game = editor.open(settings) if editor else env
-        collector = stack.enter_context(_collector(settings, game, side_channels, folder.log_dir))
+        collector = stack.enter_context(_collector(settings, game, side_channels, log_dir))
         factory.builder.load()
         self_play = SelfPlayCollector(collector, settings, saved)
         folder.restored, saved = None, {}  # or a replay buffer would be held twice
@@ -143,9 +146,7 @@ def train(
         stack.callback(keeper.close)
         hooks: list[Hook] = [keeper]
         if settings.evaluation and _can_open_second_copy(settings, env, side_channels):
-            evaluation = BackgroundEvaluation(
-                settings, factory.learners, keeper, folder.log_dir, stop
-            )
+            evaluation = BackgroundEvaluation(settings, factory.learners, keeper, log_dir, stop)
             hooks.append(stack.enter_context(contextlib.closing(evaluation)))
         monitor = TrainingMonitor(lambda name: factory.learners[name].progress)
         hooks.append(monitor)

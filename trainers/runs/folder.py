@@ -20,6 +20,7 @@ from trainers.runs.names import (
     is_run,
     run_path,
 )
+from trainers.runs.record.masking import PRIVATE_LOGS
 from trainers.runs.record.run_json import DamagedRecordError, read_record
 from trainers.runs.run import missing_run
 from trainers.runs.storage import (
@@ -42,7 +43,7 @@ _ONLY_AT_THE_START = ("--force", "--initialize-from")
 _OURS = re.compile(
     "|".join(map(re.escape, (RECORD, CONFIGURATION, SECRETS_FILE, f"{SECRETS}/.gitignore")))
     + rf"|({SOURCES}|{SECRETS})/\d+/({re.escape(CONFIGURATION)}|changes\.diff|(files|untracked)/.+)"
-    + rf"|{LOGS}/(launch-\d+/)?Player-\d+(-prev)?\.log"
+    + rf"|({LOGS}|{PRIVATE_LOGS})/(launch-\d+/)?Player-\d+(-prev)?\.log"
     + r"|metrics\.jsonl|[^/]+/events\.out\.tfevents\.\d+\.brainyard"
 )
 

@@ -18,7 +18,6 @@ from pydantic import TypeAdapter
 from ray import tune
 
 from trainers.errors import BrainyardError
-from trainers.runs.record.masking import mask_log
 from trainers.settings.secrets import Secrets
 from trainers.stop import StopRequest
 from trainers.sweeps.queue import TrialQueue
@@ -180,6 +179,7 @@ def _logging_to(path: Path, secrets: Secrets) -> Iterator[None]:
     """Keep what a run would have logged to the console, and the traceback of any failure."""
     path.parent.mkdir(exist_ok=True)
     root, handler = logging.getLogger("trainers"), logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(_MaskingFormatter(secrets))
     root.setLevel(logging.INFO)
     root.addHandler(handler)
     try:
@@ -190,5 +190,14 @@ def _logging_to(path: Path, secrets: Secrets) -> Iterator[None]:
     finally:
         root.removeHandler(handler)
         handler.close()
-        with contextlib.suppress(OSError):
-            mask_log(path, secrets)
+
+
+class _MaskingFormatter(logging.Formatter):
+    """Hides the game's arguments before a line is written, so that a kill leaves none behind."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__()
+        self._secrets = secrets
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._secrets.hide_in(super().format(record))

@@ -15,6 +15,7 @@ from trainers.api.kept import with_first_start
 from trainers.errors import GameError
 from trainers.events import Finished
 from trainers.runs.record import git, machine
+from trainers.runs.record.masking import player_logs
 from trainers.runs.run import load_run
 from trainers.settings.load import load_config
 from trainers.settings.paths import shipped_path
@@ -211,11 +212,15 @@ def test_the_diff_deletes_and_renames_binary_files(project):
     }
 
 
-def test_a_secret_that_a_player_logged_is_masked(tmp_path):
+def test_the_next_launch_masks_and_moves_the_logs_of_a_killed_one(tmp_path):
     settings = settings_for(tmp_path).changed("env_settings", env_args=("--token", "made-up-value"))
     with launch(settings) as (folder, _):
-        (folder.log_dir / "Player-0.log").write_bytes(b"caf\xe9 --token made-up-value\r\n")
+        (left := folder.path / "run_secrets/logs").mkdir()
+        (left / "Player-0.log").write_bytes(b"caf\xe9 --token made-up-value\r\n")
+    with player_logs(folder.path, folder.log_dir / "launch-2", None) as logs:
+        assert logs == folder.log_dir / "launch-2"
     assert (folder.log_dir / "Player-0.log").read_bytes() == b"caf\xe9 <hidden> <hidden>\r\n"
+    assert not left.exists()
 
 
 def test_copies_of_the_project_are_only_where_git_ignores_them(project):

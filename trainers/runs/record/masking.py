@@ -1,15 +1,23 @@
 """Writing `run_secrets/`, and keeping the game's arguments out of the files beside it."""
 
+import contextlib
 import json
+import logging
 import re
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from trainers.errors.advice import HIDDEN
-from trainers.runs.storage import write_atomically
+from trainers.runs.names import LOGS
+from trainers.runs.storage import write_atomically, writing_output
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import SECRETS, SECRETS_FILE, Secrets
+
+logger = logging.getLogger(__name__)
+
+PRIVATE_LOGS = f"{SECRETS}/logs"
 
 
 def private_folder(folder: Path) -> Path:
@@ -42,11 +50,36 @@ def write_masked(path: Path, record: Any, secrets: Secrets) -> None:
     write_atomically(path, json.dumps(masked, indent=2).encode() + b"\n")
 
 
-def mask_log(log: Path, secrets: Secrets) -> None:
+@contextlib.contextmanager
+def player_logs(run: Path, log_dir: Path, arguments: Sequence[str] | None) -> Iterator[Path]:
+    """Yield the folder for the players' logs, which are in `log_dir` after the `with` block.
+
+    A log may quote the game's arguments. So if there are any, it is written in `run_secrets` and
+    moved once they are hidden. A killed launch's logs stay there until the next launch ends.
+    """
+    private = run / PRIVATE_LOGS
+    if arguments:
+        with writing_output(private):
+            private_folder(run)
+    try:
+        yield private / log_dir.relative_to(run / LOGS) if arguments else log_dir
+    finally:
+        secrets = Secrets([*Secrets.read(run).values, *(arguments or ())])
+        try:
+            for log in sorted(private.rglob("*.log")):
+                _move_masked(log, run / LOGS / log.relative_to(private), secrets)
+        except OSError as error:
+            logger.warning("The players' logs stay in %s: %s", private, error)
+        else:
+            shutil.rmtree(private, ignore_errors=True)
+
+
+def _move_masked(log: Path, target: Path, secrets: Secrets) -> None:
     """Hide the arguments that a closed log quotes, and leave every other byte as it is."""
-    text = log.read_bytes().decode(errors="surrogateescape") if secrets.values else ""
-    if (masked := secrets.hide_in(text)) != text:
-        write_atomically(log, masked.encode(errors="surrogateescape"))
+    text = secrets.hide_in(log.read_bytes().decode(errors="surrogateescape"))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(target, text.encode(errors="surrogateescape"))
+    log.unlink()
 
 
 def _in_text(data: Any, secrets: Secrets) -> Any:

@@ -12,10 +12,10 @@ from typing import Self
 from trainers.errors import BrainyardError, OutputError, SettingsError
 from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved, Updated
 from trainers.policies.model import PACKAGE_KEY
-from trainers.runs.names import CONFIGURATION, LOGS, RECORD, SOURCES
+from trainers.runs.names import CONFIGURATION, RECORD, SOURCES
 from trainers.runs.record import machine
 from trainers.runs.record.git import describe_project, require_clean, untracked_sources
-from trainers.runs.record.masking import mask_log, masked_settings, private_folder, store_secrets
+from trainers.runs.record.masking import masked_settings, private_folder, store_secrets
 from trainers.runs.record.run_json import (
     SHORT_HASH,
     BehaviorRecord,
@@ -124,11 +124,6 @@ class Recorder:
         elif launch.status == "running":
             launch.status, launch.reason = "stopped", "interrupted"
         self._update()
-        for log in (self._path / LOGS).rglob("Player-*.log"):
-            try:
-                mask_log(log, self._secrets)
-            except OSError as failure:
-                logger.warning("Could not mask secret arguments in %s: %s", log, failure)
 
     def __call__(self, event: Event) -> None:
         """Note what an event adds to the record."""
