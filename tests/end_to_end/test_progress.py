@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,20 @@ def test_a_mended_games_best_model_is_not_the_old_exploiter(build, train, best_s
     assert "The game may have changed" in printed
     assert "collapse" not in printed
     assert best_score(game) > 0.9  # the exploiter scores 0
+
+
+@pytest.mark.usefixtures("without_updates")
+@pytest.mark.parametrize(("scene", "reward"), [("Farm", 5 / 3), ("MendedFarm", 1 / 3)])
+def test_a_killed_launchs_best_model_stays_so_only_in_the_same_game(build, train, scene, reward):
+    train(build("Farm"), 1000, "--set=environment_parameters.loophole=1")
+    run = api.load_run("results/run")
+    lost = {each.folder for each in run.kept_models() if each.folder.parent.name == "run_models"}
+    shutil.rmtree(run.path / "run_checkpoints")  # as if it was killed before its first checkpoint
+    (run.path / "Farm.onnx").unlink()
+    printed = train(build(scene), 1000, "--resume")
+    assert lost <= {each.folder for each in run.kept_models()} and lost
+    assert ("The game may have changed" in printed) == (scene != "Farm")
+    assert run.policies("best").brains["Farm"].reward == pytest.approx(reward, rel=0.3)
 
 
 def test_an_unchanged_game_keeps_its_best_model_through_a_ruinous_resume(build, train, best_score):

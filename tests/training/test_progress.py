@@ -47,6 +47,23 @@ def test_a_launch_too_short_to_check_leaves_that_to_the_next():
 
 
 @pytest.mark.parametrize(
+    ("best", "same_game", "counts"),
+    [
+        (brain_at(50, 5.2), False, (0, 0)),
+        (brain_at(50, 9.0), False, (0, 1)),
+        (brain_at(50, 9.0), True, (0, 0)),
+        (brain_at(150, 2.0, stage=1), False, (0, 1)),
+        (replace(brain_at(150, 5.0), values={"game_changes": 1}), False, (1, 0)),
+    ],
+    ids=["as good", "far better", "same build", "a lost lesson", "a lost count"],
+)
+def test_the_resumed_policy_vouches_only_for_a_best_model_like_itself(best, same_game, counts):
+    progress = advance(resumed(advance(fresh(), 100, [4, 6] * 50)), 110, [4, 6] * 10)
+    progress.check_best(best, same_game)
+    assert (progress.game_changes, progress.unchecked_resumes) == counts
+
+
+@pytest.mark.parametrize(
     ("values", "best"),
     [
         ({}, 10),

@@ -142,7 +142,7 @@ def train(
         folder.restored, saved = None, {}  # or a replay buffer would be held twice
 
         # Hooks work inside the loop. Observers and callbacks hear its events.
-        keeper = ModelKeeper(factory.learners, curriculum.state, folder, record.model_metadata)
+        keeper = ModelKeeper(factory.learners, curriculum.state, folder, record)
         stack.callback(keeper.close)
         hooks: list[Hook] = [keeper]
         if settings.evaluation and _can_open_second_copy(settings, env, side_channels):

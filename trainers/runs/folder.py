@@ -22,6 +22,7 @@ from trainers.runs.names import (
 )
 from trainers.runs.record.masking import PRIVATE_LOGS
 from trainers.runs.record.run_json import DamagedRecordError, read_record
+from trainers.runs.retention import best_first
 from trainers.runs.run import missing_run
 from trainers.runs.storage import (
     already_taken,
@@ -130,6 +131,10 @@ class RunFolder:
             else:
                 models[behavior] = self._publish(behavior, state.model, keep.get(behavior, 0))
         return Saved({name: state.step for name, state in checkpoint.brains.items()}, models)
+
+    def best_model(self, behavior: str) -> StoredCheckpoint | None:
+        """Return a behavior's best model so far, if it has any."""
+        return next(iter(best_first(self._store.kept, behavior)), None)
 
     def keep_model(self, checkpoint: Checkpoint) -> None:
         """Keep one behavior's model. Training matters more, so this cannot fail."""

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from trainers.events import Event
 from trainers.rollout.results import CollectResult
-from trainers.runs.checkpoints import Checkpoint, Json
+from trainers.runs.checkpoints import Checkpoint, Json, Manifest
 from trainers.runs.folder import RunFolder
+from trainers.runs.record.recorder import Recorder
+from trainers.runs.retention import MIN_EPISODES
 from trainers.training.learner import Candidate, Learner
 
 STEP_GROWTH = 1.2  # between the models that are written whatever their score
@@ -39,16 +41,18 @@ class ModelKeeper:
         learners: Mapping[str, Learner],
         curriculum_state: Callable[[], Json],
         folder: RunFolder,
-        metadata: Callable[[], Mapping[str, str]],
+        record: Recorder,
     ) -> None:
         self._learners, self._curriculum_state = learners, curriculum_state
-        self._folder, self._metadata = folder, metadata
+        self._folder, self._record = folder, record
         self._watches: dict[str, _Watch] = {}
+        self._unchecked: dict[str, Manifest] = {}  # of the best models of earlier launches
 
     def after_step(self, collected: CollectResult) -> Iterator[Event]:
         """Score the policies whose episodes are in, and write the models that are due."""
         for name, learner in self._learners.items():
             progress = learner.progress
+            self._check_earlier_best(learner)
             task = progress.lesson_start, progress.measure
             watch = self._watches.get(name) or _Watch(task)
             if watch.task != task:
@@ -77,7 +81,8 @@ class ModelKeeper:
 
     def acting(self, behavior: str) -> Candidate:
         """Return the policy that a behavior is playing with."""
-        return self._learners[behavior].candidate(self._metadata(), self._curriculum_state())
+        metadata = self._record.model_metadata()
+        return self._learners[behavior].candidate(metadata, self._curriculum_state())
 
     def keep(self, candidate: Candidate, score: float | None = None) -> None:
         """Write a model, with its evaluation score if it has one."""
@@ -89,6 +94,15 @@ class ModelKeeper:
             return
         state = replace(candidate.state, values=candidate.state.values | values, model=model)
         self._folder.keep_model(Checkpoint({candidate.behavior: state}, candidate.curriculum))
+
+    def _check_earlier_best(self, learner: Learner) -> None:
+        """Note the best model as a behavior appears, and check it once that has a score."""
+        name, progress = learner.behavior, learner.progress
+        best = None if name in self._watches else self._folder.best_model(name)
+        if best and best.manifest.brains[name].spec.matches(learner.spec):
+            self._unchecked[name] = best.manifest
+        if progress.recent.count >= MIN_EPISODES and (kept := self._unchecked.pop(name, None)):
+            progress.check_best(kept.brains[name], self._record.has_same_game(kept.time))
 
     def _consider(self, watch: _Watch, candidate: Candidate, score: float) -> None:
         progress = self._learners[candidate.behavior].progress

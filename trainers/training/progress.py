@@ -8,7 +8,7 @@ from statistics import fmean
 from trainers.confidence import RewardStats
 from trainers.console.wording import figure
 from trainers.events import WINDOW, Episode, Evaluated, RecentRewards, Span
-from trainers.runs.checkpoints import BehaviorState, Json
+from trainers.runs.checkpoints import BehaviorState, Json, SavedBehavior
 from trainers.runs.retention import GAME_CHANGES, MIN_EPISODES, SUCCESS, UNCHECKED_RESUMES
 from trainers.settings.behavior import BehaviorSettings, Success
 from trainers.specs import RunPosition
@@ -190,6 +190,33 @@ class Progress:
         score = self.score if self.recent.count > before and self.has_full_window else None
         if score is not None and score > self.best:
             self.best, self.best_step = score, self.step
+
+    def check_best(self, best: SavedBehavior, same_game: bool) -> None:
+        """Have this launch's scores outrank an earlier best model that its own do not bear out.
+
+        A resume plays the checkpoint's policy, which shows nothing of a much better one: one from
+        before a collapse, or from after the last checkpoint of a killed launch.
+        """
+        theirs = best.values.get(GAME_CHANGES, 0), best.values.get(UNCHECKED_RESUMES, 0)
+        if theirs < (self.game_changes, self.unchecked_resumes) or best.reward is None:
+            return
+        self.game_changes, self.unchecked_resumes = theirs  # a killed launch may have counted on
+        now = RewardStats.of(self.recent.totals)
+        was_better = best.stage > self.lesson_start or (
+            best.stage == self.lesson_start
+            and now._replace(episodes=WINDOW, mean=best.reward).exceeds(now, z=4)
+        )
+        if self.settings.self_play:
+            self.unchecked_resumes += 1
+        elif was_better and not same_game:
+            self.unchecked_resumes += 1
+            if (trend := self.curve.trend()) and trend.has_collapsed_to(now):
+                self._restart_curves()  # or the verdict would recommend that model
+            logger.info(
+                "%s earns %s, and its best model earned %s at step %s. The game may have changed "
+                "since, so later models now outrank that one.",
+                *(self.behavior, figure(now.mean), figure(best.reward), f"{best.step:,}"),
+            )
 
     def ranking(self) -> Json:
         """Return what a model that is saved now is ranked by, besides its score and lesson."""
