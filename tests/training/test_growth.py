@@ -68,6 +68,18 @@ def test_a_game_has_grown_only_if_it_lost_nothing(new, grown):
     assert has_grown(spec(Sensor((4,)), Sensor((20, 20, 1))), new) == grown
 
 
+@pytest.mark.parametrize(
+    ("name", "new", "grown"),
+    [
+        ("RayPerceptionSensor", Sensor((12,), "RayPerceptionSensor"), False),
+        ("RayPerceptionSensor", Sensor((18,), "StackingSensor_size2_RayPerceptionSensor"), True),
+        ("ArraySensor", Sensor((12,), "ArraySensor"), True),
+    ],
+)
+def test_a_ray_sensor_may_be_stacked_but_cannot_gain_a_tag(name, new, grown):
+    assert has_grown(spec(Sensor((9,), name)), spec(new)) == grown
+
+
 def train(settings, env=None, **options):
     """Return the run, and the mean reward of its first episodes."""
     rewards = []

@@ -12,6 +12,7 @@ from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec, uns
 
 SENSOR = re.compile(r"sensor_(\d+)")
 READS_ENTITIES = re.compile(r"/attention/from_(sensor_\d+)/kernel$")
+RAYS = re.compile("Ray|(?<![A-Za-z])ray")  # in a sensor's name, as in `RayPerceptionSensor`
 FROZEN_COUNT = 1e30  # moments with this count no longer move
 NEW_CHOICE_LOGIT = -2.0  # of a branch's new choices together, beside the mean of its old ones
 
@@ -80,11 +81,15 @@ def transfer(
 
 
 def has_grown(old: BehaviorSpec, new: BehaviorSpec) -> bool:
-    """Return whether a behavior has gained sensors, inputs or actions, and has lost none."""
+    """Return whether a behavior has gained sensors, inputs or actions, and has lost none.
+
+    A ray sensor cannot grow: a new tag moves its inputs, and a new ray turns the others.
+    """
 
     def holds(was: ObservationSpec, now: ObservationSpec) -> bool:
         same_size = was.kind != "image" or was.shape[:2] == now.shape[:2]
-        fits = was.shape[-1] // was.stack <= now.shape[-1] // now.stack and was.stack <= now.stack
+        gained = now.shape[-1] // now.stack - was.shape[-1] // was.stack
+        fits = was.stack <= now.stack and (gained == 0 if RAYS.search(was.name) else gained >= 0)
         return (was.kind, was.is_goal) == (now.kind, now.is_goal) and same_size and fits
 
     origins = match_sensors(old.observations, new.observations)
