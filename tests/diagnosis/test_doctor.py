@@ -77,6 +77,8 @@ def test_a_game_that_is_mostly_nan_gets_a_finding_and_no_error():
 def test_sizes_are_judged_against_the_config_in_use():
     large = {"scale": 1e4, "prize": 5000, "fall": -5000}
     assert faults(diagnose(behavior={"hyperparameters": "auto"}, **large)) == []
+    raw = {"hyperparameters": {"auto": True, "normalize_rewards": False}}
+    assert "leave normalize_rewards to auto" in diagnose(behavior=raw, **large)[0].message
     normalized = {"network_settings": {"normalize": True}}
     assert faults(diagnose(behavior=normalized, **large)) == ["reward-scale"]
     assert faults(diagnose(behavior=normalized, scale=1e12)) == ["observation-scale"]

@@ -126,11 +126,12 @@ def reward_scale(sample: PlaySample, settings: BehaviorSettings) -> Messages:
     steps = _discounted_steps(signal.gamma, sample.longest_episode)
     size = max(np.abs(rewards).max(), abs(rewards.mean()) * steps) * abs(signal.strength)
     if size >= most or (size < least and sample.has_signal):
+        other = "leave normalize_rewards to auto" if settings.auto else "use hyperparameters: auto"
         yield (
             "reward-scale",
             f"Rewards run from {rewards.min():.4g} to {rewards.max():.4g}, which makes returns of "
             f"about {size:.4g}. Scale them so that an episode earns about 1, in the game or with "
-            "reward_signals.extrinsic.strength, or use hyperparameters: auto.",
+            f"reward_signals.extrinsic.strength, or {other}.",
         )
 
 
