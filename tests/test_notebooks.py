@@ -1,5 +1,6 @@
 """The API as a notebook uses it: plain overrides, its own messages, and logged figures."""
 
+import ast
 import logging
 import re
 from importlib import import_module
@@ -53,6 +54,21 @@ def test_the_api_filters_loggers_that_exist_and_leaves_other_logging_alone():
     for module in api._NAMING_OPTIONS:
         assert import_module(f"trainers.{module}").logger.filters == [reword_options]
     assert "trainers" not in logging.getLogRecordFactory().__module__
+
+
+def test_every_logged_message_that_names_an_option_is_reworded_for_the_api():
+    package, naming = ROOT / "trainers", {}
+    for file in package.rglob("*.py"):
+        module = ".".join(file.relative_to(package).with_suffix("").parts)
+        if module.startswith(("cli.", "sweeps.", "envs.standin.")):  # only commands reach these
+            continue
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("logger."):
+                naming |= dict.fromkeys(re.findall(r" --[a-z-]+", ast.unparse(node)), module)
+                assert module in api._NAMING_OPTIONS or module not in naming.values()
+    record = logging.makeLogRecord({"msg": "".join(naming)})
+    assert reword_options(record) and "--" not in record.msg
+    assert "episodes" in record.msg
 
 
 def test_logged_figures_reach_the_console_the_curves_and_the_record(tmp_path, capsys):

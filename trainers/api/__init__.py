@@ -67,6 +67,8 @@ _NAMING_OPTIONS = (
     "envs.unity.environment",
     "evaluation.background",
     "evaluation.scoring",
+    "explain.analysis",
+    "training.controller",
     "training.factory",
 )
 for _module in _NAMING_OPTIONS:

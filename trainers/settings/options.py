@@ -38,11 +38,12 @@ SETTING_OF = {
     "--debug": "debug",
 }
 
+_ARGUMENTS = "config", "curriculum", "sampler", "checkpoint", "package", "seconds", "episodes"
 _IN_PYTHON = SETTING_OF | {
     "--env": "env_settings.env_path",
     "--model": "checkpoint_settings.models",
     "--set": "overrides",
-    **{f"--{name}": name for name in ("config", "curriculum", "sampler", "checkpoint", "package")},
+    **{f"--{name}": name for name in _ARGUMENTS},
 }
 
 
