@@ -144,7 +144,7 @@ def choose_off_policy(settings: BehaviorSettings, game: Circumstances) -> Choice
             "steps_per_update": period,
             "reward_signal_steps_per_update": 4 * period,
             "learning_rate": 1e-3,
-            "tau": 0.03,
+            "tau": 0.03 if spec.actions.continuous else 0.01,
             "init_entcoef": 0.01,
             "save_replay_buffer": True,
         }

@@ -99,18 +99,18 @@ def test_only_a_vast_return_that_does_not_recur_is_forgotten(first, kept):
 
 
 @pytest.mark.parametrize(
-    ("actions", "can_terminate", "values"),
+    ("actions", "is_smooth", "values"),
     [
-        (ActionSpec(2), True, [1, 2]),  # the lower critic's
-        (ActionSpec(2), False, [2, 4]),  # their mean
-        (ActionSpec(2, (3,)), True, [2, 4]),
+        (ActionSpec(2), False, [1, 2]),  # the lower critic's
+        (ActionSpec(2), True, [2, 4]),  # their mean
+        (ActionSpec(2, (3,)), False, [2, 4]),
     ],
 )
-def test_critics_are_pessimistic_only_where_continuous_actions_can_end_an_episode(
-    actions, can_terminate, values
+def test_critics_are_pessimistic_only_about_continuous_actions_with_falls_or_sparse_rewards(
+    actions, is_smooth, values
 ):
     first, second = np.float32([1, 6]), np.float32([3, 2])
-    weight = auto.first_critics_weight(first, second, auto.choose_pessimism(actions, can_terminate))
+    weight = auto.first_critics_weight(first, second, auto.choose_pessimism(actions, is_smooth))
     assert (weight * first + (1 - weight) * second).numpy().tolist() == values
 
 

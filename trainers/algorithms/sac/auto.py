@@ -268,13 +268,14 @@ class ReturnScale:
         self._range = arrays["returns/rewards"]
 
 
-def choose_pessimism(actions: ActionSpec, can_terminate: bool) -> float:
+def choose_pessimism(actions: ActionSpec, is_smooth: bool) -> float:
     """Return the lower critic's weight: 1 takes the minimum of the two, and 0.5 their mean.
 
-    Where an agent can fall, overrating a continuous action is costly. Elsewhere, caution only
-    keeps it from exploring (Lee et al., 2025, SimbaV2).
+    Where an agent can fall, overrating a continuous action is costly, and where rewards are sparse,
+    few steps correct it. A task with neither `is_smooth`, and there caution only keeps the agent
+    from exploring (Lee et al., 2025, SimbaV2).
     """
-    return 1.0 if can_terminate and not actions.branches else 0.5
+    return 0.5 if is_smooth or actions.branches else 1.0
 
 
 def first_critics_weight(first: Tensor, second: Tensor, pessimism: Tensor) -> Tensor:
@@ -313,7 +314,7 @@ class AutoSACTrainer(ReplayTrainer):
         self._optimizer = AutoSACOptimizer(network, self._sac, context.use_xla)
         self._coefficients, self._scale = self._optimizer.coefficients, ReturnScale(self._signals)
         self._can_terminate, self._stage, self._lesson_began = False, 0, 0
-        self._n_steps = N_STEPS
+        self._n_steps, self._is_smooth = N_STEPS, False
         self.parts += [self._optimizer.adam, self._coefficients, self._scale, self]
 
     def state_dict(self) -> dict[str, Array]:
@@ -331,8 +332,8 @@ class AutoSACTrainer(ReplayTrainer):
         # Returns over several steps pass a rare reward or a fall back sooner, but are biased by
         # the older policy that played those steps. A dense task with no falls does without them.
         is_dense = has_dense_rewards(batch.trajectories)
-        continuing = is_dense and not self._can_terminate
-        self._n_steps = 1 if continuing and not self.network.memory_size else N_STEPS
+        self._is_smooth = is_dense and not self._can_terminate
+        self._n_steps = 1 if self._is_smooth and not self.network.memory_size else N_STEPS
         # Fresh noise at every step averages out, and never carries an agent to a distant reward.
         searches = bool(self._context.spec.actions.continuous) and not is_dense
         self.network.noise_persistence = (
@@ -375,7 +376,7 @@ class AutoSACTrainer(ReplayTrainer):
             noise(),
             noise(),
         )
-        pessimism = choose_pessimism(self._context.spec.actions, self._can_terminate)
+        pessimism = choose_pessimism(self._context.spec.actions, self._is_smooth)
         units *= self._scale.largest > 0  # the actor ignores a signal that has paid nothing
         # Until rewards vary there is nothing to exploit, so the policy stays as random as it can.
         # Annealing freezes the coefficients too, or they would rise to make up for it.
