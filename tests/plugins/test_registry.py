@@ -56,7 +56,7 @@ def test_stored_settings_read_the_same_before_and_after_their_plugins_check_them
             "default_settings: {trainer_type: a2c, hyperparameters: {lamda: 1}}",
             r"hyperparameters.lamda: unknown key.*did you mean 'lambd'",
         ),
-        ("default_settings: {trainer_type: dqn}", "one of ppo, .*a2c .*must be installed"),
+        ("default_settings: {trainer_type: dqn}", "one of ppo, .*a2c, deep_q .*must be installed"),
         ("default_settings: {reward_signals: {efort: {}}}", "did you mean 'effort'"),
         (
             "default_settings: {reward_signals: {effort: {power: much}}}",
