@@ -3,12 +3,8 @@
   learning        Reward and learning curves on games and public tasks, with one setting for all
   unity-models    Scores of Unity's own models in the re-creations of PushBlock and Hallway
   scenes          Steps to each built-in scene's good score, with auto and with its tuned config
-  curricula       Steps to the full height of wall-jump, with ranges, with lessons and with neither
   time-to-reward  Wall time to the best reward that mlagents-learn reaches in five minutes
   speed           Decisions a second, start-up and memory against mlagents-learn, with equal configs
-  startup         Seconds to the first decision and the first update, against mlagents-learn
-  switching       Reward as training goes on from models that mlagents-learn trained
-  scores          Each scene's score with its shipped config, in training and as an exported model
   scaling         Speed and memory with a slow player, more agents, larger buffers and longer runs
   ensemble        Steps and wall time of the model ensemble against PPO
   kills           Kill a trainer at random moments, and resume it after each

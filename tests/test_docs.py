@@ -1,10 +1,13 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from benchmarks.games.chaser import Chaser
 from trainers import api
 from trainers.cli.main import main
+from trainers.envs.scenes.scene import Parameters, continuous_actions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -117,3 +120,23 @@ def test_the_scenes_page_shows_what_its_example_prints(capsys):
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert len(rows) == 9
     assert [row for row in rows if f"| `{row[0]}` | {' | '.join(row[1:])} |" not in page] == []
+
+
+def test_the_first_game_pays_more_for_waiting_than_for_catching():
+    def play(hint, stop_at):
+        game, random = Chaser(1, np.random.default_rng(0)), np.random.default_rng(0)
+        game.begin(game.agents, Parameters({"hint": hint}, random))
+        total = 0.0
+        for _ in range(game.time_limit):
+            way = game.observe("Chaser")[0][:, ::2]
+            distance = np.linalg.norm(way)
+            move = continuous_actions(way / distance * (distance > stop_at))
+            outcome = game.advance({"Chaser": move})
+            total += outcome.rewards[0]
+            if outcome.ended[0]:
+                break
+        return total, [each.value for each in outcome.statistics]
+
+    (waiting, missed), (catching, caught) = play(0.1, stop_at=2), play(0.1, stop_at=0)
+    assert waiting > 5 > catching > 1 and (missed, caught) == ([0], [1])
+    assert play(0, stop_at=2) == (0, [0]) and play(0, stop_at=0) == (1, [1])
