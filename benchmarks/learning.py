@@ -5,8 +5,8 @@ For tic-tac-toe it is the exported model's chance of not losing to perfect play.
 files in benchmarks/configs, and `unity` is Unity's own for that game. A picture beside the results
 shows each seed's reward, entropy, KL divergence and explained variance.
 
-The tasks need numba, matplotlib, Gymnasium, mujoco, box2d, minatar, minigrid, dm_control
-and shimmy.
+The tasks need numba, matplotlib, Gymnasium, mujoco, imageio, box2d, minatar, minigrid, vizdoom,
+dm_control and shimmy.
 """
 
 import argparse
@@ -53,6 +53,8 @@ TASKS = {
     "MountainCar-v0": Task("gym:MountainCar-v0", -130),
     "DoorKey": Task("gym:benchmarks.gym_tasks:DoorKey-8x8", 0.9, 300_000),
     "Breakout": Task("gym:benchmarks.gym_tasks:Breakout", 12, 300_000),
+    "DefendCenter": Task("gym:benchmarks.gym_tasks:DefendCenter", steps=100_000),
+    "HealthGathering": Task("gym:benchmarks.gym_tasks:HealthGathering", steps=100_000),
     "Hopper-v5": Task("gym:Hopper-v5", 3000, 1_000_000),
     "HalfCheetah-v5": Task("gym:HalfCheetah-v5", 1500),
     "LunarLander-v3": Task("gym:LunarLander-v3", 200),
@@ -60,6 +62,8 @@ TASKS = {
     "Acrobot-v1": Task("gym:Acrobot-v1", -90),
     "CartPole-v1": Task("gym:CartPole-v1", 490),
     "cheetah-run": Task("gym:shimmy:dm_control/cheetah-run-v0"),
+    "cartpole-sparse": Task("gym:benchmarks.gym_tasks:cartpole-swingup_sparse", steps=48_000),
+    "reacher-hard": Task("gym:benchmarks.gym_tasks:reacher-hard", steps=48_000),
     "ball-in-cup": Task("gym:shimmy:dm_control/ball_in_cup-catch-v0"),
 }
 

@@ -43,11 +43,6 @@ def with_xla(monkeypatch):
 
 
 @pytest.fixture
-def without_xla(monkeypatch):
-    monkeypatch.setattr(device, "XLA", False)
-
-
-@pytest.fixture
 def without_updates(monkeypatch):
     """Let runs play, count and save, but not learn, whose tracing is most of a short run."""
     monkeypatch.setattr("trainers.algorithms.state.TrainerState.compile", lambda _: None)

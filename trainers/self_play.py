@@ -11,7 +11,7 @@ import numpy as np
 
 from trainers.envs.base import BehaviorId
 from trainers.networks.transfer import transfer
-from trainers.policies.snapshot import Policy, Snapshot, SnapshotPolicy
+from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult
@@ -30,7 +30,6 @@ PREFIX = "self_play/"
 UNRATED_EPISODES = 500  # a behavior that has had no rated match by then gets a warning
 MAX_SILENT_MESSAGES = 1000  # from each player; a team that is playing decides within these
 AUTO_TURN_MATCHES = 500  # end a team's turn under `auto`, unless `team_change` is given
-RATED_TURN = 3  # of such short turns, every third is against opponents that make no random moves
 _NO_OPPONENT = "no other team has a behavior with self_play. Give each side its own Team Id"
 _NO_RESULT = "no match has ended but by a time limit. A group's match ends with its last agent"
 
@@ -152,7 +151,6 @@ class SelfPlayCollector:
         self._first_teams: dict[str, tuple[int, ...]] = {}
         self._team: int | None = None
         self._begun = self._finished = 0  # the learning team's episodes in this turn
-        self._short_turns, self._random_share = 0, 0.0
         # The opponents' decisions and requests since the learning team last decided.
         self._decisions, self._requests = Counter[BehaviorId](), Counter[BehaviorId]()
         steps = sum(state.step for state in saved.values())
@@ -318,8 +316,6 @@ class SelfPlayCollector:
             if not (state := self._behaviors.get(key.behavior)):
                 continue
             self._finished += 1
-            if self._random_share:
-                continue  # a win over a handicapped opponent says nothing of ratings
             opponents = self._opponents(state)
             if opponents and episode.result is not None and not episode.interrupted:
                 update_elo(state.pool.latest, opponents, episode.result)
@@ -378,13 +374,6 @@ class SelfPlayCollector:
         behaviors, current = self._behaviors.values(), self._team or 0
         self._decisions.clear()
         self._requests.clear()
-        self._random_share = 0
-        if self._short_turn_is_over():
-            # Copies of one policy play the same few games. One random move in each finds the rest.
-            self._short_turns += 1
-            if self._short_turns % RATED_TURN:
-                steps = sum(each.since_change for each in behaviors)
-                self._random_share = min(self._finished / max(steps, 1), 0.5)
         self._begun = self._finished = 0
         for state in behaviors:
             state.since_change = 0
@@ -404,10 +393,9 @@ class SelfPlayCollector:
         state.opponents = {team: state.pool.sample(self._rng) for team in sampled_teams}
         state.since_swap = 0
         noisy = not self._settings.for_behavior(behavior).network_settings.deterministic
-        graph = state.policy.snapshot.graph
         policies = {
             team: SnapshotPolicy(
-                Snapshot(OPPONENT, graph, opponent.arrays, random_share=self._random_share),
+                state.policy.snapshot._replace(version=OPPONENT, arrays=opponent.arrays),
                 state.spec,
                 self._rng if noisy else None,
             )

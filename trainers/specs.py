@@ -7,6 +7,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+Array = NDArray[Any]
+FloatArray = NDArray[np.float32]
+IntArray = NDArray[np.int32]
+BoolArray = NDArray[np.bool_]
+
 _STACKED = re.compile(r"StackingSensor_size([1-9]\d*)_")
 
 
@@ -65,6 +70,11 @@ class ActionSpec:
             parts.append(f"discrete {list(self.branches)}")
         return ", ".join(parts) or "none"
 
+    def count_allowed(self, masks: Array) -> Array:
+        """Map masks [N, choices] to the number of allowed choices in each branch [N, branches]."""
+        starts = np.cumsum([0, *self.branches[:-1]])
+        return np.add.reduceat(masks, starts, 1, dtype=np.float32)
+
 
 @dataclass(frozen=True)
 class BehaviorSpec:
@@ -80,12 +90,6 @@ class BehaviorSpec:
 
     def __str__(self) -> str:
         return f"observations: {', '.join(map(str, self.observations))}; actions: {self.actions}"
-
-
-Array = NDArray[Any]
-FloatArray = NDArray[np.float32]
-IntArray = NDArray[np.int32]
-BoolArray = NDArray[np.bool_]
 
 
 class RunPosition(NamedTuple):

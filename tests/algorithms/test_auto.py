@@ -18,6 +18,7 @@ from tests.support.quizzes import (
     signs,
 )
 from trainers import api
+from trainers.algorithms.ppo import rules
 from trainers.algorithms.ppo.auto import AutoPPOTrainer
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.events import BrainStarted, Updated
@@ -75,6 +76,7 @@ def test_a_cue_is_remembered_only_with_memory(tmp_path):
     assert learned_score(settings(tmp_path / "b"), game) < CHANCE
 
 
+@pytest.mark.usefixtures("with_xla")
 def test_a_seed_repeats_however_long_updates_take(tmp_path, monkeypatch):
     first, second = auto_settings(tmp_path / "a"), auto_settings(tmp_path / "b")
     started, updates = train(first, hybrid())
@@ -87,13 +89,13 @@ def test_a_seed_repeats_however_long_updates_take(tmp_path, monkeypatch):
     np.testing.assert_equal(weights(second), weights(first))
 
 
-def test_learning_does_not_depend_on_max_steps(tmp_path, without_xla):
+def test_learning_does_not_depend_on_max_steps_until_it_anneals(tmp_path):
     _, short = train(auto_settings(tmp_path / "a", max_steps=2100), hybrid())
     _, long = train(auto_settings(tmp_path / "b", max_steps=4200), hybrid())
     assert [each.scalars for each in short[:3]] == [each.scalars for each in long[:3]]
 
 
-def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path, without_xla):
+def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path):
     started, _ = train(auto_settings(tmp_path, max_steps=600), hybrid())
     many = {"env_settings": {"num_envs": 50}}
     again, updates = train(auto_settings(tmp_path, run={"resume": True}, top=many), hybrid())
@@ -102,14 +104,54 @@ def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path, without
     assert updates[0].step > 600
 
 
-def test_a_given_rate_is_not_adapted(tmp_path, without_xla):
+def test_a_resume_keeps_all_that_was_adapted(tmp_path, monkeypatch):
+    states, adapt = [], rules.adapt
+
+    def noted(state, seen):
+        states.extend([state, (result := adapt(state, seen))[0]])
+        return result
+
+    monkeypatch.setattr(rules, "adapt", noted)
+    train(auto_settings(tmp_path, max_steps=1500), hybrid())
+    last = len(states) - 1
+    train(auto_settings(tmp_path, max_steps=2000, run={"resume": True}), hybrid())
+    assert states[last + 1] == states[last] != rules.State()
+
+
+def test_a_habit_is_left_once_the_reward_is_mended(tmp_path):
+    def game(seed):
+        posed = itertools.count(0 if seed == 0 else 10**6)
+
+        def pose(rng):
+            seen, wanted = signs(rng, 1), -1 if next(posed) * AGENTS < 15_000 else 1
+            return [[seen]], lambda actions: says(actions, wanted * seen[:, 0])
+
+        return Quiz(echo().spec, pose, seed=seed)
+
+    assert learned_score(auto_settings(tmp_path, max_steps=25_000), game) > SOLVED
+
+
+def test_curiosity_has_the_same_effect_in_any_unit_of_reward(tmp_path):
+    def policy(reward, strength):
+        signals = {"extrinsic": {}, "curiosity": {"strength": strength}}
+        settings = auto_settings(
+            tmp_path / f"{reward} {strength}", max_steps=1500, reward_signals=signals
+        )
+        train(settings, hybrid(reward=reward))
+        return weights(settings)["actor/head/branch_0/kernel"]
+
+    usual = policy(1, 5)
+    assert np.abs(policy(1e-4, 5) - usual).max() < np.abs(policy(1, 1e-4) - usual).max() / 10
+
+
+def test_a_given_rate_is_not_adapted(tmp_path):
     given = {"auto": True, "learning_rate": 0.05}
     _, updates = train(auto_settings(tmp_path, hyperparameters=given), hybrid())
     assert max(each.scalars["Policy/Approximate KL"] for each in updates) > 0.1
     assert {each.scalars["Policy/Learning Rate"] for each in updates[:-1]} == {0.05}
 
 
-def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path, without_xla):
+def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path):
     def late_movement(folder, **given):
         game = Quiz(HYBRID, lambda rng: ([[signs(rng, 1)]], lambda _: np.ones(AGENTS)))
         settings = auto_settings(folder, max_steps=10_000, hyperparameters={"auto": True} | given)

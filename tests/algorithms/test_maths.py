@@ -68,8 +68,8 @@ def test_padding_changes_no_loss():
 
 
 def test_entropy_is_the_gaussians_mean_plus_the_branches_sum():
-    branches = [np.float32([[0, 0]]), np.float32([[0, 0, 0, -1e8]])]
-    distribution = ActionDistribution(np.float32([[0, 0]]), np.float32([0, 1]), branches)
+    logits = np.float32([[0, 0, 0, 0, 0, -1e8]])
+    distribution = ActionDistribution(np.float32([[0, 0]]), np.float32([0, 1]), logits, (2, 4))
     gaussian = 0.5 * np.log(2 * np.pi * np.e) + 0.5
     np.testing.assert_allclose(distribution.entropy(), [gaussian + np.log(6)], rtol=1e-6)
     found = distribution.log_probs(np.float32([[1, 0]]), np.int32([[1, 2]]))

@@ -13,7 +13,7 @@ from trainers.policies.snapshot import Snapshot, SnapshotPolicy
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.checkpoints import BehaviorState
-from trainers.self_play import UNRATED_EPISODES, SelfPlayCollector
+from trainers.self_play import AUTO_TURN_MATCHES, UNRATED_EPISODES, SelfPlayCollector
 from trainers.settings.run import RunSettings
 
 SYMMETRIC, ASYMMETRIC = (("A", 0), ("A", 1)), (("A", 0), ("B", 1))
@@ -41,9 +41,11 @@ def bidder(bid):
 class Training:
     """Stands in for the controller. Every behavior starts by bidding `bid`."""
 
-    def __init__(self, game, *, saved=None, bid=0, finished=(), plain=(), **self_play):
+    def __init__(self, game, *, saved=None, bid=0, finished=(), plain=(), auto=False, **self_play):
         options = {"save_steps": NEVER, "swap_steps": NEVER, "play_against_latest_model_ratio": 0}
         behaviors = {name: {"self_play": options | self_play} for name in "AB"}
+        for own in behaviors.values():
+            own["hyperparameters"] = {"auto": auto}
         settings = RunSettings.model_validate(
             {"behaviors": behaviors | {name: {} for name in plain}, "env_settings": {"seed": 1}}
         )
@@ -85,6 +87,15 @@ def test_teams_take_turns_with_a_reset_between():
     assert [team for _, team in training.learned] == [0, 0, 0, 1, 1, 1, 0, 0, 0]
     assert game.bids == [[1, 0]] * 3 + [[0, 1]] * 3 + [[1, 0]] * 3
     assert game.restarts == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "team"),
+    [({"auto": True}, 1), ({"auto": True, "team_change": NEVER}, 0), ({}, 0)],
+)
+def test_auto_changes_teams_after_many_short_matches_unless_it_was_told_when(options, team):
+    training = Training(Auction(*SYMMETRIC), **options).play(AUTO_TURN_MATCHES + 1)
+    assert training.learned[-2:] == [("A", 0), ("A", team)]
 
 
 @pytest.mark.parametrize(("ratio", "met"), [(0, {2, 3}), (0.5, {2, 3, 9}), (1, {9})])

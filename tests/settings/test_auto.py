@@ -86,6 +86,21 @@ def test_the_encoder_fits_the_smallest_image(tmp_path, side, encoder):
     assert own.network_settings.vis_encode_type == encoder
 
 
+@pytest.mark.parametrize(
+    ("network", "side", "shared"),
+    [
+        ("{}", 84, True),
+        ("{}", 10, False),
+        ("{memory: {}}", 10, True),
+        ("{critic_only: [0]}", 84, False),
+    ],
+)
+def test_the_critic_shares_convolutions_and_memory(tmp_path, network, side, shared):
+    spec = BehaviorSpec((ObservationSpec((3,)), ObservationSpec((side, side, 1))), ActionSpec(1))
+    text = f"behaviors: {{A: {{hyperparameters: auto, network_settings: {network}}}}}"
+    assert chosen(load(tmp_path, text), spec)[0].ppo.shared_critic == shared
+
+
 def test_a_trainer_that_cannot_choose_refuses_it(tmp_path):
     with pytest.raises(SettingsError, match=r"auto is for trainer_type .*found ensemble"):
         text = "behaviors: {A: {trainer_type: ensemble, hyperparameters: auto}}"

@@ -201,5 +201,5 @@ class TrainerState:
         variables = self.network.policy_variables
         policy = {n: arrays[n] if n in arrays else v.numpy() for n, v in variables.items()}
         version, graph = self.snapshot.version + 1, self.snapshot.graph
-        snapshot = Snapshot(version, graph, policy, self.network.noise_persistence)
+        snapshot = Snapshot(version, graph, policy, self.network.exploration)
         self._latest = PolicyVersion(snapshot, arrays)

@@ -24,18 +24,23 @@ class ActionDistribution(NamedTuple):
 
     mean: Tensor  # [N, continuous]; None without continuous actions
     log_sigma: Tensor  # [continuous], or [N, continuous] if it depends on the state; likewise
-    branches: Sequence[Tensor]  # per branch, masked logits [N, size]
+    logits: Tensor = None  # [N, choices], masked, one branch after another
+    sizes: Sequence[int] = ()  # of the branches
+
+    @property
+    def branches(self) -> list[Tensor]:
+        """Each branch's logits [N, size]."""
+        return split_branches(self.logits, self.sizes) if self.sizes else []
 
     def sample(self, normal_noise: Tensor, gumbel_noise: Tensor) -> tuple[Tensor, Tensor]:
         """Turn noise [N, continuous] and [N, choices] into actions; None for a missing kind."""
         continuous = discrete = None
         if self.mean is not None:
             continuous = self.mean + tf.exp(self.log_sigma) * normal_noise
-        if self.branches:
-            noises = split_branches(gumbel_noise, [logits.shape[1] for logits in self.branches])
+        if self.sizes:
             # Normalizing first keeps the noise from rounding away in a fully masked branch.
-            scores = (tf.nn.log_softmax(b) + n for b, n in zip(self.branches, noises, strict=True))
-            discrete = tf.stack([tf.argmax(s, 1, output_type=tf.int32) for s in scores], 1)
+            scores = self._log_softmax() + self._padded(gumbel_noise)
+            discrete = tf.argmax(scores, 2, output_type=tf.int32)
         return continuous, discrete
 
     def log_probs(self, continuous: Tensor, discrete: Tensor) -> Tensor:
@@ -44,9 +49,9 @@ class ActionDistribution(NamedTuple):
         if self.mean is not None:
             distance = (continuous - self.mean) * tf.exp(-self.log_sigma)
             parts.append(-0.5 * distance * distance - (self.log_sigma + LOG_SQRT_2PI))
-        for index, logits in enumerate(self.branches):
-            chosen = tf.one_hot(discrete[:, index], logits.shape[1])
-            parts.append(tf.reduce_sum(chosen * tf.nn.log_softmax(logits), 1, keepdims=True))
+        if self.sizes:
+            chosen = tf.one_hot(discrete, max(self.sizes))
+            parts.append(tf.reduce_sum(chosen * self._log_softmax(), 2))
         return tf.concat(parts, 1)
 
     def entropy(self) -> Tensor:
@@ -55,14 +60,39 @@ class ActionDistribution(NamedTuple):
 
     def entropies(self) -> Tensor:
         """Return each branch's entropy, and then the Gaussians' mean if there are any: [N, G]."""
-        parts = [
-            -tf.reduce_sum(tf.nn.softmax(logits) * tf.nn.log_softmax(logits), 1)
-            for logits in self.branches
-        ]
+        parts = []
+        if self.sizes:
+            log_probs = self._log_softmax()
+            parts.append(-tf.reduce_sum(tf.exp(log_probs) * log_probs, 2))
         if self.mean is not None:
-            gaussian = tf.reduce_mean(self.log_sigma, -1) + LOG_SQRT_2PI + 0.5
-            parts.append(gaussian + tf.zeros_like(self.mean[:, 0]))
-        return tf.stack(parts, 1)
+            gaussian = tf.reduce_mean(self.log_sigma, -1, keepdims=True) + LOG_SQRT_2PI + 0.5
+            parts.append(gaussian + tf.zeros_like(self.mean[:, :1]))
+        return tf.concat(parts, 1)
+
+    def mean_log_probs(self) -> Tensor:
+        """Return the mean log-probability of each branch's allowed choices [N, branches].
+
+        As a bonus it keeps every choice possible. The entropy cannot, since its gradient vanishes
+        along with a choice's probability.
+        """
+        allowed = tf.cast(self._padded(self.logits) > -MASK_PENALTY / 2, tf.float32)
+        total = tf.reduce_sum(allowed * self._log_softmax(), 2)
+        return total / tf.maximum(tf.reduce_sum(allowed, 2), 1)
+
+    def _log_softmax(self) -> Tensor:
+        return tf.nn.log_softmax(self._padded(self.logits))
+
+    def _padded(self, choices: Tensor) -> Tensor:
+        """Lay out [N, choices] as [N, branches, largest size], padded with less than any logit.
+
+        One operation then serves every branch, so forty take about as long to compile as one.
+        """
+        sizes, places = np.array(self.sizes)[:, None], np.arange(max(self.sizes))
+        if (sizes == len(places)).all():
+            return tf.reshape(choices, [-1, len(sizes), len(places)])
+        columns = np.where(places < sizes, sizes.cumsum(0) - sizes + places, sizes.sum())
+        padded = tf.pad(choices, [(0, 0), (0, 1)], constant_values=-2 * MASK_PENALTY)
+        return tf.gather(padded, columns, axis=1)
 
 
 class ActionHead:
@@ -95,19 +125,19 @@ class ActionHead:
 
     def __call__(self, features: Tensor, masks: Tensor) -> ActionDistribution:
         """Masks [N, choices] hold 1 for an allowed choice. A fully masked branch is uniform."""
-        # An ensemble predicts masks, whose gradient would be as large as the penalty.
-        allowed = split_branches(tf.stop_gradient(masks), self._sizes) if self._sizes else []
-        branches = [
-            tf.clip_by_value(branch(features), -LOGIT_LIMIT, LOGIT_LIMIT) * mask
-            - MASK_PENALTY * (1 - mask)
-            for branch, mask in zip(self._branches, allowed, strict=True)
-        ]
+        logits = None
+        if self._sizes:
+            # An ensemble predicts masks, whose gradient would be as large as the penalty.
+            allowed = tf.stop_gradient(masks)
+            logits = tf.concat([branch(features) for branch in self._branches], 1)
+            logits = tf.clip_by_value(logits, -LOGIT_LIMIT, LOGIT_LIMIT)
+            logits = logits * allowed - MASK_PENALTY * (1 - allowed)
         if self._mean is None:
-            return ActionDistribution(None, None, branches)
+            return ActionDistribution(None, None, logits, self._sizes)
         log_sigma = tf.identity(self._log_sigma)
         if self._sigma_offset:
             log_sigma = tf.clip_by_value(log_sigma + self._sigma_offset(features), *LOG_SIGMA_RANGE)
-        return ActionDistribution(self._mean(features), log_sigma, branches)
+        return ActionDistribution(self._mean(features), log_sigma, logits, self._sizes)
 
 
 def gaussian_kl(mean: Tensor, log_sigma: Tensor, new_mean: Tensor, new_log_sigma: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import LayerBuilder, Tensor, VariableReader
 from trainers.networks.normalizer import Normalizer
 from trainers.networks.transfer import with_entity_moments
+from trainers.policies.snapshot import Exploration
 from trainers.settings.network import ACTION_SCALE, NetworkSettings
 from trainers.specs import Array, BehaviorSpec, ObservationSpec
 
@@ -43,7 +44,7 @@ class PolicyNetwork:
         )
         self.policy_variables = dict(self.layers.variables)
         self.memory_size = self.body.memory_size
-        self.noise_persistence = 0.0  # for its next `Snapshot`; a trainer may set it
+        self.exploration = Exploration()  # for its next `Snapshot`; a trainer may set it
 
     @property
     def trainable(self) -> dict[str, keras.Variable]:

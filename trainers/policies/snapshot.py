@@ -1,6 +1,6 @@
 """Acting with ONNX Runtime, from a trainer's snapshot."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
 
 onnxruntime.disable_telemetry_events()  # for builds that ignore ORT_DISABLE_TELEMETRY
 
+OPENING_DECAY = 0.25
 OUTWEIGHS_LOGITS = 1e4  # but not a mask
 
 
@@ -43,14 +44,31 @@ class PackedPolicy(Protocol):
         """Make the policy ready to act. Each `stream` gives it different noise."""
 
 
+class Exploration(NamedTuple):
+    """How a policy explores in training, beyond sampling its actions."""
+
+    # The most chance that an agent samples with its last noise again. Each action is still a
+    # sample of the policy, but the agent keeps going the same way.
+    persistence: float = 0.0
+    # The chance that an episode's first discrete action is chosen uniformly. It falls by
+    # `OPENING_DECAY` with each decision.
+    random_opening: float = 0.0
+
+
+class Agents(NamedTuple):
+    """Who is deciding, which `Exploration` needs to know."""
+
+    slots: Array  # [N], a number that each keeps
+    decisions: Array  # [N], so far in its episode
+
+
 class Snapshot(NamedTuple):
     """A policy as plain data: arrays for a graph that takes them as inputs."""
 
     version: int
     graph: bytes
     arrays: Mapping[str, Array]
-    noise_persistence: float = 0.0  # the most chance that an agent samples with its last noise
-    random_share: float = 0.0  # of decisions, in which discrete actions are chosen uniformly
+    exploration: Exploration = Exploration()
 
     def bind(self) -> onnx.ModelProto:
         """Return the graph with the arrays as its constants."""
@@ -115,16 +133,23 @@ class SnapshotPolicy:
         observations: Sequence[Array],
         masks: BoolArray,
         memory: FloatArray,
-        agents: Iterable[int] = (),
+        agents: Agents | None = None,
     ) -> Decision:
-        """Choose an action for each of N agents. Their noise can persist if they have numbers."""
+        """Choose an action for each of N agents. The snapshot's exploration needs `agents`."""
         feed = model_inputs(observations, masks, memory)
-        noise = self._noise(len(masks), agents)
+        noise, chances = self._noise(len(masks)), None
+        if agents and self._rng:
+            self._repeat_noise(noise, agents.slots, self._rng)
+            chances = self._randomize_opening(noise, agents.decisions, self._rng)
         if self._continuous:
             feed["normal_noise"] = noise[:, : self._continuous]
         if self._choices:
             feed["gumbel_noise"] = noise[:, self._continuous :]
         found = dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
+        if chances is not None:  # the log-probabilities must be of how the actions were chosen
+            allowed = np.maximum(self._spec.actions.count_allowed(masks), 1)
+            own = found["log_probs"][:, self._continuous :]
+            own[:] = np.log((1 - chances) * np.exp(own) + chances / allowed)
         absent = np.empty((len(masks), 0), np.float32)
         return Decision(
             Actions(
@@ -140,23 +165,35 @@ class SnapshotPolicy:
         seed = int(self._rng.integers(2**63)) if self._rng else None
         return _PackedSnapshot(self.snapshot, self._spec, seed)
 
-    def _noise(self, count: int, agents: Iterable[int]) -> FloatArray:
+    def _noise(self, count: int) -> FloatArray:
         """Return normal noise for the continuous actions, then Gumbel noise for each choice."""
-        noise, rng = np.zeros((count, self._continuous + self._choices), np.float32), self._rng
-        if not rng:
-            return noise
-        noise[:, : self._continuous] = rng.standard_normal((count, self._continuous))
-        noise[:, self._continuous :] = rng.gumbel(size=(count, self._choices))
-        if share := self.snapshot.random_share:
-            noise[rng.random(count) < share, self._continuous :] *= OUTWEIGHS_LOGITS
-        if persistence := self.snapshot.noise_persistence:
-            # Each action is still a sample of the policy, but an agent keeps going the same way.
-            # Games differ in how long that helps, so agents do too.
-            for row, agent in enumerate(agents):
-                if agent in self._last_noise and rng.random() < persistence * (1 - agent % 4 / 3):
-                    noise[row] = self._last_noise[agent]
-                self._last_noise[agent] = noise[row]
+        noise = np.zeros((count, self._continuous + self._choices), np.float32)
+        if self._rng:
+            noise[:, : self._continuous] = self._rng.standard_normal((count, self._continuous))
+            noise[:, self._continuous :] = self._rng.gumbel(size=(count, self._choices))
         return noise
+
+    def _repeat_noise(self, noise: FloatArray, slots: Array, rng: np.random.Generator) -> None:
+        if not (persistence := self.snapshot.exploration.persistence):
+            return
+        # Games differ in how long it helps to keep going, so agents do too.
+        repeats = rng.random(len(slots)) < persistence * (1 - slots % 4 / 3)
+        for row, slot in enumerate(slots.tolist()):
+            if repeats[row] and slot in self._last_noise:
+                noise[row] = self._last_noise[slot]
+            self._last_noise[slot] = noise[row].copy()
+
+    def _randomize_opening(
+        self, noise: FloatArray, decisions: Array, rng: np.random.Generator
+    ) -> Array | None:
+        """Make some branches' noise outweigh their logits. Return each agent's chance [N, 1]."""
+        first, sizes = self.snapshot.exploration.random_opening, self._spec.actions.branches
+        if not (first and sizes):
+            return None
+        chances: Array = first * OPENING_DECAY ** np.minimum(decisions, 20)[:, None]
+        is_random = rng.random((len(noise), len(sizes))) < chances
+        noise[:, self._continuous :][is_random.repeat(sizes, 1)] *= OUTWEIGHS_LOGITS
+        return chances
 
 
 class _PackedSnapshot(NamedTuple):

@@ -64,7 +64,7 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
     spec, agents = game.spec, game.agents
     network, given = settings.network_settings, settings.hyperparameters.given()
     inputs, needs_encoder, large = _size(spec)
-    small = inputs <= 32 and not (needs_encoder or network.memory)
+    small = inputs <= 32 and not (needs_encoder or network.memory or settings.self_play)
     width = 256 if large else 64 if small else 128
     # Adam moves every weight by about the rate, so a wider layer's output moves further.
     slowdown = (
@@ -76,9 +76,9 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
     horizon = min(max(share, MIN_HORIZON), MAX_HORIZON)
     horizon = settings.given().get("time_horizon", math.ceil(horizon / length) * length)
     batch = given.get("batch_size", max(128 if small else 256, 4 * length))
-    buffer = given.get(
-        "buffer_size", max(MIN_BUFFER, (4 if large else 2) * batch, agents * min(horizon, 64))
-    )
+    least = MIN_BUFFER * (2 if large or network.memory or settings.self_play else 1)
+    least = max(least, 4 * given.get("batch_size", 4 * length), agents * min(horizon, 64))
+    buffer = given.get("buffer_size", least)
     batch = min(max(batch, 2 ** int(math.log2(max(buffer // 8, 1)))), buffer)
 
     choices: Choices = {
@@ -107,7 +107,9 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
         "threaded": True,
     }
     if PPO_ONLY.keys() <= type(settings.hyperparameters).model_fields.keys():
-        choices["hyperparameters"] |= PPO_ONLY
+        # Convolutions are most of an update's cost, and memory is learned sooner from values.
+        shared = bool(_convolves(settings, spec) or network.memory) and not network.critic_only
+        choices["hyperparameters"] |= PPO_ONLY | {"shared_critic": shared}
     if spec.actions.continuous:
         deviation = FIRST_DEVIATION * (ACTION_SCALE if network.scale_actions else 1)
         choices["network_settings"]["initial_log_sigma"] = round(math.log(deviation), 2)
@@ -172,6 +174,11 @@ def _encoder(spec: "BehaviorSpec") -> Choices:
     sides = [min(sensor.shape[:2]) for sensor in spec.observations if sensor.kind == "image"]
     fits = min(sides, default=0) >= ENCODERS["simple"].smallest_side
     return {"vis_encode_type": "simple" if fits else "fully_connected"} if sides else {}
+
+
+def _convolves(settings: BehaviorSettings, spec: "BehaviorSpec") -> bool:
+    network, _ = apply_choices(settings.network_settings, _encoder(spec))
+    return network.convolves(spec)
 
 
 def apply_choices(section: S, choices: Choices) -> tuple[S, Choices]:

@@ -33,6 +33,8 @@ _OLDEST: Json = {"trainer_type": "ppo", "critic_only": [], "critic": "plain"}
 _WEIGHTS_NEED = "normalize", "activation", "scale_actions", "vis_encode_type"
 # These follow from other keys, which a resume may have changed.
 _DERIVED = {"trainer_type", "reason", "steps_per_update", "reward_signal_steps_per_update"}
+# These belong to the trainer's loss, and not to the game, so a resume takes today's.
+_OF_THE_LOSS = {"beta", "epsilon"}
 
 
 class BehaviorPlan(NamedTuple):
@@ -111,7 +113,7 @@ def _with_choices(
     """Fill in what the user left out. New choices are made to fit those that are kept."""
     if (choose := settings.trainer.choose) is None:
         return settings, {}
-    shape = _saved_shape(origin.state) if origin.state else {}
+    shape = _saved_shape(origin.state, settings) if origin.state else {}
     earlier = _earlier_choices(origin.resumed, settings) if origin.resumed else {}
     shaped, _ = apply_choices(apply_choices(settings, shape)[0], earlier)
     with TrainerPlugin.wrap_errors(settings.trainer_type, "cannot choose its settings"):
@@ -122,7 +124,7 @@ def _with_choices(
     return apply_choices(settings, choices)
 
 
-def _saved_shape(source: BehaviorState) -> Choices:
+def _saved_shape(source: BehaviorState, settings: BehaviorSettings) -> Choices:
     network = source.values["network"]
     shape, widths = (
         {key: network[key] for key in _WEIGHTS_NEED if key in network},
@@ -131,7 +133,10 @@ def _saved_shape(source: BehaviorState) -> Choices:
     shape["hidden_units"] = widths if len(set(widths)) > 1 else widths[0]
     if shape.get("vis_encode_type", "simple") not in ENCODERS:  # only a config names a plug-in
         del shape["vis_encode_type"]
-    return {"network_settings": shape | {"num_layers": len(widths)}}
+    choices: Choices = {"network_settings": shape | {"num_layers": len(widths)}}
+    if _saved_network(source)["trainer_type"] == settings.trainer_type == "ppo":
+        choices["hyperparameters"] = {"shared_critic": network.get("shared_critic", False)}
+    return choices
 
 
 def _earlier_choices(resumed: BehaviorState, settings: BehaviorSettings) -> Choices:
@@ -141,7 +146,7 @@ def _earlier_choices(resumed: BehaviorState, settings: BehaviorSettings) -> Choi
     """
     kept, given = resumed.values.get("auto", {}), settings.hyperparameters.given()
     chosen = kept.get("hyperparameters", {})
-    dropped = _DERIVED | ({"replay_ratio"} if "steps_per_update" in given else set())
+    dropped = _DERIVED | _OF_THE_LOSS | ({"replay_ratio"} if "steps_per_update" in given else set())
     batch, buffer = ((chosen | given).get(key, 0) for key in ("batch_size", "buffer_size"))
     if not settings.network_settings.sequence_length <= batch <= buffer:
         dropped |= {"batch_size", "buffer_size", "time_horizon"}

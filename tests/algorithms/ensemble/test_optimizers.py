@@ -174,8 +174,8 @@ def test_a_termination_function_ends_rollouts():
 
 
 def test_the_kl_of_a_hybrid_action():
-    old = ActionDistribution(tf.zeros([1, 1]), tf.zeros(1), [tf.math.log([[0.5, 0.5]])])
-    new = ActionDistribution(tf.ones([1, 1]), tf.math.log([2.0]), [tf.math.log([[0.25, 0.75]])])
+    old = ActionDistribution(tf.zeros([1, 1]), tf.zeros(1), tf.math.log([[0.5, 0.5]]), (2,))
+    new = ActionDistribution(tf.ones([1, 1]), tf.math.log([2.0]), tf.math.log([[0.25, 0.75]]), (2,))
     expected = np.log(2) + (1 + 1) / (2 * 4) - 0.5 + 0.5 * np.log(2) + 0.5 * np.log(2 / 3)
     np.testing.assert_allclose(mean_kl(old, new), expected, rtol=1e-5)
 

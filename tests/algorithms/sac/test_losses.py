@@ -22,7 +22,7 @@ def floats(*rows):
 
 
 def test_squashing_takes_its_log_jacobian_from_the_entropy():
-    gaussian = ActionDistribution(floats([0, LN2 - 2]), floats([0, LN2]), [])
+    gaussian = ActionDistribution(floats([0, LN2 - 2]), floats([0, LN2]))
     sample = sample_policy(gaussian, floats([0, 1]))  # samples 0 and ln 2, where tanh is 0 and 0.6
     np.testing.assert_allclose(sample.continuous, [[0, 0.6]], atol=1e-6)
     # 0.9189 + ln 1, and 0.9189 + 1/2 + ln 2 + ln(1 - 0.36)
@@ -31,13 +31,13 @@ def test_squashing_takes_its_log_jacobian_from_the_entropy():
 
 
 def test_a_saturated_action_has_a_finite_entropy():
-    sample = sample_policy(ActionDistribution(floats([50]), floats([-20]), []), floats([0]))
+    sample = sample_policy(ActionDistribution(floats([50]), floats([-20])), floats([0]))
     np.testing.assert_allclose(sample.entropies, [[0.9189 - 20 + 2 * LN2 - 100]], atol=1e-3)
 
 
 def test_branches_share_the_value_and_aim_for_what_their_masks_allow():
-    branches = [floats([LN3, 0, -MASK_PENALTY]), floats([-MASK_PENALTY, 5])]
-    sample = sample_policy(ActionDistribution(floats([0]), floats([0]), branches), floats([0]))
+    branches = floats([LN3, 0, -MASK_PENALTY, -MASK_PENALTY, 5]), (3, 2)
+    sample = sample_policy(ActionDistribution(floats([0]), floats([0]), *branches), floats([0]))
     np.testing.assert_allclose(sample.weights, [[3 / 8, 1 / 8, 0, 0, 1 / 2]], atol=1e-6)
     np.testing.assert_allclose(sample.entropies, [[0.5623, 0, 0.9189]], atol=1e-4)
     np.testing.assert_allclose(sample.target_entropies, [[0.2 * LN2, 0, -1]], atol=1e-6)
@@ -45,8 +45,8 @@ def test_branches_share_the_value_and_aim_for_what_their_masks_allow():
 
 
 def test_an_unlikely_choice_is_not_taken_for_a_masked_one():
-    branches = [floats([1e12, -1e12, -MASK_PENALTY], [-MASK_PENALTY] * 3)]
-    sample = sample_policy(ActionDistribution(None, None, branches), tf.zeros([2, 0]))
+    logits = floats([1e12, -1e12, -MASK_PENALTY], [-MASK_PENALTY] * 3)
+    sample = sample_policy(ActionDistribution(None, None, logits, (3,)), tf.zeros([2, 0]))
     np.testing.assert_allclose(sample.target_entropies, [[0.2 * LN2], [0.2 * LN3]], atol=1e-6)
 
 

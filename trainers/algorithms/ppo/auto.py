@@ -11,7 +11,7 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.evaluator import ValueEstimates
 from trainers.algorithms.ppo import rules
-from trainers.algorithms.ppo.exploration import Novelty, RewardEvents, entropy_shares
+from trainers.algorithms.ppo.exploration import LOG_SIGMA, Novelty, RewardEvents, entropy_shares
 from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.algorithms.ppo.scaling import PopArt
@@ -19,12 +19,16 @@ from trainers.algorithms.ppo.trainer import OptimizeResult, PPOTrainer, gather_m
 from trainers.events import Updated
 from trainers.networks.actor_critic import OnPolicyNetwork
 from trainers.networks.normalizer import deviations
+from trainers.policies.snapshot import Exploration
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
 BUFFERS_REUSED = 3  # beside the new one
-SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.3
-NOISE_PERSISTENCE = 0.85  # while no reward has been seen
+SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.5
+NOISE_PERSISTENCE = 0.7  # while no reward has been seen
+# In self-play, copies of one policy play the same few games, and never learn to answer the rest.
+RANDOM_OPENING = 0.6
+MIN_EPOCHS = 2
 MODEL_EPOCHS = 3  # of the reward signals' models, as in ML-Agents
 
 
@@ -63,7 +67,7 @@ class AutoPPOTrainer(PPOTrainer):
         self._step = step
         if chosen := self._context.choices.get("reward_signals", {}).get("extrinsic"):
             own = np.equal(self._signals.names, "extrinsic")
-            self._signals.gammas[own] = min(chosen["gamma"], rules.discount(step))
+            self._signals.gammas[own] = min(chosen["gamma"], rules.discount(self._state, step))
         report = super().update(trajectories, step)
         adapted = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas) | {
             "Policy/Buffer Size": self.update_interval,
@@ -87,15 +91,17 @@ class AutoPPOTrainer(PPOTrainer):
 
     def _enter(self, state: rules.State) -> None:
         self._state = state
-        self.network.noise_persistence = NOISE_PERSISTENCE * state.exploration
+        opening = RANDOM_OPENING if self._context.settings.self_play else 0
+        self.network.exploration = Exploration(NOISE_PERSISTENCE * state.exploration, opening)
         if "buffer_size" in self._chosen:
             self.update_interval = round(self._ppo.buffer_size * max(state.growth, 1))
 
     @property
     def _epochs(self) -> int:
-        """Fewer passes over a larger buffer keep an update's gradient steps about the same."""
-        growth = self._state.growth if "num_epoch" in self._chosen else 1
-        return max(round(self._ppo.num_epoch / growth), 1)
+        """Fewer passes over a larger buffer keep an update from growing as fast."""
+        if "num_epoch" not in self._chosen:
+            return self._ppo.num_epoch
+        return max(round(self._ppo.num_epoch / self._state.growth), MIN_EPOCHS)
 
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
@@ -120,6 +126,8 @@ class AutoPPOTrainer(PPOTrainer):
         )
         state, factors = rules.adapt(self._state, seen)
         self._enter(state)
+        if "beta" in self._chosen and self.network.spec.actions.continuous:
+            self.network.trainable[LOG_SIGMA].assign_add(np.log(factors.deviation, dtype="float32"))
 
         advantages /= deviations(np.square(state.advantage_scale))
         if self._novelty and state.exploration:
@@ -206,5 +214,5 @@ class AutoPPOTrainer(PPOTrainer):
         if "lambd" in self._chosen:
             short = self._returns(batch, rewards, critic, SHORT_LAMBDA) - baselines
             short *= advantages.std(0) / deviations(short.var(0))
-            advantages += SHORT_WEIGHT * (short - advantages)
+            advantages += SHORT_WEIGHT * rules.critic_trust(self._state) * (short - advantages)
         return advantages

@@ -14,8 +14,9 @@ from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import RewardSignals
 from trainers.specs import Array
 
+LOG_SIGMA = "actor/head/log_sigma"
 NOVELTY_DISCOUNT = 0.95
-NOVELTY_RATE = 1e-3
+NOVELTY_RATE = 7e-4
 
 
 class RewardEvents:
@@ -71,12 +72,11 @@ def entropy_shares(network: PolicyNetwork, batch: RolloutBatch) -> Array:
     """
     actions, shares = network.spec.actions, np.empty(0)
     if actions.branches:
-        allowed = np.add.reduceat(batch.masks, np.cumsum([0, *actions.branches[:-1]]), 1)
-        most = np.log(np.maximum(allowed, 1)).mean(0)
+        most = np.log(np.maximum(actions.count_allowed(batch.masks), 1)).mean(0)
         entropies = -batch.log_probs[:, actions.continuous :].mean(0)
         shares = np.divide(entropies, most, out=np.ones(len(most)), where=most > 0)
     if actions.continuous:
-        log_sigma = network.trainable["actor/head/log_sigma"].numpy().mean()
+        log_sigma = network.trainable[LOG_SIGMA].numpy().mean()
         shares = np.append(shares, np.exp(log_sigma - network.settings.initial_log_sigma))
     return shares
 

@@ -22,6 +22,7 @@ from trainers.networks.layers import Tensor
 from trainers.settings.behavior import PPOHyperparameters
 from trainers.specs import Array
 
+BARRIER_WEIGHT = 0.3  # under `auto`, of `mean_log_probs` beside the entropy
 KL_MARGIN = 1.5  # over `target_kl`, as in Stable-Baselines3
 
 
@@ -158,6 +159,9 @@ class PPOOptimizer:
             entropies = distribution.entropies()
             losses = ppo_losses(log_probs, tf.reduce_sum(entropies, 1), estimates, targets, epsilon)
             total = losses.total(tf.reduce_sum(betas * masked_mean(entropies, targets.loss_mask)))
+            if self._settings.auto and distribution.sizes:
+                barriers = masked_mean(distribution.mean_log_probs(), targets.loss_mask)
+                total -= BARRIER_WEIGHT * tf.reduce_sum(betas[: len(distribution.sizes)] * barriers)
             if self._rollback:
                 total += rollback_loss(log_probs, targets, epsilon)
         return losses, tape.gradient(total, self._variables)

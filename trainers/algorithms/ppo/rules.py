@@ -11,19 +11,24 @@ import numpy as np
 
 from trainers.specs import Array, RunPosition
 
-EVENTS_PER_BUFFER = 16
+ENOUGH_EVENTS = 64  # in a first buffer. With a quarter as many, the buffer is twice as large.
 EVENT_RATE_SMOOTHING = 0.3  # the weight of the newest buffer
 GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer is √2 as large
-MAX_EVENT_GROWTH, MAX_GROWTH = 4, 8
+MAX_GROWTH = 8
+EARLY_BUFFERS = 25  # it takes this many to grow by one, so an easy game is learned first
 
-FIRST_HORIZON, HORIZON_STEPS = 100, 300_000
+FIRST_HORIZON = 50  # 1 / (1 - gamma)
+HORIZON_STEPS, HORIZON_EVENTS = 150_000, 5000  # so many of either add it once more
 
 FIRST_ENTROPY, LAST_ENTROPY = 0.8, 0.15  # targets, as shares of the most that there can be
 ENTROPY_FALL = 0.11  # for each tenfold in reward events
 BETA_GAIN = 8  # beta is e times larger where the entropy is 1 / 8 below its target
 MAX_BETA_FACTOR = 7
-EXPLORATION_EVENTS = 30  # after this many, the game's reward is left to lead
+LAST_DEVIATION = 0.5  # what annealing multiplies it by in all. An extended run gets it back.
+RANDOM_STEPS = 10_000
+EXPLORATION_EVENTS = 5  # after this many, the game's reward is left to lead
 
+TRUSTED_EVENTS = 100
 TARGET_KL = 0.04  # of an update
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_FACTOR = 0.02
@@ -41,10 +46,12 @@ class State(NamedTuple):
     advantage_scale: float = 0.0  # what advantages are divided by
     peak_cost: float = 0.0
     growth: float = 1.0  # of the buffer, over its first size
-    events: float = 0.0  # in the current task
+    events: float = 0.0
+    earlier_events: float = 0.0  # those before the current task
     event_rate: float = 0.0  # per step
     exploration: float = 0.0  # from 1 while no reward has been seen, down to 0
     task: float = 0.0
+    remaining: float = 1.0
 
 
 class Measurements(NamedTuple):
@@ -68,30 +75,42 @@ class Factors(NamedTuple):
     learning_rate: float
     critic_learning_rate: float
     betas: Array  # [G], for each branch and then the Gaussians
+    deviation: float  # of the Gaussians
 
 
-def discount(step: int) -> float:
-    """Return the highest gamma at this step. A short horizon has less noise, so it comes first."""
-    return 1 - 1 / (FIRST_HORIZON * (1 + step / HORIZON_STEPS))
+def discount(state: State, step: int) -> float:
+    """Return the highest gamma for an update. It only ever rises.
+
+    A short horizon has less noise, so it comes first, and stays longest where rewards are rare.
+    """
+    return 1 - 1 / (FIRST_HORIZON * (1 + step / HORIZON_STEPS + state.events / HORIZON_EVENTS))
+
+
+def critic_trust(state: State) -> float:
+    """Return how far to rely on the critic, up to 1. It first learns a few events by heart."""
+    return min((1 + state.events / TRUSTED_EVENTS) / 2, 1)
 
 
 def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     """Return the state after these measurements, and the factors for this update."""
     remaining, task = seen.position
-    events = seen.events + (state.events if task == state.task else 0)
+    earlier = state.earlier_events if task == state.task else state.events
+    events = state.events + seen.events - earlier  # a new task is explored as the first was
 
     # A buffer with no reward event holds only the critic's noise, and a policy that follows noise
     # loses its entropy. Later gains are smaller, so they also need more data to stand out.
     event_rate = seen.events / seen.steps
     if state.event_rate:
         event_rate += (1 - EVENT_RATE_SMOOTHING) * (state.event_rate - event_rate)
-    for_events = EVENTS_PER_BUFFER / max(event_rate * seen.first_buffer, 1e-9)
-    for_age = math.sqrt(1 + seen.step / seen.first_buffer / GROWTH_BUFFERS)
-    growth = max(min(for_events, MAX_EVENT_GROWTH), min(for_age, MAX_GROWTH))
+    for_events = math.sqrt(ENOUGH_EVENTS / max(event_rate * seen.first_buffer, 1e-9))
+    age = seen.step / seen.first_buffer
+    for_events = min(for_events, 1 + age / EARLY_BUFFERS)
+    growth = min(max(for_events, math.sqrt(1 + age / GROWTH_BUFFERS)), MAX_GROWTH)
 
+    # Random play gets its chance first, since novelty can lead away from a reward that is near.
     # An agent that is paid for every step and never fails has nothing to look for.
-    is_content = not events and seen.mean_reward > 0
-    exploration = 0 if is_content else remaining * max(1 - events / EXPLORATION_EVENTS, 0)
+    waits = seen.step < RANDOM_STEPS or (not events and seen.mean_reward > 0)
+    exploration = 0 if waits else remaining * max(1 - events / EXPLORATION_EVENTS, 0)
 
     # The scale falls slowly and has a floor, so a solved task's advantages, which are noise, stay
     # small. Adam would keep its steps' size all the same, so the rate and beta shrink with them.
@@ -110,10 +129,14 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     betas = np.minimum(np.exp(BETA_GAIN * (remaining * target - seen.entropies)), MAX_BETA_FACTOR)
 
     return (
-        State(rate_scale, scale, peak_cost, growth, events, event_rate, exploration, task),
+        State(
+            *(rate_scale, scale, peak_cost, growth),
+            *(earlier + events, earlier, event_rate, exploration, task, remaining),
+        ),
         Factors(
             learning_rate=rate_scale * signal * max(remaining, MIN_FACTOR),
-            critic_learning_rate=rate_scale,
+            critic_learning_rate=rate_scale * critic_trust(state),
             betas=betas * signal * remaining,
+            deviation=LAST_DEVIATION ** (state.remaining - remaining),
         ),
     )

@@ -1,0 +1,129 @@
+"""The rules of PPO's `auto`, and what they measure, against numbers worked out by hand."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from trainers.algorithms.ppo.exploration import RewardEvents
+from trainers.algorithms.ppo.rules import Measurements, State, adapt, discount
+from trainers.networks.actions import MASK_PENALTY, ActionDistribution
+from trainers.specs import RunPosition
+
+# After 999 events the entropy's target is 0.8 - 3 * 0.11.
+LEARNING = Measurements(
+    position=RunPosition(),
+    step=0,
+    first_buffer=1000,
+    events=999,
+    steps=1000,
+    mean_reward=-0.001,
+    entropies=np.array([0.47]),
+    advantage_std=2.0,
+    returns=np.array([10.0, -10.0]),
+    kl=None,
+)
+
+
+def adapted(state=None, **changes):
+    return adapt(state or State(events=100, earlier_events=100), LEARNING._replace(**changes))
+
+
+def test_a_run_that_is_on_course_keeps_its_settings():
+    state, factors = adapted()
+    assert (state.growth, state.exploration, state.advantage_scale) == (1, 0, 2)
+    np.testing.assert_allclose(np.hstack(factors), 1)
+
+
+@pytest.mark.parametrize(
+    ("events", "step", "growth"),
+    [(64, 0, 1), (4, 100_000, 4), (0, 50_000, 3), (0, 10**6, 8), (999, 1_200_000, 2)],
+)
+def test_the_buffer_grows_where_events_are_rare_and_with_age(events, step, growth):
+    assert adapted(events=events, step=step)[0].growth == pytest.approx(growth)
+
+
+def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target():
+    _, factors = adapted(entropies=np.array([0.47, 0.345, 0.72, 0.0]))
+    np.testing.assert_allclose(factors.betas, [1, np.e, np.e**-2, 7])
+
+
+@pytest.mark.parametrize(
+    ("step", "events", "mean_reward", "exploration"),
+    [
+        (9_999, 0, 0.0, 0),
+        (10_000, 0, 0.0, 1),
+        (10_000, 1, -0.001, 0.8),
+        (10_000, 5, -0.001, 0),
+        (10_000, 0, 0.1, 0),
+    ],
+)
+def test_it_explores_while_random_play_has_found_no_reward(step, events, mean_reward, exploration):
+    state, _ = adapted(step=step, events=events, mean_reward=mean_reward)
+    assert state.exploration == pytest.approx(exploration)
+
+
+def test_a_critic_that_has_seen_few_events_learns_more_slowly():
+    rates = [adapted(State(events=events))[1].critic_learning_rate for events in (0, 50, 500)]
+    assert rates == [0.5, 0.75, 1]
+
+
+def test_a_new_task_is_explored_again_and_gamma_does_not_fall():
+    old, _ = adapted(events=4900)
+    same, kept = adapted(old, events=0, step=10_000)
+    new, raised = adapted(old, events=0, step=10_000, position=RunPosition(task=1))
+    assert (same.exploration, new.exploration) == (0, 1)
+    assert raised.betas[0] > 10 * kept.betas[0]
+    assert discount(State(), 0) == pytest.approx(0.98)
+    assert discount(new, 0) == discount(old, 0) == pytest.approx(0.99)
+    assert discount(new, 300_000) == pytest.approx(0.995)
+
+
+@pytest.mark.parametrize(
+    ("kl", "scale"), [(0.04, 0.5), (0.04 * 1.1**4, 0.5 / 1.1), (9, 0.35), (1e-9, 0.6)]
+)
+def test_the_rate_follows_the_kl_divergence(kl, scale):
+    state, factors = adapted(State(rate_scale=0.5), kl=kl)
+    assert state.rate_scale == factors.learning_rate == pytest.approx(scale)
+
+
+def test_advantages_that_are_small_beside_the_returns_make_small_steps():
+    state, factors = adapted(advantage_std=0.005)  # a tenth of 0.5% of the returns
+    assert state.advantage_scale == pytest.approx(0.05)
+    assert [factors.learning_rate, *factors.betas] == pytest.approx([0.1, 0.1])
+    assert factors.critic_learning_rate == 1
+
+
+def test_annealing_lowers_the_rate_and_the_randomness_and_an_extended_run_gets_them_back():
+    half, factors = adapted(position=RunPosition(0.5), entropies=np.array([0.235]))
+    np.testing.assert_allclose(np.hstack(factors), [0.5, 1, 0.5, 0.5**0.5])
+    end, factors = adapted(half, position=RunPosition(0), events=0)
+    np.testing.assert_allclose(np.hstack(factors), [0.02, 1, 0, 0.5**0.5])
+    np.testing.assert_allclose(np.hstack(adapted(end, events=0)[1]), [1, 1, 1, 2])
+
+
+def piece(episode, ending, *rewards):
+    origin = SimpleNamespace(episode=episode)
+    return SimpleNamespace(origin=origin, ending=ending, total_rewards=np.float32(rewards))
+
+
+@pytest.mark.parametrize(
+    ("pieces", "events", "largest"),
+    [
+        ([piece(0, "interrupted", -1, -1, -0.4), piece(1, "interrupted", -1, -1, -1)], 0, 0),
+        ([piece(0, "terminal", -1, -1, -1), piece(1, "terminal", -1, -1, -0.4)], 0, 0),
+        ([piece(0, "interrupted", -1, -1, -1), piece(1, "terminal", -1, -1, 5)], 1, 5),
+        ([piece(0, "terminal", 1, 1, 1, 1), piece(1, "terminal", 1, 1)], 1, 1),
+        ([piece(0, "horizon", 0, 0), piece(1, "horizon", 0), piece(0, "horizon", 2, 0)], 2, 2),
+    ],
+    ids=["time limits", "time limits as endings", "a goal", "an early fall", "across a cut"],
+)
+def test_a_reward_event_is_a_reward_that_could_have_been_otherwise(pieces, events, largest):
+    counter = RewardEvents()
+    assert (counter.count(pieces), counter.largest) == (events, largest)
+
+
+def test_the_mean_log_probability_leaves_out_masked_choices_and_padding():
+    logits = np.float32([[np.log(3), 0, -MASK_PENALTY, 0, 0]])
+    found = ActionDistribution(None, None, logits, (3, 2)).mean_log_probs()
+    np.testing.assert_allclose(found, [[np.log([0.75, 0.25]).mean(), np.log(0.5)]], rtol=1e-6)
