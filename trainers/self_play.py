@@ -150,7 +150,8 @@ class SelfPlayCollector:
         self._taught: dict[str, BehaviorSpec] = {}  # those for which an imported model still plays
         self._first_teams: dict[str, tuple[int, ...]] = {}
         self._team: int | None = None
-        self._begun = self._finished = 0  # the learning team's episodes in this turn
+        # The learning team's episodes in this turn. One that ends with its match has a result.
+        self._begun = self._finished = self._results = 0
         # The opponents' decisions and requests since the learning team last decided.
         self._decisions, self._requests = Counter[BehaviorId](), Counter[BehaviorId]()
         steps = sum(state.step for state in saved.values())
@@ -316,6 +317,7 @@ class SelfPlayCollector:
             if not (state := self._behaviors.get(key.behavior)):
                 continue
             self._finished += 1
+            self._results += episode.result is not None
             opponents = self._opponents(state)
             if opponents and episode.result is not None and not episode.interrupted:
                 update_elo(state.pool.latest, opponents, episode.result)
@@ -353,7 +355,7 @@ class SelfPlayCollector:
         In a board game the sides differ, and a long turn on one would undo what the other learned.
         A change of teams abandons the matches in play, so those must be few.
         """
-        if self._finished < max(AUTO_TURN_MATCHES, 0.9 * self._begun):
+        if self._results < AUTO_TURN_MATCHES or self._finished < 0.9 * self._begun:
             return False
         sections = map(self._settings.for_behavior, self._behaviors)
         return all(
@@ -374,7 +376,7 @@ class SelfPlayCollector:
         behaviors, current = self._behaviors.values(), self._team or 0
         self._decisions.clear()
         self._requests.clear()
-        self._begun = self._finished = 0
+        self._begun = self._finished = self._results = 0
         for state in behaviors:
             state.since_change = 0
         learners = {team for each in behaviors if each.learning for team in each.teams}

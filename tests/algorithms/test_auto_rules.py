@@ -17,7 +17,7 @@ LEARNING = Measurements(
     first_buffer=1000,
     events=999,
     steps=1000,
-    mean_reward=-0.001,
+    paid_share=0.0,
     entropies=np.array([0.47]),
     advantage_std=2.0,
     returns=np.array([10.0, -10.0]),
@@ -26,7 +26,7 @@ LEARNING = Measurements(
 
 
 def adapted(state=None, **changes):
-    return adapt(state or State(events=100, earlier_events=100), LEARNING._replace(**changes))
+    return adapt(state or State(events=100, task=0), LEARNING._replace(**changes))
 
 
 def test_a_run_that_is_on_course_keeps_its_settings():
@@ -49,41 +49,52 @@ def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target():
 
 
 @pytest.mark.parametrize(
-    ("step", "events", "mean_reward", "exploration"),
+    ("step", "events", "paid_share", "exploration"),
     [
-        (9_999, 0, 0.0, 0),
-        (10_000, 0, 0.0, 1),
-        (10_000, 1, -0.001, 0.8),
-        (10_000, 5, -0.001, 0),
+        (9_999, 0, 0, 0),
+        (10_000, 0, 0, 1),
+        (10_000, 1, 0.001, 0.8),
+        (10_000, 5, 0.001, 0),
         (10_000, 0, 0.1, 0),
+        (10_000, 1, 0.99, 0),
     ],
 )
-def test_it_explores_while_random_play_has_found_no_reward(step, events, mean_reward, exploration):
-    state, _ = adapted(step=step, events=events, mean_reward=mean_reward)
+def test_it_explores_while_random_play_has_found_no_reward(step, events, paid_share, exploration):
+    state, _ = adapted(step=step, events=events, paid_share=paid_share)
     assert state.exploration == pytest.approx(exploration)
 
 
+def test_a_policy_that_was_trained_elsewhere_is_not_made_random_again():
+    state, factors = adapted(State(), events=0, entropies=np.array([0.25]))
+    assert factors.betas == pytest.approx([1])
+    assert discount(state, 0) > 0.995
+
+
 def test_a_critic_that_has_seen_few_events_learns_more_slowly():
-    rates = [adapted(State(events=events))[1].critic_learning_rate for events in (0, 50, 500)]
+    rates = [
+        adapted(State(events=events, task=0))[1].critic_learning_rate for events in (0, 50, 500)
+    ]
     assert rates == [0.5, 0.75, 1]
 
 
 def test_a_new_task_is_explored_again_and_gamma_does_not_fall():
     old, _ = adapted(events=4900)
-    same, kept = adapted(old, events=0, step=10_000)
-    new, raised = adapted(old, events=0, step=10_000, position=RunPosition(task=1))
-    assert (same.exploration, new.exploration) == (0, 1)
-    assert raised.betas[0] > 10 * kept.betas[0]
+    later = {"events": 0, "step": 11_000, "position": RunPosition(task=1)}
+    same, kept = adapted(old, events=0, step=30_000)
+    new, raised = adapted(old, **later)
+    lost, _ = adapted(new, **later | {"step": 20_000})
+    assert (same.exploration, new.exploration, lost.exploration) == (0, 0, 1)
+    assert raised.betas / kept.betas == pytest.approx([np.exp(8 * 0.11)], rel=0.01)
     assert discount(State(), 0) == pytest.approx(0.98)
-    assert discount(new, 0) == discount(old, 0) == pytest.approx(0.99)
-    assert discount(new, 300_000) == pytest.approx(0.995)
+    assert discount(lost, 0) == discount(old, 0) == pytest.approx(0.99)
+    assert discount(lost, 300_000) == pytest.approx(0.995)
 
 
 @pytest.mark.parametrize(
     ("kl", "scale"), [(0.04, 0.5), (0.04 * 1.1**4, 0.5 / 1.1), (9, 0.35), (1e-9, 0.6)]
 )
 def test_the_rate_follows_the_kl_divergence(kl, scale):
-    state, factors = adapted(State(rate_scale=0.5), kl=kl)
+    state, factors = adapted(State(rate_scale=0.5, task=0), kl=kl)
     assert state.rate_scale == factors.learning_rate == pytest.approx(scale)
 
 
@@ -99,7 +110,7 @@ def test_annealing_lowers_the_rate_and_the_randomness_and_an_extended_run_gets_t
     np.testing.assert_allclose(np.hstack(factors), [0.5, 1, 0.5, 0.5**0.5])
     end, factors = adapted(half, position=RunPosition(0), events=0)
     np.testing.assert_allclose(np.hstack(factors), [0.02, 1, 0, 0.5**0.5])
-    np.testing.assert_allclose(np.hstack(adapted(end, events=0)[1]), [1, 1, 1, 2])
+    np.testing.assert_allclose(np.hstack(adapted(end, events=0)[1]), [1, 1, 1, 2**0.07])
 
 
 def piece(episode, ending, *rewards):
@@ -114,9 +125,19 @@ def piece(episode, ending, *rewards):
         ([piece(0, "terminal", -1, -1, -1), piece(1, "terminal", -1, -1, -0.4)], 0, 0),
         ([piece(0, "interrupted", -1, -1, -1), piece(1, "terminal", -1, -1, 5)], 1, 5),
         ([piece(0, "terminal", 1, 1, 1, 1), piece(1, "terminal", 1, 1)], 1, 1),
+        ([piece(0, "terminal", 0, 0, 0, 1), piece(1, "terminal", 0, 1)], 1, 1),
+        ([piece(0, "interrupted", 1, 1, 1), piece(1, "interrupted", 2, 2, 2)], 1, 2),
         ([piece(0, "horizon", 0, 0), piece(1, "horizon", 0), piece(0, "horizon", 2, 0)], 2, 2),
     ],
-    ids=["time limits", "time limits as endings", "a goal", "an early fall", "across a cut"],
+    ids=[
+        "time limits",
+        "time limits as endings",
+        "a goal",
+        "an early fall",
+        "a sooner win",
+        "another income",
+        "across a cut",
+    ],
 )
 def test_a_reward_event_is_a_reward_that_could_have_been_otherwise(pieces, events, largest):
     counter = RewardEvents()

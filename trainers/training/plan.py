@@ -114,6 +114,9 @@ def _with_choices(
     if (choose := settings.trainer.choose) is None:
         return settings, {}
     shape = _saved_shape(origin.state, settings) if origin.state else {}
+    if origin.kind == "model" and settings.trainer_type == "ppo":
+        # Its critic warms up alone, which must leave the imported policy as it is.
+        shape["hyperparameters"] = {"shared_critic": False}
     earlier = _earlier_choices(origin.resumed, settings) if origin.resumed else {}
     shaped, _ = apply_choices(apply_choices(settings, shape)[0], earlier)
     with TrainerPlugin.wrap_errors(settings.trainer_type, "cannot choose its settings"):
@@ -135,7 +138,8 @@ def _saved_shape(source: BehaviorState, settings: BehaviorSettings) -> Choices:
         del shape["vis_encode_type"]
     choices: Choices = {"network_settings": shape | {"num_layers": len(widths)}}
     if _saved_network(source)["trainer_type"] == settings.trainer_type == "ppo":
-        choices["hyperparameters"] = {"shared_critic": network.get("shared_critic", False)}
+        shared = network.get("shared_critic", False) and not settings.network_settings.critic_only
+        choices["hyperparameters"] = {"shared_critic": shared}
     return choices
 
 

@@ -29,6 +29,7 @@ NOISE_PERSISTENCE = 0.7  # while no reward has been seen
 # In self-play, copies of one policy play the same few games, and never learn to answer the rest.
 RANDOM_OPENING = 0.6
 MIN_EPOCHS = 2
+UNITLESS_SIGNALS = "curiosity", "rnd", "gail"
 MODEL_EPOCHS = 3  # of the reward signals' models, as in ML-Agents
 
 
@@ -118,7 +119,7 @@ class AutoPPOTrainer(PPOTrainer):
             first_buffer=self._ppo.buffer_size,
             events=len(new.rewards) if self._is_guided else events,
             steps=len(new.rewards),
-            mean_reward=float(new.rewards.mean()),
+            paid_share=float(np.mean(new.rewards > 0)),
             entropies=entropy_shares(self.network, new),
             advantage_std=float(advantages.std()),
             returns=returns @ self._signal_weights,
@@ -126,8 +127,6 @@ class AutoPPOTrainer(PPOTrainer):
         )
         state, factors = rules.adapt(self._state, seen)
         self._enter(state)
-        if "beta" in self._chosen and self.network.spec.actions.continuous:
-            self.network.trainable[LOG_SIGMA].assign_add(np.log(factors.deviation, dtype="float32"))
 
         advantages /= deviations(np.square(state.advantage_scale))
         if self._novelty and state.exploration:
@@ -146,6 +145,8 @@ class AutoPPOTrainer(PPOTrainer):
 
         losses, applied = self._minimize(batch, targets, critic.memory, scheduled, factors)
         self._kl = losses.approximate_kl
+        if "beta" in self._chosen and self.network.spec.actions.continuous:
+            self.network.trainable[LOG_SIGMA].assign_add(np.log(factors.deviation, dtype="float32"))
         return OptimizeResult(critic.estimates[new_steps], returns[new_steps], losses, applied)
 
     def _minimize(
@@ -171,11 +172,13 @@ class AutoPPOTrainer(PPOTrainer):
     def _signal_weights(self) -> Array:
         """What each signal's advantages are multiplied by [S].
 
-        Other signals' strengths are relative to the game's largest reward, so its unit does not
-        matter. Before the first reward event, the game's advantages are only the critic's error.
+        The strength of curiosity, RND and GAIL is relative to the game's largest reward, so its
+        unit does not matter. Before the first event, the game's advantages are the critic's error.
         """
-        is_own, unit = np.equal(self._signals.names, "extrinsic"), self._events.largest
-        return np.where(is_own, 1.0, unit) if unit and is_own.any() else np.where(is_own, 0, 1.0)
+        names, unit = self._signals.names, self._events.largest
+        if not unit or "extrinsic" not in names:
+            return np.array([float(name != "extrinsic") for name in names])
+        return np.array([unit if name in UNITLESS_SIGNALS else 1.0 for name in names])
 
     def _with_recent(self, batch: RolloutBatch, rewards: Array) -> tuple[RolloutBatch, Array, int]:
         """Join a buffer to the recent ones, and count the trajectories in their last update."""

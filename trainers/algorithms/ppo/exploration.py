@@ -15,6 +15,7 @@ from trainers.settings.behavior import RewardSignals
 from trainers.specs import Array
 
 LOG_SIGMA = "actor/head/log_sigma"
+LARGEST_DECAY = 0.98  # with each buffer that has an event
 NOVELTY_DISCOUNT = 0.95
 NOVELTY_RATE = 7e-4
 
@@ -22,22 +23,23 @@ NOVELTY_RATE = 7e-4
 class RewardEvents:
     """Counts the rewards that tell one way of playing from another.
 
-    One is a reward that differs from the step before. Another is an episode whose return differs
-    from the last episode's by more than one step's reward. So a constant step cost is no event
-    while every episode runs out of time, and becomes one when an episode ends early.
+    One is a reward that differs from the step before. Another is an ending unlike the last
+    episode's: with another return, or with its final reward after another number of steps. So a
+    constant step cost is no event while every episode runs out of time, and becomes one when an
+    episode ends early.
     """
 
     def __init__(self) -> None:
-        self.largest = 0.0  # the size of any reward, from the first event on
-        self._open = OpenEpisodes[tuple[float, Array]]()  # the return so far, and the last reward
-        self._last_return: float | None = None
+        self.largest = 0.0  # the largest recent absolute reward; 0 until the first event
+        self._open = OpenEpisodes[tuple[float, int, Array]]()  # return, steps and latest reward
+        self._last: tuple[float, int] | None = None  # the last episode's return and steps
 
     def count(self, trajectories: Sequence[Trajectory]) -> int:
         """Count the events in new trajectories."""
         events = sum(map(self._count, trajectories))
         if events:
             sizes = (float(np.abs(each.total_rewards).max()) for each in trajectories)
-            self.largest = max(self.largest, *sizes)
+            self.largest = max(LARGEST_DECAY * self.largest, *sizes)
         return events
 
     def state_dict(self) -> dict[str, Array]:
@@ -50,18 +52,21 @@ class RewardEvents:
 
     def _count(self, trajectory: Trajectory) -> int:
         episode, rewards = trajectory.origin.episode, trajectory.total_rewards
-        total, before = self._open.pop(episode, (0.0, rewards[:0]))
-        total += float(rewards.sum(dtype=np.float64))
+        total, steps, before = self._open.pop(episode, (0.0, 0, rewards[:0]))
+        total, steps = total + float(rewards.sum(dtype=np.float64)), steps + len(rewards)
         rewards = np.append(before, rewards)
         if trajectory.ending == "horizon":
-            self._open[episode] = total, rewards[-1:]
+            self._open[episode] = total, steps, rewards[-1:]
             return int(np.count_nonzero(np.diff(rewards)))
+
+        (last_total, last_steps), self._last = self._last or (total, steps), (total, steps)
         # An episode's last step may be shorter than the others, and cost less.
         usual = 1.01 * abs(rewards[-2]) if len(rewards) > 1 else 0
-        last, self._last_return = self._last_return, total
-        has_outcome = trajectory.ending == "terminal" or abs(rewards[-1]) > usual
-        differs = last is not None and abs(total - last) > usual + 1e-6 * abs(total)
-        return int(np.count_nonzero(np.diff(rewards[:-1]))) + bool(has_outcome and differs)
+        has_bonus = abs(rewards[-1]) > usual
+        differs = abs(total - last_total) > usual + 1e-6 * abs(total)
+        differs |= has_bonus and abs(steps - last_steps) > 1
+        is_event = differs and (has_bonus or trajectory.ending == "terminal" or steps == last_steps)
+        return int(np.count_nonzero(np.diff(rewards[:-1]))) + bool(is_event)
 
 
 def entropy_shares(network: PolicyNetwork, batch: RolloutBatch) -> Array:

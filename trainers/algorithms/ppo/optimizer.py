@@ -22,7 +22,7 @@ from trainers.networks.layers import Tensor
 from trainers.settings.behavior import PPOHyperparameters
 from trainers.specs import Array
 
-BARRIER_WEIGHT = 0.3  # under `auto`, of `mean_log_probs` beside the entropy
+BARRIER_WEIGHT = 0.3  # of `mean_log_probs` beside the entropy
 KL_MARGIN = 1.5  # over `target_kl`, as in Stable-Baselines3
 
 
@@ -65,9 +65,10 @@ class PPOOptimizer:
         use_xla: bool,
         *,
         rollback: bool = False,
+        barrier: bool = False,
     ) -> None:
         self._network, self._settings, self._signals = network, settings, signals
-        self._rollback = rollback
+        self._rollback, self._barrier = rollback, barrier
         actions = network.spec.actions
         self._entropy_weights = np.ones(
             len(actions.branches) + bool(actions.continuous), np.float32
@@ -159,7 +160,7 @@ class PPOOptimizer:
             entropies = distribution.entropies()
             losses = ppo_losses(log_probs, tf.reduce_sum(entropies, 1), estimates, targets, epsilon)
             total = losses.total(tf.reduce_sum(betas * masked_mean(entropies, targets.loss_mask)))
-            if self._settings.auto and distribution.sizes:
+            if self._barrier and distribution.sizes:
                 barriers = masked_mean(distribution.mean_log_probs(), targets.loss_mask)
                 total -= BARRIER_WEIGHT * tf.reduce_sum(betas[: len(distribution.sizes)] * barriers)
             if self._rollback:

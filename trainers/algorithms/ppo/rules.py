@@ -14,21 +14,26 @@ from trainers.specs import Array, RunPosition
 ENOUGH_EVENTS = 64  # in a first buffer. With a quarter as many, the buffer is twice as large.
 EVENT_RATE_SMOOTHING = 0.3  # the weight of the newest buffer
 GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer is √2 as large
+# Rare events may double the buffer only after this many first buffers' worth of steps, and triple
+# it after twice as many. An easy game is learned before then, with frequent updates.
+EARLY_BUFFERS = 25
 MAX_GROWTH = 8
-EARLY_BUFFERS = 25  # it takes this many to grow by one, so an easy game is learned first
 
-FIRST_HORIZON = 50  # 1 / (1 - gamma)
-HORIZON_STEPS, HORIZON_EVENTS = 150_000, 5000  # so many of either add it once more
+# The discount's horizon, 1 / (1 - gamma), starts at this many steps. It gains as many again with
+# every `HORIZON_STEPS` steps, and with every `HORIZON_EVENTS` events.
+FIRST_HORIZON, HORIZON_STEPS, HORIZON_EVENTS = 50, 150_000, 5000
 
 FIRST_ENTROPY, LAST_ENTROPY = 0.8, 0.15  # targets, as shares of the most that there can be
 ENTROPY_FALL = 0.11  # for each tenfold in reward events
+KEPT_EVENTS = 0.1  # the share that still counts towards that target in a new task
 BETA_GAIN = 8  # beta is e times larger where the entropy is 1 / 8 below its target
 MAX_BETA_FACTOR = 7
-LAST_DEVIATION = 0.5  # what annealing multiplies it by in all. An extended run gets it back.
-RANDOM_STEPS = 10_000
-EXPLORATION_EVENTS = 5  # after this many, the game's reward is left to lead
+LAST_DEVIATION = 0.5  # annealing narrows the Gaussians to this share of their deviation
+MAX_WIDENING = 0.07  # an extended run undoes at most this share of that in an update
+RANDOM_STEPS = 10_000  # of a task, before it seeks novelty
+EXPLORATION_EVENTS = 5  # after this many in a task, it seeks novelty no more
 
-TRUSTED_EVENTS = 100
+TRUSTED_EVENTS = 100  # until then, `critic_trust` rises from a half
 TARGET_KL = 0.04  # of an update
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_FACTOR = 0.02
@@ -46,12 +51,14 @@ class State(NamedTuple):
     advantage_scale: float = 0.0  # what advantages are divided by
     peak_cost: float = 0.0
     growth: float = 1.0  # of the buffer, over its first size
-    events: float = 0.0
-    earlier_events: float = 0.0  # those before the current task
+    events: float = 0.0  # in the whole run
+    task_events: float = 0.0  # in the current task
+    kept_events: float = 0.0  # what the policy is credited with from before this task
     event_rate: float = 0.0  # per step
-    exploration: float = 0.0  # from 1 while no reward has been seen, down to 0
-    task: float = 0.0
-    remaining: float = 1.0
+    exploration: float = 0.0  # from 1 while no reward is found, down to 0
+    task: float = -1.0  # before the first update, none
+    task_start: float = 0.0  # its first step
+    annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
 
 
 class Measurements(NamedTuple):
@@ -62,7 +69,7 @@ class Measurements(NamedTuple):
     first_buffer: int  # `buffer_size`
     events: int  # in the new steps
     steps: int
-    mean_reward: float
+    paid_share: float  # of the new steps, those with a positive reward
     entropies: Array  # [G], as `entropy_shares` gives them
     advantage_std: float
     returns: Array  # [N]
@@ -87,15 +94,16 @@ def discount(state: State, step: int) -> float:
 
 
 def critic_trust(state: State) -> float:
-    """Return how far to rely on the critic, up to 1. It first learns a few events by heart."""
+    """Return how far to rely on the critic, up to 1. It overfits while events are few."""
     return min((1 + state.events / TRUSTED_EVENTS) / 2, 1)
 
 
 def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     """Return the state after these measurements, and the factors for this update."""
     remaining, task = seen.position
-    earlier = state.earlier_events if task == state.task else state.events
-    events = state.events + seen.events - earlier  # a new task is explored as the first was
+    if task != state.task:
+        state = _begin_task(state, seen)
+    events = state.task_events + seen.events
 
     # A buffer with no reward event holds only the critic's noise, and a policy that follows noise
     # loses its entropy. Later gains are smaller, so they also need more data to stand out.
@@ -108,9 +116,11 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     growth = min(max(for_events, math.sqrt(1 + age / GROWTH_BUFFERS)), MAX_GROWTH)
 
     # Random play gets its chance first, since novelty can lead away from a reward that is near.
-    # An agent that is paid for every step and never fails has nothing to look for.
-    waits = seen.step < RANDOM_STEPS or (not events and seen.mean_reward > 0)
+    # An agent that is paid for most steps, or is paid and never fails, has nothing to look for.
+    is_paid = seen.paid_share > (0.5 if events else 0)
+    waits = is_paid or seen.step - state.task_start < RANDOM_STEPS
     exploration = 0 if waits else remaining * max(1 - events / EXPLORATION_EVENTS, 0)
+    kept_events = 0 if exploration else state.kept_events
 
     # The scale falls slowly and has a floor, so a solved task's advantages, which are noise, stay
     # small. Adam would keep its steps' size all the same, so the rate and beta shrink with them.
@@ -125,18 +135,41 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
         factor = float(np.clip((TARGET_KL / seen.kl) ** 0.25, *RATE_FACTORS))
         rate_scale = min(max(rate_scale * factor, MIN_FACTOR), 1)
 
-    target = max(FIRST_ENTROPY - ENTROPY_FALL * math.log10(1 + events), LAST_ENTROPY)
+    target = max(FIRST_ENTROPY - ENTROPY_FALL * math.log10(1 + kept_events + events), LAST_ENTROPY)
     betas = np.minimum(np.exp(BETA_GAIN * (remaining * target - seen.entropies)), MAX_BETA_FACTOR)
 
-    return (
-        State(
-            *(rate_scale, scale, peak_cost, growth),
-            *(earlier + events, earlier, event_rate, exploration, task, remaining),
-        ),
-        Factors(
-            learning_rate=rate_scale * signal * max(remaining, MIN_FACTOR),
-            critic_learning_rate=rate_scale * critic_trust(state),
-            betas=betas * signal * remaining,
-            deviation=LAST_DEVIATION ** (state.remaining - remaining),
-        ),
+    annealed = max(1 - remaining, state.annealed - MAX_WIDENING)
+
+    factors = Factors(
+        learning_rate=rate_scale * signal * max(remaining, MIN_FACTOR),
+        critic_learning_rate=rate_scale * critic_trust(state),
+        betas=betas * signal * remaining,
+        deviation=LAST_DEVIATION ** (annealed - state.annealed),
+    )
+    state = state._replace(
+        rate_scale=rate_scale,
+        advantage_scale=scale,
+        peak_cost=peak_cost,
+        growth=growth,
+        events=state.events + seen.events,
+        task_events=events,
+        kept_events=kept_events,
+        event_rate=event_rate,
+        exploration=exploration,
+        annealed=annealed,
+    )
+    return state, factors
+
+
+def _begin_task(state: State, seen: Measurements) -> State:
+    """Start the count of events again, so that a new task is explored."""
+    kept = KEPT_EVENTS * (state.kept_events + state.task_events)
+    if state.task < 0:
+        # A policy that was trained elsewhere gets as many events as make its entropy the target.
+        entropy = np.clip(seen.entropies.mean(), LAST_ENTROPY, FIRST_ENTROPY)
+        kept = 10 ** ((FIRST_ENTROPY - entropy) / ENTROPY_FALL) - 1
+        state = state._replace(events=kept)
+    start = seen.step - seen.steps
+    return state._replace(
+        task=seen.position.task, task_start=start, task_events=0, kept_events=kept
     )

@@ -59,9 +59,13 @@ class PPOTrainer:
         self.network, self._context, self._ppo = network, context, settings.ppo
         self._length = settings.network_settings.sequence_length
         self._signals = RewardProviders(context, network)
-        rollback = settings.threaded and not settings.auto
         self._optimizer = PPOOptimizer(
-            network, self._ppo, len(settings.signals), context.use_xla, rollback=rollback
+            network,
+            self._ppo,
+            len(settings.signals),
+            context.use_xla,
+            rollback=settings.threaded and not settings.auto,
+            barrier="beta" in context.choices.get("hyperparameters", {}),
         )
         self._evaluator = RolloutEvaluator(network, self._length)
         self._reward_normalizer = RewardNormalizer()
