@@ -68,17 +68,17 @@ def test_a_resume_goes_on_with_the_saved_state_and_seed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("network", "inputs", "difference"),
+    ("network", "choices", "difference"),
     [
-        (NORMALIZED | {"hidden_units": 8}, 1, r"hidden_units was \[32, 32\] and is now \[8, 8\]"),
-        (NORMALIZED | {"activation": "relu"}, 1, "activation was swish and is now relu"),
-        (NORMALIZED, 2, r"(?s)saved with .*vector 1.*now has .*vector 2"),
+        (NORMALIZED | {"hidden_units": 8}, 2, r"hidden_units was \[32, 32\] and is now \[8, 8\]"),
+        (NORMALIZED | {"activation": "relu"}, 2, "activation was swish and is now relu"),
+        (NORMALIZED, 1, r"(?s)saved with .*discrete \[2\].*now has .*discrete \[1\]"),
     ],
 )
-def test_a_resume_that_no_longer_fits_names_the_difference(trained, network, inputs, difference):
+def test_a_resume_that_no_longer_fits_names_the_difference(trained, network, choices, difference):
     settings = quiz_settings(trained.path.parent, network=network, run={"resume": True})
     with pytest.raises(ModelError, match=difference) as refusal:
-        api.train(settings, env=echo(inputs=inputs))
+        api.train(settings, env=echo(choices=choices))
     assert "checkpoint_settings.initialize_from" in str(refusal.value)
 
 

@@ -91,7 +91,7 @@ def test_a_new_task_is_explored_again_and_gamma_does_not_fall():
 
 
 @pytest.mark.parametrize(
-    ("kl", "scale"), [(0.04, 0.5), (0.04 * 1.1**4, 0.5 / 1.1), (9, 0.35), (1e-9, 0.6)]
+    ("kl", "scale"), [(0.04, 0.5), (0.04 * 1.1**4, 0.5 / 1.1), (9, 0.35), (-1e-9, 0.6)]
 )
 def test_the_rate_follows_the_kl_divergence(kl, scale):
     state, factors = adapted(State(rate_scale=0.5, task=0), kl=kl)

@@ -158,7 +158,7 @@ def test_play_is_bounded_in_time_and_memory_if_no_episode_ends(tmp_path, monkeyp
     models = {"Reader": reading_model("m.onnx", READER, 0, CUE)}
     found = explain(Endless, models, seconds=40, output="page.html")["Reader"]
     assert (found.inputs[0].indices, found.score) == ([CUE], None)
-    assert "raise --seconds" in caplog.text
+    assert "raise seconds or lower episodes" in caplog.text
     text = Page(tmp_path / "page.html").text
     assert "still in play" in text and "steps left out" in text
 

@@ -49,6 +49,7 @@ def played(policy, spec, steps, rng, *, episode=0, ending="terminal"):
 
 def piece(trajectory, start, stop, ending):
     """Steps `start` to `stop` of a trajectory, as a trajectory."""
-    cut = {field: getattr(trajectory, field)[start:stop] for field in trajectory._fields[3:-1]}
+    by_step = trajectory._fields[3 : trajectory._fields.index("groupmates")]
+    cut = {field: getattr(trajectory, field)[start:stop] for field in by_step}
     observations = [values[start : stop + 1] for values in trajectory.observations]
     return trajectory._replace(ending=ending, observations=observations, **cut)

@@ -2,16 +2,18 @@
 
 import hashlib
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from trainers.errors import ModelError
 from trainers.networks.transfer import has_grown, match_sensors
-from trainers.policies.model import ModelPolicy
 from trainers.runs.checkpoints import BehaviorState, Json, read_checkpoints
 from trainers.runs.names import MODELS, behavior_folder, file_name, is_ml_agents_run, is_run
 from trainers.runs.run import load_run, ml_agents_reward
 from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec, ObservationSpec, unstacked
+
+if TYPE_CHECKING:  # checking settings does not wait for ONNX Runtime
+    from trainers.policies.model import ModelPolicy
 
 
 class Origin(NamedTuple):
@@ -80,7 +82,7 @@ def find_origin(behavior: str, init_path: str | None, run: Path | None) -> Origi
     return _origin_at(behavior, path)
 
 
-def spec_of_model(model: ModelPolicy, game: BehaviorSpec) -> BehaviorSpec:
+def spec_of_model(model: "ModelPolicy", game: BehaviorSpec) -> BehaviorSpec:
     """Describe the game that a model was made for, with the names of this game's sensors."""
     shapes = {int(name[4:]): shape for name, shape in model.observation_shapes.items()}
     ordered = (shapes.get(index, (0,)) for index in range(max(shapes, default=-1) + 1))

@@ -33,8 +33,8 @@ _OLDEST: Json = {"trainer_type": "ppo", "critic_only": [], "critic": "plain"}
 _WEIGHTS_NEED = "normalize", "activation", "scale_actions", "vis_encode_type"
 # These follow from other keys, which a resume may have changed.
 _DERIVED = {"trainer_type", "reason", "steps_per_update", "reward_signal_steps_per_update"}
-# These belong to the trainer's loss, and not to the game, so a resume takes today's.
-_OF_THE_LOSS = {"beta", "epsilon"}
+# Runs of version 0.2.0 chose this for another loss, so a resume chooses it again.
+_OF_THE_LOSS = {"epsilon"}
 
 
 class BehaviorPlan(NamedTuple):

@@ -124,7 +124,7 @@ def test_noise_persists_where_rewards_are_sparse_until_the_run_anneals(rewards, 
     context = TrainerContext("A", spec, settings, rng, position=lambda: RunPosition(remaining))
     trainer = auto.AutoSACTrainer(context)
     trainer.update([trajectory_of(range(5), spec=spec, rewards=np.float32(rewards))], 4)
-    assert trainer.network.noise_persistence == share * auto.NOISE_PERSISTENCE
+    assert trainer.network.exploration.persistence == share * auto.NOISE_PERSISTENCE
 
 
 def test_projection_keeps_the_mean_until_it_leaves_the_atoms():

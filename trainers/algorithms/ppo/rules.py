@@ -131,8 +131,8 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     signal = max(seen.advantage_std / scale if scale else 0, exploration, MIN_FACTOR)
 
     rate_scale = state.rate_scale
-    if seen.kl:
-        factor = float(np.clip((TARGET_KL / seen.kl) ** 0.25, *RATE_FACTORS))
+    if seen.kl is not None:
+        factor = float(np.clip((TARGET_KL / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
         rate_scale = min(max(rate_scale * factor, MIN_FACTOR), 1)
 
     target = max(FIRST_ENTROPY - ENTROPY_FALL * math.log10(1 + kept_events + events), LAST_ENTROPY)

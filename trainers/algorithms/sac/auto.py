@@ -34,6 +34,7 @@ from trainers.algorithms.sac.trainer import FEWEST_STEPS, ReplayTrainer
 from trainers.networks.actions import ActionDistribution, split_branches
 from trainers.networks.layers import Tensor
 from trainers.networks.normalizer import deviations
+from trainers.policies.snapshot import Exploration
 from trainers.settings.behavior import SACHyperparameters
 from trainers.specs import ActionSpec, Array
 
@@ -336,9 +337,8 @@ class AutoSACTrainer(ReplayTrainer):
         self._n_steps = 1 if self._is_smooth and not self.network.memory_size else N_STEPS
         # Fresh noise at every step averages out, and never carries an agent to a distant reward.
         searches = bool(self._context.spec.actions.continuous) and not is_dense
-        self.network.noise_persistence = (
-            searches * NOISE_PERSISTENCE * self._context.position().remaining
-        )
+        persistence = searches * NOISE_PERSISTENCE * self._context.position().remaining
+        self.network.exploration = Exploration(persistence)
         if (stage := max(each.origin.stage for each in batch.trajectories)) > self._stage:
             self._stage, self._lesson_began = stage, step
         if self._stage:  # the agent cannot see the lesson, so an old one's steps would mislead it
