@@ -114,7 +114,7 @@ def arenas(periods, results):
 
 
 def four_results(steps):
-    return _results(steps, "A", 0, 4, stopped_watchdog())
+    return _results(steps, "A", 0, 4, stopped_watchdog())[0]
 
 
 def test_short_matches_gain_nothing():
@@ -139,3 +139,12 @@ def test_a_lost_match_is_made_up_for_where_each_has_a_new_agent():
 def test_groups_that_never_end_together_are_refused():
     with pytest.raises(GameError, match="EndGroupEpisode"):
         four_results(arenas([1], [None]))
+
+
+def test_ungrouped_teammates_do_not_narrow_the_interval():
+    def teammates(lengths, results):
+        return _results(arenas(lengths, results), "A", 0, 12, stopped_watchdog())[1]
+
+    assert teammates([2, 2, 3, 3], [1, 1, 0, 0]) == 2
+    assert teammates([2, 2, 3, 3], [1, 0, 1, 0]) == 1
+    assert win_rate([1, 1, 0, 0] * 5, per_match=2)[3:] == win_rate([1, 0] * 5)[3:]

@@ -336,14 +336,18 @@ class WinRate(NamedTuple):
     high: float
 
 
-def win_rate(results: Iterable[float]) -> WinRate:
-    """Summarize results of 1, 0.5 and 0. Without any, the figures are NaN."""
+def win_rate(results: Iterable[float], per_match: int = 1) -> WinRate:
+    """Summarize results of 1, 0.5 and 0. Without any, the figures are NaN.
+
+    `per_match` results come from each match, so the interval rests on that many times fewer.
+    """
     counts = Counter(results)
     wins, draws, losses = counts[1], counts[0.5], counts[0]
     if not (played := counts.total()):
         return WinRate(0, 0, 0, math.nan, math.nan, math.nan)
     rate = (wins + draws / 2) / played
-    return WinRate(wins, draws, losses, rate, *wilson_interval(rate, played, 0.95))
+    interval = wilson_interval(rate, math.ceil(played / per_match), 0.95)
+    return WinRate(wins, draws, losses, rate, *interval)
 
 
 def play_matches(
@@ -378,14 +382,16 @@ def play_matches(
             yield collected
 
     results: list[float] = []
+    per_match = 1
     for index, side in enumerate(sides):
         for each in behaviors:
             set_policies(each.behavior, side)
         collector.reset()
         scored = next(each.behavior for each in behaviors if side in each.teams)
         share = (matches + index) // len(sides)
-        results += _results(with_late_behaviors(side), scored, side, share, watchdog)
-    return win_rate(results)
+        own, teammates = _results(with_late_behaviors(side), scored, side, share, watchdog)
+        results, per_match = results + own, max(per_match, teammates)
+    return win_rate(results, per_match)
 
 
 def note_behaviors(known: dict[str, NewBehavior], collected: CollectResult) -> None:
@@ -436,14 +442,16 @@ def _opponent_models(
 
 def _results(
     steps: Iterator[CollectResult], behavior: str, team: int, matches: int, watchdog: Watchdog
-) -> list[float]:
+) -> tuple[list[float], int]:
     """Return the results of a team's matches, equally many from each group or ungrouped agent.
 
     Only the last agent of a group to end has a result, so matches are picked as they end.
+    Also return how many ungrouped agents may share a match. The game does not say, but teammates
+    end together with one result, so their number divides every count of such endings.
     """
     sampler = EpisodeSampler(matches)
     playing: dict[EpisodeKey, Hashable] = {}
-    without_result = 0
+    without_result = teammates = 0
     while not sampler.complete and (collected := next(steps, None)) is not None:
         for key, group in collected.begun.items():
             if (key.behavior, key.team) == (behavior, team):
@@ -454,6 +462,7 @@ def _results(
             playing.pop(key, None)
         if watchdog.idle:
             raise UnscorableError(behavior, f"the game plays on with no agent of its team {team}.")
+        alike = Counter[float]()
         for key, episode in collected.finished.items():
             if (key.behavior, key.team) != (behavior, team):
                 continue
@@ -462,9 +471,11 @@ def _results(
             else:
                 sampler.offer(key, episode.group or key.agent)
                 sampler.end(key, 0.5 if episode.interrupted else episode.result)
+                alike[episode.result] += not episode.group
+        teammates = math.gcd(teammates, *alike.values())
         if not sampler.values and without_result > MAX_WITHOUT_RESULT * sampler.concurrent:
             raise GameError(
                 f"{without_result} episodes of {behavior!r} have ended, but no match has. A "
                 "group's match ends when all its agents have, as after EndGroupEpisode()."
             )
-    return sampler.values
+    return sampler.values, max(teammates, 1)
