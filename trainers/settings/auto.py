@@ -75,8 +75,9 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
     length, share = network.sequence_length, given.get("buffer_size", MIN_BUFFER) // (4 * agents)
     horizon = min(max(share, MIN_HORIZON), MAX_HORIZON)
     horizon = settings.given().get("time_horizon", math.ceil(horizon / length) * length)
-    batch = given.get("batch_size", max(128 if small else 256, 4 * length))
-    least = MIN_BUFFER * (2 if large or network.memory or settings.self_play else 1)
+    small_batch = not large and (small or needs_encoder or network.memory)
+    batch = given.get("batch_size", max(128 if small_batch else 256, 4 * length))
+    least = MIN_BUFFER * (2 if large or settings.self_play else 1)
     least = max(least, 4 * given.get("batch_size", 4 * length), agents * min(horizon, 64))
     buffer = given.get("buffer_size", least)
     batch = min(max(batch, 2 ** int(math.log2(max(buffer // 8, 1)))), buffer)
@@ -107,8 +108,9 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
         "threaded": True,
     }
     if PPO_ONLY.keys() <= type(settings.hyperparameters).model_fields.keys():
-        # Convolutions are most of an update's cost, and memory is learned sooner from values.
-        shared = bool(_convolves(settings, spec) or network.memory) and not network.critic_only
+        # Values teach an LSTM what to remember. Sharing convolutions would save time for each
+        # step, but takes more than twice the steps on `gridworld`.
+        shared = bool(network.memory) and not network.critic_only
         choices["hyperparameters"] |= PPO_ONLY | {"shared_critic": shared}
     if spec.actions.continuous:
         deviation = FIRST_DEVIATION * (ACTION_SCALE if network.scale_actions else 1)
@@ -174,11 +176,6 @@ def _encoder(spec: "BehaviorSpec") -> Choices:
     sides = [min(sensor.shape[:2]) for sensor in spec.observations if sensor.kind == "image"]
     fits = min(sides, default=0) >= ENCODERS["simple"].smallest_side
     return {"vis_encode_type": "simple" if fits else "fully_connected"} if sides else {}
-
-
-def _convolves(settings: BehaviorSettings, spec: "BehaviorSpec") -> bool:
-    network, _ = apply_choices(settings.network_settings, _encoder(spec))
-    return network.convolves(spec)
 
 
 def apply_choices(section: S, choices: Choices) -> tuple[S, Choices]:
