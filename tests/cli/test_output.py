@@ -7,7 +7,7 @@ from pathlib import Path
 from trainers.api import Score
 from trainers.cli.init import starting_config
 from trainers.cli.playing import as_json, as_text, match_text
-from trainers.evaluation.scoring import win_rate
+from trainers.evaluation.matches import win_rate
 from trainers.rollout.results import NewBehavior
 from trainers.settings.load import load_config
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec

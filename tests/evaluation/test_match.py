@@ -8,7 +8,7 @@ from tests.support.contests import Auction
 from tests.support.watchdogs import stopped_watchdog
 from trainers.envs.base import Actions, BehaviorId
 from trainers.errors import GameError, ModelError
-from trainers.evaluation.scoring import _results, play_matches, win_rate
+from trainers.evaluation.matches import _results, play_matches, win_rate
 from trainers.events import Episode
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Decision

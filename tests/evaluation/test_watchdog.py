@@ -4,7 +4,9 @@ import pytest
 from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Decisions, Endings, PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
 from trainers.errors import GameError
-from trainers.evaluation.scoring import Watchdog, play_matches, score_behaviors
+from trainers.evaluation.matches import play_matches
+from trainers.evaluation.scoring import score_behaviors
+from trainers.evaluation.watchdog import Watchdog
 from trainers.policies.snapshot import Decision
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.results import CollectResult
@@ -57,7 +59,7 @@ class IdlePolicy:
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
     monkeypatch.setattr("trainers.rollout.collector.LONGEST_WAIT", 0)
-    monkeypatch.setattr("trainers.evaluation.scoring.LONGEST_EPISODE", 100)
+    monkeypatch.setattr("trainers.evaluation.watchdog.LONGEST_EPISODE", 100)
 
 
 def playing(*sides):

@@ -1,6 +1,6 @@
 """A watchdog for tests whose episodes come from no game."""
 
-from trainers.evaluation.scoring import Watchdog
+from trainers.evaluation.watchdog import Watchdog
 from trainers.rollout.collector import LocalCollector
 
 

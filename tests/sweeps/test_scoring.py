@@ -9,7 +9,7 @@ from tests.support.sweeps import RATE, make_setup
 from trainers import api
 from trainers.envs.base import BehaviorId, BehaviorStep
 from trainers.envs.scenes.environment import SceneEnvironment
-from trainers.evaluation.scoring import win_rate
+from trainers.evaluation.matches import win_rate
 from trainers.report.curves import run_curves
 from trainers.report.listing import overview
 from trainers.rollout.agent_table import select

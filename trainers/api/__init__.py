@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from trainers.api.playing import evaluate, evaluate_against, explain, inspect_game, play
     from trainers.api.setup import Control
     from trainers.api.training import train
-    from trainers.evaluation.scoring import Score, WinRate
+    from trainers.evaluation.matches import WinRate
+    from trainers.evaluation.scoring import Score
     from trainers.report.curves import load_curves, plot_curves
 
 # These need ONNX Runtime or TensorBoard, which resolving settings should not wait for.
@@ -30,7 +31,8 @@ _ON_FIRST_USE = {
     "trainers.api.training": ("train",),
     "trainers.api.setup": ("Control",),
     "trainers.report.curves": ("load_curves", "plot_curves"),
-    "trainers.evaluation.scoring": ("Score", "WinRate"),
+    "trainers.evaluation.scoring": ("Score",),
+    "trainers.evaluation.matches": ("WinRate",),
 }
 
 __all__ = [
@@ -67,6 +69,7 @@ _NAMING_OPTIONS = (
     "envs.unity.environment",
     "evaluation.background",
     "evaluation.scoring",
+    "evaluation.watchdog",
     "explain.analysis",
     "training.controller",
     "training.factory",

@@ -11,8 +11,8 @@ import onnx
 
 from trainers.api.setup import open_curriculum, open_game, seeded
 from trainers.errors import ModelError
-from trainers.evaluation.scoring import UnscorableError
 from trainers.evaluation.session import Models, Session
+from trainers.evaluation.watchdog import UnscorableError
 from trainers.networks.export.unity_model import unity_model
 from trainers.policies.model import (
     PACKAGE_KEY,

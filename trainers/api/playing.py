@@ -21,7 +21,8 @@ from trainers.api.setup import (
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import ModelError, OutputError
 from trainers.errors.advice import command_line
-from trainers.evaluation.scoring import Score, WinRate, note_behaviors
+from trainers.evaluation.matches import WinRate, note_behaviors
+from trainers.evaluation.scoring import Score
 from trainers.evaluation.session import Models, Session
 from trainers.evaluation.video import VideoRecorder
 from trainers.events import Finished

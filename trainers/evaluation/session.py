@@ -8,14 +8,9 @@ from typing import Protocol
 
 from trainers.envs.base import Environment, GameClosed
 from trainers.errors import GameError, ModelError
-from trainers.evaluation.scoring import (
-    Score,
-    Watchdog,
-    Watcher,
-    WinRate,
-    play_matches,
-    score_behaviors,
-)
+from trainers.evaluation.matches import WinRate, play_matches
+from trainers.evaluation.scoring import Score, Watcher, score_behaviors
+from trainers.evaluation.watchdog import Watchdog
 from trainers.events import BrainStarted, Observer, Played
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Policy

@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from trainers.errors import GameError
-from trainers.evaluation.scoring import UnscorableError, summarize
+from trainers.evaluation.scoring import summarize
 from trainers.evaluation.session import Models, OutOfTimeError, Session
+from trainers.evaluation.watchdog import UnscorableError
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Decision
 from trainers.policies.teacher import Teacher
