@@ -26,7 +26,7 @@ class Bidder(ModelPolicy):
         if behavior not in self.fits:
             raise ModelError(f"It does not fit {behavior}.")
 
-    def decide(self, observations, masks, memory):
+    def decide(self, observations, masks, memory, agents):
         assert memory.shape == (1, self.memory_size)
         return Decision(Actions(self.bid, masks), self.bid, self.bid, memory)
 

@@ -52,7 +52,7 @@ class IdlePolicy:
     def check_fits(self, behavior, spec):
         """It fits any."""
 
-    def decide(self, observations, masks, memory):
+    def decide(self, observations, masks, memory, agents):
         return Decision(Actions(observations[0], masks), observations[0], memory, memory)
 
 

@@ -30,7 +30,7 @@ class CountingPolicy:
 
     version, memory_size = 7, 1
 
-    def decide(self, observations, masks, memory):
+    def decide(self, observations, masks, memory, agents):
         (seen,) = observations
         actions = Actions(-seen, np.ones((len(seen), 1), np.int32))
         return Decision(actions, -seen, np.hstack([seen, seen]), memory + 1)

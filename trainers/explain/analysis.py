@@ -15,7 +15,7 @@ from trainers.evaluation.scoring import summarize
 from trainers.evaluation.session import Models, OutOfTimeError, Session
 from trainers.evaluation.watchdog import UnscorableError
 from trainers.policies.model import ModelPolicy
-from trainers.policies.snapshot import Decision
+from trainers.policies.snapshot import Agents, Decision
 from trainers.policies.teacher import Teacher
 from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.rollout.trajectory import Trajectory, TrajectorySpec
@@ -230,9 +230,13 @@ class _Player:
         self._model.check_fits(behavior, spec)
 
     def decide(
-        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+        self,
+        observations: Sequence[Array],
+        masks: BoolArray,
+        memory: FloatArray,
+        agents: Agents | None = None,
     ) -> Decision:
-        decision = self._model.decide(self._change(observations), masks, memory)
+        decision = self._model.decide(self._change(observations), masks, memory, agents)
         return decision._replace(log_probs=np.zeros_like(np.hstack(decision.actions), np.float32))
 
 

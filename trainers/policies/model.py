@@ -18,7 +18,14 @@ from onnx import helper
 from trainers.envs.base import Actions
 from trainers.errors import ModelError
 from trainers.policies.onnx_file import read_onnx
-from trainers.policies.snapshot import Decision, PackedPolicy, Policy, model_inputs, open_session
+from trainers.policies.snapshot import (
+    Agents,
+    Decision,
+    PackedPolicy,
+    Policy,
+    model_inputs,
+    open_session,
+)
 from trainers.settings.run import RunSettings
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
@@ -97,7 +104,11 @@ class ModelPolicy:
             )
 
     def decide(
-        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+        self,
+        observations: Sequence[Array],
+        masks: BoolArray,
+        memory: FloatArray,
+        agents: Agents | None = None,
     ) -> Decision:
         """Choose actions from observations [N, *shape], masks [N, choices] and memory [N, M].
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainers.envs.base import Actions, first_actions, random_actions
-from trainers.policies.snapshot import Decision
+from trainers.policies.snapshot import Agents, Decision
 from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
 
 
@@ -18,7 +18,11 @@ class RandomPolicy:
         self._actions, self._rng = actions, rng
 
     def decide(
-        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+        self,
+        observations: Sequence[Array],
+        masks: BoolArray,
+        memory: FloatArray,
+        agents: Agents | None = None,
     ) -> Decision:
         """Choose an action for each of N agents."""
         return _decision(random_actions(self._actions, masks, self._rng), memory)
@@ -33,7 +37,11 @@ class IdlePolicy:
         self._actions = actions
 
     def decide(
-        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+        self,
+        observations: Sequence[Array],
+        masks: BoolArray,
+        memory: FloatArray,
+        agents: Agents | None = None,
     ) -> Decision:
         """Choose an action for each of N agents."""
         return _decision(first_actions(self._actions, masks), memory)

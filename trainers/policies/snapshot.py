@@ -25,6 +25,13 @@ class Decision(NamedTuple):
     memory: FloatArray  # [N, M]; M is 0 without an LSTM
 
 
+class Agents(NamedTuple):
+    """The N agents that are deciding, for a policy that explores differently for each."""
+
+    slots: Array  # [N], each one's row in the actor's table, which it keeps while it plays
+    decisions: Array  # [N], how many each has made so far in its episode
+
+
 class Policy(Protocol):
     """Anything that can play a behavior."""
 
@@ -32,7 +39,11 @@ class Policy(Protocol):
     memory_size: int
 
     def decide(
-        self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray
+        self,
+        observations: Sequence[Array],
+        masks: BoolArray,
+        memory: FloatArray,
+        agents: Agents | None = None,
     ) -> Decision:
         """Choose an action for each of N agents."""
 
@@ -53,13 +64,6 @@ class Exploration(NamedTuple):
     # The chance that an episode's first discrete action is chosen uniformly. It falls by
     # `OPENING_DECAY` with each decision.
     random_opening: float = 0.0
-
-
-class Agents(NamedTuple):
-    """Who is deciding, which `Exploration` needs to know."""
-
-    slots: Array  # [N], a number that each keeps
-    decisions: Array  # [N], so far in its episode
 
 
 class Snapshot(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Statistic
 from trainers.events import Episode
-from trainers.policies.snapshot import Agents, Decision, Policy, SnapshotPolicy
+from trainers.policies.snapshot import Agents, Decision, Policy
 from trainers.rollout.agent_table import AgentTable, Entries, select
 from trainers.rollout.buffer import AgentBuffer, GroupTracker
 from trainers.rollout.nan_guard import NanGuard
@@ -173,11 +173,8 @@ class Actor:
             decisions.masks.copy(),
         )
         memory = states["memory"][slots, : policy.memory_size]
-        if isinstance(policy, SnapshotPolicy):
-            agents = Agents(slots, states["decisions"][slots])
-            decision = policy.decide(decisions.observations, decisions.masks, memory, agents)
-        else:
-            decision = policy.decide(decisions.observations, decisions.masks, memory)
+        agents = Agents(slots, states["decisions"][slots])
+        decision = policy.decide(decisions.observations, decisions.masks, memory, agents)
         return PendingDecisions(slots, decisions, bad, memory, decision, policy.version)
 
     def _begin(self, slots: Array, version: int) -> None:

@@ -31,10 +31,15 @@ SEQUENCE_LENGTH = 32  # for a model with memory, where the config has none
 # What an older checkpoint means by leaving these out.
 _OLDEST: Json = {"trainer_type": "ppo", "critic_only": [], "critic": "plain"}
 _WEIGHTS_NEED = "normalize", "activation", "scale_actions", "vis_encode_type"
-# These follow from other keys, which a resume may have changed.
-_DERIVED = {"trainer_type", "reason", "steps_per_update", "reward_signal_steps_per_update"}
-# Runs of version 0.2.0 chose this for another loss, so a resume chooses it again.
-_OF_THE_LOSS = {"epsilon"}
+# What a resume chooses again. `epsilon` belongs to the loss, which was another in version 0.2.0.
+# The rest follow from other keys, which the resume may have changed.
+_CHOSEN_AGAIN = {
+    "epsilon",
+    "trainer_type",
+    "reason",
+    "steps_per_update",
+    "reward_signal_steps_per_update",
+}
 
 
 class BehaviorPlan(NamedTuple):
@@ -150,7 +155,7 @@ def _earlier_choices(resumed: BehaviorState, settings: BehaviorSettings) -> Choi
     """
     kept, given = resumed.values.get("auto", {}), settings.hyperparameters.given()
     chosen = kept.get("hyperparameters", {})
-    dropped = _DERIVED | _OF_THE_LOSS | ({"replay_ratio"} if "steps_per_update" in given else set())
+    dropped = _CHOSEN_AGAIN | ({"replay_ratio"} if "steps_per_update" in given else set())
     batch, buffer = ((chosen | given).get(key, 0) for key in ("batch_size", "buffer_size"))
     if not settings.network_settings.sequence_length <= batch <= buffer:
         dropped |= {"batch_size", "buffer_size", "time_horizon"}
