@@ -90,7 +90,7 @@ def fitted():
     dataset.add([drift(rng, episode) for episode in range(200)])
     settings = context_for(HYBRID, num_models=3, model_hidden_units=32).settings.ensemble
     models = DynamicsEnsemble(3, 3, 2, settings, rng)
-    optimizer = DynamicsOptimizer(models, settings, rng)
+    optimizer = DynamicsOptimizer(models, settings, rng, use_xla=True)
     return models, optimizer, dataset.steps, optimizer.fit(dataset.steps, lambda: False)
 
 

@@ -325,7 +325,7 @@ def test_a_faulty_reward_function_is_refused_at_once(reward, hint):
 def test_the_critic_has_its_own_learning_rate():
     sizes = {"batch_size": 16, "buffer_size": 16, "rollout_length": 2, "num_models": 1}
     rates = {"learning_rate": 0.01, "critic_learning_rate": 0.1}
-    context = context_for(HYBRID, policy_optimizer="vpg", **sizes, **rates)
+    context = context_for(HYBRID, policy_optimizer="vpg", **sizes, **rates)._replace(use_xla=False)
     simulator = simulator_for(context, quiz)
     before = simulator.network.state_dict()
     GradientAscent(context, simulator).update(SIGNS, ScheduledValues(0.01, 0, 0.2))

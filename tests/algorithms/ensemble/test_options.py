@@ -55,7 +55,8 @@ def test_a_weight_penalty_shrinks_the_models():
         dataset = TransitionDataset(network_for(context), 1000, 0.2, rng)
         dataset.add([trajectory_of(np.arange(9) * k, episode=k) for k in range(9)])
         models = DynamicsEnsemble(dataset.state_size, dataset.action_size, 0, settings, rng)
-        DynamicsOptimizer(models, settings, rng).fit(dataset.steps, stopping=lambda: False)
+        optimizer = DynamicsOptimizer(models, settings, rng, use_xla=False)
+        optimizer.fit(dataset.steps, stopping=lambda: False)
         return np.linalg.norm(models.weights["ensemble/models/change/dense_0/kernel"])
 
     assert size(1.0) < 0.9 * size(0.0)

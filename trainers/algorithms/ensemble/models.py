@@ -266,13 +266,17 @@ class DynamicsOptimizer:
     """Trains the models with Adam, each on minibatches of its own."""
 
     def __init__(
-        self, models: DynamicsEnsemble, settings: EnsembleHyperparameters, rng: np.random.Generator
+        self,
+        models: DynamicsEnsemble,
+        settings: EnsembleHyperparameters,
+        rng: np.random.Generator,
+        use_xla: bool,
     ) -> None:
         self._models, self._settings, self._rng = models, settings, rng
         self._variables = list(models.weights.values())
         self._shape = STACK_SIZE, models.count, settings.model_batch_size
         self.adam = Adam(models.weights, "ensemble/adam")
-        self._run = tf.function(self._minimize, jit_compile=True, autograph=False)
+        self._run = tf.function(self._minimize, jit_compile=use_xla, autograph=False)
 
     def restart(self) -> None:
         """Reinitialize the models and their optimizer."""

@@ -145,9 +145,9 @@ class ImaginedPPO:
     def __init__(self, context: TrainerContext, simulator: ModelSimulator) -> None:
         self._settings, self._rng = context.settings.ensemble, context.rng
         self._simulator = simulator
-        self._optimizer = PPOOptimizer(simulator.network, self._settings, 1, use_xla=True)
+        self._optimizer = PPOOptimizer(simulator.network, self._settings, 1, context.use_xla)
         self.adam = self._optimizer.adam
-        self._imagine = tf.function(simulator.imagine, jit_compile=True, autograph=False)
+        self._imagine = tf.function(simulator.imagine, jit_compile=context.use_xla, autograph=False)
 
     def compile(self, states: Array) -> None:
         """Trace and compile, changing nothing."""
@@ -200,7 +200,7 @@ class ImaginedTRPO(ImaginedPPO):
 
     def __init__(self, context: TrainerContext, simulator: ModelSimulator) -> None:
         super().__init__(context, simulator)
-        self._step = tf.function(self._natural_step, jit_compile=True, autograph=False)
+        self._step = tf.function(self._natural_step, jit_compile=context.use_xla, autograph=False)
 
     def compile(self, states: Array) -> None:
         """Trace and compile. With no advantages and no bonus, the line search finds no step."""
@@ -285,7 +285,7 @@ class GradientAscent:
         self._deterministic = self._name in ("deterministic_bptt", "lbfgs")
         self._actor = list(variables_in(simulator.network, "actor").values())
         self.adam = Adam(simulator.network.trainable)
-        self._step = tf.function(self._ascend, jit_compile=True, autograph=False)
+        self._step = tf.function(self._ascend, jit_compile=context.use_xla, autograph=False)
 
     def compile(self, states: Array) -> None:
         """Trace and compile, by finding a step and not taking it."""
@@ -370,7 +370,7 @@ class ImaginedLBFGS(GradientAscent):
 
     def __init__(self, context: TrainerContext, simulator: ModelSimulator) -> None:
         super().__init__(context, simulator)
-        self.loss_at = tf.function(self._loss_at, jit_compile=True, autograph=False)
+        self.loss_at = tf.function(self._loss_at, jit_compile=context.use_xla, autograph=False)
 
     def update(self, states: Array, rates: ScheduledValues) -> PolicyUpdate:
         """Learn from new rollouts."""

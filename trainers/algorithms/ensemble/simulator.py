@@ -101,7 +101,7 @@ class ModelSimulator:
         self._reward_scale = tf.Variable(self._signal.strength, dtype=tf.float32)
         self._reward_range = tf.Variable([0.0, 0.0])
         self._decay = max(1 - self._signal.gamma, MIN_DECAY)
-        self._expected = tf.function(self._expect, jit_compile=True, autograph=False)
+        self._expected = tf.function(self._expect, jit_compile=context.use_xla, autograph=False)
         self.real_steps: RealSteps | None = None  # those that the models were last fitted to
         for name in filter(self._user_functions.get, self._user_functions):
             self._try_user_function(name)

@@ -59,7 +59,7 @@ class EnsembleTrainer:
         self._models = DynamicsEnsemble(
             dataset.state_size, dataset.action_size, masks, settings, rng
         )
-        self._model_optimizer = DynamicsOptimizer(self._models, settings, rng)
+        self._model_optimizer = DynamicsOptimizer(self._models, settings, rng, context.use_xla)
         self._simulator = ModelSimulator(context, self.network, self._models)
         self._validation = ModelValidation(context, self._models, self._simulator)
         self._optimizer = OPTIMIZERS[settings.policy_optimizer](context, self._simulator)
