@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import sys
@@ -19,6 +20,7 @@ device.XLA = False
 QUICK_START = {
     "TF_ENABLE_ONEDNN_OPTS": "0",
     "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
+    "TF2ONNX_CATCH_ERRORS": "false",  # or it copies the graph before each of its optimizers
     # Each of pytest's workers has one core.
     "TF_NUM_INTEROP_THREADS": "1",
     "TF_NUM_INTRAOP_THREADS": "1",
@@ -64,15 +66,34 @@ def _skip_older_objects_in_garbage_collection():
 
 
 def pytest_runtest_setup():
-    """Once some test has imported TensorFlow, skip its graph optimizer and share ONNX graphs.
+    """Once some test has imported TensorFlow, make its graphs cheap and share ONNX graphs.
 
     A policy's graph takes its weights as inputs, so trainers of the same shape can share it.
     """
-    if tf := sys.modules.get("tensorflow"):
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    if "tensorflow" in sys.modules:
+        _build_graphs_cheaply()
     state = sys.modules.get("trainers.algorithms.state")
     if hasattr(state, "convert_policy"):
         state.convert_policy = _convert_once
+
+
+@functools.cache
+def _build_graphs_cheaply():
+    """Skip the graph optimizer, the rewriting of loops, and each operation's stack trace.
+
+    Trainers that tests start as processes still have all three.
+    """
+    import tensorflow as tf
+    from tensorflow.python.client import pywrap_tf_session
+    from tensorflow.python.ops import control_flow_util_v2
+    from tensorflow.python.util import tf_stack
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    tf.debugging.disable_traceback_filtering()
+    control_flow_util_v2._DISABLE_LOWER_USING_SWITCH_MERGE = True
+    pywrap_tf_session.TF_SetOpStackTrace = lambda *_: None
+    stack = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda stacklevel=1: stack
 
 
 def _convert_once(network):

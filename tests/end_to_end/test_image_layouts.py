@@ -1,7 +1,8 @@
 """However a package sends its images, the model must understand them as Unity feeds them to it.
 
 A network learns a scrambled image as readily as a true one, so the training reward proves nothing.
-The proof is the exported file's score on true channels-first images.
+The proof is the exported file's score on true channels-first images. Layouts that give the trainer
+the same arrays would train the same model, so one of them trains for all.
 """
 
 from functools import partial
@@ -57,13 +58,13 @@ def play(images, client, _):
         ]
 
 
-def train(project, package, encoding, order="auto"):
+def train(project, package, encoding, order="auto", steps=4000):
     """Return the model, and the reward at the end of training."""
     events = []
     with pressing_play(partial(play, observations(package, encoding)), package) as port:
         settings = quiz_settings(
             project / "results",
-            max_steps=4000,
+            max_steps=steps,
             hyper={"learning_rate": 1e-2},
             network={"vis_encode_type": "fully_connected", "num_layers": 1},
             top={"env_settings": {"seed": 1, "editor_port": port, "float_image_order": order}},
@@ -80,11 +81,31 @@ def score_in_unity(model, images=CHANNELS_FIRST):
 
 
 @pytest.mark.parametrize("encoding", ["png", "floats"])
-@pytest.mark.parametrize("package", LAYOUTS)
-def test_each_layout_trains_a_model_that_reads_true_images(project, package, encoding):
-    model, _ = train(project, package, encoding)
+def test_a_trained_model_reads_true_images(project, encoding):
+    model, _ = train(project, "4.0.1", encoding)
     assert score_in_unity(model) > 0.9
     assert score_in_unity(model, IMAGES.reshape(CHANNELS_FIRST.shape)) < 0.6
+
+
+@pytest.mark.parametrize("encoding", ["png", "floats"])
+@pytest.mark.usefixtures("without_updates")
+def test_every_layout_gives_the_trainer_the_same_images(project, encoding, monkeypatch):
+    def given(package):
+        taken = []
+        monkeypatch.setattr(
+            "trainers.algorithms.state.TrainerState.add",
+            lambda state, trajectory: taken.append((state.network.spec, *trajectory.observations)),
+        )
+        train(project / package, package, encoding, steps=200)
+        specs, images = zip(*taken, strict=True)
+        return specs[0], np.concatenate(images)
+
+    spec, images = given("4.0.1")
+    assert len(np.unique(images, axis=0)) == len(IMAGES)
+    for package in "2.3.0", "3.0.0":
+        other_spec, others = given(package)
+        assert other_spec == spec
+        np.testing.assert_array_equal(others, images, strict=True)
 
 
 @pytest.mark.parametrize(("package", "wrong_order"), [("3.0.0", "chw"), ("4.0.1", "hwc")])

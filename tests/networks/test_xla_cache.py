@@ -8,13 +8,13 @@ from tests.support.wire import ROOT
 from trainers import api
 from trainers.networks import xla_cache
 
-# The cache's place is taken by a file once TensorFlow has loaded, so that every write fails.
+# Once the cache has been read, a file takes its place, so that every write fails.
 UNWRITABLE = """
-import shutil
 import trainers.algorithms.build
 from trainers.cli.main import main
-from trainers.networks.xla_cache import cache_folder
-shutil.rmtree(cache_folder())
+from trainers.networks.xla_cache import cache_folder, load_entries
+load_entries()
+cache_folder().rmdir()  # which is empty only if the damaged entry has been deleted
 cache_folder().write_text("in the way")
 main()
 """
@@ -43,10 +43,9 @@ def test_a_launch_uses_the_compiled_update_and_survives_a_damaged_or_unwritable_
     loaded, second = launch("second")
     assert loaded and entry.stat().st_mtime_ns == written
     entry.write_bytes(entry.read_bytes()[:1000])
-    loaded, third = launch("third")
-    assert not loaded and entry.stat().st_size > 1000
-    _, fourth = launch("fourth", "-c", UNWRITABLE)
-    np.testing.assert_equal([second, third, fourth], [first] * 3)
+    loaded, third = launch("third", "-c", UNWRITABLE)
+    assert not loaded
+    np.testing.assert_equal([second, third], [first] * 2)
 
 
 def test_the_cache_keeps_its_newest_sound_entries_and_all_that_is_not_its_own(

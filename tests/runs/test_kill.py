@@ -18,9 +18,9 @@ ROOT = Path(__file__).parents[2]
 OLD_STEP = 99
 
 
-def start_trainer(results, kill_at):
+def start_trainer(*words):
     return subprocess.Popen(
-        [sys.executable, "-B", "-m", "tests.support.doomed_trainer", str(results), str(kill_at)],
+        [sys.executable, "-B", "-m", "tests.support.doomed_trainer", *map(str, words)],
         cwd=ROOT,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -28,21 +28,25 @@ def start_trainer(results, kill_at):
     )
 
 
-def force_and_kill(results, kill_at):
-    train(results, checkpoint_of(A=brain_at(OLD_STEP), B=brain_at(OLD_STEP)))
-    return start_trainer(results, kill_at).communicate()[0].split()
+def force_and_kill(folder, moments):
+    """Kill a trainer at each moment, in a results folder of that name. Return what each printed."""
+    words = []
+    for moment in moments:
+        train(folder / str(moment), checkpoint_of(A=brain_at(OLD_STEP), B=brain_at(OLD_STEP)))
+        words += [folder / str(moment), moment]
+    lines = start_trainer(*words).communicate()[0].splitlines()
+    return dict(zip(moments, map(str.split, lines), strict=True))
 
 
 def test_resume_works_after_a_kill_at_any_disk_operation(tmp_path, caplog):
-    operations = int(force_and_kill(tmp_path / "whole", "never")[-1])
+    operations = int(force_and_kill(tmp_path, ["never"])["never"][-1])
     moments = {*range(2, 8), *range(12, operations, 13)}
     if os.environ.get("BRAINYARD_EVERY_KILL"):
         moments = set(range(operations))
 
     outcomes = set()
-    for moment in sorted(moments):
+    for moment, printed in force_and_kill(tmp_path, sorted(moments)).items():
         results = tmp_path / str(moment)
-        printed = force_and_kill(results, moment)
         assert "survived" not in printed
         for model in (results / "ppo").glob("*.onnx"):
             assert model.read_bytes() in map(model_at, (1, 2, 3, OLD_STEP))
@@ -64,7 +68,7 @@ def test_resume_works_after_a_kill_at_any_disk_operation(tmp_path, caplog):
 def test_a_live_trainer_holds_its_run_and_a_dead_one_does_not(tmp_path):
     with start_trainer(tmp_path, "wait") as trainer:
         try:
-            assert [trainer.stdout.readline() for _ in range(3)][-1] == "3\n"
+            assert trainer.stdout.readline().split() == ["1", "2", "3"]
             run = load_run(tmp_path / "ppo")
             assert run.status == "running"
             with pytest.raises(OutputError, match="Another trainer"):

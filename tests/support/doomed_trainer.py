@@ -1,11 +1,12 @@
-"""A process that forces a new run and saves three times, and is killed at its Nth disk operation.
+"""Processes that force a new run and save three times, each killed at its Nth disk operation.
 
-    python -m tests.support.doomed_trainer RESULTS N
+    python -m tests.support.doomed_trainer RESULTS N [RESULTS N ...]
 
-It prints each step that it has saved. With `wait` for N, it stays alive after saving.
+Each prints a line with the steps that it has saved. With `wait` for N, it stays alive after saving.
 """
 
 import itertools
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -31,11 +32,25 @@ def main(results, doom):
         for step in (1, 2, 3):
             checkpoint = checkpoint_of(A=brain_at(step), B=brain_at(step))
             recorder(folder.save(checkpoint, {"A": 1, "B": 1}))
-            print(step, flush=True)  # noqa: T201
+            print(step, end=" ", flush=True)  # noqa: T201
         if doom == "wait":
+            print(flush=True)  # noqa: T201
             sys.stdin.read()
-    print(f"survived {next(operations)}")  # noqa: T201
+    print(f"survived {next(operations)}", end="", flush=True)  # noqa: T201
+
+
+def main_in_turns(words):
+    """Fork a process for each pair of words, which spares each the imports."""
+    processes = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    for results, doom in zip(words[::2], words[1::2], strict=True):
+        process = processes.Process(target=main, args=(Path(results), doom))
+        process.start()
+        process.join()
+        print(flush=True)  # noqa: T201
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    if sys.argv[2] == "wait":
+        main(Path(sys.argv[1]), "wait")
+    else:
+        main_in_turns(sys.argv[1:])

@@ -208,6 +208,7 @@ def test_the_trainers_own_delays_do_not_count_against_a_player(tmp_path, launch)
 
 
 def test_silence_counts_while_the_trainer_is_busy(tmp_path, launch, monkeypatch):
+    monkeypatch.setattr(environment, "_CHECK_SECONDS", 0.01)
     players = launch(write_scripted_player(tmp_path, "hang"), timeout_wait=3600)
     for _ in range(2):
         players.act(0, zero_actions(next_step(players)))
