@@ -19,9 +19,11 @@ from trainers import api
 from trainers.cli.main import main
 from trainers.envs.standin.executable import write_player
 from trainers.errors import ModelError
+from trainers.policies.model import load_models
 from trainers.report.comparison import group_runs
+from trainers.settings.run import CheckpointSettings
 from trainers.summaries import values
-from trainers.training.origin import find_origin
+from trainers.training.origin import find_origin, initial_run
 
 REWARD = "Environment/Cumulative Reward"
 CONFIG = """\
@@ -93,6 +95,31 @@ def test_a_model_that_their_force_left_behind_is_passed_over(theirs):
 )
 def test_init_path_finds_the_model_for_each_of_their_files(theirs, given, found):
     assert find_origin("Balance", given, theirs).path.name == found
+
+
+def test_a_tilde_that_no_shell_expanded_means_the_home_folder(theirs, tmp_path, monkeypatch):
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(tmp_path))
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    model, typed = theirs / "Balance.onnx", "~/results/theirs/Balance.onnx"
+    for start, found in [
+        ({"initialize_from": "~/results/theirs"}, theirs),
+        ({"initialize_from": "theirs", "results_dir": "~/results"}, theirs),
+        ({"initialize_from": typed}, model),
+    ]:
+        assert initial_run(CheckpointSettings(**start)) == found
+    assert find_origin("Balance", typed, None).path == api.load_policy(typed).path == model
+
+    (tmp_path / "mine.yaml").write_text(f"behaviors: {{Balance: {{init_path: {typed}}}}}")
+    given = {
+        "checkpoint_settings.initialize_from": str(theirs),
+        "checkpoint_settings.models.Balance": typed,
+        "env_settings.seed": 1,
+    }
+    settings = api.load_settings("~/mine.yaml", overrides=given)
+    assert settings.behaviors["Balance"].init_path == typed  # which points into that run
+    assert load_models(settings, {})["Balance"].path == model
 
 
 def test_one_page_shows_their_run_and_ours_that_goes_on_from_it(theirs, capsys):

@@ -27,7 +27,7 @@ from trainers.settings.legacy import is_sampler_file
 from trainers.settings.load import Config, build_settings, read_config
 from trainers.settings.overrides import Override, section
 from trainers.settings.parameters import Parameter
-from trainers.settings.paths import is_shipped
+from trainers.settings.paths import is_shipped, typed_path
 from trainers.settings.run import CheckpointSettings, RunSettings
 from trainers.settings.secrets import Secrets
 from trainers.training.origin import initial_run
@@ -100,7 +100,9 @@ def on_resume(
 
 
 def _same_game(one: str | None, other: str | None) -> bool:
-    return Path(one).resolve() == Path(other).resolve() if one and other else one == other
+    if not (one and other):
+        return one == other
+    return typed_path(one).resolve() == typed_path(other).resolve()
 
 
 def _last_named_setup(run: Run) -> RunSettings:
@@ -306,7 +308,7 @@ def replaced_init_paths(
     for path, own in sections.items():
         if not (isinstance(own, dict) and own.get("init_path")):
             continue
-        file = Path(str(own["init_path"]).replace("\\", "/"))
+        file = typed_path(str(own["init_path"]).replace("\\", "/"))
         is_bare = had and len(file.parts) == 1 and not (is_saved or file.exists())
         if not (is_bare or file.resolve().is_relative_to(origin.resolve())):
             logger.info("--initialize-from replaces the config's init_path, %s.", file)

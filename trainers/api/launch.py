@@ -25,7 +25,7 @@ from trainers.runs.run import Run
 from trainers.settings.load import Config, build_settings, read_config
 from trainers.settings.options import with_api_messages
 from trainers.settings.overrides import Override, Overrides, as_overrides, section
-from trainers.settings.paths import is_shipped, shipped_path
+from trainers.settings.paths import is_shipped, shipped_path, typed_path
 from trainers.settings.run import RunSettings
 
 DEFAULT_CONFIG = "config/trainer_config.yaml"
@@ -62,7 +62,7 @@ def load_settings(
     quiet: bool = False,
 ) -> RunSettings:
     """Return the settings that the command line would use, given the same files and options."""
-    named, lessons, samplers = (Path(x) if x else None for x in (config, curriculum, sampler))
+    named, lessons, samplers = (typed_path(x) if x else None for x in (config, curriculum, sampler))
     return resolve_launch(named, lessons, samplers, as_overrides(overrides), quiet=quiet).settings
 
 

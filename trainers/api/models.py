@@ -32,6 +32,7 @@ from trainers.runs.storage import write_atomically, writing_output
 from trainers.runs.store import Which
 from trainers.settings.behavior import Success
 from trainers.settings.options import with_api_messages
+from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 from trainers.specs import Array
 from trainers.stop import StopRequest
@@ -44,7 +45,7 @@ PANEL = 3  # the opponents that each model meets in self-play
 
 def load_policy(path: str | Path, *, deterministic: bool = False, seed: int = 0) -> ModelPolicy:
     """Open an `.onnx` model, ours or Unity's, to act with from Python."""
-    return ModelPolicy(Path(path), deterministic=deterministic, seed=seed)
+    return ModelPolicy(path, deterministic=deterministic, seed=seed)
 
 
 @with_api_messages
@@ -88,7 +89,8 @@ def _write_export(
         parsed = onnx.load_from_string(model)
         lay_out_entities(parsed, package or _trained_package(run, behavior, state))
         model = parsed.SerializeToString()
-    path = Path(output or run.path, f"{behavior_folder(run.path, behavior).name}{suffix}.onnx")
+    name = behavior_folder(run.path, behavior).name
+    path = typed_path(output or run.path) / f"{name}{suffix}.onnx"
     with writing_output(path):
         write_atomically(path, model)
     return path

@@ -78,7 +78,7 @@ def _read_setup(arguments: Arguments) -> tuple[Setup, Path]:
     checked = check_search_space(search_space, base_config, str(space))
     if search_space.rival:
         search_space = search_space.model_copy(
-            update={"rival": str(ModelPolicy(typed_path(search_space.rival)).path)}
+            update={"rival": str(ModelPolicy(search_space.rival).path)}
         )
     seed = settings.env_settings.seed
     setup = Setup(
@@ -100,7 +100,7 @@ def _read_base_config(arguments: Arguments) -> tuple[BaseConfig, RunSettings]:
         raise SettingsError("A sweep spreads its trials over Ray itself, so workers must be 0.")
     find_game(settings)
     for model in settings.checkpoint_settings.models.values():
-        ModelPolicy(Path(model))  # so that a bad file is reported at once
+        ModelPolicy(model)  # so that a bad file is reported at once
     sampler = arguments["--sampler"]
     curriculum = next((path for path in others if path != sampler), None)
     origin = initial_run(settings.checkpoint_settings)  # trials have another results folder

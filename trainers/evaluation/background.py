@@ -145,7 +145,7 @@ class BackgroundEvaluation:
         """Score the behaviors. One that meets its target must do so again."""
         session = self._session = self._session or self._open()
         models = load_models(self._settings, {}) | {
-            name: ModelPolicy(Path(name), deterministic=True, content=each.export())
+            name: ModelPolicy(name, deterministic=True, content=each.export())
             for name, each in candidates.items()
         }
 

@@ -26,6 +26,7 @@ from trainers.policies.snapshot import (
     model_inputs,
     open_session,
 )
+from trainers.settings.paths import typed_path
 from trainers.settings.run import RunSettings
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
@@ -46,13 +47,13 @@ class ModelPolicy:
 
     def __init__(
         self,
-        path: Path,
+        path: str | Path,
         *,
         deterministic: bool = False,
         seed: int | Sequence[int] = 0,
         content: bytes | None = None,
     ) -> None:
-        self.path = path
+        self.path = path = typed_path(path)
         self.content = read_onnx(path) if content is None else content
         self._reopen: Callable[..., Policy] = partial(
             ModelPolicy, path, deterministic=deterministic, content=self.content
@@ -178,8 +179,8 @@ def behavior_seeds(settings: RunSettings, behavior: str, step: int = 0) -> np.ra
 
 def load_models(settings: RunSettings, saved: Mapping[str, Path]) -> dict[str, ModelPolicy]:
     """Open the saved models and, in their place where both exist, those given with `--model`."""
-    given = {name: Path(file) for name, file in settings.checkpoint_settings.models.items()}
-    return {name: _open(settings, name, path) for name, path in {**saved, **given}.items()}
+    paths: dict[str, str | Path] = {**saved, **settings.checkpoint_settings.models}
+    return {name: _open(settings, name, path) for name, path in paths.items()}
 
 
 def load_opponent(
@@ -191,11 +192,11 @@ def load_opponent(
     return _open(settings, next(iter(settings.behaviors), ""), opponent, stream=1)
 
 
-def _open(settings: RunSettings, behavior: str, path: Path, stream: int = 0) -> ModelPolicy:
+def _open(settings: RunSettings, behavior: str, path: str | Path, stream: int = 0) -> ModelPolicy:
     own = settings.section_for(behavior)
     deterministic = own is not None and own.network_settings.deterministic
     seed = int(behavior_seeds(settings, behavior).generate_state(stream + 1)[stream])
-    return ModelPolicy(Path(path), deterministic=deterministic, seed=seed)
+    return ModelPolicy(path, deterministic=deterministic, seed=seed)
 
 
 def major_version(package: str) -> int | None:

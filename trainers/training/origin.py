@@ -9,6 +9,7 @@ from trainers.networks.transfer import has_grown, match_sensors
 from trainers.runs.checkpoints import BehaviorState, Json, read_checkpoints
 from trainers.runs.names import MODELS, behavior_folder, file_name, is_ml_agents_run, is_run
 from trainers.runs.run import load_run, ml_agents_reward
+from trainers.settings.paths import typed_path
 from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec, ObservationSpec, unstacked
 
@@ -47,10 +48,8 @@ def initial_run(start: CheckpointSettings) -> Path | None:
     """Find the run that `initialize_from` names, by its id or its folder, or its model file."""
     if start.initialize_from is None:
         return None
-    by_id, by_path = (
-        Path(start.results_dir, file_name(start.initialize_from)),
-        Path(start.initialize_from),
-    )
+    by_id = typed_path(start.results_dir) / file_name(start.initialize_from)
+    by_path = typed_path(start.initialize_from)
     folder = by_path if by_path.is_dir() and not by_id.is_dir() else by_id
     if by_path.suffix.lower() in (".onnx", ".pt") and not folder.is_dir():
         return _model_file(by_path)
@@ -73,7 +72,7 @@ def find_origin(behavior: str, init_path: str | None, run: Path | None) -> Origi
             return Origin("model", path=model) if model else FRESH
         state = load_run(run).checkpoint().brains.get(behavior)
         return Origin("run", state, run) if state else FRESH
-    path = Path(init_path)
+    path = typed_path(init_path)
     if run and run.is_dir() and len(path.parts) == 1 and not path.is_dir():
         inside = behavior_folder(run, behavior) / path
         path = path if path.is_file() and not inside.exists() else inside
