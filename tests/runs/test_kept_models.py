@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.saved_runs import brain_at, launch, model_at, settings_for, started, train
 from trainers import api
-from trainers.api.models import pick_levels
+from trainers.api.levels import pick_levels
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.retention import MAX_KEPT_MODELS
 from trainers.settings.parameters import ParameterRange
