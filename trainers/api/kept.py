@@ -163,11 +163,12 @@ def _origin_path(start: CheckpointSettings) -> Path | None:
 
 
 def from_origin(
-    run: Run, orders: RunSettings, config: Config, typed: Sequence[Override], *, keep_lessons: bool
+    run: Run, target: RunSettings, config: Config, typed: Sequence[Override], *, keep_lessons: bool
 ) -> list[Override]:
     """Return overrides that give a new run the task of the run that it is initialized from.
 
-    `config` was found and not named. Unless it is a shipped one, the keys that it writes stay.
+    `target` has the new run's `checkpoint_settings` and `env_settings`. `config` was found and not
+    named. Unless it is a shipped one, the keys that it writes stay.
     """
     try:
         stored = run.settings
@@ -194,7 +195,7 @@ def from_origin(
     with contextlib.suppress(SettingsError):  # building the whole config reports it
         parameters = build_settings(config.only(_PARAMETERS), quiet=True).environment_parameters
     # A model from a behavior's folder may be from any lesson.
-    newest = (path := _origin_path(orders.checkpoint_settings)) and run.path in (path, path.parent)
+    newest = (path := _origin_path(target.checkpoint_settings)) and run.path in (path, path.parent)
     lessons = lessons_reached(run) if newest else {}
     for name, parameter in stored.environment_parameters.items():
         if name not in parameters and (keep_lessons or len(parameter.curriculum) == 1):
@@ -205,8 +206,8 @@ def from_origin(
 
     models, env = stored.checkpoint_settings.models, stored.env_settings
     kept += [Override(("checkpoint_settings", "models", name), models[name]) for name in models]
-    if env.env_args and orders.env_settings.env_args is None:
-        if _same_game(orders.env_settings.env_path, env.env_path):
+    if env.env_args and target.env_settings.env_args is None:
+        if _same_game(target.env_settings.env_path, env.env_path):
             kept += section("env_settings", env_args=env.env_args)
         else:
             logger.warning("%s had --env-args for another game. They are not kept.", run.path)

@@ -36,7 +36,7 @@ _REAL_TIME = [
     *section("engine_settings", width=1280, height=720),
     *section("engine_settings", no_graphics=False, no_graphics_monitor=False),
 ]
-_ORDERS = "checkpoint_settings", "env_settings"  # the sections that say what to do with which run
+_TARGET_SECTIONS = "checkpoint_settings", "env_settings"  # which name the game, run and mode
 _KEYS_THAT_NAME_THE_RUN = [
     ("checkpoint_settings", "run_id"),
     ("checkpoint_settings", "results_dir"),
@@ -84,14 +84,14 @@ def resolve_launch(
     """
 
     def read(path: Path) -> Config:
-        return _without_last_orders(read_config(path, curriculum, sampler, overrides))
+        return _without_last_mode(read_config(path, curriculum, sampler, overrides))
 
     # The config may itself name the game, the run and the mode, which decide the other layers.
     path = named or _default_configs(overrides)[0]
     config = read(path)
-    orders = (None if named else _find_run_to_continue(overrides)) or _orders(config, overrides)
-    start, game = orders.checkpoint_settings, orders.env_settings.env_path
-    folder, play = names.run_path(orders), start.inference
+    target = (None if named else _find_run_to_continue(overrides)) or _target(config, overrides)
+    start, game = target.checkpoint_settings, target.env_settings.env_path
+    folder, play = names.run_path(target), start.inference
     stored = folder / names.CONFIGURATION
     continued = Run(folder) if (play or start.resume) and stored.is_file() else None
     origin = None if play or start.resume else kept.origin_run(start)
@@ -105,7 +105,7 @@ def resolve_launch(
         )
     else:
         if origin and not named:
-            layer = kept.from_origin(origin, orders, config, overrides, keep_lessons=not curriculum)
+            layer = kept.from_origin(origin, target, config, overrides, keep_lessons=not curriculum)
         has_parameters = any(each.path[0] == "environment_parameters" for each in layer)
         has_parameters |= bool(named and config.data["environment_parameters"])
         if game in SCENES and not (curriculum or has_parameters):
@@ -128,9 +128,9 @@ def resolve_launch(
     if play:
         decided += section("checkpoint_settings", resume=False, force=False, initialize_from=None)
     if worker_id is not None:
-        decided += section("env_settings", base_port=orders.env_settings.base_port + worker_id)
+        decided += section("env_settings", base_port=target.env_settings.base_port + worker_id)
     saved = continued or (Run(path.parent) if _is_a_runs_own(path) else origin)
-    if saved and orders.env_settings.env_args == (SAVED,):
+    if saved and target.env_settings.env_args == (SAVED,):
         decided += section("env_settings", env_args=saved.settings.env_settings.env_args)
 
     settings = build_settings(config, [*layer, *implied, *overrides, *decided], quiet=quiet)
@@ -165,25 +165,25 @@ def _default_configs(overrides: Sequence[Override]) -> list[Path]:
     return [*found, local if local.is_file() else shipped_path(DEFAULT_CONFIG)]
 
 
-def _orders(config: Config, overrides: Sequence[Override]) -> RunSettings:
+def _target(config: Config, overrides: Sequence[Override]) -> RunSettings:
     """Build only the sections that name the game, the run and the mode."""
-    early = [each for each in overrides if each.path[0] in _ORDERS]
+    early = [each for each in overrides if each.path[0] in _TARGET_SECTIONS]
     try:
-        orders = build_settings(config.only(*_ORDERS), early, quiet=True)
+        target = build_settings(config.only(*_TARGET_SECTIONS), early, quiet=True)
     except SettingsError:
         build_settings(config, early, quiet=True)  # to list the file's other errors with it
         raise
-    start, game = orders.checkpoint_settings, orders.env_settings.env_path
+    start, game = target.checkpoint_settings, target.env_settings.env_path
     if start.inference and ("checkpoint_settings", "initialize_from") in dict(early):
         # These are the models that mlagents-learn would play.
-        return orders.changed("checkpoint_settings", run_id=start.initialize_from or start.run_id)
+        return target.changed("checkpoint_settings", run_id=start.initialize_from or start.run_id)
     if game in SCENES and "run_id" not in start.given():
-        return orders.changed("checkpoint_settings", run_id=game)
-    return orders
+        return target.changed("checkpoint_settings", run_id=game)
+    return target
 
 
 def _find_run_to_continue(overrides: Sequence[Override]) -> RunSettings | None:
-    """Return the orders, if the overrides alone resume or play a stored run.
+    """Return what `_target` does, if the overrides alone resume or play a stored run.
 
     A default config may be another project's, so it is read only for where it keeps its runs.
     """
@@ -195,12 +195,12 @@ def _find_run_to_continue(overrides: Sequence[Override]) -> RunSettings | None:
             if isinstance(data.get(part), dict) and key in data[part]
         ]
         with contextlib.suppress(SettingsError):  # the full build reports a wrong override
-            orders = _orders(read_config(None), [*place, *overrides])
-            start, folder = orders.checkpoint_settings, names.run_path(orders)
+            target = _target(read_config(None), [*place, *overrides])
+            start, folder = target.checkpoint_settings, names.run_path(target)
             exists = names.is_readable if start.inference else names.is_run
             stored = exists(folder) and (folder / names.CONFIGURATION).is_file()
             if stored and (start.resume or start.inference):
-                return orders
+                return target
     return None
 
 
@@ -215,7 +215,7 @@ def _is_a_runs_own(config: Path) -> bool:
     )
 
 
-def _without_last_orders(config: Config) -> Config:
+def _without_last_mode(config: Config) -> Config:
     """Drop what a run's own file says about how it was last launched, such as `force`."""
     start = config.data.get("checkpoint_settings")
     if not (config.path and _is_a_runs_own(config.path) and isinstance(start, dict)):

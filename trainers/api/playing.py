@@ -140,11 +140,8 @@ def explain(
     with closing_game(env):
         if output:
             check_output(typed_path(output))
-        with _opened(settings, checkpoint, lesson, env, side_channels, stop) as (
-            session,
-            models,
-            _,
-        ):
+        opened = _opened(settings, checkpoint, lesson, env, side_channels, stop)
+        with opened as (session, models, _):
             rated = list(filter(settings.uses_self_play, models))
             former = _former_behaviors(settings, models)
             analyses = analyze(session, models, episodes, seconds, rated, former)

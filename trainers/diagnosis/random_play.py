@@ -25,9 +25,8 @@ class RandomPlay(PlaySample):
 
     def __init__(self, spec: BehaviorSpec) -> None:
         super().__init__(spec)
-        self._readings: list[list[Array]] = [
-            [] for _ in spec.observations
-        ]  # every 8th, if a vector
+        # Per sensor, every 8th observation if it is a vector.
+        self._readings: list[list[Array]] = [[] for _ in spec.observations]
         # Doubts are an action with no effect or an unseen tag. They are tested at `_look_at` steps.
         self._look_at, self._has_doubts = ENOUGH_STEPS, True
 

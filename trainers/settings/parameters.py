@@ -103,9 +103,8 @@ class CompletionCriteria(Section):
     signal_smoothing: bool = True
     require_reset: bool = False
     confidence: Annotated[float | None, OURS, Field(gt=0.5, lt=1)] = None
-    step_back_threshold: Annotated[float | None, OURS] = (
-        None  # below it, the next lesson returns here
-    )
+    # If the measure falls below this during the next lesson, this lesson returns.
+    step_back_threshold: Annotated[float | None, OURS] = None
 
     @property
     def reads_one_value(self) -> bool:

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tests.support.imagining import LINE, context_for, network_for, simulator_for, trajectory_of
 from trainers.algorithms.ensemble.dataset import TransitionDataset
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
-from trainers.algorithms.ensemble.trainer import LOG_SIGMA, Exploration
+from trainers.algorithms.ensemble.trainer import LOG_SIGMA, ParameterNoise
 from trainers.algorithms.ensemble.validation import ModelValidation, Vote, overestimates
 from trainers.policies.snapshot import Snapshot
 
@@ -57,7 +57,7 @@ def test_noise_follows_each_weights_last_change_and_spares_the_original():
         return Snapshot(0, b"", {name: np.float32(array) for name, array in arrays.items()})
 
     settings = context_for(LINE, parameter_noise=0.5, action_noise=0.1).settings
-    explore = Exploration(settings, np.random.default_rng(0))
+    explore = ParameterNoise(settings, np.random.default_rng(0))
     assert (explore(snapshot(1, -9)).arrays["actor/a"] == 1).all()
     clean = snapshot(5, -9)
     noisy = explore(clean).arrays

@@ -212,7 +212,7 @@ def _check_sensors(spec: BehaviorSpec) -> None:
             )
 
 
-class Exploration:
+class ParameterNoise:
     """Moves each weight by noise in proportion to its last change, and bounds sigma below.
 
     That is for the policy that collects a round, and is never saved or exported.

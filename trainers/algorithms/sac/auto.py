@@ -48,8 +48,8 @@ TAGS = "Losses/Policy Loss", "Losses/Q1 Loss", "Losses/Q2 Loss", "Policy/Entropy
 N_STEPS = 3
 LARGEST_RETURN = 4.0  # once scaled, which leaves the critics' atoms room for better ones
 STEP_DECAY = 0.999  # of a step's weight in the average return, with each later step
-# A largest return is forgotten once it is this many times those of so many trajectories that paid.
-OUTDATED, PAYING_PIECES = 1000, 256
+RECENT_RETURNS = 256  # how many are remembered, of the trajectories that had a reward
+OUTDATED = 1000  # the largest return is forgotten once it is this many times every recent one
 LESSON_WINDOW = 20_000  # steps. An earlier lesson's are sampled only while they are this recent.
 SAVED_BYTES = 2**26  # of the replay buffer, unless the user asked to save it
 
@@ -213,7 +213,7 @@ class ReturnScale:
         self.largest = np.zeros(len(signals.names))
         self._range = np.array([1e30, -1e30])  # of the rewards' sums
         self._earned, self._endings = np.zeros((2, len(signals.names)))  # sums over recent steps
-        self._recent = deque[Array](maxlen=PAYING_PIECES)  # the sizes of their returns
+        self._recent = deque[Array](maxlen=RECENT_RETURNS)  # the sizes of their returns
 
     @property
     def varied(self) -> bool:
@@ -244,7 +244,7 @@ class ReturnScale:
             self.largest = np.maximum(self.largest, size)
             if piece.any():
                 self._recent.append(size)
-        if len(self._recent) == PAYING_PIECES:
+        if len(self._recent) == RECENT_RETURNS:
             recent = np.max(self._recent, 0)
             outdated = (recent > 0) & (self.largest > OUTDATED * recent)
             self.largest = np.where(outdated, recent, self.largest)
@@ -273,8 +273,8 @@ def choose_pessimism(actions: ActionSpec, is_smooth: bool) -> float:
     """Return the lower critic's weight: 1 takes the minimum of the two, and 0.5 their mean.
 
     Where an agent can fall, overrating a continuous action is costly, and where rewards are sparse,
-    few steps correct it. A task with neither `is_smooth`, and there caution only keeps the agent
-    from exploring (Lee et al., 2025, SimbaV2).
+    few steps correct it. `is_smooth` means dense rewards and no falls. In such a task, caution only
+    keeps the agent from exploring (Lee et al., 2025, SimbaV2).
     """
     return 0.5 if is_smooth or actions.branches else 1.0
 
