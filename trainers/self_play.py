@@ -346,7 +346,7 @@ class SelfPlayCollector:
         """
         turn = max(each.settings.team_change for each in self._behaviors.values())
         env = self._settings.env_settings
-        longest = min(turn, MAX_SILENT_MESSAGES) * env.num_envs * max(env.workers, 1)
+        longest = min(turn, MAX_SILENT_MESSAGES) * env.num_envs * env.collectors
         return self._decisions.total() > turn and max(self._requests.values()) > longest
 
     def _short_turn_is_over(self) -> bool:

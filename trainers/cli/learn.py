@@ -184,7 +184,7 @@ def _train_seeds(arguments: Arguments, settings: RunSettings) -> None:
     )
     first = game.seed if game.seed >= 0 else 1
     # Each player and each sampler adds its number to the run's seed, so near seeds share games.
-    spacing = SEEDS_PER_WORKER * max(game.workers, 1)
+    spacing = SEEDS_PER_WORKER * game.collectors
     run_ids = [f"{start.run_id}-seed{first + index}" for index in range(arguments["--seeds"])]
     folders = [group.with_name(names.file_name(run_id)) for run_id in run_ids]
     # A resume extends a run that ended by itself, so those are left until all seeds have.

@@ -176,7 +176,7 @@ class BackgroundEvaluation:
         game = open_environment(
             self._settings.changed("env_settings", num_envs=copies, seed=self._seed),
             log_dir=self._log_dir,
-            first_player=env.num_envs * max(env.workers, 1),
+            first_player=env.num_envs * env.collectors,
         )
         self._resources.callback(game.close)
         curriculum = Curriculum(self._parameters, self._seed)

@@ -9,6 +9,7 @@ from trainers.errors import OutputError
 from trainers.runs.record.run_json import SHORT_HASH
 from trainers.runs.run import Run
 from trainers.runs.storage import write_atomically
+from trainers.settings.diagnostics import printable
 
 MARK = "# [brainyard] "
 _BLOCK = re.compile(rf"(?:^{re.escape(MARK)}[^\r\n]*(?:\r\n?|\n|\Z))+", re.MULTILINE)
@@ -33,7 +34,8 @@ def annotate_config(config: Path, run: Run) -> None:
         mark = next(mark for mark in _ENCODINGS if content.startswith(mark))
         text = content.removeprefix(mark).decode(_ENCODINGS[mark])
         newline = found[0] if (found := re.search(r"\r\n|\n", text)) else "\n"
-        block = "".join(f"{MARK}{_one_line(line)}{newline}" for line in summary)
+        # A line break in a name or remark would end the comment, and could make a setting.
+        block = "".join(f"{MARK}{printable(line)}{newline}" for line in summary)
         annotated = block + _BLOCK.sub("", text, count=1)
         write_atomically(config.resolve(), mark + annotated.encode(_ENCODINGS[mark]))
     except (OSError, UnicodeError) as error:
@@ -54,8 +56,3 @@ def _summary(run: Run) -> list[str]:
         reward = "no reward yet" if saved.reward is None else f"mean reward {saved.reward:.3f}"
         lines.append(f"{behavior}: {reward} at step {saved.step:,}")
     return lines
-
-
-def _one_line(text: str) -> str:
-    """Escape whatever could end a comment, so that no name or remark becomes a setting."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -64,10 +64,8 @@ class Run:
     def settings(self) -> RunSettings:
         """The settings of the latest launch, pointed at where the run is now."""
         settings = load_config(self.path / CONFIGURATION, quiet=True)
-        here = settings.checkpoint_settings.model_copy(
-            update={"run_id": self.id, "results_dir": self.path.parent.as_posix()}
-        )
-        return settings.model_copy(update={"checkpoint_settings": here})
+        results = self.path.parent.as_posix()
+        return settings.changed("checkpoint_settings", run_id=self.id, results_dir=results)
 
     @property
     def status(self) -> Status:

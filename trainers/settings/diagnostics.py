@@ -192,10 +192,13 @@ class Diagnostics:
             self.error(key, f"unknown key, {found(value)}; {hint}")
 
 
+def printable(text: str) -> str:
+    """Spell out each control character, so that the text stays on one line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def _line(key: str, message: str) -> str:
-    """Write one line of the report, with any control character in a name spelled out."""
-    line = f"{place(key)}: {message}"
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)
+    return printable(f"{place(key)}: {message}")
 
 
 def _fractional(value: object) -> bool:

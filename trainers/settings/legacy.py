@@ -226,10 +226,15 @@ def is_sampler_file(data: Data) -> bool:
     return any(isinstance(part, dict) and "sampler-type" in part for part in data.values())
 
 
+def curriculum_files(folder: Path) -> list[Path]:
+    """List a folder's `<Behavior>.json` files. Hidden ones, such as macOS leaves, do not count."""
+    return sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]"))
+
+
 def read_curriculum(path: Path, behaviors: Collection[str], diagnostics: Diagnostics) -> Parameters:
     """Read a folder of `<Behavior>.json`, one JSON file, or a YAML file keyed by behavior."""
     if os.path.isdir(path):  # noqa: PTH112 (`Path` raises for a name that cannot be looked up)
-        files = sorted(path.glob("[!.]*.[jJ][sS][oO][nN]"))
+        files = curriculum_files(path)
         if not files:
             diagnostics.error(str(path), "this folder holds no <Behavior>.json curriculum")
     else:

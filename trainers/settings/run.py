@@ -55,6 +55,11 @@ class EnvSettings(Section):
     ray_address: Annotated[Annotated[Text, AfterValidator(_ray_address)] | None, OURS] = None
 
     @property
+    def collectors(self) -> int:
+        """How many processes each run `num_envs` copies: the workers, or else this one."""
+        return max(self.workers, 1)
+
+    @property
     def on_cluster(self) -> bool:
         """Whether `ray_address` names a Ray that is not ours to start."""
         return self.ray_address not in (None, "local")

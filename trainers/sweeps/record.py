@@ -30,6 +30,7 @@ from trainers.runs.storage import (
 )
 from trainers.settings.behavior import Success
 from trainers.settings.dump import dump_settings
+from trainers.settings.legacy import curriculum_files
 from trainers.settings.secrets import SECRETS, Secrets
 from trainers.sweeps.space import BaseConfig, SearchSpace, Values
 
@@ -196,7 +197,7 @@ def _with_copies(setup: Setup, folder: Path) -> Setup:
         target = folder / relative
         if source.is_dir():  # of curricula
             target.mkdir(parents=True)
-            for file in source.glob("*.[jJ][sS][oO][nN]"):
+            for file in curriculum_files(source):
                 shutil.copyfile(file, target / file.name)
         else:
             target.parent.mkdir(parents=True)

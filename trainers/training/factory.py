@@ -195,7 +195,7 @@ class TrainerFactory:
         env = self._settings.env_settings
         # An adapter's copies are all in its first message.
         players = 1 if is_adapter(env.env_path) else env.num_envs
-        agents = new_behavior.agents * players * max(env.workers, 1)
+        agents = new_behavior.agents * players * env.collectors
         return Circumstances(new_behavior.spec, agents, new_behavior.grouped, gpu)
 
     def _has_gpu(self) -> bool:
