@@ -8,7 +8,11 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from gymnasium.wrappers.vector import NormalizeObservation, RecordEpisodeStatistics
+from gymnasium.wrappers.vector import (
+    FlattenObservation,
+    NormalizeObservation,
+    RecordEpisodeStatistics,
+)
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from tests.support.wire import free_port
@@ -56,7 +60,8 @@ def test_a_vector_env_keeps_to_its_spaces_and_repeats_a_seed(scene, copies):
             rewards.append(reward)
         return rewards
 
-    with closing(api.gym_env(scene, overrides={"env_settings.num_envs": copies})) as env:
+    overrides = {"env_settings.num_envs": copies}
+    with closing(api.gym_env(scene, autoreset_mode="SameStep", overrides=overrides)) as env:
         np.testing.assert_equal(play(), play())
 
 
@@ -131,11 +136,11 @@ def test_bad_actions_and_a_closed_game_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("agents", [1, 3])
-def test_next_step_mode_suits_the_observation_wrappers_and_loses_no_reward(tmp_path, agents):
+def test_the_default_mode_suits_the_observation_wrappers_and_loses_no_reward(tmp_path, agents):
     build = write_player(tmp_path / "Ball", "balance", "--agents", str(agents))
-    game = api.gym_env(build, autoreset_mode="NextStep", overrides=port())
+    game = api.gym_env(build, overrides=port())
     idle, counted = int(agents > 1), []
-    with closing(RecordEpisodeStatistics(NormalizeObservation(game))) as env:
+    with closing(RecordEpisodeStatistics(NormalizeObservation(FlattenObservation(game)))) as env:
         env.reset()
         before = np.zeros(agents, bool)
         for _ in range(150):
@@ -196,7 +201,7 @@ SENSOR = (ObservationSpec((1,)),)
 
 def test_an_ending_between_decisions_and_a_new_id_keep_their_slot():
     game = Scripted(([1, 2], []), ([], [1]), ([2, 3], []), ([2, 3], []))
-    env = UnityVectorEnv(SynchronizedGame(lambda _: game, 1, restarts=True))
+    env = UnityVectorEnv(SynchronizedGame(lambda _: game, 1, restarts=True), "SameStep")
     seen, rewards, terminated, _, info = env.step(np.float32([[0.5], [1]]))
     assert (seen.tolist(), rewards.tolist()) == ([[3], [2]], [11, 2])
     assert (terminated.tolist(), info["final_obs"][0]) == ([True, False], [-1])
@@ -209,7 +214,7 @@ def test_an_ending_between_decisions_and_a_new_id_keep_their_slot():
 )
 def test_agents_that_do_not_keep_in_step_are_refused(later, hint):
     game = Scripted(([1, 2], []), (later, []))
-    env = UnityVectorEnv(SynchronizedGame(lambda _: game, 1, restarts=True))
+    env = UnityVectorEnv(SynchronizedGame(lambda _: game, 1, restarts=True), "SameStep")
     with pytest.raises(GameError, match=hint):
         env.step(np.zeros((2, 1)))
 

@@ -27,7 +27,7 @@ def gym_env(
     *,
     single: bool = False,
     behavior: str | None = None,
-    autoreset_mode: "str | AutoresetMode" = "SameStep",
+    autoreset_mode: "str | AutoresetMode" = "NextStep",
     overrides: Overrides = (),
     side_channels: Sequence["SideChannel"] = (),
 ) -> Any:

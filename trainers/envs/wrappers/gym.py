@@ -17,16 +17,14 @@ Info = dict[str, Any]
 
 
 class UnityVectorEnv(VectorEnv[Any, Any, Array]):
-    """As in Unity, an agent that ends begins again in the same step; see `info["final_obs"]`.
+    """An agent that ends begins again in the next step, whose action for it is ignored.
 
-    With `NEXT_STEP` it begins in the step after, whose action is ignored. A player cannot go on
-    without one of its agents, so if others act in that step, the agent takes an idle action. That
-    action's reward is added to its next one.
+    A player cannot go on without one of its agents, so if others act in that step, the agent takes
+    an idle action. That action's reward is added to its next one. With `SAME_STEP` it begins at
+    once, as in Unity, but Gymnasium's observation wrappers refuse that mode.
     """
 
-    def __init__(
-        self, game: SynchronizedGame, autoreset_mode: str | AutoresetMode = AutoresetMode.SAME_STEP
-    ) -> None:
+    def __init__(self, game: SynchronizedGame, autoreset_mode: str | AutoresetMode) -> None:
         if (mode := AutoresetMode(autoreset_mode)) is AutoresetMode.DISABLED:
             raise GameError("Unity restarts an agent by itself, so autoreset cannot be disabled.")
         self._game, self._spaces = game, _spaces_of(game)
