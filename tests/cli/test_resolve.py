@@ -409,3 +409,20 @@ def test_the_command_after_max_steps_doubles_each_limit(launch, config, limits):
     command = resume_command(parse(["a.yaml"]).command, longer=keep(launch("a.yaml")))
     resumed = launch(shlex.join(shlex.split(command)[len(program()) :])).settings
     assert [resumed.for_behavior(name).max_steps for name in ("A", "B.2")] == limits
+    assert "auto" not in command
+
+
+@pytest.mark.parametrize(
+    ("typed", "printed"),
+    [
+        (["behaviors.A.max_steps=7"], ["behaviors.A.max_steps=14"]),
+        (
+            ["behaviors.A.max_steps=auto", "default_settings.max_steps=7"],
+            ["behaviors.A.max_steps=auto", "default_settings.max_steps=14"],
+        ),
+    ],
+)
+def test_that_command_says_auto_only_where_it_was_typed(launch, typed, printed):
+    words = ["train", "Build", *(f"--set={each}" for each in typed)]
+    command = resume_command(parse(words).command, longer=keep(launch(shlex.join(words))))
+    assert [word[6:] for word in shlex.split(command) if word.startswith("--set=")] == printed

@@ -125,19 +125,22 @@ def resume_command(command: Command, longer: RunSettings | None = None) -> str:
 
     With `longer`, it doubles each `max_steps` of those settings. One that is `auto` stays so.
     """
-    limits = []
+    limits = {}
     if longer:
-        steps = {_in_path(name): own.max_steps for name, own in longer.behaviors.items()}
-        default = longer.default_settings or (None if steps else BehaviorSettings())
-        shortest = default or min(longer.behaviors.values(), key=lambda own: own.planned_steps)
-        every = shortest.max_steps
-        steps = {"*": every} | {name: steps[name] for name in steps if steps[name] != every}
-        doubled = {name: each if each == "auto" else 2 * each for name, each in steps.items()}
-        others = [each for each in command.options if not re.match(r"--set=[^=]*max_steps", each)]
-        if doubled != steps or others != command.options:
-            limits = [f"--set=behaviors.{name}.max_steps={doubled[name]}" for name in steps]
-        command = command._replace(options=others)
-    words = command.words("--resume", *limits, without=["--force", "--initialize-from"])
+        default = longer.default_settings or (None if longer.behaviors else BehaviorSettings())
+        sections = {"default_settings": default} if default else {}
+        sections |= {f"behaviors.{_in_path(name)}": own for name, own in longer.behaviors.items()}
+        limits = {path: own.max_steps for path, own in sections.items() if own.max_steps != "auto"}
+        typed = r"--set=[^=]*max_steps(?!=auto$)"
+        if len(limits) == len(sections):
+            every, typed = (
+                limits.get("default_settings", min(limits.values())),
+                "--set=[^=]*max_steps",
+            )
+            limits = {"behaviors.*": every} | {path: n for path, n in limits.items() if n != every}
+        command = command._replace(options=[o for o in command.options if not re.match(typed, o)])
+    doubled = (f"--set={path}.max_steps={2 * steps}" for path, steps in limits.items())
+    words = command.words("--resume", *doubled, without=["--force", "--initialize-from"])
     return command_line(words)
 
 
