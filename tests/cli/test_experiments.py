@@ -100,6 +100,15 @@ def test_a_comparison_shows_only_what_differs(brainyard):
     assert json.loads(brainyard("runs a b:1 --json").out)["commit"]["a"] == [first[:10]]
 
 
+def test_a_behavior_is_compared_by_the_settings_that_it_had_wherever_they_stood(brainyard):
+    make_run("a"), make_run("b", sets=["behaviors.Walker.time_horizon=128"])
+    make_run("c", sets=[*LONGER, "behaviors.Walker.time_horizon=64"])
+    assert json.loads(brainyard("runs a b --json").out) == {
+        "behaviors.Walker.time_horizon": {"a": [64], "b": [128]}
+    }
+    assert json.loads(brainyard("runs a c --json").out) == {}
+
+
 def test_a_moved_model_leads_to_the_commit_and_diff_of_its_own_launch(brainyard):
     commit("one\n"), make_run("a")
     head = commit("two\n")

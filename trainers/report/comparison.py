@@ -15,6 +15,7 @@ from trainers.runs.annotate import MARK
 from trainers.runs.names import RECORD
 from trainers.runs.record.run_json import SHORT_HASH, DamagedRecordError, Launch
 from trainers.runs.run import Run
+from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.dump import flatten
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import PLACEHOLDER, Secrets
@@ -55,7 +56,12 @@ def compare_runs(runs: Sequence[Run]) -> dict[str, list[History]]:
     """Map each setting, commit, diff, build or shape that differs to its history in each run."""
     if not runs:
         return {}
-    facts = [[_facts(run, launch) for launch in run.record.launches] for run in runs]
+    launches = [[(e, read_settings(run, e)) for e in run.record.launches] for run in runs]
+    names = _sections(list(itertools.chain(*launches)))
+    facts = [
+        [_facts(run, launch, settings, names) for launch, settings in own]
+        for run, own in zip(runs, launches, strict=True)
+    ]
     keys = dict.fromkeys(key for own in facts for launch in own for key in launch)
     table = {
         key: [_history(launch.get(key) for launch in own) for own in facts]
@@ -123,9 +129,23 @@ def _history(values: Iterable[object]) -> History:
     return tuple(value for value, _ in itertools.groupby(values))
 
 
-def _facts(run: Run, launch: Launch) -> dict[str, object]:
-    """List what a launch's result may depend on: the code, the build and each dotted setting."""
-    settings = read_settings(run, launch)
+def _sections(launches: Sequence[tuple[Launch, RunSettings]]) -> list[str | None]:
+    """List the behaviors that any config names, and None if some other needs `default_settings`."""
+    named = dict.fromkeys(name for _, settings in launches for name in settings.behaviors)
+    trained = {name for launch, _ in launches for name in launch.brains}
+    return [*named] if named and trained <= named.keys() else [None, *named]
+
+
+def _facts(
+    run: Run, launch: Launch, settings: RunSettings, sections: Sequence[str | None]
+) -> dict[str, object]:
+    """List what a launch's result may depend on: the code, the build and each dotted setting.
+
+    A behavior's settings are listed under its name, even if they came from `default_settings`.
+    """
+    default = settings.default_settings or (None if settings.behaviors else BehaviorSettings())
+    own = {n: each for n in filter(None, sections) if (each := settings.behaviors.get(n, default))}
+    used = {"default_settings": default if None in sections else None, "behaviors": own}
     commit, build = launch.git.commit, launch.game.build_sha256
     arguments = settings.env_settings.env_args or ()
     return {
@@ -133,7 +153,7 @@ def _facts(run: Run, launch: Launch) -> dict[str, object]:
         "commit": commit and commit[:SHORT_HASH],
         _UNCOMMITTED: _uncommitted(run, launch),
         "build": build and build[:SHORT_HASH],
-        **dict(flatten(settings.model_dump(mode="json"))),
+        **dict(flatten(settings.model_copy(update=used).model_dump(mode="json"))),
         ENV_ARGS: run.path if PLACEHOLDER.search(" ".join(arguments)) else arguments,
     }
 
