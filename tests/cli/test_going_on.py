@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.experts import record
 from tests.support.saved_runs import contents
+from tests.training.test_growth import quiz
 from trainers.api import load_run
 from trainers.cli.main import main
 from trainers.envs.standin.executable import write_player
@@ -163,3 +165,14 @@ def test_no_two_players_of_several_seeds_share_one(brainyard, monkeypatch):
     assert abs(second - first) > 4096  # the most players that a run can have
     assert set(seeds) <= {first, first + 1, second, second + 1}
     assert len(set(seeds)) == len(seeds) >= 2
+
+
+@pytest.mark.usefixtures("without_updates")
+def test_setting_a_default_adds_no_reward_to_a_behavior_that_only_imitates(brainyard):
+    record(quiz(), lambda seen: (None, seen.observations[0] > 0), Path("demos"), 3)
+    write_player(Path("Game"), "tests.training.test_growth:Sign")
+    Path("game.yaml").write_text("behaviors: {Quiz: {reward_signals: {gail: {demo_path: demos}}}}")
+    status, _, err = brainyard("game.yaml --env Game --seed 1 --set default_settings.max_steps=64")
+    assert status == 0, err
+    signals = load_run("results/ppo").record.latest.brains["Quiz"].settings["reward_signals"]
+    assert [name for name in signals if signals[name]] == ["gail"]

@@ -13,12 +13,16 @@ import psutil
 import pytest
 import ray
 
+from tests.support.contests import Recall
 from tests.support.events import pinned
+from tests.support.foreign import foreign_model
 from tests.support.quizzes import quiz_settings
 from tests.support.workers import descendants, running, settings_for, wait_until
 from trainers import api
+from trainers.algorithms.imitation.warm_start import Distiller
 from trainers.distributed.cluster import ClusterError, ray_session
 from trainers.distributed.collector import LONGEST_LAG
+from trainers.envs.standin.executable import write_player
 from trainers.events import BrainStarted, LessonChanged, Played, Updated
 from trainers.settings.run import RunSettings
 
@@ -171,12 +175,39 @@ def test_self_play_on_workers_changes_sides_and_learns_from_no_opponent(tmp_path
         ("balance", "ppo", {"buffer_size": 10_240}),  # more than the run has
         ("dungeon", "poca", {"batch_size": 64, "buffer_size": 512}),
         ("balance", "sac", {"steps_per_update": 20}),
-        ("balance", "ensemble", {"steps_per_round": 1000, "max_updates": 1} | TINY_MODELS),
     ],
 )
 def test_every_trainer_takes_what_workers_send(tmp_path, game, trainer, hyper):
     seen = train_on_workers(tmp_path, game, trainer_type=trainer, hyperparameters=hyper)
     assert np.isfinite(list(events(seen, Updated)[-1].scalars.values())).all()
+
+
+def test_an_ensemble_does_not_follow_its_models_errors_away_from_a_solved_task(tmp_path):
+    game = write_player(tmp_path / "Game", "tests.support.pitfalls:Perch")
+    hyper = TINY_MODELS | {"steps_per_round": 1000, "max_updates": 10, "vote_length": 5}
+    hyper |= {"batch_size": 64, "buffer_size": 256, "model_max_steps": 200, "learning_rate": 3e-3}
+    seen = train_on_workers(tmp_path, game, trainer_type="ensemble", hyperparameters=hyper)
+    rounds = [event.scalars for event in events(seen, Updated)]
+    assert np.isfinite(list(rounds[-1].values())).all()
+    assert sum(each.get("Ensemble/Updates Tried", 0) for each in rounds) > 0
+    assert sum(each.get("Ensemble/Updates Accepted", 0) for each in rounds) == 0
+
+
+def test_an_imported_model_plays_on_workers_and_is_exported_at_an_early_stop(tmp_path, monkeypatch):
+    monkeypatch.setattr(Distiller, "learn", lambda *_: None)  # or one update could be enough
+    chosen = []
+
+    def watch(event, control):
+        if isinstance(event, Updated):
+            chosen.extend(event.discrete_actions.ravel())
+            control.stop()
+
+    game = write_player(tmp_path / "Game", "tests.support.contests:Recall")
+    foreign = foreign_model(Recall.behaviors["Recall"], tmp_path)
+    settings = settings_for(tmp_path, game).changed("default_settings", init_path=str(foreign))
+    run = api.train(settings, callbacks=[watch])
+    assert (run.status, set(chosen)) == ("stopped", {1})  # an untrained copy chooses either
+    assert run.models()["Recall"].read_bytes() == foreign.read_bytes()
 
 
 def test_a_ray_that_was_not_asked_for_is_left_alone():

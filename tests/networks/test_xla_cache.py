@@ -4,8 +4,9 @@ import sys
 
 import numpy as np
 
-from tests.support.wire import ROOT
+from tests.support.wire import ROOT, free_port
 from trainers import api
+from trainers.envs.standin.executable import write_player
 from trainers.networks import xla_cache
 
 # Once the cache has been read, a file takes its place, so that every write fails.
@@ -24,9 +25,16 @@ def test_a_launch_uses_the_compiled_update_and_survives_a_damaged_or_unwritable_
     cache = tmp_path / "my caché"
     config = "default_settings: {max_steps: 100, network_settings: {hidden_units: 8}}"
     (tmp_path / "config.yaml").write_text(config)
+    write_player(tmp_path / "Game", "balance")
 
     def launch(name, *program):
-        words = "config.yaml", "--env=balance", "--seed=1", f"--run-id={name}"
+        words = (
+            "config.yaml",
+            "--env=Game",
+            f"--base-port={free_port()}",
+            "--seed=1",
+            f"--run-id={name}",
+        )
         env = {xla_cache.VARIABLE: str(cache), "TF_XLA_FLAGS": "", "PYTHONPATH": str(ROOT)}
         env["TF_CPP_VMODULE"], env["TF_CPP_MIN_LOG_LEVEL"] = "device_executable_persistor=1", "0"
         command = [sys.executable, *(program or [ROOT / "learn.py"]), *words]

@@ -128,3 +128,24 @@ class Lost(Signs):
         return [
             super().observe(behavior)[0] + np.float32(getattr(self, "chosen", 0)).reshape(-1, 1)
         ]
+
+
+class Perch(Scene):
+    """A balancing task that is solved already: only a steady push to one side makes it fall."""
+
+    behaviors: ClassVar = {"Perch": BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1))}
+    default_agents, time_limit, script = 16, 20, None
+
+    def __init__(self, count, random):
+        super().__init__(count, random)
+        self.position = np.zeros(len(self.agents))
+
+    def begin(self, agents, parameters):
+        self.position[agents] = 0
+
+    def advance(self, actions):
+        self.position += actions["Perch"].continuous[:, 0] / 10
+        return Outcome(np.ones(len(self.agents)), abs(self.position) > 1)
+
+    def observe(self, behavior):
+        return [np.float32(self.position[:, None])]

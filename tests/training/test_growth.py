@@ -6,12 +6,20 @@ from typing import ClassVar
 import numpy as np
 import pytest
 
-from tests.support.quizzes import AGENTS, Quiz, auto_settings, quiz_settings, says, signs
+from tests.support.quizzes import (
+    AGENTS,
+    Quiz,
+    auto_settings,
+    quiz_settings,
+    sac_settings,
+    says,
+    signs,
+)
 from tests.support.wire import free_port
 from trainers import api
 from trainers.envs.scenes.scene import Outcome, Scene
 from trainers.envs.standin.executable import write_player
-from trainers.errors import ModelError
+from trainers.errors import ChangedNetworkError, ModelError
 from trainers.events import Played
 from trainers.networks.transfer import has_grown
 from trainers.specs import ActionSpec, BehaviorSpec
@@ -50,6 +58,18 @@ class Grown(Sign):
     behaviors: ClassVar = {"Quiz": spec(*sensors, continuous=1, branches=(3, 2))}
 
 
+class Rays(Sign):
+    behaviors: ClassVar = {"Quiz": spec(Sensor((9,), "RayPerceptionSensor"), branches=(3, 2))}
+
+
+class MoreChoices(Sign):
+    behaviors: ClassVar = {"Quiz": spec(Sensor((9,), "RayPerceptionSensor"), branches=(4, 2))}
+
+
+class AnotherTag(Sign):
+    behaviors: ClassVar = {"Quiz": spec(Sensor((12,), "RayPerceptionSensor"), branches=(3, 2))}
+
+
 @pytest.mark.parametrize(
     ("new", "grown"),
     [
@@ -71,12 +91,11 @@ def test_a_game_has_grown_only_if_it_lost_nothing(new, grown):
 @pytest.mark.parametrize(
     ("name", "new", "grown"),
     [
-        ("RayPerceptionSensor", Sensor((12,), "RayPerceptionSensor"), False),
         ("RayPerceptionSensor", Sensor((18,), "StackingSensor_size2_RayPerceptionSensor"), True),
         ("ArraySensor", Sensor((12,), "ArraySensor"), True),
     ],
 )
-def test_a_ray_sensor_may_be_stacked_but_cannot_gain_a_tag(name, new, grown):
+def test_a_ray_sensor_may_be_stacked_and_an_array_is_no_ray(name, new, grown):
     assert has_grown(spec(Sensor((9,), name)), spec(new)) == grown
 
 
@@ -118,6 +137,21 @@ def test_a_build_that_has_grown_resumes_with_its_step_lesson_and_skill(tmp_path,
     out, err = capsys.readouterr()
     assert ("  updates on    CPU\n" in out, "has gained" in err, LOST in err) == (True, True, False)
     api.load_policy(run.models("best")["Quiz"]).check_fits("Quiz", Grown.behaviors["Quiz"])
+
+
+@pytest.mark.usefixtures("without_updates")
+def test_sac_keeps_each_choices_value_as_a_branch_grows_and_refuses_a_new_ray_tag(tmp_path):
+    def values(game, steps, **run):
+        build = write_player(tmp_path / game, f"tests.training.test_growth:{game}")
+        top = {"env_settings": {"env_path": str(build), "base_port": free_port(), "seed": steps}}
+        saved = api.train(sac_settings(tmp_path, max_steps=steps, top=top, run=run)).checkpoint()
+        return saved.brains["Quiz"].arrays["q1/head/extrinsic/kernel"]
+
+    before = values("Rays", 64)
+    with pytest.raises(ChangedNetworkError, match=r"the game now has .*12"):
+        values("AnotherTag", 128, resume=True)
+    after = values("MoreChoices", 128, initialize_from="ppo", run_id="wider")
+    np.testing.assert_array_equal(after[:, [0, 1, 2, 4, 5]], before)
 
 
 @pytest.fixture(scope="module")

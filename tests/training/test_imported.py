@@ -1,6 +1,5 @@
 """Training on from `.onnx` files."""
 
-import pickle
 from pathlib import Path
 from unittest import mock
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.contests import Recall
+from tests.support.foreign import disguised, foreign_model
 from tests.support.quizzes import AGENTS, Quiz, echo, quiz_settings, says, signs
 from tests.support.wire import free_port
 from trainers import api
@@ -136,20 +136,13 @@ def test_training_goes_on_in_the_files_shape_with_the_critic_first(model, tmp_pa
     assert train(tmp_path, 4500, run={"resume": True})[1] > 0.9
 
 
-def disguised(model, folder):
-    """Rename a model's weights, so that it has to be distilled."""
-    foreign = folder / "Foreign.onnx"
-    foreign.write_bytes(model.read_bytes().replace(b"actor/", b"other/"))
-    return foreign
-
-
 def stop_early(event, control):
     if isinstance(event, Updated):
         control.stop()
 
 
 def test_another_network_is_distilled_through_a_resume_without_the_file(model, tmp_path):
-    foreign = disguised(model, tmp_path)
+    foreign = disguised(model.read_bytes(), tmp_path)
     settings = quiz_settings(
         tmp_path, init_path=str(foreign), network=SHORT, max_steps=40_000, stop_reward=0.9
     )
@@ -173,28 +166,16 @@ def test_a_copy_that_stays_far_from_the_model_never_takes_over(
 ):
     monkeypatch.setattr(Distiller, "learn", lambda *_: None)
     monkeypatch.setattr(warm_start, "PATIENCE", 1)
-    foreign = disguised(model, tmp_path)
+    foreign = disguised(model.read_bytes(), tmp_path)
     run = api.train(quiz_settings(tmp_path, init_path=str(foreign), network=SHORT), env=recall())
     assert run.models()["Quiz"].read_bytes() == foreign.read_bytes()
     assert "so the model goes on playing" in caplog.text
 
 
-def test_workers_get_the_model_as_a_teacher(model):
-    teacher = Teacher(model.read_bytes(), recall().spec.actions, deterministic=True)
-    inputs = [np.float32([[1], [-1]])], np.ones((2, 2), bool), np.zeros((2, 16), np.float32)
-    remote = pickle.loads(pickle.dumps(teacher.pack())).unpack(1)
-    assert remote.version == Teacher.version
-    np.testing.assert_equal(remote.decide(*inputs), teacher.decide(*inputs))
-
-
 @pytest.mark.usefixtures("with_xla")
 def test_a_build_in_self_play_is_played_by_the_model_until_its_copy_is_close(tmp_path, monkeypatch):
-    spec, rng = Recall.behaviors["Recall"], np.random.default_rng(0)
-    network = PolicyNetwork(spec, NetworkSettings(hidden_units=4), rng)
-    network.trainable["actor/head/branch_0/bias"].assign([-20, 20])  # it always chooses 1
-    snapshot, model = Snapshot(0, convert_policy(network), network.policy_arrays()), tmp_path / "A"
-    model.write_bytes(unity_model(snapshot, spec.actions, {}))
-    foreign, game = disguised(model, tmp_path), write_player(tmp_path / "Game", RECALL)
+    foreign = foreign_model(Recall.behaviors["Recall"], tmp_path)
+    game = write_player(tmp_path / "Game", RECALL)
     chosen, add = [], TrainerState.add
     monkeypatch.setattr(TrainerState, "add", lambda *a: chosen.append(a[1].discrete) or add(*a))
     changes = {
