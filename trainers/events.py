@@ -87,6 +87,7 @@ class RecentRewards:
 
     def __init__(self) -> None:
         self.count = 0  # of all that were added, including those that have left the window
+        self.of_exported = False  # whether the exported model played them, after training
         self.successes = deque[float](maxlen=WINDOW)  # of the latest episodes that have one
         self.episodes = deque[Episode](maxlen=WINDOW)
         self._totals = deque[float](maxlen=WINDOW)

@@ -14,11 +14,12 @@ from pathlib import Path
 
 logger = logging.getLogger(__name__)
 
+INTERRUPTED = "interrupted"  # the reason that Ctrl-C gives
 _REASONS: dict[int, str] = {
     getattr(signal, name): reason
     for name, reason in [
-        ("SIGINT", "interrupted"),
-        ("SIGBREAK", "interrupted"),
+        ("SIGINT", INTERRUPTED),
+        ("SIGBREAK", INTERRUPTED),
         ("SIGTERM", "terminated"),
         ("SIGHUP", "the terminal was closed"),
     ]
@@ -107,7 +108,7 @@ def _answer_signals(reader: socket.socket, request: StopRequest, terminals: list
             logger.info(
                 "Stopping at the next safe point. Press Ctrl-C again to quit without saving."
             )
-        elif reason == "interrupted" and time.monotonic() - first > _ECHO_SECONDS:
+        elif reason == INTERRUPTED and time.monotonic() - first > _ECHO_SECONDS:
             _quit_now()
 
 

@@ -99,6 +99,7 @@ def test_a_pipe_gets_plain_lines_from_start_to_end(watch):
         "",
         "Stopped: interrupted",
         "  Model   Ball.onnx",
+        "  Score   unknown: 1.500 is from training. For this model's, use brainyard evaluate.",
         "  Play    brainyard ball",
         "  Resume  brainyard ball --resume",
     ]

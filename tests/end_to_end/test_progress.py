@@ -3,14 +3,18 @@
 import json
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
+from tests.end_to_end.editor import playing_stand_ins
 from tests.support.wire import free_port
 from trainers import api
+from trainers.algorithms.state import TrainerState
 from trainers.console import view
 from trainers.envs.standin.executable import write_player
+from trainers.training.stopping import Stopping
 
 
 @pytest.fixture
@@ -39,8 +43,8 @@ def train(brainyard):
 
 @pytest.fixture
 def best_score(brainyard):
-    def score(game, *words):
-        words = "--checkpoint=best", "--episodes=128", "--json", *words
+    def score(game, which=("--checkpoint=best",)):
+        words = *which, "--episodes=128", "--json"
         [scored] = json.loads(brainyard("evaluate", "run", game[1], *words).out).values()
         return scored["mean"]
 
@@ -71,13 +75,46 @@ def test_tensorboard_shows_no_early_wins_of_an_untrained_policy(build, train):
     assert 0.1 < max(point.value for point in points) < 0.4  # random play earns 0.225
 
 
-def test_a_pipe_gets_lines_on_the_way_and_one_figure_at_the_end(build, train, monkeypatch):
+def press_ctrl_c(monkeypatch, when):
+    """Send SIGINT once, as soon as `when(progress)` holds."""
+    reason, pressed = Stopping.reason, []
+
+    def watch(stopping, behaviors):
+        if not pressed and when(*behaviors):
+            pressed.append(signal.raise_signal(signal.SIGINT))
+        return reason(stopping, behaviors)
+
+    monkeypatch.setattr(Stopping, "reason", watch)
+
+
+def test_a_pipe_gets_lines_on_the_way_and_the_exported_models_figure_at_the_end(
+    build, train, best_score, monkeypatch
+):
     for name in "_REFRESH_SECONDS", "_SHORTEST_PAUSE":
         monkeypatch.setattr(view, name, 0)
-    printed = train(build("Farm"), 3000)
-    shown = re.findall(r"Farm: step .*?mean reward ([\d.]+)", printed)
-    assert len(shown) > 3
-    assert re.search(rf"The mean reward rose from [\d.]+ to {shown[-1]}", printed)
+    press_ctrl_c(monkeypatch, lambda progress: (progress.score or 0) > 0.5)
+    printed = train(game := build("Farm"), "auto")
+    *earlier, last = re.findall(r"Farm: step .*?mean reward ([\d.]+)", printed)
+    assert len(earlier) > 2
+    assert re.search(rf"The mean reward rose from [\d.]+ to {last}", printed)
+    assert re.search(rf"Score   {last}, over \d+ episodes of this model", printed)
+    evaluated, lagging = best_score(game, ()), api.load_run("results/run").brains["Farm"].reward
+    assert abs(evaluated - float(last)) < 0.1 < evaluated - lagging
+
+
+def test_weights_that_the_last_update_ruined_get_no_credit_for_earlier_episodes(
+    build, train, best_score, monkeypatch
+):
+    def ruin_at_the_end(state, trajectories, step):
+        if step >= 6000:
+            state.network.trainable["actor/head/branch_0/bias"].assign([0, 0, 50])
+        return update(state, trajectories, step)
+
+    update = TrainerState.update
+    monkeypatch.setattr(TrainerState, "update", ruin_at_the_end)
+    printed = train(game := build("Farm"), 6000)
+    assert re.search(r"Farm: collapsed\. .* to 0\.000", printed)
+    assert best_score(game) > 0.8
 
 
 def test_a_mended_games_best_model_is_not_the_old_exploiter(build, train, best_score):
@@ -103,13 +140,26 @@ def test_a_killed_launchs_best_model_stays_so_only_in_the_same_game(build, train
     assert run.policies("best").brains["Farm"].reward == pytest.approx(reward, rel=0.3)
 
 
-def test_an_unchanged_game_keeps_its_best_model_through_a_ruinous_resume(build, train, best_score):
+def test_an_unchanged_game_keeps_its_best_model_through_a_collapse_and_a_resume_in_the_editor(
+    build, train, best_score, request
+):
     game = build("Farm")
     train(game, 6000)
     ruin = "--set=behaviors.*.reward_signals.extrinsic.strength=-1"
     printed = train(game, 18_000, "--resume", ruin)
     assert "Farm: collapsed" in printed
+    [advice] = re.findall(r"\[collapse\].*", printed)
+    assert "resume changed the game's rewards or reward_signals" in advice
+    assert "auto" not in advice  # which it has already
+    best = Path("results/run/Farm/Farm-best.onnx").read_bytes()
     assert best_score(game) > 0.8
+
+    request.getfixturevalue("without_updates")
+    with playing_stand_ins(["tests.support.pitfalls:Farm"]) as port:
+        editor = "--set=env_settings.env_path=null", f"--set=env_settings.editor_port={port}"
+        printed = train(editor, 20_000, "--resume")
+    assert ("checking its best model" in printed, "Farm: collapsed" in printed) == (True, True)
+    assert Path("results/run/Farm/Farm-best.onnx").read_bytes() == best
 
 
 def test_a_step_cost_does_not_turn_draws_into_losses(build, train, brainyard):
@@ -199,7 +249,9 @@ def test_evaluation_meets_a_target_for_a_sum_that_should_fall(build, train):
     assert re.search(r"confirmed it with a mean Chaser/Escapes of 0(\.0[0-4]\d*)? over", printed)
 
 
-def test_with_no_config_a_run_anneals_ends_repeats_and_can_be_resumed(build, brainyard):
+def test_with_no_config_a_run_anneals_ends_repeats_and_can_be_resumed(
+    build, brainyard, monkeypatch
+):
     def train(run_id, *words):
         outcome = brainyard("train", *game, f"--run-id={run_id}", "--seed=1", *words)
         assert outcome.status == 0, outcome.err
@@ -217,3 +269,13 @@ def test_with_no_config_a_run_anneals_ends_repeats_and_can_be_resumed(build, bra
     assert run.brains["Farm"].reward > 0.98
     assert train("second")[1].brains["Farm"].arrays_sha256 == run.brains["Farm"].arrays_sha256
     assert train("first", "--resume")[1].brains["Farm"].step > 1.5 * end
+
+    press_ctrl_c(monkeypatch, lambda own: own.position.remaining < 0.5)
+    printed, run = train("third")
+    assert ("annealing" in printed, run.status) == (True, "stopped")
+    assert 0.8 * end < run.brains["Farm"].step < end
+    printed, run = train("third", "--resume")
+    assert re.search(r"Finished: Farm stopped improving.*\n  Farm: levelled off", printed)
+    assert end <= run.brains["Farm"].step < end + 200
+    rates = [point.value for point in run.metrics["Farm"].scalars["Policy/Learning Rate"]]
+    assert rates[-1] < max(rates) / 2

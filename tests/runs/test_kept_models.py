@@ -7,7 +7,7 @@ from tests.support.saved_runs import brain_at, launch, model_at, settings_for, s
 from trainers import api
 from trainers.api.levels import pick_levels
 from trainers.runs.checkpoints import Checkpoint
-from trainers.runs.retention import MAX_KEPT_MODELS
+from trainers.runs.retention import MAX_KEPT_MODELS, UNPLAYED
 from trainers.settings.parameters import ParameterRange
 from trainers.training.curriculum import Curriculum
 
@@ -56,6 +56,16 @@ def test_a_resume_does_not_replace_a_better_checkpoint_with_a_newer_model(tmp_pa
         folder.keep_model(replace(model(30, 9.5), curriculum={}))
     assert best(tmp_path) == model_at(30)
     assert api.load_run(folder.path).checkpoint("best").brains["Walker"].step == 10
+
+
+def test_a_checkpoints_borrowed_score_counts_only_until_something_else_is_saved(tmp_path):
+    with keeping(tmp_path) as folder:
+        folder.keep_model(replace(model(10, 5.0), curriculum={}))
+        unplayed = replace(brain_at(20, 9.0), values={UNPLAYED: True})
+        folder.save(Checkpoint({"Walker": unplayed}, {}), {})
+        assert best(tmp_path) == model_at(20)
+        folder.keep_model(replace(model(30, 1.0), curriculum={}))
+    assert best(tmp_path) == model_at(10)
 
 
 def test_an_easier_part_of_a_range_never_wins(tmp_path):

@@ -1,6 +1,7 @@
 import itertools
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -71,7 +72,9 @@ def control(results, *learners, state=lambda step: brain_at(step), fails=(), **s
         awaited=tuple,
     )
     with launch(settings) as (folder, recorder):
-        loop = Controller(settings, game, factory, Curriculum({}, 0), folder, recorder, checkpoint)
+        loop = Controller(
+            settings, game, factory, Curriculum({}, 0), folder, recorder, checkpoint, mock.Mock()
+        )
         loop.run(StopRequest())
     return load_run(folder.path)
 

@@ -18,6 +18,22 @@ def test_a_policy_is_scored_by_the_episodes_that_began_before_the_next_one():
     assert advance(fresh(), 100, earlier + later).scores_before == {0: None, 1: 0}
 
 
+@pytest.mark.parametrize(
+    ("earlier", "own", "score"),
+    [
+        ([1] * 75, [0] * 25, 0.173),  # the window's mean is 0.75
+        ([0] * 75, [1] * 25, 0.827),
+        ([0, 1] * 40, [0, 1, 1, 1] * 5, 0.55),
+        ([0] * 99, [1], 0.01),
+    ],
+    ids=["a fall", "a rise", "noise", "luck"],
+)
+def test_a_policy_gets_no_score_that_its_own_episodes_rule_out(earlier, own, score):
+    played = enumerate([earlier, own, [0]])
+    episodes = [episode(each)._replace(version=n) for n, rewards in played for each in rewards]
+    assert advance(fresh(), 100, episodes).scores_before[2] == pytest.approx(score, abs=1e-3)
+
+
 def test_the_current_reward_leaves_out_older_episodes_only_if_they_differ():
     steady = advance(fresh(), 100, [0, 1] * 50).recent.current.total
     risen = advance(fresh(), 100, [0] * 75 + [1] * 25).recent.current.total
@@ -46,21 +62,38 @@ def test_a_launch_too_short_to_check_leaves_that_to_the_next():
     assert advance(resumed(short), 200, [0] * 20).game_changes == 1
 
 
+def resumed_at_5():
+    return advance(resumed(advance(fresh(), 100, [4, 6] * 50)), 110, [4, 6] * 10)
+
+
 @pytest.mark.parametrize(
-    ("best", "same_game", "counts"),
+    ("best", "must_play", "counts"),
     [
         (brain_at(50, 5.2), False, (0, 0)),
-        (brain_at(50, 9.0), False, (0, 1)),
         (brain_at(50, 9.0), True, (0, 0)),
         (brain_at(150, 2.0, stage=1), False, (0, 1)),
         (replace(brain_at(150, 5.0), values={"game_changes": 1}), False, (1, 0)),
     ],
-    ids=["as good", "far better", "same build", "a lost lesson", "a lost count"],
+    ids=["as good", "far better", "a lost lesson", "a lost count"],
 )
-def test_the_resumed_policy_vouches_only_for_a_best_model_like_itself(best, same_game, counts):
-    progress = advance(resumed(advance(fresh(), 100, [4, 6] * 50)), 110, [4, 6] * 10)
-    progress.check_best(best, same_game)
+def test_the_resumed_policy_vouches_only_for_a_best_model_like_itself(best, must_play, counts):
+    progress = resumed_at_5()
+    assert progress.check_best(best) == must_play
     assert (progress.game_changes, progress.unchecked_resumes) == counts
+
+
+@pytest.mark.parametrize(
+    ("today", "game_changes", "score", "unchecked"),
+    [([8, 10] * 10, 0, None, 0), ([8, 10] * 10, 1, 9, 0), ([7] * 20, 0, 7, 1), ([9], 0, None, 1)],
+    ids=["as it was", "outranked meanwhile", "lower", "too few"],
+)
+def test_an_earlier_best_model_counts_for_what_it_earns_today(
+    today, game_changes, score, unchecked
+):
+    progress = resumed_at_5()
+    progress.game_changes = game_changes
+    assert progress.rescore_best(brain_at(50, 9.0), list(map(episode, today))) == score
+    assert progress.unchecked_resumes == unchecked
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,7 @@ from trainers.summaries import Summaries
 from trainers.training.controller import Controller, Hook
 from trainers.training.factory import TrainerFactory
 from trainers.training.keeper import ModelKeeper
+from trainers.training.rescoring import Rescoring
 
 if TYPE_CHECKING:
     from mlagents_envs.base_env import BaseEnv
@@ -158,8 +159,10 @@ def train(
             states = factory.states(record.model_metadata())
             return Checkpoint(self_play.add_to(states), curriculum.state())
 
-        loop = Controller(settings, self_play, factory, curriculum, folder, emit, checkpoint, hooks)
-        loop.run(stop)
+        rescoring = Rescoring(self_play, factory.learners, curriculum, keeper, folder, stop)
+        Controller(
+            settings, self_play, factory, curriculum, folder, emit, checkpoint, rescoring, hooks
+        ).run(stop)
     return Run(folder.path)
 
 

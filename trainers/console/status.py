@@ -44,6 +44,7 @@ class BehaviorStatus:
         self.reward: float | None = None  # the recent mean, once there are enough episodes
         self.group_reward: float | None = None
         self.recent_episodes = 0  # those in `reward`, or else all of this lesson
+        self.of_exported = False  # whether the exported model played them
         self.episodes = self.group_episodes = 0  # since the launch, as are their sums
         self.reward_sum = self.group_reward_sum = 0.0
         self.trend: list[
@@ -74,6 +75,7 @@ class BehaviorStatus:
         """Copy the recent means, since another thread may draw them while they change."""
         recent = recent or self._played
         self.recent_episodes, self.reward, self.group_reward = recent.count, None, None
+        self.of_exported = recent.of_exported
         enough = len(successes := list(recent.successes)) >= MIN_SHOWN
         self.success = current_stats(successes).mean if enough else None
         if recent.count >= (1 if self.span is None else MIN_SHOWN):

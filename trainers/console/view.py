@@ -285,8 +285,10 @@ class ConsoleView:
                 self._print("  ", (printable(name), "bold"), f": {result}")
 
     def _report_models(self, complete: bool) -> None:
-        for path in self._models.values():
+        for name, path in self._models.items():
             self._print(("  Model   ", "dim"), printable(path))
+            if (behavior := self._status.behaviors.get(name)) and (score := _score(behavior)):
+                self._print(("  Score   ", "dim"), score, prose=True)
         if not self._resume_command:
             return
         if self._models:
@@ -310,6 +312,16 @@ def _describe_training(event: BrainStarted) -> str:
     if event.step_factor > 1:
         text += f" ({event.step_factor} for each step in the config)"
     return text
+
+
+def _score(behavior: BehaviorStatus) -> str | None:
+    """Say whose episodes the closing figure is of, unless it is an ELO."""
+    value = behavior.reward if behavior.success is None else behavior.success
+    if value is None or behavior.rating is not None:
+        return None
+    if behavior.of_exported:
+        return f"{figure(value)}, over {episodes(behavior.recent_episodes)} of this model"
+    return f"unknown: {figure(value)} is from training. For this model's, use brainyard evaluate."
 
 
 def _evaluation_line(event: Evaluated) -> str:

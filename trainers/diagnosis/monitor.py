@@ -248,9 +248,13 @@ class _BehaviorMonitor:
         now, history = self._now(), self._history()
         if trend.has_collapsed_to(trend.recent) and trend.has_collapsed_to(now):  # so no mere dip
             other = "" if self._settings.auto else " or use hyperparameters: auto"
+            what = "the game's rewards have changed"
+            if self._progress.curve.first_step < self._launch_step:
+                what = "a resume changed the game's rewards or reward_signals"
             return {
                 "collapse": f"{describe_fall(trend, now, history)} The best model is kept: "
-                f"use --checkpoint=best. To train on, set a lower learning_rate{other}."
+                f"use --checkpoint=best. If {what}, that is the likely cause. "
+                f"Otherwise set a lower learning_rate{other}."
             }
         if trend.rising or steps < self._patience:
             return {}

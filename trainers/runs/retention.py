@@ -8,7 +8,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from trainers.runs.checkpoints import Checkpoint, Json, SavedBehavior, StoredCheckpoint
+from trainers.runs.checkpoints import (
+    BehaviorState,
+    Checkpoint,
+    Json,
+    SavedBehavior,
+    StoredCheckpoint,
+)
 from trainers.settings.parameters import EVERY_BEHAVIOR
 
 MAX_KEPT_MODELS = 24  # models of each behavior
@@ -16,6 +22,7 @@ MIN_EPISODES = 20  # a mean reward of fewer is mostly luck
 # Among a saved behavior's values. `Progress` counts them.
 GAME_CHANGES, UNCHECKED_RESUMES = "game_changes", "unchecked_resumes"
 SUCCESS = "success"  # see `Progress.success_state`
+UNPLAYED = "unplayed"  # marks a checkpoint, whose score is that of the policies before its own
 
 
 def behaviors_in(stored: Sequence[StoredCheckpoint]) -> list[str]:
@@ -79,6 +86,7 @@ class Rank(NamedTuple):
     lesson: tuple[int, int]
     unchecked_resumes: int  # resumes before it at which a change could not have been noticed
     has_current_measure: bool  # the success, ELO or reward by which the behavior is judged now
+    has_own_score: bool  # or is the latest checkpoint, of which nothing better is known
     level: float  # its score in that measure
 
 
@@ -89,6 +97,9 @@ def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[Store
     Nor can a reward be compared with an ELO or a success, or scores under different parameters,
     so the measure that the behavior has now wins. A score from before a resume competes with later
     ones only if the resume showed that the game pays as it did.
+
+    A checkpoint's weights had not played when it was saved, so it gives way to the models that were
+    kept for their own episodes, once anything has been saved after it.
     """
     candidates = with_model(stored, behavior)
     if not candidates:
@@ -100,14 +111,17 @@ def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[Store
     own = [name for name in gated if {behavior, EVERY_BEHAVIOR} & {*gated[name]["behaviors"]}]
     parameters = {name: gated[name]["lessons"] for name in own or gated}
     states = [each.manifest.brains[behavior] for each in candidates]
-    measure_now, _ = _level(states[0])
+    measure_now, _ = judged_by(states[0])
     evaluation = next((s.values["evaluation"] for s in states if "evaluation" in s.values), None)
     scored = (s for s in states if _has_reward(s) or s.values.get("score") is not None)
     latest = max((s.values.get(UNCHECKED_RESUMES, 0) for s in scored), default=0)
 
-    def rank(each: StoredCheckpoint) -> Rank:
-        saved = each.manifest.brains[behavior]
-        measure, level = _level(saved)
+    any_played = not all(UNPLAYED in s.values for s in states)
+
+    def rank(index: int, each: StoredCheckpoint) -> Rank:
+        saved = states[index]
+        is_past = any_played and any(s.step >= saved.step for s in states[:index])
+        measure, level = judged_by(saved)
         comparable = evaluation is not None and saved.values.get("evaluation") == evaluation
         comparable &= measure == measure_now
         unchecked = saved.values.get(UNCHECKED_RESUMES, 0)
@@ -120,10 +134,11 @@ def ranks(stored: Sequence[StoredCheckpoint], behavior: str) -> list[tuple[Store
             (-1, saved.stage) if passed is None else (passed, 0),
             unchecked,
             measure == measure_now,
+            not (UNPLAYED in saved.values and is_past),
             level or 0.0,
         )
 
-    return [(each, rank(each)) for each in candidates]
+    return [(each, rank(index, each)) for index, each in enumerate(candidates)]
 
 
 def best_first(stored: Sequence[StoredCheckpoint], behavior: str) -> list[StoredCheckpoint]:
@@ -165,7 +180,7 @@ def _has_reward(saved: SavedBehavior) -> bool:
     return saved.reward is not None and saved.values.get("episodes", MIN_EPISODES) >= MIN_EPISODES
 
 
-def _level(saved: SavedBehavior) -> tuple[Json | str, float | None]:
+def judged_by(saved: SavedBehavior | BehaviorState) -> tuple[Json | str, float | None]:
     """Return what a model was judged by in training, and its score."""
     if success := saved.values.get(SUCCESS):
         return success["aim"], success["score"]

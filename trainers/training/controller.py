@@ -19,6 +19,7 @@ from trainers.settings.run import RunSettings
 from trainers.stop import StopRequest
 from trainers.training.curriculum import Curriculum
 from trainers.training.factory import TrainerFactory
+from trainers.training.rescoring import Rescoring
 from trainers.training.stopping import Stopping
 
 logger = logging.getLogger(__name__)
@@ -46,12 +47,13 @@ class Controller:
         folder: RunFolder,
         emit: Observer,
         checkpoint: Callable[[], Checkpoint],
+        rescoring: Rescoring,
         hooks: Sequence[Hook] = (),
     ) -> None:
         self._settings, self._collector, self._factory = settings, collector, factory
         self._curriculum, self._folder = curriculum, folder
         self._emit, self._checkpoint, self._hooks = emit, checkpoint, hooks
-        self._learners = factory.learners
+        self._learners, self._rescoring = factory.learners, rescoring
         self._steps: dict[str, int] = {}  # of every behavior that has appeared
         self._saved_steps: dict[str, int] = {}
         self._requested: set[str] = set()  # behaviors past their interval, until they are saved
@@ -82,22 +84,28 @@ class Controller:
             learner.trainer_state.release()  # so that the hooks see the policy that was exported
             if reader := learner.progress.reader:
                 reader.warn_if_missing()
+        self._rescoring.score_exported()
         for hook in self._hooks:
             self._emit_all(hook.before_end())
         self._emit(Finished(reason or stop.reason or "", complete=stopping.complete))
 
     def _step(self) -> None:
-        collected = self._collector.collect()
-        self._start_behaviors(collected)
+        collected = self._collect()
         self._store(collected)
         self._count_episodes(collected)
         self._report(collected)
         self._advance_lessons(collected)
         self._learn()
+        self._rescoring.check_earlier_best(self._collect)
         for hook in self._hooks:
             self._emit_all(hook.after_step(collected))
         if self._checkpoint_due():
             self._save_or_warn()
+
+    def _collect(self) -> CollectResult:
+        collected = self._collector.collect()
+        self._start_behaviors(collected)
+        return collected
 
     def _start_behaviors(self, collected: CollectResult) -> None:
         if not collected.new_behaviors:

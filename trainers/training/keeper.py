@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from trainers.events import Event
 from trainers.rollout.results import CollectResult
-from trainers.runs.checkpoints import Checkpoint, Json, Manifest
+from trainers.runs.checkpoints import BehaviorState, Checkpoint, Json
 from trainers.runs.folder import RunFolder
 from trainers.runs.record.recorder import Recorder
-from trainers.runs.retention import MIN_EPISODES
 from trainers.training.learner import Candidate, Learner
 
 STEP_GROWTH = 1.2  # between the models that are written whatever their score
@@ -32,7 +31,7 @@ class _Watch:
 class ModelKeeper:
     """A hook of the training loop, which scores one acting policy after another.
 
-    A policy's score is the behavior's once all episodes that began under it have been counted.
+    A policy is scored once all episodes that began under it have been counted.
     It is kept if that is the lesson's best so far, or else if no model has been for a while.
     """
 
@@ -46,13 +45,11 @@ class ModelKeeper:
         self._learners, self._curriculum_state = learners, curriculum_state
         self._folder, self._record = folder, record
         self._watches: dict[str, _Watch] = {}
-        self._unchecked: dict[str, Manifest] = {}  # of the best models of earlier launches
 
     def after_step(self, collected: CollectResult) -> Iterator[Event]:
         """Score the policies whose episodes are in, and write the models that are due."""
         for name, learner in self._learners.items():
             progress = learner.progress
-            self._check_earlier_best(learner)
             task = progress.lesson_start, progress.measure
             watch = self._watches.get(name) or _Watch(task)
             if watch.task != task:
@@ -95,28 +92,29 @@ class ModelKeeper:
         state = replace(candidate.state, values=candidate.state.values | values, model=model)
         self._folder.keep_model(Checkpoint({candidate.behavior: state}, candidate.curriculum))
 
-    def _check_earlier_best(self, learner: Learner) -> None:
-        """Note the best model as a behavior appears, and check it once that has a score."""
-        name, progress = learner.behavior, learner.progress
-        best = None if name in self._watches else self._folder.best_model(name)
-        if best and best.manifest.brains[name].spec.matches(learner.spec):
-            self._unchecked[name] = best.manifest
-        if progress.recent.count >= MIN_EPISODES and (kept := self._unchecked.pop(name, None)):
-            progress.check_best(kept.brains[name], self._record.has_same_game(kept.time))
+    def keep_again(self, behavior: str, earlier: BehaviorState, score: float) -> None:
+        """Write a model of an earlier launch, with the score that it has in this one."""
+        now = self.acting(behavior)
+        arrays = {name: earlier.arrays[name] for name in now.state.arrays if name in earlier.arrays}
+        values = now.state.values | {"metadata": earlier.values.get("metadata", {})}
+        state = replace(now.state, step=earlier.step, arrays=arrays, values=values)
+        again = now._replace(state=state, export=lambda: earlier.model or b"")
+        self.keep(self.scored(again, score))
+
+    def scored(self, candidate: Candidate, score: float) -> Candidate:
+        """Give a policy its score from training, in the measure that its behavior is judged by."""
+        progress, state = self._learners[candidate.behavior].progress, candidate.state
+        if not (progress.aim or state.rated):
+            return candidate._replace(state=replace(state, reward=score))
+        values = state.values | (progress.success_state(score) or {"self_play": {"rating": score}})
+        return candidate._replace(state=replace(state, values=values, reward=progress.reward))
 
     def _consider(self, watch: _Watch, candidate: Candidate, score: float) -> None:
         progress = self._learners[candidate.behavior].progress
         due = progress.step >= watch.due_step
         if score > watch.best or (due and not watch.unwritten):
             watch.best = max(score, watch.best)
-            state = replace(candidate.state, reward=score)
-            if progress.aim:
-                values = state.values | progress.success_state(score)
-                state = replace(state, values=values, reward=progress.reward)
-            elif state.rated:
-                values = state.values | {"self_play": {"rating": score}}
-                state = replace(state, values=values, reward=progress.reward)
-            watch.unwritten = candidate._replace(state=state)
+            watch.unwritten = self.scored(candidate, score)
         if due:
             watch.due_step = progress.step * STEP_GROWTH
             self._write(watch)

@@ -11,7 +11,7 @@ import numpy as np
 from trainers.events import Updated
 from trainers.networks.export.unity_model import unity_model
 from trainers.plugins import TrainerPlugin, resolve
-from trainers.policies.snapshot import Policy, SnapshotPolicy
+from trainers.policies.snapshot import Exploration, Policy, SnapshotPolicy
 from trainers.policies.teacher import PHASE, TEACHER, Teacher, is_distilling
 from trainers.rollout.trajectory import Trajectory
 from trainers.runs.checkpoints import BehaviorState, Json
@@ -99,6 +99,8 @@ class Learner:
 
     def add(self, trajectory: Trajectory) -> None:
         """Store a trajectory. As in ML-Agents, steps are counted here and not as they are taken."""
+        if trajectory.versions[0] == Teacher.version and not self._teacher:
+            return  # left over from the check of an earlier best model
         self.trainer_state.add(trajectory)
         self.progress.step += trajectory.steps
 
@@ -144,6 +146,13 @@ class Learner:
         if self._exploration and self._explores:
             with TrainerPlugin.wrap_errors(self.settings.trainer_type, "cannot explore"):
                 snapshot = self._exploration(snapshot)
+        return SnapshotPolicy(snapshot, self.spec, self._noise)
+
+    def exported_policy(self) -> Policy:
+        """Make the latest snapshot ready to act as its model does, with no exploration."""
+        if self._teacher and self.teacher_acts:
+            return self._teacher
+        snapshot = self.trainer_state.snapshot._replace(exploration=Exploration())
         return SnapshotPolicy(snapshot, self.spec, self._noise)
 
     def model(self, metadata: Mapping[str, str]) -> bytes:

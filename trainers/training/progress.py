@@ -2,14 +2,21 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from trainers.confidence import RewardStats
 from trainers.console.wording import figure
 from trainers.events import WINDOW, Episode, Evaluated, RecentRewards, Span
 from trainers.runs.checkpoints import BehaviorState, Json, SavedBehavior
-from trainers.runs.retention import GAME_CHANGES, MIN_EPISODES, SUCCESS, UNCHECKED_RESUMES
+from trainers.runs.retention import (
+    GAME_CHANGES,
+    MIN_EPISODES,
+    SUCCESS,
+    UNCHECKED_RESUMES,
+    UNPLAYED,
+    judged_by,
+)
 from trainers.settings.behavior import BehaviorSettings, Success
 from trainers.specs import RunPosition
 from trainers.training.curve import RewardCurve
@@ -18,6 +25,16 @@ from trainers.training.success import SuccessReader
 logger = logging.getLogger(__name__)
 
 ENDING, FINISHED = "ending", "finished"  # among a saved behavior's values
+
+
+def _resumes(values: Json) -> tuple[int, int]:
+    return values.get(GAME_CHANGES, 0), values.get(UNCHECKED_RESUMES, 0)
+
+
+def _falls_short(scores: Sequence[float], earlier: float, z: float) -> bool:
+    """Return whether scores are clearly below the mean of an earlier window."""
+    now = RewardStats.of(scores)
+    return now._replace(episodes=WINDOW, mean=earlier).exceeds(now, z)
 
 
 class Progress:
@@ -51,19 +68,18 @@ class Progress:
         self.aim: Success | None = None  # `settings.success`, once an episode has had a value
         self.rating: float | None = None  # in self-play
         self.best, self.best_step = -math.inf, self.step  # of `score`, over full windows
-        # For each policy version that `count` has just met for the first time, `score` until then.
+        # For each policy version that `count` has just met, the score of the one before it.
         self.scores_before: dict[int, float | None] = {}
         self.evaluation: Json | None = None  # the parameters under which it is being evaluated
         self.solved: Evaluated | None = None  # the evaluation that met `stop_reward`
         # Under `max_steps: auto`, `Stopping` sets these. Resuming a finished run resets them.
         self.span, self.why_annealed = Span.of(settings), ""
         self.furthest_lesson, self.patient_since = 0, self.step  # the sum over the parameters
-        self._version, self._launch_step = -1, self.step
+        self._version, self.launch_step = -1, self.step
 
         values = saved.values if saved else {}
         self.has_learned: bool = values.get("has_learned", bool(self.step))  # in an earlier lesson
-        self.game_changes: int = values.get(GAME_CHANGES, 0)
-        self.unchecked_resumes: int = values.get(UNCHECKED_RESUMES, 0)
+        self.game_changes, self.unchecked_resumes = _resumes(values)
         self._saved_rewards: list[float] = values.get("recent_rewards", [])
         aim, was = settings.success, values.get(SUCCESS, {})
         if aim and was.get("aim") == dict(aim):
@@ -128,6 +144,12 @@ class Progress:
             return [self.aim.sign * value for value in self.recent.successes]
         return self.recent.totals
 
+    def scores_of(self, episodes: Iterable[Episode]) -> list[float]:
+        """Return the same of any episodes."""
+        if self.aim:
+            return [self.aim.sign * each.success for each in episodes if each.success is not None]
+        return [each.total_reward for each in episodes]
+
     @property
     def score(self) -> float | None:
         """What models are compared by, once it has some weight."""
@@ -157,7 +179,7 @@ class Progress:
         if lesson_start == self.lesson_start:
             return
         self.lesson_start = lesson_start
-        if self.step == self._launch_step:  # a resume was given other lessons
+        if self.step == self.launch_step:  # a resume was given other lessons
             self.furthest_lesson = 0
             self.learn_on()
         if self.step:  # a lesson that was passed too quickly for a trend counts as learned
@@ -179,7 +201,8 @@ class Progress:
                 self._restart_curves(self.curve.first_step)
                 self.learn_on()
             if episode.version > self._version:
-                self._version, self.scores_before[episode.version] = episode.version, self.score
+                self.scores_before[episode.version] = self._policy_score()
+                self._version = episode.version
             self.recent.add(episode)
             if not self.done:
                 self._add_to_curves(episode)
@@ -191,32 +214,60 @@ class Progress:
         if score is not None and score > self.best:
             self.best, self.best_step = score, self.step
 
-    def check_best(self, best: SavedBehavior, same_game: bool) -> None:
-        """Have this launch's scores outrank an earlier best model that its own do not bear out.
+    def show_exported(self, episodes: Sequence[Episode]) -> float | None:
+        """Make the exported model's episodes the recent ones, if enough, and return their score."""
+        if len(self.scores_of(episodes)) < MIN_EPISODES:
+            return None
+        self.recent.clear()
+        for episode in episodes:
+            self.recent.add(episode)
+        self.recent.of_exported = True
+        return self.score
+
+    def check_best(self, best: SavedBehavior) -> bool:
+        """Return whether an earlier launch's best model must play, to show what it earns today.
 
         A resume plays the checkpoint's policy, which shows nothing of a much better one: one from
-        before a collapse, or from after the last checkpoint of a killed launch.
+        before a collapse, or from after the last checkpoint of a killed launch. If it cannot be
+        played to that end, this launch's scores outrank it.
         """
-        theirs = best.values.get(GAME_CHANGES, 0), best.values.get(UNCHECKED_RESUMES, 0)
-        if theirs < (self.game_changes, self.unchecked_resumes) or best.reward is None:
-            return
-        self.game_changes, self.unchecked_resumes = theirs  # a killed launch may have counted on
-        now = RewardStats.of(self.recent.totals)
-        was_better = best.stage > self.lesson_start or (
-            best.stage == self.lesson_start
-            and now._replace(episodes=WINDOW, mean=best.reward).exceeds(now, z=4)
-        )
-        if self.settings.self_play:
-            self.unchecked_resumes += 1
-        elif was_better and not same_game:
-            self.unchecked_resumes += 1
-            if (trend := self.curve.trend()) and trend.has_collapsed_to(now):
-                self._restart_curves()  # or the verdict would recommend that model
-            logger.info(
-                "%s earns %s, and its best model earned %s at step %s. The game may have changed "
-                "since, so later models now outrank that one.",
-                *(self.behavior, figure(now.mean), figure(best.reward), f"{best.step:,}"),
+        measure, score = judged_by(best)
+        if score is None:
+            return False
+        if _resumes(best.values) >= _resumes(self.ranking()):  # a killed launch may have counted on
+            self.game_changes, self.unchecked_resumes = _resumes(best.values)
+            self.unchecked_resumes += (
+                bool(self.settings.self_play) or best.stage > self.lesson_start
             )
+        return (
+            not self.settings.self_play
+            and best.stage == self.lesson_start
+            and measure == (dict(self.aim) if self.aim else "reward")
+            and _falls_short(self.scores, score, z=4)
+        )
+
+    def rescore_best(self, best: BehaviorState, episodes: Sequence[Episode]) -> float | None:
+        """Judge that model by the episodes that it has played. Return any score to keep it with.
+
+        If it earns what it did, it is still the best. If not, no earlier score counts any more.
+        """
+        (_, earned), today = judged_by(best), self.scores_of(episodes)
+        assert earned is not None
+        if len(today) < MIN_EPISODES:
+            self.unchecked_resumes += 1
+            return None
+        if not _falls_short(today, earned, z=3):
+            return None if _resumes(best.values) == _resumes(self.ranking()) else earned
+        self.unchecked_resumes += 1
+        if (trend := self.curve.trend()) and trend.has_collapsed_to(RewardStats.of(today)):
+            self._restart_curves()  # or the verdict would recommend that model
+        logger.info(
+            "%s's best model scores %s, and scored %s at step %s. The game may have changed since, "
+            "so only today's score counts.",
+            *(self.behavior, figure(self.sign * fmean(today)), figure(self.sign * earned)),
+            f"{best.step:,}",
+        )
+        return fmean(today)
 
     def ranking(self) -> Json:
         """Return what a model that is saved now is ranked by, besides its score and lesson."""
@@ -236,6 +287,7 @@ class Progress:
             **({ENDING: ending} if self.settings.max_steps == "auto" else {}),
             **self.ranking(),
             **self.success_state(self.score),
+            UNPLAYED: True,
             "measure": self.measure,
             "reward_curve": self.reward_curve.state(),
             "episodes": self.recent.count,
@@ -243,6 +295,19 @@ class Progress:
             "curve": self.curve.state(),
             "has_learned": self.has_learned,
         }
+
+    def _policy_score(self) -> float | None:
+        """Return `score`, moved to within two standard errors of the latest policy's own episodes.
+
+        Earlier policies played the rest of the window. A few lucky episodes raise no score.
+        """
+        score = self.score
+        own = self.scores_of(e for e in self.recent.episodes if e.version == self._version)
+        if score is None or not own or self.measure == "ELO":
+            return score
+        margin = 2 * RewardStats.of(self.scores).std / math.sqrt(len(own))
+        least = fmean(own) - margin if len(own) >= MIN_EPISODES else -math.inf
+        return min(max(score, least), fmean(own) + margin)
 
     def _restart_curves(self, first_step: int | None = None) -> None:
         for curve in self.curve, self.reward_curve:
@@ -262,13 +327,12 @@ class Progress:
 
     def _check_growth(self, earned: float) -> None:
         """Warn if the skill is lost. Trying out new actions may cost a little."""
-        now = RewardStats.of(self.recent.totals)
-        if now._replace(episodes=WINDOW, mean=earned - 0.1 * abs(earned)).exceeds(now, z=2):
+        if _falls_short(self.recent.totals, earned - 0.1 * abs(earned), z=2):
             logger.warning(
                 "%s earns %s, and earned %s before the game gained observations or actions. Check "
                 "that each was added at the end of its sensor or branch: one that comes earlier "
                 "moves the others, which then have to be learned again.",
-                *(self.behavior, figure(now.mean), figure(earned)),
+                *(self.behavior, figure(self.recent.mean), figure(earned)),
             )
 
     def _check_saved_rewards(self) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import BrainyardError, OutputError, SettingsError
 from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved, Updated
 from trainers.policies.model import PACKAGE_KEY
@@ -170,17 +169,6 @@ class Recorder:
             metadata |= {"commit": git.commit, "dirty": str(bool(git.dirty)).lower()}
         return metadata
 
-    def has_same_game(self, since: float) -> bool:
-        """Return whether the game is known to be as it was at that time, and in each launch since.
-
-        That takes a scene or a build's hash, so it is never known of the Editor.
-        """
-        self._launch.game.build_sha256 = self._hash.value if self._hash else None
-        before = sum(launch.started.timestamp() <= since for launch in self._earlier)
-        game = _game_of(self._launch)
-        launches = self._earlier[max(before - 1, 0) :]
-        return bool(game and launches) and all(_game_of(launch) == game for launch in launches)
-
     def _begin(self) -> None:
         try:
             if not self._earlier and (self._path / RECORD).exists():
@@ -263,14 +251,6 @@ def _earlier_launches(path: Path) -> list[Launch]:
     if launches[-1].status == "running":  # but we hold the lock
         launches[-1].status = "killed"
     return launches
-
-
-def _game_of(launch: Launch) -> tuple[object, ...] | None:
-    """Return all that decides what a launch's game pays, if that is known."""
-    game, settings = launch.game, launch.settings
-    if not (identity := game.path if game.path in SCENES else game.build_sha256):
-        return None
-    return identity, settings["env_settings"]["env_args"], settings["environment_parameters"]
 
 
 def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
