@@ -47,9 +47,8 @@ class BehaviorStatus:
         self.of_exported = False  # whether the exported model played them
         self.episodes = self.group_episodes = 0  # since the launch, as are their sums
         self.reward_sum = self.group_reward_sum = 0.0
-        self.trend: list[
-            float
-        ] = []  # of the success, ELO or reward, evenly spread over the episodes
+        # The success, ELO or reward, at points evenly spread over the episodes.
+        self.trend: list[float] = []
         self._trend_stride = 10
         self._played = RecentRewards()  # for a behavior that does not train, and so has no progress
         self._updated = False

@@ -3,21 +3,21 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Self
 
-from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.text import Text
 
-from trainers.console.status import TREND_POINTS, BehaviorStatus, RunStatus
+from trainers.console.status import BehaviorStatus, RunStatus
 from trainers.console.stream import open_console, printable
+from trainers.console.table import ACCENT, StatusTable, time_left, time_shares
 from trainers.console.wording import (
-    count,
     duration,
     episodes,
     figure,
+    figure_or_dash,
     gate_progress,
     lesson,
     parameter_value,
@@ -44,50 +44,6 @@ if TYPE_CHECKING:
 _REFRESH_SECONDS = 0.5
 # Lines in a pipe come after a tenth of the time so far, within these bounds.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 5.0, 60.0
-
-_ACCENT = "cyan"
-_GAP, _BAR, _SHORTEST_NAME = 2, 10, 8
-_SPARKS = "▁▂▃▄▅▆▇"
-# The columns from left to right, with their headings.
-_HEADINGS = {
-    "name": "Behavior",
-    "bar": "",
-    "percent": "Done",
-    "phase": "Phase",
-    "steps": "Steps",
-    "rate": "Steps/s",
-    "success": "Success",
-    "reward": "Reward",
-    "group": "Group",
-    "elo": "ELO",
-    "trend": "",
-    "lesson": "Lesson",
-    "title": "",
-    "gate": "Gate",
-}
-_CHOSEN = "chosen/"  # before the tag of a column that the user chose
-# Figures are right-aligned in at least this width, so that columns hold still as they change.
-_FIGURE_WIDTHS = {
-    "percent": 4,
-    "steps": 5,
-    "rate": 7,
-    "success": 7,
-    "reward": 6,
-    "group": 6,
-    "elo": 5,
-}
-_DROP_ORDER = (
-    "title",
-    "trend",
-    "bar",
-    "rate",
-    "gate",
-    "percent",
-    "lesson",
-    "phase",
-    "steps",
-    "group",
-)
 
 
 class _Logs(Protocol):
@@ -116,7 +72,7 @@ class ConsoleView:
         self._live: Live | None = None
         if sys.stdout.isatty() and self._console.is_interactive:
             self._live = Live(
-                _StatusTable(self._status),
+                StatusTable(self._status),
                 console=self._console,
                 auto_refresh=False,
                 redirect_stderr=sys.stderr.isatty(),
@@ -189,7 +145,7 @@ class ConsoleView:
             run, env = self._settings.checkpoint_settings.run_id, self._settings.env_settings
             seed = f", seed {env.seed}" if env.seed >= 0 else ""
             self._print(
-                ("Playing" if inference else "Training", f"bold {_ACCENT}"),
+                ("Playing" if inference else "Training", f"bold {ACCENT}"),
                 f" (run ID {printable(run)}{seed})",
             )
         self._status.start(event, self._clock())
@@ -244,7 +200,7 @@ class ConsoleView:
             self._lines_due = status.elapsed + pause
             if not self._hinted and (hint := status.hint):
                 self._hinted = True
-                for line in f"Time: {_shares(status)}. {hint}".split("\n"):
+                for line in f"Time: {time_shares(status)}. {hint}".split("\n"):
                     self._print(printable(line))
 
     def _end(self, finished: Finished | None) -> None:
@@ -261,7 +217,7 @@ class ConsoleView:
                 for behavior in status.behaviors.values():
                     self._print(_status_line(behavior, status))
                 if status.shares:
-                    self._print(f"Time: {_shares(status)}")
+                    self._print(f"Time: {time_shares(status)}")
                 self._print()
         if finished:
             word, color = ("Finished", "green") if finished.complete else ("Stopped", "yellow")
@@ -292,9 +248,9 @@ class ConsoleView:
         if not self._resume_command:
             return
         if self._models:
-            self._print(("  Play    ", "dim"), (printable(self._play_command), _ACCENT))
+            self._print(("  Play    ", "dim"), (printable(self._play_command), ACCENT))
         command = self._longer_command if complete else self._resume_command
-        self._print(("  Resume  ", "dim"), (printable(command), _ACCENT))
+        self._print(("  Resume  ", "dim"), (printable(command), ACCENT))
 
 
 def _describe_training(event: BrainStarted) -> str:
@@ -334,21 +290,6 @@ def _evaluation_line(event: Evaluated) -> str:
     )
 
 
-def _figure_or_dash(value: float | None) -> str:
-    return "-" if value is None else figure(value)
-
-
-def _time_left(status: RunStatus) -> str:
-    """Format the time left as the end of a list, or return nothing if it is unknown."""
-    left = status.seconds_left
-    return "" if left is None else f", {duration(left)} left"
-
-
-def _shares(status: RunStatus) -> str:
-    """Format where the time goes."""
-    return ", ".join(f"{name} {share:.0%}" for name, share in status.shares.items())
-
-
 def _status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
     """Format one behavior's status as a line for a pipe."""
     done = "" if behavior.progress is None else f" ({int(behavior.progress * 100)}%)"
@@ -360,7 +301,7 @@ def _status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
         reward += "" if counted >= WINDOW else f" over {episodes(counted)}"
     parts = [f"step {behavior.step:,}{done}", reward]
     if behavior.aim:
-        parts.insert(1, f"{printable(behavior.aim.statistic)} {_figure_or_dash(behavior.success)}")
+        parts.insert(1, f"{printable(behavior.aim.statistic)} {figure_or_dash(behavior.success)}")
     if (group_reward := behavior.group_reward) is not None:
         parts.append(f"group reward {figure(group_reward)}")
     if behavior.rating is not None:
@@ -370,115 +311,10 @@ def _status_line(behavior: BehaviorStatus, status: RunStatus) -> str:
         place = f"lesson {lesson(gate.lesson, gate.lesson_count)}"
         parts.append(f"{place} (gate: {progress})" if progress else place)
     for tag, value in behavior.figures.items():
-        parts.append(f"{printable(tag)} {_figure_or_dash(value)}")
+        parts.append(f"{printable(tag)} {figure_or_dash(value)}")
     if behavior.phase:
         parts.append(behavior.phase)
     if behavior.rate is not None:
         parts.append(f"{behavior.rate:,.0f} steps/s")
     when = duration(status.elapsed)
-    return f"[{when:>7}] {printable(behavior.name)}: {', '.join(parts)}{_time_left(status)}"
-
-
-class _StatusTable:
-    """The live table: a row per behavior, with as many columns as the terminal has room for."""
-
-    def __init__(self, status: RunStatus) -> None:
-        self._status = status
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        status, room = self._status, options.max_width - 1
-        plain = options.ascii_only or options.legacy_windows
-        rows = [_cells(behavior, plain) for behavior in status.behaviors.values()]
-        widths = _fit(rows, room)
-        headings = {key: Text(_heading(key), "dim") for key in widths}
-        lines = [Text(), *(_line(row, widths, plain) for row in (headings, *rows)), Text()]
-
-        times = f"{duration(status.elapsed)} elapsed{_time_left(status)}"
-        if status.waited >= 1:
-            times += f", learning or saving for {duration(status.waited)}"
-        shares = _shares(status)
-        if len(times) + len(shares) + 3 <= room:
-            lines.append(Text.assemble(times, "   ", (shares, "dim")))
-        else:
-            lines += [Text(times), *Text(shares, "dim").wrap(console, room)]
-        if hint := status.hint:
-            lines += Text(hint, "yellow").wrap(console, room)
-        for line in lines:
-            line.rstrip()
-            line.truncate(room)
-            yield line
-        yield Text()  # the cursor rests here, where an echoed ^C disturbs nothing
-
-
-def _cells(behavior: BehaviorStatus, plain: bool) -> dict[str, Text]:
-    cells = {
-        "name": Text(printable(behavior.name), "bold"),
-        "steps": Text(count(behavior.step)),
-        "rate": Text("-" if behavior.rate is None else count(round(behavior.rate))),
-        "reward": Text(_figure_or_dash(behavior.reward), "bold"),
-    }
-    if behavior.aim:
-        cells["success"] = Text(_figure_or_dash(behavior.success), "bold")
-    if behavior.phase:
-        cells["phase"] = Text(behavior.phase, "dim")
-    if (group_reward := behavior.group_reward) is not None:
-        cells["group"] = Text(figure(group_reward), "bold")
-    if behavior.rating is not None:
-        cells["elo"] = Text(f"{behavior.rating:.0f}", "bold")
-    if (progress := behavior.progress) is not None:
-        done, to_do = "=-" if plain else "━─"
-        filled = int(progress * _BAR)
-        cells["bar"] = Text.assemble(
-            (done * filled, "green" if progress == 1 else _ACCENT), (to_do * (_BAR - filled), "dim")
-        )
-        cells["percent"] = Text(f"{int(progress * 100)}%")
-    if behavior.span and not plain:
-        cells["trend"] = Text(_sparkline(behavior.recent_trend), _ACCENT)
-    if gate := behavior.gate:
-        cells["lesson"] = Text(lesson(gate.lesson, gate.lesson_count))
-        cells["title"] = Text(printable(gate.lesson_name), "dim")
-        cells["gate"] = Text(gate_progress(gate))
-    for tag, value in behavior.figures.items():
-        cells[_CHOSEN + tag] = Text(_figure_or_dash(value))
-    return cells
-
-
-def _heading(key: str) -> str:
-    return _HEADINGS.get(key, printable(key.rpartition("/")[2]))
-
-
-def _sparkline(values: Sequence[float]) -> str:
-    if len(values) < 2:
-        return ""
-    low, span = min(values), (max(values) - min(values)) or 1.0
-    levels = (round((value - low) / span * (len(_SPARKS) - 1)) for value in values)
-    return "".join(_SPARKS[level] for level in levels).ljust(TREND_POINTS)
-
-
-def _fit(rows: Sequence[Mapping[str, Text]], room: int) -> dict[str, int]:
-    """Choose the columns and their widths. Long names are cut before any column is dropped."""
-    widths = {}
-    for key in _HEADINGS | {key: "" for row in rows for key in row if key not in _HEADINGS}:
-        if widest := max((row[key].cell_len for row in rows if key in row), default=0):
-            widths[key] = max(widest, len(_heading(key)), _FIGURE_WIDTHS.get(key, 0))
-
-    def spare() -> int:
-        return room - sum(widths.values()) - _GAP * (len(widths) - 1)
-
-    name = widths.get("name", 0)
-    widths["name"] = min(name, max(room // 4, _SHORTEST_NAME))
-    for key in _DROP_ORDER:
-        if spare() < 0:
-            widths.pop(key, None)
-    widths["name"] = max(min(name, widths["name"] + spare()), 1)
-    return widths
-
-
-def _line(cells: Mapping[str, Text], widths: Mapping[str, int], plain: bool) -> Text:
-    parts = []
-    for key, width in widths.items():
-        cell = cells.get(key, Text())
-        cell.truncate(width, overflow="crop" if plain else "ellipsis")
-        cell.align("right" if key in _FIGURE_WIDTHS or key not in _HEADINGS else "left", width)
-        parts.append(cell)
-    return Text(" " * _GAP).join(parts)
+    return f"[{when:>7}] {printable(behavior.name)}: {', '.join(parts)}{time_left(status)}"

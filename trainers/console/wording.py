@@ -38,6 +38,11 @@ def figure(value: float) -> str:
     return f"{value:,.{sum(size < limit for limit in (10, 100, 1000))}f}"
 
 
+def figure_or_dash(value: float | None) -> str:
+    """Format a figure that may be unknown."""
+    return "-" if value is None else figure(value)
+
+
 def episodes(number: int) -> str:
     """Format a number of episodes."""
     return f"{number:,} episode{'s' * (number != 1)}"
