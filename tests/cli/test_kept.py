@@ -9,6 +9,7 @@ import yaml
 
 from tests.cli.test_resolve import write
 from trainers import api
+from trainers.api.kept import recorded_files
 from trainers.errors import ChangedNetworkError
 from trainers.errors.advice import program
 from trainers.runs.record.recorder import Recorder
@@ -70,6 +71,18 @@ def test_the_mlagents_form_means_the_editor_and_keeps_the_lessons(launch, with_c
 def test_an_edited_curriculum_comes_with_the_command_that_applies_it(launch, with_curriculum):
     write_lessons("c.yaml", "gap")
     assert f"--resume --curriculum={Path('c.yaml').absolute()}" in launch("--resume").err
+
+
+def test_a_hidden_file_in_a_curriculum_folder_is_not_recorded(launch):
+    write("lessons/._A.json")
+    Path("lessons/A.json").write_text(
+        '{"measure": "reward", "thresholds": [1], "parameters": {"wall": [1, 2]}}'
+    )
+    write("g.yaml")
+    call = launch("Build --train --config g.yaml --curriculum lessons")
+    (folder := Path("results/ppo")).mkdir(parents=True)
+    with Recorder(folder, call.settings, command=(), sources=call.sources):
+        assert [file.source.name for file in recorded_files(folder)] == ["g.yaml", "A.json"]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="reads the commands as a POSIX shell does")

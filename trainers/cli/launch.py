@@ -11,7 +11,7 @@ from trainers.api.launch import ResolvedLaunch, resolve_launch
 from trainers.cli.arguments import Arguments, UsageError
 from trainers.cli.usage import COMMANDS
 from trainers.envs.scenes.catalog import SCENES
-from trainers.errors.advice import SAVED, Command, command_line
+from trainers.errors.advice import ONLY_AT_THE_START, SAVED, Command, command_line
 from trainers.runs.names import CONFIGURATION, is_ml_agents_run, run_path, unused_id_option
 from trainers.runs.run import load_run
 from trainers.settings.behavior import BehaviorSettings
@@ -140,7 +140,7 @@ def resume_command(command: Command, longer: RunSettings | None = None) -> str:
             limits = {"behaviors.*": every} | {path: n for path, n in limits.items() if n != every}
         command = command._replace(options=[o for o in command.options if not re.match(typed, o)])
     doubled = (f"--set={path}.max_steps={2 * steps}" for path, steps in limits.items())
-    words = command.words("--resume", *doubled, without=["--force", "--initialize-from"])
+    words = command.words("--resume", *doubled, without=ONLY_AT_THE_START)
     return command_line(words)
 
 

@@ -7,7 +7,7 @@ from math import inf, isfinite
 from statistics import fmean
 
 from trainers.envs.launch import is_unity
-from trainers.errors.advice import suggestion
+from trainers.errors.advice import ONLY_AT_THE_START, suggestion
 from trainers.events import (
     MIN_SHOWN,
     BrainStarted,
@@ -208,9 +208,7 @@ class RunStatus:
         advice = []
         if env.num_envs < cores:
             option = f"--num-envs={min(2 * env.num_envs, cores)}"
-            command = suggestion(
-                "After Ctrl-C", "--resume", option, without=["--force", "--initialize-from"]
-            )
+            command = suggestion("After Ctrl-C", "--resume", option, without=ONLY_AT_THE_START)
             advice.append(
                 f"Try {option}.{command}" if env.env_path else f"Try a build with {option}."
             )

@@ -95,6 +95,9 @@ class PlayerLost(NamedTuple):
 class GameClosed(Exception):  # noqa: N818 (a request to stop, not an error)
     """The user closed the game, for example by pressing Stop in the Editor."""
 
+    def __init__(self, reason: str = "the game was closed") -> None:
+        super().__init__(reason)
+
 
 class Environment(Protocol):
     """One or more copies of a game ("players"), each running at its own pace."""

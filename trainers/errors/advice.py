@@ -21,6 +21,9 @@ HIDDEN = "<hidden>"
 SAVED = "<saved>"
 """Stands for the `--env-args` of the run that is continued or initialized from."""
 
+ONLY_AT_THE_START = ("--force", "--initialize-from")
+"""The options to leave out of a command that resumes a run."""
+
 _REPEATABLE = ("--set", "--model")
 
 

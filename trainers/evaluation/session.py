@@ -155,7 +155,7 @@ class Session:
                 emit(Played(dict(decisions), episodes, statistics, seconds, gates, counted=counted))
                 yield collected
         except GameClosed as closed:
-            self._stop.request(str(closed) or "the game was closed")
+            self._stop.request(str(closed))
         self.collector.report_bad_values()
         if not self._allow_partial:
             raise GameError(f"Scoring was cut short: {self._stop.reason}.")

@@ -9,7 +9,7 @@ from trainers.errors import OutputError
 from trainers.runs.record.run_json import SHORT_HASH
 from trainers.runs.run import Run
 from trainers.runs.storage import write_atomically
-from trainers.settings.diagnostics import printable
+from trainers.settings.diagnostics import one_line
 
 MARK = "# [brainyard] "
 _BLOCK = re.compile(rf"(?:^{re.escape(MARK)}[^\r\n]*(?:\r\n?|\n|\Z))+", re.MULTILINE)
@@ -35,7 +35,7 @@ def annotate_config(config: Path, run: Run) -> None:
         text = content.removeprefix(mark).decode(_ENCODINGS[mark])
         newline = found[0] if (found := re.search(r"\r\n|\n", text)) else "\n"
         # A line break in a name or remark would end the comment, and could make a setting.
-        block = "".join(f"{MARK}{printable(line)}{newline}" for line in summary)
+        block = "".join(f"{MARK}{one_line(line)}{newline}" for line in summary)
         annotated = block + _BLOCK.sub("", text, count=1)
         write_atomically(config.resolve(), mark + annotated.encode(_ENCODINGS[mark]))
     except (OSError, UnicodeError) as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from trainers.errors import GameError, ModelError, OutputError
+from trainers.errors.advice import ONLY_AT_THE_START
 from trainers.events import Saved
 from trainers.runs import checkpoints
 from trainers.runs.checkpoints import Checkpoint, StoredCheckpoint
@@ -37,8 +38,6 @@ from trainers.settings.run import RunSettings
 from trainers.settings.secrets import SECRETS, SECRETS_FILE
 
 logger = logging.getLogger(__name__)
-
-_ONLY_AT_THE_START = ("--force", "--initialize-from")
 
 # All that a start writes before its first checkpoint. Any other file is the user's.
 _OURS = re.compile(
@@ -114,7 +113,7 @@ class RunFolder:
                 f"Cannot save a checkpoint in {self.path}: {error.strerror or error}. "
                 "Earlier checkpoints and models are intact; once that is fixed, "
                 "continue with --resume"
-            ).suggest("To continue", "--resume", without=_ONLY_AT_THE_START) from error
+            ).suggest("To continue", "--resume", without=ONLY_AT_THE_START) from error
         try:
             self._store.prune(keep)
         except OSError as error:
@@ -196,7 +195,7 @@ class RunFolder:
             self._replaced = move_aside(self.path, "replaced")
             logger.info("Moved the earlier run to %s", self._replaced)
         else:
-            raise already_taken(self.path, "run", _ONLY_AT_THE_START)
+            raise already_taken(self.path, "run", ONLY_AT_THE_START)
 
     def _restore_replaced(self, replaced: Path) -> None:
         failed_start = _set_aside_failed_start(self.path)

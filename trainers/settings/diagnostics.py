@@ -192,13 +192,13 @@ class Diagnostics:
             self.error(key, f"unknown key, {found(value)}; {hint}")
 
 
-def printable(text: str) -> str:
+def one_line(text: str) -> str:
     """Spell out each control character, so that the text stays on one line."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _line(key: str, message: str) -> str:
-    return printable(f"{place(key)}: {message}")
+    return one_line(f"{place(key)}: {message}")
 
 
 def _fractional(value: object) -> bool:

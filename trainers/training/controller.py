@@ -71,7 +71,7 @@ class Controller:
                 if self._steps:
                     reason = stopping.reason([each.progress for each in self._learners.values()])
         except GameClosed as closed:
-            stop.request(str(closed) or "the game was closed")
+            stop.request(str(closed))
         except BaseException:
             if self._unsaved:
                 self._save_or_warn()

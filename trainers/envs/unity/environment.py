@@ -405,7 +405,7 @@ class UnityPlayers:
         if player.process is None:
             raise GameError(cause)
         if self._may_quit and self._has_played and player.process.exit_code == 0:
-            raise GameClosed("the game was closed")
+            raise GameClosed
         log_tail = player.process.log_tail()
         # A build that has never worked will not work next time, unless it was killed from outside.
         if not self._has_played and player.process.exit_code != _KILLED:

@@ -31,6 +31,7 @@ from trainers.runs.record.run_json import (
 from trainers.runs.storage import rename, write_atomically
 from trainers.settings.behavior import IN_FULL
 from trainers.settings.dump import differences, dump_settings
+from trainers.settings.legacy import curriculum_files
 from trainers.settings.load import load_config
 from trainers.settings.paths import is_shipped
 from trainers.settings.run import RunSettings
@@ -231,7 +232,7 @@ class Recorder:
 
     def _read_source(self, source: Path) -> None:
         """Read a file, or a folder of curricula, now: it may be edited before a behavior starts."""
-        for file in sorted(source.glob("*.[jJ][sS][oO][nN]")) if source.is_dir() else [source]:
+        for file in curriculum_files(source) if source.is_dir() else [source]:
             name = f"files/{file.relative_to(source.parent).as_posix()}"
             if name in self._copies:
                 name = f"files/{len(self._copies)}-{file.name}"
