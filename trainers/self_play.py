@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -14,9 +14,10 @@ from trainers.networks.transfer import transfer
 from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
-from trainers.rollout.results import CollectResult
+from trainers.rollout.results import CollectResult, IsOver, NewBehavior
 from trainers.rollout.trajectory import Trajectory, TrajectorySpec
 from trainers.runs.checkpoints import BehaviorState, Json
+from trainers.runs.retention import MIN_EPISODES
 from trainers.settings.behavior import SelfPlaySettings
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import RunSettings
@@ -30,6 +31,8 @@ PREFIX = "self_play/"
 UNRATED_EPISODES = 500  # a behavior that has had no rated match by then gets a warning
 MAX_SILENT_MESSAGES = 1000  # from each player; a team that is playing decides within these
 AUTO_TURN_MATCHES = 500  # end a team's turn under `auto`, unless `team_change` is given
+SIDE_MATCHES = 1000  # about this many of the latest show a side's advantage
+TRIAL_MATCHES = 200  # on each side, to rate a model of an earlier launch
 _NO_OPPONENT = "no other team has a behavior with self_play. Give each side its own Team Id"
 _NO_RESULT = "no match has ended but by a time limit. A group's match ends with its last agent"
 
@@ -43,13 +46,50 @@ class Opponent:
     loss_rate: float = 0.5  # a moving average of the learner's results against it
 
 
-def update_elo(learner: Opponent, opponents: Sequence[Sequence[Opponent]], result: float) -> None:
+def elo_gap(mean_result: float) -> float:
+    """Return the lead in rating that a mean result stands for, which is at most about 800."""
+    share = min(max(mean_result, 0.01), 0.99)
+    return 400 * math.log10(share / (1 - share))
+
+
+class SideAdvantage:
+    """What playing on each team is worth, as moving first is in a board game.
+
+    It is measured in matches between equal weights, where skill cannot explain a lead.
+    """
+
+    def __init__(self, saved: Sequence[Sequence[float]] = ()) -> None:
+        self._teams = {int(team): (int(matches), mean) for team, matches, mean in saved}
+
+    def add(self, team: int, others: Collection[int], result: float) -> None:
+        """Count a team's result. If there is one other team, that has had the opposite."""
+        opposite = dict.fromkeys(others, 1 - result) if len(others) == 1 else {}
+        for side, own in ({team: result} | opposite).items():
+            matches, mean = self._teams.get(side, (0, 0.5))
+            matches = min(matches + 1, SIDE_MATCHES)
+            self._teams[side] = matches, mean + (own - mean) / matches
+
+    def of(self, team: int) -> float:
+        """Return it in ELO. A lead within three standard errors is none, as with equal sides."""
+        matches, mean = self._teams.get(team, (1, 0.5))
+        lead, luck = mean - 0.5, 3 * 0.5 / math.sqrt(matches)
+        return elo_gap(mean - luck**2 / lead) if abs(lead) > luck else 0.0
+
+    def state(self) -> list[list[float]]:
+        """Return what the constructor takes."""
+        return [[team, *record] for team, record in self._teams.items()]
+
+
+def update_elo(
+    learner: Opponent, opponents: Sequence[Sequence[Opponent]], result: float, advantage: float = 0
+) -> None:
     """Update ELO ratings after a match, with K = 1. Against itself, a policy's rating stays.
 
     `opponents` holds each opposing behavior's policies, one for each team. They share its change.
+    `advantage` is that of the learner's side.
     """
     gap = fmean(fmean(each.rating for each in teams) for teams in opponents) - learner.rating
-    change = result - 1 / (1 + 10 ** (gap / 400))
+    change = result - 1 / (1 + 10 ** ((gap - advantage) / 400))
     learner.rating += change
     for teams in opponents:
         for opponent in teams:
@@ -63,6 +103,7 @@ class OpponentPool:
     def __init__(self, settings: SelfPlaySettings, arrays: Mapping[str, Array]) -> None:
         self.latest = Opponent(arrays, settings.initial_elo)
         self.past = deque([Opponent(arrays, settings.initial_elo)], settings.window)
+        self.advantage = SideAdvantage()
         self._settings = settings
 
     def save(self) -> None:
@@ -88,7 +129,7 @@ class OpponentPool:
             for name, array in each.arrays.items()
         }
         past = [[each.rating, each.loss_rate] for each in self.past]
-        return arrays, {"rating": self.latest.rating, "past": past}
+        return arrays, {"rating": self.latest.rating, "past": past, "sides": self.advantage.state()}
 
     def load_state_dict(
         self,
@@ -101,6 +142,7 @@ class OpponentPool:
         If the game has `grown`, from one spec to the other, the opponents grow with it.
         """
         self.latest.rating = values["rating"]
+        self.advantage = SideAdvantage(values.get("sides", ()))
         self.past.clear()
         for index, record in enumerate(values["past"]):
             prefix = f"{PREFIX}{index}/"
@@ -121,6 +163,7 @@ class SelfPlayBehavior:
     teams: set[int]
     learning: bool  # false once it has reached `max_steps`
     opponents: dict[int | None, Opponent] = field(init=False)  # by team; None is any new one
+    opposing_arrays: list[Mapping[str, Array]] = field(init=False)  # as they were at the swap
     episodes_to_warning: float = UNRATED_EPISODES
     since_save: int = 0
     since_change: int = 0
@@ -149,6 +192,7 @@ class SelfPlayCollector:
         self._behaviors: dict[str, SelfPlayBehavior] = {}
         self._taught: dict[str, BehaviorSpec] = {}  # those for which an imported model still plays
         self._first_teams: dict[str, tuple[int, ...]] = {}
+        self._met_in_trial: list[NewBehavior] = []  # workers announce a behavior only once
         self._team: int | None = None
         # The learning team's episodes in this turn. One that ends with its match has a result.
         self._begun = self._finished = self._results = 0
@@ -240,6 +284,8 @@ class SelfPlayCollector:
     def collect(self) -> CollectResult:
         """Play, rate the matches that ended, and change snapshots, opponents and teams when due."""
         collected = self._collector.collect()
+        new = {each.behavior: each for each in self._met_in_trial + collected.new_behaviors}
+        collected.new_behaviors, self._met_in_trial = list(new.values()), []
         self._first_teams |= {each.behavior: each.teams for each in collected.new_behaviors}
         if self._behaviors:
             for key in collected.begun:
@@ -253,6 +299,48 @@ class SelfPlayCollector:
             if self._turn_is_over():
                 self._change_team()
         return collected
+
+    def rate(self, behavior: str, policy: Policy, limit: Callable[[float], IsOver]) -> float | None:
+        """Rate a policy by playing it on each of a behavior's teams against the latest policies.
+
+        Nothing learns from these matches. `limit` starts a team's share of the time that they may
+        take. Returns None if too few end within that.
+        """
+        if not (state := self._behaviors.get(behavior)):
+            return None
+        sides = [
+            self._trial(behavior, policy, team, limit(1 / len(state.teams)))
+            for team in sorted(state.teams)
+        ]
+        for name in self._behaviors:
+            self._swap_opponents(name)
+        self._collector.reset()
+        if min(map(len, sides)) < MIN_EPISODES:
+            return None
+        rivals = [each for each in self._behaviors.values() if each.teams - state.teams]
+        rivals = rivals if rivals and len(state.teams) == 1 else [state]
+        return fmean(e.pool.latest.rating for e in rivals) + fmean(elo_gap(fmean(e)) for e in sides)
+
+    def _trial(self, behavior: str, policy: Policy, team: int, is_over: IsOver) -> list[float]:
+        """Return a policy's results on one team."""
+        for name, state in self._behaviors.items():
+            for each in state.teams:
+                self._collector.set_policy(name, state.policy, each)
+        self._collector.set_policy(behavior, policy, team)
+        self._collector.reset()
+        results: list[float] = []
+        wanted = behavior, team, policy.version
+        # The game waits for a new behavior until training has started it.
+        while len(results) < TRIAL_MATCHES and not self._met_in_trial:
+            collected = self._collector.collect()
+            self._met_in_trial = collected.new_behaviors
+            if is_over(collected):
+                break
+            for key, episode in collected.counted.items():
+                is_own = (key.behavior, key.team, episode.version) == wanted
+                if is_own and episode.result is not None and not episode.interrupted:
+                    results.append(episode.result)
+        return results
 
     def add_to(self, states: Mapping[str, BehaviorState]) -> dict[str, BehaviorState]:
         """Put each pool, with its ratings and the learning team, into its behavior's state."""
@@ -320,7 +408,7 @@ class SelfPlayCollector:
             self._results += episode.result is not None
             opponents = self._opponents(state)
             if opponents and episode.result is not None and not episode.interrupted:
-                update_elo(state.pool.latest, opponents, episode.result)
+                self._rate_match(state, key.team, opponents, episode.result)
                 state.episodes_to_warning = math.inf
             state.episodes_to_warning -= 1
             if state.episodes_to_warning == 0:
@@ -329,6 +417,16 @@ class SelfPlayCollector:
         collected.ratings = {
             name: each.pool.latest.rating for name, each in self._behaviors.items()
         }
+
+    def _rate_match(
+        self, state: SelfPlayBehavior, team: int, opponents: list[list[Opponent]], result: float
+    ) -> None:
+        """A match between equal weights measures the sides, and any other the policies."""
+        pool, others = state.pool, state.teams - {team}
+        if others and all(each is pool.latest.arrays for each in state.opposing_arrays):
+            pool.advantage.add(team, others, result)
+        else:
+            update_elo(pool.latest, opponents, result, pool.advantage.of(team))
 
     def _opponents(self, state: SelfPlayBehavior) -> list[list[Opponent]]:
         """List a behavior's own snapshots on other teams or, if none, the other behaviors'."""
@@ -393,6 +491,7 @@ class SelfPlayCollector:
         # The first of the other teams shares its opponent with any that has yet to appear.
         sampled_teams = None, *sorted(state.teams - {self._team})[1:]
         state.opponents = {team: state.pool.sample(self._rng) for team in sampled_teams}
+        state.opposing_arrays = [each.arrays for each in state.opponents.values()]
         state.since_swap = 0
         noisy = not self._settings.for_behavior(behavior).network_settings.deterministic
         policies = {

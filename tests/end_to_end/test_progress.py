@@ -162,13 +162,35 @@ def test_an_unchanged_game_keeps_its_best_model_through_a_collapse_and_a_resume_
     assert Path("results/run/Farm/Farm-best.onnx").read_bytes() == best
 
 
-def test_a_step_cost_does_not_turn_draws_into_losses(build, train, brainyard):
+def test_a_step_cost_makes_no_draw_a_loss_and_a_resume_keeps_the_best_of_self_play(
+    build, train, brainyard, monkeypatch
+):
     game = build("Duel")
     printed = train(game, 10_000, "--set=behaviors.*.self_play={save_steps: 2000, swap_steps: 500}")
     assert int(re.findall(r"ELO (\d+)", printed)[-1]) > 1220
     words = "--checkpoint=best", "--against=best", "--episodes=200", "--json"
     match = json.loads(brainyard("evaluate", "run", game[1], *words).out)
     assert match["draws"] > 150  # untrained models draw half of their matches
+
+    def ruin(state, trajectories, step):
+        state.network.trainable["actor/head/branch_0/bias"].assign([0, 50])
+        return update(state, trajectories, step)
+
+    update = TrainerState.update
+    monkeypatch.setattr(TrainerState, "update", ruin)
+    train(game, 20_000, "--resume")
+    best = Path("results/run/Duel/Duel-best.onnx").read_bytes()
+    assert "checking its best model" in train(game, 20_500, "--resume")
+    assert Path("results/run/Duel/Duel-best.onnx").read_bytes() == best
+    assert api.load_run("results/run").policies("best").brains["Duel"].step < 16_000
+
+
+@pytest.mark.usefixtures("without_updates")
+def test_moving_first_earns_an_untrained_policy_no_elo(project, train):
+    game = write_player(project / "Game", "benchmarks.games.tic_tac_toe:TicTacToe")
+    one_side = "--set=behaviors.*.self_play={swap_steps: 300, team_change: 100000}"
+    printed = train((game, f"--base-port={free_port()}"), 10_000, one_side)
+    assert abs(int(re.findall(r"ELO (\d+)", printed)[-1]) - 1200) < 25  # the side would add 50
 
 
 def test_opposed_teams_are_told_to_use_self_play(build, train):

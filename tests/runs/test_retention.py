@@ -11,6 +11,7 @@ from trainers.errors import OutputError
 from trainers.rollout.results import CollectResult
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.run import load_run
+from trainers.runs.store import ModelStore
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import load_config
 from trainers.settings.overrides import Override
@@ -156,3 +157,11 @@ def test_going_back_to_an_easy_lesson_keeps_the_hard_lessons_best(tmp_path, late
     path = save_all(tmp_path, *(in_lesson(saved=x, **options) for x in states), keep=1, resume=True)
     assert load_run(path).checkpoint("best").brains["Walker"].step == best
     assert (path / "Walker" / "Walker-best.onnx").read_bytes() == brain_at(best).model
+
+
+def test_a_best_model_that_only_a_resume_outranked_is_not_deleted(tmp_path):
+    store = ModelStore(tmp_path)
+    for step, reward in enumerate([0, 8.999, 9, 8.999, *range(-300, 0, 10)], 1000):
+        state = replace(brain_at(step, reward), values={"unchecked_resumes": int(reward < 0)})
+        store.add_model(Checkpoint({"Walker": state}, {}))
+    assert 9 in [each.manifest.brains["Walker"].reward for each in store.between]

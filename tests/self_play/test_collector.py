@@ -11,9 +11,15 @@ from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Pla
 from trainers.envs.lockstep import LockstepEnvironment
 from trainers.policies.snapshot import Snapshot, SnapshotPolicy
 from trainers.rollout.collector import LocalCollector
+from trainers.rollout.results import CollectResult, NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.checkpoints import BehaviorState
-from trainers.self_play import AUTO_TURN_MATCHES, UNRATED_EPISODES, SelfPlayCollector
+from trainers.self_play import (
+    AUTO_TURN_MATCHES,
+    UNRATED_EPISODES,
+    SelfPlayCollector,
+    SideAdvantage,
+)
 from trainers.settings.run import RunSettings
 
 SYMMETRIC, ASYMMETRIC = (("A", 0), ("A", 1)), (("A", 0), ("B", 1))
@@ -270,3 +276,59 @@ def test_a_rating_that_cannot_move_is_explained_once(caplog, sides, interrupted,
     training = Training(game, plain="B").improve(1).play(UNRATED_EPISODES + 5)
     assert (training.ratings["A"] == 1200) == bool(cause)
     assert [cause in message for message in caplog.messages] == [True] * bool(cause)
+
+
+class Handicap(Auction):
+    """Bids get logistic noise, so one is worth 174 ELO. The first side's also gets a `bonus`."""
+
+    def __init__(self, bonus):
+        super().__init__(*SYMMETRIC)
+        self.bonus, self.random = bonus, np.random.default_rng(0)
+
+    def _advance(self, actions):
+        first, second = (actions[side].continuous.item() for side in self.sides)
+        won = np.sign(first - second + self.bonus + self.random.logistic())
+        return self._show(np.float32([won, -won]))
+
+
+def ratings_by_turn(bonus):
+    """Play 200 matches with the first weights, and then take turns with ones 87 ELO better."""
+    options = {"team_change": 500, "swap_steps": 50, "play_against_latest_model_ratio": 0.5}
+    training = Training(Handicap(bonus), **options).play(200).improve(0.5).play(300)
+    return [training.play(500).ratings["A"] for _ in range(3)]
+
+
+def test_a_sides_advantage_is_not_taken_for_skill(monkeypatch):
+    equal, unequal = ratings_by_turn(0), ratings_by_turn(2)
+    assert unequal == pytest.approx(equal, abs=20)
+    assert min(unequal) > 1200
+    monkeypatch.setattr(SideAdvantage, "of", lambda *_: 0)
+    assert ratings_by_turn(0) == equal
+    assert min(ratings_by_turn(2)) < 1200  # a better policy, rated below its start
+
+
+def test_a_resume_keeps_the_sides_advantage_and_opens_a_checkpoint_without_it():
+    saved = Training(Handicap(9), team_change=NEVER).play(100).saved()
+    assert Training(Handicap(9), saved=saved).play(20).ratings["A"] < 1202
+    del saved["A"].values["self_play"]["sides"]
+    assert Training(Handicap(9), saved=saved).play(20).ratings["A"] > 1209
+
+
+def no_limit(share):
+    return lambda _: False
+
+
+def test_another_policy_is_rated_on_both_sides_and_changes_no_rating():
+    training = Training(Handicap(1), team_change=NEVER).play(1)
+    assert training.self_play.rate("A", bidder(1), no_limit) == pytest.approx(1374, abs=50)
+    assert training.self_play.rate("A", bidder(1), lambda _: bool) is None
+    assert training.play(3).ratings == {"A": 1200}
+    assert training.episodes == [("A", 0)] * 4
+
+
+def test_a_behavior_that_a_worker_announces_while_a_policy_is_rated_is_still_started(monkeypatch):
+    training, late = Training(Auction(*SYMMETRIC)).play(1), NewBehavior("B", BID, 1, (0,), False)
+    rounds = [CollectResult(), CollectResult(new_behaviors=[late])]
+    monkeypatch.setattr(LocalCollector, "collect", lambda _: rounds.pop())
+    assert training.self_play.rate("A", bidder(1), no_limit) is None
+    assert training.self_play.collect().new_behaviors == [late]

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from trainers.confidence import RewardStats
 from trainers.console.wording import figure
 from trainers.training.curve import Trend
+from trainers.training.progress import ELO_FALL
 
-ELO_GAIN, ELO_FALL = 10, 50  # a trained policy's rating wanders, so only a large fall counts
+ELO_GAIN = 10
 TOO_SOON = "It is too soon to say whether more steps would help."
 
 

@@ -66,6 +66,9 @@ class CollectResult:
         return bool(self.new_behaviors or self.trajectories or self.finished or self.statistics)
 
 
+IsOver = Callable[[CollectResult], bool]  # whether to stop playing, given each result in turn
+
+
 class EpisodeOrder:
     """Holds one behavior's finished episodes back until those that began earlier have ended too.
 

@@ -161,7 +161,8 @@ def surplus_model(models: Sequence[StoredCheckpoint], behavior: str) -> StoredCh
     """Return the model to delete if too many are kept: the one that leaves the least gap.
 
     A training reward lags behind its policy, so the gap counts the steps' logarithm as well as the
-    skill. The oldest and newest stay, and so do the best by evaluation and by training.
+    skill. The oldest and newest stay, and so do the best by evaluation and by training,
+    and one that only a resume has outranked.
     """
     ranked = ranks(models, behavior)
     if len(ranked) <= MAX_KEPT_MODELS:
@@ -171,7 +172,8 @@ def surplus_model(models: Sequence[StoredCheckpoint], behavior: str) -> StoredCh
     points = [(s, age / span) for s, age in zip(recorded_skills(ranked), ages, strict=True)]
     overall = [rank for _, rank in ranked]
     by_training = [rank._replace(evaluation=0) for rank in overall]
-    best = [each.index(max(each)) for each in (overall, by_training)]
+    of_any_launch = [rank._replace(unchecked_resumes=0) for rank in by_training]
+    best = [each.index(max(each)) for each in (overall, by_training, of_any_launch)]
     spare = (i for i in range(1, len(ranked) - 1) if i not in best)
     return ranked[min(spare, key=lambda i: math.dist(points[i - 1], points[i + 1]))][0]
 

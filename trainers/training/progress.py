@@ -25,6 +25,7 @@ from trainers.training.success import SuccessReader
 logger = logging.getLogger(__name__)
 
 ENDING, FINISHED = "ending", "finished"  # among a saved behavior's values
+ELO_FALL = 50  # a trained policy's rating wanders, so only a large fall counts
 
 
 def _resumes(values: Json) -> tuple[int, int]:
@@ -46,6 +47,7 @@ class Progress:
     The game may have been edited since the last launch, so a resume starts `recent` afresh and
     compares its first episodes with the saved ones. If they earn clearly less, that counts in
     `game_changes`; if they cannot be compared, in `unchecked_resumes`. Models are ranked by both.
+    An ELO needs no such check, since it compares a run's policies with each other and carries over.
     """
 
     def __init__(
@@ -96,7 +98,9 @@ class Progress:
             if settings.max_steps == "auto" and ENDING in values and not values.get(FINISHED):
                 span, self.why_annealed, self.furthest_lesson, self.patient_since = values[ENDING]
                 self.span = Span(*span)
-        if saved and (settings.self_play or len(self._saved_rewards) < MIN_EPISODES):
+        if self.measure == "ELO":
+            self._saved_rewards = []
+        elif saved and (settings.self_play or len(self._saved_rewards) < MIN_EPISODES):
             self._skip_check()
         if saved and before_growth is not None:
             self.learn_on()
@@ -234,17 +238,16 @@ class Progress:
         measure, score = judged_by(best)
         if score is None:
             return False
+        varies = bool(self.settings.self_play and self.aim)  # a success depends on the opponent
         if _resumes(best.values) >= _resumes(self.ranking()):  # a killed launch may have counted on
             self.game_changes, self.unchecked_resumes = _resumes(best.values)
-            self.unchecked_resumes += (
-                bool(self.settings.self_play) or best.stage > self.lesson_start
-            )
-        return (
-            not self.settings.self_play
-            and best.stage == self.lesson_start
-            and measure == (dict(self.aim) if self.aim else "reward")
-            and _falls_short(self.scores, score, z=4)
-        )
+            self.unchecked_resumes += varies or best.stage > self.lesson_start
+        is_comparable = measure == (dict(self.aim) if self.aim else self.measure)
+        if varies or best.stage != self.lesson_start or not is_comparable:
+            return False
+        if self.rating is None:
+            return _falls_short(self.scores, score, z=4)
+        return score > self.rating + ELO_FALL
 
     def rescore_best(self, best: BehaviorState, episodes: Sequence[Episode]) -> float | None:
         """Judge that model by the episodes that it has played. Return any score to keep it with.

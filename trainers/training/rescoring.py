@@ -10,6 +10,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from statistics import fmean
+from typing import Protocol
 
 from trainers.envs.base import GameClosed
 from trainers.errors import GameError
@@ -17,10 +18,10 @@ from trainers.events import WINDOW, Episode
 from trainers.policies.snapshot import Policy
 from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
-from trainers.rollout.results import CollectResult
+from trainers.rollout.results import CollectResult, IsOver
 from trainers.runs.checkpoints import BehaviorState, DamagedCheckpointError, StoredCheckpoint
 from trainers.runs.folder import RunFolder
-from trainers.runs.retention import MIN_EPISODES
+from trainers.runs.retention import MIN_EPISODES, judged_by
 from trainers.stop import INTERRUPTED, StopRequest
 from trainers.training.curriculum import Curriculum
 from trainers.training.keeper import ModelKeeper
@@ -30,9 +31,19 @@ logger = logging.getLogger(__name__)
 
 EXPORTED_SHARE = 0.1  # of a launch's steps, the most that its exported models then play
 SECONDS_AT_END, SECONDS_AT_STOP = 60.0, 5.0  # and the longest
-EARLIER_BEST_STEPS = 200_000  # the most that an earlier best model plays
+EARLIER_BEST_STEPS, EARLIER_BEST_SECONDS = (
+    200_000,
+    300.0,
+)  # the most that an earlier best model plays
 
 Collect = Callable[[], CollectResult]
+
+
+class RatingCollector(Collector, Protocol):
+    """The part of `SelfPlayCollector` that is needed here."""
+
+    def rate(self, behavior: str, policy: Policy, limit: Callable[[float], IsOver]) -> float | None:
+        """Return the ELO that a policy earns against the latest ones."""
 
 
 class Rescoring:
@@ -40,7 +51,7 @@ class Rescoring:
 
     def __init__(
         self,
-        collector: Collector,
+        collector: RatingCollector,
         learners: Mapping[str, Learner],
         curriculum: Curriculum,
         keeper: ModelKeeper,
@@ -74,15 +85,15 @@ class Rescoring:
         if reason not in (None, INTERRUPTED) or is_mixed or not policies:
             return
         seconds = SECONDS_AT_END if all(each.done for each in learners) else SECONDS_AT_STOP
+        self._keeper.close()  # a second Ctrl-C must cost no best model
         logger.info("Saved. Scoring the model, for %g seconds at most.", seconds)
-        deadline = time.monotonic() + seconds
+        is_late = self._limit(steps, seconds, reason)
 
         def is_over(collected: CollectResult) -> bool:
-            is_late = time.monotonic() > deadline or self._stop.reason != reason
-            return is_late or bool(collected.new_behaviors)
+            return is_late(collected) or bool(collected.new_behaviors)
 
         with contextlib.suppress(GameClosed, GameError):  # the run is saved, and has not failed
-            played = self._play(policies, WINDOW, steps, self._collector.collect, is_over)
+            played = self._play(policies, WINDOW, self._collector.collect, is_over)
             for name, episodes in played.items():
                 if (score := self._learners[name].progress.show_exported(episodes)) is not None:
                     self._keeper.keep(self._keeper.scored(self._keeper.acting(name), score))
@@ -91,33 +102,54 @@ class Rescoring:
         """Give an earlier best model the score that it earns today."""
         name, progress, stop = learner.behavior, learner.progress, self._stop
         assert best.model
-        logger.info("%s: checking its best model, of step %s.", name, f"{best.step:,}")
-        deterministic = learner.settings.network_settings.deterministic
-        policies = {name: Teacher(best.model, learner.spec.actions, deterministic=deterministic)}
-        played = self._play(
-            policies, MIN_EPISODES, EARLIER_BEST_STEPS, collect, lambda _: bool(stop.reason)
+        logger.info(
+            "%s: checking its best model, of step %s, for %g seconds at most.",
+            *(name, f"{best.step:,}", EARLIER_BEST_SECONDS),
         )
+        deterministic = learner.settings.network_settings.deterministic
+        policy = Teacher(best.model, learner.spec.actions, deterministic=deterministic)
+        if learner.settings.self_play:
+            self._rate_again(learner, best, policy)
+            return
+        played = self._play({name: policy}, MIN_EPISODES, collect, self._replay_limit())
         self._collector.set_policy(name, learner.policy())
         self._collector.reset()
         if not stop.reason and (score := progress.rescore_best(best, played[name])) is not None:
             self._keeper.keep_again(name, best, score)
 
+    def _rate_again(self, learner: Learner, best: BehaviorState, policy: Policy) -> None:
+        """Give an earlier best model the ELO that it earns today, up to the one that it had."""
+        name, stop, (_, earned) = learner.behavior, self._stop, judged_by(best)
+        today = self._collector.rate(name, policy, self._replay_limit)
+        if not stop.reason:
+            learner.progress.unchecked_resumes += 1
+            if today is not None and earned is not None:
+                self._keeper.keep_again(name, best, min(today, earned))
+
+    def _replay_limit(self, share: float = 1) -> IsOver:
+        return self._limit(share * EARLIER_BEST_STEPS, share * EARLIER_BEST_SECONDS)
+
+    def _limit(self, steps: float, seconds: float, reason: str | None = None) -> IsOver:
+        """End play after so many steps or seconds, or at a stop for any but this reason."""
+        deadline = time.monotonic() + seconds
+
+        def is_over(collected: CollectResult) -> bool:
+            nonlocal steps
+            is_used, steps = steps <= 0, steps - collected.decisions.total()
+            return is_used or time.monotonic() > deadline or self._stop.reason != reason
+
+        return is_over
+
     def _play(
-        self,
-        policies: Mapping[str, Policy],
-        count: int,
-        steps: float,
-        collect: Collect,
-        is_over: Callable[[CollectResult], bool],
+        self, policies: Mapping[str, Policy], count: int, collect: Collect, is_over: IsOver
     ) -> dict[str, list[Episode]]:
-        """Play new episodes, until each policy has `count` with a score or the steps are used."""
+        """Play new episodes, until each policy has `count` with a score or play is over."""
         played: dict[str, list[Episode]] = {name: [] for name in policies}
         for name, policy in policies.items():
             self._collector.set_policy(name, policy)
         self._collector.reset()
         fewest = 0.0
-        while fewest < count and steps > 0 and not is_over(collected := collect()):
-            steps -= collected.decisions.total()
+        while fewest < count and not is_over(collected := collect()):
             fewest = math.inf
             for name, own in played.items():
                 progress, wanted = self._learners[name].progress, (name, policies[name].version)
@@ -129,7 +161,7 @@ class Rescoring:
 
 
 def _can_score(learner: Learner, steps: float) -> bool:
-    """Return whether enough episodes are likely to end in these steps. An ELO is never replayed."""
+    """Return whether enough episodes are likely to end in these steps. Self-play has an ELO."""
     progress = learner.progress
     if learner.settings.self_play or progress.score is None:
         return False
