@@ -22,6 +22,7 @@ from trainers.algorithms.ppo import rules
 from trainers.algorithms.ppo.auto import AutoPPOTrainer
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.events import BrainStarted, Updated
+from trainers.networks.actions import LOG_SIGMA
 from trainers.networks.actor_critic import ValueHeads
 from trainers.networks.layers import LayerBuilder
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -149,6 +150,44 @@ def test_a_given_rate_is_not_adapted(tmp_path):
     _, updates = train(auto_settings(tmp_path, hyperparameters=given), hybrid())
     assert max(each.scalars["Policy/Approximate KL"] for each in updates) > 0.1
     assert {each.scalars["Policy/Learning Rate"] for each in updates[:-1]} == {0.05}
+
+
+def test_an_update_ends_before_it_has_moved_the_policy_too_far(tmp_path):
+    def largest_move(folder, **given):
+        given |= {"auto": True, "learning_rate": 0.03}
+        _, updates = train(auto_settings(folder, hyperparameters=given), hybrid())
+        return max(each.scalars["Policy/Approximate KL"] for each in updates)
+
+    assert largest_move(tmp_path / "a") < largest_move(tmp_path / "b", target_kl=1e9) / 3
+
+
+def test_values_weigh_less_in_an_image_encoder_that_the_policy_shares(tmp_path, monkeypatch):
+    def critic_gradient(folder):
+        spec = BehaviorSpec((ObservationSpec((20, 20, 1)),), ActionSpec(0, (2,)))
+        game = Quiz(spec, lambda rng: ([[signs(rng, 20, 20, 1)]], lambda _: signs(rng)))
+        still = {"auto": True, "learning_rate": 1e-12, "critic_learning_rate": 1e-12}
+        settings = auto_settings(
+            folder, max_steps=500, hyperparameters=still | {"max_grad_norm": 1e9}
+        )
+        train(settings, game)
+        return weights(settings)["adam/m/critic/value/kernel"]
+
+    lighter = critic_gradient(tmp_path / "a")
+    monkeypatch.setattr("trainers.algorithms.ppo.auto.SHARED_ENCODER_CRITIC_WEIGHT", 1)
+    np.testing.assert_allclose(10 * lighter, critic_gradient(tmp_path / "b"), rtol=1e-3, atol=1e-7)
+
+
+def test_a_gaussian_is_not_learned_below_its_floor_and_is_then_annealed(tmp_path, monkeypatch):
+    def last_deviation(folder):
+        spec = BehaviorSpec((ObservationSpec((1,)),), ActionSpec(1))
+        game = Quiz(spec, lambda rng: ([[signs(rng, 1)]], lambda a: -abs(a.continuous[:, 0])))
+        given = {"auto": True, "learning_rate": 0.01}
+        train(settings := auto_settings(folder, hyperparameters=given), game)
+        return np.exp(weights(settings)[LOG_SIGMA][0]) / 1.8
+
+    assert last_deviation(tmp_path / "a") == pytest.approx(0.6 * 0.5, rel=0.2)
+    monkeypatch.setattr(rules, "DEVIATION_FLOOR", 0)
+    assert last_deviation(tmp_path / "b") < 0.15
 
 
 def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path):

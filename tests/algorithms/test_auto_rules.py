@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from trainers.algorithms.ppo.exploration import RewardEvents
+from trainers.algorithms.ppo.losses import saturation_loss
 from trainers.algorithms.ppo.rules import Measurements, State, adapt, discount
 from trainers.networks.actions import MASK_PENALTY, ActionDistribution
 from trainers.specs import RunPosition
@@ -13,9 +14,11 @@ from trainers.specs import RunPosition
 # After 999 events the entropy's target is 0.8 - 3 * 0.11.
 LEARNING = Measurements(
     position=RunPosition(),
+    self_play=False,
     step=0,
     first_buffer=1000,
     events=999,
+    terminated=True,
     steps=1000,
     paid_share=0.0,
     entropies=np.array([0.47]),
@@ -32,20 +35,28 @@ def adapted(state=None, **changes):
 def test_a_run_that_is_on_course_keeps_its_settings():
     state, factors = adapted()
     assert (state.growth, state.exploration, state.advantage_scale) == (1, 0, 2)
-    np.testing.assert_allclose(np.hstack(factors), 1)
+    np.testing.assert_allclose(np.hstack(factors), [1, 1, 1, 1, 0.6])
 
 
 @pytest.mark.parametrize(
     ("events", "step", "growth"),
-    [(64, 0, 1), (4, 100_000, 4), (0, 50_000, 3), (0, 10**6, 8), (999, 1_200_000, 2)],
+    [(32, 0, 1), (2, 100_000, 4), (0, 50_000, 3), (0, 10**6, 8), (999, 1_200_000, 2)],
 )
 def test_the_buffer_grows_where_events_are_rare_and_with_age(events, step, growth):
     assert adapted(events=events, step=step)[0].growth == pytest.approx(growth)
 
 
-def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target():
-    _, factors = adapted(entropies=np.array([0.47, 0.345, 0.72, 0.0]))
-    np.testing.assert_allclose(factors.betas, [1, np.e, np.e**-2, 7])
+@pytest.mark.parametrize(
+    "game", [{"self_play": True}, {"steps": 10**12}], ids=["self-play", "rare"]
+)
+def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target(game):
+    _, factors = adapted(entropies=np.array([0.47, 0.345, 0.72, 0.0]), **game)
+    np.testing.assert_allclose(factors.betas, [1, np.e, np.e**-2, 7], rtol=1e-5)
+
+
+def test_with_frequent_events_beta_rises_only_once_little_entropy_is_left():
+    _, factors = adapted(entropies=np.array([0.47, 0.15, 0.72, 0.025]))
+    np.testing.assert_allclose(factors.betas, [1, 1, np.e**-2, np.e])
 
 
 @pytest.mark.parametrize(
@@ -67,7 +78,7 @@ def test_it_explores_while_random_play_has_found_no_reward(step, events, paid_sh
 def test_a_policy_that_was_trained_elsewhere_is_not_made_random_again():
     state, factors = adapted(State(), events=0, entropies=np.array([0.25]))
     assert factors.betas == pytest.approx([1])
-    assert discount(state, 0) > 0.995
+    assert discount(state, 0, 1) > 0.995
 
 
 def test_a_critic_that_has_seen_few_events_learns_more_slowly():
@@ -84,10 +95,20 @@ def test_a_new_task_is_explored_again_and_gamma_does_not_fall():
     new, raised = adapted(old, **later)
     lost, _ = adapted(new, **later | {"step": 20_000})
     assert (same.exploration, new.exploration, lost.exploration) == (0, 0, 1)
-    assert raised.betas / kept.betas == pytest.approx([np.exp(8 * 0.11)], rel=0.01)
-    assert discount(State(), 0) == pytest.approx(0.98)
-    assert discount(lost, 0) == discount(old, 0) == pytest.approx(0.99)
-    assert discount(lost, 300_000) == pytest.approx(0.995)
+    assert raised.betas / kept.betas == pytest.approx([np.exp(-8 * 0.11 * np.log10(0.3))], rel=0.01)
+    assert discount(State(), 0, 1) == pytest.approx(0.98)
+    assert discount(lost, 0, 1) == discount(old, 0, 1) == pytest.approx(0.99)
+    assert discount(lost, 300_000, 1) == pytest.approx(0.995)
+
+
+def test_many_actions_get_a_short_horizon_while_rewards_are_dense_and_nothing_terminates():
+    endless, _ = adapted(events=900, terminated=False)
+    assert [discount(endless, step, 24) for step in (0, 150_000)] == pytest.approx([0.9, 0.95])
+    assert discount(endless, 0, 2) == pytest.approx(0.98)
+    for sign in {"terminated": True}, {"terminated": False, "events": 400}:
+        far, _ = adapted(**sign)
+        assert discount(far, 0, 24) > 0.98
+        assert discount(adapted(far, terminated=False)[0], 0, 24) > discount(far, 0, 24)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +117,36 @@ def test_a_new_task_is_explored_again_and_gamma_does_not_fall():
 def test_the_rate_follows_the_kl_divergence(kl, scale):
     state, factors = adapted(State(rate_scale=0.5, task=0), kl=kl)
     assert state.rate_scale == factors.learning_rate == pytest.approx(scale)
+
+
+def test_the_critic_keeps_learning_when_the_policys_rate_is_cut():
+    _, factors = adapted(State(rate_scale=0.05, events=100, task=0), kl=0.04)
+    assert factors[:2] == pytest.approx((0.05, 0.25))
+
+
+@pytest.mark.parametrize(("events", "rate"), [(0, 0.1), (1, 1)])
+def test_a_solved_task_gets_small_steps_for_as_long_as_it_has_no_event(events, rate):
+    state, _ = adapted(advantage_std=2.0)
+    for _ in range(20):
+        state, factors = adapted(state, events=events, advantage_std=0.2)
+    assert factors.learning_rate == pytest.approx(rate)
+
+
+def test_the_critic_rests_once_a_survival_task_has_no_failures_left():
+    failing, _ = adapted(paid_share=0.99)
+    cases = [(failing, 1, 1), (failing, 0, 1), (failing, 0, 0), (None, 0, 1)]
+    rates = [adapted(s, events=e, paid_share=p)[1].critic_learning_rate for s, e, p in cases]
+    assert rates == [1, 0, 1, 1]
+
+
+def test_the_deviation_has_a_floor_where_episodes_terminate():
+    assert adapted(terminated=False)[1].deviation_floor == 0
+    assert adapted(step=6_000_000)[1].deviation_floor == pytest.approx(0.3)
+
+
+def test_events_lengthen_the_horizon_less_with_more_actions():
+    state = State(looks_far=1, events=45_000)
+    assert [discount(state, 0, actions) for actions in (1, 3)] == pytest.approx([0.998, 0.99])
 
 
 def test_advantages_that_are_small_beside_the_returns_make_small_steps():
@@ -107,10 +158,10 @@ def test_advantages_that_are_small_beside_the_returns_make_small_steps():
 
 def test_annealing_lowers_the_rate_and_the_randomness_and_an_extended_run_gets_them_back():
     half, factors = adapted(position=RunPosition(0.5), entropies=np.array([0.235]))
-    np.testing.assert_allclose(np.hstack(factors), [0.5, 1, 0.5, 0.5**0.5])
+    np.testing.assert_allclose(np.hstack(factors), [0.5, 1, 0.5, 0.5**0.5, 0.6])
     end, factors = adapted(half, position=RunPosition(0), events=0)
-    np.testing.assert_allclose(np.hstack(factors), [0.02, 1, 0, 0.5**0.5])
-    np.testing.assert_allclose(np.hstack(adapted(end, events=0)[1]), [1, 1, 1, 2**0.07])
+    np.testing.assert_allclose(np.hstack(factors), [0.02, 1, 0, 0.5**0.5, 0.6 * 0.5**0.5])
+    np.testing.assert_allclose(np.hstack(adapted(end, events=0)[1]), [1, 1, 1, 2**0.07, 0.3])
 
 
 def piece(episode, ending, *rewards):
@@ -142,6 +193,11 @@ def piece(episode, ending, *rewards):
 def test_a_reward_event_is_a_reward_that_could_have_been_otherwise(pieces, events, largest):
     counter = RewardEvents()
     assert (counter.count(pieces), counter.largest) == (events, largest)
+
+
+def test_only_means_outside_the_actions_range_count_as_saturated():
+    means = np.float32([[2.9, -3], [-6, 9], [90, 90]])  # the range is ±3, and the last is padding
+    assert saturation_loss(means, np.float32([1, 1, 0])).numpy() == pytest.approx((1 + 4) / 2)
 
 
 def test_the_mean_log_probability_leaves_out_masked_choices_and_padding():

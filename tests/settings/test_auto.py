@@ -89,13 +89,13 @@ def test_the_encoder_fits_the_smallest_image(tmp_path, side, encoder):
 @pytest.mark.parametrize(
     ("network", "side", "shared"),
     [
-        ("{}", 84, False),
+        ("{}", 84, True),
         ("{}", 10, False),
         ("{memory: {}}", 10, True),
         ("{memory: {}, critic_only: [0]}", 84, False),
     ],
 )
-def test_the_critic_shares_the_actors_network_only_for_its_memory(tmp_path, network, side, shared):
+def test_the_critic_shares_only_memory_and_convolutions(tmp_path, network, side, shared):
     spec = BehaviorSpec((ObservationSpec((3,)), ObservationSpec((side, side, 1))), ActionSpec(1))
     text = f"behaviors: {{A: {{hyperparameters: auto, network_settings: {network}}}}}"
     assert chosen(load(tmp_path, text), spec)[0].ppo.shared_critic == shared

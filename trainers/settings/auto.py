@@ -15,7 +15,7 @@ Choices = dict[str, Any]
 """Part of a behavior's section of a config."""
 
 PPO_ONLY = {"joint_ratio": True, "normalize_rewards": True, "max_grad_norm": 1.0}
-"""POCA has no keys for these, and gets them too."""
+"""Choices for keys that only PPO's config has. Under `auto`, POCA's trainer uses them as well."""
 
 _DESCRIBED = (
     "trainer_type",
@@ -108,10 +108,13 @@ def choose_on_policy(settings: BehaviorSettings, game: Circumstances) -> Choices
         "threaded": True,
     }
     if PPO_ONLY.keys() <= type(settings.hyperparameters).model_fields.keys():
-        # Values teach an LSTM what to remember. Sharing convolutions would save time for each
-        # step, but takes more than twice the steps on `gridworld`.
-        shared = bool(network.memory) and not network.critic_only
+        # Values teach an LSTM what to remember, and sharing convolutions halves their cost.
+        has_convolutions = _encoder(spec) == {"vis_encode_type": "simple"}
+        shared = bool(network.memory or has_convolutions) and not network.critic_only
         choices["hyperparameters"] |= PPO_ONLY | {"shared_critic": shared}
+        if (spec.actions.continuous or has_convolutions) and not settings.self_play:
+            # One update can move these policies far enough to lose their skill.
+            choices["hyperparameters"]["target_kl"] = 0.2
     if spec.actions.continuous:
         deviation = FIRST_DEVIATION * (ACTION_SCALE if network.scale_actions else 1)
         choices["network_settings"]["initial_log_sigma"] = round(math.log(deviation), 2)

@@ -25,6 +25,7 @@ from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.algorithms.ppo.trainer import scheduled_values
 from trainers.errors import SettingsError
 from trainers.events import Updated
+from trainers.networks.actions import LOG_SIGMA
 from trainers.networks.actor_critic import ActorCritic
 from trainers.policies.snapshot import Snapshot
 from trainers.rollout.trajectory import Trajectory
@@ -38,8 +39,6 @@ UNPREDICTABLE = {
     "image": "a camera or a grid, and its models are too small to predict pictures",
     "entities": "a buffer sensor, whose entities come, go and change places between steps",
 }
-
-LOG_SIGMA = "actor/head/log_sigma"
 
 
 class EnsembleTrainer:

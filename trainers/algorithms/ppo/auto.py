@@ -1,7 +1,8 @@
 """PPO under `hyperparameters: auto`. What it adapts is decided in `rules.py`."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -11,12 +12,13 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.evaluator import ValueEstimates
 from trainers.algorithms.ppo import rules
-from trainers.algorithms.ppo.exploration import LOG_SIGMA, Novelty, RewardEvents, entropy_shares
-from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
+from trainers.algorithms.ppo.exploration import Novelty, RewardEvents, entropy_shares
+from trainers.algorithms.ppo.losses import LossOptions, PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.algorithms.ppo.trainer import OptimizeResult, PPOTrainer, gather_minibatches
 from trainers.events import Updated
+from trainers.networks.actions import LOG_SIGMA
 from trainers.networks.actor_critic import OnPolicyNetwork
 from trainers.networks.normalizer import deviations
 from trainers.policies.snapshot import Exploration
@@ -31,6 +33,10 @@ RANDOM_OPENING = 0.6
 MIN_EPOCHS = 2
 UNITLESS_SIGNALS = "curiosity", "rnd", "gail"
 MODEL_EPOCHS = 3  # of the reward signals' models, as in ML-Agents
+STEERING = 4  # a checkpoint has this many of the state's fields in one array, and the rest by name
+BARRIER_WEIGHT, SATURATION_WEIGHT = 0.3, 0.02  # of the losses that keep every action possible
+# At its full weight, the value loss would shape a shared image encoder at the policy's expense.
+SHARED_ENCODER_CRITIC_WEIGHT = 0.1
 
 
 class AutoPPOTrainer(PPOTrainer):
@@ -43,9 +49,9 @@ class AutoPPOTrainer(PPOTrainer):
     _returns_span_cuts = True
 
     def __init__(self, context: TrainerContext, network: OnPolicyNetwork) -> None:
+        self._chosen = context.choices.get("hyperparameters", {}).keys()
         super().__init__(context, network)
         settings, names = context.settings, self._signals.names
-        self._chosen = context.choices.get("hyperparameters", {}).keys()
         self._popart, self._events = PopArt(network.value_heads, len(names)), RewardEvents()
         self._state, self._step = rules.State(), 0
         self._kl: float | None = None
@@ -68,7 +74,9 @@ class AutoPPOTrainer(PPOTrainer):
         self._step = step
         if chosen := self._context.choices.get("reward_signals", {}).get("extrinsic"):
             own = np.equal(self._signals.names, "extrinsic")
-            self._signals.gammas[own] = min(chosen["gamma"], rules.discount(self._state, step))
+            actions = self.network.spec.actions
+            highest = rules.discount(self._state, step, actions.continuous + len(actions.branches))
+            self._signals.gammas[own] = min(chosen["gamma"], highest)
         report = super().update(trajectories, step)
         adapted = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas) | {
             "Policy/Buffer Size": self.update_interval,
@@ -79,23 +87,34 @@ class AutoPPOTrainer(PPOTrainer):
 
     def state_dict(self) -> dict[str, Array]:
         """Return the rules' state."""
-        return {
-            "auto/steering": np.array(self._state[:4]),
-            "auto/events": np.array(self._state[4:]),
+        steering, named = self._state[:STEERING], rules.State._fields[STEERING:]
+        return {"auto/steering": np.array(steering)} | {
+            f"auto/rules/{name}": np.array(getattr(self._state, name), float) for name in named
         }
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
         """Restore it, and forget the recent buffers, which may have spoiled an update."""
-        self._enter(rules.State(*arrays["auto/steering"].tolist(), *arrays["auto/events"].tolist()))
+        named = (float(arrays[f"auto/rules/{name}"]) for name in rules.State._fields[STEERING:])
+        self._enter(rules.State(*arrays["auto/steering"].tolist(), *named))
         self._recent.clear()
         self._kl = None
+
+    def _loss_options(self) -> LossOptions:
+        sensors = self._context.spec.observations
+        shares_encoder = self._ppo.shared_critic and any(each.kind == "image" for each in sensors)
+        clips = self.network.settings.scale_actions
+        return LossOptions(
+            barrier_weight=BARRIER_WEIGHT if "beta" in self._chosen else 0,
+            saturation_weight=SATURATION_WEIGHT if clips and "beta" in self._chosen else 0,
+            critic_weight=SHARED_ENCODER_CRITIC_WEIGHT if shares_encoder else 1,
+        )
 
     def _enter(self, state: rules.State) -> None:
         self._state = state
         opening = RANDOM_OPENING if self._context.settings.self_play else 0
         self.network.exploration = Exploration(NOISE_PERSISTENCE * state.exploration, opening)
         if "buffer_size" in self._chosen:
-            self.update_interval = round(self._ppo.buffer_size * max(state.growth, 1))
+            self.update_interval = round(self._ppo.buffer_size * state.growth)
 
     @property
     def _epochs(self) -> int:
@@ -112,27 +131,16 @@ class AutoPPOTrainer(PPOTrainer):
         critic = self._estimate(batch, carry=expiring)
         returns = self._returns(batch, rewards, critic, self._ppo.lambd)
         events = self._events.count(new.trajectories)
-        advantages = self._advantages(batch, rewards, critic, returns) @ self._signal_weights
-        seen = rules.Measurements(
-            position=self._context.position(),
-            step=self._step,
-            first_buffer=self._ppo.buffer_size,
-            events=len(new.rewards) if self._is_guided else events,
-            steps=len(new.rewards),
-            paid_share=float(np.mean(new.rewards > 0)),
-            entropies=entropy_shares(self.network, new),
-            advantage_std=float(advantages.std()),
-            returns=returns @ self._signal_weights,
-            kl=self._kl,
-        )
-        state, factors = rules.adapt(self._state, seen)
-        self._enter(state)
+        signal_weights = self._signal_weights  # which go by those events
+        advantages = self._advantages(batch, rewards, critic, returns) @ signal_weights
+        factors = self._adapt(new, events, advantages, returns @ signal_weights)
 
-        advantages /= deviations(np.square(state.advantage_scale))
-        if self._novelty and state.exploration:
-            advantages += state.exploration * self._novelty.advantages(batch)
+        advantages /= deviations(np.square(self._state.advantage_scale))
+        if self._novelty and self._state.exploration:
+            advantages += self._state.exploration * self._novelty.advantages(batch)
             advantages /= max(advantages.std(), 1)
-            self._novelty.learn(new, self._shuffled(seen.steps, self._ppo.batch_size, epochs=1))
+            order = self._shuffled(len(new.rewards), self._ppo.batch_size, epochs=1)
+            self._novelty.learn(new, order)
 
         old_log_probs, weights = self._proximal_policy(batch, stale=True)
         weights /= weights.mean(0)
@@ -143,11 +151,44 @@ class AutoPPOTrainer(PPOTrainer):
             value_targets = self._popart.normalize(returns)
         targets = PPOTargets(old_log_probs, np.float32(advantages), np.float32(value_targets), None)
 
-        losses, applied = self._minimize(batch, targets, critic.memory, scheduled, factors)
+        with self._steered_deviation(factors):
+            losses, applied = self._minimize(batch, targets, critic.memory, scheduled, factors)
         self._kl = losses.approximate_kl
-        if "beta" in self._chosen and self.network.spec.actions.continuous:
-            self.network.trainable[LOG_SIGMA].assign_add(np.log(factors.deviation, dtype="float32"))
         return OptimizeResult(critic.estimates[new_steps], returns[new_steps], losses, applied)
+
+    def _adapt(
+        self, new: RolloutBatch, events: int, advantages: Array, returns: Array
+    ) -> rules.Factors:
+        """Give the rules their measurements, and enter the state that they return."""
+        seen = rules.Measurements(
+            position=self._context.position(),
+            self_play=self._context.settings.self_play is not None,
+            step=self._step,
+            first_buffer=self._ppo.buffer_size,
+            events=len(new.rewards) if self._is_guided else events,
+            terminated="terminal" in new.endings,
+            steps=len(new.rewards),
+            paid_share=float(np.mean(new.rewards > 0)),
+            entropies=entropy_shares(self.network, new),
+            advantage_std=float(advantages.std()),
+            returns=returns,
+            kl=self._kl,
+        )
+        state, factors = rules.adapt(self._state, seen)
+        self._enter(state)
+        return factors
+
+    @contextmanager
+    def _steered_deviation(self, factors: rules.Factors) -> Iterator[None]:
+        """Stop the gradient steps inside at the Gaussians' floor, and then anneal them."""
+        if "beta" not in self._chosen or not self.network.spec.actions.continuous:
+            yield
+            return
+        log_sigma = self.network.trainable[LOG_SIGMA]
+        first = np.exp(self.network.settings.initial_log_sigma)
+        floor = np.minimum(np.exp(log_sigma.numpy()), factors.deviation_floor * first)
+        yield
+        log_sigma.assign(np.log(np.maximum(np.exp(log_sigma.numpy()), floor) * factors.deviation))
 
     def _minimize(
         self,

@@ -8,13 +8,13 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import OpenEpisodes, RolloutBatch, Transitions
 from trainers.algorithms.returns import discounted_sums
 from trainers.algorithms.rewards.rnd import RND
+from trainers.networks.actions import LOG_SIGMA
 from trainers.networks.normalizer import deviations
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import RewardSignals
 from trainers.specs import Array
 
-LOG_SIGMA = "actor/head/log_sigma"
 LARGEST_DECAY = 0.98  # with each buffer that has an event
 NOVELTY_DISCOUNT = 0.95
 NOVELTY_RATE = 7e-4

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from trainers.algorithms.optimize import masked_mean
 from trainers.networks.layers import Tensor
+from trainers.settings.network import ACTION_SCALE
 
 VALUE_WEIGHT = 0.5
 BASELINE_WEIGHT = 0.25
@@ -20,6 +21,15 @@ class PPOTargets(NamedTuple):
     loss_mask: Tensor  # [N], 1.0 for a step and 0.0 for padding
 
 
+class LossOptions(NamedTuple):
+    """What a trainer changes in ML-Agents' loss."""
+
+    rollback: bool = False  # whether to add `rollback_loss`
+    barrier_weight: float = 0.0  # of a bonus for `mean_log_probs`, as a share of beta
+    saturation_weight: float = 0.0  # of `saturation_loss`
+    critic_weight: float = 1.0  # a factor on the value and baseline losses
+
+
 class PPOLosses(NamedTuple):
     """The parts of the loss and its diagnostics, each a mean over the steps that are no padding."""
 
@@ -30,10 +40,10 @@ class PPOLosses(NamedTuple):
     clip_fraction: Tensor
     baseline: Tensor
 
-    def total(self, entropy_bonus: Tensor) -> Tensor:
+    def total(self, entropy_bonus: Tensor, critic_weight: float = 1) -> Tensor:
         """Weigh the parts as ML-Agents does. The bonus is the entropy times beta."""
         critic = VALUE_WEIGHT * self.value + BASELINE_WEIGHT * self.baseline
-        return self.policy + critic - entropy_bonus
+        return self.policy + critic_weight * critic - entropy_bonus
 
 
 def ppo_losses(
@@ -60,6 +70,15 @@ def ppo_losses(
         clip_fraction=masked_mean(tf.reduce_mean(outside, 1), mask),
         baseline=masked_mean(tf.reduce_sum(errors[:, 1:], 1), mask),
     )
+
+
+def saturation_loss(means: Tensor, loss_mask: Tensor) -> Tensor:
+    """Measure how far the Gaussians' means [N, continuous] lie outside the actions' range.
+
+    Far outside it every sample is clipped to the same action, so no other is ever tried.
+    """
+    excess = tf.nn.relu(tf.abs(means) / ACTION_SCALE - 1)
+    return masked_mean(tf.reduce_sum(tf.square(excess), 1), loss_mask)
 
 
 def rollback_loss(log_probs: Tensor, targets: PPOTargets, epsilon: Tensor) -> Tensor:

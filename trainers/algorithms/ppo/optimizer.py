@@ -16,13 +16,19 @@ from trainers.algorithms.optimize import (
     run_stacks,
     stack_capacity,
 )
-from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets, ppo_losses, rollback_loss
+from trainers.algorithms.ppo.losses import (
+    LossOptions,
+    PPOLosses,
+    PPOTargets,
+    ppo_losses,
+    rollback_loss,
+    saturation_loss,
+)
 from trainers.networks.actor_critic import OnPolicyNetwork, Sequences
 from trainers.networks.layers import Tensor
 from trainers.settings.behavior import PPOHyperparameters
 from trainers.specs import Array
 
-BARRIER_WEIGHT = 0.3  # of `mean_log_probs` beside the entropy
 KL_MARGIN = 1.5  # over `target_kl`, as in Stable-Baselines3
 
 
@@ -63,12 +69,10 @@ class PPOOptimizer:
         settings: PPOHyperparameters,
         signals: int,
         use_xla: bool,
-        *,
-        rollback: bool = False,
-        barrier: bool = False,
+        options: LossOptions | None = None,
     ) -> None:
         self._network, self._settings, self._signals = network, settings, signals
-        self._rollback, self._barrier = rollback, barrier
+        self._options = options or LossOptions()
         actions = network.spec.actions
         self._entropy_weights = np.ones(
             len(actions.branches) + bool(actions.continuous), np.float32
@@ -151,7 +155,7 @@ class PPOOptimizer:
     def _differentiate(
         self, minibatch: PPOMinibatch, betas: Tensor, epsilon: Tensor
     ) -> tuple[PPOLosses, list[Tensor]]:
-        targets = minibatch.targets
+        targets, options = minibatch.targets, self._options
         with tf.GradientTape() as tape:
             distribution, estimates = self._network(minibatch.inputs, self._length)
             log_probs = distribution.log_probs(minibatch.continuous, minibatch.discrete)
@@ -159,10 +163,15 @@ class PPOOptimizer:
                 log_probs = tf.reduce_sum(log_probs, 1, keepdims=True)
             entropies = distribution.entropies()
             losses = ppo_losses(log_probs, tf.reduce_sum(entropies, 1), estimates, targets, epsilon)
-            total = losses.total(tf.reduce_sum(betas * masked_mean(entropies, targets.loss_mask)))
-            if self._barrier and distribution.sizes:
+            bonus = tf.reduce_sum(betas * masked_mean(entropies, targets.loss_mask))
+            total = losses.total(bonus, options.critic_weight)
+            if options.barrier_weight and distribution.sizes:
                 barriers = masked_mean(distribution.mean_log_probs(), targets.loss_mask)
-                total -= BARRIER_WEIGHT * tf.reduce_sum(betas[: len(distribution.sizes)] * barriers)
-            if self._rollback:
+                barrier = tf.reduce_sum(betas[: len(distribution.sizes)] * barriers)
+                total -= options.barrier_weight * barrier
+            if options.saturation_weight and distribution.mean is not None:
+                saturation = saturation_loss(distribution.mean, targets.loss_mask)
+                total += options.saturation_weight * saturation
+            if options.rollback:
                 total += rollback_loss(log_probs, targets, epsilon)
         return losses, tape.gradient(total, self._variables)

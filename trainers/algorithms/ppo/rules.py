@@ -11,7 +11,8 @@ import numpy as np
 
 from trainers.specs import Array, RunPosition
 
-ENOUGH_EVENTS = 64  # in a first buffer. With a quarter as many, the buffer is twice as large.
+MOST_STEPS = 0.5  # as a share
+ENOUGH_EVENTS = 32  # in a first buffer. With a quarter as many, the buffer is twice as large.
 EVENT_RATE_SMOOTHING = 0.3  # the weight of the newest buffer
 GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer is √2 as large
 # Rare events may double the buffer only after this many first buffers' worth of steps, and triple
@@ -20,16 +21,26 @@ EARLY_BUFFERS = 25
 MAX_GROWTH = 8
 
 # The discount's horizon, 1 / (1 - gamma), starts at this many steps. It gains as many again with
-# every `HORIZON_STEPS` steps, and with every `HORIZON_EVENTS` events.
+# every `HORIZON_STEPS` steps, and with every `HORIZON_EVENTS` events times the actions squared.
 FIRST_HORIZON, HORIZON_STEPS, HORIZON_EVENTS = 50, 150_000, 5000
+# While most steps are events and no episode has terminated, the next few rewards say what an action
+# was worth. Then it grows with the steps alone, from at most this divided by the actions.
+NEAR_HORIZON = 240
 
 FIRST_ENTROPY, LAST_ENTROPY = 0.8, 0.15  # targets, as shares of the most that there can be
 ENTROPY_FALL = 0.11  # for each tenfold in reward events
-KEPT_EVENTS = 0.1  # the share that still counts towards that target in a new task
+KEPT_EVENTS = 0.3  # the share that still counts towards that target in a new task
 BETA_GAIN = 8  # beta is e times larger where the entropy is 1 / 8 below its target
 MAX_BETA_FACTOR = 7
+FREQUENT_EVENTS = 0.03  # per step. From here on, beta rises only below `LAST_ENTROPY`.
+
 LAST_DEVIATION = 0.5  # annealing narrows the Gaussians to this share of their deviation
+# A game whose episodes can terminate has traps, such as standing still or diving forward, which
+# only a wide Gaussian leaves. Until it anneals, its deviation keeps this share of the first, and
+# half of that after three times `FLOOR_STEPS`.
+DEVIATION_FLOOR, FLOOR_STEPS = 0.6, 2_000_000
 MAX_WIDENING = 0.07  # an extended run undoes at most this share of that in an update
+
 RANDOM_STEPS = 10_000  # of a task, before it seeks novelty
 EXPLORATION_EVENTS = 5  # after this many in a task, it seeks novelty no more
 
@@ -37,6 +48,7 @@ TRUSTED_EVENTS = 100  # until then, `critic_trust` rises from a half
 TARGET_KL = 0.04  # of an update
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_FACTOR = 0.02
+MIN_CRITIC_FACTOR = 0.25  # the critic has most to relearn when the policy has moved too far
 
 ADVANTAGE_DECAY = 0.66  # the most that the advantages' scale falls by in an update
 NOISE_SHARE = 0.005  # of the returns' size. Smaller advantages are mostly the critic's error.
@@ -45,11 +57,12 @@ SHRINKAGE_SHARE, PEAK_DECAY = 0.03, 0.9975
 
 
 class State(NamedTuple):
-    """What the rules carry between updates. Checkpoints hold these fields in this order."""
+    """What the rules carry between updates, and checkpoints hold."""
 
     rate_scale: float = 1.0  # of the learning rates, to keep the KL divergence down
     advantage_scale: float = 0.0  # what advantages are divided by
     peak_cost: float = 0.0
+    looks_far: float = 0.0  # 1 once an episode has terminated, or events have not been dense
     growth: float = 1.0  # of the buffer, over its first size
     events: float = 0.0  # in the whole run
     task_events: float = 0.0  # in the current task
@@ -65,9 +78,11 @@ class Measurements(NamedTuple):
     """What an update knows before its gradient steps."""
 
     position: RunPosition
+    self_play: bool
     step: int
     first_buffer: int  # `buffer_size`
     events: int  # in the new steps
+    terminated: bool  # whether an episode ended in them, other than by a time limit
     steps: int
     paid_share: float  # of the new steps, those with a positive reward
     entropies: Array  # [G], as `entropy_shares` gives them
@@ -83,14 +98,19 @@ class Factors(NamedTuple):
     critic_learning_rate: float
     betas: Array  # [G], for each branch and then the Gaussians
     deviation: float  # of the Gaussians
+    deviation_floor: float  # the share of their first deviation below which none is to be learned
 
 
-def discount(state: State, step: int) -> float:
+def discount(state: State, step: int, actions: int) -> float:
     """Return the highest gamma for an update. It only ever rises.
 
-    A short horizon has less noise, so it comes first, and stays longest where rewards are rare.
+    A short horizon has less noise, so it comes first. It stays longest where rewards are rare, and
+    where there are many `actions`: continuous ones and branches, each of which adds noise.
     """
-    return 1 - 1 / (FIRST_HORIZON * (1 + step / HORIZON_STEPS + state.events / HORIZON_EVENTS))
+    age = 1 + step / HORIZON_STEPS
+    far = FIRST_HORIZON * (age + state.events / (HORIZON_EVENTS * actions**2))
+    near = min(NEAR_HORIZON / actions, FIRST_HORIZON) * age
+    return 1 - 1 / (far if state.looks_far else near)
 
 
 def critic_trust(state: State) -> float:
@@ -100,65 +120,32 @@ def critic_trust(state: State) -> float:
 
 def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     """Return the state after these measurements, and the factors for this update."""
-    remaining, task = seen.position
-    if task != state.task:
+    before, remaining = state, seen.position.remaining
+    if seen.position.task != state.task:
         state = _begin_task(state, seen)
-    events = state.task_events + seen.events
-
-    # A buffer with no reward event holds only the critic's noise, and a policy that follows noise
-    # loses its entropy. Later gains are smaller, so they also need more data to stand out.
-    event_rate = seen.events / seen.steps
-    if state.event_rate:
-        event_rate += (1 - EVENT_RATE_SMOOTHING) * (state.event_rate - event_rate)
-    for_events = math.sqrt(ENOUGH_EVENTS / max(event_rate * seen.first_buffer, 1e-9))
-    age = seen.step / seen.first_buffer
-    for_events = min(for_events, 1 + age / EARLY_BUFFERS)
-    growth = min(max(for_events, math.sqrt(1 + age / GROWTH_BUFFERS)), MAX_GROWTH)
-
-    # Random play gets its chance first, since novelty can lead away from a reward that is near.
-    # An agent that is paid for most steps, or is paid and never fails, has nothing to look for.
-    is_paid = seen.paid_share > (0.5 if events else 0)
-    waits = is_paid or seen.step - state.task_start < RANDOM_STEPS
-    exploration = 0 if waits else remaining * max(1 - events / EXPLORATION_EVENTS, 0)
-    kept_events = 0 if exploration else state.kept_events
-
-    # The scale falls slowly and has a floor, so a solved task's advantages, which are noise, stay
-    # small. Adam would keep its steps' size all the same, so the rate and beta shrink with them.
-    size = float(np.abs(seen.returns).mean())
-    peak_cost = max(PEAK_DECAY * state.peak_cost, float(np.maximum(-seen.returns, 0).mean()))
-    noise = max(NOISE_SHARE * size, SHRINKAGE_SHARE * (peak_cost - size))
-    scale = max(seen.advantage_std, ADVANTAGE_DECAY * state.advantage_scale, noise)
-    signal = max(seen.advantage_std / scale if scale else 0, exploration, MIN_FACTOR)
-
-    rate_scale = state.rate_scale
-    if seen.kl is not None:
-        factor = float(np.clip((TARGET_KL / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
-        rate_scale = min(max(rate_scale * factor, MIN_FACTOR), 1)
-
-    target = max(FIRST_ENTROPY - ENTROPY_FALL * math.log10(1 + kept_events + events), LAST_ENTROPY)
-    betas = np.minimum(np.exp(BETA_GAIN * (remaining * target - seen.entropies)), MAX_BETA_FACTOR)
-
-    annealed = max(1 - remaining, state.annealed - MAX_WIDENING)
-
-    factors = Factors(
-        learning_rate=rate_scale * signal * max(remaining, MIN_FACTOR),
-        critic_learning_rate=rate_scale * critic_trust(state),
-        betas=betas * signal * remaining,
-        deviation=LAST_DEVIATION ** (annealed - state.annealed),
-    )
+    trust = critic_trust(state)
+    state = _scale_advantages(_explore(_count_events(state, seen), seen), seen)
     state = state._replace(
-        rate_scale=rate_scale,
-        advantage_scale=scale,
-        peak_cost=peak_cost,
-        growth=growth,
-        events=state.events + seen.events,
-        task_events=events,
-        kept_events=kept_events,
-        event_rate=event_rate,
-        exploration=exploration,
-        annealed=annealed,
+        growth=_growth(state, seen),
+        rate_scale=_rate_scale(state, seen.kl),
+        annealed=max(1 - remaining, state.annealed - MAX_WIDENING),
     )
-    return state, factors
+
+    # Adam's steps keep their size as advantages shrink, so the rate and beta shrink with them.
+    scale = state.advantage_scale
+    signal = max(seen.advantage_std / scale if scale else 0, state.exploration, MIN_FACTOR)
+    # A survival task that is solved pays the same for ever. A critic that learned on from that
+    # would forget where the dangers are.
+    is_solved = seen.paid_share > MOST_STEPS and state.task_events and not seen.events
+    critic_scale = 0 if is_solved else max(state.rate_scale, MIN_CRITIC_FACTOR)
+    floor = DEVIATION_FLOOR / math.sqrt(1 + seen.step / FLOOR_STEPS) if state.looks_far else 0
+    return state, Factors(
+        learning_rate=state.rate_scale * signal * max(remaining, MIN_FACTOR),
+        critic_learning_rate=critic_scale * trust,
+        betas=_entropy_factors(state, seen) * signal * remaining,
+        deviation=LAST_DEVIATION ** (state.annealed - before.annealed),
+        deviation_floor=floor * LAST_DEVIATION**before.annealed,
+    )
 
 
 def _begin_task(state: State, seen: Measurements) -> State:
@@ -173,3 +160,75 @@ def _begin_task(state: State, seen: Measurements) -> State:
     return state._replace(
         task=seen.position.task, task_start=start, task_events=0, kept_events=kept
     )
+
+
+def _count_events(state: State, seen: Measurements) -> State:
+    rate = seen.events / seen.steps
+    if state.event_rate:
+        rate += (1 - EVENT_RATE_SMOOTHING) * (state.event_rate - rate)
+    return state._replace(
+        events=state.events + seen.events,
+        task_events=state.task_events + seen.events,
+        event_rate=rate,
+        looks_far=float(state.looks_far or seen.terminated or rate < MOST_STEPS),
+    )
+
+
+def _explore(state: State, seen: Measurements) -> State:
+    """Decide how much to seek novelty.
+
+    Random play gets its chance first, since novelty can lead away from a reward that is near.
+    An agent that is paid for most steps, or is paid and never fails, has nothing to look for.
+    """
+    is_paid = seen.paid_share > (MOST_STEPS if state.task_events else 0)
+    waits = is_paid or seen.step - state.task_start < RANDOM_STEPS
+    unfound = max(1 - state.task_events / EXPLORATION_EVENTS, 0)
+    exploration = 0 if waits else seen.position.remaining * unfound
+    kept_events = 0 if exploration else state.kept_events
+    return state._replace(exploration=exploration, kept_events=kept_events)
+
+
+def _scale_advantages(state: State, seen: Measurements) -> State:
+    """Keep a solved task's advantages, which are noise, from being scaled up.
+
+    Their scale has a floor, falls slowly, and holds in a buffer with no event.
+    """
+    size = float(np.abs(seen.returns).mean())
+    peak_cost = max(PEAK_DECAY * state.peak_cost, float(np.maximum(-seen.returns, 0).mean()))
+    noise = max(NOISE_SHARE * size, SHRINKAGE_SHARE * (peak_cost - size))
+    decay = ADVANTAGE_DECAY if seen.events or state.exploration else 1
+    scale = max(seen.advantage_std, decay * state.advantage_scale, noise)
+    return state._replace(advantage_scale=scale, peak_cost=peak_cost)
+
+
+def _growth(state: State, seen: Measurements) -> float:
+    """Size the next buffer.
+
+    One with no reward event holds only the critic's noise, and a policy that follows noise loses
+    its entropy. Later gains are smaller, so they also need more data to stand out.
+    """
+    age = seen.step / seen.first_buffer
+    for_events = math.sqrt(ENOUGH_EVENTS / max(state.event_rate * seen.first_buffer, 1e-9))
+    for_events = min(for_events, 1 + age / EARLY_BUFFERS)
+    return min(max(for_events, math.sqrt(1 + age / GROWTH_BUFFERS)), MAX_GROWTH)
+
+
+def _rate_scale(state: State, kl: float | None) -> float:
+    if kl is None:
+        return state.rate_scale
+    factor = float(np.clip((TARGET_KL / max(kl, 1e-9)) ** 0.25, *RATE_FACTORS))
+    return min(max(state.rate_scale * factor, MIN_FACTOR), 1)
+
+
+def _entropy_factors(state: State, seen: Measurements) -> Array:
+    """Return the factors on beta [G] that steer each entropy into a range.
+
+    Noise and self-play drain the entropy, so there it is held at its target. Frequent events show
+    what randomness costs, as in a long run-up with no wrong step, so there it may fall further.
+    """
+    target = FIRST_ENTROPY - ENTROPY_FALL * math.log10(1 + state.kept_events + state.task_events)
+    held = 1 if seen.self_play else max(1 - state.event_rate / FREQUENT_EVENTS, 0)
+    low, high = seen.position.remaining * np.maximum([held * target, target], LAST_ENTROPY)
+    shortfalls = seen.entropies.clip(low, high) - seen.entropies
+    factors: Array = np.minimum(np.exp(BETA_GAIN * shortfalls), MAX_BETA_FACTOR)
+    return factors

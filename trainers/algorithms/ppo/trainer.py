@@ -9,7 +9,7 @@ from trainers.algorithms.base import Stateful, TrainerContext, first_step
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.evaluator import RolloutEvaluator, ValueEstimates
 from trainers.algorithms.metrics import UpdateMetrics, report_update
-from trainers.algorithms.ppo.losses import PPOLosses, PPOTargets
+from trainers.algorithms.ppo.losses import LossOptions, PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import PPOMinibatch, PPOOptimizer, ScheduledValues
 from trainers.algorithms.ppo.scaling import RewardNormalizer
 from trainers.algorithms.returns import explained_variance, generalized_advantages
@@ -60,12 +60,7 @@ class PPOTrainer:
         self._length = settings.network_settings.sequence_length
         self._signals = RewardProviders(context, network)
         self._optimizer = PPOOptimizer(
-            network,
-            self._ppo,
-            len(settings.signals),
-            context.use_xla,
-            rollback=settings.threaded and not settings.auto,
-            barrier="beta" in context.choices.get("hyperparameters", {}),
+            network, self._ppo, len(settings.signals), context.use_xla, self._loss_options()
         )
         self._evaluator = RolloutEvaluator(network, self._length)
         self._reward_normalizer = RewardNormalizer()
@@ -108,6 +103,9 @@ class PPOTrainer:
         gradients, advantages = self._optimizer.gradients(), (returns - baselines).mean(1)
         metrics = UpdateMetrics(scalars, gradients, advantages, values[:, 0], returns[:, 0])
         return report_update(self._context, self.network, batch, step, metrics)
+
+    def _loss_options(self) -> LossOptions:
+        return LossOptions(rollback=self._context.settings.threaded)
 
     def _schedule(self, batch: RolloutBatch, step: int) -> ScheduledValues:
         """Return the values for an update on a batch that began at `step`."""
