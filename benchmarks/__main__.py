@@ -3,7 +3,7 @@
   learning        Reward and learning curves on games and public tasks, with one setting for all
   unity-models    Scores of Unity's own models in the re-creations of PushBlock and Hallway
   scenes          Steps to each built-in scene's good score, with auto and with its tuned config
-  time-to-reward  Wall time to the best reward that mlagents-learn reaches in five minutes
+  time-to-reward  Wall time from launch to a good reward, against mlagents-learn
   speed           Decisions a second, start-up and memory against mlagents-learn, with equal configs
   scaling         Speed and memory with a slow player, more agents, larger buffers and longer runs
   ensemble        Steps and wall time of the model ensemble against PPO

@@ -1,12 +1,12 @@
-"""Compare the wall time from launch to the best reward that mlagents-learn reaches.
+"""Compare the wall time from launch to a good reward, with that of mlagents-learn.
 
-Both trainers drive the same stand-in player with 8 agents, one at a time. A reward is the mean of
-the last --window episodes in the player's own log. Each of our runs is compared with the peer's
-run of the same seed, and ratios are averaged geometrically.
+Both trainers drive the same stand-in player, one at a time. A reward is the mean of the last
+--window episodes in the player's own log. The goal is Unity's benchmark for PushBlock, and
+otherwise the best that the peer reaches with the same seed. Ratios are averaged geometrically.
 
   peer         mlagents-learn with Unity's sample config nearest to the task
   peer-eager   mlagents-learn with configs/eager.yaml as far as it has the keys, on the first seed
-  auto         Brainyard with `hyperparameters: auto`
+  auto         Brainyard as with no config, until the time is up or it ends by itself
   same-config  Brainyard with the peer's config, until the time or its max_steps is up
 """
 
@@ -16,8 +16,8 @@ import math
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from statistics import fmean, geometric_mean
-from typing import Any
+from statistics import geometric_mean
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
@@ -28,18 +28,34 @@ from benchmarks.launch import BRAINYARD, Game, launch
 from trainers.errors import BrainyardError
 from trainers.specs import Array
 
-AGENTS, TARGET = 8, 10
-TASKS = {  # the game, and Unity's nearest example
-    "Hopper": ("gym:Hopper-v5", "Walker"),
-    "LunarLander": ("gym:LunarLander-v3", "PushBlock"),
-    "reacher": ("reacher", "Crawler"),
-    "balance": ("balance", "3DBall"),
+
+class Task(NamedTuple):
+    """A game, and how many times sooner auto aims to be in it."""
+
+    game: str
+    example: str  # Unity's nearest
+    target: float
+    seconds: float = 300
+    agents: int = 8
+    goal: float | None = None
+    # Wins end before time-outs, so a mean also takes in all episodes of this many last steps.
+    span: int = 0
+
+
+TASKS = {
+    "PushBlock": Task("benchmarks.games.rays:PushBlock", "PushBlock", 10, 600, 32, 4.5, 33_000),
+    "DefendCenter": Task("gym:benchmarks.gym_tasks:DefendCenter", "GridWorld", 8, 600),
+    "HealthGathering": Task("gym:benchmarks.gym_tasks:HealthGathering", "GridWorld", 8, 600),
+    "Hopper": Task("gym:Hopper-v5", "Walker", 15),
+    "LunarLander": Task("gym:LunarLander-v3", "PushBlock", 15),
+    "reacher": Task("reacher", "Crawler", 10),
+    "balance": Task("balance", "3DBall", 10),
 }
 SIDES = {  # the legend's label and color
-    "peer": ("mlagents-learn, Unity's sample config", "#d55e00"),
+    "peer": ("mlagents-learn, Unity's config", "#d55e00"),
     "peer-eager": ("mlagents-learn, eager settings", "#e6b422"),
-    "auto": ("Brainyard, auto", "#0059a0"),
-    "same-config": ("Brainyard, Unity's sample config", "#7cc4ee"),
+    "auto": ("Brainyard, no config", "#0059a0"),
+    "same-config": ("Brainyard, Unity's config", "#7cc4ee"),
 }
 COMPARISONS = ("peer", "auto"), ("peer", "same-config"), ("peer-eager", "auto")
 OUR_KEYS = {
@@ -52,15 +68,18 @@ class Run(harness.Measurement):
     """Every episode of a run, so that the smoothing can be chosen afterwards."""
 
     seconds: float
-    max_steps: int
+    max_steps: int | str
     decisions: int
-    episodes: list[tuple[float, float]]  # seconds since launch, and reward
+    episodes: list[tuple[float, int, float]]  # seconds since launch, step and reward
 
     def curve(self, window: int) -> tuple[Array, Array]:
         """Return seconds since launch, and the mean reward of the last episodes by then."""
-        seconds, rewards = np.array(self.episodes).T
-        means = np.convolve(rewards, np.ones(window), "valid") / window
-        return seconds[window - 1 :], means.round(6)  # so that equal rewards compare equal
+        seconds, steps, rewards = np.array(self.episodes).T
+        ends, span = np.arange(len(steps)) + 1, TASKS[self.task].span
+        starts = np.minimum(ends - window, steps.searchsorted(steps - span, "right"))
+        sums, full = np.append(0, rewards.cumsum()), (starts >= 0) & (steps >= span)
+        means = (sums[ends] - sums[starts.clip(0)]) / (ends - starts)
+        return seconds[full], means[full].round(6)  # so that equal rewards compare equal
 
     def reaches(self, reward: float, window: int) -> float:
         """Return the seconds until the curve first reached a reward, or infinity."""
@@ -78,7 +97,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     add("--peer", type=harness.executable, help="the mlagents-learn command")
     add("--samples", type=Path, help="a folder with Unity's ppo/*.yaml somewhere below it")
-    add("--seconds", type=harness.positive, default=300, help="from launch (default: 300)")
+    add("--seconds", type=harness.positive, help="from launch (default: each task's own)")
     add("--our-seconds", type=harness.positive, help="for our sides, if not --seconds")
     add("--window", type=harness.count, default=harness.WINDOW, help="episodes (default: 100)")
     add("--picture", type=Path, metavar="PNG", help="default: beside the results file")
@@ -87,8 +106,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def behavior_section(task: str, side: str, samples: Path | None) -> dict[str, Any]:
     """Return the settings that a side trains with."""
     if side == "auto":
-        return {"hyperparameters": "auto", "max_steps": 10**9}
-    example = TASKS[task][1]
+        return {"hyperparameters": "auto", "max_steps": "auto"}
+    example = TASKS[task].example
     if not (found := sorted(samples.rglob(f"ppo/{example}.yaml")) if samples else []):
         raise BrainyardError(f"{side} needs --samples, a folder with ppo/{example}.yaml below it.")
     sample: dict[str, Any] = yaml.safe_load(found[0].read_bytes())["behaviors"][example]
@@ -110,7 +129,7 @@ def measure(
     if side in ("peer", "same-config"):
         peers = harness.Results(options, Run).grouped("task", "setting").get((task, "peer"), [])
         section["max_steps"] = max([section["max_steps"], *(run.max_steps for run in peers)])
-    game = Game(TASKS[task][0], ("--agents", str(AGENTS)))
+    game = Game(TASKS[task].game, ("--agents", str(TASKS[task].agents)))
     trainer = [str(options.peer)] if is_peer else BRAINYARD
     for attempt in itertools.count():
         config = yaml.safe_dump({"default_settings": section})
@@ -121,7 +140,7 @@ def measure(
     return {
         "max_steps": section["max_steps"],
         "decisions": result.paces[0].decisions,
-        "episodes": [(round(end.seconds, 3), round(end.reward, 4)) for end in result.episodes],
+        "episodes": [(round(e.seconds, 3), e.step, round(e.reward, 4)) for e in result.episodes],
     }
 
 
@@ -131,15 +150,16 @@ def compare(runs: Runs, peer: str, ours: str, window: int) -> bool:
     for task, seed in itertools.product(TASKS, sorted({key[2] for key in runs})):
         if len(pair := [runs[key] for s in (peer, ours) if (key := (task, s, seed)) in runs]) < 2:
             continue
-        best = pair[0].curve(window)[1].max()
-        times = [run.reaches(best, window) for run in pair]
-        ratios[task, seed] = times[0] / times[1]  # 0 if we never reached it
+        goal = TASKS[task].goal or pair[0].curve(window)[1].max()
+        times = [run.reaches(goal, window) for run in pair]
+        # This is 0 if we never reached it, and a lower bound if the peer did not.
+        ratios[task, seed] = min(times[0], pair[0].seconds) / times[1]
         reached = [f"{time:.1f} s" if time < math.inf else "never" for time in times]
-        ends = [f"{run.curve(window)[1][-1]:,.2f} at {run.seconds:g} s" for run in pair]
-        rows.append([task, seed, f"{best:,.2f}", *reached, f"{ratios[task, seed]:.1f}", *ends])
+        ends = [f"{run.curve(window)[1][-1]:,.2f} at {run.episodes[-1][0]:.0f} s" for run in pair]
+        rows.append([task, seed, f"{goal:,.2f}", *reached, f"{ratios[task, seed]:.1f}", *ends])
     if not rows:
         return True
-    header = ["Task", "Seed", f"Best of {peer}", f"Time, {peer}", f"Time, {ours}", "Ratio"]
+    header = ["Task", "Seed", "Goal", f"Time, {peer}", f"Time, {ours}", "Ratio"]
     harness.print_table([*header, f"End, {peer}", f"End, {ours}"], rows)
 
     means = {
@@ -147,11 +167,12 @@ def compare(runs: Runs, peer: str, ours: str, window: int) -> bool:
         for task in TASKS
         if (reached := [ratio for key, ratio in ratios.items() if key[0] == task and ratio])
     }
-    overall, misses = geometric_mean(means.values()) if means else 0, [*ratios.values()].count(0)
+    misses = [*ratios.values()].count(0)
     by_task = ", ".join(f"{task} {mean:.1f}" for task, mean in means.items())
     note = f" This leaves out {misses} of {len(ratios)} runs that never got there." * bool(misses)
-    print(f"{ours} is {overall:.1f} times sooner than {peer} ({by_task}).{note}\n")
-    return (peer, ours) != ("peer", "auto") or (overall >= TARGET and not misses)
+    print(f"Times sooner, {ours} against {peer}: {by_task}.{note}\n")
+    met = not misses and all(mean >= TASKS[task].target for task, mean in means.items())
+    return met or (peer, ours) != ("peer", "auto")
 
 
 def draw(runs: Runs, window: int, path: Path) -> None:
@@ -165,16 +186,15 @@ def draw(runs: Runs, window: int, path: Path) -> None:
             (label, color), (seconds, means) = SIDES[run.setting], run.curve(window)
             width, order = (1.8, 3) if run.setting == "auto" else (1.2, 2)
             [handles[label]] = axes.plot(seconds, means, color=color, lw=width, zorder=order)
-        if bests := [run.curve(window)[1].max() for run in own if run.setting == "peer"]:
-            best = axes.axhline(fmean(bests), color="0.4", lw=1, ls=":")
-            handles["mlagents-learn, its best with the sample"] = best
+        if goal := TASKS[task].goal:
+            handles[f"Unity's benchmark, {goal:g}"] = axes.axhline(goal, color="0.4", lw=1, ls=":")
         axes.set(title=task, xlim=(0, max(run.seconds for run in own)))
         axes.spines[["top", "right"]].set_visible(False)
     labels = sorted(handles)
-    legend = {"loc": "outside upper center", "ncols": 3, "frameon": False}
+    legend = {"loc": "outside upper center", "ncols": 2, "frameon": False}
     figure.legend([handles[label] for label in labels], labels, **legend)
     figure.supxlabel("Seconds since launch (one line for each seed)", fontsize=10)
-    figure.supylabel(f"Mean reward of {window} episodes", fontsize=10)
+    figure.supylabel("Mean reward", fontsize=10)
     figure.savefig(path, format="png")
     print(f"Reward against time: {path}")
 
@@ -184,14 +204,17 @@ def run(options: argparse.Namespace) -> bool:
     results = harness.Results(options, Run)
     for seed, task, side in itertools.product(options.seeds, options.tasks, options.sides):
         if side != "peer-eager" or seed == options.seeds[0]:
-            seconds = (not side.startswith("peer") and options.our_seconds) or options.seconds
+            seconds = options.seconds or TASKS[task].seconds
+            seconds = (not side.startswith("peer") and options.our_seconds) or seconds
             once = partial(measure, task, side, seed, seconds, options)
             results.ensure(once, task=task, setting=side, seed=seed, seconds=seconds)
 
     runs = {}
     for key, lengths in results.grouped("task", "setting", "seed").items():
         longest = max(lengths, key=lambda run: run.seconds)
-        if len(longest.episodes) < options.window:
+        if key[0] not in options.tasks:
+            continue
+        if not longest.episodes or not longest.curve(options.window)[0].size:
             print(f"{key} is left out: it has only {len(longest.episodes)} episodes.\n")
         else:
             runs[key] = longest

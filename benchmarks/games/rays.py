@@ -11,6 +11,7 @@ import numpy as np
 
 from benchmarks.games import physics
 from trainers.envs.base import Actions
+from trainers.envs.scenes.canvas import AGENT, GOAL, OTHER, Canvas
 from trainers.envs.scenes.scene import Outcome, Parameters, Scene, Script, discrete_actions
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
 
@@ -163,6 +164,17 @@ class PushBlock(RayScene):
     def payoff(self, triggers: Array) -> Array:
         """Pay 5 for the goal."""
         return np.full(len(triggers), 5.0)
+
+    def draw(self) -> Array:
+        """Draw the first arena from above."""
+        canvas = Canvas(-13 - 13j, 13 + 13j)
+        agent, block, goal = (complex(*row[[physics.X, physics.Z]]) for row in self.boxes[0, :3])
+        ahead = 0.5j * np.exp(-1j * self.states[0, physics.YAW])
+        canvas.line(goal - 12.5, goal + 12.5, width=4.3, color=GOAL)
+        canvas.line(*12.75 * np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j, -1 - 1j]), width=0.5)
+        canvas.line(block - 1, block + 1, width=2, color=OTHER)
+        canvas.line(agent - ahead, agent + ahead, width=1, color=AGENT)
+        return canvas.pixels
 
 
 class Hallway(RayScene):
