@@ -124,6 +124,22 @@ def test_the_command_explains_a_build_with_no_tensorflow_and_text_stays_text(tmp
     assert len(frames) == 3 * 4 and all(each.startswith("data:image/png") for each in frames)
 
 
+def test_each_step_shows_its_reward_and_actions_beside_the_input_that_led_to_them(tmp_path):
+    models = {"Reader": reading_model("m.onnx", READER, 0, CUE, gain=2, bias=-1)}
+    explain(Signals, models, output="page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    totals = [float(total) for total in re.findall(r"episode: reward ([\d.]+)", page)]
+    assert len(totals) == 3 and totals[0] >= totals[1] > totals[2]
+
+    rows = re.findall(r'<tr><td class="number">\d.*?</tr>', page, re.DOTALL)
+    steps = [re.sub("<.*?>", " ", row).split() for row in rows if "<img" in row]
+    assert len(steps) == 3 * Signals.time_limit
+    for _, reward, choice, probability, taken, mean, _, _, cue, *_ in steps:
+        is_right = float(choice) == float(cue)  # which these logits, 1 apart, make 73% likely
+        assert (reward, probability) == (("0.333", "73%") if is_right else ("0.000", "27%"))
+        assert taken == mean == f"{np.tanh(float(cue)):.2f}"
+
+
 def test_an_input_that_is_only_remembered_counts():
     def found(remember):
         model = reading_model("m.onnx", ANSWER, 0, 0, bias=0, remember=remember)

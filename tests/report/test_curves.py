@@ -1,9 +1,12 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from tests.support.experiments import commit, make_run
 from trainers.report.comparison import compare_runs
 from trainers.report.curves import load_curves
+from trainers.report.page import _shares
+from trainers.runs.metrics import Point
 from trainers.runs.run import load_run
 
 LONGER = ["default_settings.time_horizon=128"]
@@ -20,6 +23,19 @@ def test_a_curve_holds_what_was_written():
     assert (curve.final, curve.overall, curve.percentiles[75][0]) == (18.5, 9.5, 0.5)
     assert [row.parameter for row in curve.lessons] == ["height"]
     assert load_curves(make_run("empty", [])) == load_curves() == []
+
+
+def test_parts_of_the_reward_are_signed_shares_and_a_missing_one_paid_nothing():
+    [curve] = load_curves(load_run(make_run("a")))
+    scalars = {
+        "Reward/Goal": [Point(200, 4, 3), Point(300, 6, 0)],
+        "Reward/Time": [Point(100, 2, -2), Point(200, 4, -1), Point(300, 6, 0)],
+        "Chaser/Caught": [Point(100, 2, 9)],
+    }
+    shares = {
+        tag: line.y.tolist() for tag, line in _shares(replace(curve, scalars=scalars)).items()
+    }
+    assert shares == {"Reward/Goal": [0, 75, 0], "Reward/Time": [-100, -25, 0]}
 
 
 def test_only_runs_that_differ_in_nothing_but_seed_are_grouped():
