@@ -154,9 +154,10 @@ def compare(runs: Runs, peer: str, ours: str, window: int) -> bool:
         times = [run.reaches(goal, window) for run in pair]
         # This is 0 if we never reached it, and a lower bound if the peer did not.
         ratios[task, seed] = min(times[0], pair[0].seconds) / times[1]
+        ratio = "over " * (times[0] == math.inf) + f"{ratios[task, seed]:.1f}"
         reached = [f"{time:.1f} s" if time < math.inf else "never" for time in times]
         ends = [f"{run.curve(window)[1][-1]:,.2f} at {run.episodes[-1][0]:.0f} s" for run in pair]
-        rows.append([task, seed, f"{goal:,.2f}", *reached, f"{ratios[task, seed]:.1f}", *ends])
+        rows.append([task, seed, f"{goal:,.2f}", *reached, ratio, *ends])
     if not rows:
         return True
     header = ["Task", "Seed", "Goal", f"Time, {peer}", f"Time, {ours}", "Ratio"]

@@ -185,9 +185,9 @@ def test_a_gaussian_is_not_learned_below_its_floor_and_is_then_annealed(tmp_path
         train(settings := auto_settings(folder, hyperparameters=given), game)
         return np.exp(weights(settings)[LOG_SIGMA][0]) / 1.8
 
-    assert last_deviation(tmp_path / "a") == pytest.approx(0.6 * 0.5, rel=0.2)
-    monkeypatch.setattr(rules, "DEVIATION_FLOOR", 0)
-    assert last_deviation(tmp_path / "b") < 0.15
+    assert last_deviation(tmp_path / "a") < 0.15  # one shot needs precision
+    monkeypatch.setattr(rules, "SHORT_EPISODE", 0)
+    assert last_deviation(tmp_path / "b") == pytest.approx(0.6 * 0.5, rel=0.2)
 
 
 def test_the_policy_comes_to_rest_once_there_is_nothing_left_to_gain(tmp_path):

@@ -15,12 +15,14 @@ from trainers.specs import RunPosition
 LEARNING = Measurements(
     position=RunPosition(),
     self_play=False,
+    actions=1,
     step=0,
     first_buffer=1000,
     events=999,
-    terminated=True,
+    terminations=1,
     steps=1000,
     paid_share=0.0,
+    ever_paid=True,
     entropies=np.array([0.47]),
     advantage_std=2.0,
     returns=np.array([10.0, -10.0]),
@@ -40,14 +42,22 @@ def test_a_run_that_is_on_course_keeps_its_settings():
 
 @pytest.mark.parametrize(
     ("events", "step", "growth"),
-    [(32, 0, 1), (2, 100_000, 4), (0, 50_000, 3), (0, 10**6, 8), (999, 1_200_000, 2)],
+    [
+        (32, 0, 1),
+        (8, 500_000, 2 * 1.5),
+        (0, 50_000, 3 * 1.125**0.5),
+        (0, 10**6, 8),
+        (999, 1_200_000, 3),
+    ],
 )
 def test_the_buffer_grows_where_events_are_rare_and_with_age(events, step, growth):
     assert adapted(events=events, step=step)[0].growth == pytest.approx(growth)
 
 
 @pytest.mark.parametrize(
-    "game", [{"self_play": True}, {"steps": 10**12}], ids=["self-play", "rare"]
+    "game",
+    [{"self_play": True}, {"steps": 10**12}, {"ever_paid": False}],
+    ids=["self-play", "rare", "only costs"],
 )
 def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target(game):
     _, factors = adapted(entropies=np.array([0.47, 0.345, 0.72, 0.0]), **game)
@@ -76,9 +86,9 @@ def test_it_explores_while_random_play_has_found_no_reward(step, events, paid_sh
 
 
 def test_a_policy_that_was_trained_elsewhere_is_not_made_random_again():
-    state, factors = adapted(State(), events=0, entropies=np.array([0.25]))
+    state, factors = adapted(State(), actions=20, events=0, entropies=np.array([0.25]))
     assert factors.betas == pytest.approx([1])
-    assert discount(state, 0, 1) > 0.995
+    assert discount(state, 0, 20) > 0.995
 
 
 def test_a_critic_that_has_seen_few_events_learns_more_slowly():
@@ -102,13 +112,14 @@ def test_a_new_task_is_explored_again_and_gamma_does_not_fall():
 
 
 def test_many_actions_get_a_short_horizon_while_rewards_are_dense_and_nothing_terminates():
-    endless, _ = adapted(events=900, terminated=False)
+    endless, _ = adapted(events=900, terminations=0)
     assert [discount(endless, step, 24) for step in (0, 150_000)] == pytest.approx([0.9, 0.95])
+    assert discount(endless, 0, 300) == pytest.approx(0.9)
     assert discount(endless, 0, 2) == pytest.approx(0.98)
-    for sign in {"terminated": True}, {"terminated": False, "events": 400}:
+    for sign in {"terminations": 1}, {"terminations": 0, "events": 400}:
         far, _ = adapted(**sign)
         assert discount(far, 0, 24) > 0.98
-        assert discount(adapted(far, terminated=False)[0], 0, 24) > discount(far, 0, 24)
+        assert discount(adapted(far, terminations=0)[0], 0, 24) > discount(far, 0, 24)
 
 
 @pytest.mark.parametrize(
@@ -139,8 +150,9 @@ def test_the_critic_rests_once_a_survival_task_has_no_failures_left():
     assert rates == [1, 0, 1, 1]
 
 
-def test_the_deviation_has_a_floor_where_episodes_terminate():
-    assert adapted(terminated=False)[1].deviation_floor == 0
+def test_the_deviation_has_a_floor_only_in_long_dense_episodes_that_terminate():
+    for game in {"terminations": 0}, {"terminations": 500}, {"events": 100}:
+        assert adapted(**game)[1].deviation_floor == 0
     assert adapted(step=6_000_000)[1].deviation_floor == pytest.approx(0.3)
 
 
@@ -161,7 +173,7 @@ def test_annealing_lowers_the_rate_and_the_randomness_and_an_extended_run_gets_t
     np.testing.assert_allclose(np.hstack(factors), [0.5, 1, 0.5, 0.5**0.5, 0.6])
     end, factors = adapted(half, position=RunPosition(0), events=0)
     np.testing.assert_allclose(np.hstack(factors), [0.02, 1, 0, 0.5**0.5, 0.6 * 0.5**0.5])
-    np.testing.assert_allclose(np.hstack(adapted(end, events=0)[1]), [1, 1, 1, 2**0.07, 0.3])
+    np.testing.assert_allclose(np.hstack(adapted(end, events=0)[1]), [1, 1, 1, 2**0.07, 0])
 
 
 def piece(episode, ending, *rewards):
@@ -179,6 +191,8 @@ def piece(episode, ending, *rewards):
         ([piece(0, "terminal", 0, 0, 0, 1), piece(1, "terminal", 0, 1)], 1, 1),
         ([piece(0, "interrupted", 1, 1, 1), piece(1, "interrupted", 2, 2, 2)], 1, 2),
         ([piece(0, "horizon", 0, 0), piece(1, "horizon", 0), piece(0, "horizon", 2, 0)], 2, 2),
+        ([piece(0, "horizon", 0, -0.01, 0, -1, 0, 5)], 3, 5),
+        ([piece(0, "horizon", 0, -0.01, 0, -1, 0)], 4, 1),
     ],
     ids=[
         "time limits",
@@ -188,6 +202,8 @@ def piece(episode, ending, *rewards):
         "a sooner win",
         "another income",
         "across a cut",
+        "a trivial cost",
+        "only costs",
     ],
 )
 def test_a_reward_event_is_a_reward_that_could_have_been_otherwise(pieces, events, largest):

@@ -53,6 +53,7 @@ class AutoPPOTrainer(PPOTrainer):
         super().__init__(context, network)
         settings, names = context.settings, self._signals.names
         self._popart, self._events = PopArt(network.value_heads, len(names)), RewardEvents()
+        self._actions = context.spec.actions.continuous + len(context.spec.actions.branches)
         self._state, self._step = rules.State(), 0
         self._kl: float | None = None
         self._model_epochs = min(self._ppo.num_epoch, MODEL_EPOCHS)
@@ -74,8 +75,7 @@ class AutoPPOTrainer(PPOTrainer):
         self._step = step
         if chosen := self._context.choices.get("reward_signals", {}).get("extrinsic"):
             own = np.equal(self._signals.names, "extrinsic")
-            actions = self.network.spec.actions
-            highest = rules.discount(self._state, step, actions.continuous + len(actions.branches))
+            highest = rules.discount(self._state, step, self._actions)
             self._signals.gammas[own] = min(chosen["gamma"], highest)
         report = super().update(trajectories, step)
         adapted = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas) | {
@@ -131,7 +131,7 @@ class AutoPPOTrainer(PPOTrainer):
         critic = self._estimate(batch, carry=expiring)
         returns = self._returns(batch, rewards, critic, self._ppo.lambd)
         events = self._events.count(new.trajectories)
-        signal_weights = self._signal_weights  # which go by those events
+        signal_weights = self._signal_weights  # after counting, which finds the largest reward
         advantages = self._advantages(batch, rewards, critic, returns) @ signal_weights
         factors = self._adapt(new, events, advantages, returns @ signal_weights)
 
@@ -163,12 +163,14 @@ class AutoPPOTrainer(PPOTrainer):
         seen = rules.Measurements(
             position=self._context.position(),
             self_play=self._context.settings.self_play is not None,
+            actions=self._actions,
             step=self._step,
             first_buffer=self._ppo.buffer_size,
             events=len(new.rewards) if self._is_guided else events,
-            terminated="terminal" in new.endings,
+            terminations=int(np.sum(new.endings == "terminal")),
             steps=len(new.rewards),
             paid_share=float(np.mean(new.rewards > 0)),
+            ever_paid=self._events.highest > 0,
             entropies=entropy_shares(self.network, new),
             advantage_std=float(advantages.std()),
             returns=returns,
@@ -180,13 +182,17 @@ class AutoPPOTrainer(PPOTrainer):
 
     @contextmanager
     def _steered_deviation(self, factors: rules.Factors) -> Iterator[None]:
-        """Stop the gradient steps inside at the Gaussians' floor, and then anneal them."""
+        """After the gradient steps inside, hold the Gaussians at their floor, and anneal them.
+
+        One that began below its floor, as in an imported policy, is left free.
+        """
         if "beta" not in self._chosen or not self.network.spec.actions.continuous:
             yield
             return
         log_sigma = self.network.trainable[LOG_SIGMA]
-        first = np.exp(self.network.settings.initial_log_sigma)
-        floor = np.minimum(np.exp(log_sigma.numpy()), factors.deviation_floor * first)
+        floor = factors.deviation_floor * np.exp(self.network.settings.initial_log_sigma)
+        before = np.exp(log_sigma.numpy())
+        floor = np.where(before < 0.99 * floor, 0, np.minimum(before, floor))
         yield
         log_sigma.assign(np.log(np.maximum(np.exp(log_sigma.numpy()), floor) * factors.deviation))
 

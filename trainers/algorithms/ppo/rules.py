@@ -11,7 +11,7 @@ import numpy as np
 
 from trainers.specs import Array, RunPosition
 
-MOST_STEPS = 0.5  # as a share
+MOST_STEPS = 0.5  # a reward is dense if more than this share of the steps have one
 ENOUGH_EVENTS = 32  # in a first buffer. With a quarter as many, the buffer is twice as large.
 EVENT_RATE_SMOOTHING = 0.3  # the weight of the newest buffer
 GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer is √2 as large
@@ -25,21 +25,22 @@ MAX_GROWTH = 8
 FIRST_HORIZON, HORIZON_STEPS, HORIZON_EVENTS = 50, 150_000, 5000
 # While most steps are events and no episode has terminated, the next few rewards say what an action
 # was worth. Then it grows with the steps alone, from at most this divided by the actions.
-NEAR_HORIZON = 240
+NEAR_HORIZON, MIN_HORIZON = 240, 10
 
 FIRST_ENTROPY, LAST_ENTROPY = 0.8, 0.15  # targets, as shares of the most that there can be
 ENTROPY_FALL = 0.11  # for each tenfold in reward events
 KEPT_EVENTS = 0.3  # the share that still counts towards that target in a new task
 BETA_GAIN = 8  # beta is e times larger where the entropy is 1 / 8 below its target
 MAX_BETA_FACTOR = 7
-FREQUENT_EVENTS = 0.03  # per step. From here on, beta rises only below `LAST_ENTROPY`.
+FREQUENT_EVENTS = 0.03  # per step. With so many, beta rises only below `LAST_ENTROPY`.
 
 LAST_DEVIATION = 0.5  # annealing narrows the Gaussians to this share of their deviation
-# A game whose episodes can terminate has traps, such as standing still or diving forward, which
-# only a wide Gaussian leaves. Until it anneals, its deviation keeps this share of the first, and
-# half of that after three times `FLOOR_STEPS`.
-DEVIATION_FLOOR, FLOOR_STEPS = 0.6, 2_000_000
 MAX_WIDENING = 0.07  # an extended run undoes at most this share of that in an update
+# Staying alive for a dense reward has traps, such as standing still or diving forward, which only
+# a wide Gaussian leaves. There its deviation keeps this share of the first until it anneals, or
+# half as much after three times `FLOOR_STEPS`.
+DEVIATION_FLOOR, FLOOR_STEPS = 0.6, 2_000_000
+SHORT_EPISODE = 10  # steps. A game of such episodes, like taking one shot, needs precision instead.
 
 RANDOM_STEPS = 10_000  # of a task, before it seeks novelty
 EXPLORATION_EVENTS = 5  # after this many in a task, it seeks novelty no more
@@ -57,12 +58,12 @@ SHRINKAGE_SHARE, PEAK_DECAY = 0.03, 0.9975
 
 
 class State(NamedTuple):
-    """What the rules carry between updates, and checkpoints hold."""
+    """What the rules carry between updates, and checkpoints hold: the first four by their order."""
 
     rate_scale: float = 1.0  # of the learning rates, to keep the KL divergence down
     advantage_scale: float = 0.0  # what advantages are divided by
     peak_cost: float = 0.0
-    looks_far: float = 0.0  # 1 once an episode has terminated, or events have not been dense
+    looks_far: float = 0.0  # 1 once an episode has terminated or events were sparse: see `discount`
     growth: float = 1.0  # of the buffer, over its first size
     events: float = 0.0  # in the whole run
     task_events: float = 0.0  # in the current task
@@ -79,12 +80,14 @@ class Measurements(NamedTuple):
 
     position: RunPosition
     self_play: bool
+    actions: int  # continuous ones and branches
     step: int
     first_buffer: int  # `buffer_size`
     events: int  # in the new steps
-    terminated: bool  # whether an episode ended in them, other than by a time limit
+    terminations: int  # episodes that ended in them, other than by a time limit
     steps: int
     paid_share: float  # of the new steps, those with a positive reward
+    ever_paid: bool  # whether any step of the run had one
     entropies: Array  # [G], as `entropy_shares` gives them
     advantage_std: float
     returns: Array  # [N]
@@ -109,7 +112,7 @@ def discount(state: State, step: int, actions: int) -> float:
     """
     age = 1 + step / HORIZON_STEPS
     far = FIRST_HORIZON * (age + state.events / (HORIZON_EVENTS * actions**2))
-    near = min(NEAR_HORIZON / actions, FIRST_HORIZON) * age
+    near = min(max(NEAR_HORIZON / actions, MIN_HORIZON), FIRST_HORIZON) * age
     return 1 - 1 / (far if state.looks_far else near)
 
 
@@ -138,13 +141,12 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     # would forget where the dangers are.
     is_solved = seen.paid_share > MOST_STEPS and state.task_events and not seen.events
     critic_scale = 0 if is_solved else max(state.rate_scale, MIN_CRITIC_FACTOR)
-    floor = DEVIATION_FLOOR / math.sqrt(1 + seen.step / FLOOR_STEPS) if state.looks_far else 0
     return state, Factors(
         learning_rate=state.rate_scale * signal * max(remaining, MIN_FACTOR),
         critic_learning_rate=critic_scale * trust,
         betas=_entropy_factors(state, seen) * signal * remaining,
         deviation=LAST_DEVIATION ** (state.annealed - before.annealed),
-        deviation_floor=floor * LAST_DEVIATION**before.annealed,
+        deviation_floor=_deviation_floor(state, seen) * LAST_DEVIATION**before.annealed,
     )
 
 
@@ -155,7 +157,7 @@ def _begin_task(state: State, seen: Measurements) -> State:
         # A policy that was trained elsewhere gets as many events as make its entropy the target.
         entropy = np.clip(seen.entropies.mean(), LAST_ENTROPY, FIRST_ENTROPY)
         kept = 10 ** ((FIRST_ENTROPY - entropy) / ENTROPY_FALL) - 1
-        state = state._replace(events=kept)
+        state = state._replace(events=kept * seen.actions**2)  # which `discount` divides again
     start = seen.step - seen.steps
     return state._replace(
         task=seen.position.task, task_start=start, task_events=0, kept_events=kept
@@ -170,7 +172,7 @@ def _count_events(state: State, seen: Measurements) -> State:
         events=state.events + seen.events,
         task_events=state.task_events + seen.events,
         event_rate=rate,
-        looks_far=float(state.looks_far or seen.terminated or rate < MOST_STEPS),
+        looks_far=float(state.looks_far or seen.terminations > 0 or rate < MOST_STEPS),
     )
 
 
@@ -205,12 +207,14 @@ def _growth(state: State, seen: Measurements) -> float:
     """Size the next buffer.
 
     One with no reward event holds only the critic's noise, and a policy that follows noise loses
-    its entropy. Later gains are smaller, so they also need more data to stand out.
+    its entropy. Later gains are smaller, so they also need more data to stand out, and in long
+    episodes a small buffer leaves out whole parts of the task, which the policy then forgets.
     """
     age = seen.step / seen.first_buffer
     for_events = math.sqrt(ENOUGH_EVENTS / max(state.event_rate * seen.first_buffer, 1e-9))
-    for_events = min(for_events, 1 + age / EARLY_BUFFERS)
-    return min(max(for_events, math.sqrt(1 + age / GROWTH_BUFFERS)), MAX_GROWTH)
+    for_events = min(max(for_events, 1), 1 + age / EARLY_BUFFERS)
+    for_age = max(math.sqrt(1 + age / GROWTH_BUFFERS), age / GROWTH_BUFFERS)
+    return min(for_events * for_age, MAX_GROWTH)
 
 
 def _rate_scale(state: State, kl: float | None) -> float:
@@ -220,14 +224,24 @@ def _rate_scale(state: State, kl: float | None) -> float:
     return min(max(state.rate_scale * factor, MIN_FACTOR), 1)
 
 
+def _deviation_floor(state: State, seen: Measurements) -> float:
+    is_dense, is_long = (
+        state.event_rate > MOST_STEPS,
+        seen.steps > SHORT_EPISODE * seen.terminations,
+    )
+    has_traps = state.looks_far and is_dense and is_long
+    return DEVIATION_FLOOR / math.sqrt(1 + seen.step / FLOOR_STEPS) if has_traps else 0
+
+
 def _entropy_factors(state: State, seen: Measurements) -> Array:
     """Return the factors on beta [G] that steer each entropy into a range.
 
-    Noise and self-play drain the entropy, so there it is held at its target. Frequent events show
-    what randomness costs, as in a long run-up with no wrong step, so there it may fall further.
+    Noise and self-play drain the entropy, so it is held at its target. It may fall further in a
+    game that pays and has frequent events, where success can take many right actions in a row.
     """
     target = FIRST_ENTROPY - ENTROPY_FALL * math.log10(1 + state.kept_events + state.task_events)
-    held = 1 if seen.self_play else max(1 - state.event_rate / FREQUENT_EVENTS, 0)
+    may_fall = seen.ever_paid and not seen.self_play
+    held = max(1 - state.event_rate / FREQUENT_EVENTS, 0) if may_fall else 1
     low, high = seen.position.remaining * np.maximum([held * target, target], LAST_ENTROPY)
     shortfalls = seen.entropies.clip(low, high) - seen.entropies
     factors: Array = np.minimum(np.exp(BETA_GAIN * shortfalls), MAX_BETA_FACTOR)
