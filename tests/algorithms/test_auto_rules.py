@@ -22,7 +22,6 @@ LEARNING = Measurements(
     terminations=1,
     steps=1000,
     paid_share=0.0,
-    ever_paid=True,
     entropies=np.array([0.47]),
     advantage_std=2.0,
     returns=np.array([10.0, -10.0]),
@@ -31,7 +30,7 @@ LEARNING = Measurements(
 
 
 def adapted(state=None, **changes):
-    return adapt(state or State(events=100, task=0), LEARNING._replace(**changes))
+    return adapt(state or State(events=100, task=0, ever_paid=1), LEARNING._replace(**changes))
 
 
 def test_a_run_that_is_on_course_keeps_its_settings():
@@ -56,7 +55,7 @@ def test_the_buffer_grows_where_events_are_rare_and_with_age(events, step, growt
 
 @pytest.mark.parametrize(
     "game",
-    [{"self_play": True}, {"steps": 10**12}, {"ever_paid": False}],
+    [{"self_play": True}, {"steps": 10**12}, {"state": State(task=0)}],
     ids=["self-play", "rare", "only costs"],
 )
 def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target(game):
@@ -191,8 +190,6 @@ def piece(episode, ending, *rewards):
         ([piece(0, "terminal", 0, 0, 0, 1), piece(1, "terminal", 0, 1)], 1, 1),
         ([piece(0, "interrupted", 1, 1, 1), piece(1, "interrupted", 2, 2, 2)], 1, 2),
         ([piece(0, "horizon", 0, 0), piece(1, "horizon", 0), piece(0, "horizon", 2, 0)], 2, 2),
-        ([piece(0, "horizon", 0, -0.01, 0, -1, 0, 5)], 3, 5),
-        ([piece(0, "horizon", 0, -0.01, 0, -1, 0)], 4, 1),
     ],
     ids=[
         "time limits",
@@ -202,8 +199,6 @@ def piece(episode, ending, *rewards):
         "a sooner win",
         "another income",
         "across a cut",
-        "a trivial cost",
-        "only costs",
     ],
 )
 def test_a_reward_event_is_a_reward_that_could_have_been_otherwise(pieces, events, largest):

@@ -170,7 +170,6 @@ class AutoPPOTrainer(PPOTrainer):
             terminations=int(np.sum(new.endings == "terminal")),
             steps=len(new.rewards),
             paid_share=float(np.mean(new.rewards > 0)),
-            ever_paid=self._events.highest > 0,
             entropies=entropy_shares(self.network, new),
             advantage_std=float(advantages.std()),
             returns=returns,

@@ -16,7 +16,6 @@ from trainers.settings.behavior import RewardSignals
 from trainers.specs import Array
 
 LARGEST_DECAY = 0.98  # with each buffer that has an event
-TRIVIAL_COST = 0.01  # as a share of the highest reward
 NOVELTY_DISCOUNT = 0.95
 NOVELTY_RATE = 7e-4
 
@@ -27,21 +26,16 @@ class RewardEvents:
     One is a reward that differs from the step before. Another is an ending unlike the last
     episode's: with another return, or with its final reward after another number of steps. So a
     constant step cost is no event while every episode runs out of time, and becomes one when an
-    episode ends early. Costs that are trivial beside the highest reward, such as a small one for
-    each bump or shot, do not count: the goal would still be rare.
+    episode ends early.
     """
 
     def __init__(self) -> None:
         self.largest = 0.0  # the largest recent absolute reward; 0 until the first event
-        self.highest = 0.0  # of all the rewards so far, if any was positive
         self._open = OpenEpisodes[tuple[float, int, Array]]()  # return, steps and latest reward
         self._last: tuple[float, int] | None = None  # the last episode's return and steps
 
     def count(self, trajectories: Sequence[Trajectory]) -> int:
         """Count the events in new trajectories."""
-        self.highest = max(
-            self.highest, *(float(each.total_rewards.max()) for each in trajectories)
-        )
         events = sum(map(self._count, trajectories))
         if events:
             sizes = (float(np.abs(each.total_rewards).max()) for each in trajectories)
@@ -49,21 +43,12 @@ class RewardEvents:
         return events
 
     def state_dict(self) -> dict[str, Array]:
-        """Return the largest and the highest reward."""
-        return {
-            "auto/largest_reward": np.array(self.largest),
-            "auto/highest_reward": np.array(self.highest),
-        }
+        """Return the largest reward."""
+        return {"auto/largest_reward": np.array(self.largest)}
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
         """Restore what `state_dict` returned."""
         self.largest = float(arrays["auto/largest_reward"])
-        self.highest = float(arrays["auto/highest_reward"])
-
-    def _changes(self, rewards: Array) -> int:
-        """Count the rewards that differ from the one before, unless both are trivial costs."""
-        trivial = (rewards <= 0) & (rewards > -TRIVIAL_COST * self.highest)
-        return int(np.count_nonzero(np.diff(np.where(trivial, 0, rewards))))
 
     def _count(self, trajectory: Trajectory) -> int:
         episode, rewards = trajectory.origin.episode, trajectory.total_rewards
@@ -72,7 +57,7 @@ class RewardEvents:
         rewards = np.append(before, rewards)
         if trajectory.ending == "horizon":
             self._open[episode] = total, steps, rewards[-1:]
-            return self._changes(rewards)
+            return int(np.count_nonzero(np.diff(rewards)))
 
         (last_total, last_steps), self._last = self._last or (total, steps), (total, steps)
         # An episode's last step may be shorter than the others, and cost less.
@@ -81,7 +66,7 @@ class RewardEvents:
         differs = abs(total - last_total) > usual + 1e-6 * abs(total)
         differs |= has_bonus and abs(steps - last_steps) > 1
         is_event = differs and (has_bonus or trajectory.ending == "terminal" or steps == last_steps)
-        return self._changes(rewards[:-1]) + bool(is_event)
+        return int(np.count_nonzero(np.diff(rewards[:-1]))) + bool(is_event)
 
 
 def entropy_shares(network: PolicyNetwork, batch: RolloutBatch) -> Array:

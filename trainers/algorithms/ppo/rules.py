@@ -73,6 +73,7 @@ class State(NamedTuple):
     task: float = -1.0  # before the first update, none
     task_start: float = 0.0  # its first step
     annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
+    ever_paid: float = 0.0  # 1 once a step has had a positive reward
 
 
 class Measurements(NamedTuple):
@@ -87,7 +88,6 @@ class Measurements(NamedTuple):
     terminations: int  # episodes that ended in them, other than by a time limit
     steps: int
     paid_share: float  # of the new steps, those with a positive reward
-    ever_paid: bool  # whether any step of the run had one
     entropies: Array  # [G], as `entropy_shares` gives them
     advantage_std: float
     returns: Array  # [N]
@@ -172,6 +172,7 @@ def _count_events(state: State, seen: Measurements) -> State:
         events=state.events + seen.events,
         task_events=state.task_events + seen.events,
         event_rate=rate,
+        ever_paid=float(state.ever_paid or seen.paid_share > 0),
         looks_far=float(state.looks_far or seen.terminations > 0 or rate < MOST_STEPS),
     )
 
@@ -240,7 +241,7 @@ def _entropy_factors(state: State, seen: Measurements) -> Array:
     game that pays and has frequent events, where success can take many right actions in a row.
     """
     target = FIRST_ENTROPY - ENTROPY_FALL * math.log10(1 + state.kept_events + state.task_events)
-    may_fall = seen.ever_paid and not seen.self_play
+    may_fall = state.ever_paid and not seen.self_play
     held = max(1 - state.event_rate / FREQUENT_EVENTS, 0) if may_fall else 1
     low, high = seen.position.remaining * np.maximum([held * target, target], LAST_ENTROPY)
     shortfalls = seen.entropies.clip(low, high) - seen.entropies
