@@ -14,12 +14,8 @@ from trainers.rollout.collector import LocalCollector
 from trainers.rollout.results import CollectResult, NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
 from trainers.runs.checkpoints import BehaviorState
-from trainers.self_play import (
-    AUTO_TURN_MATCHES,
-    UNRATED_EPISODES,
-    SelfPlayCollector,
-    SideAdvantage,
-)
+from trainers.self_play.collector import AUTO_TURN_MATCHES, UNRATED_EPISODES, SelfPlayCollector
+from trainers.self_play.opponents import SideAdvantage
 from trainers.settings.run import RunSettings
 
 SYMMETRIC, ASYMMETRIC = (("A", 0), ("A", 1)), (("A", 0), ("B", 1))

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from trainers.self_play import Opponent, OpponentPool, update_elo
+from trainers.self_play.opponents import Opponent, OpponentPool, update_elo
 from trainers.settings.behavior import SelfPlaySettings
 
 

@@ -29,7 +29,7 @@ from trainers.runs.folder import RunFolder
 from trainers.runs.record.masking import player_logs
 from trainers.runs.record.recorder import Recorder
 from trainers.runs.run import Run
-from trainers.self_play import SelfPlayCollector
+from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import check_plugins
 from trainers.settings.options import with_api_messages

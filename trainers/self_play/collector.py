@@ -1,23 +1,23 @@
-"""Self-play: one team learns, against snapshots of earlier policies that have ELO ratings."""
+"""The collector that gives each team its turn to learn, and rates the matches."""
 
 import logging
 import math
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 import numpy as np
 
 from trainers.envs.base import BehaviorId
-from trainers.networks.transfer import transfer
 from trainers.policies.snapshot import Policy, SnapshotPolicy
 from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector
 from trainers.rollout.results import CollectResult, IsOver, NewBehavior
 from trainers.rollout.trajectory import Trajectory, TrajectorySpec
-from trainers.runs.checkpoints import BehaviorState, Json
+from trainers.runs.checkpoints import BehaviorState
 from trainers.runs.retention import MIN_EPISODES
+from trainers.self_play.opponents import PREFIX, Opponent, OpponentPool, elo_gap, update_elo
 from trainers.settings.behavior import SelfPlaySettings
 from trainers.settings.parameters import Sampler
 from trainers.settings.run import RunSettings
@@ -26,130 +26,12 @@ from trainers.specs import Array, BehaviorSpec
 logger = logging.getLogger(__name__)
 
 OPPONENT = -1  # an opponent's snapshot version, by which its trajectories are known
-SMOOTHING = 0.02  # the weight of the newest match in an opponent's `loss_rate`
-PREFIX = "self_play/"
 UNRATED_EPISODES = 500  # a behavior that has had no rated match by then gets a warning
 MAX_SILENT_MESSAGES = 1000  # from each player; a team that is playing decides within these
 AUTO_TURN_MATCHES = 500  # end a team's turn under `auto`, unless `team_change` is given
-SIDE_MATCHES = 1000  # about this many of the latest show a side's advantage
 TRIAL_MATCHES = 200  # on each side, to rate a model of an earlier launch
 _NO_OPPONENT = "no other team has a behavior with self_play. Give each side its own Team Id"
 _NO_RESULT = "no match has ended but by a time limit. A group's match ends with its last agent"
-
-
-@dataclass
-class Opponent:
-    """A policy's weights and its rating."""
-
-    arrays: Mapping[str, Array]
-    rating: float
-    loss_rate: float = 0.5  # a moving average of the learner's results against it
-
-
-def elo_gap(mean_result: float) -> float:
-    """Return the lead in rating that a mean result stands for, which is at most about 800."""
-    share = min(max(mean_result, 0.01), 0.99)
-    return 400 * math.log10(share / (1 - share))
-
-
-class SideAdvantage:
-    """What playing on each team is worth, as moving first is in a board game.
-
-    It is measured in matches between equal weights, where skill cannot explain a lead.
-    """
-
-    def __init__(self, saved: Sequence[Sequence[float]] = ()) -> None:
-        self._teams = {int(team): (int(matches), mean) for team, matches, mean in saved}
-
-    def add(self, team: int, others: Collection[int], result: float) -> None:
-        """Count a team's result. If there is one other team, that has had the opposite."""
-        opposite = dict.fromkeys(others, 1 - result) if len(others) == 1 else {}
-        for side, own in ({team: result} | opposite).items():
-            matches, mean = self._teams.get(side, (0, 0.5))
-            matches = min(matches + 1, SIDE_MATCHES)
-            self._teams[side] = matches, mean + (own - mean) / matches
-
-    def of(self, team: int) -> float:
-        """Return it in ELO. A lead within three standard errors is none, as with equal sides."""
-        matches, mean = self._teams.get(team, (1, 0.5))
-        lead, luck = mean - 0.5, 3 * 0.5 / math.sqrt(matches)
-        return elo_gap(mean - luck**2 / lead) if abs(lead) > luck else 0.0
-
-    def state(self) -> list[list[float]]:
-        """Return what the constructor takes."""
-        return [[team, *record] for team, record in self._teams.items()]
-
-
-def update_elo(
-    learner: Opponent, opponents: Sequence[Sequence[Opponent]], result: float, advantage: float = 0
-) -> None:
-    """Update ELO ratings after a match, with K = 1. Against itself, a policy's rating stays.
-
-    `opponents` holds each opposing behavior's policies, one for each team. They share its change.
-    `advantage` is that of the learner's side.
-    """
-    gap = fmean(fmean(each.rating for each in teams) for teams in opponents) - learner.rating
-    change = result - 1 / (1 + 10 ** ((gap - advantage) / 400))
-    learner.rating += change
-    for teams in opponents:
-        for opponent in teams:
-            opponent.rating -= change / len(teams)
-            opponent.loss_rate += SMOOTHING * (result - opponent.loss_rate)
-
-
-class OpponentPool:
-    """The latest policy, and a window of snapshots to sample opponents from."""
-
-    def __init__(self, settings: SelfPlaySettings, arrays: Mapping[str, Array]) -> None:
-        self.latest = Opponent(arrays, settings.initial_elo)
-        self.past = deque([Opponent(arrays, settings.initial_elo)], settings.window)
-        self.advantage = SideAdvantage()
-        self._settings = settings
-
-    def save(self) -> None:
-        """Add the latest policy to the window."""
-        self.past.append(Opponent(self.latest.arrays, self.latest.rating))
-
-    def sample(self, rng: np.random.Generator) -> Opponent:
-        """Choose an opponent.
-
-        `hard_opponents` is the power of prioritized fictitious self-play (Vinyals et al., 2019).
-        """
-        if rng.random() < self._settings.play_against_latest_model_ratio:
-            return self.latest
-        win_rates = np.array([max(1 - each.loss_rate, 0.01) for each in self.past])
-        weights = win_rates**self._settings.hard_opponents
-        return self.past[rng.choice(len(weights), p=weights / weights.sum())]
-
-    def state_dict(self) -> tuple[dict[str, Array], Json]:
-        """Return the arrays and values for a checkpoint."""
-        arrays = {
-            f"{PREFIX}{index}/{name}": array
-            for index, each in enumerate(self.past)
-            for name, array in each.arrays.items()
-        }
-        past = [[each.rating, each.loss_rate] for each in self.past]
-        return arrays, {"rating": self.latest.rating, "past": past, "sides": self.advantage.state()}
-
-    def load_state_dict(
-        self,
-        arrays: Mapping[str, Array],
-        values: Json,
-        grown: tuple[BehaviorSpec, BehaviorSpec] | None = None,
-    ) -> None:
-        """Restore from a checkpoint. A window that has shrunk keeps the newest.
-
-        If the game has `grown`, from one spec to the other, the opponents grow with it.
-        """
-        self.latest.rating = values["rating"]
-        self.advantage = SideAdvantage(values.get("sides", ()))
-        self.past.clear()
-        for index, record in enumerate(values["past"]):
-            prefix = f"{PREFIX}{index}/"
-            own = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
-            if grown:
-                own = transfer(own, grown[0], self.latest.arrays, grown[1]).arrays
-            self.past.append(Opponent({name: own[name] for name in self.latest.arrays}, *record))
 
 
 @dataclass
