@@ -20,6 +20,7 @@ from trainers.stop import StopRequest, stop_on_signals
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
 signal.signal(signal.SIGHUP, signal.SIG_IGN if "nohup" in sys.argv else signal.SIG_DFL)
 request = StopRequest()
+request.saved = "saved" in sys.argv
 with stop_on_signals(request):
     print("ready", flush=True)
     if "busy" in sys.argv:  # like a long update: no Python runs on this thread
@@ -35,9 +36,11 @@ with stop_on_signals(request):
 def start():
     started = []
 
-    def start(*options, stdout=subprocess.PIPE):
+    def start(*options, stdout=subprocess.PIPE, stderr=None):
         command = [sys.executable, "-c", TRAINER, *options]
-        process = subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=stdout, text=True)
+        process = subprocess.Popen(
+            command, cwd=Path(__file__).parents[1], stdout=stdout, stderr=stderr, text=True
+        )
         started.append(process)
         assert process.stdout is None or process.stdout.readline() == "ready\n"
         return process
@@ -72,14 +75,17 @@ def test_a_signal_waits_for_the_safe_point(start, name, reason):
 
 
 @posix
-def test_a_second_ctrl_c_quits_even_from_inside_a_long_update(start):
-    trainer = start("busy")
+@pytest.mark.parametrize(("stage", "cost"), [("new", "without saving"), ("saved", "run is saved")])
+def test_a_second_ctrl_c_quits_even_from_inside_a_long_update(start, stage, cost):
+    trainer = start("busy", stage, stderr=subprocess.PIPE)
     time.sleep(0.1)
     trainer.send_signal(signal.SIGINT)
-    assert "Ctrl-C again" in trainer.stdout.readline()
+    offer = trainer.stdout.readline()
+    assert "Ctrl-C again" in offer and cost in offer
     time.sleep(0.15)
     trainer.send_signal(signal.SIGINT)
     assert trainer.wait(20) == 130
+    assert cost in trainer.stderr.read()
 
 
 @posix

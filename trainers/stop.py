@@ -35,6 +35,7 @@ class StopRequest:
     def __init__(self) -> None:
         # Appending is atomic. A lock could deadlock, since signal handlers come here too.
         self._reasons: list[str] = []
+        self.saved = False  # whether training has ended, and its last checkpoint is written
 
     def request(self, reason: str = "a stop was requested") -> None:
         """Ask the run to stop. The first reason given is the one reported."""
@@ -105,11 +106,10 @@ def _answer_signals(reader: socket.socket, request: StopRequest, terminals: list
         if first is None:
             first = time.monotonic()
             request.request(reason)
-            logger.info(
-                "Stopping at the next safe point. Press Ctrl-C again to quit without saving."
-            )
+            cost = "now. The run is saved" if request.saved else "without saving"
+            logger.info("Stopping at the next safe point. Press Ctrl-C again to quit %s.", cost)
         elif reason == INTERRUPTED and time.monotonic() - first > _ECHO_SECONDS:
-            _quit_now()
+            _quit_now(request.saved)
 
 
 def discard_output(descriptor: int) -> None:
@@ -125,11 +125,12 @@ def _silence_closed(terminals: list[int]) -> None:
             discard_output(descriptor)
 
 
-def _quit_now() -> None:
+def _quit_now(saved: bool) -> None:
     """End the process with no clean-up, which the run folder is built to survive."""
     show_cursor = b"\x1b[?25h" if os.isatty(2) else b""
+    cost = b". The run is saved" if saved else b" without saving. Earlier checkpoints are intact"
     with contextlib.suppress(OSError):
-        os.write(2, show_cursor + b"\nQuit without saving. Earlier checkpoints are intact.\n")
+        os.write(2, b"%s\nQuit%s.\n" % (show_cursor, cost))
     os._exit(128 + signal.SIGINT)
 
 

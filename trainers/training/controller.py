@@ -62,7 +62,7 @@ class Controller:
 
     def run(self, stop: StopRequest) -> None:
         """Run the loop."""
-        curriculum, reason = self._curriculum, None
+        curriculum, reason, stop.saved = self._curriculum, None, False
         stopping = Stopping(self._settings, curriculum.gates, self._factory.awaited)
         self._collector.set_parameters(curriculum.training_parameters(), curriculum.stage)
         try:
@@ -80,6 +80,7 @@ class Controller:
             self._collector.report_bad_values()
         if self._unsaved:
             self._save()
+        stop.saved = bool(self._steps)
         for learner in self._learners.values():
             learner.trainer_state.release()  # so that the hooks see the policy that was exported
             if reader := learner.progress.reader:
