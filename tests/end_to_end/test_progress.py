@@ -14,6 +14,7 @@ from trainers import api
 from trainers.algorithms.state import TrainerState
 from trainers.console import view
 from trainers.envs.standin.executable import write_player
+from trainers.training.rescoring import Rescoring
 from trainers.training.stopping import Stopping
 
 
@@ -191,6 +192,24 @@ def test_moving_first_earns_an_untrained_policy_no_elo(project, train):
     one_side = "--set=behaviors.*.self_play={swap_steps: 300, team_change: 100000}"
     printed = train((game, f"--base-port={free_port()}"), 10_000, one_side)
     assert abs(int(re.findall(r"ELO (\d+)", printed)[-1]) - 1200) < 25  # the side would add 50
+
+
+def test_a_weak_role_that_improves_keeps_its_trained_model_and_is_not_called_stuck(
+    build, train, monkeypatch
+):
+    def score_exported(rescoring):
+        saved_before_closing_play.append(rescoring._stop.saved)
+
+    saved_before_closing_play = []
+    monkeypatch.setattr(Rescoring, "score_exported", score_exported)
+    printed = train(build("Penalty"), 5000, "--set=behaviors.*.self_play={}")
+    run = api.load_run("results/run")
+    assert run.policies("best").brains["Goalie"].reward > -0.25  # of 0; untrained, it is -0.5
+    assert run.metrics["Goalie"].scalars["Self-play/ELO"][-1].value < 1200
+    best, latest = (run.path / name for name in ("Goalie/Goalie-best.onnx", "Goalie.onnx"))
+    assert best.read_bytes() == latest.read_bytes()
+    assert re.search(r"Goalie: cannot tell\. Its ELO includes its side", printed)
+    assert saved_before_closing_play == [True]
 
 
 def test_opposed_teams_are_told_to_use_self_play(build, train):

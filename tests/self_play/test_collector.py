@@ -137,6 +137,14 @@ def test_two_behaviors_take_turns_and_trade_rating():
     assert training.ratings["A"] > 1202.9
 
 
+@pytest.mark.parametrize(
+    ("sides", "one_sided"),
+    [(SYMMETRIC, set()), (ASYMMETRIC, {"A", "B"}), ((*SYMMETRIC, ("B", 0), ("B", 1)), set())],
+)
+def test_only_a_behavior_that_never_meets_itself_is_one_sided(sides, one_sided):
+    assert Training(Auction(*sides)).self_play.collect().one_sided == one_sided
+
+
 def test_a_behavior_that_has_finished_gives_up_its_turns():
     training = Training(Auction(*ASYMMETRIC), team_change=2).play(1)
     training.self_play.stop_storing("A")

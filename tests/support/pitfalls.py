@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from trainers.envs.base import Statistic
+from trainers.envs.base import BehaviorId, Statistic
 from trainers.envs.scenes.scene import Outcome, Scene, discrete_actions
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -105,6 +105,24 @@ class Duel(Signs):
     def outcome(self, chosen):
         right, over = (chosen == self.sign).reshape(-1, 2).astype(float), self.age == 2
         return Outcome(over * (right - right[:, ::-1]).ravel() - 0.001, over)
+
+
+class Penalty(Signs):
+    """A goalie that names the sign earns a draw, and any other loses. It can never win."""
+
+    behaviors: ClassVar = {"Striker": spec(2), "Goalie": spec(2)}
+    default_agents, time_limit, teams = 128, 1, (0, 1)
+
+    @classmethod
+    def behavior_ids(cls):
+        return [BehaviorId("Striker", 0), BehaviorId("Goalie", 1)]
+
+    def agents_of(self, behavior):
+        return self.agents[behavior == "Goalie" :: 2]
+
+    def advance(self, actions):
+        goals = (actions["Goalie"].discrete[:, 0] != self.sign[1::2]).astype(float)
+        return Outcome(np.column_stack([goals, -goals]).ravel(), np.ones(len(self.agents), bool))
 
 
 class Race(Duel):

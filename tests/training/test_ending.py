@@ -98,6 +98,18 @@ def test_a_rating_has_no_top_score():
     assert ball.span.anneal_from > 500_000
 
 
+@pytest.mark.parametrize("stop_plateau", [None, 400_000])
+def test_a_weak_role_learns_on_while_its_rating_recovers(stop_plateau):
+    def rating(step, rng):
+        return np.interp(step, [10_000, 20_000, 2_000_000], [1200, 700, 1000]) + rng.normal(0, 10)
+
+    goalie = auto("Goalie", self_play={}, stop_plateau=stop_plateau)
+    goalie.one_sided = True
+    reason = play({goalie: rating}, last=5_000_000)
+    assert ("stop_plateau" if stop_plateau else "Goalie has not gained on its rivals") in reason
+    assert goalie.step > 2_000_000
+
+
 def test_behaviors_anneal_together_and_do_not_wait_for_one_that_has_left():
     quick, late, gone = auto("Quick"), auto("Late"), auto("Gone")
     curves = {quick: balance, late: slow, gone: lambda step, _: 0.0 if step < 9000 else None}

@@ -17,7 +17,7 @@ from trainers.policies.model import (
     load_models,
 )
 from trainers.runs.checkpoints import Json, StoredCheckpoint
-from trainers.runs.retention import SUCCESS, Rank, behaviors_in, ranks, recorded_skills
+from trainers.runs.retention import SUCCESS, Rank, behaviors_in, judged_by, ranks, recorded_skills
 from trainers.runs.run import Run
 from trainers.settings.behavior import Success
 from trainers.settings.options import with_api_messages
@@ -90,6 +90,8 @@ def export_levels(
         else:
             skills, scores = recorded_skills(own.ranked), [rank.level for _, rank in own.ranked]
             measure = f"{aim.statistic if aim else 'ELO' if own.is_rated else 'reward'} in training"
+            if judged_by(own.ranked[-1][0].manifest.brains[name])[0] == "step":
+                measure = "steps of training"
         for number, index in enumerate(pick_levels(skills, levels), 1):
             state = own.ranked[index][0].behavior_state(name)
             path = write_export(run, name, state, f"-level{number}", output, package)

@@ -45,6 +45,10 @@ GATE_PROGRESS = 0.05  # the share of the way to a threshold that counts as getti
 _NEED_RANDOM_PLAY = "ineffective-actions", "no-reward", "short-gamma", "endless-episodes"
 _SYMPTOMS = "no-better-than-random", "plateau", "collapse", "stalled-gate"
 MISLEADING = "misleading-reward"
+_ONE_SIDED = (
+    "Its ELO includes its side's advantage, so its latest model counts as its best. "
+    "To measure progress, use `evaluate --against` with an earlier step."
+)
 _ADVICE = "Run brainyard doctor on the game, and see 'My agent does not learn' in the manual."
 
 
@@ -158,6 +162,8 @@ class _BehaviorMonitor:
         causes = [name for name in self._findings if name not in _SYMPTOMS]
         if "no-self-play" in causes and not self._progress.aim:
             state, figures = "cannot tell", "Without self_play, opposed teams have no measure."
+        elif self._progress.has_one_sided_score:
+            state, figures = "cannot tell", _ONE_SIDED
         elif state == "collapsed" and MISLEADING in causes:
             figures += f" Likely cause: {MISLEADING} (see above)."
         elif stuck and causes and self._seeks_reward:

@@ -46,6 +46,7 @@ class CollectResult:
     counted: dict[EpisodeKey, Episode] = field(default_factory=dict)  # see `EpisodeOrder`
     abandoned: list[EpisodeKey] = field(default_factory=list)  # these will never finish
     ratings: dict[str, float] = field(default_factory=dict)  # by behavior, under self-play
+    one_sided: set[str] = field(default_factory=set)  # those rated only against other behaviors
     decisions: Counter[BehaviorId] = field(default_factory=Counter)
     requests: Counter[BehaviorId] = field(default_factory=Counter)  # messages that asked for any
 
@@ -59,6 +60,7 @@ class CollectResult:
         self.counted |= later.counted
         self.abandoned += later.abandoned
         self.ratings |= later.ratings
+        self.one_sided |= later.one_sided
         self.decisions.update(later.decisions)
         self.requests.update(later.requests)
 

@@ -22,6 +22,7 @@ MIN_EPISODES = 20  # a mean reward of fewer is mostly luck
 # Among a saved behavior's values. `Progress` counts them.
 GAME_CHANGES, UNCHECKED_RESUMES = "game_changes", "unchecked_resumes"
 SUCCESS = "success"  # see `Progress.success_state`
+ONE_SIDED = "one_sided"  # marks a model whose ELO includes the advantage of its side
 UNPLAYED = "unplayed"  # marks a checkpoint, whose score is that of the policies before its own
 
 
@@ -85,7 +86,9 @@ class Rank(NamedTuple):
     has_reward: bool  # and any success, of enough episodes
     lesson: tuple[int, int]
     unchecked_resumes: int  # resumes before it at which a change could not have been noticed
-    has_current_measure: bool  # the success, ELO or reward by which the behavior is judged now
+    has_current_measure: (
+        bool  # the success, ELO, step or reward by which the behavior is judged now
+    )
     has_own_score: bool  # or is the latest checkpoint, of which nothing better is known
     level: float  # its score in that measure
 
@@ -183,9 +186,14 @@ def _has_reward(saved: SavedBehavior) -> bool:
 
 
 def judged_by(saved: SavedBehavior | BehaviorState) -> tuple[Json | str, float | None]:
-    """Return what a model was judged by in training, and its score."""
+    """Return what a model was judged by in training, and its score.
+
+    An ELO that includes a side's advantage can fall as skill rises, so there the later model wins.
+    """
     if success := saved.values.get(SUCCESS):
         return success["aim"], success["score"]
+    if saved.values.get(ONE_SIDED):
+        return "step", saved.step
     rating = saved.values.get("self_play", {}).get("rating") if saved.rated else None
     return ("reward", saved.reward) if rating is None else ("ELO", rating)
 

@@ -199,8 +199,7 @@ class SelfPlayCollector:
         self._collector.reset()
         if min(map(len, sides)) < MIN_EPISODES:
             return None
-        rivals = [each for each in self._behaviors.values() if each.teams - state.teams]
-        rivals = rivals if rivals and len(state.teams) == 1 else [state]
+        rivals = self._rivals(behavior) or [state]
         return fmean(e.pool.latest.rating for e in rivals) + fmean(elo_gap(fmean(e)) for e in sides)
 
     def _trial(self, behavior: str, policy: Policy, team: int, is_over: IsOver) -> list[float]:
@@ -299,6 +298,12 @@ class SelfPlayCollector:
         collected.ratings = {
             name: each.pool.latest.rating for name, each in self._behaviors.items()
         }
+        collected.one_sided = set(filter(self._rivals, self._behaviors))
+
+    def _rivals(self, behavior: str) -> list[SelfPlayBehavior]:
+        """List the behaviors on other teams, unless this one plays against itself."""
+        teams = self._behaviors[behavior].teams
+        return [each for each in self._behaviors.values() if len(teams) == 1 and each.teams - teams]
 
     def _rate_match(
         self, state: SelfPlayBehavior, team: int, opponents: list[list[Opponent]], result: float

@@ -135,6 +135,8 @@ class Controller:
             if reader := learner.progress.reader:
                 reader.fill_in(collected)
             own = (each for each in collected.counted.values() if each.behavior == name)
+            if name in collected.ratings:
+                learner.progress.one_sided = name in collected.one_sided
             learner.progress.count(own, collected.ratings.get(name))
 
     def _report(self, collected: CollectResult) -> None:

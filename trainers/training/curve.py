@@ -92,6 +92,14 @@ class RewardCurve:
         before = max((means[key] for key in means if key <= 0), default=trend.start.mean)
         return max(means.values()) > before + LEAST_GAIN * gain
 
+    def rise(self, first: float, last: float) -> float:
+        """Return how far the last quarter of these steps is above their lowest quarter."""
+        rows = np.reshape(self._rows, (-1, 4))
+        quarters = np.ceil(4 * (rows[:, 0] - first) / (last - first))
+        parts = (rows[quarters == each, 1:].sum(0) for each in np.unique(quarters[quarters > 0]))
+        means = [_reward_stats(part).mean for part in parts]
+        return means[-1] - min(means) if means else 0.0
+
     def trend(self) -> "Trend | None":
         """Summarize the curve, once it has enough episodes beyond its start."""
         rows = np.reshape(self._rows, (-1, 4))

@@ -12,6 +12,7 @@ from trainers.runs.checkpoints import BehaviorState, Json, SavedBehavior
 from trainers.runs.retention import (
     GAME_CHANGES,
     MIN_EPISODES,
+    ONE_SIDED,
     SUCCESS,
     UNCHECKED_RESUMES,
     UNPLAYED,
@@ -48,6 +49,9 @@ class Progress:
     compares its first episodes with the saved ones. If they earn clearly less, that counts in
     `game_changes`; if they cannot be compared, in `unchecked_resumes`. Models are ranked by both.
     An ELO needs no such check, since it compares a run's policies with each other and carries over.
+
+    A `one_sided` behavior meets only other behaviors, as a goalie meets strikers. Its ELO includes
+    its side's advantage and its rivals' learning, so it ranks no models and gives no verdict.
     """
 
     def __init__(
@@ -82,6 +86,7 @@ class Progress:
         values = saved.values if saved else {}
         self.has_learned: bool = values.get("has_learned", bool(self.step))  # in an earlier lesson
         self.game_changes, self.unchecked_resumes = _resumes(values)
+        self.one_sided = bool(settings.self_play and values.get(ONE_SIDED))
         self._saved_rewards: list[float] = values.get("recent_rewards", [])
         aim, was = settings.success, values.get(SUCCESS, {})
         if aim and was.get("aim") == dict(aim):
@@ -135,6 +140,11 @@ class Progress:
     def measure(self) -> str:
         """The name of what the score is made from."""
         return self.aim.statistic if self.aim else "ELO" if self.settings.self_play else "reward"
+
+    @property
+    def has_one_sided_score(self) -> bool:
+        """Whether the score is an ELO that cannot tell skill from side."""
+        return self.one_sided and not self.aim
 
     @property
     def sign(self) -> int:
@@ -243,7 +253,7 @@ class Progress:
             self.game_changes, self.unchecked_resumes = _resumes(best.values)
             self.unchecked_resumes += varies or best.stage > self.lesson_start
         is_comparable = measure == (dict(self.aim) if self.aim else self.measure)
-        if varies or best.stage != self.lesson_start or not is_comparable:
+        if varies or self.one_sided or best.stage != self.lesson_start or not is_comparable:
             return False
         if self.rating is None:
             return _falls_short(self.scores, score, z=4)
@@ -274,7 +284,8 @@ class Progress:
 
     def ranking(self) -> Json:
         """Return what a model that is saved now is ranked by, besides its score and lesson."""
-        return {GAME_CHANGES: self.game_changes, UNCHECKED_RESUMES: self.unchecked_resumes}
+        resumes = {GAME_CHANGES: self.game_changes, UNCHECKED_RESUMES: self.unchecked_resumes}
+        return resumes | ({ONE_SIDED: True} if self.one_sided else {})
 
     def success_state(self, score: float | None) -> Json:
         """Return what a model with this score is ranked by, if the score is of its success."""

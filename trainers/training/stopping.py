@@ -27,6 +27,7 @@ FEWEST_EPISODES, EPISODES_PER_AGENT = 30, 2
 ANNEALED_EPISODES = 1.5  # times as many, at least
 FIRST_LENGTH = 1000  # the decisions that stand for an episode until one has ended
 REPEATS = 5  # recent scores that equal another, which show a game that counts its points
+ELO_RISE = 20  # more than a one-sided rating's mean wanders by
 
 
 def _steps_for_episodes(progress: Progress) -> float:
@@ -34,6 +35,12 @@ def _steps_for_episodes(progress: Progress) -> float:
     lengths = [each.decisions for each in progress.recent.episodes]
     length = fmean(lengths, weights=lengths) if lengths else FIRST_LENGTH
     return length * max(FEWEST_EPISODES, EPISODES_PER_AGENT * progress.agents)
+
+
+def _is_gaining_on_rivals(progress: Progress, steps: int) -> bool:
+    """Return whether a one-sided ELO has risen in the last steps, even if far below its start."""
+    step = progress.step
+    return progress.has_one_sided_score and progress.curve.rise(step - steps, step) > ELO_RISE
 
 
 def why_stalled(progress: Progress, lessons_ahead: bool) -> str | None:
@@ -49,10 +56,14 @@ def why_stalled(progress: Progress, lessons_ahead: bool) -> str | None:
     first = step - steps
     if first < progress.patient_since or curve.has_gained(first, step, progress.from_random):
         return None
+    if _is_gaining_on_rivals(progress, steps):
+        return None
     if lessons_ahead:
         return f"{name} is stuck: no new lesson and no better {measure} in {steps:,} steps"
     if not progress.recent.count and curve.best_episode == -math.inf:
         return f"{name} cannot be measured: no episode ended in {steps:,} steps"
+    if progress.has_one_sided_score:
+        return f"{name} has not gained on its rivals in {steps:,} steps"
     if earned is None and progress.from_random:
         return f"{name} did not learn: no better {measure} than random play's in {steps:,} steps"
     return f"{name} stopped improving: no better {measure} in {steps:,} steps"
@@ -160,6 +171,7 @@ class Stopping:
             patience is None
             or not progress.has_full_window
             or progress.step - progress.best_step < patience
+            or _is_gaining_on_rivals(progress, patience)
             or "progress" in self._measures_ahead(name)
         ):
             return None
