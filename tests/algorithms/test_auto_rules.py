@@ -114,7 +114,7 @@ def test_many_actions_get_a_short_horizon_while_rewards_are_dense_and_nothing_te
     endless, _ = adapted(events=900, terminations=0)
     assert [discount(endless, step, 24) for step in (0, 150_000)] == pytest.approx([0.9, 0.95])
     assert discount(endless, 0, 300) == pytest.approx(0.9)
-    assert discount(endless, 0, 2) == pytest.approx(0.98)
+    assert discount(endless, 0, 2) == discount(endless._replace(looks_far=1), 0, 2)
     for sign in {"terminations": 1}, {"terminations": 0, "events": 400}:
         far, _ = adapted(**sign)
         assert discount(far, 0, 24) > 0.98
@@ -147,6 +147,15 @@ def test_the_critic_rests_once_a_survival_task_has_no_failures_left():
     cases = [(failing, 1, 1), (failing, 0, 1), (failing, 0, 0), (None, 0, 1)]
     rates = [adapted(s, events=e, paid_share=p)[1].critic_learning_rate for s, e, p in cases]
     assert rates == [1, 0, 1, 1]
+
+
+def test_the_policy_follows_a_resting_critic_with_ever_smaller_steps():
+    state, rates = adapted(paid_share=0.99)[0], []
+    for _ in range(60):
+        state, factors = adapted(state, events=0, paid_share=1)
+        rates.append(factors.learning_rate)
+    assert [rates[0], rates[9], rates[-1]] == pytest.approx([1 / 1.15, 1.15**-10, 0.02])
+    assert state.advantage_scale == pytest.approx(2 / 0.02)
 
 
 def test_the_deviation_has_a_floor_only_in_long_dense_episodes_that_terminate():

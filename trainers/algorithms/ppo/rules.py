@@ -24,7 +24,7 @@ MAX_GROWTH = 8
 # every `HORIZON_STEPS` steps, and with every `HORIZON_EVENTS` events times the actions squared.
 FIRST_HORIZON, HORIZON_STEPS, HORIZON_EVENTS = 50, 150_000, 5000
 # While most steps are events and no episode has terminated, the next few rewards say what an action
-# was worth. Then it grows with the steps alone, from at most this divided by the actions.
+# was worth. Then it is at most this divided by the actions, a limit that grows with the steps.
 NEAR_HORIZON, MIN_HORIZON = 240, 10
 
 FIRST_ENTROPY, LAST_ENTROPY = 0.8, 0.15  # targets, as shares of the most that there can be
@@ -52,6 +52,7 @@ MIN_FACTOR = 0.02
 MIN_CRITIC_FACTOR = 0.25  # the critic has most to relearn when the policy has moved too far
 
 ADVANTAGE_DECAY = 0.66  # the most that the advantages' scale falls by in an update
+SOLVED_RISE = 1.15  # what it rises by instead, once a survival task is solved
 NOISE_SHARE = 0.005  # of the returns' size. Smaller advantages are mostly the critic's error.
 # Where the best return is near 0, that error is a share of what the costs have shrunk by.
 SHRINKAGE_SHARE, PEAK_DECAY = 0.03, 0.9975
@@ -112,7 +113,7 @@ def discount(state: State, step: int, actions: int) -> float:
     """
     age = 1 + step / HORIZON_STEPS
     far = FIRST_HORIZON * (age + state.events / (HORIZON_EVENTS * actions**2))
-    near = min(max(NEAR_HORIZON / actions, MIN_HORIZON), FIRST_HORIZON) * age
+    near = min(max(NEAR_HORIZON / actions, MIN_HORIZON) * age, far)
     return 1 - 1 / (far if state.looks_far else near)
 
 
@@ -137,10 +138,7 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     # Adam's steps keep their size as advantages shrink, so the rate and beta shrink with them.
     scale = state.advantage_scale
     signal = max(seen.advantage_std / scale if scale else 0, state.exploration, MIN_FACTOR)
-    # A survival task that is solved pays the same for ever. A critic that learned on from that
-    # would forget where the dangers are.
-    is_solved = seen.paid_share > MOST_STEPS and state.task_events and not seen.events
-    critic_scale = 0 if is_solved else max(state.rate_scale, MIN_CRITIC_FACTOR)
+    critic_scale = 0 if _is_solved(state, seen) else max(state.rate_scale, MIN_CRITIC_FACTOR)
     return state, Factors(
         learning_rate=state.rate_scale * signal * max(remaining, MIN_FACTOR),
         critic_learning_rate=critic_scale * trust,
@@ -191,6 +189,15 @@ def _explore(state: State, seen: Measurements) -> State:
     return state._replace(exploration=exploration, kept_events=kept_events)
 
 
+def _is_solved(state: State, seen: Measurements) -> bool:
+    """Return whether a survival task has no failures left, and so pays the same for ever.
+
+    A critic that learned on from that would forget where the dangers are, so it rests. The policy
+    follows it to safety, with ever smaller steps.
+    """
+    return seen.paid_share > MOST_STEPS and state.task_events > 0 and not seen.events
+
+
 def _scale_advantages(state: State, seen: Measurements) -> State:
     """Keep a solved task's advantages, which are noise, from being scaled up.
 
@@ -201,6 +208,8 @@ def _scale_advantages(state: State, seen: Measurements) -> State:
     noise = max(NOISE_SHARE * size, SHRINKAGE_SHARE * (peak_cost - size))
     decay = ADVANTAGE_DECAY if seen.events or state.exploration else 1
     scale = max(seen.advantage_std, decay * state.advantage_scale, noise)
+    if _is_solved(state, seen):
+        scale = max(scale, min(SOLVED_RISE * scale, seen.advantage_std / MIN_FACTOR))
     return state._replace(advantage_scale=scale, peak_cost=peak_cost)
 
 
