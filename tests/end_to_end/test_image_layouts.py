@@ -51,7 +51,11 @@ def play(images, client, _):
         if (reply := client.step({name: endings + decisions}, brains)) is None:
             return
         answers = [list(answer.discrete_actions) for answer in reply.agent_actions[name].value]
-        brains, rewards = [], np.mean(ANSWERS[shown] == answers, axis=1)
+        brains = []
+        if not answers:  # a reset
+            endings = []
+            continue
+        rewards = np.mean(ANSWERS[shown] == answers, axis=1)
         endings = [
             wire.entry(agent, images[image], reward=rewards[agent], done=True)
             for agent, image in enumerate(shown)

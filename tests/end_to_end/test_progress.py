@@ -307,7 +307,7 @@ def test_with_no_config_a_run_anneals_ends_repeats_and_can_be_resumed(
         "finished",
         True,
     )
-    assert run.brains["Farm"].reward > 0.98
+    assert float(re.search(r"Score +([\d.]+)", printed)[1]) > 0.98  # of the exported model
     assert train("second")[1].brains["Farm"].arrays_sha256 == run.brains["Farm"].arrays_sha256
     assert train("first", "--resume")[1].brains["Farm"].step > 1.5 * end
 

@@ -109,9 +109,14 @@ def test_exported_levels_are_apart_on_a_new_seed(solved, tmp_path, capsys):
 
 def test_levels_can_be_asked_for_by_strength(solved, tmp_path, capsys):
     words = ["export", str(solved.run.path), "--episodes=12", f"--output={tmp_path}"]
-    main([*words, "--levels=100,60"])
-    _, weaker, best = (line.split() for line in capsys.readouterr().out.splitlines())
-    assert 30 < int(weaker[-4]) < 90 and best[-4] == "100"
+
+    def strengths(levels):
+        main([*words, f"--levels={levels}"])
+        return [int(line.split()[-4]) for line in capsys.readouterr().out.splitlines()[1:]]
+
+    _, middle, _ = strengths(3)
+    assert 10 < middle < 90
+    assert strengths(f"100,{middle + 2}") == [middle, 100]
     with pytest.raises(SystemExit, match="1"):
         main([*words, "--levels=50,120"])
 

@@ -31,10 +31,7 @@ logger = logging.getLogger(__name__)
 
 EXPORTED_SHARE = 0.1  # of a launch's steps, the most that its exported models then play
 SECONDS_AT_END, SECONDS_AT_STOP = 60.0, 5.0  # and the longest
-EARLIER_BEST_STEPS, EARLIER_BEST_SECONDS = (
-    200_000,
-    300.0,
-)  # the most that an earlier best model plays
+EARLIER_BEST_STEPS, EARLIER_BEST_SECONDS = 200_000, 300.0  # the same for an earlier best model
 
 Collect = Callable[[], CollectResult]
 
