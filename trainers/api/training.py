@@ -217,7 +217,7 @@ def _threaded_for_workers(settings: RunSettings) -> RunSettings:
     def threaded(behavior: BehaviorSettings) -> BehaviorSettings:
         return behavior.model_copy(update={"threaded": True})
 
-    default = settings.default_settings or (None if settings.behaviors else BehaviorSettings())
+    default = settings.fallback
     behaviors = {name: threaded(behavior) for name, behavior in settings.behaviors.items()}
     return settings.model_copy(
         update={"behaviors": behaviors, "default_settings": default and threaded(default)}

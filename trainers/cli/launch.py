@@ -14,7 +14,6 @@ from trainers.envs.scenes.catalog import SCENES
 from trainers.errors.advice import ONLY_AT_THE_START, SAVED, Command, command_line
 from trainers.runs.names import CONFIGURATION, is_ml_agents_run, run_path, unused_id_option
 from trainers.runs.run import load_run
-from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.dump import dump_settings
 from trainers.settings.options import SETTING_OF
 from trainers.settings.overrides import Override, auto_overrides, parse_override, section
@@ -127,7 +126,7 @@ def resume_command(command: Command, longer: RunSettings | None = None) -> str:
     """
     limits = {}
     if longer:
-        default = longer.default_settings or (None if longer.behaviors else BehaviorSettings())
+        default = longer.fallback
         sections = {"default_settings": default} if default else {}
         sections |= {f"behaviors.{_in_path(name)}": own for name, own in longer.behaviors.items()}
         limits = {path: own.max_steps for path, own in sections.items() if own.max_steps != "auto"}

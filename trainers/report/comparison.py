@@ -15,7 +15,6 @@ from trainers.runs.annotate import MARK
 from trainers.runs.names import RECORD
 from trainers.runs.record.run_json import SHORT_HASH, DamagedRecordError, Launch
 from trainers.runs.run import Run
-from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.dump import flatten
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import PLACEHOLDER, Secrets
@@ -143,7 +142,7 @@ def _facts(
 
     A behavior's settings are listed under its name, even if they came from `default_settings`.
     """
-    default = settings.default_settings or (None if settings.behaviors else BehaviorSettings())
+    default = settings.fallback
     own = {n: each for n in filter(None, sections) if (each := settings.behaviors.get(n, default))}
     used = {"default_settings": default if None in sections else None, "behaviors": own}
     commit, build = launch.git.commit, launch.game.build_sha256

@@ -140,6 +140,11 @@ class RunSettings(Section):
         """Copy the settings with other values, which are not checked, in one section."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
+    @property
+    def fallback(self) -> BehaviorSettings | None:
+        """What a behavior with no section trains with. A config with no sections suits any."""
+        return self.default_settings or (None if self.behaviors else BehaviorSettings())
+
     def section_for(self, name: str) -> BehaviorSettings | None:
         """Return a behavior's own section, or else the default one."""
         return self.behaviors.get(name, self.default_settings)
@@ -165,9 +170,7 @@ class RunSettings(Section):
 
         Raises `SettingsError` if it has none, or if they cannot be trained with.
         """
-        behavior = self.section_for(name)
-        if behavior is None and not self.behaviors:
-            return BehaviorSettings()
+        behavior = self.behaviors.get(name, self.fallback)
         if behavior is None:
             raise SettingsError(
                 f"The config has no settings for the behavior {name!r}.\n"
