@@ -1,6 +1,7 @@
 """Command lines, followed as far as the settings that they hand to the API."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from trainers.errors.advice import program
 from trainers.settings.dump import dump_settings
 from trainers.settings.load import load_config
 from trainers.settings.paths import shipped_path
+from trainers.settings.run import RunSettings
 
 
 def write(path, **sections):
@@ -426,3 +428,10 @@ def test_that_command_says_auto_only_where_it_was_typed(launch, typed, printed):
     words = ["train", "Build", *(f"--set={each}" for each in typed)]
     command = resume_command(parse(words).command, longer=keep(launch(shlex.join(words))))
     assert [word[6:] for word in shlex.split(command) if word.startswith("--set=")] == printed
+
+
+def test_the_longer_command_keeps_a_setting_whose_name_only_ends_in_max_steps():
+    other = "--set=behaviors.*.hyperparameters.model_max_steps=50"
+    typed = parse(["balance", other, "--set=behaviors.*.max_steps=7"]).command
+    command = resume_command(typed, longer=RunSettings(default_settings={"max_steps": 7}))
+    assert re.findall(r"\w*max_steps=\d+", command) == ["model_max_steps=50", "max_steps=14"]

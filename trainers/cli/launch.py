@@ -124,23 +124,28 @@ def resume_command(command: Command, longer: RunSettings | None = None) -> str:
 
     With `longer`, it doubles each `max_steps` of those settings. One that is `auto` stays so.
     """
-    limits = {}
+    doubled = []
     if longer:
-        default = longer.fallback
-        sections = {"default_settings": default} if default else {}
-        sections |= {f"behaviors.{_in_path(name)}": own for name, own in longer.behaviors.items()}
-        limits = {path: own.max_steps for path, own in sections.items() if own.max_steps != "auto"}
-        typed = r"--set=[^=]*max_steps(?!=auto$)"
-        if len(limits) == len(sections):
-            every, typed = (
-                limits.get("default_settings", min(limits.values())),
-                "--set=[^=]*max_steps",
-            )
-            limits = {"behaviors.*": every} | {path: n for path, n in limits.items() if n != every}
-        command = command._replace(options=[o for o in command.options if not re.match(typed, o)])
-    doubled = (f"--set={path}.max_steps={2 * steps}" for path, steps in limits.items())
-    words = command.words("--resume", *doubled, without=ONLY_AT_THE_START)
-    return command_line(words)
+        command = command._replace(options=[o for o in command.options if not _is_step_limit(o)])
+        doubled = [f"--set={path}.max_steps={2 * n}" for path, n in _step_limits(longer).items()]
+    return command_line(command.words("--resume", *doubled, without=ONLY_AT_THE_START))
+
+
+def _is_step_limit(option: str) -> bool:
+    """Return whether an option sets a `max_steps` to anything but `auto`."""
+    path, _, value = option.removeprefix("--set=").partition("=")
+    return path.endswith(".max_steps") and value != "auto"
+
+
+def _step_limits(settings: RunSettings) -> dict[str, int]:
+    """Return each section's `max_steps` by its `--set` path, with `*` where that is shorter."""
+    sections = {"default_settings": settings.fallback} if settings.fallback else {}
+    sections |= {f"behaviors.{_in_path(name)}": own for name, own in settings.behaviors.items()}
+    limits = {path: own.max_steps for path, own in sections.items() if own.max_steps != "auto"}
+    if len(limits) < len(sections):  # `*` would replace an `auto` too
+        return limits
+    every = limits.get("default_settings", min(limits.values()))
+    return {"behaviors.*": every} | {path: n for path, n in limits.items() if n != every}
 
 
 def explicit_command(arguments: Arguments, launch: ResolvedLaunch) -> Command | None:
