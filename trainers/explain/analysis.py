@@ -217,7 +217,7 @@ def analyze(
 
 
 class _Player:
-    """A model whose observations are changed first, and whose steps can be stored."""
+    """A model whose observations are changed first."""
 
     version = 0
 
@@ -236,8 +236,7 @@ class _Player:
         memory: FloatArray,
         agents: Agents | None = None,
     ) -> Decision:
-        decision = self._model.decide(self._change(observations), masks, memory, agents)
-        return decision._replace(log_probs=np.zeros_like(np.hstack(decision.actions), np.float32))
+        return self._model.decide(self._change(observations), masks, memory, agents)
 
 
 def _record(

@@ -123,7 +123,7 @@ class ModelPolicy:
         continuous = found.get("continuous_actions", absent)
         discrete = found.get("discrete_actions", absent).astype(np.int32)
         memory = found["recurrent_out"][:, 0] if self.memory_size else absent
-        return Decision(Actions(continuous, discrete), continuous, absent, memory)
+        return Decision.without_log_probs(Actions(continuous, discrete), memory)
 
     def pack(self) -> PackedPolicy:
         """Turn the policy into plain data, with a seed drawn from its generator."""

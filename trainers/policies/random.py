@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trainers.envs.base import Actions, first_actions, random_actions
+from trainers.envs.base import first_actions, random_actions
 from trainers.policies.snapshot import Agents, Decision
 from trainers.specs import ActionSpec, Array, BoolArray, FloatArray
 
@@ -25,7 +25,7 @@ class RandomPolicy:
         agents: Agents | None = None,
     ) -> Decision:
         """Choose an action for each of N agents."""
-        return _decision(random_actions(self._actions, masks, self._rng), memory)
+        return Decision.without_log_probs(random_actions(self._actions, masks, self._rng), memory)
 
 
 class IdlePolicy:
@@ -44,11 +44,4 @@ class IdlePolicy:
         agents: Agents | None = None,
     ) -> Decision:
         """Choose an action for each of N agents."""
-        return _decision(first_actions(self._actions, masks), memory)
-
-
-def _decision(actions: Actions, memory: FloatArray) -> Decision:
-    log_probs = np.zeros(
-        (len(actions.continuous), sum(each.shape[1] for each in actions)), np.float32
-    )
-    return Decision(actions, actions.continuous, log_probs, memory)
+        return Decision.without_log_probs(first_actions(self._actions, masks), memory)

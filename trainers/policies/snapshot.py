@@ -21,8 +21,15 @@ class Decision(NamedTuple):
 
     actions: Actions  # as the player gets them
     sampled: FloatArray  # [N, continuous], before clipping and scaling
-    log_probs: FloatArray  # [N, continuous + branches]; no columns if the policy cannot tell
+    log_probs: FloatArray  # [N, continuous + branches]; zeros if the policy cannot tell
     memory: FloatArray  # [N, M]; M is 0 without an LSTM
+
+    @classmethod
+    def without_log_probs(cls, actions: Actions, memory: FloatArray) -> "Decision":
+        """Return the answer of a policy that gives only its actions. Its steps can be stored."""
+        return cls(
+            actions, actions.continuous, np.zeros_like(np.hstack(actions), np.float32), memory
+        )
 
 
 class Agents(NamedTuple):

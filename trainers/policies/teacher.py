@@ -11,7 +11,6 @@ import onnx
 from onnx import TensorProto, helper
 
 from trainers.policies.model import ModelPolicy
-from trainers.policies.snapshot import Agents, Decision
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
 _NOISE = "epsilon"  # Unity's name for such an input
@@ -79,17 +78,6 @@ class Teacher(ModelPolicy):
         opened = model.SerializeToString()
         super().__init__(Path(), deterministic=deterministic, seed=seed, content=opened)
         self._reopen = partial(Teacher, content, actions, deterministic=deterministic)
-
-    def decide(
-        self,
-        observations: Sequence[Array],
-        masks: BoolArray,
-        memory: FloatArray,
-        agents: Agents | None = None,
-    ) -> Decision:
-        """Choose actions. Their log-probabilities are blank, and nothing learns from them."""
-        decision = super().decide(observations, masks, memory, agents)
-        return decision._replace(log_probs=np.zeros_like(np.hstack(decision.actions), np.float32))
 
     def labels(self, observations: Sequence[Array], masks: BoolArray, memory: FloatArray) -> Labels:
         """Return the distributions. A model that does not sample is sure of its choice."""
