@@ -20,7 +20,8 @@ from trainers.stop import StopRequest, stop_on_signals
 logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
 signal.signal(signal.SIGHUP, signal.SIG_IGN if "nohup" in sys.argv else signal.SIG_DFL)
 request = StopRequest()
-request.saved = "saved" in sys.argv
+if "playing" not in sys.argv:
+    request.saved = "saved" in sys.argv
 with stop_on_signals(request):
     print("ready", flush=True)
     if "busy" in sys.argv:  # like a long update: no Python runs on this thread
@@ -75,7 +76,10 @@ def test_a_signal_waits_for_the_safe_point(start, name, reason):
 
 
 @posix
-@pytest.mark.parametrize(("stage", "cost"), [("new", "without saving"), ("saved", "run is saved")])
+@pytest.mark.parametrize(
+    ("stage", "cost"),
+    [("new", "without saving"), ("saved", "run is saved"), ("playing", "at once.\n")],
+)
 def test_a_second_ctrl_c_quits_even_from_inside_a_long_update(start, stage, cost):
     trainer = start("busy", stage, stderr=subprocess.PIPE)
     time.sleep(0.1)

@@ -27,6 +27,12 @@ _REASONS: dict[int, str] = {
 }
 # A launcher that forwards signals delivers one key press twice, within this many seconds.
 _ECHO_SECONDS = 0.1
+# What a second Ctrl-C does, by `StopRequest.saved`.
+_QUITTING = {
+    None: "at once",
+    False: "without saving. Earlier checkpoints are intact",
+    True: "at once. The run is saved",
+}
 
 
 class StopRequest:
@@ -35,7 +41,8 @@ class StopRequest:
     def __init__(self) -> None:
         # Appending is atomic. A lock could deadlock, since signal handlers come here too.
         self._reasons: list[str] = []
-        self.saved = False  # whether training has ended, and its last checkpoint is written
+        # Whether training has ended, and its last checkpoint is written. None if nothing trains.
+        self.saved: bool | None = None
 
     def request(self, reason: str = "a stop was requested") -> None:
         """Ask the run to stop. The first reason given is the one reported."""
@@ -106,10 +113,10 @@ def _answer_signals(reader: socket.socket, request: StopRequest, terminals: list
         if first is None:
             first = time.monotonic()
             request.request(reason)
-            cost = "now. The run is saved" if request.saved else "without saving"
+            cost = _QUITTING[request.saved]
             logger.info("Stopping at the next safe point. Press Ctrl-C again to quit %s.", cost)
         elif reason == INTERRUPTED and time.monotonic() - first > _ECHO_SECONDS:
-            _quit_now(request.saved)
+            _quit_now(_QUITTING[request.saved])
 
 
 def discard_output(descriptor: int) -> None:
@@ -125,12 +132,11 @@ def _silence_closed(terminals: list[int]) -> None:
             discard_output(descriptor)
 
 
-def _quit_now(saved: bool) -> None:
+def _quit_now(cost: str) -> None:
     """End the process with no clean-up, which the run folder is built to survive."""
     show_cursor = b"\x1b[?25h" if os.isatty(2) else b""
-    cost = b". The run is saved" if saved else b" without saving. Earlier checkpoints are intact"
     with contextlib.suppress(OSError):
-        os.write(2, b"%s\nQuit%s.\n" % (show_cursor, cost))
+        os.write(2, b"%s\nQuit %s.\n" % (show_cursor, cost.encode()))
     os._exit(128 + signal.SIGINT)
 
 

@@ -53,6 +53,7 @@ def run_sweep(
             record.setup.seed,
             resources.parallel,
         )
+        stop.saved = False
         with stop_on_signals(stop):
             run_trials(queue, folder.path, stop, **resources._asdict())
     return not queue.running and queue.upcoming() is None
