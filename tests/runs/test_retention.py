@@ -74,7 +74,14 @@ def control(results, *learners, state=lambda step: brain_at(step), fails=(), **s
     )
     with launch(settings) as (folder, recorder):
         loop = Controller(
-            settings, game, factory, Curriculum({}, 0), folder, recorder, checkpoint, mock.Mock()
+            settings,
+            game,
+            factory,
+            Curriculum({}, 0),
+            folder,
+            recorder,
+            checkpoint,
+            mock.MagicMock(),
         )
         loop.run(StopRequest())
     return load_run(folder.path)

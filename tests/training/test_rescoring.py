@@ -38,5 +38,6 @@ def test_the_best_model_is_written_before_the_play_that_a_second_ctrl_c_would_en
 
 
 def test_a_slow_game_holds_up_a_resume_for_five_minutes_at_most(parts):
-    parts.rescoring.check_earlier_best(parts.collector.collect)
+    parts.rescoring.note_earlier_best("A")
+    parts.rescoring.check_earlier_best("A", parts.collector.collect)
     assert parts.collector.collect.call_count == 31

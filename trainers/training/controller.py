@@ -97,7 +97,9 @@ class Controller:
         self._report(collected)
         self._advance_lessons(collected)
         self._learn()
-        self._rescoring.check_earlier_best(self._collect)
+        for name in list(self._rescoring.unchecked):
+            if self._learners[name].progress.score is not None:
+                self._rescoring.check_earlier_best(name, self._collect)
         for hook in self._hooks:
             self._emit_all(hook.after_step(collected))
         if self._checkpoint_due():
@@ -115,6 +117,7 @@ class Controller:
             self._collector.add_behavior(event.behavior, event.spec, policy, trajectory_spec)
             self._steps[event.behavior] = self._saved_steps[event.behavior] = event.step
             self._unsaved |= trajectory_spec is not None and event.step == 0
+            self._rescoring.note_earlier_best(event.behavior)
             self._emit(event)
         self._enter_lessons()
 

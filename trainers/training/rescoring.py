@@ -57,18 +57,20 @@ class Rescoring:
     ) -> None:
         self._collector, self._learners, self._curriculum = collector, learners, curriculum
         self._keeper, self._folder, self._stop = keeper, folder, stop
-        self._unchecked: dict[str, StoredCheckpoint | None] = {}  # the earlier launches' best
+        self.unchecked: dict[str, StoredCheckpoint] = {}  # the earlier launches' best models
 
-    def check_earlier_best(self, collect: Collect) -> None:
-        """Note each behavior's best model as it appears, and check it once there is a score."""
-        for name, learner in list(self._learners.items()):
-            if name not in self._unchecked:
-                self._unchecked[name] = self._folder.best_model(name)
-            if (best := self._unchecked[name]) and learner.progress.score is not None:
-                self._unchecked[name], saved = None, best.manifest.brains[name]
-                if saved.spec.matches(learner.spec) and learner.progress.check_best(saved):
-                    with contextlib.suppress(DamagedCheckpointError):
-                        self._replay(learner, best.behavior_state(name), collect)
+    def note_earlier_best(self, behavior: str) -> None:
+        """Remember a starting behavior's best model, before this launch stores any."""
+        if behavior in self._learners and (best := self._folder.best_model(behavior)):
+            self.unchecked[behavior] = best
+
+    def check_earlier_best(self, behavior: str, collect: Collect) -> None:
+        """Check that model against the behavior's first score, and have it play if need be."""
+        learner, best = self._learners[behavior], self.unchecked.pop(behavior)
+        saved = best.manifest.brains[behavior]
+        if saved.spec.matches(learner.spec) and learner.progress.check_best(saved):
+            with contextlib.suppress(DamagedCheckpointError):
+                self._replay(learner, best.behavior_state(behavior), collect)
 
     def score_exported(self) -> None:
         """Replace the recent episodes by those of the exported models, if they play enough.
