@@ -1,6 +1,7 @@
-"""The limits of a saved model's play, in a game whose episodes never end."""
+"""The limits of a saved model's play. No episode ends unless a test says so."""
 
 import itertools
+from collections import Counter
 from types import SimpleNamespace
 from unittest import mock
 
@@ -35,6 +36,27 @@ def test_the_best_model_is_written_before_the_play_that_a_second_ctrl_c_would_en
     parts.rescoring.score_exported()
     calls = [name for name, *_ in parts.mock_calls]
     assert calls.index("keeper.close") < calls.index("collector.collect")
+
+
+@pytest.mark.parametrize(
+    ("trained", "episodes"), [(1_000_000, 100), (150_000, 50), (24_000, 20), (9000, 15)]
+)
+def test_a_short_launch_plays_past_a_tenth_of_its_steps_for_a_score_but_not_past_half(
+    parts, monkeypatch, trained, episodes
+):
+    monkeypatch.setattr(rescoring.time, "monotonic", lambda: 0)
+    learner = parts.learner
+    learner.step, learner.progress.scores_of = trained, list
+    episode = SimpleNamespace(behavior="A", version=learner.exported_policy().version)
+    one_episode = CollectResult(counted={0: episode}, decisions=Counter(A=300))
+    parts.collector.collect.side_effect = itertools.repeat(one_episode)
+    parts.rescoring.score_exported()
+    learner.progress.show_exported.assert_called_once_with([episode] * episodes)
+
+
+def test_a_slow_game_holds_up_the_end_for_a_minute_at_most(parts):
+    parts.rescoring.score_exported()
+    assert parts.collector.collect.call_count == 7
 
 
 def test_a_slow_game_holds_up_a_resume_for_five_minutes_at_most(parts):

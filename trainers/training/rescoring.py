@@ -29,7 +29,8 @@ from trainers.training.learner import Learner
 
 logger = logging.getLogger(__name__)
 
-EXPORTED_SHARE = 0.1  # of a launch's steps, the most that its exported models then play
+# Of a launch's steps, what its exported models then play, and the most if a score needs more.
+USUAL_SHARE, LARGEST_SHARE = 0.1, 0.5
 SECONDS_AT_END, SECONDS_AT_STOP = 60.0, 5.0  # and the longest
 EARLIER_BEST_STEPS, EARLIER_BEST_SECONDS = 200_000, 300.0  # the same for an earlier best model
 
@@ -79,7 +80,8 @@ class Rescoring:
         """
         reason, learners = self._stop.reason, self._learners.values()
         is_mixed = self._curriculum.training_parameters() != self._curriculum.parameters()
-        steps = EXPORTED_SHARE * sum(each.step - each.progress.launch_step for each in learners)
+        trained = sum(each.step - each.progress.launch_step for each in learners)
+        steps = LARGEST_SHARE * trained
         policies = {e.behavior: e.exported_policy() for e in learners if _can_score(e, steps)}
         if reason not in (None, INTERRUPTED) or is_mixed or not policies:
             return
@@ -92,7 +94,7 @@ class Rescoring:
             return is_late(collected) or bool(collected.new_behaviors)
 
         with contextlib.suppress(GameClosed, GameError):  # the run is saved, and has not failed
-            played = self._play(policies, WINDOW, self._collector.collect, is_over)
+            played = self._play(policies, self._collector.collect, is_over, USUAL_SHARE * trained)
             for name, episodes in played.items():
                 if (score := self._learners[name].progress.show_exported(episodes)) is not None:
                     self._keeper.keep(self._keeper.scored(self._keeper.acting(name), score))
@@ -110,7 +112,7 @@ class Rescoring:
         if learner.settings.self_play:
             self._rate_again(learner, best, policy)
             return
-        played = self._play({name: policy}, MIN_EPISODES, collect, self._replay_limit())
+        played = self._play({name: policy}, collect, self._replay_limit())
         self._collector.set_policy(name, learner.policy())
         self._collector.reset()
         if not stop.reason and (score := progress.rescore_best(best, played[name])) is not None:
@@ -140,16 +142,21 @@ class Rescoring:
         return is_over
 
     def _play(
-        self, policies: Mapping[str, Policy], count: int, collect: Collect, is_over: IsOver
+        self, policies: Mapping[str, Policy], collect: Collect, is_over: IsOver, steps: float = 0
     ) -> dict[str, list[Episode]]:
-        """Play new episodes, until each policy has `count` with a score or play is over."""
+        """Play until each policy has a full window of scored episodes, or play is over.
+
+        After `steps`, the fewest episodes that make a score are enough.
+        """
         played: dict[str, list[Episode]] = {name: [] for name in policies}
         for name, policy in policies.items():
             self._collector.set_policy(name, policy)
         self._collector.reset()
         fewest = 0.0
-        while fewest < count and not is_over(collected := collect()):
-            fewest = math.inf
+        while fewest < (WINDOW if steps > 0 else MIN_EPISODES):
+            if is_over(collected := collect()):
+                break
+            fewest, steps = math.inf, steps - collected.decisions.total()
             for name, own in played.items():
                 progress, wanted = self._learners[name].progress, (name, policies[name].version)
                 if progress.reader:
