@@ -28,6 +28,8 @@ QUICK_START = {
 }
 os.environ.update(QUICK_START)
 gc.set_threshold(50_000)
+# No test cuts the power, so this process need not wait for the disk. Those that it starts do.
+os.fsync = lambda descriptor: None
 
 # Their files are all short, so the workers finish together if they come last.
 LAST = "console", "demos", "envs", "report", "rollout", "runs", "self_play", "settings"
