@@ -60,6 +60,25 @@ def as_users_launch(monkeypatch):
         monkeypatch.delenv(name)
 
 
+@pytest.fixture
+def uninstall(tmp_path_factory, monkeypatch):
+    """Return a function that hides packages from the processes that a test starts."""
+    folder = tmp_path_factory.mktemp("uninstalled")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+    def hide(*packages):
+        for name in packages:
+            (folder / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+
+    return hide
+
+
+@pytest.fixture
+def without_extras(uninstall):
+    """Launch as from a plain install. Keras would spend two seconds importing these."""
+    uninstall("scipy", "matplotlib", "pandas")
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _skip_older_objects_in_garbage_collection():
     """TensorFlow keeps millions of objects, and each full collection would visit them all."""

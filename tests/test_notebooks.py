@@ -99,7 +99,8 @@ def test_logged_figures_reach_the_console_the_curves_and_the_record(tmp_path, ca
     assert [name.rpartition(".")[2] for name in launch.callbacks] == ["watch"]
 
 
-def test_the_example_notebook_runs(tmp_path):
+def test_the_example_notebook_runs(tmp_path, uninstall):
+    uninstall("scipy", "pandas")  # which the `plot` extra does not bring
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

@@ -28,7 +28,7 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 
 
 @pytest.fixture
-def training(project):
+def training(project, without_extras):
     game = write_player(project / "game", "balance", "--sleep-ms", "2")
     return ["config.yaml", "--env", game, "--num-envs=2", "--base-port", free_port(), *NEVER_FINISH]
 

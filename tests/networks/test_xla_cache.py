@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tests.support.wire import ROOT, free_port
 from trainers import api
@@ -21,7 +22,11 @@ main()
 """
 
 
-def test_a_launch_uses_the_compiled_update_and_survives_a_damaged_or_unwritable_one(tmp_path):
+@pytest.mark.usefixtures("without_extras")
+def test_a_launch_uses_the_compiled_update_and_survives_a_damaged_or_unwritable_one(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     cache = tmp_path / "my caché"
     config = "default_settings: {max_steps: 100, network_settings: {hidden_units: 8}}"
     (tmp_path / "config.yaml").write_text(config)
@@ -35,7 +40,7 @@ def test_a_launch_uses_the_compiled_update_and_survives_a_damaged_or_unwritable_
             "--seed=1",
             f"--run-id={name}",
         )
-        env = {xla_cache.VARIABLE: str(cache), "TF_XLA_FLAGS": "", "PYTHONPATH": str(ROOT)}
+        env = {xla_cache.VARIABLE: str(cache), "TF_XLA_FLAGS": ""}
         env["TF_CPP_VMODULE"], env["TF_CPP_MIN_LOG_LEVEL"] = "device_executable_persistor=1", "0"
         command = [sys.executable, *(program or [ROOT / "learn.py"]), *words]
         done = subprocess.run(

@@ -194,6 +194,7 @@ def test_a_plugin_trainer_plays_against_itself(installed, project):
 
 
 @needs_console_script
+@pytest.mark.usefixtures("without_extras")
 def test_the_guides_reward_signal_trains_from_one_file_with_the_console_script(project):
     page = shipped_path("docs/guides/plugins.md").read_text(encoding="utf-8")
     for language, name in (("python", "centered.py"), ("yaml", "centered.yaml")):

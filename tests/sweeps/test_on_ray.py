@@ -30,7 +30,8 @@ START = """sweep balance --space space.yaml --run-id small --parallel 1 --seed 5
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")
-def test_a_sweep_survives_a_failing_trial_and_an_interruption(brainyard):
+def test_a_sweep_survives_a_failing_trial_and_an_interruption(brainyard, uninstall):
+    uninstall("scipy", "matplotlib")  # which the `ray` extra does not bring
     Path("space.yaml").write_text(SPACE)
     command = [*BRAINYARD, *START.split()]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
