@@ -54,9 +54,8 @@ def weights(settings):
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
 def test_a_choice_is_learned_from_what_is_seen(tmp_path, trainer):
-    settings = partial(auto_settings, trainer_type=trainer)
-    assert learned_score(settings(tmp_path / "a"), echo) > SOLVED
-    assert learned_score(settings(tmp_path / "b"), partial(echo, blind=True)) < CHANCE
+    """The task's blind control is in `tests/test_learning.py`."""
+    assert learned_score(auto_settings(tmp_path, trainer_type=trainer), echo) > SOLVED
 
 
 @pytest.mark.parametrize(("reward", "unit"), [(1e-5, 1e5), (1e5, 1e-5)])
@@ -96,16 +95,9 @@ def test_learning_does_not_depend_on_max_steps_until_it_anneals(tmp_path):
     assert [each.scalars for each in short[:3]] == [each.scalars for each in long[:3]]
 
 
-def test_a_resume_keeps_the_choices_though_the_agents_multiply(tmp_path):
-    started, _ = train(auto_settings(tmp_path, max_steps=600), hybrid())
-    many = {"env_settings": {"num_envs": 50}}
-    again, updates = train(auto_settings(tmp_path, run={"resume": True}, top=many), hybrid())
-    afresh, _ = train(auto_settings(tmp_path / "b", max_steps=1, top=many), hybrid())
-    assert again.settings.ppo == started.settings.ppo != afresh.settings.ppo
-    assert updates[0].step > 600
-
-
-def test_a_resume_keeps_all_that_was_adapted(tmp_path, monkeypatch):
+def test_a_resume_keeps_all_that_was_chosen_or_adapted_though_the_agents_multiply(
+    tmp_path, monkeypatch
+):
     states, adapt = [], rules.adapt
 
     def noted(state, seen):
@@ -113,10 +105,15 @@ def test_a_resume_keeps_all_that_was_adapted(tmp_path, monkeypatch):
         return result
 
     monkeypatch.setattr(rules, "adapt", noted)
-    train(auto_settings(tmp_path, max_steps=1500), hybrid())
-    last = len(states) - 1
-    train(auto_settings(tmp_path, max_steps=2000, run={"resume": True}), hybrid())
+    started, _ = train(auto_settings(tmp_path, max_steps=1500), hybrid())
+    last, many = len(states) - 1, {"env_settings": {"num_envs": 50}}
+    resumed = auto_settings(tmp_path, max_steps=2000, run={"resume": True}, top=many)
+    again, updates = train(resumed, hybrid())
     assert states[last + 1] == states[last] != rules.State()
+    assert updates[0].step > 1500
+
+    afresh, _ = train(auto_settings(tmp_path / "b", max_steps=1, top=many), hybrid())
+    assert again.settings.ppo == started.settings.ppo != afresh.settings.ppo
 
 
 def test_a_habit_is_left_once_the_reward_is_mended(tmp_path):

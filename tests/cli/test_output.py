@@ -28,7 +28,8 @@ def test_a_starting_config_fits_each_behavior_whatever_its_name(caplog):
     assert settings.for_behavior("Late").trainer_type == "ppo"
 
 
-def test_init_writes_a_config_and_keeps_an_existing_one(brainyard):
+def test_init_writes_a_config_and_keeps_an_existing_one(brainyard, monkeypatch):
+    monkeypatch.setattr("trainers.api.playing.INSPECTION_SECONDS", 0)
     status, _, err = brainyard("init gridworld")
     path = Path("config/gridworld.yaml")
     assert (status, f"train --config={path}" in err) == (0, True)

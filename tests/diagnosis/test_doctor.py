@@ -161,6 +161,7 @@ def test_the_command_prints_text_or_json_and_writes_nothing(tmp_path, capsys):
 def test_the_command_needs_no_tensorflow():
     code = (
         "import sys; from trainers.cli.main import main;"
+        "import trainers.api.doctor as doctor; doctor.INSPECTION_SECONDS = 0;"
         "main(['doctor', 'hallway', '--seconds=600']); sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

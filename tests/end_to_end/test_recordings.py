@@ -11,6 +11,9 @@ from tests.support.wire import brain, demo_file, entry, floats, free_port
 from trainers import api
 from trainers.events import Updated
 
+# Recordings with the same sensors and actions would build the same network.
+ONE_OF_EACH_SHAPE = {str(shape): name for name, shape in reversed(RECORDINGS.items())}.values()
+
 
 def assert_trains(project, demo):
     game = write_replay_player(project / "game", demo, agents=4)
@@ -33,7 +36,7 @@ def assert_trains(project, demo):
     api.load_policy(path).check_fits(behavior, run.brains[behavior].spec)
 
 
-@pytest.mark.parametrize("name", RECORDINGS)
+@pytest.mark.parametrize("name", sorted(ONE_OF_EACH_SHAPE))
 def test_a_recording_replays_to_an_update_and_a_valid_model(samples, project, name):
     assert_trains(project, samples / "demos" / f"{name}.demo")
 

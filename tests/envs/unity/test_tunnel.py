@@ -44,6 +44,7 @@ def test_a_game_that_is_started_elsewhere_connects_through_a_tunnel(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as tunnel, pytest.MonkeyPatch.context() as patch:
         patch.setattr(logger, "filters", [start_game])
         patch.setattr(logger, "isEnabledFor", lambda _: True)
+        patch.setattr("trainers.api.playing.INSPECTION_SECONDS", 0)
         settings = api.load_settings(overrides={"env_settings.editor_port": port})
         try:
             assert api.inspect_game(settings)["Balance"].actions.continuous == 2
