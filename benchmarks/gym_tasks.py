@@ -46,5 +46,5 @@ for name in ("cartpole-swingup_sparse", "reacher-hard"):
     gym.register(name, control, kwargs={"task": name})
 gym.register("Breakout", breakout)
 gym.register("DoorKey-8x8", door_key)
-for name in "DefendCenter", "HealthGathering":
+for name in "Basic", "DefendCenter", "DefendLine", "HealthGathering":
     gym.register(name, doom, kwargs={"scenario": name})

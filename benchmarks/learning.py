@@ -54,6 +54,8 @@ TASKS = {
     "DoorKey": Task("gym:benchmarks.gym_tasks:DoorKey-8x8", 0.9, 300_000),
     "Breakout": Task("gym:benchmarks.gym_tasks:Breakout", 12, 300_000),
     "DefendCenter": Task("gym:benchmarks.gym_tasks:DefendCenter", steps=100_000),
+    "Basic": Task("gym:benchmarks.gym_tasks:Basic", steps=100_000),
+    "DefendLine": Task("gym:benchmarks.gym_tasks:DefendLine", steps=100_000),
     "HealthGathering": Task("gym:benchmarks.gym_tasks:HealthGathering", steps=100_000),
     "Hopper-v5": Task("gym:Hopper-v5", 3000, 1_000_000),
     "HalfCheetah-v5": Task("gym:HalfCheetah-v5", 1500),

@@ -5,10 +5,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.ppo.exploration import RewardEvents
 from trainers.algorithms.ppo.losses import saturation_loss
+from trainers.algorithms.ppo.reuse import ReusedSteps
 from trainers.algorithms.ppo.rules import Measurements, State, adapt, discount
 from trainers.networks.actions import MASK_PENALTY, ActionDistribution
+from trainers.rollout.trajectory import EpisodeInfo, Trajectory
 from trainers.specs import RunPosition
 
 # After 999 events the entropy's target is 0.8 - 3 * 0.11.
@@ -127,6 +130,43 @@ def test_many_actions_get_a_short_horizon_while_rewards_are_dense_and_nothing_te
 def test_the_rate_follows_the_kl_divergence(kl, scale):
     state, factors = adapted(State(rate_scale=0.5, task=0), kl=kl)
     assert state.rate_scale == factors.learning_rate == pytest.approx(scale)
+
+
+@pytest.mark.parametrize(("step", "kl"), [(300_000, 0.04), (600_000, 0.02), (10**8, 0.01)])
+def test_an_older_policy_that_survives_for_long_is_held_to_a_smaller_kl_divergence(step, kl):
+    state = State(rate_scale=0.5, task=0)
+    assert adapted(state._replace(survives_long=1), step=step, kl=kl)[0].rate_scale == 0.5
+    assert adapted(state, step=step, kl=0.04)[0].rate_scale == 0.5
+
+
+def test_openings_are_reused_while_staying_alive_pays_and_failures_are_far_apart():
+    def reuses(state=None, **changes):
+        return adapted(state, **{"paid_share": 1} | changes)[0].survives_long
+
+    assert reuses()
+    assert not any([reuses(paid_share=0.1), reuses(terminations=20), reuses(terminations=0)])
+    assert reuses(State(task=0, looks_far=1), terminations=0)
+
+
+def test_older_openings_join_the_recent_buffers_as_episodes_of_their_own():
+    def add(number, episode, ending="horizon", stage=0):
+        origin, steps = EpisodeInfo(None, episode, stage), np.zeros((8, 2))
+        batch = RolloutBatch([Trajectory(origin, ending, [np.zeros((3, 1))], *steps)], 1)
+        reused.add(batch, np.full((2, 1), number))
+
+    def joined(with_openings):
+        batch, rewards = reused.joined(1, with_openings)
+        return batch.episodes, rewards[::2, 0].tolist()
+
+    reused = ReusedSteps(first_buffer=2, horizon=2)
+    for number, episode in enumerate([7, 7, 8, 8, 7, 9, 7]):
+        add(number, episode)
+    assert joined(False) == ([8, 7, 9, 7], [3, 4, 5, 6])
+    assert joined(True) == ([8, -8, -9, 7, 9, 7], [3, 0, 2, 4, 5, 6])
+    add(7, 10)  # only three are kept
+    assert joined(True)[1] == [4, 2, 5, 6, 7]
+    add(8, 10, stage=1)
+    assert joined(True)[1] == [5, 6, 7, 8]
 
 
 def test_the_critic_keeps_learning_when_the_policys_rate_is_cut():

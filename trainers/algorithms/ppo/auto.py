@@ -1,6 +1,5 @@
 """PPO under `hyperparameters: auto`. What it adapts is decided in `rules.py`."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +14,7 @@ from trainers.algorithms.ppo import rules
 from trainers.algorithms.ppo.exploration import Novelty, RewardEvents, entropy_shares
 from trainers.algorithms.ppo.losses import LossOptions, PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import ScheduledValues
+from trainers.algorithms.ppo.reuse import ReusedSteps
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.algorithms.ppo.trainer import OptimizeResult, PPOTrainer, gather_minibatches
 from trainers.events import Updated
@@ -25,7 +25,6 @@ from trainers.policies.snapshot import Exploration
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
-BUFFERS_REUSED = 3  # beside the new one
 SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.5
 NOISE_PERSISTENCE = 0.7  # while no reward has been seen
 # In self-play, copies of one policy play the same few games, and never learn to answer the rest.
@@ -57,8 +56,7 @@ class AutoPPOTrainer(PPOTrainer):
         self._state, self._step = rules.State(), 0
         self._kl: float | None = None
         self._model_epochs = min(self._ppo.num_epoch, MODEL_EPOCHS)
-        self._recent: deque[tuple[Sequence[Trajectory], Array]] = deque(maxlen=BUFFERS_REUSED + 1)
-        self._shapes: list[tuple[int, ...]] = []
+        self._reused = ReusedSteps(self._ppo.buffer_size, settings.time_horizon)
         self.parts += [self._popart, self._events, self]
 
         # Demonstrations say what is better at every step, so they leave nothing to search for.
@@ -96,7 +94,7 @@ class AutoPPOTrainer(PPOTrainer):
         """Restore it, and forget the recent buffers, which may have spoiled an update."""
         named = (float(arrays[f"auto/rules/{name}"]) for name in rules.State._fields[STEERING:])
         self._enter(rules.State(*arrays["auto/steering"].tolist(), *named))
-        self._recent.clear()
+        self._reused.clear()
         self._kl = None
 
     def _loss_options(self) -> LossOptions:
@@ -127,8 +125,9 @@ class AutoPPOTrainer(PPOTrainer):
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
     ) -> OptimizeResult:
         new, new_steps = batch, slice(-len(rewards), None)
-        batch, rewards, expiring = self._with_recent(new, rewards)
-        critic = self._estimate(batch, carry=expiring)
+        self._reused.add(new, rewards)
+        batch, rewards = self._reused.joined(self._length, bool(self._state.survives_long))
+        critic = self._estimate(batch, carry=self._reused.expiring)
         returns = self._returns(batch, rewards, critic, self._ppo.lambd)
         events = self._events.count(new.trajectories)
         signal_weights = self._signal_weights  # after counting, which finds the largest reward
@@ -225,17 +224,6 @@ class AutoPPOTrainer(PPOTrainer):
         if not unit or "extrinsic" not in names:
             return np.array([float(name != "extrinsic") for name in names])
         return np.array([unit if name in UNITLESS_SIGNALS else 1.0 for name in names])
-
-    def _with_recent(self, batch: RolloutBatch, rewards: Array) -> tuple[RolloutBatch, Array, int]:
-        """Join a buffer to the recent ones, and count the trajectories in their last update."""
-        if batch.shapes != self._shapes:  # POCA's grow with its groups
-            self._shapes = batch.shapes
-            self._recent.clear()
-        self._recent.append((batch.trajectories, rewards))
-        buffers, all_rewards = zip(*self._recent, strict=True)
-        joined = RolloutBatch([each for buffer in buffers for each in buffer], self._length)
-        expiring = len(buffers[0]) if len(buffers) == self._recent.maxlen else 0
-        return joined, np.concatenate(all_rewards), expiring
 
     def _estimate(self, batch: RolloutBatch, carry: int) -> ValueEstimates:
         """Return the current critic's estimates, in the rewards' own unit.

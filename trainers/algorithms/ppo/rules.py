@@ -41,12 +41,15 @@ MAX_WIDENING = 0.07  # an extended run undoes at most this share of that in an u
 # half as much after three times `FLOOR_STEPS`.
 DEVIATION_FLOOR, FLOOR_STEPS = 0.6, 2_000_000
 SHORT_EPISODE = 10  # steps. A game of such episodes, like taking one shot, needs precision instead.
+LONG_EPISODE = 100  # steps. Beyond it, the recent buffers hold few of the episodes' openings.
 
 RANDOM_STEPS = 10_000  # of a task, before it seeks novelty
 EXPLORATION_EVENTS = 5  # after this many in a task, it seeks novelty no more
 
 TRUSTED_EVENTS = 100  # until then, `critic_trust` rises from a half
-TARGET_KL = 0.04  # of an update
+# The KL divergence of an update is held to the first target. An agent that survives for long has
+# much to lose by a large step, so after `KL_STEPS` steps its target falls to the last as 1 / steps.
+FIRST_KL, LAST_KL, KL_STEPS = 0.04, 0.01, 300_000
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_FACTOR = 0.02
 MIN_CRITIC_FACTOR = 0.25  # the critic has most to relearn when the policy has moved too far
@@ -75,6 +78,7 @@ class State(NamedTuple):
     task_start: float = 0.0  # its first step
     annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
     ever_paid: float = 0.0  # 1 once a step has had a positive reward
+    survives_long: float = 0.0  # 1 while `_survives_long`. Updates then reuse episodes' openings.
 
 
 class Measurements(NamedTuple):
@@ -131,7 +135,8 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     state = _scale_advantages(_explore(_count_events(state, seen), seen), seen)
     state = state._replace(
         growth=_growth(state, seen),
-        rate_scale=_rate_scale(state, seen.kl),
+        rate_scale=_rate_scale(state, seen),
+        survives_long=float(_survives_long(state, seen)),
         annealed=max(1 - remaining, state.annealed - MAX_WIDENING),
     )
 
@@ -198,6 +203,12 @@ def _is_solved(state: State, seen: Measurements) -> bool:
     return seen.paid_share > MOST_STEPS and state.task_events > 0 and not seen.events
 
 
+def _survives_long(state: State, seen: Measurements) -> bool:
+    """Return whether staying alive pays, in a game that can be lost, and failures are far apart."""
+    is_paid = seen.paid_share > MOST_STEPS
+    return is_paid and state.looks_far > 0 and seen.steps > LONG_EPISODE * seen.terminations
+
+
 def _scale_advantages(state: State, seen: Measurements) -> State:
     """Keep a solved task's advantages, which are noise, from being scaled up.
 
@@ -227,10 +238,12 @@ def _growth(state: State, seen: Measurements) -> float:
     return min(for_events * for_age, MAX_GROWTH)
 
 
-def _rate_scale(state: State, kl: float | None) -> float:
-    if kl is None:
+def _rate_scale(state: State, seen: Measurements) -> float:
+    if seen.kl is None:
         return state.rate_scale
-    factor = float(np.clip((TARGET_KL / max(kl, 1e-9)) ** 0.25, *RATE_FACTORS))
+    age = max(seen.step / KL_STEPS, 1) if state.survives_long else 1
+    target = max(FIRST_KL / age, LAST_KL)
+    factor = float(np.clip((target / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
     return min(max(state.rate_scale * factor, MIN_FACTOR), 1)
 
 
