@@ -5,6 +5,7 @@
   scenes          Steps to each built-in scene's good score, with auto and with its tuned config
   time-to-reward  Wall time from launch to a good reward, against mlagents-learn
   speed           Decisions a second, start-up and memory against mlagents-learn, with equal configs
+  updates         Where an update spends its time, and its share of the matrix rate
   scaling         Speed and memory with a slow player, more agents, larger buffers and longer runs
   ensemble        Steps and wall time of the model ensemble against PPO
   kills           Kill a trainer at random moments, and resume it after each
