@@ -64,6 +64,21 @@ def test_the_units_of_rewards_and_observations_do_not_matter(tmp_path, reward, u
     assert learned_score(auto_settings(tmp_path), game) / reward > SOLVED
 
 
+def test_a_faint_mark_on_a_bright_camera_is_learned_only_if_it_is_normalized(tmp_path):
+    def game(seed):
+        def pose(rng):
+            sign, seen = signs(rng), np.full((AGENTS, 20, 20, 1), 230, np.uint8)
+            seen[sign > 0, 8:12, 8:12] += 6
+            return [[seen]], lambda actions: says(actions, sign)
+
+        camera = ObservationSpec((20, 20, 1), dtype="uint8")
+        return Quiz(BehaviorSpec((camera,), ActionSpec(0, (2,))), pose, seed=seed)
+
+    assert learned_score(auto_settings(tmp_path / "a"), game) > SOLVED
+    raw = auto_settings(tmp_path / "b", network_settings={"normalize": False})
+    assert learned_score(raw, game) < CHANCE
+
+
 def test_a_cue_is_remembered_only_with_memory(tmp_path):
     def pose(rng):
         cue = signs(rng, 1)

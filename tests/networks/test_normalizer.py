@@ -133,9 +133,20 @@ def test_entities_are_scaled_down_and_only_padding_comes_out_as_zeros():
     np.testing.assert_allclose(seen[0], [[1, 0.5], [0.01, 0], [0, 0]], rtol=1e-3)
 
 
+def test_each_channel_of_an_image_is_standardized_but_tags_and_plain_ones_are_not_magnified():
+    rng, normalizer = np.random.default_rng(0), blank(20, 20, 3)
+    images = np.full((500, 20, 20, 3), 51, np.uint8)
+    images[..., 0] = rng.choice([0, 102], images.shape[:3])
+    images[..., 1] = 255 * (rng.random(images.shape[:3]) < 0.002)
+    normalizer.update({0: images})
+    (seen,) = normalizer([np.full((1, 20, 20, 3), 255, np.uint8)])
+    np.testing.assert_allclose(seen[0, 7, 9], [0.8 / 0.2, 1 / 0.5, 0.8 / 0.1], rtol=0.02)
+
+
 @pytest.mark.parametrize("transferred", [False, True])
-def test_a_buffer_sensor_that_was_stored_without_moments_stays_raw(transferred):
-    spec = BehaviorSpec((ObservationSpec((3, 2)),), ActionSpec(0, (2,)))
+@pytest.mark.parametrize("shape", [(3, 2), (20, 20, 3)], ids=["entities", "image"])
+def test_a_sensor_that_was_stored_without_moments_stays_raw(shape, transferred):
+    spec = BehaviorSpec((ObservationSpec(shape),), ActionSpec(0, (2,)))
     old, new = (
         PolicyNetwork(spec, NetworkSettings(normalize=normalize), np.random.default_rng(0))
         for normalize in (False, True)
@@ -144,6 +155,6 @@ def test_a_buffer_sensor_that_was_stored_without_moments_stays_raw(transferred):
     if transferred:
         arrays = transfer(arrays, spec, new.state_dict(), spec).arrays
     new.load_state_dict(arrays)
-    entities = np.float32(np.random.default_rng(0).uniform(1, 90, (256, 3, 2)))
-    new.normalizer.update({0: entities})
-    np.testing.assert_array_equal(new.normalizer([entities])[0], entities)
+    values = np.float32(np.random.default_rng(0).uniform(1, 90, (256, *shape)))
+    new.normalizer.update({0: values})
+    np.testing.assert_array_equal(new.normalizer([values])[0], values)

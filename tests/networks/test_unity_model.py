@@ -40,6 +40,7 @@ CASES = {
     "scaled entities": ([Sensor((5, 3))], HYBRID, {"normalize": True}),
     "goals": ([Sensor((2,), is_goal=True), camera(20, 24, is_goal=True)], HYBRID, {}),
     "simple": ([camera(30, 24, 1)], HYBRID, MEMORY | {"activation": "leaky_relu"}),
+    "normalized images": ([camera(20, 24), camera(22, 20, 1)], HYBRID, {"normalize": True}),
     "nature_cnn": ([camera(48, 44, 6)], HYBRID, {"vis_encode_type": "nature_cnn"}),
     "match3": ([Sensor((7, 6, 4))], HYBRID, {"vis_encode_type": "match3", "activation": "tanh"}),
     "resnet": ([camera(24, 32)], HYBRID, {"vis_encode_type": "resnet"}),

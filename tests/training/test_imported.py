@@ -136,6 +136,21 @@ def test_training_goes_on_in_the_files_shape_with_the_critic_first(model, tmp_pa
     assert train(tmp_path, 4500, run={"resume": True})[1] > 0.9
 
 
+def test_the_image_of_a_model_that_normalizes_only_vectors_stays_raw(tmp_path):
+    spec = BehaviorSpec((ObservationSpec((1,)), ObservationSpec((3, 3, 1))), ActionSpec(0, (2,)))
+    settings = NetworkSettings(normalize=True, vis_encode_type="fully_connected")
+    theirs = PolicyNetwork(spec, settings, np.random.default_rng(0))
+    del theirs.normalizer._variables[1]
+    snapshot = Snapshot(0, convert_policy(theirs), theirs.policy_arrays())
+    (model := tmp_path / "Theirs.onnx").write_bytes(unity_model(snapshot, spec.actions, {}))
+    game = Quiz(
+        spec, lambda rng: ([[signs(rng, 1), 5 + signs(rng, 3, 3, 1)]], lambda _: signs(rng))
+    )
+    run = api.train(quiz_settings(tmp_path, max_steps=300, init_path=str(model)), env=game)
+    moments = run.checkpoint().brains["Quiz"].arrays["normalizer/sensor_1/moments"]
+    np.testing.assert_allclose(moments[1:, 0], [0, 1], atol=1e-9)
+
+
 def stop_early(event, control):
     if isinstance(event, Updated):
         control.stop()

@@ -13,7 +13,7 @@ from trainers.algorithms.batch import update_normalizer
 from trainers.errors import GameError
 from trainers.events import Updated
 from trainers.networks.export.convert import convert_policy
-from trainers.networks.transfer import with_entity_moments
+from trainers.networks.transfer import with_raw_moments
 from trainers.networks.xla_cache import save_entries
 from trainers.policies.snapshot import Snapshot
 from trainers.policies.teacher import Teacher
@@ -79,7 +79,7 @@ class TrainerState:
         If a part's shapes differ from the saved ones, as after resizing curiosity's network, that
         whole part starts afresh.
         """
-        arrays = with_entity_moments(arrays)
+        arrays = with_raw_moments(arrays, self.network.spec)
         for part in self._parts:
             own = part.state_dict()
             found = {name: arrays.get(name, array) for name, array in own.items()}

@@ -77,7 +77,7 @@ def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Message
         worst = int(sizes.argmax())
         seen = f"{name} has values from {low.flat[worst]:.4g} to {high.flat[worst]:.4g} at index"
         remedy = "Scale them to about -1 to 1 in the game"
-        if sensor.kind == "vector" and settings.network_settings.normalize:
+        if sensor.kind != "entities" and settings.network_settings.normalize:
             if sizes[worst] >= PLACEHOLDER_SIZE:
                 yield (
                     "observation-scale",
@@ -85,7 +85,7 @@ def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Message
                     "normalized. If it stands for a missing value, send 0 and a flag instead.",
                 )
         elif sizes[worst] > most or 0 < sizes[worst] < least:
-            if sensor.kind == "vector":
+            if sensor.kind != "entities":
                 remedy += ", or set network_settings.normalize: true"
             size = "large" if sizes[worst] > most else "small"
             yield (

@@ -1,7 +1,7 @@
-"""Running normalization of vector observations and buffer sensors, which resists outliers.
+"""Running normalization of observations, which resists outliers.
 
-Each input has its moments: a count, a mean and the variance to divide by. Every rule here acts as
-moments are updated, so stored moments are applied as they are.
+Each input, or each channel of an image, has its moments: a count, a mean and the variance to divide
+by. Every rule here acts as moments are updated, so stored moments are applied as they are.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +19,8 @@ HUGE = 1e30  # far beyond any observation, and like its inverse, well within flo
 PADDING_BELOW = 0.01  # an entity whose raw features' squares sum to less is padding
 
 FLAG_VARIANCE = 0.25  # that of a fair coin, which is the most that values within 0 to 1 can have
+PIXEL_VARIANCE = 0.01  # the least, so that a plain background does not magnify what crosses it
+PIXEL_STRIDE = 101  # between the pixels that are measured; a prime, so that they cover the image
 NOISE_SHARE = 1e-3  # of a sensor's largest deviation, or of 1 if that is less
 SETTLED = 50_000  # steps, after which a policy relies on the moments
 RECENT_ROWS, RECENT_STRIDE = 1024, 13  # a sample of about the last 13,000 steps
@@ -136,6 +138,16 @@ def noise_floor(before: Array, variance: Array) -> Array:
     return np.where((count >= SETTLED) & (settled > 0), np.minimum(floor, settled), floor)
 
 
+def _tiled(by_channel: Tensor, images: Tensor) -> Tensor:
+    """Repeat values [C] for each pixel of images [N, H, W, C], since broadcasting so few is slow.
+
+    They are laid out channels-first, as in ONNX, so that the export needs no Transpose.
+    """
+    _, height, width, _ = images.shape
+    planes = tf.reshape(by_channel, [1, -1, 1, 1]) * tf.ones([height, width])
+    return tf.transpose(planes, [0, 2, 3, 1])
+
+
 class Normalizer:
     """Prepares raw observations for a body. NumPy keeps the moments; the graph applies them.
 
@@ -145,8 +157,9 @@ class Normalizer:
     def __init__(
         self, layers: LayerBuilder, sensors: Sequence[ObservationSpec], enabled: bool
     ) -> None:
-        used = {i: s for i, s in enumerate(sensors) if s.kind != "image" and all(s.shape)}
+        used = {i: s for i, s in enumerate(sensors) if all(s.shape)}
         self._entity_sensors = [i for i, sensor in used.items() if sensor.kind == "entities"]
+        self._image_sensors = [i for i, sensor in used.items() if sensor.kind == "image"]
         self.moments = {i: new_moments(s.shape[-1]) for i, s in used.items() if enabled}
         self.recent = {i: np.zeros((0, m.shape[1]), np.float32) for i, m in self.moments.items()}
         self._variables = {
@@ -177,9 +190,9 @@ class Normalizer:
             deviation.assign(deviations(moments[index][2]))
 
     def __call__(self, observations: Sequence[Tensor]) -> list[Tensor]:
-        """Standardize and clip vectors, scale entities, and turn byte images into floats.
+        """Standardize vectors and images, clip vectors, and scale entities.
 
-        Padding among entities comes out as zeros, and no entity that is present does.
+        Bytes count as 0 to 1. Among entities, only padding comes out as zeros.
         """
         prepared = [
             tf.cast(values, tf.float32) / 255 if values.dtype == tf.uint8 else values
@@ -191,6 +204,9 @@ class Normalizer:
         for index, (mean, deviation) in self._variables.items():
             if index in self._entity_sensors:
                 prepared[index] = prepared[index] / deviation
+            elif index in self._image_sensors:
+                images = prepared[index]
+                prepared[index] = (images - _tiled(mean, images)) * _tiled(1 / deviation, images)
             else:
                 prepared[index] = tf.clip_by_value((prepared[index] - mean) / deviation, -5.0, 5.0)
         return prepared
@@ -198,6 +214,9 @@ class Normalizer:
     def _update_sensor(self, index: int, values: Array) -> Iterator[OddInput]:
         if index in self._entity_sensors:
             values = values[np.square(values).sum(2) >= PADDING_BELOW]
+        elif index in self._image_sensors:
+            pixels = values.reshape(-1, values.shape[-1])[::PIXEL_STRIDE]
+            values = pixels / np.float32(255) if pixels.dtype == np.uint8 else pixels
         if not len(values):
             return
         sample = values[:: RECENT_STRIDE if len(self.recent[index]) else 1]
@@ -212,6 +231,9 @@ class Normalizer:
         if index in self._entity_sensors:
             # Centering could turn an entity into padding, so large features are only scaled down.
             mean, variance = 0 * mean, np.maximum(variance + mean**2, 1)
+        elif index in self._image_sensors:
+            are_flags = ((cleaned == 0) | (cleaned == 1)).all(0)  # like a grid sensor's tags
+            variance = np.maximum(variance, np.where(are_flags, FLAG_VARIANCE, PIXEL_VARIANCE))
         else:
             variance[flags(before, cleaned) & (variance > 0)] = FLAG_VARIANCE
             floor = noise_floor(before, variance) * (variance > 0)

@@ -11,7 +11,7 @@ from trainers.networks.actions import ActionDistribution, ActionHead, scale_for_
 from trainers.networks.body import Body, sensor_name
 from trainers.networks.layers import LayerBuilder, Tensor, VariableReader
 from trainers.networks.normalizer import Normalizer
-from trainers.networks.transfer import with_entity_moments
+from trainers.networks.transfer import with_raw_moments
 from trainers.policies.snapshot import Exploration
 from trainers.settings.network import ACTION_SCALE, NetworkSettings
 from trainers.specs import Array, BehaviorSpec, ObservationSpec
@@ -87,7 +87,7 @@ class PolicyNetwork:
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
         """Load what `state_dict` returned."""
-        arrays = with_entity_moments(arrays)
+        arrays = with_raw_moments(arrays, self.spec)
         for name, variable in self.trainable.items():
             variable.assign(arrays[name])
         self.normalizer.set_moments({i: arrays[_moments_name(i)] for i in self.normalizer.moments})

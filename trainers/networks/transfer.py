@@ -11,7 +11,6 @@ import numpy as np
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec, unstacked
 
 SENSOR = re.compile(r"sensor_(\d+)")
-READS_ENTITIES = re.compile(r"/attention/from_(sensor_\d+)/kernel$")
 RAYS = re.compile("Ray|(?<![A-Za-z])ray")  # in a sensor's name, as in `RayPerceptionSensor`
 FROZEN_COUNT = 1e30  # moments with this count no longer move
 NEW_CHOICE_LOGIT = -2.0  # of a branch's new choices together, beside the mean of its old ones
@@ -38,7 +37,8 @@ def transfer(
     """
     old_sensors, new_sensors = old_spec.observations, new_spec.observations
     origins = match_sensors(old_sensors, new_sensors)
-    old, result = _with_goal_conditioning(with_entity_moments(old), new), Transfer({}, [], [], [])
+    old = _with_goal_conditioning(with_raw_moments(old, old_spec), new)
+    result = Transfer({}, [], [], [])
     for name, array in new.items():
         sensor = int(found[1]) if (found := SENSOR.search(name)) else None
         origin = origins.get(sensor) if sensor is not None else None
@@ -99,15 +99,15 @@ def has_grown(old: BehaviorSpec, new: BehaviorSpec) -> bool:
     return len(kept) == len(old.observations) + len(was) and all(kept) and not old.matches(new)
 
 
-def with_entity_moments(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """Give each buffer sensor that was trained with no moments ones that leave it raw for good.
+def with_raw_moments(arrays: Mapping[str, Array], spec: BehaviorSpec) -> dict[str, Array]:
+    """Give images and buffer sensors that were trained with no moments ones that leave them raw.
 
-    Before 0.3.0, `normalize` passed over buffer sensors.
+    ML-Agents normalizes only vectors, and so did Brainyard before 0.3.0.
     """
     raw = {
-        f"normalizer/{found[1]}/moments": np.outer([FROZEN_COUNT, 0, 1], np.ones(len(array)))
-        for name, array in arrays.items()
-        if (found := READS_ENTITIES.search(name))
+        f"normalizer/sensor_{i}/moments": np.outer([FROZEN_COUNT, 0, 1], np.ones(sensor.shape[-1]))
+        for i, sensor in enumerate(spec.observations)
+        if sensor.kind != "vector"
     }
     return raw | dict(arrays)
 

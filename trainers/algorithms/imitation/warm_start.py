@@ -27,7 +27,7 @@ from trainers.events import Updated
 from trainers.networks.actions import gaussian_kl
 from trainers.networks.layers import Tensor
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.networks.transfer import transfer
+from trainers.networks.transfer import transfer, with_raw_moments
 from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Labels, Phase, Teacher
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array, BehaviorSpec
@@ -230,7 +230,7 @@ class WithWarmStart:
             settings = network.settings.model_copy(update={"critic_only": ()})
             network = PolicyNetwork(spec, settings, self._context.rng, squashed=network.squashed)
             distiller = Distiller(self._context, network, teacher)
-        own = network.state_dict()
+        own, arrays = network.state_dict(), with_raw_moments(arrays, network.spec)
         fitting = {n: a for n, a in arrays.items() if n in own and own[n].shape == a.shape}
         network.load_state_dict(own | fitting)
         if distiller.disagreement() <= TOLERANCE:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from trainers.networks.transfer import with_entity_moments
+from trainers.networks.transfer import FROZEN_COUNT
 from trainers.specs import Array
 
 # The files do not say how many steps their statistics cover. This many keeps them steady.
@@ -92,7 +92,7 @@ def read_network(model: bytes) -> ReadNetwork:
             widths[-1] //= len(arrays["actor/goal/mixture/bias"])
         shape |= {"hidden_units": widths if len({*widths}) > 1 else widths[0]}
         shape["num_layers"] = len(widths)
-    return ReadNetwork(shape, with_entity_moments(arrays))
+    return ReadNetwork(shape, arrays)
 
 
 def _read_ours(graph: _Graph, arrays: dict[str, Array], shape: dict[str, Any]) -> None:
@@ -164,14 +164,19 @@ def _read_normalizers(graph: _Graph, arrays: dict[str, Array]) -> bool:
     found = {}
     for name in (name for name in graph.sizes if name.startswith("obs_")):
         scope = f"normalizer/sensor_{name[4:]}"
-        if (shift := graph.reader(name, "Sub")) and (scale := graph.reader(shift.output[0], "Div")):
+        shift, count = graph.reader(name, "Sub"), NORMALIZER_COUNT
+        if shift and (scale := graph.reader(shift.output[0], "Div")):
             (mean,), (deviation,) = graph.weights(shift), graph.weights(scale)
+        elif shift and (scale := graph.reader(shift.output[0], "Mul")):  # one of our images
+            (means,), (factors,) = graph.weights(shift), graph.weights(scale)
+            mean, deviation = means[0, :, 0, 0], 1 / factors[0, :, 0, 0]
+            count = FROZEN_COUNT  # they may be those of an image that was left raw
         elif f"{scope}/deviation" in graph.constants:  # one of our buffer sensors
             deviation = graph.constants[f"{scope}/deviation"]
             mean = np.zeros_like(deviation)
         else:
             continue
-        rows = np.full(len(mean), NORMALIZER_COUNT), mean, np.float64(deviation) ** 2
+        rows = np.full(len(mean), count), mean, np.float64(deviation) ** 2
         found[f"{scope}/moments"] = np.stack(rows)
     arrays |= found
     return bool(found)
