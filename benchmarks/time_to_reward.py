@@ -45,7 +45,7 @@ class Task(NamedTuple):
 TASKS = {
     "PushBlock": Task("benchmarks.games.rays:PushBlock", "PushBlock", 10, 600, 32, 4.5, 33_000),
     "DefendCenter": Task("gym:benchmarks.gym_tasks:DefendCenter", "GridWorld", 8, 600),
-    "HealthGathering": Task("gym:benchmarks.gym_tasks:HealthGathering", "GridWorld", 8, 600),
+    "DefendLine": Task("gym:benchmarks.gym_tasks:DefendLine", "GridWorld", 8, 600),
     "Hopper": Task("gym:Hopper-v5", "Walker", 15),
     "LunarLander": Task("gym:LunarLander-v3", "PushBlock", 15),
     "reacher": Task("reacher", "Crawler", 10),

@@ -22,9 +22,9 @@ from trainers.algorithms.ppo import rules
 from trainers.algorithms.ppo.auto import AutoPPOTrainer
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.events import BrainStarted, Updated
-from trainers.networks.actions import LOG_SIGMA
 from trainers.networks.actor_critic import ValueHeads
 from trainers.networks.layers import LayerBuilder
+from trainers.networks.transfer import LOG_SIGMA
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SOLVED, CHANCE = 0.9, 0.6

@@ -144,7 +144,7 @@ def test_openings_are_reused_while_staying_alive_pays_and_failures_are_far_apart
         return adapted(state, **{"paid_share": 1} | changes)[0].survives_long
 
     assert reuses()
-    assert not any([reuses(paid_share=0.1), reuses(terminations=20), reuses(terminations=0)])
+    assert not any([reuses(paid_share=0.7), reuses(terminations=20), reuses(terminations=0)])
     assert reuses(State(task=0, looks_far=1), terminations=0)
 
 

@@ -11,7 +11,6 @@ from trainers.networks.layers import LayerBuilder, Tensor
 from trainers.settings.network import ACTION_SCALE
 from trainers.specs import ActionSpec
 
-LOG_SIGMA = "actor/head/log_sigma"  # the name of the Gaussians' variable
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 LOG_SIGMA_RANGE = -20.0, 2.0
 # Logits are clipped, so that the lowest allowed one stays far above a masked one. The limit is

@@ -10,6 +10,7 @@ import numpy as np
 
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec, unstacked
 
+LOG_SIGMA = "actor/head/log_sigma"  # the name of the Gaussians' variable
 SENSOR = re.compile(r"sensor_(\d+)")
 RAYS = re.compile("Ray|(?<![A-Za-z])ray")  # in a sensor's name, as in `RayPerceptionSensor`
 FROZEN_COUNT = 1e30  # moments with this count no longer move

@@ -25,8 +25,8 @@ from trainers.algorithms.ppo.optimizer import ScheduledValues
 from trainers.algorithms.ppo.trainer import scheduled_values
 from trainers.errors import SettingsError
 from trainers.events import Updated
-from trainers.networks.actions import LOG_SIGMA
 from trainers.networks.actor_critic import ActorCritic
+from trainers.networks.transfer import LOG_SIGMA
 from trainers.policies.snapshot import Snapshot
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import BehaviorSettings

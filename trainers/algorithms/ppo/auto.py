@@ -18,9 +18,9 @@ from trainers.algorithms.ppo.reuse import ReusedSteps
 from trainers.algorithms.ppo.scaling import PopArt
 from trainers.algorithms.ppo.trainer import OptimizeResult, PPOTrainer, gather_minibatches
 from trainers.events import Updated
-from trainers.networks.actions import LOG_SIGMA
 from trainers.networks.actor_critic import OnPolicyNetwork
 from trainers.networks.normalizer import deviations
+from trainers.networks.transfer import LOG_SIGMA
 from trainers.policies.snapshot import Exploration
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array

@@ -8,9 +8,9 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import OpenEpisodes, RolloutBatch, Transitions
 from trainers.algorithms.returns import discounted_sums
 from trainers.algorithms.rewards.rnd import RND
-from trainers.networks.actions import LOG_SIGMA
 from trainers.networks.normalizer import deviations
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.networks.transfer import LOG_SIGMA
 from trainers.rollout.trajectory import Trajectory
 from trainers.settings.behavior import RewardSignals
 from trainers.specs import Array

@@ -1,7 +1,7 @@
 """How `hyperparameters: auto` adapts PPO from one update to the next, as one pure function.
 
 Most rules go by *reward events*, the rewards that tell one way of playing from another. A game
-may have one in every step, or one in ten thousand. `docs/guides/auto.md` gives the evidence.
+may have one in every step, or one in ten thousand. `docs/guides/auto.md` gives the results.
 """
 
 import math
@@ -41,6 +41,7 @@ MAX_WIDENING = 0.07  # an extended run undoes at most this share of that in an u
 # half as much after three times `FLOOR_STEPS`.
 DEVIATION_FLOOR, FLOOR_STEPS = 0.6, 2_000_000
 SHORT_EPISODE = 10  # steps. A game of such episodes, like taking one shot, needs precision instead.
+SURVIVAL_STEPS = 0.9  # staying alive pays if more than this share of the steps do
 LONG_EPISODE = 100  # steps. Beyond it, the recent buffers hold few of the episodes' openings.
 
 RANDOM_STEPS = 10_000  # of a task, before it seeks novelty
@@ -204,8 +205,8 @@ def _is_solved(state: State, seen: Measurements) -> bool:
 
 
 def _survives_long(state: State, seen: Measurements) -> bool:
-    """Return whether staying alive pays, in a game that can be lost, and failures are far apart."""
-    is_paid = seen.paid_share > MOST_STEPS
+    """Return whether staying alive pays, in a game that can be lost, and failures are rare."""
+    is_paid = seen.paid_share > SURVIVAL_STEPS
     return is_paid and state.looks_far > 0 and seen.steps > LONG_EPISODE * seen.terminations
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from trainers.networks.transfer import FROZEN_COUNT
+from trainers.networks.transfer import FROZEN_COUNT, LOG_SIGMA
 from trainers.specs import Array
 
 # The files do not say how many steps their statistics cover. This many keeps them steady.
@@ -99,7 +99,7 @@ def _read_ours(graph: _Graph, arrays: dict[str, Array], shape: dict[str, Any]) -
     arrays |= {name: array for name, array in graph.constants.items() if name.startswith("actor/")}
     for node in graph.of_type("Mul"):
         if "normal_noise" in node.input and (deviation := graph.weights(node)):
-            arrays["actor/head/log_sigma"] = np.log(deviation[0])
+            arrays[LOG_SIGMA] = np.log(deviation[0])
     after = graph.reader("actor/dense_0/bias")
     while after and after.op_type not in _ACTIVATIONS:
         after = graph.reader(after.output[0])
@@ -123,7 +123,7 @@ def _read_ml_agents(graph: _Graph, arrays: dict[str, Array], shape: dict[str, An
                 arrays |= {f"{layer}/kernel": kernel.T, f"{layer}/bias": bias}
     for name, array in graph.constants.items():
         if name.endswith(("distribution.log_sigma", "distribution.log_sigma.bias")):
-            arrays["actor/head/log_sigma"] = array.ravel()
+            arrays[LOG_SIGMA] = array.ravel()
     for node in graph.of_type("LSTM"):
         arrays |= _lstm(*graph.weights(node))
     generated = any("hypernet" in name for name in graph.constants)
