@@ -94,6 +94,7 @@ def launch(
     command = [*trainer, str(path), *(f"--{name}={value}" for name, value in flags.items())]
     # Another Python must not see this one's packages.
     env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH" or trainer == BRAINYARD}
+    env["BRAINYARD_CACHE"] = "off"  # every launch compiles, like a user's first
     launched, peak = time.time(), 0
     with (
         output.open("wb") as file,
