@@ -167,6 +167,8 @@ def test_older_openings_join_the_recent_buffers_as_episodes_of_their_own():
     assert joined(True)[1] == [4, 2, 5, 6, 7]
     add(8, 10, stage=1)
     assert joined(True)[1] == [5, 6, 7, 8]
+    add(9, 7)  # an episode of the earlier lesson goes on
+    assert joined(True)[1] == [6, 7, 8, 9]
 
 
 def test_the_critic_keeps_learning_when_the_policys_rate_is_cut():

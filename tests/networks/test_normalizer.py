@@ -4,7 +4,7 @@ import pytest
 from trainers.networks.layers import LayerBuilder
 from trainers.networks.normalizer import Normalizer
 from trainers.networks.policy_network import PolicyNetwork
-from trainers.networks.transfer import transfer
+from trainers.networks.transfer import transfer, with_raw_moments
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
@@ -141,6 +141,21 @@ def test_each_channel_of_an_image_is_standardized_but_tags_and_plain_ones_are_no
     normalizer.update({0: images})
     (seen,) = normalizer([np.full((1, 20, 20, 3), 255, np.uint8)])
     np.testing.assert_allclose(seen[0, 7, 9], [0.8 / 0.2, 1 / 0.5, 0.8 / 0.1], rtol=0.02)
+
+
+def test_a_black_batch_does_not_make_tags_of_a_cameras_channels():
+    normalizer = blank(20, 20, 1)
+    for grey in (128, 0):
+        images = np.zeros((100, 20, 20, 1), np.uint8)
+        images[:, 0, :4] = grey
+        normalizer.update({0: images})
+    assert normalizer.moments[0][2] == pytest.approx([0.01])
+
+
+def test_only_a_reward_model_that_was_stored_keeps_its_images_raw():
+    spec = BehaviorSpec((ObservationSpec((2,)), ObservationSpec((20, 20, 3))), ActionSpec(1))
+    added = with_raw_moments({"gail/dense_0/bias": None}, spec).keys() - {"gail/dense_0/bias"}
+    assert added == {"normalizer/sensor_1/moments", "gail/normalizer/sensor_1/moments"}
 
 
 @pytest.mark.parametrize("transferred", [False, True])

@@ -42,3 +42,11 @@ def test_a_window_that_has_shrunk_keeps_the_newest():
     smaller = OpponentPool(SelfPlaySettings(window=2), {"w": np.zeros(1)})
     smaller.load_state_dict(*pool.state_dict())
     assert [each.arrays["w"].item() for each in smaller.past] == [2, 3]
+
+
+def test_opponents_that_were_stored_with_a_raw_sensor_get_the_latest_scale_for_it():
+    pool = OpponentPool(SelfPlaySettings(), {"w": np.ones(1)})
+    pool.save()
+    resumed = OpponentPool(SelfPlaySettings(), {"w": np.zeros(1), "deviation": np.ones(3)})
+    resumed.load_state_dict(*pool.state_dict())
+    np.testing.assert_equal(resumed.past[-1].arrays, {"w": np.ones(1), "deviation": np.ones(3)})

@@ -77,7 +77,8 @@ def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Message
         worst = int(sizes.argmax())
         seen = f"{name} has values from {low.flat[worst]:.4g} to {high.flat[worst]:.4g} at index"
         remedy = "Scale them to about -1 to 1 in the game"
-        if sensor.kind != "entities" and settings.network_settings.normalize:
+        can_scale = sensor.kind == "vector" or sizes[worst] >= least  # only vectors are magnified
+        if can_scale and settings.network_settings.normalize:
             if sizes[worst] >= PLACEHOLDER_SIZE:
                 yield (
                     "observation-scale",
@@ -85,7 +86,7 @@ def observation_scale(sample: PlaySample, settings: BehaviorSettings) -> Message
                     "normalized. If it stands for a missing value, send 0 and a flag instead.",
                 )
         elif sizes[worst] > most or 0 < sizes[worst] < least:
-            if sensor.kind != "entities":
+            if can_scale:
                 remedy += ", or set network_settings.normalize: true"
             size = "large" if sizes[worst] > most else "small"
             yield (

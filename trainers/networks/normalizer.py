@@ -127,6 +127,14 @@ def flags(moments: Array, values: Array) -> Array:
     return found
 
 
+def tags(moments: Array, pixels: Array) -> Array:
+    """Return which channels [C] have only ever been 0 or 1, like a grid sensor's tags."""
+    count, _, variance = moments
+    so_far = (count == 0) | (variance == FLAG_VARIANCE)
+    found: Array = so_far & ((pixels == 0) | (pixels == 1)).all(0)
+    return found
+
+
 def noise_floor(before: Array, variance: Array) -> Array:
     """Return the least variance [size], which keeps the jitter of a body at rest from a cue's size.
 
@@ -232,8 +240,8 @@ class Normalizer:
             # Centering could turn an entity into padding, so large features are only scaled down.
             mean, variance = 0 * mean, np.maximum(variance + mean**2, 1)
         elif index in self._image_sensors:
-            are_flags = ((cleaned == 0) | (cleaned == 1)).all(0)  # like a grid sensor's tags
-            variance = np.maximum(variance, np.where(are_flags, FLAG_VARIANCE, PIXEL_VARIANCE))
+            are_tags = tags(before, cleaned)
+            variance = np.where(are_tags, FLAG_VARIANCE, np.maximum(variance, PIXEL_VARIANCE))
         else:
             variance[flags(before, cleaned) & (variance > 0)] = FLAG_VARIANCE
             floor = noise_floor(before, variance) * (variance > 0)

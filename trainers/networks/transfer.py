@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainers.settings.behavior import RewardSignals
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec, unstacked
 
 LOG_SIGMA = "actor/head/log_sigma"  # the name of the Gaussians' variable
@@ -105,8 +106,10 @@ def with_raw_moments(arrays: Mapping[str, Array], spec: BehaviorSpec) -> dict[st
 
     ML-Agents normalizes only vectors, and so did Brainyard before 0.3.0.
     """
+    reward_models = {name.partition("/")[0] for name in arrays} & RewardSignals.model_fields.keys()
     raw = {
-        f"normalizer/sensor_{i}/moments": np.outer([FROZEN_COUNT, 0, 1], np.ones(sensor.shape[-1]))
+        f"{scope}/sensor_{i}/moments": np.outer([FROZEN_COUNT, 0, 1], np.ones(sensor.shape[-1]))
+        for scope in ("normalizer", *(f"{name}/normalizer" for name in reward_models))
         for i, sensor in enumerate(spec.observations)
         if sensor.kind != "vector"
     }

@@ -130,4 +130,6 @@ class OpponentPool:
             own = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
             if grown:
                 own = transfer(own, grown[0], self.latest.arrays, grown[1]).arrays
-            self.past.append(Opponent({name: own[name] for name in self.latest.arrays}, *record))
+            # A sensor that was stored raw has no mean or deviation, and the latest leave it raw.
+            own = {name: own.get(name, latest) for name, latest in self.latest.arrays.items()}
+            self.past.append(Opponent(own, *record))

@@ -126,7 +126,9 @@ class AutoPPOTrainer(PPOTrainer):
     ) -> OptimizeResult:
         new, new_steps = batch, slice(-len(rewards), None)
         self._reused.add(new, rewards)
-        batch, rewards = self._reused.joined(self._length, bool(self._state.survives_long))
+        # What a reward model paid for an old opening would no longer hold.
+        with_openings = self._state.survives_long > 0 and not self._signals.models
+        batch, rewards = self._reused.joined(self._length, with_openings)
         critic = self._estimate(batch, carry=self._reused.expiring)
         returns = self._returns(batch, rewards, critic, self._ppo.lambd)
         events = self._events.count(new.trajectories)

@@ -64,7 +64,8 @@ class ReusedSteps:
         """
         pieces = list(chain(*self._buffers))
         if with_openings:
-            recent, stage = {id(each) for each in pieces}, pieces[-1].trajectory.origin.stage
+            recent = {id(each) for each in pieces}
+            stage = max(each.trajectory.origin.stage for each in pieces)
             pieces[self.expiring : self.expiring] = [
                 _detached(each)
                 for each in self._openings

@@ -3,7 +3,7 @@
 import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -104,7 +104,7 @@ class LearnedReward(ABC):
     def update_normalizer(self, transitions: Transitions, indices: Array) -> None:
         """Update the normalizer with these transitions' observations and next observations."""
         if self.normalizer.moments:
-            self.normalizer.update(self._vectors(transitions, indices))
+            self.normalizer.update(_observed(transitions, indices, self.normalizer.moments))
 
     def rewards(self, transitions: Transitions) -> Array:
         """Return each transition's reward [N], before `strength`."""
@@ -135,16 +135,10 @@ class LearnedReward(ABC):
         self.normalizer.set_moments(moments)
         self._optimizer.adam.load_state_dict(arrays)
 
-    def _vectors(self, transitions: Transitions, indices: Array) -> dict[int, Array]:
-        rows = np.union1d(transitions.rows[indices], transitions.next_rows[indices])
-        return {i: transitions.observations[i][rows] for i in self.normalizer.moments}
-
     def _constant_changed(self, transitions: Transitions, indices: Array) -> bool:
         """Return whether an input changes that was constant so far, which the normalizer hides."""
-        moments = self.normalizer.moments
-        if all(variance.all() for _, _, variance in moments.values()):
-            return False
-        vectors = self._vectors(transitions, indices)
+        moments = {i: each for i, each in self.normalizer.moments.items() if not each[2].all()}
+        vectors = _observed(transitions, indices, moments)
         return any(
             ((vectors[i] != mean) & (variance == 0)).any()
             for i, (_, mean, variance) in moments.items()
@@ -152,3 +146,9 @@ class LearnedReward(ABC):
 
     def _moments_name(self, index: int) -> str:
         return f"{self.name}/normalizer/{sensor_name(index)}/moments"
+
+
+def _observed(steps: Transitions, indices: Array, sensors: Iterable[int]) -> dict[int, Array]:
+    """Return what these sensors saw before and after the transitions at these indices."""
+    rows = np.union1d(steps.rows[indices], steps.next_rows[indices])
+    return {i: steps.observations[i][rows] for i in sensors}
