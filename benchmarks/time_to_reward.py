@@ -111,6 +111,8 @@ def behavior_section(task: str, side: str, samples: Path | None) -> dict[str, An
     if not (found := sorted(samples.rglob(f"ppo/{example}.yaml")) if samples else []):
         raise BrainyardError(f"{side} needs --samples, a folder with ppo/{example}.yaml below it.")
     sample: dict[str, Any] = yaml.safe_load(found[0].read_bytes())["behaviors"][example]
+    if example == "GridWorld":  # it looks 5 steps ahead, and learns nothing in ViZDoom that way
+        sample |= {"time_horizon": 64, "reward_signals": {"extrinsic": {"gamma": 0.99}}}
     if side != "peer-eager":
         return sample
     eager = yaml.safe_load((harness.CONFIGS / "eager.yaml").read_bytes())["default_settings"]
