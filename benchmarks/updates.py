@@ -33,8 +33,7 @@ NETWORKS = {  # a task, its steps, and the most milliseconds for each that an up
 }
 PARTS = {
     (PPOOptimizer, "run_epochs"): "gradients",
-    (RolloutEvaluator, "evaluate_rollout"): "estimates",
-    (RolloutEvaluator, "log_probs"): "estimates",
+    (RolloutEvaluator, "evaluate_with_policy"): "estimates",
     (AutoPPOTrainer, "update"): "update",
 }
 COMPILING_UPDATES = 3

@@ -6,6 +6,7 @@ from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.build import build_trainer
 from trainers.algorithms.evaluator import RolloutEvaluator
+from trainers.algorithms.ppo.losses import PPOTargets
 from trainers.algorithms.ppo.optimizer import PPOOptimizer
 from trainers.algorithms.ppo.scaling import RewardNormalizer
 from trainers.errors import GameError
@@ -97,6 +98,20 @@ def test_the_critics_memory_carries_across_cuts_and_updates():
         np.testing.assert_allclose(joined, getattr(expected, field), atol=1e-6)
     forgetful = evaluator.evaluate_rollout(RolloutBatch([third], 4), FINITE)
     assert not np.allclose(forgetful.estimates, expected.estimates[11:], atol=1e-3)
+
+
+@pytest.mark.parametrize("shared_critic", [False, True])
+def test_one_pass_gives_the_values_and_log_probabilities_of_two(monkeypatch, shared_critic):
+    monkeypatch.setattr("trainers.algorithms.evaluator.BLOCK_STEPS", 7)
+    trainer = make(EVERYTHING, signals={"extrinsic": {}, "rnd": {}}, shared_critic=shared_critic)
+    endings = zip(collect(trainer, 5, 1, 9), ("terminal", "interrupted", "horizon"), strict=True)
+    batch = RolloutBatch([each._replace(ending=ending) for each, ending in endings], 1)
+    evaluator, ignore_done = RolloutEvaluator(trainer.network, 1), np.array([False, True])
+    critic, log_probs = evaluator.evaluate_with_policy(batch, ignore_done)
+    for found, expected in zip(critic, evaluator.evaluate_rollout(batch, ignore_done), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5, strict=True)
+    np.testing.assert_allclose(log_probs, batch.log_probs, atol=2e-5)
+    assert (critic.next_values[4] == 0).tolist() == [True, False]
 
 
 def test_padding_counts_towards_a_full_buffer():
@@ -195,13 +210,20 @@ def test_each_extra_option_does_what_it_says():
 
 
 @pytest.mark.parametrize("threaded", [False, True])
-def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_policy(threaded):
+def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_policy(monkeypatch, threaded):
     trainer = make(threaded=threaded)
     (fresh,) = collect(trainer, 3)
     stale = fresh._replace(log_probs=fresh.log_probs - np.log(np.float32([[0.5], [1.5], [9]])))
-    anchor, weights = trainer.trainer._proximal_policy(RolloutBatch([stale], 1), threaded)
+    gathered = []
+    monkeypatch.setattr(
+        "trainers.algorithms.ppo.trainer.PPOTargets",
+        lambda *fields: gathered.append(PPOTargets(*fields)) or gathered[-1],
+    )
+    report = trainer.update([stale], 0)
+    anchor, weighted, *_ = gathered[0]
+    weights = weighted[:, 0] * report.advantages.std() / (report.advantages - report.advantages.mean())
     np.testing.assert_allclose(anchor, (fresh if threaded else stale).log_probs, atol=1e-5)
-    np.testing.assert_allclose(weights[:, 0], [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)
+    np.testing.assert_allclose(weights, [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)
 
 
 def test_only_a_threaded_update_keeps_momentum_from_carrying_an_action_far_past_the_clip():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.algorithms.batch import OpenEpisodes, RolloutBatch
-from trainers.networks.actor_critic import OnPolicyNetwork
+from trainers.networks.actor_critic import OnPolicyNetwork, Sequences
 from trainers.networks.layers import AnyBatch, Tensor
 from trainers.specs import Array
 
@@ -39,7 +39,12 @@ class RolloutEvaluator:
             masks, continuous, discrete = taken
             return network.policy(seen, masks, memory, length)[0].log_probs(continuous, discrete)
 
-        self._log_probs = AnyBatch(log_probs)
+        def both(seen: Sequence[Tensor], taken: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+            masks, continuous, discrete = taken
+            distribution, estimates = network(Sequences(seen, masks, None, None), length)
+            return estimates, distribution.log_probs(continuous, discrete)
+
+        self._log_probs, self._both = AnyBatch(log_probs), AnyBatch(both)
         self._estimates = AnyBatch(partial(network.estimates, length=length))
         self._final_estimates = AnyBatch(network.estimates) if length > 1 else self._estimates
 
@@ -88,6 +93,26 @@ class RolloutEvaluator:
             next_values[steps] = found[:, 0] * continues[block]
         self._carry(batch, closing[:carry])
         return ValueEstimates(estimates, next_values, before)
+
+    def evaluate_with_policy(
+        self, batch: RolloutBatch, ignore_done: Array, carry: int | None = None
+    ) -> tuple[ValueEstimates, Array]:
+        """Return what `evaluate_rollout` and `log_probs` do, in one pass if there is no memory."""
+        if self._network.memory_size:
+            return self.evaluate_rollout(batch, ignore_done, carry), self.log_probs(batch)
+        # A final observation has no action, so it borrows the one before.
+        steps = np.arange(len(batch.rows)).repeat(1 + batch.last)
+        taken = [each[steps] for each in (batch.masks, batch.continuous, batch.discrete)]
+        blocks = (slice(at, at + self._block) for at in range(0, len(steps), self._block))
+        found = [
+            self._both([each[rows] for each in batch.observations], [each[rows] for each in taken])
+            for rows in blocks
+        ]
+        estimates, log_probs = map(np.concatenate, zip(*found, strict=True))
+        next_values = estimates[batch.rows + 1, 0]
+        next_values[batch.last_steps] *= batch.bootstraps(ignore_done)
+        critic = ValueEstimates(estimates[batch.rows], next_values, batch.memory)
+        return critic, log_probs[batch.rows]
 
     def _link(self, batch: RolloutBatch, before: Array) -> tuple[Array, Array]:
         """Find each sequence's predecessor and depth. The first of a chain gets carried memory."""

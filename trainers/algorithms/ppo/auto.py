@@ -129,7 +129,7 @@ class AutoPPOTrainer(PPOTrainer):
         # What a reward model paid for an old opening would no longer hold.
         with_openings = self._state.survives_long > 0 and not self._signals.models
         batch, rewards = self._reused.joined(self._length, with_openings)
-        critic = self._estimate(batch, carry=self._reused.expiring)
+        critic, log_probs = self._evaluate(batch)
         returns = self._returns(batch, rewards, critic, self._ppo.lambd)
         events = self._events.count(new.trajectories)
         signal_weights = self._signal_weights  # after counting, which finds the largest reward
@@ -143,7 +143,7 @@ class AutoPPOTrainer(PPOTrainer):
             order = self._shuffled(len(new.rewards), self._ppo.batch_size, epochs=1)
             self._novelty.learn(new, order)
 
-        old_log_probs, weights = self._proximal_policy(batch, stale=True)
+        old_log_probs, weights = self._proximal_policy(batch, log_probs)
         weights /= weights.mean(0)
         advantages = (advantages[:, None] - (advantages[:, None] * weights).mean(0)) * weights
         value_targets = returns
@@ -227,18 +227,19 @@ class AutoPPOTrainer(PPOTrainer):
             return np.array([float(name != "extrinsic") for name in names])
         return np.array([unit if name in UNITLESS_SIGNALS else 1.0 for name in names])
 
-    def _estimate(self, batch: RolloutBatch, carry: int) -> ValueEstimates:
-        """Return the current critic's estimates, in the rewards' own unit.
+    def _evaluate(self, batch: RolloutBatch) -> tuple[ValueEstimates, Array]:
+        """Return the current critic's estimates, in the rewards' own unit, and the log-probs.
 
-        Its memory moves on only past the first `carry` trajectories, which will not be back.
+        Its memory moves on only past the trajectories that will not be back.
         """
-        critic = self._evaluator.evaluate_rollout(batch, self._signals.ignore_done, carry)
+        ignore_done, carry = self._signals.ignore_done, self._reused.expiring
+        critic, log_probs = self._evaluator.evaluate_with_policy(batch, ignore_done, carry)
         if not self._ppo.normalize_rewards:
-            return critic
+            return critic, log_probs
         next_values = self._popart.denormalize(critic.next_values)
-        next_values[batch.last_steps] *= batch.bootstraps(self._signals.ignore_done)
+        next_values[batch.last_steps] *= batch.bootstraps(ignore_done)
         estimates = self._popart.denormalize(critic.estimates)
-        return critic._replace(estimates=estimates, next_values=next_values)
+        return critic._replace(estimates=estimates, next_values=next_values), log_probs
 
     def _advantages(
         self, batch: RolloutBatch, rewards: Array, critic: ValueEstimates, returns: Array

@@ -127,7 +127,9 @@ class PPOTrainer:
         returns = self._returns(batch, rewards, critic, self._ppo.lambd)
         advantages = (returns - critic.estimates[:, -1]).mean(1)
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-10)
-        old_log_probs, weights = self._proximal_policy(batch, self._context.settings.threaded)
+        is_stale = self._context.settings.threaded
+        current = self._evaluator.log_probs(batch) if is_stale else batch.log_probs
+        old_log_probs, weights = self._proximal_policy(batch, current)
         targets = PPOTargets(old_log_probs, advantages[:, None] * weights, returns, None)
         order = self._shuffled(len(batch.steps), self._optimizer.sequences, self._ppo.num_epoch)
         losses = self._optimizer.run_epochs(
@@ -149,14 +151,14 @@ class PPOTrainer:
             )
         return returns
 
-    def _proximal_policy(self, batch: RolloutBatch, stale: bool) -> tuple[Array, Array]:
+    def _proximal_policy(self, batch: RolloutBatch, proximal: Array) -> tuple[Array, Array]:
         """Return the proximal policy's log-probs and importance weights, both [N, ratios].
 
         If part of the batch is from an older policy, the trust region is centered on the current
-        one, and the weights make up for the gap (decoupled PPO: Hilton et al., 2022).
+        one, whose log-probs are `proximal` [N, components]. The weights make up for the gap
+        (decoupled PPO: Hilton et al., 2022).
         """
         acted = batch.log_probs
-        proximal = self._evaluator.log_probs(batch) if stale else acted
         if self._ppo.joint_ratio:
             acted, proximal = acted.sum(1, keepdims=True), proximal.sum(1, keepdims=True)
         return proximal, np.minimum(np.exp(proximal - acted), np.float32(MAX_IMPORTANCE_WEIGHT))
