@@ -9,7 +9,7 @@ from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.ppo.exploration import RewardEvents
 from trainers.algorithms.ppo.losses import saturation_loss
 from trainers.algorithms.ppo.reuse import ReusedSteps
-from trainers.algorithms.ppo.rules import Measurements, State, adapt, discount
+from trainers.algorithms.ppo.rules import Measurements, State, adapt, discount, short_weight
 from trainers.networks.actions import MASK_PENALTY, ActionDistribution
 from trainers.rollout.trajectory import EpisodeInfo, Trajectory
 from trainers.specs import RunPosition
@@ -18,6 +18,7 @@ from trainers.specs import RunPosition
 LEARNING = Measurements(
     position=RunPosition(),
     self_play=False,
+    has_camera=False,
     actions=1,
     step=0,
     first_buffer=1000,
@@ -29,6 +30,8 @@ LEARNING = Measurements(
     advantage_std=2.0,
     returns=np.array([10.0, -10.0]),
     kl=None,
+    critic_error=1.0,
+    return_variance=100.0,
 )
 
 
@@ -137,6 +140,33 @@ def test_an_older_policy_that_survives_for_long_is_held_to_a_smaller_kl_divergen
     state = State(rate_scale=0.5, task=0)
     assert adapted(state._replace(survives_long=1), step=step, kl=kl)[0].rate_scale == 0.5
     assert adapted(state, step=step, kl=0.04)[0].rate_scale == 0.5
+
+
+@pytest.mark.parametrize(
+    ("game", "hidden"),
+    [
+        ({"paid_share": 1, "critic_error": 90}, 1),
+        ({"paid_share": 1, "critic_error": 65}, 0.5),
+        ({"paid_share": 1, "critic_error": 40}, 0),
+        ({"paid_share": 1, "critic_error": 0, "return_variance": 0}, 0),
+        ({"paid_share": 1, "critic_error": 90, "step": 5000}, 0),
+        ({"paid_share": 1, "critic_error": 90, "terminations": 0}, 0),
+        ({"paid_share": 0.5, "critic_error": 90}, 0),
+        ({"has_camera": True}, 0.5),
+        ({"has_camera": True, "terminations": 100}, 0),
+    ],
+)
+def test_state_counts_as_hidden_with_a_camera_or_a_poor_critic_of_survival(game, hidden):
+    assert adapted(**{"step": 6000} | game)[0].hidden == pytest.approx(hidden)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "weight", "kl"), [(0, 0.5, 0.04), (0.25, 0.25, 0.03), (1, 0, 0.01)]
+)
+def test_hidden_state_lowers_the_short_advantages_weight_and_the_kl_target(hidden, weight, kl):
+    state = State(rate_scale=0.5, task=0, events=100, hidden=hidden)
+    assert short_weight(state) == weight
+    assert adapted(state, kl=kl)[0].rate_scale == pytest.approx(0.5)
 
 
 def test_openings_are_reused_while_staying_alive_pays_and_failures_are_far_apart():

@@ -210,7 +210,9 @@ def test_each_extra_option_does_what_it_says():
 
 
 @pytest.mark.parametrize("threaded", [False, True])
-def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_policy(monkeypatch, threaded):
+def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_policy(
+    monkeypatch, threaded
+):
     trainer = make(threaded=threaded)
     (fresh,) = collect(trainer, 3)
     stale = fresh._replace(log_probs=fresh.log_probs - np.log(np.float32([[0.5], [1.5], [9]])))
@@ -221,7 +223,9 @@ def test_a_threaded_update_weighs_stale_actions_and_centers_on_the_current_polic
     )
     report = trainer.update([stale], 0)
     anchor, weighted, *_ = gathered[0]
-    weights = weighted[:, 0] * report.advantages.std() / (report.advantages - report.advantages.mean())
+    weights = (
+        weighted[:, 0] * report.advantages.std() / (report.advantages - report.advantages.mean())
+    )
     np.testing.assert_allclose(anchor, (fresh if threaded else stale).log_probs, atol=1e-5)
     np.testing.assert_allclose(weights, [0.5, 1.5, 2] if threaded else 1, rtol=1e-4)
 

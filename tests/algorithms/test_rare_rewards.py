@@ -58,6 +58,38 @@ class FarEdge(Field):
         return self.places[:, 0] == self.side
 
 
+class Hunger(Scene):
+    """Earn 1 for each step alive, and see whether food is at hand, but not how hungry you are.
+
+    One choice of the eight eats, which is always best. To a critic it looks like losing the food.
+    """
+
+    behaviors: ClassVar = {"Eat": BehaviorSpec((ObservationSpec((1,)),), ActionSpec(0, (8,)))}
+    default_agents, time_limit = 8, 400
+    took_food: ClassVar = []  # at each chance
+
+    def __init__(self, count, random):
+        super().__init__(count, random)
+        self.energy, self.food = np.zeros(count), np.zeros(count, bool)
+
+    def begin(self, agents, parameters):
+        self.energy[agents], self.food[agents] = 100, False
+
+    def advance(self, actions):
+        eats = self.food & (actions["Eat"].discrete[:, 0] == 1)
+        self.took_food.extend(eats[self.food])
+        self.energy += 20 * eats - 1
+        chance = self.random.random(len(eats))
+        self.food = np.where(self.food, ~eats & (chance > 0.05), chance < 0.05)
+        return Outcome(np.ones(len(eats)), self.energy <= 0)
+
+    def observe(self, behavior):
+        return [np.float32(self.food[:, None])]
+
+    def script(self):
+        """It has none."""
+
+
 def train(folder, scene, steps):
     events, game = [], SceneEnvironment(f"{__name__}:{scene.__name__}", 1)
     api.train(
@@ -80,3 +112,12 @@ def test_a_reward_that_random_play_never_meets_is_found(tmp_path, monkeypatch, e
     _, episodes = train(tmp_path, FarEdge, 60_000)
     wins = np.mean([each.reward > 0 for each in episodes[-100:]])
     assert wins > 0.9 if explores else wins < 0.1
+
+
+@pytest.mark.parametrize("judges_critic", [True, False])
+def test_an_agent_that_cannot_see_its_hunger_learns_to_eat(tmp_path, monkeypatch, judges_critic):
+    if not judges_critic:
+        monkeypatch.setattr("trainers.algorithms.ppo.rules.FIT_STEPS", np.inf)
+    monkeypatch.setattr(Hunger, "took_food", took := [])
+    train(tmp_path, Hunger, 60_000)
+    assert (np.mean(took[len(took) // 2 :]) > 0.42) == judges_critic

@@ -25,7 +25,7 @@ from trainers.policies.snapshot import Exploration
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import Array
 
-SHORT_LAMBDA, SHORT_WEIGHT = 0.7, 0.5
+SHORT_LAMBDA, MAX_LAMBDA = 0.7, 0.995
 NOISE_PERSISTENCE = 0.7  # while no reward has been seen
 # In self-play, copies of one policy play the same few games, and never learn to answer the rest.
 RANDOM_OPENING = 0.6
@@ -78,6 +78,7 @@ class AutoPPOTrainer(PPOTrainer):
         report = super().update(trajectories, step)
         adapted = self._signals.by_tag("Policy/{} Gamma", self._signals.gammas) | {
             "Policy/Buffer Size": self.update_interval,
+            "Policy/Lambda": self._lambda,
             "Policy/Epochs": self._epochs,
             "Policy/Exploration": self._state.exploration,
         }
@@ -121,6 +122,12 @@ class AutoPPOTrainer(PPOTrainer):
             return self._ppo.num_epoch
         return max(round(self._ppo.num_epoch / self._state.growth), MIN_EPOCHS)
 
+    @property
+    def _lambda(self) -> float:
+        """A higher λ relies less on the critic."""
+        hidden = self._state.hidden if "lambd" in self._chosen else 0
+        return self._ppo.lambd + hidden * (MAX_LAMBDA - self._ppo.lambd)
+
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
     ) -> OptimizeResult:
@@ -130,11 +137,12 @@ class AutoPPOTrainer(PPOTrainer):
         with_openings = self._state.survives_long > 0 and not self._signals.models
         batch, rewards = self._reused.joined(self._length, with_openings)
         critic, log_probs = self._evaluate(batch)
-        returns = self._returns(batch, rewards, critic, self._ppo.lambd)
+        returns = self._returns(batch, rewards, critic, self._lambda)
         events = self._events.count(new.trajectories)
         signal_weights = self._signal_weights  # after counting, which finds the largest reward
         advantages = self._advantages(batch, rewards, critic, returns) @ signal_weights
-        factors = self._adapt(new, events, advantages, returns @ signal_weights)
+        values = critic.estimates[new_steps, 0] @ signal_weights
+        factors = self._adapt(new, events, advantages, returns @ signal_weights, values)
 
         advantages /= deviations(np.square(self._state.advantage_scale))
         if self._novelty and self._state.exploration:
@@ -158,12 +166,13 @@ class AutoPPOTrainer(PPOTrainer):
         return OptimizeResult(critic.estimates[new_steps], returns[new_steps], losses, applied)
 
     def _adapt(
-        self, new: RolloutBatch, events: int, advantages: Array, returns: Array
+        self, new: RolloutBatch, events: int, advantages: Array, returns: Array, values: Array
     ) -> rules.Factors:
         """Give the rules their measurements, and enter the state that they return."""
         seen = rules.Measurements(
             position=self._context.position(),
             self_play=self._context.settings.self_play is not None,
+            has_camera=self.network.settings.convolves(self._context.spec),
             actions=self._actions,
             step=self._step,
             first_buffer=self._ppo.buffer_size,
@@ -175,6 +184,8 @@ class AutoPPOTrainer(PPOTrainer):
             advantage_std=float(advantages.std()),
             returns=returns,
             kl=self._kl,
+            critic_error=float(np.var(returns[-len(values) :] - values)),
+            return_variance=float(np.var(returns[-len(values) :])),
         )
         state, factors = rules.adapt(self._state, seen)
         self._enter(state)
@@ -254,5 +265,5 @@ class AutoPPOTrainer(PPOTrainer):
         if "lambd" in self._chosen:
             short = self._returns(batch, rewards, critic, SHORT_LAMBDA) - baselines
             short *= advantages.std(0) / deviations(short.var(0))
-            advantages += SHORT_WEIGHT * rules.critic_trust(self._state) * (short - advantages)
+            advantages += rules.short_weight(self._state) * (short - advantages)
         return advantages

@@ -47,7 +47,12 @@ LONG_EPISODE = 100  # steps. Beyond it, the recent buffers hold few of the episo
 RANDOM_STEPS = 10_000  # of a task, before it seeks novelty
 EXPLORATION_EVENTS = 5  # after this many in a task, it seeks novelty no more
 
-TRUSTED_EVENTS = 100  # until then, `critic_trust` rises from a half
+TRUSTED_EVENTS = 100  # until then, `_critic_trust` rises from a half
+POOR_FIT, GOOD_FIT = 0.2, 0.5  # shares of the returns' variance that the critic explains
+FIT_SMOOTHING = 0.1  # the weight of the newest buffer
+FIT_STEPS = 5000  # of a task, before the critic is judged
+CAMERA_HIDDEN = 0.5  # the least that `State.hidden` is with a camera, unless episodes are short
+SHORT_WEIGHT = 0.5  # of the advantages at a short λ, if the critic sees all
 # The KL divergence of an update is held to the first target. An agent that survives for long has
 # much to lose by a large step, so after `KL_STEPS` steps its target falls to the last as 1 / steps.
 FIRST_KL, LAST_KL, KL_STEPS = 0.04, 0.01, 300_000
@@ -79,7 +84,10 @@ class State(NamedTuple):
     task_start: float = 0.0  # its first step
     annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
     ever_paid: float = 0.0  # 1 once a step has had a positive reward
-    survives_long: float = 0.0  # 1 while `_survives_long`. Updates then reuse episodes' openings.
+    survives_long: float = 0.0  # 1 while staying alive pays and failures are rare: see `reuse.py`
+    critic_error: float = 0.0  # the smoothed variance of the returns around the critic's values
+    return_variance: float = 0.0  # likewise, around their mean
+    hidden: float = 0.0  # see `_judge_critic`. It raises λ, and lowers the KL target.
 
 
 class Measurements(NamedTuple):
@@ -87,6 +95,7 @@ class Measurements(NamedTuple):
 
     position: RunPosition
     self_play: bool
+    has_camera: bool
     actions: int  # continuous ones and branches
     step: int
     first_buffer: int  # `buffer_size`
@@ -98,6 +107,13 @@ class Measurements(NamedTuple):
     advantage_std: float
     returns: Array  # [N]
     kl: float | None  # of the update before
+    critic_error: float  # in the new steps, which the critic has not learned from
+    return_variance: float  # likewise
+
+    @property
+    def episode_length(self) -> float:
+        """The new steps for each termination."""
+        return self.steps / self.terminations if self.terminations else math.inf
 
 
 class Factors(NamedTuple):
@@ -122,9 +138,14 @@ def discount(state: State, step: int, actions: int) -> float:
     return 1 - 1 / (far if state.looks_far else near)
 
 
-def critic_trust(state: State) -> float:
+def _critic_trust(state: State) -> float:
     """Return how far to rely on the critic, up to 1. It overfits while events are few."""
     return min((1 + state.events / TRUSTED_EVENTS) / 2, 1)
+
+
+def short_weight(state: State) -> float:
+    """Return the share of the advantages at a short λ, which are mostly the critic's opinion."""
+    return max(SHORT_WEIGHT - state.hidden, 0) * _critic_trust(state)
 
 
 def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
@@ -132,12 +153,12 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     before, remaining = state, seen.position.remaining
     if seen.position.task != state.task:
         state = _begin_task(state, seen)
-    trust = critic_trust(state)
+    trust = _critic_trust(state)
     state = _scale_advantages(_explore(_count_events(state, seen), seen), seen)
-    state = state._replace(
+    state = _judge_critic(state, seen)._replace(
         growth=_growth(state, seen),
         rate_scale=_rate_scale(state, seen),
-        survives_long=float(_survives_long(state, seen)),
+        survives_long=float(_pays_to_survive(state, seen) and seen.episode_length > LONG_EPISODE),
         annealed=max(1 - remaining, state.annealed - MAX_WIDENING),
     )
 
@@ -204,10 +225,25 @@ def _is_solved(state: State, seen: Measurements) -> bool:
     return seen.paid_share > MOST_STEPS and state.task_events > 0 and not seen.events
 
 
-def _survives_long(state: State, seen: Measurements) -> bool:
-    """Return whether staying alive pays, in a game that can be lost, and failures are rare."""
-    is_paid = seen.paid_share > SURVIVAL_STEPS
-    return is_paid and state.looks_far > 0 and seen.steps > LONG_EPISODE * seen.terminations
+def _pays_to_survive(state: State, seen: Measurements) -> bool:
+    """Return whether nearly every step pays, in a game that can be lost."""
+    return seen.paid_share > SURVIVAL_STEPS and state.looks_far > 0
+
+
+def _judge_critic(state: State, seen: Measurements) -> State:
+    """Estimate how much of what the returns depend on is hidden from the critic, from 0 to 1.
+
+    A critic that cannot see the agent's health values food in sight above food eaten, and a policy
+    that follows it learns not to eat. That matters most where every step pays alike. A camera
+    shows only part of a game, and its encoder is large enough to learn the noise that this leaves.
+    """
+    error = state.critic_error + FIT_SMOOTHING * (seen.critic_error - state.critic_error)
+    total = state.return_variance + FIT_SMOOTHING * (seen.return_variance - state.return_variance)
+    hidden = CAMERA_HIDDEN * (seen.has_camera and seen.episode_length > SHORT_EPISODE)
+    if _pays_to_survive(state, seen) and total:
+        hidden = max(float(np.interp(1 - error / total, (POOR_FIT, GOOD_FIT), (1, 0))), hidden)
+    hidden *= seen.step - state.task_start > FIT_STEPS
+    return state._replace(critic_error=error, return_variance=total, hidden=hidden)
 
 
 def _scale_advantages(state: State, seen: Measurements) -> State:
@@ -243,17 +279,14 @@ def _rate_scale(state: State, seen: Measurements) -> float:
     if seen.kl is None:
         return state.rate_scale
     age = max(seen.step / KL_STEPS, 1) if state.survives_long else 1
-    target = max(FIRST_KL / age, LAST_KL)
+    target = max(FIRST_KL / age * (1 - state.hidden), LAST_KL)
     factor = float(np.clip((target / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
     return min(max(state.rate_scale * factor, MIN_FACTOR), 1)
 
 
 def _deviation_floor(state: State, seen: Measurements) -> float:
-    is_dense, is_long = (
-        state.event_rate > MOST_STEPS,
-        seen.steps > SHORT_EPISODE * seen.terminations,
-    )
-    has_traps = state.looks_far and is_dense and is_long
+    is_dense = state.event_rate > MOST_STEPS
+    has_traps = state.looks_far and is_dense and seen.episode_length > SHORT_EPISODE
     return DEVIATION_FLOOR / math.sqrt(1 + seen.step / FLOOR_STEPS) if has_traps else 0
 
 
