@@ -112,7 +112,7 @@ class Rescoring:
         if learner.settings.self_play:
             self._rate_again(learner, best, policy)
             return
-        played = self._play({name: policy}, collect, self._replay_limit())
+        played = self._play({name: policy}, collect, self._replay_limit(), spare_steps=0)
         self._collector.set_policy(name, learner.policy())
         self._collector.reset()
         if not stop.reason and (score := progress.rescore_best(best, played[name])) is not None:
@@ -142,21 +142,21 @@ class Rescoring:
         return is_over
 
     def _play(
-        self, policies: Mapping[str, Policy], collect: Collect, is_over: IsOver, steps: float = 0
+        self, policies: Mapping[str, Policy], collect: Collect, is_over: IsOver, spare_steps: float
     ) -> dict[str, list[Episode]]:
-        """Play until each policy has a full window of scored episodes, or play is over.
+        """Play until each policy has enough scored episodes for a score, or play is over.
 
-        After `steps`, the fewest episodes that make a score are enough.
+        For as long as `spare_steps` last, it goes on to a full window of them.
         """
         played: dict[str, list[Episode]] = {name: [] for name in policies}
         for name, policy in policies.items():
             self._collector.set_policy(name, policy)
         self._collector.reset()
         fewest = 0.0
-        while fewest < (WINDOW if steps > 0 else MIN_EPISODES):
+        while fewest < (WINDOW if spare_steps > 0 else MIN_EPISODES):
             if is_over(collected := collect()):
                 break
-            fewest, steps = math.inf, steps - collected.decisions.total()
+            fewest, spare_steps = math.inf, spare_steps - collected.decisions.total()
             for name, own in played.items():
                 progress, wanted = self._learners[name].progress, (name, policies[name].version)
                 if progress.reader:
