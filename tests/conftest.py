@@ -54,6 +54,12 @@ def without_updates(monkeypatch):
 
 
 @pytest.fixture
+def with_frequent_checks(monkeypatch):
+    """Shorten the grace of a hung player, which is a number of checks."""
+    monkeypatch.setattr("trainers.envs.unity.environment._CHECK_SECONDS", 0.01)
+
+
+@pytest.fixture
 def as_users_launch(monkeypatch):
     """Leave TensorFlow's defaults alone in the processes that a test starts."""
     for name in QUICK_START:

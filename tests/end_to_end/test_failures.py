@@ -31,6 +31,7 @@ def train_on_scripted(brainyard, project, failures, *words):
     return brainyard("config.yaml", "--env", game, "--base-port", free_port(), *words)
 
 
+@pytest.mark.usefixtures("with_frequent_checks")
 def test_a_crashed_and_a_hung_player_are_replaced_and_training_finishes(brainyard, project):
     height = "--set=environment_parameters.height=4"
     status, _, err = train_on_scripted(brainyard, project, ["crash", "hang"], height)

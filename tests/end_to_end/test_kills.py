@@ -9,8 +9,8 @@ from tests.end_to_end.killing import KilledRun
 def test_no_kill_loses_a_checkpoint_or_leaves_a_player(project):
     killed = KilledRun(project, seed=0)
     killed.kill("training")
-    killed.kill("starting")
     assert killed.kill("saving")
+    killed.kill("starting")
     killed.finish()
 
     statuses = [launch.status for launch in killed.run.record.launches]

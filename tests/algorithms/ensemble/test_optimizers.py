@@ -246,7 +246,7 @@ def test_a_trust_region_step_that_finds_no_gain_changes_nothing(policy):
     np.testing.assert_equal([variable.numpy() for variable in variables], before)
 
 
-@pytest.mark.parametrize("name", ["trpo", "vpg", "bptt"])
+@pytest.mark.parametrize("name", ["ppo", "trpo", "vpg", "bptt"])
 def test_each_optimizer_learns_hybrid_actions_and_their_value(name):
     sizes = {"batch_size": 128, "buffer_size": 512, "rollout_length": 2, "num_models": 1}
     context = context_for(HYBRID, policy_optimizer=name, target_kl=0.05, **sizes)

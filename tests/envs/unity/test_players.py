@@ -101,6 +101,7 @@ def test_the_users_own_log_file_is_kept_and_quoted(tmp_path, launch):
         ("future-protocol", 60, "protocol version '2.0.0'.*incompatible"),
     ],
 )
+@pytest.mark.usefixtures("with_frequent_checks")
 def test_a_build_that_cannot_start_names_the_cause(tmp_path, launch, fate, timeout, message):
     players = launch(write_scripted_player(tmp_path, fate), timeout_wait=timeout)
     until_started(tmp_path)
@@ -115,6 +116,7 @@ def test_a_build_that_cannot_start_names_the_cause(tmp_path, launch, fate, timeo
     ("fate", "cause"),
     [("crash", "exited (exit code 9)"), ("quit", "exited (exit code 0)"), ("hang", "hung")],
 )
+@pytest.mark.usefixtures("with_frequent_checks")
 def test_a_failed_player_is_replaced_alone(tmp_path, launch, fate, cause):
     players = launch(write_scripted_player(tmp_path, fate), num_envs=2, timeout_wait=1.5)
     players.set_parameters({"height": Constant(value=1), "wind": Constant(value=5)})
