@@ -58,6 +58,13 @@ def test_a_choice_is_learned_from_what_is_seen(tmp_path, trainer):
     assert learned_score(auto_settings(tmp_path, trainer_type=trainer), echo) > SOLVED
 
 
+def test_observations_that_never_vary_give_finite_updates(tmp_path):
+    _, updates = train(auto_settings(tmp_path, max_steps=1100), echo(blind=True))
+    assert len(updates) == 3 and all(
+        np.isfinite([*each.scalars.values()]).all() for each in updates
+    )
+
+
 @pytest.mark.parametrize(("reward", "unit"), [(1e-5, 1e5), (1e5, 1e-5)])
 def test_the_units_of_rewards_and_observations_do_not_matter(tmp_path, reward, unit):
     game = partial(hybrid, reward=reward, unit=unit)
@@ -157,11 +164,13 @@ def test_curiosity_has_the_same_effect_in_any_unit_of_reward(tmp_path):
     assert np.abs(policy(1e-4, 5) - usual).max() < np.abs(policy(1, 1e-4) - usual).max() / 10
 
 
-def test_a_given_rate_is_not_adapted(tmp_path):
-    given = {"auto": True, "learning_rate": 0.05}
+def test_a_given_rate_and_lambda_are_not_adapted(tmp_path, monkeypatch):
+    monkeypatch.setattr(rules, "_judge_critic", lambda state, _: state._replace(unobserved=1))
+    given = {"auto": True, "learning_rate": 0.05, "lambd": 0.9}
     _, updates = train(auto_settings(tmp_path, hyperparameters=given), hybrid())
     assert max(each.scalars["Policy/Approximate KL"] for each in updates) > 0.1
     assert {each.scalars["Policy/Learning Rate"] for each in updates[:-1]} == {0.05}
+    assert {each.scalars["Policy/Lambda"] for each in updates} == {0.9}
 
 
 def test_an_update_ends_before_it_has_moved_the_policy_too_far(tmp_path):

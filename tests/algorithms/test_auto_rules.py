@@ -18,7 +18,7 @@ from trainers.specs import RunPosition
 LEARNING = Measurements(
     position=RunPosition(),
     self_play=False,
-    has_camera=False,
+    convolves=False,
     actions=1,
     step=0,
     first_buffer=1000,
@@ -30,7 +30,7 @@ LEARNING = Measurements(
     advantage_std=2.0,
     returns=np.array([10.0, -10.0]),
     kl=None,
-    critic_error=1.0,
+    residual_variance=1.0,
     return_variance=100.0,
 )
 
@@ -143,28 +143,38 @@ def test_an_older_policy_that_survives_for_long_is_held_to_a_smaller_kl_divergen
 
 
 @pytest.mark.parametrize(
-    ("game", "hidden"),
+    ("game", "unobserved"),
     [
-        ({"paid_share": 1, "critic_error": 90}, 1),
-        ({"paid_share": 1, "critic_error": 65}, 0.5),
-        ({"paid_share": 1, "critic_error": 40}, 0),
-        ({"paid_share": 1, "critic_error": 0, "return_variance": 0}, 0),
-        ({"paid_share": 1, "critic_error": 90, "step": 5000}, 0),
-        ({"paid_share": 1, "critic_error": 90, "terminations": 0}, 0),
-        ({"paid_share": 0.5, "critic_error": 90}, 0),
-        ({"has_camera": True}, 0.5),
-        ({"has_camera": True, "terminations": 100}, 0),
+        ({"paid_share": 1, "residual_variance": 90}, 1),
+        ({"paid_share": 1, "residual_variance": 65}, 0.5),
+        ({"paid_share": 1, "residual_variance": 40}, 0),
+        ({"paid_share": 1, "residual_variance": 0, "return_variance": 0}, 0),
+        ({"paid_share": 1, "residual_variance": 90, "step": 5000}, 0),
+        ({"paid_share": 1, "residual_variance": 90, "steps": 6000}, 0),
+        ({"paid_share": 1, "residual_variance": 90, "terminations": 0}, 0),
+        ({"paid_share": 0.5, "residual_variance": 90}, 0),
+        ({"convolves": True}, 0.5),
+        ({"convolves": True, "terminations": 100}, 0),
     ],
 )
-def test_state_counts_as_hidden_with_a_camera_or_a_poor_critic_of_survival(game, hidden):
-    assert adapted(**{"step": 6000} | game)[0].hidden == pytest.approx(hidden)
+def test_a_game_is_partly_observed_with_a_camera_or_a_poor_critic_of_survival(game, unobserved):
+    assert adapted(**{"step": 6000} | game)[0].unobserved == pytest.approx(unobserved)
+
+
+def test_the_critic_is_not_judged_by_a_solved_task_or_an_earlier_one():
+    poor = State(task=0, task_events=9, looks_far=1, residual_variance=1e6, return_variance=1e6)
+    assert adapted(poor, step=6000, paid_share=1)[0].unobserved == 1
+    assert adapted(poor, step=6000, paid_share=1, events=0)[0].unobserved == 0
+    assert adapted(poor._replace(task=1))[0].residual_variance == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(
-    ("hidden", "weight", "kl"), [(0, 0.5, 0.04), (0.25, 0.25, 0.03), (1, 0, 0.01)]
+    ("unobserved", "weight", "kl"), [(0, 0.5, 0.04), (0.25, 0.25, 0.03), (1, 0, 0.01)]
 )
-def test_hidden_state_lowers_the_short_advantages_weight_and_the_kl_target(hidden, weight, kl):
-    state = State(rate_scale=0.5, task=0, events=100, hidden=hidden)
+def test_partial_observation_lowers_the_short_advantages_weight_and_the_kl_target(
+    unobserved, weight, kl
+):
+    state = State(rate_scale=0.5, task=0, events=100, unobserved=unobserved)
     assert short_weight(state) == weight
     assert adapted(state, kl=kl)[0].rate_scale == pytest.approx(0.5)
 

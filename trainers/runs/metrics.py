@@ -24,7 +24,7 @@ _OURS = re.compile(
     f"|Policy/{_SIGNAL} (Reward|Value|Value Estimate|Baseline Estimate|Gamma)"
     "|Policy/(Entropy|(Discrete|Continuous) Entropy Coeff|Learning Rate|Epsilon|Beta|Lag"
     "|Approximate KL|Clip Fraction|Explained Variance|Gradient Norm|Advantages|Buffer Size|Epochs"
-    "|Exploration|Value Against Return"
+    "|Lambda|Exploration|Value Against Return"
     "|GAIL (Policy Estimate|Expert Estimate|Grad Mag Loss|Beta))"
     "|Losses/(Policy|Value|Baseline|Q1|Q2|Pretraining|Distillation|RND|GAIL( KL)?"
     "|Curiosity (Forward|Inverse)) Loss"

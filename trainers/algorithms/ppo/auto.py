@@ -125,8 +125,8 @@ class AutoPPOTrainer(PPOTrainer):
     @property
     def _lambda(self) -> float:
         """A higher λ relies less on the critic."""
-        hidden = self._state.hidden if "lambd" in self._chosen else 0
-        return self._ppo.lambd + hidden * (MAX_LAMBDA - self._ppo.lambd)
+        unobserved = self._state.unobserved if "lambd" in self._chosen else 0
+        return self._ppo.lambd + unobserved * (MAX_LAMBDA - self._ppo.lambd)
 
     def _optimize(
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
@@ -172,7 +172,7 @@ class AutoPPOTrainer(PPOTrainer):
         seen = rules.Measurements(
             position=self._context.position(),
             self_play=self._context.settings.self_play is not None,
-            has_camera=self.network.settings.convolves(self._context.spec),
+            convolves=self.network.settings.convolves(self._context.spec),
             actions=self._actions,
             step=self._step,
             first_buffer=self._ppo.buffer_size,
@@ -184,7 +184,7 @@ class AutoPPOTrainer(PPOTrainer):
             advantage_std=float(advantages.std()),
             returns=returns,
             kl=self._kl,
-            critic_error=float(np.var(returns[-len(values) :] - values)),
+            residual_variance=float(np.var(returns[-len(values) :] - values)),
             return_variance=float(np.var(returns[-len(values) :])),
         )
         state, factors = rules.adapt(self._state, seen)

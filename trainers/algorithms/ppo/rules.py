@@ -51,8 +51,8 @@ TRUSTED_EVENTS = 100  # until then, `_critic_trust` rises from a half
 POOR_FIT, GOOD_FIT = 0.2, 0.5  # shares of the returns' variance that the critic explains
 FIT_SMOOTHING = 0.1  # the weight of the newest buffer
 FIT_STEPS = 5000  # of a task, before the critic is judged
-CAMERA_HIDDEN = 0.5  # the least that `State.hidden` is with a camera, unless episodes are short
-SHORT_WEIGHT = 0.5  # of the advantages at a short λ, if the critic sees all
+UNOBSERVED_IN_IMAGES = 0.5  # the least, with convolutions and episodes that are not short
+SHORT_WEIGHT = 0.5  # of the advantages at a short λ. It is 0 once `unobserved` is as large.
 # The KL divergence of an update is held to the first target. An agent that survives for long has
 # much to lose by a large step, so after `KL_STEPS` steps its target falls to the last as 1 / steps.
 FIRST_KL, LAST_KL, KL_STEPS = 0.04, 0.01, 300_000
@@ -85,9 +85,11 @@ class State(NamedTuple):
     annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
     ever_paid: float = 0.0  # 1 once a step has had a positive reward
     survives_long: float = 0.0  # 1 while staying alive pays and failures are rare: see `reuse.py`
-    critic_error: float = 0.0  # the smoothed variance of the returns around the critic's values
+    residual_variance: float = (
+        0.0  # the smoothed variance of the returns around the critic's values
+    )
     return_variance: float = 0.0  # likewise, around their mean
-    hidden: float = 0.0  # see `_judge_critic`. It raises λ, and lowers the KL target.
+    unobserved: float = 0.0  # see `_judge_critic`. It raises λ, and lowers the KL target.
 
 
 class Measurements(NamedTuple):
@@ -95,7 +97,7 @@ class Measurements(NamedTuple):
 
     position: RunPosition
     self_play: bool
-    has_camera: bool
+    convolves: bool  # whether the network does, as for a camera or a large grid sensor
     actions: int  # continuous ones and branches
     step: int
     first_buffer: int  # `buffer_size`
@@ -107,7 +109,7 @@ class Measurements(NamedTuple):
     advantage_std: float
     returns: Array  # [N]
     kl: float | None  # of the update before
-    critic_error: float  # in the new steps, which the critic has not learned from
+    residual_variance: float  # in the new steps, which the critic has not learned from
     return_variance: float  # likewise
 
     @property
@@ -145,7 +147,7 @@ def _critic_trust(state: State) -> float:
 
 def short_weight(state: State) -> float:
     """Return the share of the advantages at a short λ, which are mostly the critic's opinion."""
-    return max(SHORT_WEIGHT - state.hidden, 0) * _critic_trust(state)
+    return max(SHORT_WEIGHT - state.unobserved, 0) * _critic_trust(state)
 
 
 def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
@@ -184,6 +186,7 @@ def _begin_task(state: State, seen: Measurements) -> State:
         kept = 10 ** ((FIRST_ENTROPY - entropy) / ENTROPY_FALL) - 1
         state = state._replace(events=kept * seen.actions**2)  # which `discount` divides again
     start = seen.step - seen.steps
+    state = state._replace(residual_variance=0, return_variance=0)
     return state._replace(
         task=seen.position.task, task_start=start, task_events=0, kept_events=kept
     )
@@ -231,19 +234,23 @@ def _pays_to_survive(state: State, seen: Measurements) -> bool:
 
 
 def _judge_critic(state: State, seen: Measurements) -> State:
-    """Estimate how much of what the returns depend on is hidden from the critic, from 0 to 1.
+    """Estimate how partially the game is observed, from 0 to 1.
 
     A critic that cannot see the agent's health values food in sight above food eaten, and a policy
     that follows it learns not to eat. That matters most where every step pays alike. A camera
     shows only part of a game, and its encoder is large enough to learn the noise that this leaves.
     """
-    error = state.critic_error + FIT_SMOOTHING * (seen.critic_error - state.critic_error)
-    total = state.return_variance + FIT_SMOOTHING * (seen.return_variance - state.return_variance)
-    hidden = CAMERA_HIDDEN * (seen.has_camera and seen.episode_length > SHORT_EPISODE)
-    if _pays_to_survive(state, seen) and total:
-        hidden = max(float(np.interp(1 - error / total, (POOR_FIT, GOOD_FIT), (1, 0))), hidden)
-    hidden *= seen.step - state.task_start > FIT_STEPS
-    return state._replace(critic_error=error, return_variance=total, hidden=hidden)
+    residual, total = state.residual_variance, state.return_variance
+    residual += FIT_SMOOTHING * (seen.residual_variance - residual)
+    total += FIT_SMOOTHING * (seen.return_variance - total)
+    unobserved = UNOBSERVED_IN_IMAGES * (seen.convolves and seen.episode_length > SHORT_EPISODE)
+    if _pays_to_survive(state, seen) and not _is_solved(state, seen) and total:
+        unobserved = max(np.interp(1 - residual / total, (POOR_FIT, GOOD_FIT), (1, 0)), unobserved)
+    if seen.step - seen.steps - state.task_start < FIT_STEPS:
+        unobserved = 0
+    return state._replace(
+        residual_variance=residual, return_variance=total, unobserved=float(unobserved)
+    )
 
 
 def _scale_advantages(state: State, seen: Measurements) -> State:
@@ -279,7 +286,7 @@ def _rate_scale(state: State, seen: Measurements) -> float:
     if seen.kl is None:
         return state.rate_scale
     age = max(seen.step / KL_STEPS, 1) if state.survives_long else 1
-    target = max(FIRST_KL / age * (1 - state.hidden), LAST_KL)
+    target = max(FIRST_KL / age * (1 - state.unobserved), LAST_KL)
     factor = float(np.clip((target / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
     return min(max(state.rate_scale * factor, MIN_FACTOR), 1)
 
