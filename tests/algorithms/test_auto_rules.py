@@ -169,7 +169,7 @@ def test_the_critic_is_not_judged_by_a_solved_task_or_an_earlier_one():
 
 
 @pytest.mark.parametrize(
-    ("unobserved", "weight", "kl"), [(0, 0.5, 0.04), (0.25, 0.25, 0.03), (1, 0, 0.01)]
+    ("unobserved", "weight", "kl"), [(0, 0.5, 0.04), (0.5, 0.25, 0.02), (1, 0, 0.01)]
 )
 def test_partial_observation_lowers_the_short_advantages_weight_and_the_kl_target(
     unobserved, weight, kl

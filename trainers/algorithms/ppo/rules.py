@@ -52,7 +52,7 @@ POOR_FIT, GOOD_FIT = 0.2, 0.5  # shares of the returns' variance that the critic
 FIT_SMOOTHING = 0.1  # the weight of the newest buffer
 FIT_STEPS = 5000  # of a task, before the critic is judged
 UNOBSERVED_IN_IMAGES = 0.5  # the least, with convolutions and episodes that are not short
-SHORT_WEIGHT = 0.5  # of the advantages at a short λ. It is 0 once `unobserved` is as large.
+SHORT_WEIGHT = 0.5  # of the advantages at a short λ, in a game that is fully observed
 # The KL divergence of an update is held to the first target. An agent that survives for long has
 # much to lose by a large step, so after `KL_STEPS` steps its target falls to the last as 1 / steps.
 FIRST_KL, LAST_KL, KL_STEPS = 0.04, 0.01, 300_000
@@ -147,7 +147,7 @@ def _critic_trust(state: State) -> float:
 
 def short_weight(state: State) -> float:
     """Return the share of the advantages at a short λ, which are mostly the critic's opinion."""
-    return max(SHORT_WEIGHT - state.unobserved, 0) * _critic_trust(state)
+    return SHORT_WEIGHT * (1 - state.unobserved) * _critic_trust(state)
 
 
 def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
