@@ -168,7 +168,10 @@ class AutoPPOTrainer(PPOTrainer):
     def _adapt(
         self, new: RolloutBatch, events: int, advantages: Array, returns: Array, values: Array
     ) -> rules.Factors:
-        """Give the rules their measurements, and enter the state that they return."""
+        """Give the rules their measurements, and enter the state that they return.
+
+        `values` are of the new steps, which are the last of the `returns`.
+        """
         seen = rules.Measurements(
             position=self._context.position(),
             self_play=self._context.settings.self_play is not None,

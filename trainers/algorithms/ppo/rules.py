@@ -85,9 +85,7 @@ class State(NamedTuple):
     annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
     ever_paid: float = 0.0  # 1 once a step has had a positive reward
     survives_long: float = 0.0  # 1 while staying alive pays and failures are rare: see `reuse.py`
-    residual_variance: float = (
-        0.0  # the smoothed variance of the returns around the critic's values
-    )
+    residual_variance: float = 0.0  # smoothed, of the returns around the critic's values
     return_variance: float = 0.0  # likewise, around their mean
     unobserved: float = 0.0  # see `_judge_critic`. It raises λ, and lowers the KL target.
 
