@@ -143,15 +143,6 @@ def test_an_older_policy_that_survives_for_long_is_held_to_a_smaller_kl_divergen
 
 
 @pytest.mark.parametrize(
-    ("game", "kl"),
-    [({}, 0.02), ({"terminations": 20}, 0.04), ({"events": 99}, 0.04), ({"paid_share": 1}, 0.04)],
-)
-def test_the_kl_target_falls_early_with_a_shaping_reward_and_long_episodes(game, kl):
-    state = State(rate_scale=0.5, task=0)
-    assert adapted(state, step=20_000, kl=kl, **game)[0].rate_scale == pytest.approx(0.5)
-
-
-@pytest.mark.parametrize(
     ("game", "unobserved"),
     [
         ({"paid_share": 1, "residual_variance": 90}, 1),

@@ -56,8 +56,6 @@ SHORT_WEIGHT = 0.5  # of the advantages at a short λ, in a game that is fully o
 # The KL divergence of an update is held to the first target. An agent that survives for long has
 # much to lose by a large step, so after `KL_STEPS` steps its target falls to the last as 1 / steps.
 FIRST_KL, LAST_KL, KL_STEPS = 0.04, 0.01, 300_000
-# It falls sooner where a shaping reward leads through long episodes, of which a buffer holds few.
-SHAPED_KL_STEPS = 10_000
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_FACTOR = 0.02
 MIN_CRITIC_FACTOR = 0.25  # the critic has most to relearn when the policy has moved too far
@@ -285,18 +283,10 @@ def _growth(state: State, seen: Measurements) -> float:
 def _rate_scale(state: State, seen: Measurements) -> float:
     if seen.kl is None:
         return state.rate_scale
-    factor = float(np.clip((_kl_target(state, seen) / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
+    age = max(seen.step / KL_STEPS, 1) if state.survives_long else 1
+    target = max(FIRST_KL / age * (1 - state.unobserved), LAST_KL)
+    factor = float(np.clip((target / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
     return min(max(state.rate_scale * factor, MIN_FACTOR), 1)
-
-
-def _kl_target(state: State, seen: Measurements) -> float:
-    age = seen.step / KL_STEPS if state.survives_long else 1
-    is_shaped = (
-        state.looks_far and state.event_rate > MOST_STEPS and seen.paid_share <= SURVIVAL_STEPS
-    )
-    if is_shaped and not state.survives_long and seen.episode_length > LONG_EPISODE:
-        age = (seen.step - state.task_start) / SHAPED_KL_STEPS
-    return max(FIRST_KL / max(age, 1) * (1 - state.unobserved), LAST_KL)
 
 
 def _deviation_floor(state: State, seen: Measurements) -> float:
