@@ -164,6 +164,22 @@ def test_curiosity_has_the_same_effect_in_any_unit_of_reward(tmp_path):
     assert np.abs(policy(1e-4, 5) - usual).max() < np.abs(policy(1, 1e-4) - usual).max() / 10
 
 
+@pytest.mark.parametrize("is_solved", [True, False])
+def test_the_normalizer_does_not_follow_a_drift_once_nothing_fails(tmp_path, is_solved):
+    steps = itertools.count(step=AGENTS)
+
+    def pose(rng):
+        step = next(steps)
+        seen = signs(rng, 1) + 2 * (step > 2000)
+        fails = (step < 200 or not is_solved) & (rng.random(AGENTS) < 0.1)
+        return [[np.float32(seen)]], lambda _: ~fails
+
+    settings = auto_settings(tmp_path)
+    train(settings, Quiz(echo().spec, pose))
+    _, mean, _ = weights(settings)["normalizer/sensor_0/moments"]
+    assert mean == pytest.approx(0 if is_solved else 1, abs=0.2)
+
+
 def test_a_given_rate_and_lambda_are_not_adapted(tmp_path, monkeypatch):
     monkeypatch.setattr(rules, "_judge_critic", lambda state, _: state._replace(unobserved=1))
     given = {"auto": True, "learning_rate": 0.05, "lambd": 0.9}

@@ -131,15 +131,24 @@ def test_many_actions_get_a_short_horizon_while_rewards_are_dense_and_nothing_te
     ("kl", "scale"), [(0.04, 0.5), (0.04 * 1.1**4, 0.5 / 1.1), (9, 0.35), (-1e-9, 0.6)]
 )
 def test_the_rate_follows_the_kl_divergence(kl, scale):
-    state, factors = adapted(State(rate_scale=0.5, task=0), kl=kl)
+    state, factors = adapted(State(rate_scale=0.5, task=0), kl=kl, terminations=50)
     assert state.rate_scale == factors.learning_rate == pytest.approx(scale)
 
 
-@pytest.mark.parametrize(("step", "kl"), [(300_000, 0.04), (600_000, 0.02), (10**8, 0.01)])
-def test_an_older_policy_that_survives_for_long_is_held_to_a_smaller_kl_divergence(step, kl):
-    state = State(rate_scale=0.5, task=0)
-    assert adapted(state._replace(survives_long=1), step=step, kl=kl)[0].rate_scale == 0.5
-    assert adapted(state, step=step, kl=0.04)[0].rate_scale == 0.5
+@pytest.mark.parametrize(
+    ("game", "kl"),
+    [
+        ({"terminations": 50}, 0.04),
+        ({"terminations": 10}, 0.02),
+        ({"terminations": 1}, 0.005),
+        ({"terminations": 5, "events": 5, "paid_share": 1}, 0.01),  # paid for staying alive
+        ({"terminations": 1, "events": 5}, 0.04),  # a rare reward
+        ({"terminations": 0}, 0.04),  # a game that cannot be lost
+    ],
+)
+def test_long_episodes_with_a_dense_reward_to_lose_lower_the_kl_target(game, kl):
+    state, _ = adapted(State(rate_scale=0.5, task=0), kl=kl, **game)
+    assert state.rate_scale == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
@@ -169,50 +178,30 @@ def test_the_critic_is_not_judged_by_a_solved_task_or_an_earlier_one():
 
 
 @pytest.mark.parametrize(
-    ("unobserved", "weight", "kl"), [(0, 0.5, 0.04), (0.5, 0.25, 0.02), (1, 0, 0.01)]
+    ("unobserved", "weight", "kl"), [(0, 0.5, 0.04), (0.5, 0.25, 0.02), (1, 0, 0.005)]
 )
 def test_partial_observation_lowers_the_short_advantages_weight_and_the_kl_target(
     unobserved, weight, kl
 ):
     state = State(rate_scale=0.5, task=0, events=100, unobserved=unobserved)
     assert short_weight(state) == weight
-    assert adapted(state, kl=kl)[0].rate_scale == pytest.approx(0.5)
+    assert adapted(state, kl=kl, terminations=50)[0].rate_scale == pytest.approx(0.5)
 
 
-def test_openings_are_reused_while_staying_alive_pays_and_failures_are_far_apart():
-    def reuses(state=None, **changes):
-        return adapted(state, **{"paid_share": 1} | changes)[0].survives_long
-
-    assert reuses()
-    assert not any([reuses(paid_share=0.7), reuses(terminations=20), reuses(terminations=0)])
-    assert reuses(State(task=0, looks_far=1), terminations=0)
-
-
-def test_older_openings_join_the_recent_buffers_as_episodes_of_their_own():
-    def add(number, episode, ending="horizon", stage=0):
-        origin, steps = EpisodeInfo(None, episode, stage), np.zeros((8, 2))
-        batch = RolloutBatch([Trajectory(origin, ending, [np.zeros((3, 1))], *steps)], 1)
-        reused.add(batch, np.full((2, 1), number))
-
-    def joined(with_openings):
-        batch, rewards = reused.joined(1, with_openings)
-        return batch.episodes, rewards[::2, 0].tolist()
-
-    reused = ReusedSteps(first_buffer=2, horizon=2)
-    for number, episode in enumerate([7, 7, 8, 8, 7, 9, 7]):
-        add(number, episode)
-    assert joined(False) == ([8, 7, 9, 7], [3, 4, 5, 6])
-    assert joined(True) == ([8, -8, -9, 7, 9, 7], [3, 0, 2, 4, 5, 6])
-    add(7, 10)  # only three are kept
-    assert joined(True)[1] == [4, 2, 5, 6, 7]
-    add(8, 10, stage=1)
-    assert joined(True)[1] == [5, 6, 7, 8]
-    add(9, 7)  # an episode of the earlier lesson goes on
-    assert joined(True)[1] == [6, 7, 8, 9]
+def test_an_update_reuses_the_last_four_buffers():
+    reused, expiring = ReusedSteps(), []
+    for episode in range(5):
+        origin, steps = EpisodeInfo(None, episode, 0), np.zeros((8, 2))
+        trajectory = Trajectory(origin, "horizon", [np.zeros((3, 1))], *steps)
+        reused.add(RolloutBatch([trajectory], 1), np.full((2, 1), episode))
+        expiring.append(reused.expiring)
+    batch, rewards = reused.joined(1)
+    assert batch.episodes == rewards[::2, 0].tolist() == [1, 2, 3, 4]
+    assert expiring == [0, 0, 0, 1, 1]
 
 
 def test_the_critic_keeps_learning_when_the_policys_rate_is_cut():
-    _, factors = adapted(State(rate_scale=0.05, events=100, task=0), kl=0.04)
+    _, factors = adapted(State(rate_scale=0.05, events=100, task=0), kl=0.04, terminations=50)
     assert factors[:2] == pytest.approx((0.05, 0.25))
 
 

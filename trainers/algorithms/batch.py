@@ -63,22 +63,20 @@ class RolloutBatch:
     """
 
     def __init__(self, trajectories: Sequence[Trajectory], length: int) -> None:
-        columns = dict(zip(Trajectory._fields, zip(*trajectories, strict=True), strict=True))
-
         def joined(field: str) -> Array:
-            return np.concatenate(columns[field])
+            return np.concatenate([getattr(trajectory, field) for trajectory in trajectories])
 
         self.trajectories = trajectories
-        by_sensor = zip(*columns["observations"], strict=True)
+        by_sensor = zip(*(trajectory.observations for trajectory in trajectories), strict=True)
         self.observations = [np.concatenate(pieces) for pieces in by_sensor]
         self.masks = joined("masks").astype(np.float32)
         self.continuous, self.discrete = joined("continuous"), joined("discrete")
         self.log_probs, self.versions = joined("log_probs"), joined("versions")
-        self.rewards = joined("rewards") + joined("group_rewards")
+        self.rewards = joined("total_rewards")
 
-        self.episodes = [origin.episode for origin in columns["origin"]]
-        self.endings = np.array(columns["ending"])
-        sizes = np.array(list(map(len, columns["rewards"])))
+        self.episodes = [trajectory.origin.episode for trajectory in trajectories]
+        self.endings = np.array([trajectory.ending for trajectory in trajectories])
+        sizes = np.array([trajectory.steps for trajectory in trajectories])
         ends = sizes.cumsum()
         self.last_steps = ends - 1  # [P]
         self.last = np.zeros(ends[-1], bool)

@@ -116,8 +116,8 @@ def restart_if_spoiled(moments: Array, values: Array, recent: Array) -> Array:
 def flags(moments: Array, values: Array) -> Array:
     """Return which inputs [size] reach 1 and keep within 0 to 1, like a ray's tags and distance.
 
-    They are given `FLAG_VARIANCE`, which also marks them as such for the next update. Their own
-    variance would magnify a tag that is rarely on to the clip.
+    They are given `FLAG_VARIANCE`, which also marks them as such for the next update. With its own
+    variance, a tag that is rarely 1 would be scaled up until it is clipped.
     """
     count, mean, variance = moments
     resting = (count == 0) | ((variance == 0) & np.isin(mean, (0, 1)))
@@ -136,7 +136,7 @@ def tags(moments: Array, pixels: Array) -> Array:
 
 
 def noise_floor(before: Array, variance: Array) -> Array:
-    """Return the least variance [size], which keeps the jitter of a body at rest from a cue's size.
+    """Return the least variance [size], so that the jitter of a body at rest is not magnified.
 
     It is relative to the sensor's other inputs, so a sensor that is tiny throughout is magnified.
     Moments that settled below it stay there, as their policy may have learned to use the input.
@@ -170,6 +170,7 @@ class Normalizer:
         self._image_sensors = [i for i, sensor in used.items() if sensor.kind == "image"]
         self.moments = {i: new_moments(s.shape[-1]) for i, s in used.items() if enabled}
         self.recent = {i: np.zeros((0, m.shape[1]), np.float32) for i, m in self.moments.items()}
+        self.is_frozen = False  # a trainer may set this, since new moments change its policy
         self._variables = {
             index: [
                 layers.within(sensor_name(index)).variable(name, value, trainable=False)
@@ -185,6 +186,8 @@ class Normalizer:
 
     def update(self, observations: Mapping[int, Array]) -> list[OddInput]:
         """Take a batch into account from now on, and return what was odd in it."""
+        if self.is_frozen:
+            return []
         self.moments, self.recent = dict(self.moments), dict(self.recent)
         odd = [each for i in self.moments for each in self._update_sensor(i, observations[i])]
         self.set_moments(self.moments)

@@ -32,7 +32,7 @@ RANDOM_OPENING = 0.6
 MIN_EPOCHS = 2
 UNITLESS_SIGNALS = "curiosity", "rnd", "gail"
 MODEL_EPOCHS = 3  # of the reward signals' models, as in ML-Agents
-STEERING = 4  # a checkpoint has this many of the state's fields in one array, and the rest by name
+STEERING = 4  # stored runs have this many of the state's fields in one array, and the rest by name
 BARRIER_WEIGHT, SATURATION_WEIGHT = 0.3, 0.02  # of the losses that keep every action possible
 # At its full weight, the value loss would shape a shared image encoder at the policy's expense.
 SHARED_ENCODER_CRITIC_WEIGHT = 0.1
@@ -56,7 +56,7 @@ class AutoPPOTrainer(PPOTrainer):
         self._state, self._step = rules.State(), 0
         self._kl: float | None = None
         self._model_epochs = min(self._ppo.num_epoch, MODEL_EPOCHS)
-        self._reused = ReusedSteps(self._ppo.buffer_size, settings.time_horizon)
+        self._reused = ReusedSteps()
         self.parts += [self._popart, self._events, self]
 
         # Demonstrations say what is better at every step, so they leave nothing to search for.
@@ -112,6 +112,7 @@ class AutoPPOTrainer(PPOTrainer):
         self._state = state
         opening = RANDOM_OPENING if self._context.settings.self_play else 0
         self.network.exploration = Exploration(NOISE_PERSISTENCE * state.exploration, opening)
+        self.network.normalizer.is_frozen = bool(state.solved)
         if "buffer_size" in self._chosen:
             self.update_interval = round(self._ppo.buffer_size * state.growth)
 
@@ -133,9 +134,7 @@ class AutoPPOTrainer(PPOTrainer):
     ) -> OptimizeResult:
         new, new_steps = batch, slice(-len(rewards), None)
         self._reused.add(new, rewards)
-        # What a reward model paid for an old opening would no longer hold.
-        with_openings = self._state.survives_long > 0 and not self._signals.models
-        batch, rewards = self._reused.joined(self._length, with_openings)
+        batch, rewards = self._reused.joined(self._length)
         critic, log_probs = self._evaluate(batch)
         returns = self._returns(batch, rewards, critic, self._lambda)
         events = self._events.count(new.trajectories)
@@ -265,8 +264,8 @@ class AutoPPOTrainer(PPOTrainer):
         """
         baselines = critic.estimates[:, -1]
         advantages: Array = returns - baselines
-        if "lambd" in self._chosen:
+        if "lambd" in self._chosen and (weight := rules.short_weight(self._state)):
             short = self._returns(batch, rewards, critic, SHORT_LAMBDA) - baselines
             short *= advantages.std(0) / deviations(short.var(0))
-            advantages += rules.short_weight(self._state) * (short - advantages)
+            advantages += weight * (short - advantages)
         return advantages

@@ -1,7 +1,8 @@
 """How `hyperparameters: auto` adapts PPO from one update to the next, as one pure function.
 
 Most rules go by *reward events*, the rewards that tell one way of playing from another. A game
-may have one in every step, or one in ten thousand. `docs/guides/auto.md` gives the results.
+may have one in every step, or one in ten thousand. A *task* begins with the run, at each new
+lesson, and when a resumed game is found to pay less. `docs/guides/auto.md` gives the results.
 """
 
 import math
@@ -24,7 +25,7 @@ MAX_GROWTH = 8
 # every `HORIZON_STEPS` steps, and with every `HORIZON_EVENTS` events times the actions squared.
 FIRST_HORIZON, HORIZON_STEPS, HORIZON_EVENTS = 50, 150_000, 5000
 # While most steps are events and no episode has terminated, the next few rewards say what an action
-# was worth. Then it is at most this divided by the actions, a limit that grows with the steps.
+# was worth. The horizon then starts at `NEAR_HORIZON` / actions, if that is shorter.
 NEAR_HORIZON, MIN_HORIZON = 240, 10
 
 FIRST_ENTROPY, LAST_ENTROPY = 0.8, 0.15  # targets, as shares of the most that there can be
@@ -42,7 +43,6 @@ MAX_WIDENING = 0.07  # an extended run undoes at most this share of that in an u
 DEVIATION_FLOOR, FLOOR_STEPS = 0.6, 2_000_000
 SHORT_EPISODE = 10  # steps. A game of such episodes, like taking one shot, needs precision instead.
 SURVIVAL_STEPS = 0.9  # staying alive pays if more than this share of the steps do
-LONG_EPISODE = 100  # steps. Beyond it, the recent buffers hold few of the episodes' openings.
 
 RANDOM_STEPS = 10_000  # of a task, before it seeks novelty
 EXPLORATION_EVENTS = 5  # after this many in a task, it seeks novelty no more
@@ -53,9 +53,8 @@ FIT_SMOOTHING = 0.1  # the weight of the newest buffer
 FIT_STEPS = 5000  # of a task, before the critic is judged
 UNOBSERVED_IN_IMAGES = 0.5  # the least, with convolutions and episodes that are not short
 SHORT_WEIGHT = 0.5  # of the advantages at a short λ, in a game that is fully observed
-# The KL divergence of an update is held to the first target. An agent that survives for long has
-# much to lose by a large step, so after `KL_STEPS` steps its target falls to the last as 1 / steps.
-FIRST_KL, LAST_KL, KL_STEPS = 0.04, 0.01, 300_000
+MIN_KL, MAX_KL = 0.005, 0.04  # the bounds on `_kl_target`
+EPISODE_KL = 2.0  # the most that the target adds up to over an episode with a dense reward
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_FACTOR = 0.02
 MIN_CRITIC_FACTOR = 0.25  # the critic has most to relearn when the policy has moved too far
@@ -63,16 +62,17 @@ MIN_CRITIC_FACTOR = 0.25  # the critic has most to relearn when the policy has m
 ADVANTAGE_DECAY = 0.66  # the most that the advantages' scale falls by in an update
 SOLVED_RISE = 1.15  # what it rises by instead, once a survival task is solved
 NOISE_SHARE = 0.005  # of the returns' size. Smaller advantages are mostly the critic's error.
-# Where the best return is near 0, that error is a share of what the costs have shrunk by.
+# Where rewards are costs, returns shrink towards 0 as the policy improves, but that error does not.
+# There it is this share of how far they have shrunk from `State.peak_cost`.
 SHRINKAGE_SHARE, PEAK_DECAY = 0.03, 0.9975
 
 
 class State(NamedTuple):
-    """What the rules carry between updates, and checkpoints hold: the first four by their order."""
+    """What the rules carry between updates. Checkpoints hold the first four by their order."""
 
     rate_scale: float = 1.0  # of the learning rates, to keep the KL divergence down
     advantage_scale: float = 0.0  # what advantages are divided by
-    peak_cost: float = 0.0
+    peak_cost: float = 0.0  # the largest mean negative return, which decays by `PEAK_DECAY`
     looks_far: float = 0.0  # 1 once an episode has terminated or events were sparse: see `discount`
     growth: float = 1.0  # of the buffer, over its first size
     events: float = 0.0  # in the whole run
@@ -84,7 +84,7 @@ class State(NamedTuple):
     task_start: float = 0.0  # its first step
     annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
     ever_paid: float = 0.0  # 1 once a step has had a positive reward
-    survives_long: float = 0.0  # 1 while staying alive pays and failures are rare: see `reuse.py`
+    solved: float = 0.0  # see `_is_solved`
     residual_variance: float = 0.0  # smoothed, of the returns around the critic's values
     return_variance: float = 0.0  # likewise, around their mean
     unobserved: float = 0.0  # see `_judge_critic`. It raises λ, and lowers the KL target.
@@ -158,14 +158,14 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     state = _judge_critic(state, seen)._replace(
         growth=_growth(state, seen),
         rate_scale=_rate_scale(state, seen),
-        survives_long=float(_pays_to_survive(state, seen) and seen.episode_length > LONG_EPISODE),
+        solved=float(_is_solved(state, seen)),
         annealed=max(1 - remaining, state.annealed - MAX_WIDENING),
     )
 
     # Adam's steps keep their size as advantages shrink, so the rate and beta shrink with them.
     scale = state.advantage_scale
     signal = max(seen.advantage_std / scale if scale else 0, state.exploration, MIN_FACTOR)
-    critic_scale = 0 if _is_solved(state, seen) else max(state.rate_scale, MIN_CRITIC_FACTOR)
+    critic_scale = 0 if state.solved else max(state.rate_scale, MIN_CRITIC_FACTOR)
     return state, Factors(
         learning_rate=state.rate_scale * signal * max(remaining, MIN_FACTOR),
         critic_learning_rate=critic_scale * trust,
@@ -221,7 +221,8 @@ def _is_solved(state: State, seen: Measurements) -> bool:
     """Return whether a survival task has no failures left, and so pays the same for ever.
 
     A critic that learned on from that would forget where the dangers are, so it rests. The policy
-    follows it to safety, with ever smaller steps.
+    follows it to safety, with ever smaller steps. The normalizer rests too: its moments would
+    follow the agent's drift, and so change the policy with no failure to correct it.
     """
     return seen.paid_share > MOST_STEPS and state.task_events > 0 and not seen.events
 
@@ -229,6 +230,11 @@ def _is_solved(state: State, seen: Measurements) -> bool:
 def _pays_to_survive(state: State, seen: Measurements) -> bool:
     """Return whether nearly every step pays, in a game that can be lost."""
     return seen.paid_share > SURVIVAL_STEPS and state.looks_far > 0
+
+
+def _can_lose_dense_reward(state: State) -> bool:
+    """Return whether most steps are reward events, in a game that can be lost."""
+    return state.event_rate > MOST_STEPS and state.looks_far > 0
 
 
 def _judge_critic(state: State, seen: Measurements) -> State:
@@ -280,18 +286,27 @@ def _growth(state: State, seen: Measurements) -> float:
     return min(for_events * for_age, MAX_GROWTH)
 
 
+def _kl_target(state: State, seen: Measurements) -> float:
+    """Return how far an update may move the policy, as a KL divergence for each step.
+
+    With a dense reward, every update finds a direction in a few episodes, and the change adds up
+    over an episode's steps. So in a long one that can be lost, a large update undoes what works.
+    """
+    target = MAX_KL
+    if _can_lose_dense_reward(state) or _pays_to_survive(state, seen):
+        target = min(EPISODE_KL / seen.episode_length, MAX_KL)
+    return max(target * (1 - state.unobserved), MIN_KL)
+
+
 def _rate_scale(state: State, seen: Measurements) -> float:
     if seen.kl is None:
         return state.rate_scale
-    age = max(seen.step / KL_STEPS, 1) if state.survives_long else 1
-    target = max(FIRST_KL / age * (1 - state.unobserved), LAST_KL)
-    factor = float(np.clip((target / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
+    factor = float(np.clip((_kl_target(state, seen) / max(seen.kl, 1e-9)) ** 0.25, *RATE_FACTORS))
     return min(max(state.rate_scale * factor, MIN_FACTOR), 1)
 
 
 def _deviation_floor(state: State, seen: Measurements) -> float:
-    is_dense = state.event_rate > MOST_STEPS
-    has_traps = state.looks_far and is_dense and seen.episode_length > SHORT_EPISODE
+    has_traps = _can_lose_dense_reward(state) and seen.episode_length > SHORT_EPISODE
     return DEVIATION_FLOOR / math.sqrt(1 + seen.step / FLOOR_STEPS) if has_traps else 0
 
 

@@ -1,4 +1,4 @@
-"""PPO's `auto` on games like Unity's: many agents, long episodes, a step cost and rare rewards."""
+"""PPO's `auto` on games like Unity's: many agents, long episodes, rare rewards and hidden state."""
 
 from typing import ClassVar
 
