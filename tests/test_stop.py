@@ -132,6 +132,13 @@ def test_another_thread_leaves_the_handlers_alone():
         assert pool.submit(handler_inside).result() is signal.getsignal(signal.SIGINT)
 
 
+def test_a_closed_console_counts_as_a_signal_where_there_is_no_sighup(monkeypatch):
+    monkeypatch.setattr("trainers.stop._REASONS", {})
+    request = StopRequest()
+    request.request("the terminal was closed")
+    assert request.by_signal
+
+
 def test_ctrl_c_counts_while_a_run_is_already_stopping():
     request = StopRequest()
     request.request("the game was closed")

@@ -3,8 +3,10 @@
 import functools
 import math
 from collections.abc import Collection, Sequence
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, stdev
 from typing import NamedTuple
+
+UPPER_95 = 0.975  # the probability below the upper end of a two-sided 95% interval
 
 
 class RewardStats(NamedTuple):
@@ -28,6 +30,11 @@ class RewardStats(NamedTuple):
         """Return whether this mean is higher by `z` standard errors, and by enough to matter."""
         least = max(0.05 * z * other.std, 1e-5 * abs(other.mean))
         return self.mean - other.mean > max(z * self.error(other), least)
+
+
+def mean_margin(values: Collection[float]) -> float:
+    """Return half the width of Student's 95% interval for the mean of two or more values."""
+    return student_quantile(UPPER_95, len(values) - 1) * stdev(values) / math.sqrt(len(values))
 
 
 def lower_bound(values: Collection[float], confidence: float) -> float:

@@ -15,13 +15,14 @@ from pathlib import Path
 logger = logging.getLogger(__name__)
 
 INTERRUPTED = "interrupted"  # the reason that Ctrl-C gives
+TERMINAL_CLOSED = "the terminal was closed"  # by SIGHUP, or on Windows by a console event
 _REASONS: dict[int, str] = {
     getattr(signal, name): reason
     for name, reason in [
         ("SIGINT", INTERRUPTED),
         ("SIGBREAK", INTERRUPTED),
         ("SIGTERM", "terminated"),
-        ("SIGHUP", "the terminal was closed"),
+        ("SIGHUP", TERMINAL_CLOSED),
     ]
     if hasattr(signal, name)
 }
@@ -57,7 +58,7 @@ class StopRequest:
     @property
     def by_signal(self) -> bool:
         """Whether a signal has asked for a stop, as Ctrl-C does, even if it was not the first."""
-        return any(reason in _REASONS.values() for reason in self._reasons)
+        return not {*_REASONS.values(), TERMINAL_CLOSED}.isdisjoint(self._reasons)
 
 
 @contextlib.contextmanager
@@ -150,7 +151,7 @@ def _waiting_when_console_closes(request: StopRequest) -> Iterator[None]:
             def on_event(event: int) -> bool:
                 if event in (signal.CTRL_C_EVENT, signal.CTRL_BREAK_EVENT):
                     return False  # these arrive as signals
-                request.request("the terminal was closed")
+                request.request(TERMINAL_CLOSED)
                 return saved.wait()  # Windows ends the process when this returns
 
             handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(on_event)

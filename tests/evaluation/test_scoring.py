@@ -69,6 +69,18 @@ def test_statistics_are_those_of_the_episodes_that_count():
     )
 
 
+def test_a_sum_is_for_each_episode_of_one_behavior_however_many_are_scored():
+    def two_behaviors():
+        for collected in game([5]):
+            collected.statistics += [Statistic("Crashes", 1, "sum")] * len(collected.finished)
+            for events in collected.begun, collected.finished:
+                events |= {key._replace(behavior="B"): each for key, each in events.items()}
+            yield collected
+
+    scores = score_behaviors(two_behaviors(), ["A", "B"], 4, 0, stopped_watchdog())
+    assert [scores["B"].episodes, scores["A"].statistics] == [4, {"Crashes": 1}]
+
+
 @pytest.mark.parametrize(("lengths", "mean"), [([1, 100], 34), ([100, 1], 67)])
 def test_an_odd_episode_goes_to_the_first_agent_and_not_the_fastest(lengths, mean):
     assert score_behaviors(game(lengths), ["A"], 3, 0, stopped_watchdog())["A"].mean == mean

@@ -16,7 +16,7 @@ from trainers.settings.parameters import (
     Uniform,
 )
 from trainers.training.curriculum import Curriculum
-from trainers.training.gates import WARN_AFTER_EPISODES
+from trainers.training.gates import WARN_AFTER_EPISODES, measure_name
 
 
 def lessons(values=(1, 2, 3), names=None, behavior="A", **criteria):
@@ -157,6 +157,12 @@ def test_statistic_gate_reads_its_statistic_and_not_the_reward():
     assert not play(curriculum, 9.0, 9.0, statistics=[Statistic("Wins", 0), Statistic("X", 9)])
     [advance] = play(curriculum, -1.0, -1.0, statistics=[Statistic("Wins", 1.0)])
     assert advance.event.explanation == "The mean Wins of A over 2 values is 1, above 0.5."
+
+
+def test_a_statistic_named_progress_is_not_taken_for_the_share_of_steps():
+    gates = [{"measure": "statistic", "statistic": "progress"}, {"measure": "progress"}]
+    names = [measure_name(CompletionCriteria(behavior="A", threshold=1, **each)) for each in gates]
+    assert names == ["statistic progress", "progress"]
 
 
 def test_statistics_of_an_earlier_lesson_do_not_open_the_next_gate():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from trainers.confidence import student_quantile
+from trainers.confidence import mean_margin
 from trainers.envs.base import Statistic
 from trainers.evaluation.watchdog import UnscorableError, Watchdog
 from trainers.rollout.results import CollectResult, EpisodeKey
@@ -130,9 +130,8 @@ def summarize(rewards: Collection[float]) -> Score:
     mean = fmean(rewards) if count else math.nan
     if count < 2:
         return Score(count, mean, math.nan, math.nan, math.nan)
-    deviation = stdev(rewards)
-    margin = student_quantile(0.975, count - 1) * deviation / math.sqrt(count)
-    return Score(count, mean, deviation, mean - margin, mean + margin)
+    margin = mean_margin(rewards)
+    return Score(count, mean, stdev(rewards), mean - margin, mean + margin)
 
 
 def score_behaviors(
@@ -197,7 +196,7 @@ def score_behaviors(
         if not sampler.complete:
             logger.warning("%r played %d of %d episodes.", behavior, len(sampler.values), episodes)
     rewards = {name: sampler.values for name, sampler in samplers.items()}
-    reported = statistics.values(sum(map(len, rewards.values())))
+    reported = statistics.values(max(map(len, rewards.values()), default=0))
     return {
         name: summarize(rewards.get(name, ()))._replace(statistics=reported)
         for name in behaviors

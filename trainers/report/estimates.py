@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainers.confidence import student_quantile
+from trainers.confidence import UPPER_95, mean_margin, student_quantile
 from trainers.console.wording import figure
 from trainers.specs import Array
 
-_UPPER = 0.975  # of a two-sided 95% interval
 _BINS, _GRID = 60, 120
 _WINDOW = np.hanning(13)[1:-1]
 
@@ -47,11 +46,7 @@ class Band(NamedTuple):
 
 def estimate(samples: Sequence[float]) -> Estimate:
     """Return the mean, with Student's t interval."""
-    count = len(samples)
-    if count < 2:
-        return Estimate(samples[0], None)
-    error = math.sqrt(variance(samples) / count)
-    return Estimate(fmean(samples), student_quantile(_UPPER, count - 1) * error)
+    return Estimate(fmean(samples), mean_margin(samples) if len(samples) > 1 else None)
 
 
 def welch_difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
@@ -64,7 +59,7 @@ def welch_difference(first: Sequence[float], second: Sequence[float]) -> Estimat
     if total == 0:
         return Estimate(gap, 0.0)
     freedom = 1 / sum((part / total) ** 2 / degrees for part, degrees in parts)
-    return Estimate(gap, student_quantile(_UPPER, int(freedom + 1e-9)) * math.sqrt(total))
+    return Estimate(gap, student_quantile(UPPER_95, int(freedom + 1e-9)) * math.sqrt(total))
 
 
 def smoothed(x: Array, y: Array, weights: Array) -> Line:

@@ -308,7 +308,7 @@ class SelfPlayCollector:
     def _rate_match(
         self, state: SelfPlayBehavior, team: int, opponents: list[list[Opponent]], result: float
     ) -> None:
-        """A match between equal weights measures the sides, and any other the policies."""
+        """Update the sides' advantage if both teams had the same weights, and otherwise the ELO."""
         pool, others = state.pool, state.teams - {team}
         if others and all(each is pool.latest.arrays for each in state.opposing_arrays):
             pool.advantage.add(team, others, result)
@@ -396,4 +396,4 @@ class SelfPlayCollector:
 
 
 def _is_from_opponent(trajectory: Trajectory) -> bool:
-    return bool(trajectory.versions.min() == OPPONENT)
+    return OPPONENT in trajectory.versions

@@ -227,5 +227,7 @@ def episodes_needed(gate: CompletionCriteria) -> int:
 
 
 def measure_name(gate: CompletionCriteria) -> str:
-    """Name what a gate measures."""
+    """Name what a gate measures. A game's statistic never passes for one of our measures."""
+    if gate.statistic in ("reward", "progress", "ELO"):
+        return f"statistic {gate.statistic}"
     return gate.statistic or ("ELO" if gate.measure == "elo" else gate.measure)
