@@ -66,7 +66,7 @@ class Episode(NamedTuple):
     result: float | None = None
     last_reward: float = 0.0  # own plus group
     version: int = 0  # of the policy that made its first decision
-    success: float | None = None  # its share of the values of the behavior's `success` statistic
+    success: float | None = None  # of the behavior's `success` statistic: see `SuccessReader`
 
     @property
     def total_reward(self) -> float:

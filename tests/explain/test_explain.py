@@ -170,13 +170,14 @@ class Endless(Signals):
 def test_play_is_bounded_in_time_and_memory_if_no_episode_ends(tmp_path, monkeypatch, caplog):
     ticks = iter(range(10**9))
     monkeypatch.setattr("trainers.evaluation.session.monotonic", lambda: next(ticks))
-    monkeypatch.setattr("trainers.explain.analysis.MAX_BYTES", 0)
+    monkeypatch.setattr("trainers.explain.recording.MAX_BYTES", 0)
     models = {"Reader": reading_model("m.onnx", READER, 0, CUE)}
     found = explain(Endless, models, seconds=40, output="page.html")["Reader"]
     assert (found.inputs[0].indices, found.score) == ([CUE], None)
     assert "raise seconds or lower episodes" in caplog.text
     text = Page(tmp_path / "page.html").text
     assert "still in play" in text and "steps left out" in text
+    assert "Best episode" in text and "Typical" not in text  # there are only two
 
 
 def test_another_file_is_not_replaced(tmp_path, capsys):

@@ -5,10 +5,12 @@ from tests.support.quizzes import Quizzes, auto_settings, echo, quiz_settings
 from trainers import api
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.build import build_trainer
-from trainers.events import BrainStarted
+from trainers.events import BrainStarted, Played
 from trainers.networks.transfer import Transfer
+from trainers.settings.run import RunSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 from trainers.training.builder import TrainerBuilder, describe_transfer
+from trainers.training.factory import TrainerFactory
 
 
 def test_a_stop_ends_the_start_of_twenty_behaviors(tmp_path, caplog, monkeypatch):
@@ -60,6 +62,30 @@ def test_each_section_that_matches_no_behavior_is_named(tmp_path, caplog):
         "These sections match no behavior so far: 'B0?team=0', 'Bo'."
     ) in at_start
     assert "matched no behavior: 'B0?team=0', 'Bo'. The game showed 'B0', 'B1'." in caplog.text
+
+
+@pytest.mark.usefixtures("without_updates")
+def test_a_resume_with_no_sections_waits_for_a_saved_behavior(tmp_path, monkeypatch):
+    awaited = []
+
+    def train(count, resume):
+        def stop_in_play(event, control):
+            if isinstance(event, Played):
+                control.stop()
+
+        run = {"results_dir": str(tmp_path), "resume": resume}
+        api.train(
+            RunSettings(checkpoint_settings=run), env=Quizzes(count), callbacks=[stop_in_play]
+        )
+
+    def states(factory, metadata, saving=TrainerFactory.states):
+        awaited.append(factory.awaited())
+        return saving(factory, metadata)
+
+    monkeypatch.setattr(TrainerFactory, "states", states)
+    train(2, resume=False)
+    train(1, resume=True)
+    assert awaited[-1] == ["B1"]
 
 
 def test_a_transfer_is_described_by_sensors_and_actions():

@@ -71,7 +71,7 @@ class RolloutBatch:
         self.observations = [np.concatenate(pieces) for pieces in by_sensor]
         self.masks = joined("masks").astype(np.float32)
         self.continuous, self.discrete = joined("continuous"), joined("discrete")
-        self.log_probs, self.versions = joined("log_probs"), joined("versions")
+        self.log_probs = joined("log_probs")
         self.rewards = joined("total_rewards")
 
         self.episodes = [trajectory.origin.episode for trajectory in trajectories]

@@ -9,10 +9,16 @@ import numpy as np
 from trainers.algorithms.batch import OpenEpisodes, RolloutBatch
 from trainers.networks.actor_critic import OnPolicyNetwork, Sequences
 from trainers.networks.layers import AnyBatch, Tensor
-from trainers.specs import Array
+from trainers.specs import Array, BehaviorSpec
 
 BLOCK_STEPS = 2048  # per call: enough to hide its cost, few enough to keep activations small
 BLOCK_INPUTS = 2**21
+
+
+def block_steps(spec: BehaviorSpec) -> int:
+    """Return how many steps to evaluate in one call."""
+    inputs = sum(int(np.prod(sensor.shape)) for sensor in spec.observations)
+    return max(min(BLOCK_STEPS, BLOCK_INPUTS // inputs), 1)
 
 
 class ValueEstimates(NamedTuple):
@@ -32,8 +38,7 @@ class RolloutEvaluator:
     def __init__(self, network: OnPolicyNetwork, length: int) -> None:
         self._network, self._length = network, length
         self._carried = OpenEpisodes[Array]()
-        inputs = sum(int(np.prod(sensor.shape)) for sensor in network.spec.observations)
-        self._block = max(min(BLOCK_STEPS, BLOCK_INPUTS // inputs) // length, 1)
+        self._block = max(block_steps(network.spec) // length, 1)
 
         def log_probs(seen: Sequence[Tensor], memory: Tensor, taken: Sequence[Tensor]) -> Tensor:
             masks, continuous, discrete = taken

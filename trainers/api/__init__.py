@@ -1,4 +1,4 @@
-"""The Python API, which the command line uses too. Only `train` imports TensorFlow."""
+"""The Python API, which the command line uses too. Only training and exporting need TensorFlow."""
 
 import logging
 from importlib import import_module

@@ -132,7 +132,7 @@ def _check_parameters(
             yield from collected.trajectories
             if (steps := steps - sum(each.steps for each in collected.trajectories)) <= 0:
                 return
-        raise GameClosed
+        raise GameClosed  # a stop was requested, which ends the checks as a closed game does
 
     @functools.cache
     def play(at_hard_end: frozenset[str], steps: int) -> dict[str, Array]:

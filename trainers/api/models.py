@@ -7,12 +7,8 @@ import onnx
 
 from trainers.errors import ModelError
 from trainers.networks.export.unity_model import unity_model
-from trainers.policies.model import (
-    PACKAGE_KEY,
-    ModelPolicy,
-    lay_out_entities,
-    major_version,
-)
+from trainers.policies.entity_layout import PACKAGE_KEY, lay_out_entities, major_version
+from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Snapshot
 from trainers.policies.teacher import distilled_model
 from trainers.runs.checkpoints import BehaviorState

@@ -94,7 +94,7 @@ class DemoWriter:
         name = stem.encode()[:NAME_BYTES].decode(errors="ignore")
         self.meta = messages.DemonstrationMetaProto(api_version=1, demonstration_name=name)
         parameters = messages.BrainParametersProto(
-            brain_name=f"{behavior.name}?team={behavior.team}",
+            brain_name=behavior.wire_name,
             action_spec={
                 "num_continuous_actions": actions.continuous,
                 "num_discrete_actions": len(actions.branches),

@@ -45,13 +45,13 @@ def action_outcomes(trajectories: Sequence[Trajectory], actions: ActionSpec) -> 
     # Each trajectory has one more row of states than it has steps.
     states = np.concatenate([each.observations[0] for each in trajectories])
     sizes = np.array([each.steps for each in trajectories])
-    owners, last_rows = np.arange(len(sizes)).repeat(sizes), (sizes + 1).cumsum() - 1
-    rows = np.arange(len(owners)) + owners
+    piece_of, last_rows = np.arange(len(sizes)).repeat(sizes), (sizes + 1).cumsum() - 1
+    rows = np.arange(len(piece_of)) + piece_of
     earned, ended = np.zeros((2, len(states)))
     earned[rows + 1] = np.concatenate([t.total_rewards.cumsum(dtype=float) for t in trajectories])
     ended[last_rows] = [each.ending == "terminal" for each in trajectories]
     series = np.column_stack([states, earned, ended])
-    changes = [series[np.minimum(rows + lag, last_rows[owners])] - series[rows] for lag in LAGS]
+    changes = [series[np.minimum(rows + lag, last_rows[piece_of])] - series[rows] for lag in LAGS]
     movement = np.abs(changes[0]).sum(1)  # tells doing nothing from doing anything
 
     continuous, discrete = joined("continuous").clip(-3, 3), joined("discrete")
@@ -62,14 +62,14 @@ def action_outcomes(trajectories: Sequence[Trajectory], actions: ActionSpec) -> 
         columns.append(chosen - allowed / allowed.sum(1, keepdims=True).clip(min=1))
     episodes = [each.origin.episode for each in trajectories]
     _, first_pieces, episode_of = np.unique(episodes, return_index=True, return_inverse=True)
-    first_rows = (last_rows - sizes)[first_pieces[episode_of]][owners]
+    first_rows = (last_rows - sizes)[first_pieces[episode_of]][piece_of]
     numbers = np.arange(actions.continuous + len(actions.branches))
-    described = np.r_[
+    owners = np.r_[
         np.tile(numbers[: actions.continuous], 2),
         numbers[actions.continuous :].repeat(actions.branches),
     ]
     outcomes = np.column_stack([*changes, movement])
-    return ActionOutcomes(states[rows], states[first_rows], np.hstack(columns), outcomes, described)
+    return ActionOutcomes(states[rows], states[first_rows], np.hstack(columns), outcomes, owners)
 
 
 def actions_have_effect(steps: ActionOutcomes) -> bool:

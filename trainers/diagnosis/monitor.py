@@ -39,7 +39,8 @@ logger = logging.getLogger(__name__)
 SAMPLE_PATIENCE = 30_000  # steps for a reward, an ending or a sensor's change to show
 PATIENCE = 30_000, 500_000  # the bounds on a third of max_steps, for a curve or gate to move
 CHECK_GROWTH = 1.05  # of the step, between looks at the curve
-VANISHED_SHARE, VANISHED_NATS = 0.03, math.log(10)  # of branches' entropy; of a deviation
+VANISHED_SHARE = 0.03  # branches' entropy has vanished below this share of its maximum
+VANISHED_NATS = math.log(10)  # and a Gaussian's after this fall: a tenth of its deviation
 GATE_PROGRESS = 0.05  # the share of the way to a threshold that counts as getting closer
 # A trained policy's actions follow from the state, and its episodes are all alike.
 _NEED_RANDOM_PLAY = "ineffective-actions", "no-reward", "short-gamma", "endless-episodes"
@@ -83,7 +84,7 @@ class TrainingMonitor:
         for trajectory in collected.trajectories:
             if sample := self._behaviors[trajectory.origin.behavior.name].sample:
                 sample.add(trajectory)
-        # Against a model that only plays, the mean reward does show progress.
+        # Behaviors that only play are left out: training against a fixed model needs no self-play.
         ended = {k: e for k, e in collected.finished.items() if k.behavior in self._behaviors}
         for name, monitor in self._behaviors.items():
             if monitor.sample:
@@ -191,7 +192,7 @@ class _BehaviorMonitor:
         return Verdict("cannot tell", "Too few episodes have ended.")
 
     def _trend(self) -> Trend | None:
-        """Summarize the curve, once this launch has shown that it is still today's."""
+        """Summarize the curve. None in self-play, or until this launch has a score of its own."""
         progress = self._progress
         return (
             None if progress.score is None or progress.measure == "ELO" else progress.curve.trend()

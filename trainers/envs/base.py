@@ -17,6 +17,11 @@ class BehaviorId(NamedTuple):
     name: str
     team: int = 0
 
+    @property
+    def wire_name(self) -> str:
+        """The name in Unity's messages and recordings, such as `Striker?team=1`."""
+        return f"{self.name}?team={self.team}"
+
 
 class Actions(NamedTuple):
     """One action per deciding agent, in the order of `Decisions.ids`."""

@@ -14,11 +14,10 @@ from trainers.errors import GameError
 from trainers.evaluation.scoring import summarize
 from trainers.evaluation.session import Models, OutOfTimeError, Session
 from trainers.evaluation.watchdog import UnscorableError
+from trainers.explain.recording import Recording, record
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Agents, Decision
 from trainers.policies.teacher import Teacher
-from trainers.rollout.results import CollectResult, EpisodeKey
-from trainers.rollout.trajectory import Trajectory, TrajectorySpec
 from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray, ObservationSpec, ray_layout
 
 logger = logging.getLogger(__name__)
@@ -30,9 +29,6 @@ MAX_SCORED = 8  # groups of one behavior that the game is played without
 REPLAYED_STEPS = 128, 4096  # the bounds for each group
 REPLAYED_VALUES = 2e8  # for all groups together
 MAX_GROUPS = 512  # of one sensor; beyond that, neighbors share a group
-HORIZON = 32  # steps in a piece of a recorded episode
-PIECES = 2, 10  # the bounds on how many are kept of an episode
-MAX_BYTES = 2**27  # of observations, unless the fewest pieces take more
 
 
 @dataclass
@@ -79,74 +75,6 @@ class InputGroup(NamedTuple):
 
 
 @dataclass
-class RecordedEpisode:
-    """All of an episode's rewards, and its first and last steps in full."""
-
-    rewards: list[float] = field(default_factory=list)
-    pieces: list[tuple[int, Trajectory]] = field(default_factory=list)  # each with its first step
-    total: float | None = None  # once it has ended
-
-
-class Recording:
-    """The episodes that count towards a score, and a tally of the actions in all episodes."""
-
-    def __init__(self, behavior: str, spec: BehaviorSpec, episodes: int) -> None:
-        self.behavior, self.spec = behavior, spec
-        self.episodes: dict[int, RecordedEpisode] = {}
-        self.teams: set[int] = set()
-        self.steps = 0
-        self.taken, self.allowed = np.zeros((2, sum(spec.actions.branches)), int)
-        self.sums = np.zeros(spec.actions.continuous)
-        self.lows, self.highs = self.sums + np.inf, self.sums - np.inf
-        self._wanted = episodes
-
-    @property
-    def totals(self) -> list[float]:
-        """The episodes' rewards, or none until all have ended, since short ones end first."""
-        ended = [each.total for each in self.episodes.values() if each.total is not None]
-        return ended if len(ended) >= self._wanted else []
-
-    def add(self, collected: CollectResult, counted: Collection[EpisodeKey]) -> None:
-        """Take this behavior's part of a result."""
-        numbers = {key.episode for key in counted if key.behavior == self.behavior}
-        for piece in collected.trajectories:
-            if piece.origin.behavior.name == self.behavior:
-                self._tally(piece)
-                if piece.origin.episode in numbers:
-                    self._keep(piece)
-        for key, ended in collected.finished.items():
-            if key.behavior == self.behavior and key.episode in self.episodes:
-                self.episodes[key.episode].total = ended.total_reward
-
-    def joined(self) -> tuple[list[Array], Array, list[Array]]:
-        """Return the kept steps' observations and masks, and each episode's rows in them."""
-        pieces = [piece for each in self.episodes.values() for _, piece in each.pieces]
-        sensors = zip(*(piece.observations for piece in pieces), strict=True)
-        observations = [np.concatenate([part[:-1] for part in parts]) for parts in sensors]
-        masks = np.concatenate([piece.masks for piece in pieces])
-        lengths = [sum(piece.steps for _, piece in each.pieces) for each in self.episodes.values()]
-        return observations, masks, np.split(np.arange(len(masks)), np.cumsum(lengths)[:-1])
-
-    def _tally(self, piece: Trajectory) -> None:
-        starts = np.cumsum((0, *self.spec.actions.branches))[:-1]
-        np.add.at(self.taken, piece.discrete + starts, 1)
-        self.allowed += piece.masks.sum(0)
-        self.sums += piece.continuous.sum(0)
-        self.lows = np.minimum(self.lows, piece.continuous.min(0))
-        self.highs = np.maximum(self.highs, piece.continuous.max(0))
-        self.steps += piece.steps
-        self.teams.add(piece.origin.behavior.team)
-
-    def _keep(self, piece: Trajectory) -> None:
-        episode = self.episodes.setdefault(piece.origin.episode, RecordedEpisode())
-        episode.pieces.append((len(episode.rewards), piece))
-        episode.rewards += piece.total_rewards.tolist()
-        size = HORIZON * sum(values[0].nbytes for values in piece.observations)
-        if len(episode.pieces) > np.clip(MAX_BYTES / self._wanted / max(size, 1), *PIECES):
-            del episode.pieces[(len(episode.pieces) - 1) // 2]
-
-
-@dataclass
 class Analysis:
     """An explanation, with the play that it came from. `groups` are in the order of its inputs."""
 
@@ -167,13 +95,13 @@ def analyze(
 ) -> dict[str, Analysis]:
     """Explain each behavior in `seconds` of play, of which recording takes at most half."""
     session.seconds_left = seconds / 2
-    recordings = _record(session, models, episodes, optional)
+    recordings = record(session, models, episodes, optional)
     if not recordings:
         raise GameError("Too little was played to explain. Let it play for longer (--seconds).")
     fewest = min(sum(len(e.rewards) for e in own.episodes.values()) for own in recordings.values())
     if fewest < MIN_STEPS and not session.is_over:
         absent = models.keys() - recordings.keys()
-        longer = _record(session, models, math.ceil(episodes * MIN_STEPS / fewest), absent)
+        longer = record(session, models, math.ceil(episodes * MIN_STEPS / fewest), absent)
         recordings |= {name: own for name, own in longer.items() if own.totals}
     session.seconds_left += seconds / 2
     logger.info("Replaying the recorded steps without each input.")
@@ -222,7 +150,7 @@ class _Player:
     version = 0
 
     def __init__(
-        self, model: ModelPolicy, change: Callable[[Sequence[Array]], list[Array]] = list
+        self, model: ModelPolicy, change: Callable[[Sequence[Array]], list[Array]]
     ) -> None:
         self._model, self._change, self.memory_size = model, change, model.memory_size
 
@@ -237,24 +165,6 @@ class _Player:
         agents: Agents | None = None,
     ) -> Decision:
         return self._model.decide(self._change(observations), masks, memory, agents)
-
-
-def _record(
-    session: Session, models: Mapping[str, ModelPolicy], episodes: int, optional: Collection[str]
-) -> dict[str, Recording]:
-    """Play until each behavior has its episodes. Steps are of use even if no episode ends."""
-    recordings: dict[str, Recording] = {}
-
-    def watch(collected: CollectResult, counted: Collection[EpisodeKey]) -> None:
-        for new in collected.new_behaviors:
-            recordings[new.behavior] = Recording(new.behavior, new.spec, episodes)
-        for recording in recordings.values():
-            recording.add(collected, counted)
-
-    players = {name: _Player(model) for name, model in models.items()}
-    with contextlib.suppress(OutOfTimeError, UnscorableError):
-        session.score(players, players, episodes, optional, watch, TrajectorySpec(HORIZON))
-    return {name: own for name, own in recordings.items() if own.episodes}
 
 
 def _rank(recording: Recording, model: ModelPolicy) -> Analysis:

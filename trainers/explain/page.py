@@ -11,7 +11,8 @@ import numpy as np
 
 from trainers.console.wording import figure
 from trainers.evaluation.video import as_image
-from trainers.explain.analysis import IGNORED, Analysis, InputGroup, RecordedEpisode
+from trainers.explain.analysis import IGNORED, Analysis, InputGroup
+from trainers.explain.recording import RecordedEpisode
 from trainers.report.estimates import Line
 from trainers.report.html import Chart, render, step_axis, value_axis
 from trainers.specs import Array, unstacked
@@ -73,12 +74,13 @@ def _shown_episodes(analysis: Analysis) -> Iterator[ShownEpisode]:
     recorded, sensors = analysis.recording.episodes.values(), analysis.recording.spec.observations
     ended = [each for each in recorded if each.total is not None]
     ranked = sorted(ended or recorded, key=lambda each: sum(each.rewards))
-    titles = {len(ranked) - 1: "Best", len(ranked) // 2: "Typical", 0: "Worst"}
+    # Of one or two episodes, the later title of an index is the one that stays.
+    titles = {len(ranked) // 2: "Typical", 0: "Worst", len(ranked) - 1: "Best"}
     images = [each for each in analysis.groups if sensors[each.sensor].kind == "image"]
     others = [each for each in analysis.groups if sensors[each.sensor].kind != "image"]
     used = sum(each.use == "used" for each in analysis.explanation.inputs)
     images, others = images[:SHOWN_IMAGES], others[: np.clip(used, 3, SHOWN_INPUTS)]
-    for index, title in titles.items():
+    for index, title in sorted(titles.items(), reverse=True):
         episode = ranked[index]
         totals = np.cumsum([0, *episode.rewards])
         at = np.unique(np.linspace(0, len(totals) - 1, 400).astype(int))

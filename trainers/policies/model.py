@@ -1,10 +1,5 @@
-"""Acting with a finished `.onnx` file, ours or Unity's, the way that Unity does.
+"""Acting with a finished `.onnx` file, ours or Unity's, the way that Unity does."""
 
-That includes how buffer sensors are laid out, which depends on the Unity package. For entities `e`
-[E, F], package 2.x feeds `e.reshape(F, E).T`, and later packages feed `e`.
-"""
-
-import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -17,6 +12,7 @@ from onnx import helper
 
 from trainers.envs.base import Actions
 from trainers.errors import ModelError
+from trainers.policies.entity_layout import transpose_entities, transposed_inputs
 from trainers.policies.onnx_file import read_onnx
 from trainers.policies.snapshot import (
     Agents,
@@ -31,9 +27,7 @@ from trainers.settings.run import RunSettings
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
 MODEL_VERSION = 3
-PACKAGE_KEY = "package_version"  # in a model's metadata, as is the next
-LAYOUT_KEY = "entity_layout"
-_SWAP = [0, 2, 1]
+NOISE_INPUT = "epsilon"  # Unity's name for an input of standard normal noise
 
 
 class ModelPolicy:
@@ -60,7 +54,7 @@ class ModelPolicy:
         )
         model = onnx.load_from_string(self.content)
         self._rng, self._deterministic = np.random.default_rng(seed), deterministic
-        self._transposed = _transposed_inputs(model)
+        self._transposed = transposed_inputs(model)
         _seed_sampling(model, self._rng)
         if deterministic:
             _remove_sampling(model)
@@ -116,7 +110,7 @@ class ModelPolicy:
         Images are channels-last, as bytes or as floats from 0 to 1. True in a mask means allowed.
         Entities are one to a row, whichever package the model is for.
         """
-        shape = len(masks), self.actions.continuous * ("epsilon" in self._inputs)
+        shape = len(masks), self.actions.continuous * (NOISE_INPUT in self._inputs)
         noise = self._rng.standard_normal(shape, np.float32) * (not self._deterministic)
         found = self._run(self._outputs, observations, masks, memory, noise)
         absent = np.empty((len(masks), 0), np.float32)
@@ -137,8 +131,8 @@ class ModelPolicy:
         memory: FloatArray,
         noise: FloatArray,
     ) -> dict[str, Array]:
-        feed = model_inputs(observations, masks, memory) | {"epsilon": noise}
-        feed |= {name: _transpose_entities(feed[name]) for name in self._transposed}
+        feed = model_inputs(observations, masks, memory) | {NOISE_INPUT: noise}
+        feed |= {name: transpose_entities(feed[name]) for name in self._transposed}
         results = self._session.run(outputs, {name: feed[name] for name in self._inputs})
         return dict(zip(outputs, results, strict=True))
 
@@ -197,65 +191,3 @@ def _open(settings: RunSettings, behavior: str, path: str | Path, stream: int = 
     deterministic = own is not None and own.network_settings.deterministic
     seed = int(behavior_seeds(settings, behavior).generate_state(stream + 1)[stream])
     return ModelPolicy(path, deterministic=deterministic, seed=seed)
-
-
-def major_version(package: str) -> int | None:
-    """Read `2`, `2.x` or `2.3.0-exp.3` as 2, and anything that is not a version as None."""
-    match = re.fullmatch(r"(\d{1,9})(\.[\w.+-]+)?", package, re.ASCII)
-    return int(match[1]) if match else None
-
-
-def lay_out_entities(model: onnx.ModelProto, package: str | None) -> None:
-    """Make one of our models, in either layout, read buffer sensors as `package` feeds them."""
-    graph, shapes = model.graph, _entity_shapes(model)
-    if not shapes:
-        return
-    transposed = major_version(package or "") == 2
-    nodes, constants = list(graph.node), list(graph.initializer)
-    for name, shape in shapes.items():
-        swapped, target, entities = f"{name}_swapped", f"{name}_target", f"{name}_entities"
-        nodes = [node for node in nodes if node.output[0] not in (swapped, entities)]
-        constants = [constant for constant in constants if constant.name != target]
-        old, new = (name, entities) if transposed else (entities, name)
-        for node in nodes:
-            node.input[:] = [new if source == old else source for source in node.input]
-        if transposed:
-            nodes[:0] = [
-                helper.make_node("Transpose", [name], [swapped], perm=_SWAP),
-                helper.make_node("Reshape", [swapped, target], [entities]),
-            ]
-            size = onnx.numpy_helper.from_array(np.array([-1, *shape], np.int64), target)
-            constants.append(size)
-    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, constants))
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    metadata[LAYOUT_KEY] = "transposed" if transposed else "plain"
-    helper.set_model_props(model, metadata | ({PACKAGE_KEY: package} if package else {}))
-
-
-def _transposed_inputs(model: onnx.ModelProto) -> set[str]:
-    """Return the inputs that expect package 2.x's layout.
-
-    This reads the graph, since the files of `mlagents-learn` do not state their layout.
-    """
-    return _entity_shapes(model).keys() & {
-        name
-        for node in model.graph.node
-        if node.op_type == "Transpose" and any(each.ints == _SWAP for each in node.attribute)
-        for name in node.input
-    }
-
-
-def _transpose_entities(entities: Array) -> Array:
-    """Return entities [N, E, F] as package 2.x feeds them, in the same shape."""
-    agents, count, features = entities.shape
-    return entities.reshape(agents, features, count).transpose(_SWAP)
-
-
-def _entity_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
-    """Return the shapes of the buffer sensors that the graph reads."""
-    read = {name for node in model.graph.node for name in node.input if name.startswith("obs_")}
-    return {
-        value.name: [size.dim_value for size in sizes[1:]]
-        for value in model.graph.input
-        if value.name in read and len(sizes := value.type.tensor_type.shape.dim) == 3
-    }

@@ -13,7 +13,7 @@ from trainers.specs import Array, BehaviorSpec, BoolArray, FloatArray
 onnxruntime.disable_telemetry_events()  # for builds that ignore ORT_DISABLE_TELEMETRY
 
 OPENING_DECAY = 0.25
-OUTWEIGHS_LOGITS = 1e4  # but not a mask
+OUTWEIGHS_LOGITS = 1e4  # a factor on the noise, which stays below a masked action's penalty
 
 
 class Decision(NamedTuple):
@@ -187,7 +187,7 @@ class SnapshotPolicy:
     def _repeat_noise(self, noise: FloatArray, slots: Array, rng: np.random.Generator) -> None:
         if not (persistence := self.snapshot.exploration.persistence):
             return
-        # Games differ in how long it helps to keep going, so agents do too.
+        # Games differ in how long it helps to keep going, so agents use 1, 2/3, 1/3 or 0 of it.
         repeats = rng.random(len(slots)) < persistence * (1 - slots % 4 / 3)
         for row, slot in enumerate(slots.tolist()):
             if repeats[row] and slot in self._last_noise:

@@ -10,10 +10,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from trainers.policies.model import ModelPolicy
+from trainers.policies.model import NOISE_INPUT, ModelPolicy
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, FloatArray
 
-_NOISE = "epsilon"  # Unity's name for such an input
 PHASE, TEACHER = "warm_start/phase", "warm_start/model"  # among a behavior's arrays
 
 
@@ -47,7 +46,7 @@ class Labels(NamedTuple):
     """A model's answer for N steps. Continuous actions are as the game gets them."""
 
     mode: FloatArray  # [N, continuous], with no noise
-    one_sigma: FloatArray  # [N, continuous], one deviation towards 0, which no limit cuts short
+    one_sigma: FloatArray  # [N, continuous], a deviation from the mode, towards 0 to avoid clipping
     probabilities: FloatArray  # [N, choices]
     memory: FloatArray  # [N, M], for the next step
 
@@ -71,10 +70,10 @@ class Teacher(ModelPolicy):
         self._logits = [node.input[0] for node in graph.node if node.op_type == "Multinomial"]
         graph.output.extend(map(helper.make_empty_tensor_value_info, self._logits))
         noises = [node for node in graph.node if node.op_type == "RandomNormalLike"]
-        if len(noises) == 1 and all(value.name != _NOISE for value in graph.input):
-            noises[0].CopyFrom(helper.make_node("Identity", [_NOISE], noises[0].output))
+        if len(noises) == 1 and all(value.name != NOISE_INPUT for value in graph.input):
+            noises[0].CopyFrom(helper.make_node("Identity", [NOISE_INPUT], noises[0].output))
             shape = "batch", actions.continuous
-            graph.input.append(helper.make_tensor_value_info(_NOISE, TensorProto.FLOAT, shape))
+            graph.input.append(helper.make_tensor_value_info(NOISE_INPUT, TensorProto.FLOAT, shape))
         opened = model.SerializeToString()
         super().__init__(Path(), deterministic=deterministic, seed=seed, content=opened)
         self._reopen = partial(Teacher, content, actions, deterministic=deterministic)

@@ -1,1 +1,1 @@
-"""Runs as experiments: listing, comparing, tracing and plotting them. Nothing here writes."""
+"""Runs as experiments: listing, comparing, tracing and plotting them. No run is changed."""

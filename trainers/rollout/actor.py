@@ -215,6 +215,7 @@ class Actor:
             if trajectory := self._buffer.cut(slot, origin, ending):
                 self._collected().trajectories.append(trajectory)
                 self._steps_cut += trajectory.steps
+                # The guard counts observations. At a horizon, the last one begins the next piece.
                 self.nan_guard.count(kept=trajectory.steps + (ending != "horizon"))
 
     def _cut_at_limit(self, open_steps: Array) -> None:

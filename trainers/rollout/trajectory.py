@@ -58,7 +58,7 @@ class Trajectory(NamedTuple):
     rewards: FloatArray  # [T], earned by each action
     group_rewards: FloatArray  # [T]
     groupmates: GroupmateSteps | None = None  # if they were asked for
-    last_mask: BoolArray | None = None  # of the last observation, if the game asked to act on it
+    last_mask: BoolArray | None = None  # of the last observation; None repeats the last of `masks`
 
     @property
     def steps(self) -> int:

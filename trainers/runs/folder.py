@@ -16,6 +16,7 @@ from trainers.runs.names import (
     CHECKPOINTS,
     CONFIGURATION,
     LOGS,
+    METRICS,
     RECORD,
     SOURCES,
     is_run,
@@ -44,7 +45,7 @@ _OURS = re.compile(
     "|".join(map(re.escape, (RECORD, CONFIGURATION, SECRETS_FILE, f"{SECRETS}/.gitignore")))
     + rf"|({SOURCES}|{SECRETS})/\d+/({re.escape(CONFIGURATION)}|changes\.diff|(files|untracked)/.+)"
     + rf"|({LOGS}|{PRIVATE_LOGS})/(launch-\d+/)?Player-\d+(-prev)?\.log"
-    + r"|metrics\.jsonl|[^/]+/events\.out\.tfevents\.\d+\.brainyard"
+    + rf"|{re.escape(METRICS)}|[^/]+/events\.out\.tfevents\.\d+\.brainyard"
 )
 
 

@@ -83,13 +83,11 @@ class Rank(NamedTuple):
 
     game_changes: int  # resumes before it at which the same policy earned clearly less
     evaluation: float  # -inf if it was not evaluated as the behavior is now
-    has_reward: bool  # and any success, of enough episodes
+    has_reward: bool  # it has a mean reward, and any success score, from enough episodes
     lesson: tuple[int, int]
     unchecked_resumes: int  # resumes before it at which a change could not have been noticed
-    has_current_measure: (
-        bool  # the success, ELO, step or reward by which the behavior is judged now
-    )
-    has_own_score: bool  # or is the latest checkpoint, of which nothing better is known
+    has_current_measure: bool  # scored in the success, ELO, step or reward that now judges it
+    has_own_score: bool  # false for an older checkpoint whose own weights were never scored
     level: float  # its score in that measure
 
 

@@ -54,6 +54,7 @@ class SideAdvantage:
         """Return it in ELO. A lead within three standard errors is none, as with equal sides."""
         matches, mean = self._teams.get(team, (1, 0.5))
         lead, luck = mean - 0.5, 3 * 0.5 / math.sqrt(matches)
+        # Shrinking the lead by (luck / lead)² makes it grow from 0 at that threshold.
         return elo_gap(mean - luck**2 / lead) if abs(lead) > luck else 0.0
 
     def state(self) -> list[list[float]]:
@@ -130,6 +131,6 @@ class OpponentPool:
             own = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
             if grown:
                 own = transfer(own, grown[0], self.latest.arrays, grown[1]).arrays
-            # A sensor that was stored raw has no mean or deviation, and the latest leave it raw.
+            # An older run has no moments for images and entities. The latest's leave those raw.
             own = {name: own.get(name, latest) for name, latest in self.latest.arrays.items()}
             self.past.append(Opponent(own, *record))

@@ -1,18 +1,16 @@
-"""One training behavior's summaries, ours and the user's: what is gathered, and when written."""
+"""One training behavior's summaries: what is gathered, and when written."""
 
 import contextlib
 import logging
 import math
 import random
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 from typing import Literal
 
 import numpy as np
 import yaml
-from numpy.typing import ArrayLike
 
 from trainers.events import BrainStarted, Episode, LessonChanged, Played, Span, Summarized, Updated
 from trainers.runs.event_file import EventFile
@@ -41,10 +39,8 @@ _DETAILS_PAUSE, _DETAILS_SHARE = 10.0, 0.003
 # less, once it has this many episodes. Short and long runs alike get a few hundred rows.
 _ROW_SHARE_SO_FAR, _ROW_SHARE_OF_MAX, _ROW_EPISODES = 0.02, 0.005, 10
 
-_QUIET_SECONDS = 10.0  # between two messages about one timed block
 
-
-def _is_plottable(value: float) -> bool:
+def is_plottable(value: float) -> bool:
     """Return whether a number is finite, and stays so as a 32-bit float."""
     return abs(value) <= _LARGEST
 
@@ -61,7 +57,7 @@ class RunningStats:
 
     def add(self, value: float) -> None:
         """Take a reading, unless it is NaN or infinite."""
-        if not _is_plottable(value):
+        if not is_plottable(value):
             return
         self._latest = value = float(value)
         self.count += 1
@@ -193,7 +189,7 @@ class BehaviorSummaries:
         self, step: int, scalars: Mapping[str, float], others: Iterable[values.Value] = ()
     ) -> None:
         """Write scalars to both files, and other summaries to TensorBoard with them."""
-        scalars = {tag: value for tag, value in scalars.items() if _is_plottable(value)}
+        scalars = {tag: value for tag, value in scalars.items() if is_plottable(value)}
         self._written |= scalars
         if scalars:
             self._events.write(step, [*map(values.scalar, scalars, scalars.values()), *others])
@@ -261,7 +257,7 @@ class BehaviorSummaries:
             if stats.sample
         )
         self.write_scalars(step, scalars, histograms)
-        finite = {tag: float(value) for tag, value in scalars.items() if _is_plottable(value)}
+        finite = {tag: float(value) for tag, value in scalars.items() if is_plottable(value)}
         self._publish(Summarized(self._behavior, step, finite))
         self._stats = {}
         self._summary_step, self._previous = step, (self.step, now, dict(timings))
@@ -297,97 +293,3 @@ class BehaviorSummaries:
         )
         self._rewards, self._successes = RunningStats("histogram"), RunningStats()
         self._rewards_step = self.step
-
-
-class BrainLog:
-    """Adds your own figures to one behavior's summaries, at that behavior's current step.
-
-    A behavior that has not appeared yet, or only plays, has no summaries: what is logged for it is
-    dropped, with one warning. NaN and infinity are left out.
-    """
-
-    def __init__(self, behavior: str, by_behavior: Mapping[str, BehaviorSummaries]) -> None:
-        self._behavior, self._by_behavior = behavior, by_behavior
-        self._warned = False
-        self._quiet_until: dict[str, float] = {}
-
-    def scalar(self, tag: str, value: float) -> None:
-        """Write a number now, to TensorBoard and the metrics file."""
-        if summaries := self._summaries():
-            summaries.write_scalars(summaries.step, {tag: float(value)})
-
-    def moving_average(self, tag: str, value: float, window: int = 100) -> None:
-        """Add a reading. Every summary shows the mean of the latest `window` readings."""
-        if window < 1:
-            raise ValueError(f"The window of {tag!r} must be at least 1; found {window}")
-        if (summaries := self._summaries()) and _is_plottable(value):
-            readings = summaries.moving_averages.get(tag)
-            if readings is None or readings.maxlen != window:
-                readings = summaries.moving_averages[tag] = deque(readings or (), window)
-            readings.append(float(value))
-
-    def histogram(self, tag: str, numbers: ArrayLike) -> None:
-        """Write the distribution of an array of any shape."""
-        if summaries := self._summaries():
-            summaries.write(values.histogram(tag, numbers))
-
-    def heat_map(
-        self, tag: str, x: ArrayLike, y: ArrayLike, labels: tuple[str, str] = ("x", "y")
-    ) -> None:
-        """Write the joint distribution of pairs, given as two arrays of one size."""
-        if summaries := self._summaries():
-            summaries.write(*values.HeatMap.of(summaries.step, x, y).summaries(tag, labels))
-
-    def image(self, tag: str, pixels: ArrayLike) -> None:
-        """Write [H, W] or [H, W, 1, 3 or 4]: integers from 0 to 255, or floats from 0 to 1."""
-        if summaries := self._summaries():
-            summaries.write(values.image(tag, values.to_picture(pixels)))
-
-    def audio(self, tag: str, samples: ArrayLike, sample_rate: int = 44_100) -> None:
-        """Write a sound, [frames] or [frames, 1 or 2], with samples from -1 to 1."""
-        if summaries := self._summaries():
-            summaries.write(values.audio(tag, samples, sample_rate))
-
-    def text(self, tag: str, text: str) -> None:
-        """Write text, which TensorBoard renders as Markdown."""
-        if summaries := self._summaries():
-            summaries.write(values.markdown(tag, text))
-
-    @contextlib.contextmanager
-    def timed(self, name: str) -> Iterator[None]:
-        """Time a block. `Time/<name>` shows the seconds spent in it between two summaries.
-
-        The console shows each failure, and a success unless it has just shown one of that name.
-        """
-        start, failure = time.perf_counter(), None
-        try:
-            yield
-        except Exception as error:
-            failure = error
-            raise
-        finally:
-            seconds = time.perf_counter() - start
-            if failure:
-                message = "%s: %s failed after %.3g s: %r"
-                logger.warning(message, self._behavior, name, seconds, failure)
-            elif start >= self._quiet_until.get(name, 0):
-                self._quiet_until[name] = start + _QUIET_SECONDS
-                logger.info("%s: %s done in %.3g s.", self._behavior, name, seconds)
-            if summaries := self._summaries():
-                summaries.add(f"Time/{name}", seconds, "sum")
-
-    def latest(self, tag: str) -> float | None:
-        """Return the current value of any statistic or logged figure, or None if it has none."""
-        summaries = self._by_behavior.get(self._behavior)
-        return summaries.latest(tag) if summaries else None
-
-    def _summaries(self) -> BehaviorSummaries | None:
-        summaries = self._by_behavior.get(self._behavior)
-        if summaries is None and not self._warned:
-            self._warned = True
-            logger.warning(
-                "Nothing is logged for %r while it is not training. Behaviors in training: %s.",
-                self._behavior,
-                ", ".join(map(repr, self._by_behavior)) or "none",
-            )
-        return summaries

@@ -23,7 +23,8 @@ from trainers.runs.names import behavior_folder
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
-from trainers.summaries.behavior import BehaviorSummaries, BrainLog
+from trainers.summaries.behavior import BehaviorSummaries
+from trainers.summaries.log import BrainLog
 from trainers.summaries.trackers import GuardedWriter
 
 

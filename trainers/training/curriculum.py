@@ -46,7 +46,8 @@ STATE_VERSION = 1
 MAX_STRIDE = 4  # lessons in one advance
 QUICK_WINDOWS = 2  # a lesson passed within this many windows of episodes doubles the stride
 PATIENT_WINDOWS = 6  # a new lesson gets this many before it can be given up
-COLLAPSED_SHARE = 1 / 3  # of episodes that reach the target; the easier values alone give 1/4
+# A range steps back if fewer episodes than this reach the target. Its easier values alone give 1/4.
+COLLAPSED_SHARE = 1 / 3
 NARROW_INTERVALS, NARROW_WIDTH = 150, 0.02  # together 3 times as long as the easier values
 
 
@@ -145,7 +146,8 @@ class Curriculum:
         """Take one poll's results, and move each parameter at most once.
 
         `progress` is step / max_steps for each behavior that is training; `ratings` is ELO.
-        `episodes` count towards the gates. The statistics came with those that `ended`, if others.
+        `episodes` count towards the gates. `ended` are those that ended in this poll, and so came
+        with its statistics. By default they are the same.
         """
         self._results.current = {"progress": progress, "elo": ratings or {}}
         if not self._movable:

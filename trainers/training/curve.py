@@ -17,7 +17,8 @@ PARTS = 8
 # For `max_steps: auto`: the steps that a curve gets to gain `LEAST_GAIN` of what it has so far.
 PATIENCE, LONG_PATIENCE = 500_000, 1_000_000
 LEAST_GAIN = 0.02
-USUAL_HEADROOM = 0.2  # from the best mean to the best episode, in gains, for which it is `PATIENCE`
+# Headroom is (best episode - best mean) / gain so far. With this much, the wait is `PATIENCE`.
+USUAL_HEADROOM = 0.2
 
 
 class RewardCurve:

@@ -15,7 +15,8 @@ from trainers.events import BrainStarted
 from trainers.networks.device import gpu_index
 from trainers.networks.export.read_model import read_network
 from trainers.networks.transfer import has_grown
-from trainers.policies.model import PACKAGE_KEY, ModelPolicy, behavior_seeds, load_models
+from trainers.policies.entity_layout import PACKAGE_KEY
+from trainers.policies.model import ModelPolicy, behavior_seeds, load_models
 from trainers.policies.snapshot import Policy
 from trainers.policies.teacher import TEACHER, ImportedModel, distilled_model
 from trainers.rollout.results import NewBehavior
@@ -122,7 +123,7 @@ class TrainerFactory:
             behavior
             for behavior, state in self._absent.items()
             if behavior not in self._models
-            and (own := settings.section_for(behavior))
+            and (own := settings.behaviors.get(behavior, settings.fallback))
             and not Progress(behavior, own.in_decisions(state.values["step_factor"]), 1, state).done
         ]
 

@@ -72,7 +72,7 @@ class ModelKeeper:
         return iter(())
 
     def close(self) -> None:
-        """Write them too if the run fails."""
+        """Write the best models that are waiting, even if the run failed."""
         for watch in self._watches.values():
             self._write(watch)
 

@@ -192,7 +192,10 @@ class Learner:
             model = None
         arrays, values = self.trainer_state.saved(), self._values(metadata) | self.progress.state()
         reward, stage = self.progress.reward, self.progress.lesson_start
-        return BehaviorState(self.step, self.spec, arrays, values, model, reward, stage)
+        rated = self.settings.self_play is not None
+        return BehaviorState(
+            self.step, self.spec, arrays, values, model, reward, stage, rated=rated
+        )
 
     def close(self) -> None:
         """End the thread."""

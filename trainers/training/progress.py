@@ -80,7 +80,8 @@ class Progress:
         self.solved: Evaluated | None = None  # the evaluation that met `stop_reward`
         # Under `max_steps: auto`, `Stopping` sets these. Resuming a finished run resets them.
         self.span, self.why_annealed = Span.of(settings), ""
-        self.furthest_lesson, self.patient_since = 0, self.step  # the sum over the parameters
+        self.furthest_lesson = 0  # the sum of all parameters' lesson numbers
+        self.patient_since = self.step
         self._version, self.launch_step = -1, self.step
 
         values = saved.values if saved else {}
@@ -249,7 +250,8 @@ class Progress:
         if score is None:
             return False
         varies = bool(self.settings.self_play and self.aim)  # a success depends on the opponent
-        if _resumes(best.values) >= _resumes(self.ranking()):  # a killed launch may have counted on
+        # A killed launch may have saved the model with higher counts than its last checkpoint has.
+        if _resumes(best.values) >= _resumes(self.ranking()):
             self.game_changes, self.unchecked_resumes = _resumes(best.values)
             self.unchecked_resumes += varies or best.stage > self.lesson_start
         is_comparable = measure == (dict(self.aim) if self.aim else self.measure)

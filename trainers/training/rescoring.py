@@ -29,10 +29,10 @@ from trainers.training.learner import Learner
 
 logger = logging.getLogger(__name__)
 
-# Of a launch's steps, what its exported models then play, and the most if a score needs more.
+# The exported models play this share of the launch's steps: usually, and at most.
 USUAL_SHARE, LARGEST_SHARE = 0.1, 0.5
-SECONDS_AT_END, SECONDS_AT_STOP = 60.0, 5.0  # and the longest
-EARLIER_BEST_STEPS, EARLIER_BEST_SECONDS = 200_000, 300.0  # the same for an earlier best model
+SECONDS_AT_END, SECONDS_AT_STOP = 60.0, 5.0  # the time limit when finished, and when stopped
+EARLIER_BEST_STEPS, EARLIER_BEST_SECONDS = 200_000, 300.0  # limits for an earlier best model
 
 Collect = Callable[[], CollectResult]
 

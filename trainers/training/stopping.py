@@ -24,9 +24,9 @@ CHECK_GROWTH = 1.02  # of the steps, between looks at the curves
 PATIENT_SHARE = 1 / 3  # of a behavior's steps, the least that it waits for a gain
 # It also waits for so many episodes, and for ten times as many with `LONG_PATIENCE`.
 FEWEST_EPISODES, EPISODES_PER_AGENT = 30, 2
-ANNEALED_EPISODES = 1.5  # times as many, at least
+ANNEALED_EPISODES = 1.5  # annealing lasts for at least this many times those episodes
 FIRST_LENGTH = 1000  # the decisions that stand for an episode until one has ended
-REPEATS = 5  # recent scores that equal another, which show a game that counts its points
+REPEATS = 5  # this many duplicates among the recent scores show a game that counts its points
 ELO_RISE = 20  # more than a one-sided rating's mean wanders by
 
 
@@ -138,7 +138,7 @@ class Stopping:
             logger.info("%s. It now anneals until step %s.", reason, f"{end:,}")
 
     def _has_left(self, progress: Progress, total: int) -> bool:
-        """Return whether a behavior has stood still for long, even if it were a waiting team."""
+        """Return whether a behavior has taken no step for longer than self-play's turns explain."""
         step, then = self._moved.get(progress.behavior, (None, total))
         if step != progress.step:
             self._moved[progress.behavior] = progress.step, (then := total)

@@ -191,7 +191,7 @@ def test_blocks_and_stacks_change_no_result_and_are_traced_once(kind, monkeypatc
     whole, split, steps = make(kind), make(kind), random_transitions()
     metrics, rewards = whole.learn(steps, random_batches(7)), whole.rewards(steps)
     monkeypatch.setattr(learned, "SUPERVISED_CAPACITY", 3)
-    monkeypatch.setattr(learned, "BLOCK_STEPS", 10)
+    monkeypatch.setattr("trainers.algorithms.evaluator.BLOCK_STEPS", 10)
     assert split.learn(steps, random_batches(7)) == pytest.approx(metrics, 1e-5)
     np.testing.assert_allclose(split.rewards(steps), rewards, rtol=1e-4)
     assert split.state_dict()[f"{kind.name}/adam/steps"] == 7

@@ -31,6 +31,7 @@ from trainers.algorithms.sac.distributional import (
     project,
 )
 from trainers.algorithms.sac.replay_buffer import PREFIX, ReplayBuffer
+from trainers.algorithms.sac.scaling import ReturnScale
 from trainers.errors import BrainyardError
 from trainers.events import BrainStarted, Updated
 from trainers.settings.auto import Circumstances
@@ -64,7 +65,7 @@ def largest_return(*batches, gamma=0.99):
     signals = SimpleNamespace(
         names=["extrinsic"], gammas=np.array([gamma]), ignore_done=np.array([False])
     )
-    scale = auto.ReturnScale(signals)
+    scale = ReturnScale(signals)
     for pieces in batches:
         trajectories = [
             trajectory_of(

@@ -26,6 +26,7 @@ from trainers.errors import ModelError
 from trainers.events import Updated
 from trainers.networks.actions import gaussian_kl
 from trainers.networks.layers import Tensor
+from trainers.networks.normalizer import HUGE
 from trainers.networks.policy_network import PolicyNetwork
 from trainers.networks.transfer import transfer, with_raw_moments
 from trainers.policies.teacher import PHASE, TEACHER, ImportedModel, Labels, Phase, Teacher
@@ -96,7 +97,7 @@ class Distiller:
         network, rng = self._network, np.random.default_rng(0)
         seen = [rng.random((PROBES, *s.shape), np.float32) for s in network.spec.observations]
         for index, (_, mean, variance) in network.normalizer.moments.items():
-            spread = np.sqrt(variance) * (variance < 1e30)
+            spread = np.sqrt(variance) * (variance < HUGE)  # a constant input's deviation is HUGE
             seen[index] = (mean + spread * rng.normal(size=seen[index].shape)).astype(np.float32)
         masks = np.ones((PROBES, sum(network.spec.actions.branches)), np.float32)
         memory = 2 * rng.random((PROBES, network.memory_size), np.float32) - 1

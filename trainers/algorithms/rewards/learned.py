@@ -1,7 +1,6 @@
 """The base class of the intrinsic rewards, whose networks are trained beside the policy."""
 
 import logging
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.batch import Transitions
-from trainers.algorithms.evaluator import BLOCK_INPUTS, BLOCK_STEPS
+from trainers.algorithms.evaluator import block_steps
 from trainers.algorithms.optimize import (
     SUPERVISED_CAPACITY,
     Nest,
@@ -67,7 +66,6 @@ class LearnedReward(ABC):
             context.use_xla and not network_settings.convolves(context.spec),
         )
         self._reward = AnyBatch(self.reward)
-        self._inputs = sum(math.prod(sensor.shape) for sensor in sensors)
 
     @abstractmethod
     def build(self) -> None:
@@ -111,7 +109,7 @@ class LearnedReward(ABC):
         indices = np.arange(len(transitions.rows))
         if self.normalizer.is_blank or self._constant_changed(transitions, indices):
             self.update_normalizer(transitions, indices)
-        size = max(min(BLOCK_STEPS, BLOCK_INPUTS // self._inputs), 1)
+        size = block_steps(self.context.spec)
         blocks = (indices[start : start + size] for start in indices[::size])
         return np.concatenate([self._reward(self.gather(transitions, each)) for each in blocks])
 

@@ -3,7 +3,6 @@
 Shapes are named as in `distributional.py`.
 """
 
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,14 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.algorithms.base import TrainerContext
-from trainers.algorithms.batch import OpenEpisodes, RolloutBatch, has_dense_rewards
+from trainers.algorithms.batch import RolloutBatch, has_dense_rewards
 from trainers.algorithms.optimize import (
     LoopResult,
     StepResult,
     flatten_steps,
     masked_mean,
 )
-from trainers.algorithms.rewards.providers import RewardProviders
 from trainers.algorithms.sac.distributional import (
     ATOMS,
     DistributionalActorCritic,
@@ -30,6 +28,7 @@ from trainers.algorithms.sac.distributional import (
 from trainers.algorithms.sac.losses import sample_policy
 from trainers.algorithms.sac.optimizer import LastStepDetails, SACOptimizer, UpdateParameters
 from trainers.algorithms.sac.replay_buffer import ReplaySample
+from trainers.algorithms.sac.scaling import ReturnScale
 from trainers.algorithms.sac.trainer import FEWEST_STEPS, ReplayTrainer
 from trainers.networks.actions import ActionDistribution, split_branches
 from trainers.networks.layers import Tensor
@@ -39,7 +38,7 @@ from trainers.settings.behavior import SACHyperparameters
 from trainers.specs import ActionSpec, Array
 
 # Factors on ML-Agents' target entropies, which are low for exploring.
-CONTINUOUS_TARGET, BRANCH_TARGET = 0.5, 1.5
+CONTINUOUS_TARGET_FACTOR, BRANCH_TARGET_FACTOR = 0.5, 1.5
 CONTINUOUS_SPEED = 4.0  # of the entropy coefficient, if all actions are continuous
 NOISE_PERSISTENCE = 0.95  # where rewards are sparse
 HYBRID_BRANCH_WEIGHT = 0.02  # beside the continuous loss, which is in scaled returns, not nats
@@ -47,9 +46,6 @@ TAGS = "Losses/Policy Loss", "Losses/Q1 Loss", "Losses/Q2 Loss", "Policy/Entropy
 
 N_STEPS = 3
 LARGEST_RETURN = 4.0  # once scaled, which leaves the critics' atoms room for better ones
-STEP_DECAY = 0.999  # of a step's weight in the average return, with each later step
-RECENT_RETURNS = 256  # how many are remembered, of the trajectories that had a reward
-OUTDATED = 1000  # the largest return is forgotten once it is this many times every recent one
 LESSON_WINDOW = 20_000  # steps. An earlier lesson's are sampled only while they are this recent.
 SAVED_BYTES = 2**26  # of the replay buffer, unless the user asked to save it
 
@@ -94,8 +90,8 @@ class AutoSACOptimizer(SACOptimizer):
     ) -> None:
         super().__init__(network, settings, len(TAGS), use_xla)
         self._network, self._sizes = network, network.spec.actions.branches
-        # One lucky episode sets the returns' unit. Where it is the only one, the usual values are
-        # thousands of times smaller, and the policy stays random until its coefficient is too.
+        # Values are scaled by the largest return, so one lucky episode can make the usual ones
+        # tiny. The policy then stays random until its coefficient is as small, so that falls fast.
         self.coefficient_speed = 1.0 if self._sizes else CONTINUOUS_SPEED
 
     def _differentiate(self, minibatch: NStepMinibatch, parameters: UpdateParameters) -> StepResult:
@@ -190,7 +186,7 @@ class AutoSACOptimizer(SACOptimizer):
             weight = first_critics_weight(first, second, parameters.pessimism)
             values = tf.reduce_sum((weight * first + (1 - weight) * second) * weights, 1)
             losses.append(-values - alphas[-1] * sample.entropies[:, -1])
-        factors = [BRANCH_TARGET] * len(self._sizes) + [CONTINUOUS_TARGET]
+        factors = [BRANCH_TARGET_FACTOR] * len(self._sizes) + [CONTINUOUS_TARGET_FACTOR]
         surplus = sample.entropies - sample.target_entropies * factors[: len(losses)]
         return tf.add_n(losses), tf.reduce_sum(logs * tf.stop_gradient(surplus), 1)
 
@@ -198,75 +194,6 @@ class AutoSACOptimizer(SACOptimizer):
         """Turn choices [N, branches] into [N, C], or None without branches."""
         parts = [tf.one_hot(discrete[:, index], size) for index, size in enumerate(self._sizes)]
         return tf.concat(parts, 1) if parts else None
-
-
-class ReturnScale:
-    """Tracks the largest discounted return of each signal, and whether rewards ever varied.
-
-    An episode that bootstraps is taken to go on like the average recent step. Going by its own
-    steps would make a lucky episode of two steps worth fifty times its reward.
-    """
-
-    def __init__(self, signals: RewardProviders) -> None:
-        self._signals = signals
-        self._open = OpenEpisodes[tuple[Array, int]]()  # return and steps so far
-        self.largest = np.zeros(len(signals.names))
-        self._range = np.array([1e30, -1e30])  # of the rewards' sums
-        self._earned, self._endings = np.zeros((2, len(signals.names)))  # sums over recent steps
-        self._recent = deque[Array](maxlen=RECENT_RETURNS)  # the sizes of their returns
-
-    @property
-    def varied(self) -> bool:
-        """Whether rewards have differed, counting 0 for what follows a terminal step."""
-        return bool(self._range[0] < self._range[1])
-
-    def update(self, batch: RolloutBatch, rewards: Array) -> None:
-        """Take a batch's rewards [N, signals] into account."""
-        totals, gammas = rewards.sum(1), self._signals.gammas
-        if "terminal" in batch.endings:
-            totals = np.append(totals, 0)
-        self._range = np.array(
-            [totals.min(initial=self._range[0]), totals.max(initial=self._range[1])]
-        )
-        average = self._average_return(batch, rewards)
-        pieces = np.split(rewards, batch.last_steps[:-1] + 1)
-        for episode, ending, piece in zip(batch.episodes, batch.endings, pieces, strict=True):
-            total, steps = self._open.pop(episode, (0 * gammas, 0))
-            ages = np.arange(len(piece))[::-1, None]
-            total = gammas ** len(piece) * total + (gammas**ages * piece).sum(0)
-            steps += len(piece)
-            if ending == "horizon":
-                self._open[episode] = total, steps
-            else:
-                goes_on = (self._signals.ignore_done | (ending == "interrupted")) & (gammas < 1)
-                total = total + goes_on * gammas**steps * average
-            size = np.maximum(np.abs(total), np.abs(piece).max(0))
-            self.largest = np.maximum(self.largest, size)
-            if piece.any():
-                self._recent.append(size)
-        if len(self._recent) == RECENT_RETURNS:
-            recent = np.max(self._recent, 0)
-            outdated = (recent > 0) & (self.largest > OUTDATED * recent)
-            self.largest = np.where(outdated, recent, self.largest)
-
-    def _average_return(self, batch: RolloutBatch, rewards: Array) -> Array:
-        """Return the recent rewards per ending, where a discount ends each step by 1 - gamma."""
-        gammas, decay = self._signals.gammas, STEP_DECAY ** len(rewards)
-        terminals = np.count_nonzero(batch.endings == "terminal") * ~self._signals.ignore_done
-        self._earned = decay * self._earned + rewards.sum(0)
-        self._endings = decay * self._endings + (1 - gammas) * len(rewards) + gammas * terminals
-        average: Array = self._earned / np.maximum(self._endings, 1e-9)
-        return average
-
-    def state_dict(self) -> dict[str, Array]:
-        """Return the extremes."""
-        largest = zip(self._signals.names, self.largest[:, None], strict=True)
-        return {f"returns/largest/{k}": v for k, v in largest} | {"returns/rewards": self._range}
-
-    def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
-        """Restore what `state_dict` returned."""
-        self.largest = np.hstack([arrays[f"returns/largest/{k}"] for k in self._signals.names])
-        self._range = arrays["returns/rewards"]
 
 
 def choose_pessimism(actions: ActionSpec, is_smooth: bool) -> float:

@@ -17,7 +17,7 @@ class Hallway(Scene):
     """A sign in the first cell says which way to turn at the junction in the last.
 
     The agent leaves the first cell whatever it does. From then on nothing that it can see depends
-    on the sign, so without memory it turns the right way half of the time.
+    on the sign, so without memory it turns the correct way half of the time.
     """
 
     behaviors: ClassVar = {
@@ -40,7 +40,7 @@ class Hallway(Scene):
         self.sign[agents] = self.random.integers(LEFT, RIGHT + 1, len(agents))
 
     def advance(self, actions: Mapping[str, Actions]) -> Outcome:
-        """Reward 1 for the right turn, -0.1 for the wrong one and -0.01 for every decision."""
+        """Reward 1 for the correct turn, -0.1 for the wrong one and -0.01 for every decision."""
         move = actions["Hallway"].discrete[:, 0]
         at_junction = self.cell == self.junction
         turned, correct = at_junction & (move != FORWARD), move == self.sign

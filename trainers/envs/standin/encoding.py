@@ -67,11 +67,6 @@ class Package:
         return self.shape((TRANSLATIONAL, TRANSLATIONAL, NONE)) if self._number >= (1, 8) else ()
 
 
-def wire_name(behavior: BehaviorId) -> str:
-    """Return the key of one team of a behavior."""
-    return f"{behavior.name}?team={behavior.team}"
-
-
 class Encoder:
     """Writes one player's steps. It knows the behaviors announced, and agents' masks and groups."""
 
@@ -85,7 +80,7 @@ class Encoder:
     ) -> None:
         self._package = package
         self._deprecated_spec = not (package.has_hybrid_actions and trainer_has_hybrid_actions)
-        self._keys = {behavior: _field(1, wire_name(behavior).encode()) for behavior in behaviors}
+        self._keys = {behavior: _field(1, behavior.wire_name.encode()) for behavior in behaviors}
         self._sensors = {
             behavior: [
                 _SensorEncoder(sensor, package, uncompressed) for sensor in spec.observations
@@ -120,7 +115,7 @@ class Encoder:
         return _HEADER + _field(2, output)
 
     def _brain_parameters(self, behavior: BehaviorId, actions: ActionSpec) -> bytes:
-        parameters = messages.BrainParametersProto(brain_name=wire_name(behavior), is_training=True)
+        parameters = messages.BrainParametersProto(brain_name=behavior.wire_name, is_training=True)
         if self._package.has_hybrid_actions:
             parameters.action_spec.num_continuous_actions = actions.continuous
             parameters.action_spec.num_discrete_actions = len(actions.branches)

@@ -18,7 +18,7 @@ import grpc
 import numpy as np
 
 from trainers.envs.base import Actions, BehaviorId, BehaviorStep, Statistic, rewards_by_agent
-from trainers.envs.standin.encoding import Encoder, Package, wire_name
+from trainers.envs.standin.encoding import Encoder, Package
 from trainers.envs.standin.executable import Options
 from trainers.envs.standin.games import Academy, load_game
 from trainers.envs.unity import messages
@@ -216,7 +216,7 @@ def _read_actions(
     lists: Any, steps: Sequence[BehaviorStep], announced: Collection[BehaviorId], package: Package
 ) -> dict[BehaviorId, Actions]:
     """Match `agent_actions` to the decisions of `steps`. Raise where Unity would throw."""
-    for key in set(lists).difference(map(wire_name, announced)):
+    for key in set(lists).difference(each.wire_name for each in announced):
         raise GameError(f"KeyNotFoundException: actions for {key!r}, which has had no entry.")
 
     waiting: Counter[tuple[BehaviorId, ActionSpec]] = Counter()
@@ -225,7 +225,7 @@ def _read_actions(
             waiting[behavior, spec.actions] += len(decisions.ids)
     actions = {}
     for (behavior, action_spec), agents in waiting.items():
-        given = lists[wire_name(behavior)].value[:agents]
+        given = lists[behavior.wire_name].value[:agents]
         actions[behavior] = _read_list(behavior.name, given, agents, action_spec, package)
     return actions
 

@@ -69,7 +69,7 @@ class PlayerProcess:
 
     @property
     def exit_code(self) -> int | None:
-        """The exit code, minus the signal's number if one ended it, or None while it runs."""
+        """The exit code, -N if signal N ended it, or None while it runs."""
         return self._process.poll()
 
     def log_tail(self) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from trainers.policies.model import MODEL_VERSION, PACKAGE_KEY, lay_out_entities
+from trainers.policies.entity_layout import PACKAGE_KEY, lay_out_entities
+from trainers.policies.model import MODEL_VERSION
 from trainers.policies.snapshot import Snapshot, open_session
 from trainers.specs import ActionSpec
 

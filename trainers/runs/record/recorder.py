@@ -11,7 +11,7 @@ from typing import Self
 
 from trainers.errors import BrainyardError, OutputError, SettingsError
 from trainers.events import BrainStarted, Concluded, Diagnosed, Event, Finished, Saved, Updated
-from trainers.policies.model import PACKAGE_KEY
+from trainers.policies.entity_layout import PACKAGE_KEY
 from trainers.runs.names import CONFIGURATION, RECORD, SOURCES
 from trainers.runs.record import machine
 from trainers.runs.record.git import describe_project, require_clean, untracked_sources
