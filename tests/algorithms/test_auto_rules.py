@@ -23,6 +23,7 @@ LEARNING = Measurements(
     step=0,
     first_buffer=1000,
     events=999,
+    endings=1,
     terminations=1,
     steps=1000,
     paid_share=0.0,
@@ -131,24 +132,29 @@ def test_many_actions_get_a_short_horizon_while_rewards_are_dense_and_nothing_te
     ("kl", "scale"), [(0.04, 0.5), (0.04 * 1.1**4, 0.5 / 1.1), (9, 0.35), (-1e-9, 0.6)]
 )
 def test_the_rate_follows_the_kl_divergence(kl, scale):
-    state, factors = adapted(State(rate_scale=0.5, task=0), kl=kl, terminations=50)
+    state, factors = adapted(State(rate_scale=0.5, task=0), kl=kl, endings=50)
     assert state.rate_scale == factors.learning_rate == pytest.approx(scale)
 
 
 @pytest.mark.parametrize(
     ("game", "kl"),
     [
-        ({"terminations": 50}, 0.04),
-        ({"terminations": 10}, 0.02),
-        ({"terminations": 1}, 0.005),
-        ({"terminations": 5, "events": 5, "paid_share": 1}, 0.01),  # paid for staying alive
-        ({"terminations": 1, "events": 5}, 0.04),  # a rare reward
-        ({"terminations": 0}, 0.04),  # a game that cannot be lost
+        ({"endings": 50}, 0.04),
+        ({"endings": 10}, 0.02),
+        ({"endings": 0, "terminations": 0}, 0.005),
+        ({"endings": 5, "events": 5, "paid_share": 1}, 0.01),  # paid for staying alive
+        ({"events": 5}, 0.04),  # a rare reward
     ],
 )
 def test_long_episodes_with_a_dense_reward_to_lose_lower_the_kl_target(game, kl):
-    state, _ = adapted(State(rate_scale=0.5, task=0), kl=kl, **game)
+    state, _ = adapted(State(rate_scale=0.5, task=0, ever_terminated=1), kl=kl, **game)
     assert state.rate_scale == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("terminations", "kl"), [(0, 0.04), (1, 0.005)])
+def test_a_game_that_has_never_been_lost_keeps_its_kl_target(terminations, kl):
+    was_sparse = State(rate_scale=0.5, task=0, looks_far=1)
+    assert adapted(was_sparse, kl=kl, terminations=terminations)[0].rate_scale == 0.5
 
 
 @pytest.mark.parametrize(
@@ -185,7 +191,7 @@ def test_partial_observation_lowers_the_short_advantages_weight_and_the_kl_targe
 ):
     state = State(rate_scale=0.5, task=0, events=100, unobserved=unobserved)
     assert short_weight(state) == weight
-    assert adapted(state, kl=kl, terminations=50)[0].rate_scale == pytest.approx(0.5)
+    assert adapted(state, kl=kl, endings=50)[0].rate_scale == pytest.approx(0.5)
 
 
 def test_an_update_reuses_the_last_four_buffers():
@@ -201,7 +207,7 @@ def test_an_update_reuses_the_last_four_buffers():
 
 
 def test_the_critic_keeps_learning_when_the_policys_rate_is_cut():
-    _, factors = adapted(State(rate_scale=0.05, events=100, task=0), kl=0.04, terminations=50)
+    _, factors = adapted(State(rate_scale=0.05, events=100, task=0), kl=0.04, endings=50)
     assert factors[:2] == pytest.approx((0.05, 0.25))
 
 

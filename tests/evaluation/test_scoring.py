@@ -69,7 +69,8 @@ def test_statistics_are_those_of_the_episodes_that_count():
     )
 
 
-def test_a_sum_is_for_each_episode_of_one_behavior_however_many_are_scored():
+@pytest.mark.parametrize("scored", [["A"], ["A", "B"]])
+def test_a_sum_is_for_each_episode_of_one_behavior_however_many_are_scored(scored):
     def two_behaviors():
         for collected in game([5]):
             collected.statistics += [Statistic("Crashes", 1, "sum")] * len(collected.finished)
@@ -77,8 +78,8 @@ def test_a_sum_is_for_each_episode_of_one_behavior_however_many_are_scored():
                 events |= {key._replace(behavior="B"): each for key, each in events.items()}
             yield collected
 
-    scores = score_behaviors(two_behaviors(), ["A", "B"], 4, 0, stopped_watchdog())
-    assert [scores["B"].episodes, scores["A"].statistics] == [4, {"Crashes": 1}]
+    scores = score_behaviors(two_behaviors(), scored, 4, 0, stopped_watchdog())
+    assert [each.statistics for each in scores.values()] == [{"Crashes": 1}] * len(scored)
 
 
 @pytest.mark.parametrize(("lengths", "mean"), [([1, 100], 34), ([100, 1], 67)])

@@ -43,6 +43,17 @@ def test_a_constant_that_changes_is_ignored_until_it_has_a_scale_and_is_then_cli
     np.testing.assert_allclose(normalized(normalizer, changed), [0, 5, -5], atol=0.05)
 
 
+def test_a_frozen_normalizer_measures_only_inputs_that_it_has_never_seen():
+    normalizer = blank(1)
+    normalizer.is_frozen = True
+    for batch in [2, 4], [6, 8]:
+        normalizer.update({0: column(batch)})
+    assert normalizer.moments[0][1] == 3
+    normalizer.is_frozen = False
+    normalizer.update({0: column([6, 8])})
+    assert normalizer.moments[0][1] == 5
+
+
 def test_a_rounding_error_is_not_magnified():
     off = np.nextafter(np.float32(0.5), 1)
     assert 0 < normalized(having_seen([0.5] * 999, [off]), [off]) <= 1

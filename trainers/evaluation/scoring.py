@@ -76,7 +76,8 @@ class GameStatistics:
     with it, or else of those in play. Otherwise quick agents would add many more values than slow.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, behaviors: Collection[str]) -> None:
+        self._behaviors = behaviors  # the scored ones. Others' episodes do not dilute a value.
         self._playing: set[EpisodeKey] = set()
         self._latest: dict[str, Statistic] = {}
         self._totals: dict[str, float] = {}
@@ -84,9 +85,9 @@ class GameStatistics:
 
     def add(self, collected: CollectResult, counted: Collection[EpisodeKey]) -> None:
         """Take one result's values."""
-        self._playing.update(collected.begun)
+        self._playing.update(key for key in collected.begun if key.behavior in self._behaviors)
         if collected.statistics:
-            sources = collected.finished or self._playing
+            sources = (collected.finished.keys() & self._playing) or self._playing
             share = sum(key in counted for key in sources) / max(len(sources), 1)
             weight = max(share, 1e-12)  # a name that only other episodes report still has a mean
             for each in collected.statistics:
@@ -151,7 +152,7 @@ def score_behaviors(
     """
     samplers = {behavior: EpisodeSampler(episodes) for behavior in behaviors}
     seen: set[str] = set()
-    statistics, active_at, announced = GameStatistics(), math.inf, False
+    statistics, active_at, announced = GameStatistics(behaviors), math.inf, False
     for collected in steps:
         beginning = {key.behavior for key in collected.begun}
         seen |= beginning

@@ -186,10 +186,10 @@ class Normalizer:
 
     def update(self, observations: Mapping[int, Array]) -> list[OddInput]:
         """Take a batch into account from now on, and return what was odd in it."""
-        if self.is_frozen:
-            return []
         self.moments, self.recent = dict(self.moments), dict(self.recent)
-        odd = [each for i in self.moments for each in self._update_sensor(i, observations[i])]
+        # An input that the game has just gained needs moments, frozen or not.
+        due = [i for i, each in self.moments.items() if not (self.is_frozen and each[0].all())]
+        odd = [each for i in due for each in self._update_sensor(i, observations[i])]
         self.set_moments(self.moments)
         return odd
 

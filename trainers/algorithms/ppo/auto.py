@@ -179,6 +179,7 @@ class AutoPPOTrainer(PPOTrainer):
             step=self._step,
             first_buffer=self._ppo.buffer_size,
             events=len(new.rewards) if self._is_guided else events,
+            endings=int(np.sum(new.endings != "horizon")),
             terminations=int(np.sum(new.endings == "terminal")),
             steps=len(new.rewards),
             paid_share=float(np.mean(new.rewards > 0)),

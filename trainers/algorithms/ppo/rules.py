@@ -54,7 +54,7 @@ FIT_STEPS = 5000  # of a task, before the critic is judged
 UNOBSERVED_IN_IMAGES = 0.5  # the least, with convolutions and episodes that are not short
 SHORT_WEIGHT = 0.5  # of the advantages at a short λ, in a game that is fully observed
 MIN_KL, MAX_KL = 0.005, 0.04  # the bounds on `_kl_target`
-EPISODE_KL = 2.0  # the most that the target adds up to over an episode with a dense reward
+EPISODE_KL = 2.0  # with a dense reward, that target is this divided by the steps of an episode
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_FACTOR = 0.02
 MIN_CRITIC_FACTOR = 0.25  # the critic has most to relearn when the policy has moved too far
@@ -84,6 +84,7 @@ class State(NamedTuple):
     task_start: float = 0.0  # its first step
     annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
     ever_paid: float = 0.0  # 1 once a step has had a positive reward
+    ever_terminated: float = 0.0  # 1 once an episode has ended other than by a time limit
     solved: float = 0.0  # see `_is_solved`
     residual_variance: float = 0.0  # smoothed, of the returns around the critic's values
     return_variance: float = 0.0  # likewise, around their mean
@@ -100,7 +101,8 @@ class Measurements(NamedTuple):
     step: int
     first_buffer: int  # `buffer_size`
     events: int  # in the new steps
-    terminations: int  # episodes that ended in them, other than by a time limit
+    endings: int  # episodes that ended in them
+    terminations: int  # those of them that no time limit ended
     steps: int
     paid_share: float  # of the new steps, those with a positive reward
     entropies: Array  # [G], as `entropy_shares` gives them
@@ -199,6 +201,7 @@ def _count_events(state: State, seen: Measurements) -> State:
         task_events=state.task_events + seen.events,
         event_rate=rate,
         ever_paid=float(state.ever_paid or seen.paid_share > 0),
+        ever_terminated=float(state.ever_terminated or seen.terminations > 0),
         looks_far=float(state.looks_far or seen.terminations > 0 or rate < MOST_STEPS),
     )
 
@@ -230,11 +233,6 @@ def _is_solved(state: State, seen: Measurements) -> bool:
 def _pays_to_survive(state: State, seen: Measurements) -> bool:
     """Return whether nearly every step pays, in a game that can be lost."""
     return seen.paid_share > SURVIVAL_STEPS and state.looks_far > 0
-
-
-def _can_lose_dense_reward(state: State) -> bool:
-    """Return whether most steps are reward events, in a game that can be lost."""
-    return state.event_rate > MOST_STEPS and state.looks_far > 0
 
 
 def _judge_critic(state: State, seen: Measurements) -> State:
@@ -291,10 +289,11 @@ def _kl_target(state: State, seen: Measurements) -> float:
 
     With a dense reward, every update finds a direction in a few episodes, and the change adds up
     over an episode's steps. So in a long one that can be lost, a large update undoes what works.
+    Demonstrations count as a dense reward.
     """
     target = MAX_KL
-    if _can_lose_dense_reward(state) or _pays_to_survive(state, seen):
-        target = min(EPISODE_KL / seen.episode_length, MAX_KL)
+    if state.ever_terminated and (state.event_rate > MOST_STEPS or _pays_to_survive(state, seen)):
+        target = min(EPISODE_KL * seen.endings / seen.steps, MAX_KL)
     return max(target * (1 - state.unobserved), MIN_KL)
 
 
@@ -306,7 +305,8 @@ def _rate_scale(state: State, seen: Measurements) -> float:
 
 
 def _deviation_floor(state: State, seen: Measurements) -> float:
-    has_traps = _can_lose_dense_reward(state) and seen.episode_length > SHORT_EPISODE
+    is_dense = state.event_rate > MOST_STEPS
+    has_traps = state.looks_far and is_dense and seen.episode_length > SHORT_EPISODE
     return DEVIATION_FLOOR / math.sqrt(1 + seen.step / FLOOR_STEPS) if has_traps else 0
 
 
