@@ -143,10 +143,11 @@ def test_the_rate_follows_the_kl_divergence(kl, scale):
         ({"endings": 10}, 0.02),
         ({"endings": 0, "terminations": 0}, 0.005),
         ({"endings": 5, "events": 5, "paid_share": 1}, 0.01),  # paid for staying alive
-        ({"events": 5}, 0.04),  # a rare reward
+        ({"events": 5}, 0.02),  # a rare reward
+        ({"events": 5, "endings": 15}, 0.03),
     ],
 )
-def test_long_episodes_with_a_dense_reward_to_lose_lower_the_kl_target(game, kl):
+def test_long_episodes_that_can_be_lost_lower_the_kl_target(game, kl):
     state, _ = adapted(State(rate_scale=0.5, task=0, ever_terminated=1), kl=kl, **game)
     assert state.rate_scale == pytest.approx(0.5)
 
@@ -194,16 +195,31 @@ def test_partial_observation_lowers_the_short_advantages_weight_and_the_kl_targe
     assert adapted(state, kl=kl, endings=50)[0].rate_scale == pytest.approx(0.5)
 
 
-def test_an_update_reuses_the_last_four_buffers():
-    reused, expiring = ReusedSteps(), []
-    for episode in range(5):
+@pytest.mark.parametrize(
+    ("game", "buffers"),
+    [
+        ({"events": 10}, 8),
+        ({"events": 20}, 4),
+        ({"events": 0}, 4),
+        ({"events": 10, "convolves": True}, 4),
+        ({"events": 10, "paid_share": 1}, 4),
+        ({"events": 1, "step": 20_000}, 4),  # while it explores
+    ],
+)
+def test_rare_events_are_learned_from_for_twice_as_long(game, buffers):
+    assert adapted(**game)[0].buffers == buffers
+
+
+def test_a_buffer_is_dropped_after_the_update_in_which_it_expires():
+    reused, seen = ReusedSteps(), []
+    for episode, count in enumerate([2, 2, 4, 4, 2, 2]):
         origin, steps = EpisodeInfo(None, episode, 0), np.zeros((8, 2))
         trajectory = Trajectory(origin, "horizon", [np.zeros((3, 1))], *steps)
-        reused.add(RolloutBatch([trajectory], 1), np.full((2, 1), episode))
-        expiring.append(reused.expiring)
-    batch, rewards = reused.joined(1)
-    assert batch.episodes == rewards[::2, 0].tolist() == [1, 2, 3, 4]
-    assert expiring == [0, 0, 0, 1, 1]
+        reused.add(RolloutBatch([trajectory], 1), np.full((2, 1), episode), count)
+        batch, rewards = reused.joined(1)
+        assert batch.episodes == rewards[::2, 0].tolist()
+        seen.append((batch.episodes, reused.expiring))
+    assert seen[1:] == [([0, 1], 1), ([1, 2], 0), ([1, 2, 3], 0), ([1, 2, 3, 4], 3), ([4, 5], 1)]
 
 
 def test_the_critic_keeps_learning_when_the_policys_rate_is_cut():

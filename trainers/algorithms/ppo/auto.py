@@ -133,7 +133,7 @@ class AutoPPOTrainer(PPOTrainer):
         self, batch: RolloutBatch, rewards: Array, scheduled: ScheduledValues
     ) -> OptimizeResult:
         new, new_steps = batch, slice(-len(rewards), None)
-        self._reused.add(new, rewards)
+        self._reused.add(new, rewards, int(self._state.buffers))
         batch, rewards = self._reused.joined(self._length)
         critic, log_probs = self._evaluate(batch)
         returns = self._returns(batch, rewards, critic, self._lambda)

@@ -20,6 +20,8 @@ GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer 
 # it after twice as many. An easy game is learned before then, with frequent updates.
 EARLY_BUFFERS = 25
 MAX_GROWTH = 8
+BUFFERS, RARE_BUFFERS = 4, 8  # that an update learns from: usually, and with rare events
+RARE_EVENTS = 0.015  # per step
 
 # The discount's horizon, 1 / (1 - gamma), starts at this many steps. It gains as many again with
 # every `HORIZON_STEPS` steps, and with every `HORIZON_EVENTS` events times the actions squared.
@@ -53,8 +55,8 @@ FIT_SMOOTHING = 0.1  # the weight of the newest buffer
 FIT_STEPS = 5000  # of a task, before the critic is judged
 UNOBSERVED_IN_IMAGES = 0.5  # the least, with convolutions and episodes that are not short
 SHORT_WEIGHT = 0.5  # of the advantages at a short λ, in a game that is fully observed
-MIN_KL, MAX_KL = 0.005, 0.04  # the bounds on `_kl_target`
-EPISODE_KL = 2.0  # with a dense reward, that target is this divided by the steps of an episode
+EPISODE_KL = 2.0  # the target for an update's KL divergence is this over an episode's steps
+MAX_KL, MIN_SPARSE_KL, MIN_DENSE_KL = 0.04, 0.02, 0.005  # its bounds, by the kind of reward
 RATE_FACTORS = 0.7, 1.2  # the most that one update changes the learning rate by
 MIN_FACTOR = 0.02
 MIN_CRITIC_FACTOR = 0.25  # the critic has most to relearn when the policy has moved too far
@@ -75,6 +77,7 @@ class State(NamedTuple):
     peak_cost: float = 0.0  # the largest mean negative return, which decays by `PEAK_DECAY`
     looks_far: float = 0.0  # 1 once an episode has terminated or events were sparse: see `discount`
     growth: float = 1.0  # of the buffer, over its first size
+    buffers: float = BUFFERS  # that updates learn from
     events: float = 0.0  # in the whole run
     task_events: float = 0.0  # in the current task
     kept_events: float = 0.0  # what the policy is credited with from before this task
@@ -159,6 +162,7 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     state = _scale_advantages(_explore(_count_events(state, seen), seen), seen)
     state = _judge_critic(state, seen)._replace(
         growth=_growth(state, seen),
+        buffers=_buffers(state, seen),
         rate_scale=_rate_scale(state, seen),
         solved=float(_is_solved(state, seen)),
         annealed=max(1 - remaining, state.annealed - MAX_WIDENING),
@@ -284,17 +288,28 @@ def _growth(state: State, seen: Measurements) -> float:
     return min(for_events * for_age, MAX_GROWTH)
 
 
+def _buffers(state: State, seen: Measurements) -> int:
+    """Learn from rare events for longer, or a slow start is lost in the noise between them.
+
+    Convolutions cost too much for that, and a survival task's rare events are its last failures.
+    """
+    is_rare = 0 < state.event_rate < RARE_EVENTS and not state.exploration
+    has_use = not (seen.convolves or _pays_to_survive(state, seen))
+    return RARE_BUFFERS if is_rare and has_use else BUFFERS
+
+
 def _kl_target(state: State, seen: Measurements) -> float:
     """Return how far an update may move the policy, as a KL divergence for each step.
 
-    With a dense reward, every update finds a direction in a few episodes, and the change adds up
-    over an episode's steps. So in a long one that can be lost, a large update undoes what works.
-    Demonstrations count as a dense reward.
+    The change adds up over an episode, and a buffer holds few long ones to judge it by. So in a
+    game that can be lost, a large update undoes what works. That goes most for a dense reward or
+    demonstrations, in which every update finds a direction.
     """
-    target = MAX_KL
-    if state.ever_terminated and (state.event_rate > MOST_STEPS or _pays_to_survive(state, seen)):
-        target = min(EPISODE_KL * seen.endings / seen.steps, MAX_KL)
-    return max(target * (1 - state.unobserved), MIN_KL)
+    target = MAX_KL * (1 - state.unobserved)
+    if state.ever_terminated:
+        target = min(EPISODE_KL * seen.endings / seen.steps, target)
+    is_dense = state.event_rate > MOST_STEPS or _pays_to_survive(state, seen)
+    return max(target, MIN_DENSE_KL if is_dense else MIN_SPARSE_KL)
 
 
 def _rate_scale(state: State, seen: Measurements) -> float:
