@@ -232,7 +232,8 @@ class Controller:
                 checkpoint = self._checkpoint()
                 brains, keep = dict(checkpoint.brains), {}
                 for name, learner in self._learners.items():
-                    brains[name] = replace(brains[name], requested=name in self._requested)
+                    requested, rated = name in self._requested, bool(learner.settings.self_play)
+                    brains[name] = replace(brains[name], requested=requested, rated=rated)
                     keep[name] = learner.settings.keep_checkpoints
                 saved = self._folder.save(replace(checkpoint, brains=brains), keep)
             self._unsaved, self._requested = False, set()

@@ -192,10 +192,7 @@ class Learner:
             model = None
         arrays, values = self.trainer_state.saved(), self._values(metadata) | self.progress.state()
         reward, stage = self.progress.reward, self.progress.lesson_start
-        rated = self.settings.self_play is not None
-        return BehaviorState(
-            self.step, self.spec, arrays, values, model, reward, stage, rated=rated
-        )
+        return BehaviorState(self.step, self.spec, arrays, values, model, reward, stage)
 
     def close(self) -> None:
         """End the thread."""
