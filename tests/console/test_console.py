@@ -17,9 +17,10 @@ from tests.support.events import Clock, episode, gate, played, started
 from tests.training.test_curriculum import lessons
 from trainers.console import ConsoleView, console_logging, wording
 from trainers.console.status import BehaviorStatus
-from trainers.events import Finished, LessonChanged, Saved, Span
+from trainers.events import Finished, LessonChanged, Saved
 from trainers.settings.parameters import Constant, Gaussian, MultiRangeUniform, Uniform
 from trainers.settings.run import RunSettings
+from trainers.settings.span import Span
 
 SAVED = Saved({"Ball": 0}, {"Ball": Path("Ball.onnx")})
 STOPPED = Finished("interrupted", complete=False)

@@ -26,8 +26,8 @@ from trainers.distributed.cluster import (
 from trainers.distributed.collector import Timestamp
 from trainers.distributed.worker import WorkerResult, renumber, worker_settings
 from trainers.envs.base import Statistic
+from trainers.episodes import Episode
 from trainers.errors import MissingPackageError, SettingsError
-from trainers.events import Episode
 from trainers.rollout.results import CollectResult, EpisodeKey
 from trainers.settings.dump import dump_settings
 from trainers.settings.run import EnvSettings, RunSettings

@@ -7,9 +7,9 @@ import pytest
 from tests.support.contests import Auction
 from tests.support.watchdogs import stopped_watchdog
 from trainers.envs.base import Actions, BehaviorId
+from trainers.episodes import Episode
 from trainers.errors import GameError, ModelError
 from trainers.evaluation.matches import _results, play_matches, win_rate
-from trainers.events import Episode
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import Decision
 from trainers.rollout.collector import LocalCollector

@@ -6,8 +6,8 @@ import pytest
 from tests.support.watchdogs import stopped_watchdog
 from trainers.confidence import student_quantile
 from trainers.envs.base import Statistic
+from trainers.episodes import Episode
 from trainers.evaluation.scoring import score_behaviors, summarize
-from trainers.events import Episode
 from trainers.rollout.results import CollectResult, EpisodeKey
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from trainers.events import Episode
+from trainers.episodes import Episode
 from trainers.rollout.results import EpisodeKey, EpisodeOrder, judge_matches
 
 

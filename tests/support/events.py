@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from trainers.events import BrainStarted, Episode, Gate, Played, Updated
+from trainers.episodes import Episode
+from trainers.events import BrainStarted, Gate, Played, Updated
 from trainers.runs.checkpoints import BehaviorState
 from trainers.settings.behavior import BehaviorSettings
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec

@@ -6,8 +6,8 @@ import pytest
 
 from trainers.confidence import lower_bound
 from trainers.envs.base import Statistic
+from trainers.episodes import Episode
 from trainers.errors import ModelError
-from trainers.events import Episode
 from trainers.settings.parameters import (
     CompletionCriteria,
     Constant,

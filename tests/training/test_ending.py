@@ -10,11 +10,12 @@ from tests.support.quizzes import auto_settings, echo
 from trainers import api
 from trainers.algorithms.base import TrainerContext
 from trainers.errors import SettingsError
-from trainers.events import Span, Updated
+from trainers.events import Updated
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import load_config
 from trainers.settings.overrides import parse_override
 from trainers.settings.run import RunSettings
+from trainers.settings.span import Span
 from trainers.specs import RunPosition
 from trainers.training.progress import FINISHED, Progress
 from trainers.training.stopping import Stopping

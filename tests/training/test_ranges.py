@@ -6,8 +6,8 @@ import pytest
 from trainers import api
 from trainers.envs.base import Statistic
 from trainers.envs.scenes.scene import Parameters
+from trainers.episodes import Episode
 from trainers.errors import SettingsError
-from trainers.events import Episode
 from trainers.settings.dump import dump_settings
 from trainers.settings.parameters import ParameterRange, ParameterSettings
 from trainers.training.curriculum import Curriculum

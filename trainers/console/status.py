@@ -7,19 +7,12 @@ from math import inf, isfinite
 from statistics import fmean
 
 from trainers.envs.launch import is_unity
+from trainers.episodes import MIN_SHOWN, Episode, RecentRewards, current_stats
 from trainers.errors.advice import ONLY_AT_THE_START, suggestion
-from trainers.events import (
-    MIN_SHOWN,
-    BrainStarted,
-    Episode,
-    Gate,
-    Played,
-    RecentRewards,
-    Span,
-    current_stats,
-)
+from trainers.events import BrainStarted, Gate, Played
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
+from trainers.settings.span import Span
 
 _RATE_SECONDS = 30.0  # long enough to span both playing and learning
 TREND_POINTS = 12

@@ -22,8 +22,8 @@ from trainers.console.wording import (
     lesson,
     parameter_value,
 )
+from trainers.episodes import WINDOW
 from trainers.events import (
-    WINDOW,
     BrainStarted,
     Concluded,
     Evaluated,
@@ -32,11 +32,11 @@ from trainers.events import (
     LessonChanged,
     Played,
     Saved,
-    Span,
     Updated,
 )
 from trainers.settings.auto import describe_choices
 from trainers.settings.run import RunSettings
+from trainers.settings.span import Span
 
 if TYPE_CHECKING:
     from trainers.summaries import BrainLog

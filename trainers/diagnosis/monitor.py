@@ -16,6 +16,7 @@ from trainers.diagnosis.verdict import (
     rating_verdict,
     reward_verdict,
 )
+from trainers.episodes import current_stats
 from trainers.events import (
     BrainStarted,
     Concluded,
@@ -25,7 +26,6 @@ from trainers.events import (
     LessonChanged,
     Played,
     Updated,
-    current_stats,
 )
 from trainers.rollout.results import CollectResult
 from trainers.settings.behavior import BehaviorSettings

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.diagnosis.action_effect import ActionOutcomes, action_outcomes, with_features
-from trainers.events import Episode
+from trainers.episodes import Episode
 from trainers.rollout.actor import ENDLESS
 from trainers.rollout.results import EpisodeKey
 from trainers.rollout.reward_limiter import RewardLimiter

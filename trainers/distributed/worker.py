@@ -21,8 +21,8 @@ from ray.exceptions import RayTaskError
 
 from trainers.distributed.builds import unpack_build
 from trainers.envs.launch import open_environment
+from trainers.episodes import Episode
 from trainers.errors import BrainyardError
-from trainers.events import Episode
 from trainers.policies.snapshot import PackedPolicy, Policy
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.results import CollectResult, EpisodeKey

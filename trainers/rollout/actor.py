@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, Statistic
-from trainers.events import Episode
+from trainers.episodes import Episode
 from trainers.policies.snapshot import Agents, Decision, Policy
 from trainers.rollout.agent_table import AgentTable, Entries, select
 from trainers.rollout.buffer import AgentBuffer, GroupTracker

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from trainers.envs.base import BehaviorId, Statistic
-from trainers.events import WINDOW, Episode
+from trainers.episodes import WINDOW, Episode
 from trainers.rollout.trajectory import Trajectory
 from trainers.specs import BehaviorSpec
 

@@ -12,7 +12,8 @@ from typing import Literal
 import numpy as np
 import yaml
 
-from trainers.events import BrainStarted, Episode, LessonChanged, Played, Span, Summarized, Updated
+from trainers.episodes import Episode
+from trainers.events import BrainStarted, LessonChanged, Played, Summarized, Updated
 from trainers.runs.event_file import EventFile
 from trainers.runs.metrics import (
     PERCENTILES,
@@ -24,6 +25,7 @@ from trainers.runs.metrics import (
     statistic_tag,
 )
 from trainers.settings.behavior import BehaviorSettings
+from trainers.settings.span import Span
 from trainers.summaries import values
 
 logger = logging.getLogger(__name__)

@@ -14,8 +14,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from trainers.envs.base import Statistic
+from trainers.episodes import Episode
 from trainers.errors import ModelError
-from trainers.events import Episode, Gate, LessonChanged
+from trainers.events import Gate, LessonChanged
 from trainers.runs.checkpoints import Json
 from trainers.settings.behavior import Success
 from trainers.settings.parameters import (

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from trainers.confidence import lower_bound
 from trainers.envs.base import Statistic
-from trainers.events import Episode
+from trainers.episodes import Episode
 from trainers.runs.checkpoints import Json
 from trainers.settings.behavior import Success
 from trainers.settings.parameters import (

@@ -7,7 +7,8 @@ from statistics import fmean
 
 from trainers.confidence import RewardStats
 from trainers.console.wording import figure
-from trainers.events import WINDOW, Episode, Evaluated, RecentRewards, Span
+from trainers.episodes import WINDOW, Episode, RecentRewards
+from trainers.events import Evaluated
 from trainers.runs.checkpoints import BehaviorState, Json, SavedBehavior
 from trainers.runs.retention import (
     GAME_CHANGES,
@@ -19,6 +20,7 @@ from trainers.runs.retention import (
     judged_by,
 )
 from trainers.settings.behavior import BehaviorSettings, Success
+from trainers.settings.span import Span
 from trainers.specs import RunPosition
 from trainers.training.curve import RewardCurve
 from trainers.training.success import SuccessReader

@@ -13,8 +13,8 @@ from statistics import fmean
 from typing import Protocol
 
 from trainers.envs.base import GameClosed
+from trainers.episodes import WINDOW, Episode
 from trainers.errors import GameError
-from trainers.events import WINDOW, Episode
 from trainers.policies.snapshot import Policy
 from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import Collector

@@ -11,9 +11,10 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 
-from trainers.events import ANNEALED_SHARE, Gate, Span
+from trainers.events import Gate
 from trainers.settings.parameters import EVERY_BEHAVIOR
 from trainers.settings.run import RunSettings
+from trainers.settings.span import ANNEALED_SHARE, Span
 from trainers.training.curve import LONG_PATIENCE, PATIENCE
 from trainers.training.progress import Progress
 
