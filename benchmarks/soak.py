@@ -20,7 +20,7 @@ from benchmarks.in_process import score_model
 from benchmarks.scenes import good_scores
 from tests.end_to_end.trainer_process import TrainerProcess
 from trainers.errors import BrainyardError
-from trainers.runs.run import Run
+from trainers.runs.reader import Run
 
 SCENE, BEHAVIOR = "balance", "Balance"
 PLAYER_LIFE = (3, 8)  # seconds between two kills of a player

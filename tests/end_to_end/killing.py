@@ -11,7 +11,7 @@ from trainers.envs.standin.executable import write_player
 from trainers.runs.checkpoints import checkpoint_folders, read_checkpoints
 from trainers.runs.metrics import read_metrics
 from trainers.runs.names import CHECKPOINTS
-from trainers.runs.run import Run
+from trainers.runs.reader import Run
 
 MOMENTS = ("saving", "starting", "training")
 

@@ -16,7 +16,7 @@ from trainers.errors import ChangedNetworkError, SettingsError
 from trainers.networks.actor_critic import ActorCritic
 from trainers.networks.export.unity_model import unity_model
 from trainers.policies.model import ModelPolicy
-from trainers.runs.run import Run
+from trainers.runs.reader import Run
 from trainers.settings.network import NetworkSettings
 from trainers.specs import ActionSpec, BehaviorSpec
 from trainers.specs import ObservationSpec as Sensor

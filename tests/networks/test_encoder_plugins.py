@@ -16,7 +16,7 @@ from trainers.errors import ChangedNetworkError, ModelError, SettingsError
 from trainers.networks.vision import flatten
 from trainers.plugins import EncoderPlugin
 from trainers.policies.model import ModelPolicy
-from trainers.runs.run import Run
+from trainers.runs.reader import Run
 from trainers.specs import ActionSpec, BehaviorSpec
 
 MODULE = "brainyard_example.encoder"

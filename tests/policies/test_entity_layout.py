@@ -12,7 +12,7 @@ from trainers.cli.main import main
 from trainers.errors import ModelError
 from trainers.policies.model import ModelPolicy
 from trainers.policies.snapshot import open_session
-from trainers.runs.run import Run
+from trainers.runs.reader import Run
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
 
 SPEC = BehaviorSpec((ObservationSpec((3, 5)),), ActionSpec(0, (2,)))

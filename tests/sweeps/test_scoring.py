@@ -14,7 +14,7 @@ from trainers.report.curves import run_curves
 from trainers.report.listing import overview
 from trainers.rollout.agent_table import select
 from trainers.runs.metrics import PERCENTILES, LessonRow, MetricsWriter, RewardsRow
-from trainers.runs.run import Run
+from trainers.runs.reader import Run
 from trainers.settings.paths import shipped_path
 from trainers.stop import StopRequest
 from trainers.sweeps.ranking import format_results

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import trainers.envs.unity.messages  # noqa: F401 (lets users import mlagents_envs)
 from trainers.api.launch import load_settings
-from trainers.runs.run import Run, load_run
+from trainers.runs.reader import Run
+from trainers.runs.run import load_run
 from trainers.settings.options import reword_options
 from trainers.settings.overrides import parse_override
 from trainers.stop import StopRequest

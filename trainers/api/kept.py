@@ -18,8 +18,10 @@ from typing import NamedTuple
 from trainers.errors import BrainyardError, SettingsError
 from trainers.errors.advice import TARGET, suggestion
 from trainers.runs.checkpoints import read_checkpoints
+from trainers.runs.ml_agents import MLAgentsRun
 from trainers.runs.names import CONFIGURATION, is_readable, is_run, run_path
-from trainers.runs.run import MLAgentsRun, Run, load_run
+from trainers.runs.reader import Run
+from trainers.runs.run import load_run
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.diagnostics import Data, Diagnostics
 from trainers.settings.files import read_file

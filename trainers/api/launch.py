@@ -21,7 +21,7 @@ from trainers.envs.scenes.catalog import SCENES
 from trainers.errors import SettingsError
 from trainers.errors.advice import SAVED
 from trainers.runs import names
-from trainers.runs.run import Run
+from trainers.runs.reader import Run
 from trainers.settings.load import Config, build_settings, read_config
 from trainers.settings.options import with_api_messages
 from trainers.settings.overrides import Override, Overrides, as_overrides, section

@@ -17,8 +17,8 @@ from trainers.policies.model import (
     load_models,
 )
 from trainers.runs.checkpoints import Json, StoredCheckpoint
+from trainers.runs.reader import Run
 from trainers.runs.retention import SUCCESS, Rank, behaviors_in, judged_by, ranks, recorded_skills
-from trainers.runs.run import Run
 from trainers.settings.behavior import Success
 from trainers.settings.options import with_api_messages
 from trainers.settings.run import RunSettings

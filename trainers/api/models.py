@@ -13,8 +13,8 @@ from trainers.policies.snapshot import Snapshot
 from trainers.policies.teacher import distilled_model
 from trainers.runs.checkpoints import BehaviorState
 from trainers.runs.names import behavior_folder
+from trainers.runs.reader import Run
 from trainers.runs.record.run_json import DamagedRecordError
-from trainers.runs.run import Run
 from trainers.runs.storage import write_atomically, writing_output
 from trainers.runs.store import Which
 from trainers.settings.options import with_api_messages

@@ -33,8 +33,9 @@ from trainers.policies.random import IdlePolicy, RandomPolicy
 from trainers.report.html import check_output, write_page
 from trainers.rollout.nan_guard import BadValuesError
 from trainers.rollout.results import NewBehavior
+from trainers.runs.ml_agents import MLAgentsRun
 from trainers.runs.names import is_readable, run_path
-from trainers.runs.run import MLAgentsRun, load_run
+from trainers.runs.run import load_run
 from trainers.runs.store import Which
 from trainers.settings.options import with_api_messages
 from trainers.settings.paths import typed_path

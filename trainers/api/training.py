@@ -26,9 +26,9 @@ from trainers.evaluation.background import BackgroundEvaluation
 from trainers.rollout.collector import LocalCollector
 from trainers.runs.checkpoints import Checkpoint
 from trainers.runs.folder import RunFolder
+from trainers.runs.reader import Run
 from trainers.runs.record.masking import player_logs
 from trainers.runs.record.recorder import Recorder
-from trainers.runs.run import Run
 from trainers.self_play.collector import SelfPlayCollector
 from trainers.settings.behavior import BehaviorSettings
 from trainers.settings.load import check_plugins

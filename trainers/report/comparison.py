@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from trainers.runs.annotate import MARK
 from trainers.runs.names import RECORD
+from trainers.runs.reader import Run
 from trainers.runs.record.run_json import SHORT_HASH, DamagedRecordError, Launch
-from trainers.runs.run import Run
 from trainers.settings.dump import flatten
 from trainers.settings.run import RunSettings
 from trainers.settings.secrets import PLACEHOLDER, Secrets

@@ -14,7 +14,8 @@ from trainers.report.comparison import Group, group_runs
 from trainers.report.estimates import Line, across_seeds, bin_numbers, smoothed
 from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point
 from trainers.runs.names import behavior_folder
-from trainers.runs.run import Run, load_run
+from trainers.runs.reader import Run
+from trainers.runs.run import load_run
 from trainers.settings.behavior import Success
 from trainers.specs import Array
 

@@ -15,8 +15,9 @@ from trainers.report.comparison import RANDOM_SEED, read_settings
 from trainers.report.curves import run_curves
 from trainers.runs.checkpoints import read_checkpoints
 from trainers.runs.names import CONFIGURATION, MODELS, RECORD, is_readable, is_run
+from trainers.runs.reader import Run
 from trainers.runs.record.run_json import Launch, Status
-from trainers.runs.run import Run, load_run
+from trainers.runs.run import load_run
 
 
 class BehaviorOverview(BaseModel):

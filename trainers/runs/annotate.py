@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from trainers.errors import OutputError
+from trainers.runs.reader import Run
 from trainers.runs.record.run_json import SHORT_HASH
-from trainers.runs.run import Run
 from trainers.runs.storage import write_atomically
 from trainers.settings.diagnostics import one_line
 

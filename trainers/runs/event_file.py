@@ -3,27 +3,21 @@
 import contextlib
 import io
 import itertools
-import math
 import os
 import struct
 import time
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable
 from pathlib import Path
 
-import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from trainers.runs.checkpoints import Json
-from trainers.runs.metrics import PERCENTILES, BehaviorMetrics, LessonRow, Point, RewardsRow, extend
 from trainers.runs.storage import AppendOnlyFile
 
 _HEAD = struct.Struct("<Q4x")  # a record's length and that length's checksum
 _TAIL_SIZE = 4  # the data's checksum
-_REWARD, _GROUP_REWARD = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
-_LESSON = "Environment/Lesson Number/"
 
 
 class EventFile:
@@ -89,44 +83,3 @@ def read_events(path: Path) -> Generator[tuple[Event, int], None, None]:
             except DecodeError:
                 return
             yield event, end
-
-
-def read_curves(folder: Path) -> BehaviorMetrics:
-    """Read a behavior's curves as `mlagents-learn` wrote them. Pauses do not count as seconds."""
-    curves, earlier = BehaviorMetrics(), 0.0
-    summaries: dict[int, tuple[float, dict[str, Summary.Value]]] = {}
-    for file in sorted(folder.glob("events.out.tfevents.*")):
-        start = seconds = None
-        for event, _ in read_events(file):
-            start = start or event.wall_time
-            seconds = earlier + event.wall_time - start
-            if values := {v.tag: v for v in event.summary.value if not v.HasField("tensor")}:
-                summaries[event.step] = seconds, summaries.get(event.step, (0, {}))[1] | values
-        earlier = seconds or earlier
-    for step, (seconds, values) in sorted(summaries.items()):
-        where: Json = {"behavior": folder.name, "step": step, "seconds": seconds}
-        for tag, value in values.items():
-            if value.HasField("simple_value") and math.isfinite(value.simple_value):
-                points, reading = curves.scalars.setdefault(tag, []), value.simple_value
-                if tag.startswith(_LESSON) and points and int(reading) != int(points[-1].value):
-                    change: Json = {"parameter": tag.removeprefix(_LESSON), "lesson": int(reading)}
-                    curves.lessons.append(LessonRow(**where, **change, explanation=""))
-                extend(points, Point(step, seconds, reading))
-        if _REWARD in values and math.isfinite((rewards := _rewards(values))["mean"]):
-            curves.rewards.append(RewardsRow(**where, **rewards))
-    return curves
-
-
-def _rewards(values: Mapping[str, Summary.Value]) -> Json:
-    """Describe a summary's episodes. As in our runs, the group's reward counts too."""
-    group = values[_GROUP_REWARD].simple_value if _GROUP_REWARD in values else 0.0
-    mean, episodes, std = values[_REWARD].simple_value, 1, 0.0
-    ranks = np.full(len(PERCENTILES), mean)
-    if (value := values.get(f"{_REWARD}_hist")) and (histogram := value.histo).num:
-        episodes = int(histogram.num)
-        std = max(histogram.sum_squares / episodes - mean**2, 0) ** 0.5
-        shares = 100 * np.cumsum(histogram.bucket) / episodes
-        limits = np.clip(histogram.bucket_limit, histogram.min, histogram.max)
-        ranks = limits[np.searchsorted(shares, PERCENTILES)]
-    percentiles = dict(zip(PERCENTILES, (ranks + group).tolist(), strict=True))
-    return {"episodes": episodes, "mean": mean + group, "std": std, "percentiles": percentiles}

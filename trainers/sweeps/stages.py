@@ -13,7 +13,7 @@ from trainers.errors import BrainyardError
 from trainers.events import BrainStarted, Event, Played
 from trainers.report.curves import Curve, run_curves
 from trainers.runs.names import RECORD, is_run
-from trainers.runs.run import Run
+from trainers.runs.reader import Run
 from trainers.settings.behavior import DEFAULT_STEPS, Success
 from trainers.settings.overrides import Override
 from trainers.settings.run import RunSettings

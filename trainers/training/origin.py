@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from trainers.errors import ModelError
 from trainers.networks.transfer import has_grown, match_sensors
 from trainers.runs.checkpoints import BehaviorState, Json, read_checkpoints
+from trainers.runs.ml_agents import ml_agents_reward
 from trainers.runs.names import MODELS, behavior_folder, file_name, is_ml_agents_run, is_run
-from trainers.runs.run import load_run, ml_agents_reward
+from trainers.runs.run import load_run
 from trainers.settings.paths import typed_path
 from trainers.settings.run import CheckpointSettings
 from trainers.specs import BehaviorSpec, ObservationSpec, unstacked
