@@ -84,7 +84,7 @@ TRAINERS = {
         takes_reward_function=True,
         max_horizon=20,  # its models learn from single steps, so more would only delay a round
         summary_freq=1000,
-        exploration="trainers.algorithms.ensemble.trainer:ParameterNoise",
+        exploration="trainers.algorithms.ensemble.exploration:ParameterNoise",
         cannot_use={
             "network_settings.memory": "whose models predict from one observation, with no history",
             "self_play": "whose models would be wrong after each change of opponent",

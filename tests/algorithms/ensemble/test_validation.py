@@ -4,9 +4,10 @@ import tensorflow as tf
 
 from tests.support.imagining import LINE, context_for, network_for, simulator_for, trajectory_of
 from trainers.algorithms.ensemble.dataset import TransitionDataset
+from trainers.algorithms.ensemble.exploration import ParameterNoise
 from trainers.algorithms.ensemble.models import DynamicsEnsemble
-from trainers.algorithms.ensemble.trainer import LOG_SIGMA, ParameterNoise
 from trainers.algorithms.ensemble.validation import ModelValidation, Vote, overestimates
+from trainers.networks.transfer import LOG_SIGMA
 from trainers.policies.snapshot import Snapshot
 
 

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from trainers.envs.base import Actions, first_actions
-from trainers.envs.spaces import BehaviorSpaces
+from trainers.envs.wrappers.spaces import BehaviorSpaces
 from trainers.envs.wrappers.synchronized import SynchronizedGame
 from trainers.errors import GameError
 from trainers.specs import Array

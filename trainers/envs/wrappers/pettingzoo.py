@@ -8,7 +8,7 @@ from gymnasium import Space
 from pettingzoo import ParallelEnv
 
 from trainers.envs.base import BehaviorId
-from trainers.envs.spaces import BehaviorSpaces
+from trainers.envs.wrappers.spaces import BehaviorSpaces
 from trainers.envs.wrappers.synchronized import AgentSlot, SynchronizedGame
 from trainers.errors import GameError
 
