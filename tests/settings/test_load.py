@@ -14,6 +14,7 @@ from trainers.settings.behavior import (
 from trainers.settings.load import load_config
 from trainers.settings.overrides import parse_override
 from trainers.settings.paths import shipped_path
+from trainers.settings.run import RunSettings
 
 
 def test_all_problems_are_listed_with_file_key_value_and_nearest_key(refusal):
@@ -272,3 +273,11 @@ def test_checking_settings_imports_no_numerical_library():
     output = subprocess.check_output([sys.executable, "-c", code], cwd=shipped_path(""), text=True)
     assert "trainers.settings.load" in output.split()
     assert not {"numpy", "tensorflow"} & set(output.split())
+
+
+def test_only_a_config_with_no_sections_or_with_defaults_suits_any_behavior():
+    empty, named = RunSettings(), RunSettings.model_validate({"behaviors": {"A": {}}})
+    assert empty.section_for("B") is None
+    assert empty.section_or_fallback("B") == empty.for_behavior("B")
+    assert named.section_or_fallback("A") is named.behaviors["A"]
+    assert named.section_or_fallback("B") is None

@@ -142,9 +142,8 @@ def _facts(
 
     A behavior's settings are listed under its name, even if they came from `default_settings`.
     """
-    default = settings.fallback
-    own = {n: each for n in filter(None, sections) if (each := settings.behaviors.get(n, default))}
-    used = {"default_settings": default if None in sections else None, "behaviors": own}
+    own = {n: each for n in filter(None, sections) if (each := settings.section_or_fallback(n))}
+    used = {"default_settings": settings.fallback if None in sections else None, "behaviors": own}
     commit, build = launch.git.commit, launch.game.build_sha256
     arguments = settings.env_settings.env_args or ()
     return {

@@ -149,6 +149,10 @@ class RunSettings(Section):
         """Return a behavior's own section, or else the default one."""
         return self.behaviors.get(name, self.default_settings)
 
+    def section_or_fallback(self, name: str) -> BehaviorSettings | None:
+        """Return what a behavior would train with, unchecked, even if there are no sections."""
+        return self.behaviors.get(name, self.fallback)
+
     def success_for(self, name: str) -> Success | None:
         """Return a behavior's `success`, or for `EVERY_BEHAVIOR` the only one that any has."""
         every = [*self.behaviors.values(), self.default_settings]
@@ -170,7 +174,7 @@ class RunSettings(Section):
 
         Raises `SettingsError` if it has none, or if they cannot be trained with.
         """
-        behavior = self.behaviors.get(name, self.fallback)
+        behavior = self.section_or_fallback(name)
         if behavior is None:
             raise SettingsError(
                 f"The config has no settings for the behavior {name!r}.\n"

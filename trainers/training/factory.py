@@ -118,12 +118,11 @@ class TrainerFactory:
 
     def awaited(self) -> list[str]:
         """List the saved behaviors that have training left and have not reappeared."""
-        settings = self._settings
         return [
             behavior
             for behavior, state in self._absent.items()
             if behavior not in self._models
-            and (own := settings.behaviors.get(behavior, settings.fallback))
+            and (own := self._settings.section_or_fallback(behavior))
             and not Progress(behavior, own.in_decisions(state.values["step_factor"]), 1, state).done
         ]
 
