@@ -7,6 +7,7 @@ from trainers.algorithms.optimize import (
     StepResult,
     minibatch_loop,
     run_stacks,
+    shuffled_minibatches,
     stack_capacity,
 )
 from trainers.specs import ActionSpec, BehaviorSpec, ObservationSpec
@@ -31,3 +32,15 @@ def test_the_loop_compiles_once_skips_padding_and_halts_early(halt_at, last):
 def test_a_stack_holds_as_many_minibatches_as_fit(inputs, capacity):
     spec = BehaviorSpec((ObservationSpec((inputs,)),), ActionSpec(1))
     assert stack_capacity(spec, minibatch_size=10, limit=32) == capacity
+
+
+def test_each_epoch_is_shuffled_afresh_and_leaves_out_the_remainder():
+    rng = np.random.default_rng(0)
+    epochs = [rng.permutation(7)[:6].reshape(2, 3) for _ in range(2)]
+    order = shuffled_minibatches(7, 3, 2, np.random.default_rng(0))
+    np.testing.assert_array_equal(order, np.vstack(epochs))
+
+
+def test_too_few_numbers_are_repeated_to_fill_a_minibatch():
+    [only] = shuffled_minibatches(2, 4, 1, np.random.default_rng(0))
+    assert sorted(only) == [0, 0, 1, 1]

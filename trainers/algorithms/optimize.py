@@ -131,6 +131,16 @@ def minibatch_loop(
     return result
 
 
+def shuffled_minibatches(count: int, size: int, epochs: int, rng: np.random.Generator) -> Array:
+    """Split the numbers below `count` into minibatches [K, size], afresh for each epoch.
+
+    A remainder is left out. Numbers too few for one minibatch are repeated to fill it.
+    """
+    whole = max(count - count % size, size)
+    orders = [rng.permutation(count) for _ in range(epochs)]
+    return np.reshape([np.resize(order, whole) for order in orders], (-1, size))
+
+
 def stack_capacity(spec: BehaviorSpec, minibatch_size: int, limit: int) -> int:
     """Return how many minibatches' observations fit in `STACK_BYTES`, from 1 to `limit`."""
     inputs = sum(math.prod(sensor.shape) for sensor in spec.observations)

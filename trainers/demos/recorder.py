@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 HELD_BYTES = 2**16  # of an open episode; the rest waits on disk
 NAME_BYTES = 11  # all that is sure to fit in the header beside the counts
 
-_PROPERTIES = {"vector": [1], "entities": [4, 1], "image": [1, 2, 2]}
+_PROPERTIES = {"vector": (1,), "entities": (4, 1), "image": messages.CHANNELS_FIRST}
 
 
 class EpisodeBuffer:

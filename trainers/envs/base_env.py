@@ -26,11 +26,10 @@ from trainers.envs.base import (
 from trainers.envs.lockstep import LockstepEnvironment
 from trainers.envs.unity.channels import queue_parameter
 from trainers.envs.unity.decoder import behavior_id
+from trainers.envs.unity.messages import CHANNELS_FIRST
 from trainers.errors import SettingsError
 from trainers.settings.parameters import Sampler
 from trainers.specs import ActionSpec, Array, BehaviorSpec, ObservationSpec
-
-_CHANNELS_FIRST = (1, 2, 2)  # dimension properties: no structure, then two translational axes
 
 
 class BaseEnvAdapter(LockstepEnvironment):
@@ -135,7 +134,7 @@ class _BehaviorAdapter:
 
 
 def _is_channels_first(sensor: mlagents.ObservationSpec) -> bool:
-    return tuple(sensor.dimension_property) == _CHANNELS_FIRST
+    return tuple(sensor.dimension_property) == CHANNELS_FIRST
 
 
 def _observation_spec(sensor: mlagents.ObservationSpec) -> ObservationSpec:

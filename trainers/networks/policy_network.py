@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.networks.actions import ActionDistribution, ActionHead, scale_for_game
-from trainers.networks.body import Body, sensor_name
+from trainers.networks.body import Body
 from trainers.networks.layers import LayerBuilder, Tensor, VariableReader
 from trainers.networks.normalizer import Normalizer
-from trainers.networks.transfer import with_raw_moments
+from trainers.networks.transfer import moments_name, with_raw_moments
 from trainers.policies.snapshot import Exploration
 from trainers.settings.network import ACTION_SCALE, NetworkSettings
 from trainers.specs import Array, BehaviorSpec, ObservationSpec
@@ -82,7 +82,7 @@ class PolicyNetwork:
 
     def state_dict(self) -> dict[str, Array]:
         """Copy out the weights and the normalizer's moments, by name."""
-        moments = {_moments_name(i): m for i, m in self.normalizer.moments.items()}
+        moments = {moments_name(i): m for i, m in self.normalizer.moments.items()}
         return self.read_weights() | moments
 
     def load_state_dict(self, arrays: Mapping[str, Array]) -> None:
@@ -90,12 +90,8 @@ class PolicyNetwork:
         arrays = with_raw_moments(arrays, self.spec)
         for name, variable in self.trainable.items():
             variable.assign(arrays[name])
-        self.normalizer.set_moments({i: arrays[_moments_name(i)] for i in self.normalizer.moments})
+        self.normalizer.set_moments({i: arrays[moments_name(i)] for i in self.normalizer.moments})
 
     def policy_arrays(self) -> dict[str, Array]:
         """Copy out what a snapshot needs."""
         return {name: variable.numpy() for name, variable in self.policy_variables.items()}
-
-
-def _moments_name(index: int) -> str:
-    return f"normalizer/{sensor_name(index)}/moments"

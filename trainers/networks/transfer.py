@@ -101,6 +101,11 @@ def has_grown(old: BehaviorSpec, new: BehaviorSpec) -> bool:
     return len(kept) == len(old.observations) + len(was) and all(kept) and not old.matches(new)
 
 
+def moments_name(sensor: int | str) -> str:
+    """Return the name under which the moments of the sensor at this position are stored."""
+    return f"normalizer/sensor_{sensor}/moments"
+
+
 def with_raw_moments(arrays: Mapping[str, Array], spec: BehaviorSpec) -> dict[str, Array]:
     """Give images and buffer sensors that were trained with no moments ones that leave them raw.
 
@@ -108,8 +113,8 @@ def with_raw_moments(arrays: Mapping[str, Array], spec: BehaviorSpec) -> dict[st
     """
     reward_models = {name.partition("/")[0] for name in arrays} & RewardSignals.model_fields.keys()
     raw = {
-        f"{scope}/sensor_{i}/moments": np.outer([FROZEN_COUNT, 0, 1], np.ones(sensor.shape[-1]))
-        for scope in ("normalizer", *(f"{name}/normalizer" for name in reward_models))
+        scope + moments_name(i): np.outer([FROZEN_COUNT, 0, 1], np.ones(sensor.shape[-1]))
+        for scope in ("", *(f"{name}/" for name in reward_models))
         for i, sensor in enumerate(spec.observations)
         if sensor.kind != "vector"
     }

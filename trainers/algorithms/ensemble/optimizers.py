@@ -15,7 +15,14 @@ import tensorflow as tf
 from trainers.algorithms.base import TrainerContext
 from trainers.algorithms.ensemble.dataset import RealSteps
 from trainers.algorithms.ensemble.simulator import ImaginedSteps, ModelSimulator, RolloutNoise
-from trainers.algorithms.optimize import Adam, assign_flat, flatten, masked_mean, variables_in
+from trainers.algorithms.optimize import (
+    Adam,
+    assign_flat,
+    flatten,
+    masked_mean,
+    shuffled_minibatches,
+    variables_in,
+)
 from trainers.algorithms.ppo.losses import VALUE_WEIGHT, PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import (
     PPOMinibatch,
@@ -189,9 +196,9 @@ class ImaginedPPO:
             gathered: PPOMinibatch = tf.nest.map_structure(lambda field: field.take(rows, 0), whole)
             return gathered
 
-        used = settings.buffer_size - settings.buffer_size % settings.batch_size
-        epochs = [self._rng.permutation(settings.buffer_size) for _ in range(settings.num_epoch)]
-        order = np.array(epochs)[:, :used].reshape(-1, settings.batch_size)
+        order = shuffled_minibatches(
+            settings.buffer_size, settings.batch_size, settings.num_epoch, self._rng
+        )
         return self._optimizer.run_epochs(order, stack, rates)
 
 

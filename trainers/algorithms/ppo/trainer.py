@@ -9,6 +9,7 @@ from trainers.algorithms.base import Stateful, TrainerContext, first_step
 from trainers.algorithms.batch import RolloutBatch
 from trainers.algorithms.evaluator import RolloutEvaluator, ValueEstimates
 from trainers.algorithms.metrics import UpdateMetrics, report_update
+from trainers.algorithms.optimize import shuffled_minibatches
 from trainers.algorithms.ppo.losses import LossOptions, PPOLosses, PPOTargets
 from trainers.algorithms.ppo.optimizer import PPOMinibatch, PPOOptimizer, ScheduledValues
 from trainers.algorithms.ppo.scaling import RewardNormalizer
@@ -164,10 +165,7 @@ class PPOTrainer:
         return proximal, np.minimum(np.exp(proximal - acted), np.float32(MAX_IMPORTANCE_WEIGHT))
 
     def _shuffled(self, count: int, size: int, epochs: int) -> Array:
-        """Split the numbers below `count` into minibatches [K, size], afresh for each epoch."""
-        whole = max(count - count % size, size)
-        orders = [self._context.rng.permutation(count) for _ in range(epochs)]
-        return np.reshape([np.resize(order, whole) for order in orders], (-1, size))
+        return shuffled_minibatches(count, size, epochs, self._context.rng)
 
 
 def gather_minibatches(

@@ -19,10 +19,11 @@ from trainers.algorithms.optimize import (
     stack_capacity,
 )
 from trainers.errors import SettingsError
-from trainers.networks.body import Body, sensor_name
+from trainers.networks.body import Body
 from trainers.networks.layers import AnyBatch, LayerBuilder, Tensor
 from trainers.networks.normalizer import Normalizer
 from trainers.networks.policy_network import PolicyNetwork
+from trainers.networks.transfer import moments_name
 from trainers.settings.behavior import CuriositySettings
 from trainers.specs import Array, ObservationSpec
 
@@ -143,7 +144,7 @@ class LearnedReward(ABC):
         )
 
     def _moments_name(self, index: int) -> str:
-        return f"{self.name}/normalizer/{sensor_name(index)}/moments"
+        return f"{self.name}/{moments_name(index)}"
 
 
 def _observed(steps: Transitions, indices: Array, sensors: Iterable[int]) -> dict[int, Array]:

@@ -19,7 +19,14 @@ from PIL import Image
 
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings
 from trainers.envs.unity import messages
-from trainers.envs.unity.messages import CONTINUOUS, GOAL_SIGNAL, NONE, PNG
+from trainers.envs.unity.messages import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    CONTINUOUS,
+    GOAL_SIGNAL,
+    NONE,
+    PNG,
+)
 from trainers.errors import GameError
 from trainers.specs import ActionSpec, Array, BehaviorSpec, BoolArray, IntArray, ObservationSpec
 
@@ -32,8 +39,7 @@ _FORBIDDEN = attrgetter("forbidden")
 _GROUP = attrgetter("group")
 _INTERRUPTED = attrgetter("interrupted")
 
-# By dimension_properties, in which 2 marks the two spatial axes.
-_CHANNELS_FIRST: dict[tuple[int, ...], bool] = {(1, 2, 2): True, (2, 2, 1): False}
+_IS_CHANNELS_FIRST: dict[tuple[int, ...], bool] = {CHANNELS_FIRST: True, CHANNELS_LAST: False}
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER = struct.Struct(">8xIIBBxxB4x")  # the IHDR chunk, from its length to its checksum
@@ -48,7 +54,7 @@ class ImageLayout(NamedTuple):
 
     def shape_is_channels_first(self, properties: Sequence[int]) -> bool:
         """Return whether a shape with these dimension properties is (C, H, W)."""
-        return _CHANNELS_FIRST.get(tuple(properties), self.package >= (3,))
+        return _IS_CHANNELS_FIRST.get(tuple(properties), self.package >= (3,))
 
     def floats_are_channels_first(self, properties: Sequence[int]) -> bool:
         """Return whether uncompressed values come channel by channel."""

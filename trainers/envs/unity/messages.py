@@ -25,6 +25,8 @@ from mlagents_envs import communicator_objects
 SERVICE = "communicator_objects.UnityToExternalProto"
 METHOD = "Exchange"
 API_VERSION = "1.5.0"
+# An image's dimension properties, in which 2 marks the two spatial axes.
+CHANNELS_FIRST, CHANNELS_LAST = (1, 2, 2), (2, 2, 1)
 
 _POOL, _VIEW_POOL = descriptor_pool.DescriptorPool(), descriptor_pool.DescriptorPool()
 _DESCRIPTOR_LITERAL = re.compile(r"serialized_pb=(?:_b\(|b)('.*')")

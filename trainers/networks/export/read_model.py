@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from trainers.networks.transfer import FROZEN_COUNT, LOG_SIGMA
+from trainers.networks.transfer import FROZEN_COUNT, LOG_SIGMA, moments_name
 from trainers.specs import Array
 
 # The files do not say how many steps their statistics cover. This many keeps them steady.
@@ -177,7 +177,7 @@ def _read_normalizers(graph: _Graph, arrays: dict[str, Array]) -> bool:
         else:
             continue
         rows = np.full(len(mean), count), mean, np.float64(deviation) ** 2
-        found[f"{scope}/moments"] = np.stack(rows)
+        found[moments_name(name[4:])] = np.stack(rows)
     arrays |= found
     return bool(found)
 
