@@ -74,13 +74,16 @@ def _shown_episodes(analysis: Analysis) -> Iterator[ShownEpisode]:
     recorded, sensors = analysis.recording.episodes.values(), analysis.recording.spec.observations
     ended = [each for each in recorded if each.total is not None]
     ranked = sorted(ended or recorded, key=lambda each: sum(each.rewards))
-    # Of one or two episodes, the later title of an index is the one that stays.
-    titles = {len(ranked) // 2: "Typical", 0: "Worst", len(ranked) - 1: "Best"}
+    titles = {len(ranked) - 1: "Best"}
+    if len(ranked) > 2:
+        titles[len(ranked) // 2] = "Typical"
+    if len(ranked) > 1:
+        titles[0] = "Worst"
     images = [each for each in analysis.groups if sensors[each.sensor].kind == "image"]
     others = [each for each in analysis.groups if sensors[each.sensor].kind != "image"]
     used = sum(each.use == "used" for each in analysis.explanation.inputs)
     images, others = images[:SHOWN_IMAGES], others[: np.clip(used, 3, SHOWN_INPUTS)]
-    for index, title in sorted(titles.items(), reverse=True):
+    for index, title in titles.items():
         episode = ranked[index]
         totals = np.cumsum([0, *episode.rewards])
         at = np.unique(np.linspace(0, len(totals) - 1, 400).astype(int))
