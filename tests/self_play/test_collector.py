@@ -10,6 +10,7 @@ from tests.support.contests import BID, Auction
 from trainers.envs.base import BehaviorId, BehaviorStep, Decisions, Endings, PlayerStep
 from trainers.envs.lockstep import LockstepEnvironment
 from trainers.policies.snapshot import Snapshot, SnapshotPolicy
+from trainers.policies.teacher import Teacher
 from trainers.rollout.collector import LocalCollector
 from trainers.rollout.results import CollectResult, NewBehavior
 from trainers.rollout.trajectory import TrajectorySpec
@@ -81,6 +82,30 @@ def test_only_the_learning_team_is_learned_from_reported_and_given_new_policies(
     training = Training(game).improve(1).play(5)
     assert training.learned == training.episodes == [("A", 0)] * 5
     assert game.bids == [[1, 0]] * 5
+
+
+class LongAuction(Auction):
+    """A match lasts three bids."""
+
+    def _show(self, rewards):
+        return super()._show(None if len(self.bids) % 3 else rewards)
+
+
+class ImportedBidder(Teacher):
+    def __init__(self):
+        self.memory_size, self.decide = 0, bidder(0).decide
+
+
+def test_a_match_that_an_opponent_takes_over_from_an_imported_model_is_not_learned_from():
+    settings = RunSettings.model_validate({"behaviors": {"A": {"self_play": {}}}})
+    self_play = SelfPlayCollector(LocalCollector(LongAuction(*SYMMETRIC)), settings, {})
+    self_play.collect()
+    self_play.add_behavior("A", BID, ImportedBidder(), TrajectorySpec(64))
+    self_play.collect()
+    self_play.set_policy("A", bidder(1))
+    learned = [each for _ in range(2) for each in self_play.collect().trajectories]
+    assert {each.origin.behavior for each in learned} == {("A", 0)}
+    assert set(learned[0].versions) == {Teacher.version, 1}
 
 
 def test_teams_take_turns_with_a_reset_between():
