@@ -1,5 +1,7 @@
 """Which earlier steps an update under `auto` learns from again."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trainers.algorithms.batch import RolloutBatch
@@ -11,7 +13,7 @@ class ReusedSteps:
     """Keeps the last few buffers with their rewards [N, signals]."""
 
     def __init__(self) -> None:
-        self._buffers: list[tuple[list[Trajectory], Array]] = []
+        self._buffers: list[tuple[Sequence[Trajectory], Array]] = []
         self._expiring = 0  # buffers
         self._shapes: list[tuple[int, ...]] = []
 
@@ -25,7 +27,7 @@ class ReusedSteps:
         if batch.shapes != self._shapes:  # POCA's grow with its groups
             self._shapes = batch.shapes
             self.clear()
-        self._buffers.append((list(batch.trajectories), rewards))
+        self._buffers.append((batch.trajectories, rewards))
         self._expiring = max(len(self._buffers) + 1 - count, 0)
 
     @property

@@ -88,10 +88,15 @@ class State(NamedTuple):
     annealed: float = 0.0  # how far the Gaussians have been narrowed, up to 1
     ever_paid: float = 0.0  # 1 once a step has had a positive reward
     ever_terminated: float = 0.0  # 1 once an episode has ended other than by a time limit
-    solved: float = 0.0  # see `_is_solved`
+    solved: float = 0.0  # see `_judge_solved`
     residual_variance: float = 0.0  # smoothed, of the returns around the critic's values
     return_variance: float = 0.0  # likewise, around their mean
     unobserved: float = 0.0  # see `_judge_critic`. It raises λ, and lowers the KL target.
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether most steps have a reward event."""
+        return self.event_rate > MOST_STEPS
 
 
 class Measurements(NamedTuple):
@@ -159,12 +164,12 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     if seen.position.task != state.task:
         state = _begin_task(state, seen)
     trust = _critic_trust(state)
-    state = _scale_advantages(_explore(_count_events(state, seen), seen), seen)
-    state = _judge_critic(state, seen)._replace(
+    for rule in _count_events, _judge_solved, _explore, _scale_advantages, _judge_critic:
+        state = rule(state, seen)
+    state = state._replace(
         growth=_growth(state, seen),
         buffers=_buffers(state, seen),
         rate_scale=_rate_scale(state, seen),
-        solved=float(_is_solved(state, seen)),
         annealed=max(1 - remaining, state.annealed - MAX_WIDENING),
     )
 
@@ -224,18 +229,19 @@ def _explore(state: State, seen: Measurements) -> State:
     return state._replace(exploration=exploration, kept_events=kept_events)
 
 
-def _is_solved(state: State, seen: Measurements) -> bool:
-    """Return whether a survival task has no failures left, and so pays the same for ever.
+def _judge_solved(state: State, seen: Measurements) -> State:
+    """Decide whether a survival task has no failures left, and so pays the same for ever.
 
     A critic that learned on from that would forget where the dangers are, so it rests. The policy
     follows it to safety, with ever smaller steps. The normalizer rests too: its moments would
     follow the agent's drift, and so change the policy with no failure to correct it.
     """
-    return seen.paid_share > MOST_STEPS and state.task_events > 0 and not seen.events
+    solved = seen.paid_share > MOST_STEPS and state.task_events > 0 and not seen.events
+    return state._replace(solved=float(solved))
 
 
 def _pays_to_survive(state: State, seen: Measurements) -> bool:
-    """Return whether nearly every step pays, in a game that can be lost."""
+    """Return whether nearly every step pays, until an ending or a rare penalty marks a failure."""
     return seen.paid_share > SURVIVAL_STEPS and state.looks_far > 0
 
 
@@ -250,7 +256,7 @@ def _judge_critic(state: State, seen: Measurements) -> State:
     residual += FIT_SMOOTHING * (seen.residual_variance - residual)
     total += FIT_SMOOTHING * (seen.return_variance - total)
     unobserved = UNOBSERVED_IN_IMAGES * (seen.convolves and seen.episode_length > SHORT_EPISODE)
-    if _pays_to_survive(state, seen) and not _is_solved(state, seen) and total:
+    if _pays_to_survive(state, seen) and not state.solved and total:
         unobserved = max(np.interp(1 - residual / total, (POOR_FIT, GOOD_FIT), (1, 0)), unobserved)
     if seen.step - seen.steps - state.task_start < FIT_STEPS:
         unobserved = 0
@@ -269,7 +275,7 @@ def _scale_advantages(state: State, seen: Measurements) -> State:
     noise = max(NOISE_SHARE * size, SHRINKAGE_SHARE * (peak_cost - size))
     decay = ADVANTAGE_DECAY if seen.events or state.exploration else 1
     scale = max(seen.advantage_std, decay * state.advantage_scale, noise)
-    if _is_solved(state, seen):
+    if state.solved:
         scale = max(scale, min(SOLVED_RISE * scale, seen.advantage_std / MIN_FACTOR))
     return state._replace(advantage_scale=scale, peak_cost=peak_cost)
 
@@ -308,8 +314,8 @@ def _kl_target(state: State, seen: Measurements) -> float:
     target = MAX_KL * (1 - state.unobserved)
     if state.ever_terminated:
         target = min(EPISODE_KL * seen.endings / seen.steps, target)
-    is_dense = state.event_rate > MOST_STEPS or _pays_to_survive(state, seen)
-    return max(target, MIN_DENSE_KL if is_dense else MIN_SPARSE_KL)
+    pays_often = state.is_dense or _pays_to_survive(state, seen)
+    return max(target, MIN_DENSE_KL if pays_often else MIN_SPARSE_KL)
 
 
 def _rate_scale(state: State, seen: Measurements) -> float:
@@ -320,8 +326,7 @@ def _rate_scale(state: State, seen: Measurements) -> float:
 
 
 def _deviation_floor(state: State, seen: Measurements) -> float:
-    is_dense = state.event_rate > MOST_STEPS
-    has_traps = state.looks_far and is_dense and seen.episode_length > SHORT_EPISODE
+    has_traps = state.looks_far and state.is_dense and seen.episode_length > SHORT_EPISODE
     return DEVIATION_FLOOR / math.sqrt(1 + seen.step / FLOOR_STEPS) if has_traps else 0
 
 
