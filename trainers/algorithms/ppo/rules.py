@@ -164,7 +164,7 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
     if seen.position.task != state.task:
         state = _begin_task(state, seen)
     trust = _critic_trust(state)
-    for rule in _count_events, _judge_solved, _explore, _scale_advantages, _judge_critic:
+    for rule in _count_events, _judge_solved, _explore, _scale_advantages:
         state = rule(state, seen)
     state = state._replace(
         growth=_growth(state, seen),
@@ -172,6 +172,7 @@ def adapt(state: State, seen: Measurements) -> tuple[State, Factors]:
         rate_scale=_rate_scale(state, seen),
         annealed=max(1 - remaining, state.annealed - MAX_WIDENING),
     )
+    state = _judge_critic(state, seen)  # last, as `seen.kl` is from before this judgment
 
     # Adam's steps keep their size as advantages shrink, so the rate and beta shrink with them.
     scale = state.advantage_scale
