@@ -62,7 +62,7 @@ def test_the_buffer_grows_where_events_are_rare_and_with_age(events, step, growt
 
 @pytest.mark.parametrize(
     "game",
-    [{"self_play": True}, {"steps": 10**12}, {"state": State(task=0)}],
+    [{"self_play": True}, {"steps": 10**12}, {"state": State(task=0), "terminations": 0}],
     ids=["self-play", "rare", "only costs"],
 )
 def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target(game):
@@ -70,8 +70,11 @@ def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target(game):
     np.testing.assert_allclose(factors.betas, [1, np.e, np.e**-2, 7], rtol=1e-5)
 
 
-def test_with_frequent_events_beta_rises_only_once_little_entropy_is_left():
-    _, factors = adapted(entropies=np.array([0.47, 0.15, 0.72, 0.025]))
+@pytest.mark.parametrize(
+    "game", [{}, {"state": State(task=0), "terminations": 30}], ids=["paid", "a race to the end"]
+)
+def test_with_frequent_events_beta_rises_only_once_little_entropy_is_left(game):
+    _, factors = adapted(entropies=np.array([0.47, 0.15, 0.72, 0.025]), **game)
     np.testing.assert_allclose(factors.betas, [1, 1, np.e**-2, np.e])
 
 
@@ -198,16 +201,16 @@ def test_partial_observation_lowers_the_short_advantages_weight_and_the_kl_targe
 @pytest.mark.parametrize(
     ("game", "buffers"),
     [
-        ({"events": 10}, 8),
-        ({"events": 20}, 4),
+        ({"events": 9}, 8),
+        ({"events": 11}, 4),
         ({"events": 0}, 4),
-        ({"events": 10, "convolves": True}, 4),
-        ({"events": 10, "paid_share": 1}, 4),
+        ({"events": 9, "convolves": True}, 4),
+        ({"events": 9, "paid_share": 1}, 4),
         ({"events": 1, "step": 20_000}, 4),  # while it explores
     ],
 )
 def test_rare_events_are_learned_from_for_twice_as_long(game, buffers):
-    assert adapted(**game)[0].buffers == buffers
+    assert adapted(steps=10_000, **game)[0].buffers == buffers
 
 
 def test_a_buffer_is_dropped_after_the_update_in_which_it_expires():

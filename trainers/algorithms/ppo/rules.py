@@ -21,7 +21,7 @@ GROWTH_BUFFERS = 400  # after this many first buffers' worth of steps, a buffer 
 EARLY_BUFFERS = 25
 MAX_GROWTH = 8
 BUFFERS, RARE_BUFFERS = 4, 8  # that an update learns from: usually, and with rare events
-RARE_EVENTS = 0.015  # per step
+RARE_EVENTS = 0.001  # per step. With more, the longer reuse only costs time.
 
 # The discount's horizon, 1 / (1 - gamma), starts at this many steps. It gains as many again with
 # every `HORIZON_STEPS` steps, and with every `HORIZON_EVENTS` events times the actions squared.
@@ -334,12 +334,13 @@ def _deviation_floor(state: State, seen: Measurements) -> float:
 def _entropy_factors(state: State, seen: Measurements) -> Array:
     """Return the factors on beta [G] that steer each entropy into a range.
 
-    Noise and self-play drain the entropy, so it is held at its target. It may fall further in a
-    game that pays and has frequent events, where success can take many right actions in a row.
+    Noise and self-play drain the entropy, so it is held at its target. It may fall further where
+    events are frequent, since success can take many right actions in a row. Until a game has paid,
+    only its terminations count for that: its other events may be trivial costs.
     """
     target = FIRST_ENTROPY - ENTROPY_FALL * math.log10(1 + state.kept_events + state.task_events)
-    may_fall = state.ever_paid and not seen.self_play
-    held = max(1 - state.event_rate / FREQUENT_EVENTS, 0) if may_fall else 1
+    rate = state.event_rate if state.ever_paid else min(state.event_rate, 1 / seen.episode_length)
+    held = 1 if seen.self_play else max(1 - rate / FREQUENT_EVENTS, 0)
     low, high = seen.position.remaining * np.maximum([held * target, target], LAST_ENTROPY)
     shortfalls = seen.entropies.clip(low, high) - seen.entropies
     factors: Array = np.minimum(np.exp(BETA_GAIN * shortfalls), MAX_BETA_FACTOR)
