@@ -70,12 +70,23 @@ def test_each_branch_has_a_beta_that_steers_its_entropy_to_the_target(game):
     np.testing.assert_allclose(factors.betas, [1, np.e, np.e**-2, 7], rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "game", [{}, {"state": State(task=0), "terminations": 30}], ids=["paid", "a race to the end"]
-)
-def test_with_frequent_events_beta_rises_only_once_little_entropy_is_left(game):
-    _, factors = adapted(entropies=np.array([0.47, 0.15, 0.72, 0.025]), **game)
+def test_with_frequent_events_beta_rises_only_once_little_entropy_is_left():
+    _, factors = adapted(entropies=np.array([0.47, 0.15, 0.72, 0.025]))
     np.testing.assert_allclose(factors.betas, [1, 1, np.e**-2, np.e])
+
+
+@pytest.mark.parametrize(
+    ("events", "terminations", "least"),
+    [(999, 30, 0.15), (999, 15, 0.47 / 2), (9, 30, 0.69 * 0.7)],
+)
+def test_with_only_costs_the_entropy_may_fall_as_far_as_terminations_are_frequent_events(
+    events, terminations, least
+):
+    entropies = np.array([least, least - 0.125])
+    _, factors = adapted(
+        State(task=0), events=events, terminations=terminations, entropies=entropies
+    )
+    np.testing.assert_allclose(factors.betas, [1, np.e])
 
 
 @pytest.mark.parametrize(
