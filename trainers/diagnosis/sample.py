@@ -106,7 +106,7 @@ class PlaySample:
     @property
     def episodes_are_alike(self) -> bool:
         """Whether every episode has run as long as the others, and been paid as they were."""
-        if not self._all_alike or len(self.episodes) < MIN_ENDINGS:
+        if not (self._all_alike and self._has_endings(MIN_ENDINGS)):
             return False
         return self.longest_episode <= len(self.episodes[0].rewards) + 2
 
@@ -143,7 +143,7 @@ class PlaySample:
     @property
     def covers_episodes(self) -> bool:
         """Whether the sample holds enough whole episodes, or one that seems endless."""
-        return len(self.episodes) >= ENOUGH_EPISODES or self.longest_episode > ENDLESS
+        return self._has_endings(ENOUGH_EPISODES) or self.longest_episode > ENDLESS
 
     def is_complete(self, patience: int) -> bool:
         """Return whether to stop sampling. Anything not yet seen gets `patience` steps to show."""
@@ -152,3 +152,10 @@ class PlaySample:
         return self.steps >= patience or bool(
             self.episodes and self.has_signal and not self.constant_sensors
         )
+
+    def _has_endings(self, count: int) -> bool:
+        """Return whether `count` episodes have ended, and at least as many as are still open.
+
+        With many agents, the first to end are only the shortest, and so look alike.
+        """
+        return len(self.episodes) >= max(count, len(self._open))
