@@ -79,3 +79,12 @@ def test_a_live_trainer_holds_its_run_and_a_dead_one_does_not(tmp_path):
     assert run.status == "killed"
     train(tmp_path, resume=True)
     assert [launch.status for launch in run.record.launches] == ["killed", "finished"]
+
+
+@pytest.mark.parametrize("left", ["run_models/000005.partial/0.onnx", "A/.A-7.onnx.partial"])
+def test_a_save_removes_the_half_written_models_that_a_kill_left(tmp_path, left):
+    path = train(tmp_path, checkpoint_of(A=brain_at(1)))
+    (path / left).parent.mkdir(parents=True, exist_ok=True)
+    (path / left).touch()
+    train(tmp_path, checkpoint_of(A=brain_at(10)), resume=True)
+    assert not list(path.rglob("*.partial"))

@@ -24,7 +24,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from trainers.errors import ModelError
-from trainers.runs.names import CHECKPOINTS
+from trainers.runs.names import CHECKPOINTS, MODELS
 from trainers.runs.storage import PARTIAL, read_versioned, rename, sync_folder, synced
 from trainers.specs import Array, BehaviorSpec
 
@@ -182,7 +182,7 @@ def write_checkpoint(
         if (found := re.fullmatch(rf"(\d+)({_DAMAGED})?", entry.name))
     ]
     folder = store / f"{max(numbers, default=0) + 1:06}"
-    for leftover in store.glob(f"*{PARTIAL}"):
+    for leftover in (*run.glob(f"{CHECKPOINTS}/*{PARTIAL}"), *run.glob(f"{MODELS}/*{PARTIAL}")):
         shutil.rmtree(leftover, ignore_errors=True)
     partial = folder.with_suffix(PARTIAL)
     try:
