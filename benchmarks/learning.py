@@ -1,9 +1,11 @@
 """Train on games and public tasks with one setting for all, and give the reward that it reached.
 
 The score is the mean reward of the training episodes that ended in the last tenth of the steps.
-For tic-tac-toe it is the exported model's chance of not losing to perfect play. The settings are
-files in benchmarks/configs, and `unity` is Unity's own for that game. A picture beside the results
-shows each seed's reward, entropy, KL divergence and explained variance.
+For tic-tac-toe it is the exported model's chance of not losing to perfect play. A fall is the
+share of its whole gain that a run lost between one tenth of the steps and a later one. The settings
+are files in benchmarks/configs, and `unity` is Unity's own for that game. A picture beside the
+results shows each seed's reward, entropy, KL divergence and explained variance. Its curves and the
+falls count an episode at the step at which it began.
 
 The tasks need numba, matplotlib, Gymnasium, mujoco, imageio, box2d, minatar, minigrid, vizdoom,
 dm_control and shimmy.
@@ -101,11 +103,16 @@ def measure(
     config = harness.CONFIGS / (f"unity-{name}.yaml" if setting == "unity" else f"{setting}.yaml")
     settings = api.load_settings(config, overrides=overrides)
     figures: dict[str, list[tuple[int, float]]] = {REWARD: []}  # each with its step
+    ended: list[tuple[int, float]] = []
     models: list[Path] = []
 
     def watch(event: Event, control: api.Control, decisions: int) -> None:
         if isinstance(event, Played):
-            figures[REWARD] += [(decisions, end.reward) for end in event.episodes]
+            for end in event.episodes:
+                # Wins end before time-outs, so by their ends an untrained policy seems to fall.
+                began = max(decisions - end.decisions * task.agents, 0)
+                figures[REWARD].append((began, end.reward))
+                ended.append((decisions, end.reward))
         elif isinstance(event, Updated):
             for tag, value in event.scalars.items():
                 figures.setdefault(tag, []).append((event.step, value))
@@ -123,7 +130,7 @@ def measure(
         train(settings, folder, watch, env_path=str(player), seed=seed)
     seconds = time.monotonic() - started
     curves = {tag: means(points, steps, PARTS) for tag, points in figures.items()}
-    score = means(figures[REWARD], steps, 10)[-1]
+    score = means(ended, steps, 10)[-1]
     if task.game == TIC_TAC_TOE:
         score = 1 - tic_tac_toe.loss_rate(models[-1])
     return {"seconds": seconds, "score": score, "curves": curves}
@@ -134,6 +141,15 @@ def means(points: Sequence[tuple[int, float]], steps: int, parts: int) -> list[f
     at, values = np.reshape(points, (-1, 2)).T
     sums, counts = (np.histogram(at, parts, (0, steps), weights=w)[0] for w in (values, None))
     return [total / count if count else math.nan for total, count in zip(sums, counts, strict=True)]
+
+
+def largest_fall(curve: Sequence[float]) -> float:
+    """Return a curve's largest fall, up to 1 if it came back to its first point."""
+    rewards = np.ma.masked_invalid(curve)
+    if not rewards.count():
+        return math.nan
+    gains = (rewards.reshape(10, -1).mean(1).compressed() - rewards.compressed()[0]).clip(0)
+    return float((np.maximum.accumulate(gains) - gains).max() / (gains.max() or 1))
 
 
 def plot(groups: Mapping[tuple[str, int, str], Sequence[Run]], path: Path) -> None:
@@ -170,11 +186,22 @@ def run(options: argparse.Namespace) -> bool:
         cells = [
             harness.spread(scores, ",.3f" if max(map(abs, scores)) < 10 else ",.0f"),
             ", ".join(f"{run.seed}: {run.score:.4g}" for run in runs),
+            f"{max(largest_fall(run.curves[REWARD]) for run in runs):.0%}",
             f"{fmean(run.seconds for run in runs):.0f}",
             *([task.target, fmean(scores) >= task.target] if judged else ["", ""]),
         ]
         rows.append([name, setting, f"{steps:,}", *cells])
     if groups:
         plot(groups, options.results.with_suffix(".png"))
-    header = ["Task", "Setting", "Steps", "Score", "By seed", "Seconds", "Target", "Met"]
+    header = [
+        "Task",
+        "Setting",
+        "Steps",
+        "Score",
+        "By seed",
+        "Worst fall",
+        "Seconds",
+        "Target",
+        "Met",
+    ]
     return harness.print_table(header, rows) and not results.failures
